@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/prov
+AM_CFLAGS = -std=gnu11 -Wall -Wextra $(WERROR) $(SANITIZE) -pthread
+AM_CXXFLAGS = -std=c++20 -Wall -Wextra $(WERROR) $(SANITIZE) -pthread
+AM_LDFLAGS = $(SANITIZE) -pthread
+
+# Both libraries are loaded with dlopen, into programs that may bring an older libstdc++. They are
+# linked as programs with -shared, because libtool drops -static-libstdc++.
+module_cxxflags = $(AM_CXXFLAGS) -fPIC -fno-semantic-interposition -fno-plt
+module_ldflags = $(AM_LDFLAGS) -shared -static-libstdc++ -Wl,-z,nodelete -Wl,-Bsymbolic
+moduleexecdir = $(libdir)/libfabric
+
+moduleexec_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+TESTS =
+dist_man_MANS =
+EXTRA_DIST = COPYING README.md docs
+
+rdmaincludedir = $(includedir)/rdma
+rdmainclude_HEADERS = include/rdma/fi_ext_vcntr.h
+verbsincludedir = $(includedir)/infiniband
+verbsinclude_HEADERS = include/infiniband/shmverbs.h
+noinst_HEADERS = include/compat/comp_cntr.h
+
+include prov/util/Makefile.include
+include prov/shmverbs/Makefile.include
+include prov/vcntr/Makefile.include
+include fabtests/Makefile.include
+if HAVE_CRITERION
+include prov/shmverbs/test/Makefile.include
+include prov/vcntr/test/Makefile.include
+endif

@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+AC_PREREQ([2.69])
+AC_INIT([vcntr], [0.1.0])
+AC_CONFIG_SRCDIR([include/rdma/fi_ext_vcntr.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects -Wall -Werror])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_CXX
+AC_LANG([C++])
+
+AC_CHECK_HEADER([rdma/providers/fi_prov.h], [],
+    [AC_MSG_ERROR([libfabric's headers are missing: install libfabric-dev])])
+AC_CHECK_LIB([fabric], [fi_param_define], [:],
+    [AC_MSG_ERROR([libfabric is missing: install libfabric-dev])])
+AC_CHECK_HEADER([infiniband/verbs.h], [],
+    [AC_MSG_ERROR([the verbs headers are missing: install libibverbs-dev])])
+AC_CHECK_TYPES([struct ibv_comp_cntr], [], [], [[#include <infiniband/verbs.h>]])
+AC_CHECK_HEADER([criterion/criterion.h], [have_criterion=yes], [have_criterion=no])
+AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
+
+AC_ARG_ENABLE([werror],
+    [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [WERROR=-Werror])
+AC_SUBST([WERROR])
+
+AC_ARG_ENABLE([sanitizers],
+    [AS_HELP_STRING([--enable-sanitizers=LIST],
+        [build with -fsanitize=LIST @<:@address,undefined@:>@])])
+AS_CASE([$enable_sanitizers],
+    [''|no], [],
+    [yes], [SANITIZE=-fsanitize=address,undefined],
+    [SANITIZE=-fsanitize=$enable_sanitizers])
+AS_IF([test -n "$SANITIZE"],
+    [SANITIZE="$SANITIZE -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_SUBST([SANITIZE])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Direct verbs of the shmverbs device. See shmverbs(7). Unless it says otherwise, a call returns 0
+ * or a positive errno, as verbs do.
+ */
+#ifndef INFINIBAND_SHMVERBS_H
+#define INFINIBAND_SHMVERBS_H
+
+#include <infiniband/verbs.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct ibv_comp_cntr;
+
+/*
+ * The threshold wait: adds 1 to the eventfd, once, when the count is at least the threshold or the
+ * error count changes. A counter holds one request. A further one replaces the eventfd and can
+ * only lower the threshold. The eventfd must stay open until then, or until the counter is
+ * destroyed.
+ */
+int shmverbs_req_notify_comp_cntr(struct ibv_comp_cntr *counter, uint64_t threshold, int eventfd);
+
+/* The rest is for tests. */
+
+enum shmverbs_fault_kind {
+    /* An RC request is not executed, and completes with IBV_WC_RETRY_EXC_ERR. */
+    SHMVERBS_FAULT_LOSE_REQUEST,
+    /* An RC request is executed, as later ones may be, and completes with IBV_WC_RETRY_EXC_ERR. */
+    SHMVERBS_FAULT_LOSE_ACK,
+    /* A UD send completes and does not arrive. */
+    SHMVERBS_FAULT_DROP_DATAGRAM,
+    /* The call fails with ENOMEM. */
+    SHMVERBS_FAULT_CREATE_QP,
+    SHMVERBS_FAULT_CREATE_COUNTER,
+    SHMVERBS_FAULT_REG_MR,
+    /* shmverbs_req_notify_comp_cntr() fails with EOPNOTSUPP. */
+    SHMVERBS_FAULT_THRESHOLD_WAIT,
+    /* This context, as a responder, is refused access to the requester's memory. */
+    SHMVERBS_FAULT_DIRECT_COPY,
+    SHMVERBS_FAULT_KINDS
+};
+
+struct shmverbs_fault {
+    enum shmverbs_fault_kind kind;
+    /* For the LOSE kinds: the IBV_QP_ATTACH_COMP_CNTR_OP_* of the requests to hit; 0 for all. */
+    uint32_t op_mask;
+    uint32_t skip;  /* occasions to let pass first */
+    uint32_t count; /* occasions to hit after that */
+};
+
+/* Replaces the context's pending fault of that kind. A count of 0 clears it. */
+int shmverbs_inject_fault(struct ibv_context *context, const struct shmverbs_fault *fault);
+
+/* While a context is paused, requests and datagrams to it wait, with no timeout. */
+int shmverbs_pause(struct ibv_context *context, int paused);
+
+struct shmverbs_stats {
+    /* Since the context was opened. */
+    uint64_t send_requests; /* accepted by ibv_post_send() */
+    uint64_t cq_entries;    /* returned by ibv_poll_cq() */
+    uint64_t direct_copies; /* made by cross-memory attach, as a responder */
+    uint64_t doorbells;     /* system calls made to wake a peer */
+    uint64_t faults;        /* injected faults that have hit */
+    /* Now. */
+    uint64_t qps;
+    uint64_t counters;
+    uint64_t regions;
+};
+
+int shmverbs_query_stats(struct ibv_context *context, struct shmverbs_stats *stats);
+
+/* These two store up to max objects, oldest first, and return how many there are. */
+
+/* The contexts that this process has open. */
+int shmverbs_list_contexts(struct ibv_context **contexts, int max);
+/* The counters that have been attached for any operation in op_mask, or all if that is 0. */
+int shmverbs_list_counters(struct ibv_context *context, uint32_t op_mask,
+                           struct ibv_comp_cntr **counters, int max);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* INFINIBAND_SHMVERBS_H */
