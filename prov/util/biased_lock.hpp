@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <mutex>
+
+#include <linux/membarrier.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace util {
+
+/// A mutex that is nearly free for a thread that keeps taking it.
+///
+/// An atomic read-modify-write waits for all earlier stores, and on a data path those go to lines
+/// that a peer is polling. So a thread that has taken the mutex many times in a row becomes the
+/// favourite, and from then on only marks itself as inside, with a plain store. Any other thread
+/// takes the mutex, ends the favour, and pays for both sides' fence with membarrier(2).
+class BiasedLock {
+    /// Belongs to one thread for good, so a former favourite cannot disturb the present one.
+    struct Seat {
+        std::atomic<const void *> thread = nullptr;
+        std::atomic<bool> inside = false;
+    };
+
+public:
+    class Guard {
+    public:
+        explicit Guard(BiasedLock &lock) : lock_(lock), seat_(lock.enter()) {}
+        Guard(const Guard &) = delete;
+        Guard &operator=(const Guard &) = delete;
+        ~Guard()
+        {
+            if (seat_) [[likely]]
+                seat_->inside.store(false, std::memory_order_release);
+            else
+                lock_.mutex_.unlock();
+        }
+
+    private:
+        BiasedLock &lock_;
+        Seat *seat_;
+    };
+
+private:
+    static constexpr unsigned kStreakForFavour = 256;
+
+    static long membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0); }
+
+    /// Returns the caller's seat, or null if it holds the mutex.
+    Seat *enter()
+    {
+        Seat *seat = favourite_.load(std::memory_order_relaxed);
+        if (seat->thread.load(std::memory_order_relaxed) == __builtin_thread_pointer()) [[likely]] {
+            seat->inside.store(true, std::memory_order_relaxed);
+            std::atomic_signal_fence(std::memory_order_seq_cst);
+            if (favourite_.load(std::memory_order_acquire) == seat) [[likely]]
+                return seat;
+            seat->inside.store(false, std::memory_order_release);
+        }
+        enter_by_mutex();
+        return nullptr;
+    }
+
+    [[gnu::noinline]] void enter_by_mutex()
+    {
+        mutex_.lock();
+        if (Seat *seat = favourite_.load(std::memory_order_relaxed); seat != &nobody_) {
+            favourite_.store(&nobody_);
+            membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+            while (seat->inside.load(std::memory_order_acquire))
+                sched_yield();
+            streak_ = 0;
+        }
+
+        const void *self = __builtin_thread_pointer();
+        streak_ = last_ == self ? streak_ + 1 : 0;
+        last_ = self;
+        if (streak_ == kStreakForFavour && can_favour_)
+            favour(self);
+    }
+
+    void favour(const void *thread)
+    {
+        for (Seat &seat : seats_) {
+            const void *holder = seat.thread.load(std::memory_order_relaxed);
+            if (holder == thread || !holder) {
+                seat.thread.store(thread, std::memory_order_relaxed);
+                favourite_.store(&seat, std::memory_order_release);
+                return;
+            }
+        }
+    }
+
+    std::atomic<Seat *> favourite_ = &nobody_;
+    std::array<Seat, 16> seats_;
+    Seat nobody_;
+
+    std::mutex mutex_;
+    const void *last_ = nullptr;
+    unsigned streak_ = 0;
+    const bool can_favour_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0;
+};
+
+using Guard = BiasedLock::Guard;
+
+} // namespace util

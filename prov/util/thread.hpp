@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include <csignal>
+#include <memory>
+#include <thread>
+
+#include <pthread.h>
+
+namespace util {
+
+/// Starts a thread that leaves all signals to the application's threads.
+template <class Body>
+std::thread start_thread(const char *name, Body body)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const auto restore = [](const sigset_t *mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
+    const std::unique_ptr<sigset_t, decltype(restore)> restorer(&before, restore);
+
+    std::thread thread(std::move(body));
+    pthread_setname_np(thread.native_handle(), name);
+    return thread;
+}
+
+} // namespace util
