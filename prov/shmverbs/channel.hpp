@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// How contexts find each other, share a segment, and wake each other.
+#pragma once
+
+#include "shmverbs/ring.hpp"
+#include "util/fd.hpp"
+
+#include <memory>
+#include <optional>
+
+#include <sys/types.h>
+
+namespace shmverbs {
+
+/// The memory that carries one context's requests to another, and the responses back.
+struct Segment {
+    /// Keeps words with different writers out of one pair of lines, which CPUs fetch together.
+    static constexpr size_t kApart = 2 * kLine;
+
+    // Seldom written
+    uint64_t probe_address; ///< where the requester has this word
+    std::atomic<bool> offers_work;
+    std::atomic<bool> requester_asleep;
+    std::atomic<bool> responder_asleep;
+
+    // Written by the responder. One position acknowledges all the requests before it.
+    alignas(kApart) std::atomic<uint64_t> requests_done;
+    std::atomic<uint64_t> responses_made;
+
+    // Written by the requester
+    alignas(kApart) std::atomic<uint64_t> responses_done;
+
+    alignas(kApart) Ring requests;
+    Ring responses;
+};
+
+/// A context's name on this host: an abstract socket, which vanishes with its process.
+class Listener {
+public:
+    /// Claims a free LID.
+    Listener();
+
+    uint16_t lid() const { return lid_; }
+    int fd() const { return socket_.get(); }
+
+    /// The next caller that belongs to this user, if there is one. Throws if out of descriptors.
+    util::Fd accept();
+
+private:
+    util::Fd socket_;
+    uint16_t lid_ = 0;
+};
+
+/// The subnet prefix, which two contexts share if and only if they can reach each other.
+uint64_t subnet_prefix();
+
+/// One end of a segment. Its socket carries doorbells, and hangs up when the peer goes.
+class Channel {
+public:
+    /// Makes a segment and hands it to the context at `to`. Empty if nobody is there.
+    static std::optional<Channel> connect(uint16_t from, uint16_t to);
+    /// Takes the segment from a readable, newly accepted socket. Empty if the caller sent none.
+    static std::optional<Channel> adopt(util::Fd socket);
+
+    Segment &segment() const { return *segment_; }
+    int fd() const { return socket_.get(); }
+    uint16_t peer_lid() const { return peer_lid_; }
+    pid_t peer_pid() const { return peer_pid_; }
+
+    /// Asks the peer to ring at its next change. Returns whether that request is new.
+    bool fall_asleep() { return !self_asleep_->exchange(true); }
+
+    /// Rings if the peer has asked for it, and adds that to `rung`.
+    ///
+    /// There is no fence between the change and this look at the flag, so a peer that is just
+    /// falling asleep can be missed. It therefore looks once more, a little later.
+    void wake_peer(uint64_t &rung)
+    {
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        if (peer_asleep_->load(std::memory_order_relaxed)) [[unlikely]]
+            ring(rung);
+    }
+
+    bool peer_is_gone() const;
+
+private:
+    struct Unmap {
+        void operator()(Segment *segment) const;
+    };
+    enum class Role { requester, responder };
+
+    Channel(util::Fd socket, const util::Fd &memory, Role role, uint16_t peer_lid);
+    void ring(uint64_t &rung);
+
+    std::unique_ptr<Segment, Unmap> segment_;
+    std::atomic<bool> *peer_asleep_;
+    std::atomic<bool> *self_asleep_;
+    util::Fd socket_;
+    uint16_t peer_lid_;
+    pid_t peer_pid_;
+};
+
+/// Reads a channel's socket empty. Returns false if the peer has hung up.
+bool take_doorbells(int socket);
+
+} // namespace shmverbs

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// An open device, and the wrappers that turn its methods into verbs.
+#pragma once
+
+#include "shmverbs/engine.hpp"
+
+#include <type_traits>
+
+namespace shmverbs {
+
+struct Context : ibv_context {
+    Context() : ibv_context{} {}
+
+    static Context &of(ibv_context *context) { return *static_cast<Context *>(context); }
+
+    Port port;
+    Engine engine{port};
+    std::vector<Counter *> counters; ///< oldest first
+    uint32_t counters_made = 0;
+};
+
+/// The data-path entries of ibv_context_ops.
+ibv_context_ops data_path();
+
+/// Runs a verb that reports failure by an exception. One that returns nothing yields 0 or an errno,
+/// and one that returns a pointer yields it or null. Both set errno on failure.
+template <class Body>
+auto verb(Body body) noexcept
+{
+    using Result = std::invoke_result_t<Body>;
+    try {
+        if constexpr (std::is_void_v<Result>) {
+            body();
+            return 0;
+        } else {
+            return body();
+        }
+    } catch (const std::system_error &error) {
+        errno = error.code().value();
+    } catch (...) {
+        errno = ENOMEM;
+    }
+    if constexpr (std::is_void_v<Result>)
+        return int{errno};
+    else
+        return Result{};
+}
+
+/// The same, for a body that takes the context and needs its lock.
+template <class Body>
+auto verb(ibv_context *raw, Body body) noexcept
+{
+    return verb([&] {
+        Context &context = Context::of(raw);
+        const util::Guard guard(context.engine.lock());
+        return body(context);
+    });
+}
+
+} // namespace shmverbs

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "shmverbs/cq.hpp"
+
+#include "shmverbs/limits.hpp"
+
+#include <bit>
+
+namespace shmverbs {
+
+CompChannel::CompChannel(ibv_context *owner)
+    : ibv_comp_channel{owner, -1, 0},
+      semaphore(util::checked(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE), "eventfd"))
+{
+    fd = semaphore.get();
+}
+
+Cq::Cq(ibv_context *owner, int size, void *user_context, CompChannel *events) : ibv_cq{}
+{
+    require(size > 0 && size <= static_cast<int>(kMaxCqe));
+    require(!events || events->context == owner);
+    mask_ = std::bit_ceil(static_cast<uint32_t>(size)) - 1;
+    entries_ = std::make_unique_for_overwrite<Entry[]>(mask_ + 1);
+
+    context = owner;
+    cq_context = user_context;
+    cqe = size;
+    channel = events;
+    if (events)
+        ++events->refcnt;
+}
+
+Cq::~Cq()
+{
+    auto *events = static_cast<CompChannel *>(channel);
+    if (!events)
+        return;
+    std::erase(events->events, this);
+    --events->refcnt;
+}
+
+void Cq::push(const Entry &entry, bool solicited)
+{
+    overrun_ = overrun_ || head_ - tail_ == static_cast<uint32_t>(cqe);
+    if (!overrun_)
+        at(head_++) = entry;
+
+    const bool urgent = solicited || entry.wc.status != IBV_WC_SUCCESS;
+    if (armed_ == Armed::any || (armed_ == Armed::solicited && urgent)) [[unlikely]] {
+        armed_ = Armed::no;
+        static_cast<CompChannel *>(channel)->events.push_back(this);
+        eventfd_write(channel->fd, 1);
+    }
+}
+
+int Cq::take(int count, ibv_wc *out)
+{
+    if (head_ == tail_)
+        return -EOVERFLOW;
+    int taken = 0;
+    for (; taken < count && tail_ != head_; ++taken) {
+        const Entry &entry = at(tail_++);
+        out[taken] = entry.wc;
+        if (entry.send_queue_tail)
+            *entry.send_queue_tail = entry.new_tail;
+    }
+    return taken;
+}
+
+void Cq::arm(bool solicited_only)
+{
+    if (channel)
+        armed_ = std::max(armed_, solicited_only ? Armed::solicited : Armed::any);
+}
+
+void Cq::purge(uint32_t qpn)
+{
+    uint32_t kept = tail_;
+    for (uint32_t index = tail_; index != head_; ++index)
+        if (at(index).wc.qp_num != qpn)
+            at(kept++) = at(index);
+    head_ = kept;
+}
+
+} // namespace shmverbs

@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "shmverbs/engine.hpp"
+
+#include "util/thread.hpp"
+
+#include <cstdio>
+
+#include <sys/epoll.h>
+
+namespace shmverbs {
+namespace {
+
+using namespace std::chrono_literals;
+using util::Clock;
+using util::Guard;
+
+/// While the application polls, peers do not ring, and the thread checks this often that it still
+/// does. It is also the wait before the last look of a thread that is falling asleep.
+constexpr int kNapMs = 1;
+/// How long the thread waits for more work before it sleeps.
+constexpr auto kSpin = 20us;
+/// How long it works before it looks at its sockets.
+constexpr auto kShift = 1ms;
+
+} // namespace
+
+Engine::Engine(Port &port)
+    : port_(port), epoll_(util::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"))
+{
+    watch(listener_.fd());
+    watch(kick_.get());
+    thread_ = util::start_thread("shmverbs", [this] { run(); });
+}
+
+Engine::~Engine()
+{
+    stopping_ = true;
+    kick_.signal();
+    thread_.join();
+}
+
+void Engine::hand_over()
+{
+    attendance_.reset();
+    fall_asleep();
+    // What arrived before that has rung no bell.
+    if (progress())
+        kick_.signal();
+}
+
+void Engine::pause(bool paused)
+{
+    paused_ = paused;
+    kick_.signal();
+}
+
+void Engine::withdraw_offers(uint32_t lkey)
+{
+    for (const auto &requester : requesters_)
+        requester->withdraw_offers([&](const Offer &offer) { return offer.lkey == lkey; });
+}
+
+void Engine::transmit_unconnected(Qp &qp)
+{
+    if (qp.sq.completed == qp.sq.head)
+        return;
+    if (qp.state == IBV_QPS_ERR) {
+        qp.enter_error();
+    } else if (qp.qp_type == IBV_QPT_UD) {
+        transmit_datagrams(qp);
+    } else if (Requester *requester = reach(qp.attr.ah_attr.dlid)) {
+        requester->adopt(qp);
+        requester->transmit(qp);
+    } else {
+        qp.fail_send(IBV_WC_RETRY_EXC_ERR);
+    }
+}
+
+void Engine::transmit_datagrams(Qp &qp)
+{
+    while (qp.sq.sent != qp.sq.head) {
+        Send &send = qp.sq[qp.sq.sent++];
+        Requester *requester =
+            port_.faults.hits(SHMVERBS_FAULT_DROP_DATAGRAM) ? nullptr : reach(send.address >> 32);
+        if (requester && !requester->send_datagram(qp, send))
+            qp.fail_send(IBV_WC_LOC_PROT_ERR);
+        else
+            qp.complete_send();
+    }
+}
+
+Requester *Engine::reach(uint16_t lid) noexcept
+{
+    for (const auto &requester : requesters_)
+        if (requester->channel().peer_lid() == lid)
+            return requester.get();
+    try {
+        std::optional<Channel> channel = Channel::connect(listener_.lid(), lid);
+        if (!channel)
+            return nullptr;
+        watch(channel->fd());
+        return requesters_.emplace_back(std::make_unique<Requester>(port_, std::move(*channel)))
+            .get();
+    } catch (const std::exception &error) {
+        (void)std::fprintf(stderr, "shmverbs: cannot reach LID %u: %s\n", lid, error.what());
+        return nullptr;
+    }
+}
+
+void Engine::run()
+{
+    int timeout = -1;
+    while (!stopping_) {
+        std::array<epoll_event, 16> events{};
+        const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
+        try {
+            for (int index = 0; index < count; ++index)
+                handle(events[index].data.fd);
+        } catch (const std::exception &error) {
+            (void)std::fprintf(stderr, "shmverbs: cannot accept a peer: %s\n", error.what());
+            std::this_thread::sleep_for(100ms); // the listener stays readable
+        }
+
+        if (attendance_.polling()) {
+            attendance_.reset();
+            timeout = kNapMs;
+        } else {
+            timeout = work();
+        }
+    }
+}
+
+/// Returns how long the thread may then sleep.
+int Engine::work()
+{
+    const util::Time start = Clock::now();
+    for (util::Time now = start, spin_until = start; now <= spin_until; now = Clock::now()) {
+        if (attendance_.polling() || now > start + kShift)
+            return 0;
+        if (const Guard guard(lock_); progress())
+            spin_until = Clock::now() + kSpin;
+        if (spin_until != start)
+            sched_yield();
+    }
+
+    const Guard guard(lock_);
+    const bool just_now = fall_asleep();
+    if (progress())
+        return 0;
+    util::Time next = util::kNever;
+    for (const auto &requester : requesters_)
+        next = std::min(next, requester->next_timer());
+    return just_now ? kNapMs : util::poll_timeout(next);
+}
+
+bool Engine::fall_asleep()
+{
+    bool changed = false;
+    for (const auto &responder : responders_)
+        changed |= responder->channel().fall_asleep();
+    for (const auto &requester : requesters_)
+        changed |= requester->channel().fall_asleep();
+    return changed;
+}
+
+void Engine::watch(int fd)
+{
+    epoll_event event{EPOLLIN, {}};
+    event.data.fd = fd;
+    util::checked(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event), "epoll_ctl");
+}
+
+void Engine::handle(int fd)
+{
+    if (fd == kick_.get()) {
+        kick_.clear();
+    } else if (fd == listener_.fd()) {
+        if (util::Fd caller = listener_.accept()) {
+            const int number = caller.get();
+            watch(number);
+            callers_.emplace(number, std::move(caller));
+        }
+    } else if (auto caller = callers_.extract(fd)) {
+        greet(std::move(caller.mapped()));
+    } else if (!take_doorbells(fd)) {
+        hang_up(fd);
+    }
+}
+
+void Engine::greet(util::Fd socket)
+{
+    if (std::optional<Channel> channel = Channel::adopt(std::move(socket))) {
+        auto responder = std::make_unique<Responder>(port_, std::move(*channel));
+        const Guard guard(lock_);
+        responders_.push_back(std::move(responder));
+    }
+}
+
+void Engine::hang_up(int fd)
+{
+    // Closing is not enough where a forked child shares the socket.
+    epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+
+    const Guard guard(lock_);
+    std::erase_if(responders_, [&](const auto &responder) {
+        if (responder->channel().fd() != fd)
+            return false;
+        // Datagrams that the peer saw complete are still to be delivered.
+        while (!paused_ && responder->progress()) {
+        }
+        return true;
+    });
+    std::erase_if(requesters_, [&](const auto &requester) {
+        if (requester->channel().fd() != fd)
+            return false;
+        requester->hang_up();
+        return true;
+    });
+}
+
+} // namespace shmverbs

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "shmverbs/requester.hpp"
+#include "shmverbs/responder.hpp"
+#include "util/attendance.hpp"
+#include "util/biased_lock.hpp"
+
+#include <thread>
+#include <unordered_map>
+
+namespace shmverbs {
+
+/// Moves one context's packets. The application's thread runs it while it polls, and the device
+/// thread when it does not. Everything but the constructor and destructor needs the lock.
+class Engine {
+public:
+    explicit Engine(Port &port);
+    Engine(const Engine &) = delete;
+    Engine &operator=(const Engine &) = delete;
+    ~Engine();
+
+    util::BiasedLock &lock() { return lock_; }
+    uint16_t lid() const { return listener_.lid(); }
+
+    /// Runs the engine on behalf of a polling application.
+    void poll()
+    {
+        attendance_.mark();
+        progress();
+    }
+
+    /// The application is about to sleep, so the device thread takes over without delay.
+    void hand_over();
+
+    /// Starts what has been posted to a QP.
+    void transmit(Qp &qp)
+    {
+        if (qp.requester && qp.state == IBV_QPS_RTS) [[likely]]
+            qp.requester->transmit(qp);
+        else
+            transmit_unconnected(qp);
+    }
+
+    /// When this returns, no peer is copying to or from that region.
+    void withdraw_offers(uint32_t lkey);
+
+    void pause(bool paused);
+
+private:
+    bool progress()
+    {
+        bool moved = false;
+        if (!paused_) [[likely]]
+            for (const auto &responder : responders_)
+                moved |= responder->progress();
+        for (const auto &requester : requesters_)
+            moved |= requester->progress();
+        return moved;
+    }
+
+    void transmit_unconnected(Qp &qp);
+    void transmit_datagrams(Qp &qp);
+    Requester *reach(uint16_t lid) noexcept;
+
+    void run();
+    int work();
+    bool fall_asleep();
+    void watch(int fd);
+    void handle(int fd);
+    void greet(util::Fd socket);
+    void hang_up(int fd);
+
+    util::BiasedLock lock_;
+    util::Attendance attendance_;
+    bool paused_ = false;
+    std::vector<std::unique_ptr<Responder>> responders_;
+    std::vector<std::unique_ptr<Requester>> requesters_;
+    Port &port_;
+
+    Listener listener_;
+    util::Fd epoll_;
+    util::EventFd kick_;
+    std::atomic<bool> stopping_ = false;
+    std::unordered_map<int, util::Fd> callers_; ///< accepted and yet to greet; the thread's own
+    std::thread thread_;
+};
+
+} // namespace shmverbs

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "shmverbs/limits.hpp"
+
+#include <infiniband/shmverbs.h>
+
+#include <array>
+
+namespace shmverbs {
+
+/// The faults that a test has ordered for one context.
+class Faults {
+public:
+    void inject(const shmverbs_fault &fault)
+    {
+        require(static_cast<unsigned>(fault.kind) < SHMVERBS_FAULT_KINDS);
+        pending_[fault.kind] = fault;
+        any_ = true;
+    }
+
+    /// False until the first fault is injected: a quick test for the data path.
+    bool any() const { return any_; }
+
+    /// Called on each occasion for a fault, with the counter operation if it is a request.
+    bool hits(shmverbs_fault_kind kind, uint32_t operation = ~0U)
+    {
+        shmverbs_fault &fault = pending_[kind];
+        if (fault.count == 0 || (fault.op_mask != 0 && !(fault.op_mask & operation)))
+            return false;
+        if (fault.skip > 0) {
+            --fault.skip;
+            return false;
+        }
+        --fault.count;
+        ++hit_;
+        return true;
+    }
+
+    uint64_t hit() const { return hit_; }
+
+private:
+    std::array<shmverbs_fault, SHMVERBS_FAULT_KINDS> pending_{};
+    uint64_t hit_ = 0;
+    bool any_ = false;
+};
+
+} // namespace shmverbs

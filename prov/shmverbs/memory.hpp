@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Protection domains and memory regions. Every access to user memory is checked here.
+#pragma once
+
+#include "util/handle_table.hpp"
+
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+namespace shmverbs {
+
+struct Pd : ibv_pd {
+    unsigned users = 0;
+};
+
+struct Mr : ibv_mr {
+    uint64_t iova;
+    unsigned access;
+};
+
+using Sges = std::span<const ibv_sge>;
+
+inline uint64_t total_length(Sges sges)
+{
+    uint64_t length = 0;
+    for (const ibv_sge &sge : sges)
+        length += sge.length;
+    return length;
+}
+
+class Regions {
+public:
+    /// Faults the pages in, as pinning would, and throws EFAULT where pinning would fail.
+    static void touch(void *address, size_t length, unsigned access);
+
+    Mr *add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned access);
+    void remove(Mr *region);
+    size_t size() const { return table_.size(); }
+
+    /// The memory at `iova`, or null unless the key allows that access to all of it.
+    std::byte *resolve(const ibv_pd *pd, uint32_t key, uint64_t iova, uint64_t length,
+                       unsigned access) const
+    {
+        const Mr *region = table_.find(key);
+        if (!region || region->pd != pd || (region->access & access) != access)
+            return nullptr;
+        const uint64_t offset = iova - region->iova;
+        if (offset > region->length || length > region->length - offset)
+            return nullptr;
+        return static_cast<std::byte *>(region->addr) + offset;
+    }
+
+    /// Calls `visit(memory, size, lkey)` for each contiguous part of `length` bytes that start at
+    /// `offset` in a list. Returns false at a part whose key does not allow the access.
+    template <class Visit>
+    bool walk(const ibv_pd *pd, Sges sges, uint64_t offset, uint64_t length, unsigned access,
+              Visit visit) const
+    {
+        for (const ibv_sge &sge : sges) {
+            if (length == 0)
+                break;
+            if (offset >= sge.length) {
+                offset -= sge.length;
+                continue;
+            }
+            std::byte *memory = resolve(pd, sge.lkey, sge.addr, sge.length, access);
+            if (!memory)
+                return false;
+            const size_t size = std::min(length, sge.length - offset);
+            visit(memory + offset, size, sge.lkey);
+            length -= size;
+            offset = 0;
+        }
+        return true;
+    }
+
+    bool gather(const ibv_pd *pd, Sges sges, uint64_t offset, std::span<std::byte> to) const;
+    bool scatter(const ibv_pd *pd, Sges sges, uint64_t offset,
+                 std::span<const std::byte> from) const;
+
+private:
+    util::HandleTable<Mr, 32> table_;
+};
+
+} // namespace shmverbs

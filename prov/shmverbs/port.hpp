@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "shmverbs/faults.hpp"
+#include "shmverbs/memory.hpp"
+#include "shmverbs/settings.hpp"
+
+namespace shmverbs {
+
+class Qp;
+
+/// What a context's requesters and responders work on. Each context is a port of its own.
+struct Port {
+    using Qps = util::HandleTable<Qp, 24>;
+
+    Settings settings;
+    Qps qps;
+    Regions regions;
+    Faults faults;
+    shmverbs_stats stats{};
+};
+
+} // namespace shmverbs

@@ -1,0 +1,314 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "shmverbs/requester.hpp"
+
+#include <sched.h>
+
+namespace shmverbs {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Below this, two copies through the ring beat the system call of one direct copy.
+constexpr uint32_t kMinOffer = 32 * 1024;
+/// Bounds how long the responder holds its lock.
+constexpr uint32_t kMaxOffer = 1024 * 1024;
+/// RC leaves this much of the ring to datagrams, which cannot wait for room.
+constexpr size_t kDatagramRoom = size_t{16} * 1024;
+constexpr uint8_t kRetryForever = 7;
+
+/// InfiniBand's RNR timer encoding: 10 us, 20, 30, 40, 60, 80, 120 and so on, with 0 the longest.
+util::Duration rnr_delay(uint32_t code)
+{
+    code = code == 0 ? 32 : code;
+    return (code % 2 == 0 || code == 1 ? 10us : 15us) * (1U << (code / 2));
+}
+
+util::Duration ack_timeout(uint8_t code)
+{
+    constexpr uint8_t kInPlaceOfNever = 14;
+    return 4096ns * (uint64_t{1} << (code == 0 ? kInPlaceOfNever : code));
+}
+
+void address_packet(Packet &packet, const Send &send, uint32_t qpn, uint32_t psn, uint32_t offset,
+                    uint8_t flags)
+{
+    packet.qpn = qpn;
+    packet.opcode = send.opcode;
+    packet.psn = psn;
+    packet.flags = send.flags | flags | (offset == 0 ? kFirst : 0);
+    packet.remaining = send.length - offset;
+    packet.key = send.key;
+    packet.word = send.immediate;
+    packet.address = send.address + offset;
+}
+
+} // namespace
+
+Requester::Requester(Port &port, Channel channel)
+    : requests_(channel.segment().requests), port_(port), channel_(std::move(channel)),
+      responses_(channel_.segment().responses)
+{}
+
+void Requester::adopt(Qp &qp)
+{
+    busy_.reserve(adopted_.size() + 1);
+    adopted_.push_back(&qp);
+    qp.requester = this;
+}
+
+void Requester::release(Qp &qp)
+{
+    withdraw_offers([&](const Offer &offer) { return offer.qpn == qp.qp_num; });
+    std::erase(busy_, &qp);
+    std::erase(adopted_, &qp);
+    qp.requester = nullptr;
+    qp.listed = false;
+}
+
+void Requester::transmit(Qp &qp)
+{
+    if (!qp.listed) {
+        busy_.push_back(&qp);
+        qp.listed = true;
+    }
+    send_posted(qp);
+    channel_.wake_peer(port_.stats.doorbells);
+    if (stalled_) [[unlikely]]
+        advance();
+}
+
+inline void Requester::send_posted(Qp &qp)
+{
+    SendQueue &sq = qp.sq;
+    Qp::Outbound &outbound = qp.outbound;
+    while (sq.sent != sq.head) {
+        if (!outbound.backing_off && outbound.halt == IBV_WC_SUCCESS && send_piece(qp, sq[sq.sent]))
+            continue;
+        if (outbound.halt != IBV_WC_SUCCESS && sq.completed == sq.sent)
+            qp.fail_send(outbound.halt);
+        else
+            stalled_ = true;
+        return;
+    }
+}
+
+inline bool Requester::fill(const Qp &qp, Send &send, std::byte *to, uint32_t size) const
+{
+    if (!send.is_inline)
+        return port_.regions.gather(qp.pd, send.sges(), qp.outbound.offset, {to, size});
+    util::copy(to, send.data(), size);
+    return true;
+}
+
+inline bool Requester::send_piece(Qp &qp, Send &send)
+{
+    const auto halt = [&](ibv_wc_status status) {
+        qp.outbound.halt = status;
+        return false;
+    };
+    if (send.loss == Loss::request) [[unlikely]]
+        return halt(IBV_WC_RETRY_EXC_ERR);
+    if (send.fenced && qp.sq.completed != qp.sq.sent) [[unlikely]]
+        return false;
+
+    const uint32_t offset = qp.outbound.offset;
+    const uint32_t remaining = send.length - offset;
+    const bool is_read = send.opcode == Opcode::read;
+
+    // The first contiguous part of what remains, if that is worth offering.
+    ibv_sge direct{};
+    if (remaining >= kMinOffer && channel_.segment().offers_work.load(std::memory_order_relaxed)) {
+        const auto first = [&](const std::byte *memory, size_t size, uint32_t lkey) {
+            if (direct.length == 0)
+                direct = {reinterpret_cast<uintptr_t>(memory), static_cast<uint32_t>(size), lkey};
+        };
+        if (!port_.regions.walk(qp.pd, send.sges(), offset, std::min(remaining, kMaxOffer),
+                                is_read ? IBV_ACCESS_LOCAL_WRITE : 0, first))
+            return halt(IBV_WC_LOC_PROT_ERR);
+    }
+    const bool offers = direct.length >= kMinOffer;
+    const uint32_t piece = offers ? direct.length : std::min<uint32_t>(remaining, kMaxPayload);
+    const size_t payload = offers ? sizeof(Offer) : is_read ? 0 : piece;
+
+    Packet *packet = requests_.reserve(payload, done_, kDatagramRoom);
+    if (!packet) [[unlikely]]
+        return false;
+    if (offers) {
+        new (packet->payload()) Offer{Offer::open, piece, direct.addr, direct.lkey, qp.qp_num};
+        offers_end_ = requests_.position() + footprint(payload);
+    } else if (!is_read && !fill(qp, send, packet->payload(), piece)) [[unlikely]] {
+        return halt(IBV_WC_LOC_PROT_ERR);
+    }
+    address_packet(*packet, send, qp.attr.dest_qp_num, qp.attr.sq_psn + qp.sq.sent, offset,
+                   offers ? kOffer : 0);
+    if (is_read)
+        packet->word = piece;
+
+    const uint64_t position = requests_.position();
+    requests_.publish(*packet, payload);
+    if (offset == 0)
+        send.begin = position;
+    if (piece == remaining) {
+        send.end = requests_.position();
+        qp.outbound.offset = 0;
+        ++qp.sq.sent;
+    } else {
+        qp.outbound.offset += piece;
+    }
+    return true;
+}
+
+bool Requester::send_datagram(const Qp &qp, Send &send)
+{
+    progress();
+    Packet *packet = requests_.reserve(send.length, done_);
+    if (!packet)
+        return true;
+    if (!fill(qp, send, packet->payload(), send.length))
+        return false;
+    address_packet(*packet, send, static_cast<uint32_t>(send.address), 0, 0, 0);
+    packet->address = qp.qp_num;
+    requests_.publish(*packet, send.length);
+    channel_.wake_peer(port_.stats.doorbells);
+    return true;
+}
+
+bool Requester::advance()
+{
+    // In this order: a request before `done` has succeeded only if no response says otherwise.
+    Segment &segment = channel_.segment();
+    const uint64_t done = segment.requests_done.load(std::memory_order_acquire);
+    const bool responded =
+        segment.responses_made.load(std::memory_order_acquire) > responses_.position();
+    const bool moved = done != done_ || responded;
+    if (!moved && !stalled_)
+        return false;
+
+    if (responded) {
+        for (; Packet *response = responses_.peek(); responses_.pop())
+            handle(*response);
+        segment.responses_done.store(responses_.position(), std::memory_order_release);
+    }
+    done_ = done;
+
+    const uint64_t sent_before = requests_.position();
+    stalled_ = false;
+    std::erase_if(busy_, [&](Qp *qp) {
+        complete_before(*qp, done);
+        if (qp->outbound.backing_off && util::Clock::now() >= qp->outbound.resume_at)
+            qp->outbound.backing_off = false;
+        send_posted(*qp);
+        qp->listed = qp->sq.completed != qp->sq.head;
+        return !qp->listed;
+    });
+    if (responded || requests_.position() != sent_before)
+        channel_.wake_peer(port_.stats.doorbells);
+    return moved;
+}
+
+void Requester::complete_before(Qp &qp, uint64_t position)
+{
+    SendQueue &sq = qp.sq;
+    while (sq.completed != sq.sent && sq[sq.completed].end <= position) {
+        if (sq[sq.completed].loss == Loss::ack) [[unlikely]]
+            qp.fail_send(IBV_WC_RETRY_EXC_ERR);
+        else
+            qp.complete_send();
+    }
+}
+
+void Requester::handle(Packet &response)
+{
+    const uint64_t position = response.address;
+    for (Qp *qp : busy_) {
+        if (qp->attr.dest_qp_num != response.qpn)
+            continue;
+        complete_before(*qp, position);
+
+        // Anything else answers a packet that has been given up since, or sent again.
+        SendQueue &sq = qp->sq;
+        const uint32_t index = sq.completed;
+        const bool begun = index != sq.sent || qp->outbound.offset != 0;
+        if (!begun || position < sq[index].begin ||
+            ((qp->attr.sq_psn + index) & kPsnMask) != response.psn)
+            continue;
+
+        const Send &send = sq[index];
+        if (response.opcode != Opcode::read_data)
+            handle_refusal(*qp, index, response);
+        else if (!port_.regions.scatter(qp->pd, send.sges(), send.length - response.remaining,
+                                        {response.payload(), response.size}))
+            qp->fail_send(IBV_WC_LOC_PROT_ERR);
+        return;
+    }
+}
+
+void Requester::handle_refusal(Qp &qp, uint32_t index, const Packet &response)
+{
+    Qp::Outbound &outbound = qp.outbound;
+    if (outbound.retried_index != index)
+        outbound.retries = outbound.rnr_retries = 0;
+    outbound.retried_index = index;
+
+    util::Duration delay{};
+    switch (response.opcode) {
+    case Opcode::not_ready:
+        if (qp.attr.rnr_retry != kRetryForever && outbound.rnr_retries++ == qp.attr.rnr_retry)
+            return qp.fail_send(IBV_WC_RNR_RETRY_EXC_ERR);
+        delay = rnr_delay(response.word);
+        break;
+    case Opcode::unreachable:
+        if (qp.attr.timeout != 0 && outbound.retries++ == qp.attr.retry_cnt)
+            return qp.fail_send(IBV_WC_RETRY_EXC_ERR);
+        delay = ack_timeout(qp.attr.timeout);
+        break;
+    case Opcode::again:
+        break;
+    default:
+        return qp.fail_send(static_cast<ibv_wc_status>(response.word));
+    }
+
+    qp.sq.sent = index;
+    outbound.offset = 0;
+    outbound.halt = IBV_WC_SUCCESS;
+    outbound.backing_off = true;
+    outbound.resume_at = util::Clock::now() + delay;
+}
+
+util::Time Requester::next_timer() const
+{
+    util::Time next = util::kNever;
+    for (const Qp *qp : busy_)
+        if (qp->outbound.backing_off)
+            next = std::min(next, qp->outbound.resume_at);
+    return next;
+}
+
+void Requester::withdraw_offers(const std::function<bool(const Offer &)> &which)
+{
+    for (uint64_t position = done_; position < offers_end_;) {
+        Packet &packet = *channel_.segment().requests.at(position);
+        position += footprint(packet.size);
+        auto &offer = *reinterpret_cast<Offer *>(packet.payload());
+        if (!(packet.flags & kOffer) || !which(offer))
+            continue;
+
+        Offer::State state = Offer::open;
+        offer.state.compare_exchange_strong(state, Offer::closed);
+        while (offer.state.load() == Offer::copying && !channel_.peer_is_gone())
+            sched_yield();
+    }
+}
+
+void Requester::hang_up()
+{
+    advance();
+    while (!adopted_.empty()) {
+        Qp &qp = *adopted_.back();
+        if (qp.sq.completed != qp.sq.head)
+            qp.fail_send(IBV_WC_RETRY_EXC_ERR);
+        release(qp);
+    }
+}
+
+} // namespace shmverbs

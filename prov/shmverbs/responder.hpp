@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "shmverbs/channel.hpp"
+#include "shmverbs/port.hpp"
+#include "shmverbs/qp.hpp"
+
+#include <sys/uio.h>
+
+namespace shmverbs {
+
+/// Executes the requests that one other context sends to this one.
+class Responder {
+public:
+    Responder(Port &port, Channel channel);
+
+    Channel &channel() { return channel_; }
+
+    /// Returns whether it served anything.
+    bool progress() { return requests_.peek() && serve(); }
+
+private:
+    /// What to tell the requester.
+    struct Answer {
+        bool needed = false;
+        Opcode opcode = Opcode::failed;
+        uint32_t word = 0;
+    };
+
+    bool serve();
+    Answer execute(Packet &request, Packet &response);
+    Answer transfer(Qp &qp, Packet &request, uint32_t piece, Packet &response);
+    Answer receive(Qp &qp, Packet &request, uint32_t piece);
+    Answer take_offer(Qp &qp, Packet &request, std::span<const iovec> local);
+    void finish(Qp &qp, const Packet &request, uint32_t length);
+    void deliver_datagram(Qp &qp, Packet &request);
+    static Answer refuse(Opcode why, uint32_t word = 0) { return {true, why, word}; }
+    static Answer fail(Qp &qp, ibv_wc_status status);
+
+    RingReader requests_;
+    RingWriter responses_;
+    uint64_t responses_done_ = 0;
+    Port &port_;
+    Channel channel_;
+};
+
+} // namespace shmverbs

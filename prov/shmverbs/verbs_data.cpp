@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Verbs that post, poll and wait.
+#include "shmverbs/context.hpp"
+
+using namespace shmverbs;
+using util::Guard;
+
+namespace {
+
+/// Hands a list to `post` up to the first request that it refuses.
+template <class Wr, class Post>
+int post_each(Wr *wr, Wr **bad, Post post)
+{
+    for (; wr; wr = wr->next) {
+        if (const int error = post(*wr)) [[unlikely]] {
+            *bad = wr;
+            return error;
+        }
+    }
+    return 0;
+}
+
+int post_send(ibv_qp *raw, ibv_send_wr *list, ibv_send_wr **bad)
+{
+    Context &context = Context::of(raw->context);
+    Qp &qp = *static_cast<Qp *>(raw);
+    const Guard guard(context.engine.lock());
+    const uint32_t head = qp.sq.head;
+    const int error = post_each(
+        list, bad, [&](const ibv_send_wr &wr) { return qp.enqueue(wr, context.port.faults); });
+    context.port.stats.send_requests += qp.sq.head - head;
+    context.engine.transmit(qp);
+    return error;
+}
+
+int post_recv(ibv_qp *qp, ibv_recv_wr *list, ibv_recv_wr **bad)
+{
+    const Guard guard(Context::of(qp->context).engine.lock());
+    return post_each(
+        list, bad, [&](const ibv_recv_wr &wr) { return static_cast<Qp *>(qp)->post_receive(wr); });
+}
+
+int post_srq_recv(ibv_srq *srq, ibv_recv_wr *list, ibv_recv_wr **bad)
+{
+    const Guard guard(Context::of(srq->context).engine.lock());
+    return post_each(
+        list, bad, [&](const ibv_recv_wr &wr) { return static_cast<Srq *>(srq)->queue.post(wr); });
+}
+
+int poll_cq(ibv_cq *cq, int count, ibv_wc *out)
+{
+    Context &context = Context::of(cq->context);
+    const Guard guard(context.engine.lock());
+    context.engine.poll();
+    const int taken = static_cast<Cq *>(cq)->poll(count, out);
+    if (taken > 0)
+        context.port.stats.cq_entries += taken;
+    return taken;
+}
+
+int req_notify_cq(ibv_cq *cq, int solicited_only)
+{
+    return verb(cq->context, [&](Context &context) {
+        static_cast<Cq *>(cq)->arm(solicited_only);
+        context.engine.hand_over();
+    });
+}
+
+} // namespace
+
+ibv_context_ops shmverbs::data_path()
+{
+    ibv_context_ops ops{};
+    ops.post_send = post_send;
+    ops.post_recv = post_recv;
+    ops.post_srq_recv = post_srq_recv;
+    ops.poll_cq = poll_cq;
+    ops.req_notify_cq = req_notify_cq;
+    return ops;
+}
+
+int ibv_get_cq_event(ibv_comp_channel *channel, ibv_cq **cq, void **cq_context)
+{
+    auto &events = static_cast<CompChannel *>(channel)->events;
+    // The semaphore runs ahead of the queue when a CQ is destroyed with an event pending.
+    for (eventfd_t one = 0; eventfd_read(channel->fd, &one) == 0;) {
+        const Guard guard(Context::of(channel->context).engine.lock());
+        if (events.empty())
+            continue;
+        ++events.front()->unacknowledged_events;
+        *cq = events.front();
+        *cq_context = events.front()->cq_context;
+        events.pop_front();
+        return 0;
+    }
+    return -1;
+}
+
+void ibv_ack_cq_events(ibv_cq *cq, unsigned nevents)
+{
+    const Guard guard(Context::of(cq->context).engine.lock());
+    static_cast<Cq *>(cq)->unacknowledged_events -= nevents;
+}
+
+const char *ibv_wc_status_str(ibv_wc_status status)
+{
+    switch (status) {
+    case IBV_WC_SUCCESS:
+        return "success";
+    case IBV_WC_LOC_LEN_ERR:
+        return "local length error";
+    case IBV_WC_LOC_PROT_ERR:
+        return "local protection error";
+    case IBV_WC_WR_FLUSH_ERR:
+        return "flushed";
+    case IBV_WC_REM_INV_REQ_ERR:
+        return "invalid request at the responder";
+    case IBV_WC_REM_ACCESS_ERR:
+        return "remote access error";
+    case IBV_WC_REM_OP_ERR:
+        return "remote operation error";
+    case IBV_WC_RETRY_EXC_ERR:
+        return "no answer from the responder";
+    case IBV_WC_RNR_RETRY_EXC_ERR:
+        return "no receive posted at the responder";
+    default:
+        return "unknown";
+    }
+}

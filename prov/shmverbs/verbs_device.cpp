@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Verbs that find, open and describe the device.
+#include "shmverbs/context.hpp"
+
+#include <cstring>
+#include <mutex>
+
+#include <endian.h>
+
+using namespace shmverbs;
+
+namespace {
+
+constinit ibv_device the_device = {{}, IBV_NODE_CA, IBV_TRANSPORT_IB, "shmverbs0", "", "", ""};
+
+constinit std::mutex open_contexts_mutex;
+
+/// Never destroyed: a context may outlive the exit handlers.
+std::vector<ibv_context *> &open_contexts()
+{
+    static auto *contexts = new std::vector<ibv_context *>;
+    return *contexts;
+}
+
+} // namespace
+
+ibv_device **ibv_get_device_list(int *num_devices)
+{
+    return verb([&] {
+        auto *list = new ibv_device *[2] { &the_device, nullptr };
+        if (num_devices)
+            *num_devices = 1;
+        return list;
+    });
+}
+
+void ibv_free_device_list(ibv_device **list)
+{
+    delete[] list;
+}
+
+const char *ibv_get_device_name(ibv_device *device)
+{
+    return device->name;
+}
+
+__be64 ibv_get_device_guid(ibv_device * /*device*/)
+{
+    return htobe64(subnet_prefix());
+}
+
+ibv_context *ibv_open_device(ibv_device *device)
+{
+    return verb([&]() -> ibv_context * {
+        require(device == &the_device, ENODEV);
+        auto context = std::make_unique<Context>();
+        context->device = device;
+        context->ops = data_path();
+        context->cmd_fd = context->async_fd = -1;
+        context->num_comp_vectors = 1;
+
+        const std::lock_guard guard(open_contexts_mutex);
+        open_contexts().push_back(context.get());
+        return context.release();
+    });
+}
+
+int ibv_close_device(ibv_context *context)
+{
+    {
+        const std::lock_guard guard(open_contexts_mutex);
+        std::erase(open_contexts(), context);
+    }
+    delete &Context::of(context);
+    return 0;
+}
+
+int shmverbs_list_contexts(ibv_context **contexts, int max)
+{
+    const std::lock_guard guard(open_contexts_mutex);
+    const int count = static_cast<int>(open_contexts().size());
+    std::copy_n(open_contexts().begin(), std::min(count, max), contexts);
+    return count;
+}
+
+int ibv_query_device(ibv_context *context, ibv_device_attr *device_attr)
+{
+    constexpr int kUnlimited = 1 << 20;
+    ibv_device_attr &attr = *device_attr = {};
+    attr.node_guid = attr.sys_image_guid = ibv_get_device_guid(context->device);
+    attr.max_mr_size = UINT64_MAX;
+    attr.page_size_cap = sysconf(_SC_PAGESIZE);
+    attr.max_qp = Port::Qps::kCapacity;
+    attr.max_qp_wr = attr.max_srq_wr = kMaxWr;
+    attr.max_sge = attr.max_sge_rd = attr.max_srq_sge = kMaxSge;
+    attr.max_cqe = kMaxCqe;
+    attr.max_cq = attr.max_mr = attr.max_pd = attr.max_ah = attr.max_srq = kUnlimited;
+    attr.max_qp_rd_atom = attr.max_qp_init_rd_atom = kMaxReadsInFlight;
+    attr.max_res_rd_atom = attr.max_qp * kMaxReadsInFlight;
+    attr.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN;
+    attr.atomic_cap = IBV_ATOMIC_NONE;
+    attr.max_pkeys = 1;
+    attr.phys_port_cnt = 1;
+    return 0;
+}
+
+#undef ibv_query_port
+int ibv_query_port(ibv_context *context, uint8_t port_num, _compat_ibv_port_attr *port_attr)
+{
+    constexpr uint8_t kLinkUp = 5;
+    if (port_num != kPort)
+        return EINVAL;
+    ibv_port_attr attr{};
+    attr.state = IBV_PORT_ACTIVE;
+    attr.phys_state = kLinkUp;
+    attr.max_mtu = attr.active_mtu = IBV_MTU_4096;
+    attr.gid_tbl_len = attr.pkey_tbl_len = 1;
+    attr.max_msg_sz = kMaxMessage;
+    attr.lid = Context::of(context).engine.lid();
+    attr.link_layer = IBV_LINK_LAYER_INFINIBAND;
+    // This symbol's callers may have the structure as it was before it grew.
+    std::memcpy(port_attr, &attr, offsetof(ibv_port_attr, flags));
+    return 0;
+}
+
+int ibv_query_gid(ibv_context *context, uint8_t port_num, int index, ibv_gid *gid)
+{
+    const int error = verb([&] {
+        require(port_num == kPort && index == 0);
+        gid->global.subnet_prefix = htobe64(subnet_prefix());
+        gid->global.interface_id = htobe64(Context::of(context).engine.lid());
+    });
+    return error ? -1 : 0;
+}
+
+int ibv_query_pkey(ibv_context * /*context*/, uint8_t port_num, int index, __be16 *pkey)
+{
+    const int error = verb([&] {
+        require(port_num == kPort && index == 0);
+        *pkey = 0xffff;
+    });
+    return error ? -1 : 0;
+}
+
+int shmverbs_inject_fault(ibv_context *context, const shmverbs_fault *fault)
+{
+    return verb(context, [&](Context &self) { self.port.faults.inject(*fault); });
+}
+
+int shmverbs_pause(ibv_context *context, int paused)
+{
+    return verb(context, [&](Context &self) { self.engine.pause(paused); });
+}
+
+int shmverbs_query_stats(ibv_context *context, shmverbs_stats *stats)
+{
+    return verb(context, [&](Context &self) {
+        *stats = self.port.stats;
+        stats->faults = self.port.faults.hit();
+        stats->qps = self.port.qps.size();
+        stats->counters = self.counters.size();
+        stats->regions = self.port.regions.size();
+    });
+}
