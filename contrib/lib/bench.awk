@@ -1,0 +1,57 @@
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+# Turns lines of "PROVIDER SETTING ROW FIGURE UNIT" into a table of each provider's best.
+
+# kind is "at most" or "at least" for a ratio to shm, and "alone" for a limit on vcntr's figure.
+function define(row, text, kind, limit) {
+    order[++row_count] = row
+    work[row] = text
+    bound[row] = kind
+    target[row] = limit
+}
+
+function print_row(row,    ours, theirs, ratio, goal, met) {
+    ours = best[row, "vcntr"]
+    theirs = best[row, "shm"]
+    ratio = ours / theirs
+    if (bound[row] == "alone") {
+        goal = "at most " target[row] unit[row]
+        met = ours <= target[row]
+    } else {
+        goal = bound[row] " " target[row] "x"
+        met = bound[row] == "at least" ? ratio >= target[row] : ratio <= target[row]
+    }
+    printf columns, work[row], figure(ours, row), figure(theirs, row), sprintf("%.2fx", ratio),
+        goal, met ? "yes" : "NO"
+}
+
+function figure(value, row) {
+    return sprintf(value < 1 ? "%.3f %s" : "%.2f %s", value, unit[row])
+}
+
+BEGIN {
+    columns = "%-34s %11s %11s %7s  %-14s %s\n"
+    define("latency", "8-byte write ping-pong, one way", "at most", 0.8)
+    define("rate", "8-byte writes in windows of 64", "at least", 2)
+    define("bandwidth", "1 MiB writes", "at least", 0.9)
+    define("read", "fi_cntr_read with no traffic", "at most", 1)
+    define("wait", "CPU while blocked in fi_cntr_wait", "alone", 1)
+}
+
+!(($3, $1) in best) || (bound[$3] == "at least" ? $4 > best[$3, $1] : $4 < best[$3, $1]) {
+    best[$3, $1] = $4 + 0
+    setting[$3, $1] = $2
+    unit[$3] = $5
+}
+
+END {
+    printf columns, "Work", "vcntr", "shm", "Ratio", "Target", "Met"
+    for (i = 1; i <= row_count; i++)
+        if (order[i] in unit)
+            print_row(order[i])
+
+    print "\nBest libfabric version and setting:"
+    for (i = 1; i <= row_count; i++)
+        if (order[i] in unit)
+            printf "  %-10s vcntr %-5s shm %s\n", order[i], setting[order[i], "vcntr"],
+                setting[order[i], "shm"]
+}

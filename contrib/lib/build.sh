@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+# shellcheck shell=bash
+# Out-of-tree builds, one folder under the build root for each set of options.
+
+: "${source_dir:?}" "${build_root:?}" "${jobs:?}"
+# shellcheck disable=SC2034 # for the other parts
+default_build=$build_root/default
+criterion_programs=(prov/shmverbs/test/shmverbs_test prov/vcntr/test/vcntr_test)
+
+need_build_packages() {
+    need_packages g++ make autoconf automake libfabric-dev libfabric-bin libibverbs-dev \
+        libcriterion-dev
+}
+
+# Lists the project's files, without the products of a build in the source tree.
+list_sources() (
+    cd "$source_dir" || exit
+    printf '%s\n' configure.ac Makefile.am COPYING README.md .clang-format .clang-tidy
+    for folder in include prov fabtests man docs; do
+        [[ ! -d $folder ]] || find "$folder" -name .deps -prune -o -type f ! -executable \
+            ! -name '*.[oa]' ! -name '*.log' ! -name '*.trs' ! -name .dirstamp -print
+    done
+)
+
+# Builds read the sources through a tree of links. Autotools refuses to build out of a tree that
+# has been configured in place, and a user who has installed vcntr has such a tree.
+link_sources() {
+    local links=$build_root/src file
+    mkdir -p "$links"
+    find "$links" -xtype l -delete
+    while read -r file; do
+        [[ ! $links/$file -ef $source_dir/$file ]] || continue
+        mkdir -p "$(dirname "$links/$file")"
+        ln -sf "$source_dir/$file" "$links/$file"
+    done < <(list_sources)
+    [[ -e $links/Makefile.in ]] || step "running autoreconf" autoreconf -fi "$links"
+}
+
+# configure_build NAME OPTION...: starts afresh if the options have changed.
+configure_build() {
+    local dir=$build_root/$1 options
+    read -ra options <<<"${VCNTR_CONFIGURE-}"
+    options+=("${@:2}")
+    link_sources
+    [[ ! -e $dir/options || $(<"$dir/options") != "${options[*]}" ]] || return 0
+
+    rm -rf "$dir"
+    mkdir -p "$dir"
+    step "configuring the $1 build" in_dir "$dir" ../src/configure "${options[@]}"
+    echo "${options[*]}" >"$dir/options"
+}
+
+# build default|sanitize [MAKE_ARGUMENT...]
+build() (
+    need_build_packages
+    mkdir -p "$build_root"
+    exec 9>"$build_root/lock"
+    flock 9
+    case $1 in
+    default) configure_build default ;;
+    sanitize) configure_build sanitize --enable-sanitizers 'CFLAGS=-g -O1' 'CXXFLAGS=-g1 -O1' ;;
+    esac
+    make -s -C "$build_root/$1" -j "$jobs" "${@:2}" >&2 || die "the $1 build failed"
+)
+
+# build_tests default|sanitize: also builds the Criterion programs, without running them.
+build_tests() {
+    build "$1" all "${criterion_programs[@]}"
+}

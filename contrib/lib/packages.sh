@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+# shellcheck shell=bash
+# What comes from outside: Debian's packages, libfabric's source, and a build of libfabric 2.
+
+: "${build_root:?}" "${jobs:?}"
+cache_dir=$build_root/cache
+libfabric_source=$cache_dir/libfabric-source
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    else
+        sudo "$@"
+    fi
+}
+
+# need_packages NAME...: installs those that are missing.
+need_packages() {
+    local name missing=()
+    if ! command -v dpkg-query >/dev/null; then
+        note "not a Debian system: assuming that it has the likes of $*"
+        return
+    fi
+    for name; do
+        [[ $(dpkg-query -Wf '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] ||
+            missing+=("$name")
+    done
+    ((${#missing[@]} > 0)) || return 0
+
+    ((EUID == 0)) || command -v sudo >/dev/null ||
+        die "sudo is missing. As root, run: apt-get install ${missing[*]}"
+    update_package_lists
+    step "installing ${missing[*]}" as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get -o DPkg::Lock::Timeout=120 install -y --no-install-recommends "${missing[@]}"
+}
+
+# One unreachable repository fails the update, yet may have nothing that we need.
+update_package_lists() {
+    note "updating the package lists"
+    as_root apt-get -qq update >&2 || note "going on with the lists that there are"
+}
+
+debian_mirror() {
+    # shellcheck disable=SC2016 # $(REPO_URI) is for apt to expand
+    apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p
+}
+
+# Unpacks Debian trixie's source of libfabric, which has fabtests and the headers of version 2.
+# apt gets a state of its own, so the system learns nothing of trixie.
+need_libfabric_source() {
+    [[ ! -d $libfabric_source ]] || return 0
+    need_packages debian-archive-keyring xz-utils
+
+    local mirror state=$cache_dir/apt keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+    [[ -n $(debian_mirror) ]] || update_package_lists
+    mirror=$(debian_mirror)
+    [[ -n $mirror ]] || die "apt's configuration names no Debian mirror"
+
+    rm -rf "$state"
+    mkdir -p "$state/lists/partial" "$state/unpacked"
+    echo "deb-src [signed-by=$keyring] $mirror trixie main" >"$state/sources.list"
+    local apt=(apt-get -o "Dir::Etc::sourcelist=$state/sources.list" -o Dir::Etc::sourceparts=-
+        -o "Dir::State::lists=$state/lists" -o "Dir::Cache=$state" -o Acquire::Retries=3)
+    step "reading Debian trixie's index" "${apt[@]}" update --error-on=any
+    step "fetching libfabric's source" in_dir "$state" "${apt[@]}" source --tar-only libfabric
+    tar -xf "$state"/libfabric_*.orig.tar.* -C "$state/unpacked" \
+        --strip-components=1 --no-same-owner
+    mv "$state/unpacked" "$libfabric_source"
+    rm -rf "$state"
+}
+
+build_libfabric() {
+    rm -rf "$1" && cp -a "$libfabric_source" "$1" && cd "$1" && ./autogen.sh &&
+        ./configure --prefix="$1" --libdir="$1/lib" --disable-static --enable-only --enable-shm &&
+        make -j "$jobs" install-libLTLIBRARIES
+}
+
+# Sets $libfabric2 to a folder that holds libfabric 2, for LD_LIBRARY_PATH: conda-forge's 2.6, or,
+# without micromamba, a build of trixie's source.
+need_libfabric2() {
+    local prefix=$cache_dir/libfabric-conda
+    if [[ -e $prefix/complete ]]; then
+        :
+    elif command -v micromamba >/dev/null; then
+        rm -rf "$prefix"
+        step "installing conda-forge's libfabric 2.6" \
+            micromamba create -y -p "$prefix" -c conda-forge libfabric=2.6
+    else
+        note "using Debian trixie's libfabric 2. For 2.6, put micromamba on PATH" \
+            "(conda-forge's package 'micromamba', or the mamba project's release) and run again"
+        prefix=$cache_dir/libfabric-trixie
+        if [[ ! -e $prefix/complete ]]; then
+            need_libfabric_source
+            need_packages libtool
+            (step "building libfabric 2" build_libfabric "$prefix")
+        fi
+    fi
+    touch "$prefix/complete"
+    # shellcheck disable=SC2034 # for the caller
+    libfabric2=$prefix/lib
+}
+
+# libfabric_version LIBRARY_PATH: prints the MAJOR.MINOR that a program gets with that path.
+libfabric_version() {
+    LD_LIBRARY_PATH=$1 fi_info --version | sed -nE 's/^libfabric: ([0-9]+\.[0-9]+).*/\1/p' | grep .
+}

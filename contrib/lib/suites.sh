@@ -1,0 +1,128 @@
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+# shellcheck shell=bash
+# contrib/dev test, and its suites other than fabtests.
+
+: "${source_dir:?}" "${build_root:?}" "${default_build:?}" "${criterion_programs:?}" "${jobs:?}"
+default_suites=(unit verbs fabtests install)
+
+command_test() {
+    local suite
+    (($# > 0)) || set -- "${default_suites[@]}"
+    for suite; do
+        is_one_of "$suite" "${default_suites[@]}" sanitize ||
+            usage_error "no suite is named '$suite'"
+    done
+
+    # The caller's settings would change what is tested.
+    unset "${!FI_@}" "${!SHMVERBS_@}"
+    start_results
+    for suite; do
+        run_group "$suite" "suite_$suite"
+    done
+    finish_results
+}
+
+# check_criterion NAME CMD...: records each of a Criterion program's tests.
+check_criterion() {
+    local name=$1 start=$SECONDS status=0 log
+    log=$(log_path "$name")
+    : >"$log.tap"
+    limited 600 "${@:2}" --jobs="$jobs" --tap="$log.tap" >"$log" 2>&1 </dev/null || status=$?
+
+    sed -nE -e "s|^ok - ([^ ]+) .*# SKIP.*|skip $name: \1|p" \
+        -e "s|^ok - ([^ ]+).*|pass $name: \1|p" \
+        -e "s|^not ok - ([^ ]+).*|fail $name: \1|p" "$log.tap" >"$log.results"
+    cat "$log.results" >>"${results:?}"
+
+    local summary
+    if ! summary=$(total "$log.results") && grep -q ^fail "$log.results"; then
+        echo "FAIL  $name: $summary ($log)"
+        tail -n 60 "$log" | sed 's/^/      /'
+    elif ((status != 0)) || ! grep -q ^pass "$log.results"; then
+        report_failure "$name: exit status $status after $summary" "$log"
+    elif grep -qE 'crashed during its|Sanitizer|runtime error:' "$log"; then
+        # Criterion only warns of what goes wrong in a fixture or at a test's exit, as a leak does.
+        report_failure "$name: a fault outside the tests' bodies" "$log"
+    else
+        echo "ok    $name: $summary ($((SECONDS - start)) s)"
+    fi
+}
+
+suite_unit() {
+    local library version
+    build_tests default
+    need_libfabric2
+    check_criterion "unit shmverbs" "$default_build/prov/shmverbs/test/shmverbs_test"
+    for library in '' "${libfabric2:?}"; do
+        version=$(libfabric_version "$library")
+        check_criterion "unit vcntr, libfabric $version" \
+            env "LD_LIBRARY_PATH=$library" "$default_build/prov/vcntr/test/vcntr_test"
+    done
+}
+
+suite_sanitize() {
+    local program dir=$build_root/sanitize
+    build_tests sanitize
+    local -x UBSAN_OPTIONS=print_stacktrace=1
+    for program in "${criterion_programs[@]}"; do
+        check_criterion "sanitize ${program##*/}" "$dir/$program"
+    done
+    check "sanitize demo" \
+        limited 120 env FI_PROVIDER=vcntr "FI_PROVIDER_PATH=$dir" "$dir/fabtests/vcntr_demo"
+}
+
+suite_verbs() {
+    local profile transport events
+    build default
+    need_packages ibverbs-utils iproute2
+    for profile in rc plain; do
+        for transport in rc srq ud; do
+            for events in '' -e; do
+                check "verbs $profile: ibv_${transport}_pingpong -c${events:+ $events}" \
+                    expect_output '^server: [0-9]+ iters in' "invalid data|couldn't|fail" \
+                    run_pair "-p PORT $events" "-p PORT $events" \
+                    env "SHMVERBS_PROFILE=$profile" "LD_PRELOAD=$default_build/libshmverbs.so" \
+                    "ibv_${transport}_pingpong" -c
+            done
+        done
+    done
+}
+
+# plain_install DIR: builds a copy of the sources as a user would, into DIR/prefix. Then removes
+# the copy, so that nothing can work by finding it, and keeps only the demo.
+plain_install() (
+    rm -rf "$1" && mkdir -p "$1/tree" &&
+        list_sources | tar -C "$source_dir" -cf - -T - | tar -C "$1/tree" -xf - &&
+        cd "$1/tree" &&
+        autoreconf -fi && ./configure --prefix="$1/prefix" && make -j "$jobs" install &&
+        mv fabtests/vcntr_demo "$1" && cd "$1" && rm -rf tree
+)
+
+exports_only_its_entry_point() {
+    nm -D --defined-only --format=just-symbols "$1" | sed 's/@.*//' | diff - <(echo fi_prov_ini)
+}
+
+suite_install() {
+    local dir=$build_root/install library version
+    local modules=$dir/prefix/lib/libfabric
+    need_build_packages
+    need_libfabric2
+
+    note "building and installing a copy of the sources"
+    check "install: autoreconf, configure, make install" plain_install "$dir"
+    check "install: the provider exports only fi_prov_ini" \
+        exports_only_its_entry_point "$modules/libvcntr-fi.so"
+    for library in libvcntr-fi.so libshmverbs.so; do
+        check "install: $library does not need libstdc++" \
+            expect_output 'NEEDED +libc\.so' 'NEEDED +libstdc' objdump -p "$modules/$library"
+    done
+    for library in '' "$libfabric2"; do
+        local bare=(limited 120 env -i FI_PROVIDER=vcntr "FI_PROVIDER_PATH=$modules"
+            ${library:+"LD_LIBRARY_PATH=$library"})
+        version=$(libfabric_version "$library")
+        check "install: fi_info lists vcntr, libfabric $version" \
+            expect_output '^provider: vcntr$' 'fi_getinfo' "${bare[@]}" "$(command -v fi_info)"
+        check "install: the demo runs, libfabric $version" \
+            expect_output "libfabric $version," 'vcntr_demo\[' "${bare[@]}" "$dir/vcntr_demo"
+    done
+}
