@@ -5,6 +5,8 @@
 
 #include <bit>
 
+#include <sys/uio.h>
+
 namespace shmverbs {
 
 CompChannel::CompChannel(ibv_context *owner)
@@ -34,7 +36,12 @@ Cq::~Cq()
     auto *events = static_cast<CompChannel *>(channel);
     if (!events)
         return;
-    std::erase(events->events, this);
+    // Without waiting: a thread in ibv_get_cq_event() may have taken the count already.
+    eventfd_t one = 0;
+    const iovec buffer{&one, sizeof(one)};
+    for (size_t left = std::erase(events->events, this); left > 0; --left)
+        if (preadv2(events->fd, &buffer, 1, -1, RWF_NOWAIT) < 0)
+            break;
     --events->refcnt;
 }
 

@@ -35,6 +35,7 @@ Mr *Regions::add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned a
                                 IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
     require(!(access & ~kKnown), EOPNOTSUPP);
     require(!(access & kModifying) || (access & IBV_ACCESS_LOCAL_WRITE));
+    require((iova - reinterpret_cast<uintptr_t>(address)) % sysconf(_SC_PAGESIZE) == 0);
 
     auto region = std::make_unique<Mr>();
     region->context = pd.context;
@@ -53,6 +54,11 @@ void Regions::remove(Mr *region)
     table_.erase(region->lkey);
     --static_cast<Pd *>(region->pd)->users;
     delete region;
+}
+
+bool Regions::readable(const ibv_pd *pd, Sges sges) const
+{
+    return walk(pd, sges, 0, total_length(sges), 0, [](const std::byte *, size_t, uint32_t) {});
 }
 
 bool Regions::gather(const ibv_pd *pd, Sges sges, uint64_t offset, std::span<std::byte> to) const

@@ -77,6 +77,7 @@ public:
         return true;
     }
 
+    bool readable(const ibv_pd *pd, Sges sges) const;
     bool gather(const ibv_pd *pd, Sges sges, uint64_t offset, std::span<std::byte> to) const;
     bool scatter(const ibv_pd *pd, Sges sges, uint64_t offset,
                  std::span<const std::byte> from) const;

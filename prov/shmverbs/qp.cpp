@@ -39,7 +39,7 @@ constexpr Transition kTransitions[] = {
 bool allowed(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, unsigned mask)
 {
     if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
-        return mask == 0;
+        return mask == 0 && (from != IBV_QPS_RESET || to == IBV_QPS_RESET);
     return std::ranges::any_of(kTransitions, [&](const Transition &step) {
         return step.type == type && step.from == from && step.to == to &&
                (mask & ~step.optional) == step.required;

@@ -57,6 +57,8 @@ public:
     void fail_send(ibv_wc_status status);
 
     bool can_receive() const { return state == IBV_QPS_RTR || state == IBV_QPS_RTS; }
+    /// The domain to which the keys of its receives belong.
+    const ibv_pd *receive_pd() const { return srq ? srq->pd : pd; }
     /// Makes sure that `inbound.receive` holds a posted receive.
     bool claim_receive();
     /// Completes it with `wc`, of which this fills in the identifiers.
@@ -97,6 +99,9 @@ public:
     ibv_qp_attr attr{};
 
 private:
+    /// A Q_Key with this bit stands for that of the sending QP.
+    static constexpr uint32_t kOwnQkey = 1U << 31;
+
     void apply(const ibv_qp_attr &change, unsigned mask);
     void reset();
     void report(const Send &send, ibv_wc_status status);
@@ -149,7 +154,7 @@ inline int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
             return EINVAL;
         send.opcode = Opcode::datagram;
         send.address = uint64_t{static_cast<Ah *>(wr.wr.ud.ah)->lid} << 32 | wr.wr.ud.remote_qpn;
-        send.key = wr.wr.ud.remote_qkey;
+        send.key = wr.wr.ud.remote_qkey & kOwnQkey ? attr.qkey : wr.wr.ud.remote_qkey;
     } else {
         send.address = wr.wr.rdma.remote_addr;
         send.key = wr.wr.rdma.rkey;

@@ -143,6 +143,8 @@ inline Responder::Answer Responder::transfer(Qp &qp, Packet &request, uint32_t p
     const unsigned access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
     if (!(qp.attr.qp_access_flags & access)) [[unlikely]]
         return fail(qp, IBV_WC_REM_ACCESS_ERR);
+    if (is_read && qp.attr.max_dest_rd_atomic == 0) [[unlikely]]
+        return fail(qp, IBV_WC_REM_INV_REQ_ERR);
     // The key of an empty transfer is not looked at.
     if (request.remaining == 0)
         return {};
@@ -178,9 +180,9 @@ Responder::Answer Responder::receive(Qp &qp, Packet &request, uint32_t piece)
         const auto add = [&](std::byte *memory, size_t size, uint32_t) {
             parts[count++] = {memory, size};
         };
-        if (port_.regions.walk(qp.pd, sges, offset, piece, IBV_ACCESS_LOCAL_WRITE, add))
+        if (port_.regions.walk(qp.receive_pd(), sges, offset, piece, IBV_ACCESS_LOCAL_WRITE, add))
             return take_offer(qp, request, {parts.data(), count});
-    } else if (port_.regions.scatter(qp.pd, sges, offset, {request.payload(), piece})) {
+    } else if (port_.regions.scatter(qp.receive_pd(), sges, offset, {request.payload(), piece})) {
         return {};
     }
     fail_receive(qp, IBV_WC_LOC_PROT_ERR);
@@ -237,7 +239,7 @@ void Responder::deliver_datagram(Qp &qp, Packet &request)
     const uint32_t length = kGrh + request.size;
     if (length > total_length(sges))
         fail_receive(qp, IBV_WC_LOC_LEN_ERR);
-    else if (!port_.regions.scatter(qp.pd, sges, kGrh, {request.payload(), request.size}))
+    else if (!port_.regions.scatter(qp.receive_pd(), sges, kGrh, {request.payload(), request.size}))
         fail_receive(qp, IBV_WC_LOC_PROT_ERR);
     else
         qp.complete_receive(received(request, length, channel_.peer_lid(), request.address),

@@ -44,7 +44,10 @@ ibv_comp_cntr *ibv_create_comp_cntr(ibv_context *context, ibv_comp_cntr_init_att
     return verb(context, [&](Context &self) -> ibv_comp_cntr * {
         require(self.port.settings.counters, EOPNOTSUPP);
         require(attr->comp_mask == 0 && attr->flags == 0);
-        require(attr->type == IBV_COMP_CNTR_TYPE_WRS || attr->type == IBV_COMP_CNTR_TYPE_BYTES);
+        // A caller in C can pass a value that the enumeration cannot hold in C++.
+        uint32_t type = 0;
+        std::memcpy(&type, &attr->type, sizeof(type));
+        require(type == IBV_COMP_CNTR_TYPE_WRS || type == IBV_COMP_CNTR_TYPE_BYTES);
         require(self.counters.size() < kMaxCounters, ENOMEM);
         require(!self.port.faults.hits(SHMVERBS_FAULT_CREATE_COUNTER), ENOMEM);
 

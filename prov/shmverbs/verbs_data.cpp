@@ -82,7 +82,7 @@ ibv_context_ops shmverbs::data_path()
 int ibv_get_cq_event(ibv_comp_channel *channel, ibv_cq **cq, void **cq_context)
 {
     auto &events = static_cast<CompChannel *>(channel)->events;
-    // The semaphore runs ahead of the queue when a CQ is destroyed with an event pending.
+    // The semaphore can run ahead of the queue when a CQ is destroyed with an event pending.
     for (eventfd_t one = 0; eventfd_read(channel->fd, &one) == 0;) {
         const Guard guard(Context::of(channel->context).engine.lock());
         if (events.empty())
