@@ -37,6 +37,9 @@ Engine::~Engine()
     stopping_ = true;
     kick_.signal();
     thread_.join();
+    // The application need not have destroyed its QPs or regions.
+    for (const auto &requester : requesters_)
+        requester->withdraw_offers([](const Offer &) { return true; });
 }
 
 void Engine::hand_over()
@@ -51,6 +54,7 @@ void Engine::hand_over()
 void Engine::pause(bool paused)
 {
     paused_ = paused;
+    retire_responders();
     kick_.signal();
 }
 
@@ -80,12 +84,15 @@ void Engine::transmit_datagrams(Qp &qp)
 {
     while (qp.sq.sent != qp.sq.head) {
         Send &send = qp.sq[qp.sq.sent++];
+        if (!send.is_inline && !port_.regions.readable(qp.pd, send.sges())) {
+            qp.fail_send(IBV_WC_LOC_PROT_ERR);
+            return;
+        }
         Requester *requester =
             port_.faults.hits(SHMVERBS_FAULT_DROP_DATAGRAM) ? nullptr : reach(send.address >> 32);
-        if (requester && !requester->send_datagram(qp, send))
-            qp.fail_send(IBV_WC_LOC_PROT_ERR);
-        else
-            qp.complete_send();
+        if (requester)
+            requester->send_datagram(qp, send);
+        qp.complete_send();
     }
 }
 
@@ -144,23 +151,24 @@ int Engine::work()
     }
 
     const Guard guard(lock_);
-    const bool just_now = fall_asleep();
+    fall_asleep();
+    util::Time next = Clock::now() < last_look_ ? last_look_ : util::kNever;
     if (progress())
         return 0;
-    util::Time next = util::kNever;
     for (const auto &requester : requesters_)
         next = std::min(next, requester->next_timer());
-    return just_now ? kNapMs : util::poll_timeout(next);
+    return util::poll_timeout(next);
 }
 
-bool Engine::fall_asleep()
+void Engine::fall_asleep()
 {
     bool changed = false;
     for (const auto &responder : responders_)
         changed |= responder->channel().fall_asleep();
     for (const auto &requester : requesters_)
         changed |= requester->channel().fall_asleep();
-    return changed;
+    if (changed)
+        last_look_ = Clock::now() + std::chrono::milliseconds(kNapMs);
 }
 
 void Engine::watch(int fd)
@@ -202,19 +210,26 @@ void Engine::hang_up(int fd)
     epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
 
     const Guard guard(lock_);
-    std::erase_if(responders_, [&](const auto &responder) {
-        if (responder->channel().fd() != fd)
-            return false;
-        // Datagrams that the peer saw complete are still to be delivered.
-        while (!paused_ && responder->progress()) {
-        }
-        return true;
-    });
+    for (const auto &responder : responders_)
+        responder->hung_up |= responder->channel().fd() == fd;
+    retire_responders();
     std::erase_if(requesters_, [&](const auto &requester) {
         if (requester->channel().fd() != fd)
             return false;
         requester->hang_up();
         return true;
+    });
+}
+
+void Engine::retire_responders()
+{
+    if (paused_)
+        return;
+    std::erase_if(responders_, [](const auto &responder) {
+        // Datagrams that the peer saw complete are still to be delivered.
+        while (responder->hung_up && responder->progress()) {
+        }
+        return responder->hung_up;
     });
 }
 

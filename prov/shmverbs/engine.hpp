@@ -65,11 +65,12 @@ private:
 
     void run();
     int work();
-    bool fall_asleep();
+    void fall_asleep();
     void watch(int fd);
     void handle(int fd);
     void greet(util::Fd socket);
     void hang_up(int fd);
+    void retire_responders();
 
     util::BiasedLock lock_;
     util::Attendance attendance_;
@@ -77,6 +78,7 @@ private:
     std::vector<std::unique_ptr<Responder>> responders_;
     std::vector<std::unique_ptr<Requester>> requesters_;
     Port &port_;
+    util::Time last_look_; ///< the thread owes the rings a look at or after this time
 
     Listener listener_;
     util::Fd epoll_;

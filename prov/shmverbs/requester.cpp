@@ -158,19 +158,16 @@ inline bool Requester::send_piece(Qp &qp, Send &send)
     return true;
 }
 
-bool Requester::send_datagram(const Qp &qp, Send &send)
+void Requester::send_datagram(const Qp &qp, Send &send)
 {
     progress();
     Packet *packet = requests_.reserve(send.length, done_);
-    if (!packet)
-        return true;
-    if (!fill(qp, send, packet->payload(), send.length))
-        return false;
+    if (!packet || !fill(qp, send, packet->payload(), send.length))
+        return;
     address_packet(*packet, send, static_cast<uint32_t>(send.address), 0, 0, 0);
     packet->address = qp.qp_num;
     requests_.publish(*packet, send.length);
     channel_.wake_peer(port_.stats.doorbells);
-    return true;
 }
 
 bool Requester::advance()

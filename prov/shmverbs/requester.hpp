@@ -28,8 +28,8 @@ public:
 
     /// Sends as much as fits of what has been posted to an adopted QP.
     void transmit(Qp &qp);
-    /// Sends a UD request, or drops it if there is no room. False if its memory is not registered.
-    bool send_datagram(const Qp &qp, Send &send);
+    /// Sends a UD request, or drops it if there is no room. Its keys have been checked.
+    void send_datagram(const Qp &qp, Send &send);
 
     /// Returns whether the responder had moved.
     bool progress() { return (done_ != requests_.position() || stalled_) && advance(); }

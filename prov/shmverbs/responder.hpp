@@ -19,6 +19,8 @@ public:
     /// Returns whether it served anything.
     bool progress() { return requests_.peek() && serve(); }
 
+    bool hung_up = false; ///< the requester is gone
+
 private:
     /// What to tell the requester.
     struct Answer {
