@@ -1,0 +1,141 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Peers in other processes, and what the device costs its own. */
+#include "fixture.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <time.h>
+
+SUITE(processes, NULL);
+
+static int entries_in(const char *path)
+{
+    DIR *folder = opendir(path);
+    cr_assert_not_null(folder);
+    int count = 0;
+    while (readdir(folder))
+        ++count;
+    closedir(folder);
+    return count;
+}
+
+static int shared_mappings(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    cr_assert_not_null(maps);
+    int count = 0;
+    for (char line[512]; fgets(line, sizeof(line), maps);)
+        count += strstr(line, " rw-s ") != NULL;
+    OK(fclose(maps));
+    return count;
+}
+
+static double cpu_ms_while_sleeping(int ms)
+{
+    const clock_t start = clock();
+    sleep_ms(ms);
+    return (double)(clock() - start) * 1e3 / CLOCKS_PER_SEC;
+}
+
+TEST(processes, a_target_that_makes_no_calls_is_written_and_read)
+{
+    const pid_t peer = connect_to_process();
+    for (size_t length = 2; length <= MIB / 2; length *= 8) {
+        fill(a.memory, length, length);
+        POST(a, RDMA_WRITE, .length = length, .unsignalled = true);
+        POST(a, RDMA_READ, .length = length, .offset = MIB / 2);
+        COMPLETES(a, SUCCESS);
+        CHECK(is_filled(a.memory + MIB / 2, length, length));
+    }
+    kill_process(peer);
+}
+
+TEST(processes, a_target_is_served_after_it_stops_polling)
+{
+    connected_pair();
+    for (int round = 0; round < 20; ++round) {
+        for (int count = 0; count < 50; ++count)
+            round_trip(&b);
+        round_trip(&a);
+    }
+}
+
+TEST(processes, a_long_queue_drains_while_neither_end_makes_calls)
+{
+    connected_pair();
+    fill(a.memory, MIB, 1);
+    for (size_t offset = 0; offset < MIB; offset += 8 * KIB)
+        POST(a, RDMA_WRITE, .length = 8 * KIB, .offset = offset, .remote_offset = offset);
+    EVENTUALLY(is_filled(b.memory, MIB, 1));
+}
+
+TEST(processes, a_killed_peer_fails_what_was_waiting_for_it)
+{
+    config.link.retry_cnt = 1;
+    const pid_t peer = connect_to_process();
+    round_trip(&a);
+    POST(a, SEND, .length = MIB);
+    POST(a, RDMA_WRITE, .length = 8);
+    OK(ibv_req_notify_cq(a.cq, 0));
+    kill_process(peer);
+    CHECK(readable(a.channel->fd, PATIENCE_MS));
+    COMPLETES(a, RETRY_EXC_ERR);
+    COMPLETES(a, WR_FLUSH_ERR);
+}
+
+TEST(processes, a_peer_killed_in_mid_stream_leaves_no_request_unanswered)
+{
+    config.link.retry_cnt = 1;
+    const pid_t peer = connect_to_process();
+    round_trip(&a);
+    for (int id = 0; id < 200; ++id)
+        POST(a, RDMA_READ, .id = id, .length = MIB);
+    COMPLETES(a, SUCCESS);
+    kill_process(peer);
+    for (int id = 1; id < 200; ++id) {
+        struct ibv_wc wc;
+        EVENTUALLY(ibv_poll_cq(a.cq, 1, &wc) == 1);
+        EQ(wc.wr_id, id);
+    }
+}
+
+TEST(processes, a_peer_that_died_before_the_first_request_fails_it)
+{
+    config.link.retry_cnt = 1;
+    kill_process(connect_to_process());
+    POST(a, RDMA_WRITE, .length = 8);
+    COMPLETES(a, RETRY_EXC_ERR);
+}
+
+TEST(processes, a_dead_peer_leaves_no_descriptor_or_mapping)
+{
+    const pid_t peer = connect_to_process();
+    const int descriptors = entries_in("/proc/self/fd");
+    const int mappings = shared_mappings();
+    round_trip(&a);
+    kill_process(peer);
+    EVENTUALLY(entries_in("/proc/self/fd") == descriptors && shared_mappings() == mappings);
+}
+
+TEST(processes, closing_leaves_no_descriptor_mapping_or_thread)
+{
+    const int descriptors = entries_in("/proc/self/fd");
+    const int threads = entries_in("/proc/self/task");
+    const int mappings = shared_mappings();
+    connected_pair();
+    round_trip(&a);
+    round_trip(&b);
+    destroy_all();
+    EQ(entries_in("/proc/self/fd"), descriptors);
+    EQ(shared_mappings(), mappings);
+    EVENTUALLY(entries_in("/proc/self/task") == threads);
+}
+
+TEST(processes, an_idle_connection_takes_under_one_percent_of_a_core)
+{
+    connected_pair();
+    for (int count = 0; count < 1000; ++count)
+        round_trip(count % 2 ? &a : &b);
+    CHECK(stays_quiet(&a));
+    cr_assert_lt(cpu_ms_while_sleeping(500), 5);
+}
