@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <climits>
+#include <ctime>
 
 namespace util {
 
@@ -20,6 +21,12 @@ inline int poll_timeout(Time deadline)
         return -1;
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
     return static_cast<int>(std::clamp<long long>(left.count(), 0, INT_MAX));
+}
+
+inline timespec to_timespec(Duration duration)
+{
+    const auto seconds = std::chrono::floor<std::chrono::seconds>(duration);
+    return {seconds.count(), std::chrono::nanoseconds(duration - seconds).count()};
 }
 
 } // namespace util

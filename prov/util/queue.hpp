@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include <utility>
+
+namespace util {
+
+/// A first-in, first-out list of objects that carry their own `next` pointer, so it never
+/// allocates. It does not own them.
+template <class T>
+class Queue {
+public:
+    bool empty() const { return !first_; }
+    T &front() const { return *first_; }
+
+    void push(T &item)
+    {
+        item.next = nullptr;
+        if (first_)
+            last_->next = &item;
+        else
+            first_ = &item;
+        last_ = &item;
+    }
+
+    T &pop() { return *std::exchange(first_, static_cast<T *>(first_->next)); }
+
+    /// Moves all of `other` to the end.
+    void append(Queue &other)
+    {
+        while (!other.empty())
+            push(other.pop());
+    }
+
+    /// Takes out the first item that matches, if any.
+    template <class Matches>
+    T *take(Matches matches)
+    {
+        T *before = nullptr;
+        for (T *item = first_; item; before = item, item = static_cast<T *>(item->next)) {
+            if (!matches(*item))
+                continue;
+            if (!before)
+                return &pop();
+            before->next = item->next;
+            if (last_ == item)
+                last_ = before;
+            return item;
+        }
+        return nullptr;
+    }
+
+private:
+    T *first_ = nullptr;
+    T *last_ = nullptr;
+};
+
+} // namespace util

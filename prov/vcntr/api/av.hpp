@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/api/domain.hpp"
+#include "vcntr/transport/address.hpp"
+
+#include <set>
+
+namespace vcntr {
+struct Peer;
+}
+
+namespace vcntr::api {
+
+/// An endpoint's peers by fi_addr_t. An entry is null until its first use.
+using PeerCache = std::vector<Peer *>;
+
+/// An address vector. In a map as in a table, an fi_addr_t is an index.
+class Av final : public Object<Av, fid_av, FI_CLASS_AV, FI_LOG_AV> {
+public:
+    Av(Domain &domain, fi_av_attr &attr, void *context);
+
+    const Domain &domain() const { return *domain_; }
+
+    // These need the domain's lock.
+    const Address *find(fi_addr_t index) const
+    {
+        return index < addresses_.size() && !unused_.contains(index) ? &addresses_[index] : nullptr;
+    }
+    /// Has a removed address cleared from the cache too.
+    void add_cache(PeerCache &cache) { caches_.push_back(&cache); }
+    void remove_cache(PeerCache &cache) { std::erase(caches_, &cache); }
+
+private:
+    int insert(const void *addresses, size_t count, fi_addr_t *indices, uint64_t flags,
+               void *context);
+    fi_addr_t insert_one(const Address &address);
+    int remove(fi_addr_t *indices, size_t count, uint64_t flags);
+    int lookup(fi_addr_t index, void *address, size_t *size);
+    const char *to_text(const void *address, char *buffer, size_t *size);
+    void require(fi_addr_t index) const;
+
+    Use<Domain> domain_;
+    std::vector<Address> addresses_;
+    std::set<fi_addr_t> unused_;
+    std::vector<PeerCache *> caches_;
+};
+
+/// Copies as much of an address as fits, sets `*size` to its length, and returns whether it all
+/// did.
+bool copy_out(const Address &address, void *buffer, size_t *size);
+
+} // namespace vcntr::api

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/api/cq.hpp"
+
+namespace vcntr::api {
+namespace {
+
+size_t entry_size(fi_cq_attr &attr)
+{
+    require_flags(attr.flags, FI_AFFINITY, "a completion queue");
+    // A threshold is a hint, by fi_cq(3).
+    if (static_cast<unsigned>(attr.wait_cond) > FI_CQ_COND_THRESHOLD)
+        throw Error(FI_EINVAL, "there is no wait condition %d", attr.wait_cond);
+
+    switch (attr.format) {
+    case FI_CQ_FORMAT_UNSPEC:
+        attr.format = FI_CQ_FORMAT_CONTEXT;
+        [[fallthrough]];
+    case FI_CQ_FORMAT_CONTEXT:
+        return sizeof(fi_cq_entry);
+    case FI_CQ_FORMAT_MSG:
+        return sizeof(fi_cq_msg_entry);
+    case FI_CQ_FORMAT_DATA:
+        return sizeof(fi_cq_data_entry);
+    case FI_CQ_FORMAT_TAGGED:
+        return sizeof(fi_cq_tagged_entry);
+    }
+    throw Error(FI_EINVAL, "there is no CQ format %d", attr.format);
+}
+
+ssize_t without_sources(ssize_t count, fi_addr_t *sources)
+{
+    if (sources && count > 0)
+        std::fill_n(sources, count, FI_ADDR_NOTAVAIL);
+    return count;
+}
+
+} // namespace
+
+Cq::Cq(Domain &domain, fi_cq_attr &attr, void *context)
+    : Object(context), domain_(use(domain)), engine_(domain.engine()),
+      queue_(engine_, attr.wait_obj, entry_size(attr))
+{
+    static constinit auto table = make_table<fi_ops_cq>([](fi_ops_cq &entry) {
+        entry.read = Thunk<&Cq::read>::call;
+        entry.readfrom = Thunk<&Cq::read_from>::call;
+        entry.sread = Thunk<&Cq::wait>::call;
+        entry.sreadfrom = Thunk<&Cq::wait_from>::call;
+        entry.readerr = Thunk<&Cq::read_error>::call;
+        entry.signal = Thunk<&Cq::signal>::call;
+        entry.strerror = Thunk<&Cq::describe_error>::call;
+    });
+    ops = &table;
+}
+
+int Cq::control(int command, void *argument)
+{
+    return control_wait_object(*queue_, command, argument);
+}
+
+int Cq::try_wait()
+{
+    const util::Guard guard(engine_.lock());
+    return queue_->try_wait();
+}
+
+ssize_t Cq::read(void *entries, size_t count)
+{
+    if (!entries && count > 0) [[unlikely]]
+        return refuse(FI_EINVAL, "the buffer for CQ entries is NULL");
+    const util::Guard guard(engine_.lock());
+    engine_.progress();
+    return queue_->read(entries, count);
+}
+
+ssize_t Cq::read_from(void *entries, size_t count, fi_addr_t *sources)
+{
+    return without_sources(read(entries, count), sources);
+}
+
+ssize_t Cq::wait(void *entries, size_t count, const void * /*condition*/, int timeout)
+{
+    require_blocking(*queue_);
+    if (!entries && count > 0)
+        return refuse(FI_EINVAL, "the buffer for CQ entries is NULL");
+    return queue_->wait(entries, count, timeout);
+}
+
+ssize_t Cq::wait_from(void *entries, size_t count, fi_addr_t *sources, const void *condition,
+                      int timeout)
+{
+    return without_sources(wait(entries, count, condition, timeout), sources);
+}
+
+ssize_t Cq::read_error(fi_cq_err_entry *entry, uint64_t flags)
+{
+    fi_cq_err_entry &out = given(entry, "the error entry");
+    require_flags(flags, 0, "fi_cq_readerr");
+    const util::Guard guard(engine_.lock());
+    const auto failure = queue_->read_failure();
+    if (!failure)
+        return -FI_EAGAIN;
+
+    // Field by field, as the structure's length depends on the application's version.
+    out.op_context = failure->entry.op_context;
+    out.flags = failure->entry.flags;
+    out.len = failure->entry.len;
+    out.buf = failure->entry.buf;
+    out.data = failure->entry.data;
+    out.tag = failure->entry.tag;
+    out.olen = failure->overflow;
+    out.err = failure->error;
+    out.prov_errno = failure->status;
+    const bool has_size = FI_VERSION_GE(domain_->api_version(), FI_VERSION(1, 5));
+    if (!has_size || std::exchange(out.err_data_size, 0) == 0)
+        out.err_data = nullptr;
+    return 1;
+}
+
+int Cq::signal()
+{
+    const util::Guard guard(engine_.lock());
+    queue_->signal();
+    return 0;
+}
+
+const char *Cq::describe_error(int status, const void * /*data*/, char *buffer, size_t size)
+{
+    const Verbs &verbs = domain_->device().verbs();
+    return copy_text(status == 0 ? "not an error of the device"
+                                 : verbs.wc_status_str(static_cast<ibv_wc_status>(status)),
+                     buffer, size);
+}
+
+} // namespace vcntr::api

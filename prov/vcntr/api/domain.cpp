@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/api/domain.hpp"
+
+#include "util/setting.hpp"
+#include "vcntr/api/cntr.hpp"
+#include "vcntr/api/ep.hpp"
+#include "vcntr/api/info.hpp"
+#include "vcntr/api/mr.hpp"
+
+namespace vcntr::api {
+namespace {
+
+Device::Name find_device(const fi_info &info, const Settings &settings)
+{
+    if (const std::string why = mismatch(info); !why.empty())
+        throw Error(FI_EINVAL, "cannot open a domain: %s", why.c_str());
+    const char *name = given(info.domain_attr, "info->domain_attr").name;
+    const std::string wanted = name ? util::normalised(name) : settings.device;
+    for (const Device::Name &device : Device::list(true))
+        if (wanted.empty() || wanted == util::normalised(device.text))
+            return device;
+    throw Error(FI_ENODEV, "there is no device \"%s\"", wanted.c_str());
+}
+
+int query_counter(fid_cntr *handle, fi_vcntr_cntr_info *info) noexcept
+{
+    if (!Cntr::of(reinterpret_cast<fid *>(handle)))
+        return refuse(FI_EINVAL, "that is not a counter of vcntr's");
+    return Thunk<&Cntr::query>::call(handle, info);
+}
+
+} // namespace
+
+Domain::Domain(Fabric &fabric, const fi_info &info, void *context)
+    : Object(context), fabric_(use(fabric)), device_(find_device(info, settings_)),
+      provides_keys_(info.domain_attr->mr_mode != 0 || (info.caps & FI_RMA)),
+      engine_(device_, settings_.timeout, info.domain_attr->data_progress == FI_PROGRESS_AUTO)
+{
+    require_counters(device_, settings_);
+
+    static constinit auto table = make_table<fi_ops_domain>([](fi_ops_domain &entry) {
+        entry.av_open = Thunk<&Domain::open_av>::call;
+        entry.cq_open = Thunk<&Domain::open_cq>::call;
+        entry.cntr_open = Thunk<&Domain::open_cntr>::call;
+        entry.endpoint = Thunk<&Domain::open_endpoint>::call;
+        entry.endpoint2 = Thunk<&Domain::open_endpoint_with>::call;
+        entry.scalable_ep = unsupported;
+        entry.poll_open = unsupported;
+        entry.stx_ctx = unsupported;
+        entry.srx_ctx = unsupported;
+        entry.query_atomic = unsupported;
+        entry.query_collective = unsupported;
+    });
+    static constinit auto mr_table = make_table<fi_ops_mr>([](fi_ops_mr &entry) {
+        entry.reg = Thunk<&Domain::register_buffer>::call;
+        entry.regv = Thunk<&Domain::register_vector>::call;
+        entry.regattr = Thunk<&Domain::register_attr>::call;
+    });
+    ops = &table;
+    mr = &mr_table;
+}
+
+int Domain::bind(struct fid *other, uint64_t flags)
+{
+    Eq *eq = Eq::of(other);
+    if (!eq || eq_)
+        throw Error(FI_EINVAL, "only an event queue can be bound to a domain, and only one");
+    require_flags(flags, 0, "a domain's event queue: registration is synchronous");
+    eq_ = use(*eq);
+    return 0;
+}
+
+int Domain::open_ops(const char *name, uint64_t flags, void **result, void *context)
+{
+    static constinit fi_vcntr_ops extension{sizeof(fi_vcntr_ops), query_counter};
+    if (!name || std::string_view(name) != FI_VCNTR_OPS_1)
+        return Object::open_ops(name, flags, result, context);
+    require_flags(flags, 0, FI_VCNTR_OPS_1);
+    given(result, "ops") = &extension;
+    return 0;
+}
+
+int Domain::open_av(fi_av_attr *attr, fid_av **av, void *context)
+{
+    return open<Av>(av, *this, given(attr, "attr"), context);
+}
+
+int Domain::open_cq(fi_cq_attr *attr, fid_cq **cq, void *context)
+{
+    return open<Cq>(cq, *this, given(attr, "attr"), context);
+}
+
+int Domain::open_cntr(fi_cntr_attr *attr, fid_cntr **cntr, void *context)
+{
+    return open<Cntr>(cntr, *this, given(attr, "attr"), context);
+}
+
+int Domain::open_endpoint(fi_info *info, fid_ep **ep, void *context)
+{
+    return open<Ep>(ep, *this, given(info, "info"), context);
+}
+
+int Domain::open_endpoint_with(fi_info *info, fid_ep **ep, uint64_t flags, void *context)
+{
+    require_flags(flags, 0, "an endpoint");
+    return open_endpoint(info, ep, context);
+}
+
+int Domain::register_buffer(const void *buffer, size_t length, uint64_t access, uint64_t offset,
+                            uint64_t key, uint64_t flags, fid_mr **region, void *context)
+{
+    const iovec iov{const_cast<void *>(buffer), length};
+    return register_vector(&iov, 1, access, offset, key, flags, region, context);
+}
+
+int Domain::register_vector(const iovec *iov, size_t count, uint64_t access, uint64_t offset,
+                            uint64_t key, uint64_t flags, fid_mr **region, void *context)
+{
+    // FI_RMA_EVENT is a promise to bind a counter, which costs nothing to ignore.
+    require_flags(flags, FI_RMA_EVENT, "a memory region");
+    if (count != 1)
+        throw Error(FI_EINVAL, "a region has one buffer (mr_iov_limit), not %zu", count);
+    if (offset != 0)
+        throw Error(FI_EINVAL, "a region's offset is reserved, and must be 0");
+    return open<Mr>(region, *this, given(iov, "the iov"), access, key, context);
+}
+
+int Domain::register_attr(const fi_mr_attr *attr, uint64_t flags, fid_mr **region)
+{
+    given(attr, "attr");
+    // `iface` counts only with FI_HMEM, and the structure has had an auth_key since 1.5.
+    if (FI_VERSION_GE(api_version(), FI_VERSION(1, 5)) && attr->auth_key_size != 0)
+        throw Error(FI_EINVAL, "authorization keys are not supported");
+    return register_vector(attr->mr_iov, attr->iov_count, attr->access, attr->offset,
+                           attr->requested_key, flags, region, attr->context);
+}
+
+} // namespace vcntr::api

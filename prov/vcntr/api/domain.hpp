@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/api/eq.hpp"
+#include "vcntr/protocol/engine.hpp"
+#include "vcntr/settings.hpp"
+
+#include <rdma/fi_domain.h>
+
+namespace vcntr::api {
+
+class Domain final : public Object<Domain, fid_domain, FI_CLASS_DOMAIN, FI_LOG_DOMAIN> {
+public:
+    Domain(Fabric &fabric, const fi_info &info, void *context);
+
+    const Settings &settings() const { return settings_; }
+    const Device &device() const { return device_; }
+    Engine &engine() { return engine_; }
+    uint32_t api_version() const { return fabric_->api_version; }
+    /// Whether the application takes its keys from the provider.
+    bool provides_keys() const { return provides_keys_; }
+
+    int bind(struct fid *other, uint64_t flags);
+    int open_ops(const char *name, uint64_t flags, void **result, void *context);
+
+private:
+    int open_av(fi_av_attr *attr, fid_av **av, void *context);
+    int open_cq(fi_cq_attr *attr, fid_cq **cq, void *context);
+    int open_cntr(fi_cntr_attr *attr, fid_cntr **cntr, void *context);
+    int open_endpoint(fi_info *info, fid_ep **ep, void *context);
+    int open_endpoint_with(fi_info *info, fid_ep **ep, uint64_t flags, void *context);
+
+    int register_buffer(const void *buffer, size_t length, uint64_t access, uint64_t offset,
+                        uint64_t key, uint64_t flags, fid_mr **region, void *context);
+    int register_vector(const iovec *iov, size_t count, uint64_t access, uint64_t offset,
+                        uint64_t key, uint64_t flags, fid_mr **region, void *context);
+    int register_attr(const fi_mr_attr *attr, uint64_t flags, fid_mr **region);
+
+    Use<Fabric> fabric_;
+    Use<Eq> eq_;
+    Settings settings_;
+    Device device_;
+    bool provides_keys_;
+    Engine engine_;
+};
+
+} // namespace vcntr::api

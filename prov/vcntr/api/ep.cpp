@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Setting an endpoint up, and its control calls.
+#include "vcntr/api/ep.hpp"
+
+#include "vcntr/api/info.hpp"
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_collective.h>
+#include <rdma/fi_tagged.h>
+
+namespace vcntr::api {
+namespace {
+
+uint64_t checked_caps(const fi_info &info)
+{
+    if (const std::string why = mismatch(info); !why.empty())
+        throw Error(FI_EINVAL, "cannot open an endpoint: %s", why.c_str());
+    return implied_caps(info.caps);
+}
+
+template <class Attr>
+size_t depth_of(const Attr *attr)
+{
+    return attr && attr->size > 0 ? attr->size : kDefaultDepth;
+}
+
+/// Sets each of the entries to return -FI_ENOSYS.
+constexpr void lack(auto &...entries)
+{
+    ((entries = unsupported), ...);
+}
+
+constinit auto no_tagged = make_table<fi_ops_tagged>([](fi_ops_tagged &op) {
+    lack(op.recv, op.recvv, op.recvmsg, op.send, op.sendv, op.sendmsg, op.inject, op.senddata,
+         op.injectdata);
+});
+
+constinit auto no_atomics = make_table<fi_ops_atomic>([](fi_ops_atomic &op) {
+    lack(op.write, op.writev, op.writemsg, op.inject, op.readwrite, op.readwritev, op.readwritemsg,
+         op.compwrite, op.compwritev, op.compwritemsg, op.writevalid, op.readwritevalid,
+         op.compwritevalid);
+});
+
+constinit auto no_collectives = make_table<fi_ops_collective>([](fi_ops_collective &op) {
+    lack(op.barrier, op.broadcast, op.alltoall, op.allreduce, op.allgather, op.reduce_scatter,
+         op.reduce, op.scatter, op.gather, op.msg, op.barrier2);
+});
+
+int no_option(int level, int name)
+{
+    return refuse(FI_ENOPROTOOPT, "there is no endpoint option %d at level %d", name, level);
+}
+
+} // namespace
+
+EpCore::EpCore(Domain &owner, const fi_info &info)
+    : domain(use(owner)), engine(owner.engine()), caps(checked_caps(info)),
+      protocol(engine, Endpoint::Options{owner.settings().counting, (caps & FI_RMA_EVENT) != 0,
+                                         depth_of(info.tx_attr), depth_of(info.rx_attr)})
+{}
+
+EpCore::~EpCore()
+{
+    protocol->flush();
+    const util::Guard guard(engine.lock());
+    if (av)
+        av->remove_cache(peers);
+}
+
+void EpCore::require_bindable(const Domain &other, const char *what) const
+{
+    if (&other != domain.get())
+        throw Error(FI_EDOMAIN, "the %s belongs to another domain", what);
+}
+
+void EpCore::bind(Av &vector, uint64_t flags)
+{
+    require_bindable(vector.domain(), "address vector");
+    require_flags(flags, 0, "binding an address vector");
+    const util::Guard guard(engine.lock());
+    if (usable != 0)
+        throw Error(FI_EOPBADSTATE, "an address vector must be bound before fi_enable");
+    if (av)
+        throw Error(FI_EINVAL, "the endpoint already has an address vector");
+    vector.add_cache(peers);
+    av = use(vector);
+}
+
+void EpCore::bind(Cq &queue, uint64_t flags)
+{
+    require_bindable(queue.domain(), "completion queue");
+    require_flags(flags, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION, "binding a CQ");
+    if (!(flags & (FI_TRANSMIT | FI_RECV)))
+        throw Error(FI_EBADFLAGS, "a CQ must be bound for FI_TRANSMIT, FI_RECV or both");
+    const util::Guard guard(engine.lock());
+    if (usable != 0)
+        throw Error(FI_EOPBADSTATE, "a CQ must be bound before fi_enable");
+    if (((flags & FI_TRANSMIT) && transmit_cq) || ((flags & FI_RECV) && receive_cq))
+        throw Error(FI_EINVAL, "the endpoint already has a CQ for that direction");
+
+    const uint64_t forced = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+    if (flags & FI_TRANSMIT) {
+        transmit_cq = use(queue);
+        protocol->reporter().transmit_queue = &queue.queue();
+        forced_transmit_flags = forced;
+    }
+    if (flags & FI_RECV) {
+        receive_cq = use(queue);
+        protocol->reporter().receive_queue = &queue.queue();
+        forced_receive_flags = forced;
+    }
+}
+
+void EpCore::bind(Cntr &counter, uint64_t flags)
+{
+    require_bindable(counter.domain(), "counter");
+    require_flags(flags, kDirections, "binding a counter");
+    if ((flags & kRemoteDirections) && !(caps & FI_RMA_EVENT))
+        throw Error(FI_EINVAL, "counting remote reads or writes needs the capability FI_RMA_EVENT");
+    {
+        const util::Guard guard(engine.lock());
+        for (const Event &event : protocol->reporter().events())
+            if ((flags & event.flag()) && event.has(counter.counter()))
+                throw Error(FI_EINVAL, "the counter already counts that event of this endpoint");
+        counters.push_back(use(counter));
+    }
+    protocol->bind(counter.counter(), flags);
+}
+
+void EpCore::bind(Eq &queue, uint64_t flags)
+{
+    require_flags(flags, 0, "binding an event queue");
+    if (eq)
+        throw Error(FI_EINVAL, "the endpoint already has an event queue");
+    eq = use(queue);
+}
+
+void EpCore::enable()
+{
+    const util::Guard guard(engine.lock());
+    if (!av)
+        throw Error(FI_ENOAV, "the endpoint has no address vector");
+    if ((caps & kTransmitDirections) && !transmit_cq)
+        throw Error(FI_ENOCQ, "the endpoint has no CQ for FI_TRANSMIT, which errors would go to");
+    if ((caps & FI_RECV) && !receive_cq)
+        throw Error(FI_ENOCQ, "the endpoint has no CQ for FI_RECV, which errors would go to");
+    usable = caps & kDirections;
+    protocol->enable();
+}
+
+Peer *EpCore::look_up(fi_addr_t address)
+{
+    const Address *found = av->find(address);
+    if (!found)
+        return nullptr;
+    peers.resize(std::max<size_t>(peers.size(), address + 1));
+    return peers[address] = &protocol->peer(*found);
+}
+
+Ep::Ep(Domain &domain, const fi_info &info, void *context)
+    : Object(context), own_core_(std::make_unique<EpCore>(domain, info)), core_(*own_core_),
+      transmit_defaults_(info.tx_attr ? info.tx_attr->op_flags : 0),
+      receive_defaults_(info.rx_attr ? info.rx_attr->op_flags : 0)
+{
+    set_tables();
+}
+
+Ep::Ep(Ep &original, uint64_t flags)
+    : Object(original.fid.context),
+      original_(use(original.original_ ? *original.original_ : original)), core_(original.core_),
+      transmit_defaults_(original.transmit_defaults_), receive_defaults_(original.receive_defaults_)
+{
+    set_defaults(flags);
+    set_tables();
+}
+
+void Ep::set_tables()
+{
+    static constinit auto table = make_table<fi_ops_ep>([](fi_ops_ep &op) {
+        op.cancel = Thunk<&Ep::cancel>::call;
+        op.getopt = [](fid_t, int level, int name, void *, size_t *) {
+            return no_option(level, name);
+        };
+        op.setopt = [](fid_t, int level, int name, const void *, size_t) {
+            return no_option(level, name);
+        };
+        lack(op.tx_ctx, op.rx_ctx, op.rx_size_left, op.tx_size_left);
+    });
+    static constinit auto cm_table = make_table<fi_ops_cm>([](fi_ops_cm &op) {
+        op.getname = Thunk<&Ep::get_name>::call;
+        lack(op.setname, op.getpeer, op.connect, op.listen, op.accept, op.reject, op.shutdown,
+             op.join);
+    });
+    ops = &table;
+    cm = &cm_table;
+    msg = message_table();
+    rma = rma_table();
+    tagged = &no_tagged;
+    atomic = &no_atomics;
+    collective = &no_collectives;
+}
+
+int Ep::bind(struct fid *other, uint64_t flags)
+{
+    if (Av *av = Av::of(other))
+        core_.bind(*av, flags);
+    else if (Cq *cq = Cq::of(other))
+        core_.bind(*cq, flags);
+    else if (Cntr *counter = Cntr::of(other))
+        core_.bind(*counter, flags);
+    else if (Eq *eq = Eq::of(other))
+        core_.bind(*eq, flags);
+    else
+        throw Error(FI_EINVAL, "only vcntr's AVs, CQs, counters and EQs bind to an endpoint");
+    return 0;
+}
+
+int Ep::control(int command, void *argument)
+{
+    switch (command) {
+    case FI_ENABLE:
+        core_.enable();
+        return 0;
+    case FI_GETOPSFLAG: {
+        uint64_t &flags = given(static_cast<uint64_t *>(argument), "the argument");
+        flags = defaults_for(flags);
+        return 0;
+    }
+    case FI_SETOPSFLAG:
+        set_defaults(given(static_cast<uint64_t *>(argument), "the argument"));
+        return 0;
+    case FI_ALIAS: {
+        const auto &alias = given(static_cast<struct fi_alias *>(argument), "the argument");
+        return open<Ep>(reinterpret_cast<fid_ep **>(alias.fid), *this, alias.flags);
+    }
+    default:
+        return Object::control(command, argument);
+    }
+}
+
+uint64_t &Ep::defaults_for(uint64_t flags)
+{
+    const uint64_t direction = flags & (FI_TRANSMIT | FI_RECV);
+    if (direction != FI_TRANSMIT && direction != FI_RECV)
+        throw Error(FI_EINVAL, "the flags must include FI_TRANSMIT or FI_RECV, and not both");
+    return direction == FI_TRANSMIT ? transmit_defaults_ : receive_defaults_;
+}
+
+void Ep::set_defaults(uint64_t flags)
+{
+    uint64_t &defaults = defaults_for(flags);
+    const uint64_t wanted = flags & ~(FI_TRANSMIT | FI_RECV);
+    require_flags(wanted, flags & FI_TRANSMIT ? kTransmitFlags : kReceiveFlags, "a default");
+    defaults = wanted;
+}
+
+int Ep::get_name(void *address, size_t *size)
+{
+    // Asking for the size is routine, and not worth a warning.
+    if (copy_out(core_.protocol->address(), address, size))
+        return 0;
+    return address ? refuse(FI_ETOOSMALL, "an address has %zu bytes", *size) : -FI_ETOOSMALL;
+}
+
+ssize_t Ep::cancel(void *context)
+{
+    const util::Guard guard(core_.engine.lock());
+    core_.protocol->cancel(context);
+    return 0;
+}
+
+} // namespace vcntr::api

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/api/av.hpp"
+#include "vcntr/api/cntr.hpp"
+#include "vcntr/api/cq.hpp"
+#include "vcntr/protocol/endpoint.hpp"
+
+#include <rdma/fi_endpoint.h>
+
+namespace vcntr::api {
+
+/// What an endpoint shares with its aliases: the protocol, and the objects bound to it.
+struct EpCore {
+    EpCore(Domain &owner, const fi_info &info);
+    EpCore(const EpCore &) = delete;
+    EpCore &operator=(const EpCore &) = delete;
+    ~EpCore();
+
+    void bind(Av &vector, uint64_t flags);
+    void bind(Cq &queue, uint64_t flags);
+    void bind(Cntr &counter, uint64_t flags);
+    void bind(Eq &queue, uint64_t flags);
+    void enable();
+
+    /// Null unless that is in the address vector. Needs the lock.
+    Peer *peer(fi_addr_t address)
+    {
+        return address < peers.size() && peers[address] ? peers[address] : look_up(address);
+    }
+
+    Use<Domain> domain;
+    Engine &engine;
+    uint64_t caps;
+    uint64_t usable = 0; ///< the directions among the caps, once it is enabled
+    /// FI_COMPLETION where completion is not selective.
+    uint64_t forced_transmit_flags = 0;
+    uint64_t forced_receive_flags = 0;
+    PeerCache peers;
+
+    Use<Av> av;
+    Use<Cq> transmit_cq;
+    Use<Cq> receive_cq;
+    Use<Eq> eq;
+    std::vector<Use<Cntr>> counters;
+    UnderLock<Endpoint> protocol;
+
+private:
+    Peer *look_up(fi_addr_t address);
+    void require_bindable(const Domain &other, const char *what) const;
+};
+
+/// An endpoint or an alias. The two differ in nothing but their default flags.
+class Ep final : public Object<Ep, fid_ep, FI_CLASS_EP, FI_LOG_EP_CTRL> {
+public:
+    Ep(Domain &domain, const fi_info &info, void *context);
+    /// An alias of `original`, with these flags for one direction.
+    Ep(Ep &original, uint64_t flags);
+
+    int bind(struct fid *other, uint64_t flags);
+    int control(int command, void *argument);
+
+private:
+    // ep.cpp
+    void set_tables();
+    uint64_t &defaults_for(uint64_t flags);
+    void set_defaults(uint64_t flags);
+    int get_name(void *address, size_t *size);
+    ssize_t cancel(void *context);
+
+    // transfer.cpp
+    static fi_ops_msg *message_table();
+    static fi_ops_rma *rma_table();
+
+    ssize_t recv(void *buf, size_t len, void *desc, fi_addr_t from, void *context);
+    ssize_t recvv(const iovec *iov, void **desc, size_t count, fi_addr_t from, void *context);
+    ssize_t recvmsg(const fi_msg *message, uint64_t flags);
+    ssize_t send(const void *buf, size_t len, void *desc, fi_addr_t to, void *context);
+    ssize_t sendv(const iovec *iov, void **desc, size_t count, fi_addr_t to, void *context);
+    ssize_t sendmsg(const fi_msg *message, uint64_t flags);
+    ssize_t senddata(const void *buf, size_t len, void *desc, uint64_t data, fi_addr_t to,
+                     void *context);
+    ssize_t inject(const void *buf, size_t len, fi_addr_t to);
+    ssize_t injectdata(const void *buf, size_t len, uint64_t data, fi_addr_t to);
+
+    template <uint64_t Direction, class Pointer>
+    ssize_t rma_buffer(Pointer buf, size_t len, void *desc, fi_addr_t peer, uint64_t addr,
+                       uint64_t key, void *context);
+    template <uint64_t Direction>
+    ssize_t rma_vector(const iovec *iov, void **desc, size_t count, fi_addr_t peer, uint64_t addr,
+                       uint64_t key, void *context);
+    template <uint64_t Direction>
+    ssize_t rma_message(const fi_msg_rma *message, uint64_t flags);
+    ssize_t writedata(const void *buf, size_t len, void *desc, uint64_t data, fi_addr_t to,
+                      uint64_t addr, uint64_t key, void *context);
+    ssize_t inject_write(const void *buf, size_t len, fi_addr_t to, uint64_t addr, uint64_t key);
+    ssize_t inject_writedata(const void *buf, size_t len, uint64_t data, fi_addr_t to,
+                             uint64_t addr, uint64_t key);
+
+    uint64_t transmit_flags() const { return transmit_defaults_ | core_.forced_transmit_flags; }
+    uint64_t inject_flags() const { return (transmit_defaults_ & ~FI_COMPLETION) | FI_INJECT; }
+    template <uint64_t Direction>
+    ssize_t post(fi_addr_t address, Request request);
+    [[gnu::cold]] int refuse_direction(uint64_t direction) const;
+
+    std::unique_ptr<EpCore> own_core_; ///< null in an alias
+    Use<Ep> original_;                 ///< null except in an alias
+    EpCore &core_;
+    uint64_t transmit_defaults_;
+    uint64_t receive_defaults_;
+};
+
+} // namespace vcntr::api

@@ -1,0 +1,351 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/api/info.hpp"
+
+#include "util/setting.hpp"
+#include "vcntr/log.hpp"
+#include "vcntr/transport/address.hpp"
+
+#include <cstdlib>
+#include <cstring>
+#include <sstream>
+
+namespace vcntr::api {
+namespace {
+
+using Info = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
+
+constexpr uint64_t kReach = FI_LOCAL_COMM | FI_REMOTE_COMM;
+constexpr uint64_t kTransmitCaps = FI_MSG | FI_RMA | kTransmitDirections | FI_FENCE;
+constexpr uint64_t kReceiveCaps = FI_MSG | FI_RMA | FI_RECV | kRemoteDirections | FI_RMA_EVENT;
+constexpr uint64_t kCaps = kTransmitCaps | kReceiveCaps | kReach;
+
+constexpr int kRmaMode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+constexpr int kBasicMode = 1;            // FI_MR_BASIC, the deprecated name of those three
+constexpr uint32_t kProtocol = 1U << 31; // provider-specific
+constexpr size_t kMaxDepth = size_t{1} << 16;
+constexpr size_t kMaxObjects = size_t{1} << 16;
+constexpr size_t kMaxEndpoints = 512;
+constexpr size_t kCqDataSize = sizeof(uint32_t);
+
+/// The end of fi_domain_attr as of libfabric 2.5, which the headers of 1.17 do not have.
+struct DomainAttrTail {
+    uint32_t tclass;
+    size_t max_ep_auth_key;
+    uint32_t max_group_id;
+    uint64_t max_cntr_value;
+    uint64_t max_err_cntr_value;
+};
+
+/// Collects the attributes that ask for too much.
+class Limits {
+public:
+    void at_most(const char *name, uint64_t asked, uint64_t limit)
+    {
+        if (asked > limit)
+            fail(name) << " is " << asked << ", above the limit of " << limit;
+    }
+    void among(const char *name, uint64_t asked, uint64_t offered)
+    {
+        if (asked & ~offered)
+            fail(name) << " has unsupported bits 0x" << std::hex << (asked & ~offered) << std::dec;
+    }
+    void unset_or(const char *name, uint64_t asked, uint64_t offered)
+    {
+        if (asked != 0 && asked != offered)
+            fail(name) << " is " << asked << ", and only " << offered << " is supported";
+    }
+    std::string text() const { return text_.str(); }
+
+private:
+    std::ostream &fail(const char *name)
+    {
+        return text_ << (text_.tellp() > 0 ? "; " : "") << name;
+    }
+
+    std::ostringstream text_;
+};
+
+void check(Limits &limits, const fi_tx_attr &tx)
+{
+    limits.among("tx_attr->caps", tx.caps, kCaps);
+    limits.among("tx_attr->op_flags", tx.op_flags, kTransmitFlags);
+    limits.among("tx_attr->msg_order", tx.msg_order, FI_ORDER_SAS);
+    limits.among("tx_attr->comp_order", tx.comp_order, 0);
+    limits.at_most("tx_attr->inject_size", tx.inject_size, kInjectSize);
+    limits.at_most("tx_attr->size", tx.size, kMaxDepth);
+    limits.at_most("tx_attr->iov_limit", tx.iov_limit, kIovLimit);
+    limits.at_most("tx_attr->rma_iov_limit", tx.rma_iov_limit, kIovLimit);
+}
+
+void check(Limits &limits, const fi_rx_attr &rx)
+{
+    limits.among("rx_attr->caps", rx.caps, kCaps);
+    limits.among("rx_attr->op_flags", rx.op_flags, kReceiveFlags);
+    limits.among("rx_attr->msg_order", rx.msg_order, FI_ORDER_SAS);
+    limits.among("rx_attr->comp_order", rx.comp_order, 0);
+    limits.at_most("rx_attr->size", rx.size, kMaxDepth);
+    limits.at_most("rx_attr->iov_limit", rx.iov_limit, kIovLimit);
+}
+
+void check(Limits &limits, const fi_ep_attr &ep)
+{
+    limits.unset_or("ep_attr->type", ep.type, FI_EP_RDM);
+    limits.unset_or("ep_attr->protocol", ep.protocol, kProtocol);
+    limits.at_most("ep_attr->protocol_version", ep.protocol_version, kWireVersion);
+    limits.at_most("ep_attr->max_msg_size", ep.max_msg_size, kMaxTransfer);
+    limits.at_most("ep_attr->max_order_raw_size", ep.max_order_raw_size, 0);
+    limits.at_most("ep_attr->max_order_war_size", ep.max_order_war_size, 0);
+    limits.at_most("ep_attr->max_order_waw_size", ep.max_order_waw_size, 0);
+    limits.at_most("ep_attr->tx_ctx_cnt", ep.tx_ctx_cnt, 1);
+    limits.at_most("ep_attr->rx_ctx_cnt", ep.rx_ctx_cnt, 1);
+    limits.at_most("ep_attr->auth_key_size", ep.auth_key_size, 0);
+}
+
+void check(Limits &limits, const fi_domain_attr &domain)
+{
+    limits.among("domain_attr->caps", domain.caps, kReach);
+    limits.at_most("domain_attr->threading", domain.threading, FI_THREAD_ENDPOINT);
+    limits.at_most("domain_attr->data_progress", domain.data_progress, FI_PROGRESS_MANUAL);
+    limits.at_most("domain_attr->av_type", domain.av_type, FI_AV_TABLE);
+    limits.at_most("domain_attr->cq_data_size", domain.cq_data_size, kCqDataSize);
+    limits.at_most("domain_attr->cq_cnt", domain.cq_cnt, kMaxObjects);
+    limits.at_most("domain_attr->cntr_cnt", domain.cntr_cnt, kMaxObjects);
+    limits.at_most("domain_attr->ep_cnt", domain.ep_cnt, kMaxEndpoints);
+    limits.at_most("domain_attr->max_ep_tx_ctx", domain.max_ep_tx_ctx, 1);
+    limits.at_most("domain_attr->max_ep_rx_ctx", domain.max_ep_rx_ctx, 1);
+    limits.at_most("domain_attr->max_ep_stx_ctx", domain.max_ep_stx_ctx, 0);
+    limits.at_most("domain_attr->max_ep_srx_ctx", domain.max_ep_srx_ctx, 0);
+    limits.at_most("domain_attr->mr_iov_limit", domain.mr_iov_limit, 1);
+    limits.at_most("domain_attr->auth_key_size", domain.auth_key_size, 0);
+}
+
+/// The hints, with an empty structure for any that is missing.
+struct Wishes {
+    explicit Wishes(const fi_info *hints)
+    {
+        domain.mr_mode = kRmaMode;
+        if (!hints)
+            return;
+        caps = hints->caps;
+        tx = hints->tx_attr ? *hints->tx_attr : tx;
+        rx = hints->rx_attr ? *hints->rx_attr : rx;
+        domain = hints->domain_attr ? *hints->domain_attr : domain;
+        fabric = hints->fabric_attr ? *hints->fabric_attr : fabric;
+    }
+
+    uint64_t caps = 0;
+    fi_tx_attr tx{};
+    fi_rx_attr rx{};
+    fi_domain_attr domain{};
+    fi_fabric_attr fabric{};
+};
+
+/// The mr_mode for RMA, or 0 if the application cannot work with it.
+int rma_mode(uint32_t version, int accepted)
+{
+    if (accepted == kBasicMode || (FI_VERSION_LT(version, FI_VERSION(1, 5)) && accepted == 0))
+        return kBasicMode;
+    return (accepted & kRmaMode) == kRmaMode ? kRmaMode : 0;
+}
+
+/// Whether a list of providers, such as "tcp,vcntr", asks for this one.
+bool names_vcntr(const char *providers)
+{
+    const std::string list = util::normalised(providers);
+    return !list.starts_with('^') && list.find(kProviderName) != std::string::npos;
+}
+
+char *duplicate(const void *bytes, size_t size)
+{
+    void *copy = std::malloc(size);
+    if (!copy)
+        throw std::bad_alloc();
+    return static_cast<char *>(std::memcpy(copy, bytes, size));
+}
+
+char *duplicate(const std::string &text)
+{
+    return duplicate(text.c_str(), text.size() + 1);
+}
+
+template <class T>
+T or_else(T wish, T fallback)
+{
+    return wish != T{} ? wish : fallback;
+}
+
+void describe_endpoint(fi_info &info, const Wishes &wishes)
+{
+    fi_tx_attr &tx = *info.tx_attr;
+    tx.caps = info.caps & kTransmitCaps;
+    tx.op_flags = wishes.tx.op_flags;
+    tx.msg_order = FI_ORDER_SAS;
+    tx.inject_size = kInjectSize;
+    tx.size = or_else(wishes.tx.size, kDefaultDepth);
+    tx.iov_limit = tx.rma_iov_limit = kIovLimit;
+
+    fi_rx_attr &rx = *info.rx_attr;
+    rx.caps = info.caps & kReceiveCaps;
+    rx.op_flags = wishes.rx.op_flags;
+    rx.msg_order = FI_ORDER_SAS;
+    rx.size = or_else(wishes.rx.size, kDefaultDepth);
+    rx.iov_limit = kIovLimit;
+
+    fi_ep_attr &ep = *info.ep_attr;
+    ep.type = FI_EP_RDM;
+    ep.protocol = kProtocol;
+    ep.protocol_version = kWireVersion;
+    ep.max_msg_size = kMaxTransfer;
+    ep.tx_ctx_cnt = ep.rx_ctx_cnt = 1;
+}
+
+void describe_domain(fi_domain_attr &domain, const fi_domain_attr &wish, const Device &device)
+{
+    domain.name = duplicate(device.name());
+    domain.caps = kReach;
+    domain.threading = or_else(wish.threading, FI_THREAD_SAFE);
+    domain.control_progress = or_else(wish.control_progress, FI_PROGRESS_AUTO);
+    domain.data_progress = or_else(wish.data_progress, FI_PROGRESS_MANUAL);
+    domain.resource_mgmt = FI_RM_ENABLED;
+    domain.av_type = or_else(wish.av_type, FI_AV_TABLE);
+    domain.mr_key_size = sizeof(uint32_t);
+    domain.cq_data_size = kCqDataSize;
+    domain.cq_cnt = domain.cntr_cnt = kMaxObjects;
+    domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = kMaxEndpoints;
+    domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = domain.mr_iov_limit = 1;
+    domain.mr_cnt = device.limits().max_mr;
+
+    // The running libfabric has allocated the structure, so its version says how long that is.
+    if (FI_VERSION_GE(fi_version(), FI_VERSION(2, 5))) {
+        const DomainAttrTail tail{FI_TC_UNSPEC, 0, 0, UINT64_MAX, UINT64_MAX};
+        std::memcpy(reinterpret_cast<char *>(&domain) + offsetof(fi_domain_attr, tclass), &tail,
+                    sizeof(tail));
+    }
+}
+
+Info describe(const Device &device, const Wishes &wishes, uint64_t caps, int mr_mode)
+{
+    Info info(fi_allocinfo(), fi_freeinfo);
+    if (!info)
+        throw std::bad_alloc();
+    info->caps = caps;
+    describe_endpoint(*info, wishes);
+    describe_domain(*info->domain_attr, wishes.domain, device);
+    info->domain_attr->mr_mode = mr_mode;
+    info->fabric_attr->name = duplicate(kProviderName);
+    return info;
+}
+
+int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
+{
+    const auto rule_out = [](const std::string &why) {
+        inform(FI_LOG_CORE, "ruled out: %s", why.c_str());
+        return -FI_ENODATA;
+    };
+    if (const std::string why = hints ? mismatch(*hints) : ""; !why.empty())
+        return rule_out(why);
+    const Wishes wishes(hints);
+    if (wishes.fabric.name && std::strcmp(wishes.fabric.name, kProviderName) != 0)
+        return rule_out("fabric_attr->name is not vcntr");
+
+    const int mode = rma_mode(version, wishes.domain.mr_mode);
+    if ((wishes.caps & FI_RMA) && mode == 0)
+        return rule_out("RMA needs FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY in mr_mode");
+    const uint64_t caps = implied_caps(mode == 0 ? wishes.caps | FI_MSG : wishes.caps);
+
+    // Installing vcntr must not take a job on several hosts away from a provider that can run it.
+    const Settings settings;
+    const bool named = !settings.device.empty() || names_vcntr(wishes.fabric.prov_name) ||
+                       names_vcntr(std::getenv("FI_PROVIDER"));
+
+    Info first(nullptr, fi_freeinfo);
+    fi_info *last = nullptr;
+    bool found = false;
+    for (const Device::Name &name : Device::list(named)) {
+        if (!settings.device.empty() && util::normalised(name.text) != settings.device)
+            continue;
+        found = true;
+        if (wishes.domain.name && name.text != wishes.domain.name)
+            continue;
+        try {
+            const Device device(name);
+            require_counters(device, settings);
+            const bool keyed = (caps & FI_RMA) || mode == kBasicMode;
+            Info info = describe(device, wishes, caps, keyed ? mode : 0);
+            if (hints && hints->dest_addr && hints->dest_addrlen == sizeof(Address)) {
+                info->dest_addr = duplicate(hints->dest_addr, sizeof(Address));
+                info->dest_addrlen = sizeof(Address);
+            }
+            if (last)
+                last = last->next = info.release();
+            else
+                last = (first = std::move(info)).get();
+        } catch (const Error &) {
+            report_exception(FI_LOG_CORE);
+        }
+    }
+    if (!found && !settings.device.empty())
+        throw Error(FI_ENODATA, "FI_VCNTR_DEVICE is \"%s\", and there is no such device",
+                    settings.device.c_str());
+    if (!first)
+        return rule_out(named ? "no device fits"
+                              : "there is no RDMA device, and shmverbs is offered only when vcntr "
+                                "is asked for by name");
+    *list = first.release();
+    return 0;
+}
+
+} // namespace
+
+uint64_t implied_caps(uint64_t asked)
+{
+    uint64_t caps = asked == 0 ? kCaps : asked | kReach | FI_FENCE;
+    if (!(caps & (FI_MSG | FI_RMA)))
+        caps |= FI_MSG | FI_RMA;
+    // A kind of transfer for which no direction is named has them all.
+    for (const auto &[kind, directions] :
+         {std::pair{FI_MSG, FI_SEND | FI_RECV},
+          std::pair{FI_RMA, FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE}}) {
+        if (!(caps & kind))
+            caps &= ~directions;
+        else if (!(caps & directions))
+            caps |= directions;
+    }
+    return caps;
+}
+
+std::string mismatch(const fi_info &hints)
+{
+    Limits limits;
+    limits.among("caps", hints.caps, kCaps);
+    limits.at_most("addr_format", hints.addr_format, FI_FORMAT_UNSPEC);
+    if (hints.tx_attr)
+        check(limits, *hints.tx_attr);
+    if (hints.rx_attr)
+        check(limits, *hints.rx_attr);
+    if (hints.ep_attr)
+        check(limits, *hints.ep_attr);
+    if (hints.domain_attr)
+        check(limits, *hints.domain_attr);
+    return limits.text();
+}
+
+void require_counters(const Device &device, const Settings &settings)
+{
+    if (settings.counting == Counting::device && device.why_no_counters())
+        throw Error(FI_EOPNOTSUPP, "%s: FI_VCNTR_COUNTERS is device, but %s", device.name().c_str(),
+                    device.why_no_counters());
+}
+
+// An address is a QP that does not exist yet, so a node and a service can name none.
+int get_info(uint32_t version, const char * /*node*/, const char * /*service*/, uint64_t /*flags*/,
+             const fi_info *hints, fi_info **list) noexcept
+{
+    try {
+        return list_offers(version, hints, list);
+    } catch (const std::exception &) {
+        return report_exception(FI_LOG_CORE);
+    }
+}
+
+} // namespace vcntr::api

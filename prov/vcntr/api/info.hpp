@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// What the provider offers, and how that is matched to hints.
+#pragma once
+
+#include "vcntr/device/device.hpp"
+#include "vcntr/protocol/wire.hpp"
+#include "vcntr/settings.hpp"
+
+#include <rdma/fabric.h>
+
+namespace vcntr::api {
+
+inline constexpr const char *kProviderName = "vcntr";
+
+inline constexpr uint64_t kTransmitDirections = FI_SEND | FI_READ | FI_WRITE;
+inline constexpr uint64_t kRemoteDirections = FI_REMOTE_READ | FI_REMOTE_WRITE;
+inline constexpr uint64_t kDirections = kTransmitDirections | FI_RECV | kRemoteDirections;
+
+inline constexpr uint64_t kCompletionLevels =
+    FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
+inline constexpr uint64_t kReceiveFlags = FI_COMPLETION | FI_MORE | kCompletionLevels;
+inline constexpr uint64_t kTransmitFlags = kReceiveFlags | FI_INJECT | FI_FENCE;
+
+inline constexpr size_t kInjectSize = wire::kEagerLimit;
+inline constexpr size_t kIovLimit = wire::kMaxSpans;
+inline constexpr size_t kMaxTransfer = size_t{1} << 40;
+inline constexpr size_t kDefaultDepth = 1024;
+
+/// The capabilities that follow from those asked for. None at all stands for everything.
+uint64_t implied_caps(uint64_t asked);
+
+/// What in the hints, or in the info for a new object, the provider cannot meet. Empty if nothing.
+std::string mismatch(const fi_info &hints);
+
+/// Throws if the settings demand device counters and the device has none.
+void require_counters(const Device &device, const Settings &settings);
+
+int get_info(uint32_t version, const char *node, const char *service, uint64_t flags,
+             const fi_info *hints, fi_info **list) noexcept;
+
+} // namespace vcntr::api

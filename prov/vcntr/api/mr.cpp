@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/api/mr.hpp"
+
+#include "vcntr/api/info.hpp"
+
+namespace vcntr::api {
+namespace {
+
+int verbs_access(const iovec &buffer, uint64_t access)
+{
+    if (access & ~kDirections)
+        throw Error(FI_EINVAL, "0x%" PRIx64 " are no access flags", access & ~kDirections);
+    if (!buffer.iov_base && buffer.iov_len > 0)
+        throw Error(FI_EINVAL, "the buffer is NULL");
+    return (access & (FI_RECV | FI_READ | FI_REMOTE_WRITE) ? IBV_ACCESS_LOCAL_WRITE : 0) |
+           (access & FI_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0) |
+           (access & FI_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0);
+}
+
+} // namespace
+
+Mr::Mr(Domain &domain, const iovec &buffer, uint64_t access, uint64_t requested_key, void *context)
+    : Object(context), domain_(use(domain)),
+      region_(domain.device(), buffer.iov_base, buffer.iov_len, verbs_access(buffer, access))
+{
+    mem_desc = &region_;
+    key = domain.provides_keys() ? region_.rkey() : requested_key;
+}
+
+int Mr::control(int command, void *argument)
+{
+    // A region is enabled from the start.
+    return command == FI_ENABLE ? 0 : Object::control(command, argument);
+}
+
+} // namespace vcntr::api

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/counter/counter.hpp"
+
+namespace vcntr {
+
+void Counter::bind(const Binding &binding)
+{
+    bindings_.push_back(binding);
+    if (binding.source) {
+        sources_.push_back(binding.source);
+        shift(-binding.source->sample());
+    }
+}
+
+void Counter::unbind(const Binding &binding)
+{
+    bindings_.erase(std::ranges::find(bindings_, binding));
+    if (binding.source) {
+        std::erase(sources_, binding.source);
+        shift(binding.source->sample());
+    }
+}
+
+/// Keeps the value as it was when a source comes or goes.
+void Counter::shift(uint64_t amount)
+{
+    addend_ += amount;
+    device_addend_ += amount;
+    if (watched())
+        driver().watch(*this);
+}
+
+uint64_t Counter::read_errors()
+{
+    driver().progress();
+    unheard_failure_.reset();
+    return seen_errors_ = errors_;
+}
+
+void Counter::add(uint64_t amount)
+{
+    addend_ += amount;
+    if (watched())
+        look();
+}
+
+void Counter::set(uint64_t value)
+{
+    // What has completed by now is overwritten, whoever counts it.
+    driver().progress();
+    add(value - (sample() + addend_));
+}
+
+void Counter::set_errors(uint64_t errors)
+{
+    if (std::exchange(errors_, errors) == errors)
+        return;
+    ++error_changes_;
+    wake_all();
+}
+
+void Counter::count_failure()
+{
+    unheard_failure_ = driver().errors_read;
+    add_errors(1);
+}
+
+int Counter::wait(uint64_t threshold, int timeout)
+{
+    std::optional<uint64_t> changes_before;
+    int result = -FI_ETIMEDOUT;
+    Waitable::wait(timeout, [&] {
+        changes_before = changes_before.value_or(error_changes_);
+        if (read([&] { driver().progress(); }) >= threshold) {
+            result = 0;
+            return true;
+        }
+        // An operation can fail between its posting and this call. To sleep on would be to hang.
+        if (error_changes_ != changes_before || unheard_failure_ == driver().errors_read) {
+            unheard_failure_.reset();
+            seen_errors_ = errors_;
+            result = -FI_EAVAIL;
+            return true;
+        }
+        wake_at_ = std::min(wake_at_, threshold);
+        return false;
+    });
+    return result;
+}
+
+int Counter::try_wait()
+{
+    const uint64_t value_before = seen_value_;
+    fd_value_ = read([&] { driver().progress(); });
+    arm_fd();
+    const bool errors_changed = std::exchange(seen_errors_, errors_) != errors_;
+    return fd_value_ != value_before || errors_changed ? -FI_EAGAIN : 0;
+}
+
+bool Counter::look()
+{
+    const uint64_t value = sample() + addend_;
+    if (value != fd_value_)
+        signal_fd();
+    if (value >= wake_at_) {
+        // Those who want more name their thresholds again.
+        wake_at_ = UINT64_MAX;
+        wake_sleepers();
+    }
+    if (!watched() || sources_.empty())
+        return true;
+
+    // For the sum to rise that far, one source must rise by its share.
+    const uint64_t missing = fd_armed() ? 1 : wake_at_ - value;
+    const uint64_t share = missing / sources_.size() + (missing % sources_.size() != 0);
+    return std::ranges::all_of(sources_, [&](const Source *source) {
+        return source->notify_after(std::max<uint64_t>(share, 1), driver().doorbell());
+    });
+}
+
+fi_vcntr_cntr_info Counter::describe()
+{
+    fi_vcntr_cntr_info info{};
+    info.size = sizeof(info);
+    info.by_device = sample() + device_addend_;
+    driver().progress();
+    info.by_host = by_host_;
+    for (const Binding &binding : bindings_) {
+        (binding.source ? info.device_events : info.host_events) |= binding.flag;
+        if (!binding.source)
+            info.host_reason = binding.host_reason;
+    }
+    return info;
+}
+
+} // namespace vcntr

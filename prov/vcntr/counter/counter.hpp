@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/counter/source.hpp"
+#include "vcntr/counter/waitable.hpp"
+
+#include <rdma/fi_ext_vcntr.h>
+
+#include <vector>
+
+namespace vcntr {
+
+/// The value and error count of an fi_cntr.
+///
+/// Device counters belong to the lanes, so a counter subscribes to them. Its value is their sum
+/// plus an addend, which takes up the baselines, set, add, and whatever the host counts.
+class Counter final : public Waitable {
+public:
+    /// A counter's tie to one kind of event on one endpoint.
+    struct Binding {
+        uint64_t flag;           ///< FI_WRITE and so on
+        Source *source;          ///< null if the host counts
+        const char *host_reason; ///< why there is no source
+
+        bool operator==(const Binding &) const = default;
+    };
+
+    Counter(Driver &driver, fi_wait_obj kind, bool counts_bytes)
+        : Waitable(driver, kind), counts_bytes_(counts_bytes)
+    {}
+
+    bool counts_bytes() const { return counts_bytes_; }
+    void bind(const Binding &binding);
+    void unbind(const Binding &binding);
+
+    /// The application's read. `progress` runs after the device has been read, so that whatever
+    /// else a counted operation causes (a CQ entry, a notice) has happened when its count shows.
+    template <class Progress>
+    uint64_t read(Progress progress)
+    {
+        const uint64_t counted = sample();
+        progress();
+        return seen_value_ = counted + addend_;
+    }
+    uint64_t read_errors();
+
+    void add(uint64_t amount);
+    void set(uint64_t value);
+    void add_errors(uint64_t amount) { set_errors(errors_ + amount); }
+    void set_errors(uint64_t errors);
+
+    /// These two return what fi_cntr_wait() and fi_trywait() do.
+    int wait(uint64_t threshold, int timeout);
+    int try_wait();
+
+    void count_on_host(uint64_t amount)
+    {
+        by_host_ += amount;
+        addend_ += amount;
+        if (watched()) [[unlikely]]
+            look();
+    }
+    void count_failure();
+
+    fi_vcntr_cntr_info describe();
+    bool look() override;
+
+private:
+    uint64_t sample()
+    {
+        uint64_t sum = 0;
+        for (Source *source : sources_)
+            sum += source->sample();
+        return sum;
+    }
+    void shift(uint64_t amount);
+
+    std::vector<Source *> sources_;
+    uint64_t addend_ = 0;
+    uint64_t errors_ = 0;
+
+    // What the application last learned, and what the armed descriptor stands for.
+    uint64_t seen_value_ = 0;
+    uint64_t seen_errors_ = 0;
+    uint64_t fd_value_ = 0;
+
+    uint64_t wake_at_ = UINT64_MAX; ///< the lowest threshold awaited
+    uint64_t error_changes_ = 0;
+    /// Set while the application may not know of a failure: the driver's errors_read at the time.
+    std::optional<uint64_t> unheard_failure_;
+
+    uint64_t by_host_ = 0;
+    uint64_t device_addend_ = 0; ///< the part of the addend that stands for subscriptions
+    bool counts_bytes_;
+    std::vector<Binding> bindings_;
+};
+
+} // namespace vcntr

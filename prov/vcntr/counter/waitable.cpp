@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/counter/waitable.hpp"
+
+#include "vcntr/log.hpp"
+
+#include <linux/futex.h>
+
+namespace vcntr {
+
+Waitable::Waitable(Driver &driver, fi_wait_obj kind) : driver_(driver), kind_(kind)
+{
+    switch (kind) {
+    case FI_WAIT_FD:
+        fd_.emplace();
+        arm_fd();
+        break;
+    case FI_WAIT_NONE:
+    case FI_WAIT_UNSPEC:
+    case FI_WAIT_YIELD:
+        break;
+    case FI_WAIT_SET:
+    case FI_WAIT_MUTEX_COND:
+    case FI_WAIT_POLLFD:
+        throw Error(FI_ENOSYS,
+                    "wait object %d is not supported: use FI_WAIT_NONE, UNSPEC, YIELD or FD", kind);
+    default:
+        throw Error(FI_EINVAL, "there is no wait object %d", kind);
+    }
+}
+
+Waitable::~Waitable()
+{
+    if (watched())
+        driver_.unwatch(*this);
+}
+
+int Waitable::fd() const
+{
+    if (!fd_)
+        throw Error(FI_EINVAL, "only the wait object FI_WAIT_FD has a descriptor");
+    return fd_->get();
+}
+
+void Waitable::arm_fd()
+{
+    eventfd_t signals = 0;
+    eventfd_read(fd(), &signals);
+    driver_.watch(*this);
+    fd_armed_ = true;
+}
+
+void Waitable::signal_fd()
+{
+    if (!std::exchange(fd_armed_, false))
+        return;
+    eventfd_write(fd(), 1);
+    if (!watched())
+        driver_.unwatch(*this);
+}
+
+void Waitable::wake_sleepers()
+{
+    if (!has_sleepers() || std::exchange(woken_, true))
+        return;
+    ++wakes_;
+    syscall(SYS_futex, &wakes_, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+uint32_t Waitable::lie_down()
+{
+    driver_.watch(*this);
+    ++sleepers_;
+    woken_ = false;
+    return wakes_;
+}
+
+void Waitable::sleep(uint32_t ticket, util::Time deadline)
+{
+    const timespec until = util::to_timespec(deadline.time_since_epoch());
+    syscall(SYS_futex, &wakes_, FUTEX_WAIT_BITSET_PRIVATE, ticket,
+            deadline == util::kNever ? nullptr : &until, nullptr, FUTEX_BITSET_MATCH_ANY);
+}
+
+void Waitable::get_up()
+{
+    --sleepers_;
+    if (!watched())
+        driver_.unwatch(*this);
+}
+
+} // namespace vcntr

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Blocking: what counters, completion queues and event queues have in common.
+#pragma once
+
+#include "util/biased_lock.hpp"
+#include "util/clock.hpp"
+#include "util/fd.hpp"
+
+#include <rdma/fi_eq.h>
+
+#include <optional>
+
+namespace vcntr {
+
+class Waitable;
+
+/// What moves a Waitable. As it stands, nothing does but the application's own calls.
+class Driver {
+public:
+    virtual ~Driver() = default;
+
+    /// Guards the driver and all its Waitables.
+    util::BiasedLock &lock() { return lock_; }
+
+    virtual void progress() {}
+
+    /// From watch() to unwatch() the driver makes progress by itself, and calls look() whenever
+    /// it has, or the doorbell has rung. A repeated watch() asks for a prompt look.
+    virtual void watch(Waitable & /*waitable*/) {}
+    virtual void unwatch(Waitable & /*waitable*/) {}
+
+    /// An eventfd.
+    virtual int doorbell() const { return -1; }
+
+    /// How many error entries the application has taken from the driver's completion queues.
+    uint64_t errors_read = 0;
+
+private:
+    util::BiasedLock lock_;
+};
+
+/// A wait object. Only wait() takes the driver's lock; everything else needs it held.
+class Waitable {
+public:
+    /// Throws for a kind that is not supported.
+    Waitable(Driver &driver, fi_wait_obj kind);
+    Waitable(const Waitable &) = delete;
+    Waitable &operator=(const Waitable &) = delete;
+    virtual ~Waitable();
+
+    fi_wait_obj kind() const { return kind_; }
+    /// Throws unless the kind is FI_WAIT_FD.
+    int fd() const;
+
+    /// Wakes whoever is due. Returns false if a change might come without ringing the doorbell.
+    virtual bool look() { return true; }
+
+protected:
+    Driver &driver() const { return driver_; }
+
+    /// Calls `ready`, with the lock held, until it returns true or the milliseconds have passed.
+    template <class Ready>
+    bool wait(int timeout, Ready ready);
+
+    bool has_sleepers() const { return sleepers_ > 0; }
+    bool fd_armed() const { return fd_armed_; }
+    bool watched() const { return has_sleepers() || fd_armed_; }
+
+    void wake_sleepers();
+    /// Makes the descriptor readable if it is armed, and disarms it.
+    void signal_fd();
+    /// Makes it quiet, and arms it. Throws unless the kind is FI_WAIT_FD.
+    void arm_fd();
+
+    void wake_all()
+    {
+        if (watched()) [[unlikely]] {
+            wake_sleepers();
+            signal_fd();
+        }
+    }
+
+private:
+    /// Long enough for a round trip or a large copy, which cost less than a sleep.
+    static constexpr std::chrono::microseconds kSpin{200};
+    static constexpr unsigned kSpinsPerClockRead = 32;
+
+    uint32_t lie_down();
+    void sleep(uint32_t ticket, util::Time deadline);
+    void get_up();
+
+    Driver &driver_;
+    fi_wait_obj kind_;
+    unsigned sleepers_ = 0;
+    bool fd_armed_ = false;
+    bool woken_ = false; ///< since anyone last lay down
+    std::atomic<uint32_t> wakes_ = 0;
+    std::optional<util::EventFd> fd_;
+};
+
+template <class Ready>
+bool Waitable::wait(int timeout, Ready ready)
+{
+    const auto ready_now = [&] {
+        const util::Guard guard(driver_.lock());
+        return ready();
+    };
+    if (ready_now())
+        return true;
+
+    const util::Time start = util::Clock::now();
+    const util::Time deadline =
+        timeout < 0 ? util::kNever : start + std::chrono::milliseconds(timeout);
+    const bool may_sleep = kind_ == FI_WAIT_UNSPEC || kind_ == FI_WAIT_FD;
+    const util::Time spin_end = may_sleep ? std::min(deadline, start + kSpin) : deadline;
+    for (util::Time now = start; now < spin_end; now = util::Clock::now()) {
+        if (kind_ == FI_WAIT_YIELD)
+            sched_yield();
+        for (unsigned spin = 0; spin < kSpinsPerClockRead; ++spin)
+            if (ready_now())
+                return true;
+    }
+
+    for (bool slept = false;; slept = true) {
+        uint32_t ticket = 0;
+        {
+            const util::Guard guard(driver_.lock());
+            if (slept)
+                get_up();
+            if (ready())
+                return true;
+            if (util::Clock::now() >= deadline)
+                return false;
+            ticket = lie_down();
+        }
+        sleep(ticket, deadline);
+    }
+}
+
+} // namespace vcntr

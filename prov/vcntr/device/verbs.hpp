@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "compat/comp_cntr.h"
+
+#include <infiniband/shmverbs.h>
+
+namespace vcntr {
+
+/// The functions of a verbs library. Posting and polling go through the context, as always.
+struct Verbs {
+    /// The system's libibverbs, or null if there is none.
+    static const Verbs *system();
+    /// shmverbs, from beside the provider, or null if it is not there.
+    static const Verbs *embedded();
+
+    decltype(&ibv_get_device_list) get_device_list;
+    decltype(&ibv_free_device_list) free_device_list;
+    decltype(&ibv_get_device_name) get_device_name;
+    decltype(&ibv_open_device) open_device;
+    decltype(&ibv_close_device) close_device;
+    decltype(&ibv_query_device) query_device;
+    decltype(&ibv_query_port) query_port_compat;
+    decltype(&ibv_query_gid) query_gid;
+    decltype(&ibv_alloc_pd) alloc_pd;
+    decltype(&ibv_dealloc_pd) dealloc_pd;
+    decltype(&ibv_reg_mr) reg_mr;
+    decltype(&ibv_dereg_mr) dereg_mr;
+    decltype(&ibv_create_comp_channel) create_comp_channel;
+    decltype(&ibv_destroy_comp_channel) destroy_comp_channel;
+    decltype(&ibv_create_cq) create_cq;
+    decltype(&ibv_destroy_cq) destroy_cq;
+    decltype(&ibv_get_cq_event) get_cq_event;
+    decltype(&ibv_ack_cq_events) ack_cq_events;
+    decltype(&ibv_wc_status_str) wc_status_str;
+    decltype(&ibv_create_srq) create_srq;
+    decltype(&ibv_destroy_srq) destroy_srq;
+    decltype(&ibv_create_ah) create_ah;
+    decltype(&ibv_destroy_ah) destroy_ah;
+    decltype(&ibv_create_qp) create_qp;
+    decltype(&ibv_modify_qp) modify_qp;
+    decltype(&ibv_destroy_qp) destroy_qp;
+
+    // All null before rdma-core 65.
+    decltype(&_ibv_query_comp_cntr_caps) query_comp_cntr_caps;
+    decltype(&ibv_create_comp_cntr) create_comp_cntr;
+    decltype(&ibv_destroy_comp_cntr) destroy_comp_cntr;
+    decltype(&ibv_qp_attach_comp_cntr) qp_attach_comp_cntr;
+    decltype(&ibv_read_comp_cntr) read_comp_cntr;
+
+    /// The threshold wait. Null where there is none.
+    decltype(&shmverbs_req_notify_comp_cntr) req_notify_comp_cntr;
+
+    bool host_local; ///< its devices reach only processes on this host
+};
+
+} // namespace vcntr

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/protocol/completion_queue.hpp"
+
+#include "util/copy.hpp"
+
+namespace vcntr {
+
+void CompletionQueue::push(const Failure &failure)
+{
+    failures_.push_back(failure);
+    wake_all();
+}
+
+ssize_t CompletionQueue::take(void *entries, size_t count)
+{
+    count = std::min(count, head_ - tail_);
+    auto *to = static_cast<std::byte *>(entries);
+    for (size_t index = 0; index < count; ++index)
+        util::copy(to + index * entry_size_, &ring_[tail_++ & mask_], entry_size_);
+    return static_cast<ssize_t>(count);
+}
+
+void CompletionQueue::grow()
+{
+    std::vector<fi_cq_tagged_entry> larger(2 * ring_.size());
+    for (size_t index = tail_; index != head_; ++index)
+        larger[index & (larger.size() - 1)] = ring_[index & mask_];
+    ring_ = std::move(larger);
+    mask_ = ring_.size() - 1;
+}
+
+ssize_t CompletionQueue::wait(void *entries, size_t count, int timeout)
+{
+    std::optional<uint64_t> heard_before;
+    ssize_t result = -FI_EAGAIN;
+    Waitable::wait(timeout, [&] {
+        heard_before = heard_before.value_or(signals_heard_);
+        driver().progress();
+        result = read(entries, count);
+        if (result != -FI_EAGAIN)
+            return true;
+        signals_heard_ = signals_;
+        return signals_ != heard_before;
+    });
+    return result;
+}
+
+int CompletionQueue::try_wait()
+{
+    driver().progress();
+    arm_fd();
+    const bool signalled = std::exchange(signals_heard_, signals_) != signals_;
+    return signalled || head_ != tail_ || !failures_.empty() ? -FI_EAGAIN : 0;
+}
+
+std::optional<CompletionQueue::Failure> CompletionQueue::read_failure()
+{
+    driver().progress();
+    if (failures_.empty())
+        return std::nullopt;
+    const Failure failure = failures_.front();
+    failures_.pop_front();
+    ++driver().errors_read;
+    return failure;
+}
+
+void CompletionQueue::signal()
+{
+    ++signals_;
+    wake_all();
+}
+
+} // namespace vcntr

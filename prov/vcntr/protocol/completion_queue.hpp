@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/counter/waitable.hpp"
+
+#include <deque>
+#include <vector>
+
+namespace vcntr {
+
+/// The entries of an fi_cq. It grows rather than overrun.
+class CompletionQueue final : public Waitable {
+public:
+    struct Failure {
+        fi_cq_tagged_entry entry;
+        size_t overflow;
+        int error;
+        int status; ///< the device's, or 0
+    };
+
+    CompletionQueue(Driver &driver, fi_wait_obj kind, size_t entry_size)
+        : Waitable(driver, kind), entry_size_(entry_size)
+    {}
+
+    void push(const fi_cq_tagged_entry &entry)
+    {
+        if (head_ - tail_ > mask_) [[unlikely]]
+            grow();
+        ring_[head_++ & mask_] = entry;
+        wake_all();
+    }
+    void push(const Failure &failure);
+
+    /// These return what fi_cq_read(), fi_cq_sread() and fi_trywait() do. The first makes no
+    /// progress, and the second takes the lock itself.
+    ssize_t read(void *entries, size_t count)
+    {
+        if (!failures_.empty()) [[unlikely]]
+            return -FI_EAVAIL;
+        return head_ == tail_ ? -FI_EAGAIN : take(entries, count);
+    }
+    ssize_t wait(void *entries, size_t count, int timeout);
+    int try_wait();
+
+    std::optional<Failure> read_failure();
+
+    /// Ends the waits that are under way, or else the next one.
+    void signal();
+
+private:
+    ssize_t take(void *entries, size_t count);
+    [[gnu::cold]] void grow();
+
+    size_t head_ = 0;
+    size_t tail_ = 0;
+    size_t mask_ = 255;
+    std::vector<fi_cq_tagged_entry> ring_ = std::vector<fi_cq_tagged_entry>(mask_ + 1);
+    size_t entry_size_; ///< every format is a prefix of the tagged one
+    std::deque<Failure> failures_;
+    uint64_t signals_ = 0;
+    uint64_t signals_heard_ = 0;
+};
+
+} // namespace vcntr

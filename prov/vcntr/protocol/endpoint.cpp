@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// An endpoint's life, its fences, and the routing of completions to its parts.
+#include "vcntr/protocol/endpoint.hpp"
+
+namespace vcntr {
+namespace {
+
+/// Operations that have completed in silence, on the lane for messages and on that for RMA, must
+/// not take up the depth that the application was promised.
+constexpr size_t kUnreaped = size_t{2} * Lane::kSignalEvery;
+
+} // namespace
+
+Endpoint::Endpoint(Engine &engine, const Options &options)
+    : engine_(engine), network_(engine.network()),
+      transmit_limit_(options.transmit_depth + kUnreaped), receive_room_(options.receive_depth),
+      reporter_(network_.device, options.counting, options.remote_events), ops_(network_),
+      port_(network_, *this, reporter_.device_counters())
+{
+    engine_.add(*this);
+}
+
+Endpoint::~Endpoint()
+{
+    engine_.remove(*this);
+    port_.say_goodbye();
+}
+
+template <class Done>
+void Endpoint::wait_until(Done done)
+{
+    constexpr std::chrono::microseconds kPause{100};
+    for (bool first = true;; first = false) {
+        if (!first)
+            std::this_thread::sleep_for(kPause);
+        const util::Guard guard(engine_.lock());
+        engine_.progress();
+        if (done())
+            return;
+    }
+}
+
+void Endpoint::bind(Counter &counter, uint64_t flags)
+{
+    // Only its initiators can tell the host of RMA, and each must know that before the call ends.
+    const bool needs_notices = (flags & (FI_REMOTE_WRITE | FI_REMOTE_READ)) &&
+                               (counter.counts_bytes() || !reporter_.remote_writes().on_device());
+    wait_until([&] {
+        bool announcing = false;
+        if (needs_notices) {
+            port_.want_notices();
+            port_.for_each_link([&](const Link &link) { announcing |= link.announcing(); });
+        }
+        if (announcing)
+            return false;
+        for (Event &event : reporter_.events())
+            if (flags & event.flag())
+                event.bind(counter);
+        return true;
+    });
+}
+
+void Endpoint::flush()
+{
+    // The first progress writes the CQ entries of all that the counters have shown.
+    const util::Time deadline = util::Clock::now() + network_.timeout;
+    wait_until([&] {
+        reporter_.detach();
+        receives_ = {};
+        bool idle = true;
+        port_.for_each_link([&](Link &link) {
+            link.settle();
+            idle &= link.idle();
+        });
+        return idle || util::Clock::now() >= deadline;
+    });
+}
+
+void Endpoint::release_held(Peer &peer)
+{
+    // An operation that fails as it starts comes back here.
+    if (std::exchange(peer.releasing, true))
+        return;
+    while (!peer.held.empty() && (!peer.held.front().fenced || peer.started == 0))
+        start(peer.held.pop());
+    peer.releasing = false;
+    if (!peer.held.empty())
+        peer.settle();
+}
+
+std::unique_ptr<Link> Endpoint::make_link(const Address &address)
+{
+    return std::make_unique<Peer>(port_, address, memory_);
+}
+
+void Endpoint::completed(Work &work, Outcome outcome)
+{
+    Op &op = static_cast<Op &>(work);
+    if (op.opcode == IBV_WR_SEND)
+        sent(op, outcome);
+    else
+        transferred(op, outcome);
+}
+
+void Endpoint::lost(Link &link)
+{
+    Peer &peer = static_cast<Peer &>(link);
+    while (!peer.awaiting_ack.empty())
+        acknowledged(peer, peer.awaiting_ack.begin()->first, peer.error());
+    deliver_early(peer);
+
+    // If the peer was never reached, it has seen none of this, and a new try starts afresh.
+    peer.next_sequence = 0;
+    peer.charged = peer.refunded;
+}
+
+void Endpoint::run_timers(util::Time now, bool tick)
+{
+    port_.for_each_link([&](Link &link) {
+        link.tick(now);
+        // Nothing else would reveal that a peer on which the application waits is gone.
+        Peer &peer = static_cast<Peer &>(link);
+        if (tick && (std::exchange(peer.starved, false) || !peer.awaiting_ack.empty()))
+            peer.probe();
+    });
+    if (tick)
+        for (Event &event : reporter_.events())
+            event.sample();
+}
+
+} // namespace vcntr

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/protocol/engine.hpp"
+#include "vcntr/protocol/peer.hpp"
+#include "vcntr/protocol/reporter.hpp"
+
+namespace vcntr {
+
+/// The protocol of an FI_EP_RDM endpoint. Its parts are in send.cpp, receive.cpp, rma.cpp and
+/// status.cpp, and what they share in endpoint.cpp. Unless noted, a call needs the engine's lock.
+class Endpoint final : Port::Client, Engine::Timed {
+public:
+    struct Options {
+        Counting counting;
+        bool remote_events;
+        size_t transmit_depth; ///< per peer
+        size_t receive_depth;
+    };
+
+    Endpoint(Engine &engine, const Options &options);
+    Endpoint(const Endpoint &) = delete;
+    Endpoint &operator=(const Endpoint &) = delete;
+    ~Endpoint();
+
+    const Address &address() const { return port_.address(); }
+    Reporter &reporter() { return reporter_; }
+    void enable() { port_.enable(); }
+    Peer &peer(const Address &address) { return static_cast<Peer &>(port_.link(address)); }
+
+    /// These return 0 or -FI_EAGAIN, or throw if memory cannot be registered.
+    ssize_t send(Peer &peer, const Request &request);
+    ssize_t write(Peer &peer, const Request &request);
+    ssize_t read(Peer &peer, const Request &request);
+    ssize_t receive(const Request &request);
+    void cancel(const void *context);
+
+    /// Counts the events that the bind flags name from now on. Takes the lock itself, and may wait
+    /// for peers.
+    void bind(Counter &counter, uint64_t flags);
+
+    /// Stops reporting, and waits a bounded time for what has been accepted to get through. Takes
+    /// the lock itself.
+    void flush();
+
+private:
+    // endpoint.cpp
+    bool has_room(Peer &peer);
+    OpPool::Draft draft(Op::Kind kind, Peer &peer, const Request &request);
+    void accept(OpPool::Draft op);
+    void start(Op &op);
+    void finish(Op &op, Outcome outcome);
+    void release_held(Peer &peer);
+    template <class Done>
+    void wait_until(Done done);
+
+    std::unique_ptr<Link> make_link(const Address &address) override;
+    void completed(Work &work, Outcome outcome) override;
+    void lost(Link &link) override;
+    void notices_wanted() override { engine_.automate(); }
+    void run_timers(util::Time now, bool tick) override;
+
+    // send.cpp
+    void offer(Op &op, const Request &request);
+    void start_send(Op &op);
+    void send_own(Op::Kind kind, Peer &peer, wire::Header header, std::span<const std::byte> body);
+    void sent(Op &op, Outcome outcome);
+    void acknowledged(Peer &peer, uint32_t sequence, int error);
+
+    // receive.cpp
+    void received(Link &link, std::span<const std::byte> message) override;
+    void written(Link &link, uint32_t immediate, uint32_t length) override;
+    void put_in_order(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
+    void deliver_early(Peer &peer);
+    void deliver(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
+    Message keep(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
+    void match(Op &op, Peer &peer, const wire::Header &header, std::span<const std::byte> body);
+    void pull(Op &op);
+    void pulled(Op &op, Outcome outcome);
+    void finish_receive(Op &op, Outcome outcome);
+    void acknowledge(Peer &peer, uint32_t sequence, int error);
+
+    // rma.cpp
+    void aim(Op &op, const Request &request, bool staged);
+    void start_rma(Op &op);
+    void submit_piece(Op &op);
+    void transferred(Op &op, Outcome outcome);
+
+    // status.cpp
+    void release_credit(Peer &peer, uint64_t cost);
+    void notify_target(const Op &op);
+    void owe_status(Peer &peer);
+    void send_status(Peer &peer);
+    void status_sent(Peer &peer);
+    void take_status(Peer &peer, const wire::Status &status);
+
+    Engine &engine_;
+    Network &network_;
+    size_t transmit_limit_;
+    size_t receive_room_;
+    Reporter reporter_;
+    OpPool ops_;
+    std::pmr::unsynchronized_pool_resource memory_{{0, kMaxSend}};
+    util::Queue<Op> receives_;
+    std::pmr::deque<Message> unexpected_{&memory_};
+    Port port_; ///< last, so that the device stops before anything that it uses goes
+};
+
+inline bool Endpoint::has_room(Peer &peer)
+{
+    if (peer.outstanding < std::min<size_t>(transmit_limit_, Lane::kDepth)) [[likely]]
+        return true;
+    engine_.progress();
+    return peer.outstanding < transmit_limit_;
+}
+
+inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer, const Request &request)
+{
+    OpPool::Draft op = ops_.take(kind);
+    op->peer = &peer;
+    op->context = request.context;
+    op->length = request.length;
+    op->reported = request.flags & FI_COMPLETION;
+    op->has_data = request.flags & FI_REMOTE_CQ_DATA;
+    op->fenced = request.flags & FI_FENCE;
+    op->cq_data = static_cast<uint32_t>(request.data);
+    return op;
+}
+
+inline void Endpoint::accept(OpPool::Draft op)
+{
+    Peer &peer = *op->peer;
+    ++peer.outstanding;
+    if (!op->fenced && peer.held.empty()) [[likely]]
+        return start(*op.release());
+    const bool first = peer.held.empty();
+    peer.held.push(*op.release());
+    if (first)
+        release_held(peer);
+}
+
+inline void Endpoint::start(Op &op)
+{
+    ++op.peer->started;
+    if (op.peer->lost()) [[unlikely]]
+        finish(op, {op.peer->error()});
+    else if (op.kind == Op::Kind::send)
+        start_send(op);
+    else
+        start_rma(op);
+}
+
+inline void Endpoint::finish(Op &op, Outcome outcome)
+{
+    Peer &peer = *op.peer;
+    if (outcome.error == 0) [[likely]]
+        reporter_.succeeded(op);
+    else
+        reporter_.failed(op, outcome);
+    ops_.recycle(op);
+    --peer.outstanding;
+    if (--peer.started == 0 && !peer.held.empty()) [[unlikely]]
+        release_held(peer);
+}
+
+} // namespace vcntr

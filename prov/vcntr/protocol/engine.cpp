@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/protocol/engine.hpp"
+
+#include "util/thread.hpp"
+#include "vcntr/log.hpp"
+
+#include <poll.h>
+
+namespace vcntr {
+namespace {
+
+using namespace std::chrono_literals;
+using util::Clock;
+using util::Time;
+
+constexpr auto kTick = 250ms;
+/// While the application polls, the thread checks this often that it still does.
+constexpr auto kNap = 1ms;
+/// A device counter with no threshold wait is read at growing intervals.
+constexpr util::Duration kFirstBackOff = 50us;
+constexpr util::Duration kLastBackOff = 10ms;
+
+} // namespace
+
+Engine::Engine(const Device &device, util::Duration timeout, bool automatic)
+    : network_(device, timeout), automatic_(automatic),
+      thread_(util::start_thread("vcntr", [this] { run(); }))
+{}
+
+Engine::~Engine()
+{
+    stopping_ = true;
+    network_.doorbell.signal();
+    thread_.join();
+}
+
+void Engine::watch(Waitable &waitable)
+{
+    if (std::ranges::find(watched_, &waitable) == watched_.end())
+        watched_.push_back(&waitable);
+    back_off_ = {};
+    attendance_.reset();
+    network_.doorbell.signal();
+}
+
+void Engine::unwatch(Waitable &waitable)
+{
+    std::erase(watched_, &waitable);
+}
+
+void Engine::add(Timed &timed)
+{
+    timed_.push_back(&timed);
+    next_tick_ = std::min(next_tick_, Clock::now() + kTick);
+    network_.wake_by(next_tick_);
+}
+
+void Engine::remove(Timed &timed)
+{
+    std::erase(timed_, &timed);
+}
+
+void Engine::automate()
+{
+    automatic_ = true;
+    network_.doorbell.signal();
+}
+
+void Engine::run()
+{
+    Time due = util::kNever;
+    bool napping = false;
+    while (true) {
+        std::array<pollfd, 3> fds{{{network_.doorbell.get(), POLLIN, 0},
+                                   {network_.handshakes.fd(), POLLIN, 0},
+                                   {network_.data.fd(), POLLIN, 0}}};
+        const auto &[doorbell, handshakes, data] = fds;
+        const Time until = napping ? std::min(due, Clock::now() + kNap) : due;
+        const timespec left = util::to_timespec(std::max<util::Duration>(until - Clock::now(), {}));
+        ppoll(fds.data(), fds.size(), until == util::kNever ? nullptr : &left, nullptr);
+
+        if (doorbell.revents)
+            network_.doorbell.clear();
+        if (handshakes.revents)
+            network_.handshakes.take_events();
+        if (data.revents)
+            network_.data.take_events();
+        if (stopping_)
+            return;
+
+        const bool own_business = doorbell.revents || handshakes.revents || Clock::now() >= due;
+        napping = !own_business && attendance_.polling();
+        attendance_.reset();
+        if (napping)
+            continue;
+        try {
+            due = work();
+        } catch (const std::exception &) {
+            report_exception(FI_LOG_DOMAIN);
+            due = Clock::now() + kTick;
+        }
+    }
+}
+
+/// Returns when there is more to do, unless an event comes first.
+Time Engine::work()
+{
+    const util::Guard guard(lock());
+    // A queue is armed before it is polled, so that no entry falls between the two.
+    network_.handshakes.arm(false);
+    network_.handshakes.poll();
+    network_.data.arm(!automatic_ && watched_.empty());
+    network_.data.poll();
+
+    const Time now = Clock::now();
+    if (now >= network_.next_timer)
+        run_timers(now);
+
+    // From the back, as a look can end the watch.
+    bool all_ring = true;
+    for (size_t index = watched_.size(); index-- > 0;)
+        all_ring &= watched_[index]->look();
+    if (all_ring)
+        return network_.next_timer;
+    back_off_ = std::clamp(back_off_ + back_off_ / 4, kFirstBackOff, kLastBackOff);
+    return std::min(network_.next_timer, now + back_off_);
+}
+
+void Engine::run_timers(Time now)
+{
+    const bool tick = now >= next_tick_;
+    if (tick)
+        next_tick_ = timed_.empty() ? util::kNever : now + kTick;
+    network_.next_timer = next_tick_;
+    for (Timed *timed : timed_)
+        timed->run_timers(now, tick);
+}
+
+} // namespace vcntr

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Operations under way, and their pool.
+#pragma once
+
+#include "util/queue.hpp"
+#include "vcntr/protocol/request.hpp"
+#include "vcntr/protocol/wire.hpp"
+#include "vcntr/transport/buffers.hpp"
+#include "vcntr/transport/network.hpp"
+
+namespace vcntr {
+
+struct Peer;
+
+/// A list of buffers with their keys.
+struct Spans {
+    /// No verbs key is this wide.
+    static constexpr uint64_t kNoKey = UINT64_MAX;
+
+    std::span<wire::Span> all() { return {list.data(), count}; }
+    std::span<const wire::Span> all() const { return {list.data(), count}; }
+
+    /// Copies `from` to the start of the buffers, as far as they go.
+    void scatter(std::span<const std::byte> from) const;
+
+    size_t count;
+    std::array<wire::Span, wire::kMaxSpans> list;
+};
+
+/// An operation of the application's, or a message of the protocol's own. It is its own work
+/// request, one piece after another.
+struct Op : Work {
+    enum class Kind : uint8_t { send, write, read, receive, ack, written, status };
+
+    Peer *peer;
+    void *context;
+    uint64_t length;
+    uint32_t cq_data;
+    uint32_t sequence;
+
+    Kind kind;
+    LaneKind lane;
+    bool reported; ///< a CQ entry is due on success
+    bool watched;  ///< the host counts its success, or its bytes
+    bool device_counted;
+    bool has_data; ///< cq_data is valid
+    bool fenced;
+    bool split;        ///< it goes by next_piece(), and `offset` is in use
+    bool holds_memory; ///< `bounce` or `registrations` is in use
+    bool on_lane;
+    bool awaits_ack;
+    int ack_error;
+
+    /// What is sent inline.
+    alignas(8) std::array<std::byte, kMaxInline> data;
+
+    Buffer bounce;
+    uint64_t offset;   ///< bytes that earlier pieces have covered
+    uint64_t overflow; ///< bytes of a message that did not fit this receive
+    Spans local;
+    Spans remote;
+    wire::Span stage; ///< if not empty, the provider's copy, which the pieces use for `local`
+    std::array<Owned<ibv_mr>, wire::kMaxSpans> registrations;
+
+    /// Sets `local` to the application's buffers, with lkeys where descriptors allow the access.
+    void take_buffers(const Request &request, int access);
+    /// Registers those parts of `local`, up to `length`, that have no key.
+    void register_buffers(const Device &device, int access);
+    /// Sets the work request to the next piece from `local` and `remote`, and moves `offset` on.
+    void next_piece(uint32_t max_length, size_t max_sges);
+};
+
+/// Operations, and the registered buffers that they borrow.
+class OpPool {
+public:
+    /// Returns an operation to the pool unless it is released, for set-up that can fail.
+    struct Recycler {
+        void operator()(Op *op) const { pool->recycle(*op); }
+        OpPool *pool;
+    };
+    using Draft = std::unique_ptr<Op, Recycler>;
+
+    explicit OpPool(const Network &network)
+        : inline_size_(network.inline_size), bounces_(network.device, kMaxSend)
+    {}
+
+    Draft take(Op::Kind kind)
+    {
+        if (!free_) [[unlikely]]
+            grow();
+        Op *op = std::exchange(free_, static_cast<Op *>(free_->next));
+        op->kind = kind;
+        op->send_flags = 0;
+        op->replayable = op->notice = false;
+        op->reported = op->watched = op->device_counted = op->has_data = op->fenced = false;
+        op->split = op->holds_memory = op->on_lane = op->awaits_ack = false;
+        return Draft(op, {this});
+    }
+
+    /// Makes the operation's work request carry `size` bytes, and returns where they go.
+    std::byte *stage(Op &op, size_t size)
+    {
+        if (size > inline_size_)
+            return borrow(op, size);
+        op.send_flags |= IBV_SEND_INLINE;
+        op.sge_count = size > 0;
+        op.sges[0] = {reinterpret_cast<uintptr_t>(op.data.data()), static_cast<uint32_t>(size), 0};
+        return op.data.data();
+    }
+
+    /// The same, always in a registered buffer.
+    std::byte *borrow(Op &op, size_t size);
+
+    void recycle(Op &op)
+    {
+        if (op.holds_memory)
+            release_memory(op);
+        op.next = std::exchange(free_, &op);
+    }
+
+private:
+    [[gnu::cold]] void grow();
+    void release_memory(Op &op);
+
+    Op *free_ = nullptr;
+    uint32_t inline_size_;
+    BufferPool bounces_;
+    std::vector<std::unique_ptr<Op[]>> blocks_;
+};
+
+} // namespace vcntr

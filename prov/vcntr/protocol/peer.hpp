@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/protocol/op.hpp"
+#include "vcntr/transport/link.hpp"
+
+#include <map>
+#include <memory_resource>
+#include <unordered_map>
+
+namespace vcntr {
+
+/// A message that has to wait, for its turn or for a receive.
+struct Message {
+    Peer *from;
+    wire::Header header;
+    std::pmr::vector<std::byte> body;
+};
+
+/// What an endpoint knows of another.
+struct Peer final : Link {
+    Peer(Port &port, const Address &address, std::pmr::memory_resource &memory)
+        : Link(port, address), awaiting_ack(&memory), early(&memory)
+    {}
+
+    bool lost() const { return error() != 0; }
+    bool has_credit(uint64_t cost) const { return charged + cost - refunded <= wire::kWindow; }
+
+    // The application's operations to it
+    size_t outstanding = 0; ///< accepted, and not yet finished
+    size_t started = 0;     ///< those of them that no fence holds
+    util::Queue<Op> held;
+    bool releasing = false;
+
+    // Messages to it
+    uint32_t next_sequence = 0;
+    uint64_t charged = 0;
+    uint64_t refunded = 0;
+    bool starved = false; ///< a send has lacked credit since the last tick
+    std::pmr::unordered_map<uint32_t, Op *> awaiting_ack;
+
+    // Messages from it
+    uint64_t expected_sequence = 0;
+    uint64_t buffered = 0; ///< the cost of those that wait
+    std::pmr::map<uint64_t, Message> early;
+
+    // Status
+    wire::Status ours{};
+    wire::Status theirs{};
+    uint64_t released_when_told = 0;
+    unsigned statuses_on_lane = 0;
+    bool status_owed = false;
+};
+
+} // namespace vcntr

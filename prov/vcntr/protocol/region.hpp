@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/device/device.hpp"
+
+namespace vcntr {
+
+/// Memory that the application has registered. A descriptor is a pointer to one.
+class Region {
+public:
+    Region(const Device &device, const void *address, size_t length, int access)
+        : device_(device), access_(access), mr_(device.register_memory(address, length, access))
+    {}
+
+    uint32_t lkey() const { return mr_->lkey; }
+    uint32_t rkey() const { return mr_->rkey; }
+
+    bool covers(uint64_t address, uint64_t length, int access) const
+    {
+        const uint64_t offset = address - reinterpret_cast<uintptr_t>(mr_->addr);
+        return offset <= mr_->length && length <= mr_->length - offset && !(access & ~access_);
+    }
+
+    /// A key by which a receiver can read a message from here. The application's own key must
+    /// allow no more than it asked for, so this may be that of a second registration.
+    uint32_t rendezvous_key()
+    {
+        if (access_ & IBV_ACCESS_REMOTE_READ)
+            return rkey();
+        if (!readable_)
+            readable_ = device_.register_memory(mr_->addr, mr_->length, IBV_ACCESS_REMOTE_READ);
+        return readable_->rkey;
+    }
+
+private:
+    const Device &device_;
+    int access_;
+    Owned<ibv_mr> mr_;
+    Owned<ibv_mr> readable_;
+};
+
+} // namespace vcntr

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/counter/event.hpp"
+#include "vcntr/protocol/completion_queue.hpp"
+#include "vcntr/protocol/op.hpp"
+#include "vcntr/settings.hpp"
+#include "vcntr/transport/port.hpp"
+
+namespace vcntr {
+
+/// Tells the application what has become of an endpoint's operations: on its completion queues
+/// first, and then on its counters.
+class Reporter {
+public:
+    /// Creates the device counters. If it cannot, the host counts, or under Counting::device this
+    /// throws.
+    Reporter(const Device &device, Counting counting, bool remote_events);
+
+    DeviceCounters device_counters() const;
+
+    Event &event(Op::Kind kind) { return events_[static_cast<size_t>(kind)]; }
+    Event &remote_writes() { return events_[kRemoteWrites]; }
+    Event &remote_reads() { return events_[kRemoteReads]; }
+    std::span<Event> events() { return events_; }
+
+    /// Decides, as an operation is accepted, whether the host must see it succeed.
+    void plan(Op &op, bool on_counted_lane)
+    {
+        const Event &counted = event(op.kind);
+        op.device_counted = on_counted_lane && counted.on_device();
+        op.watched = counted.needs_host(op.device_counted);
+        if (op.watched || op.reported)
+            op.send_flags |= IBV_SEND_SIGNALED;
+    }
+
+    void succeeded(const Op &op)
+    {
+        if (op.reported)
+            write_entry(op);
+        if (op.watched)
+            event(op.kind).succeeded(1, op.length, op.device_counted);
+    }
+    void failed(const Op &op, Outcome outcome);
+
+    /// A peer's write with CQ data has landed.
+    void written(uint32_t data, uint64_t length) const;
+
+    /// Lets go of the queues and counters, so that nothing more is reported.
+    void detach();
+
+    CompletionQueue *transmit_queue = nullptr;
+    CompletionQueue *receive_queue = nullptr;
+
+private:
+    static constexpr size_t kRemoteWrites = 4;
+    static constexpr size_t kRemoteReads = 5;
+
+    CompletionQueue *queue_for(const Op &op) const
+    {
+        return op.kind == Op::Kind::receive ? receive_queue : transmit_queue;
+    }
+    fi_cq_tagged_entry entry_for(const Op &op);
+    void write_entry(const Op &op);
+
+    /// The first four are in the order of Op::Kind.
+    std::array<Event, 6> events_;
+};
+
+} // namespace vcntr

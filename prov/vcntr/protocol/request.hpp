@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/copy.hpp"
+#include "vcntr/protocol/region.hpp"
+
+#include <rdma/fi_rma.h>
+
+#include <span>
+
+namespace vcntr {
+
+/// A data transfer call, in whichever variant it was made. The API has checked it.
+struct Request {
+    std::span<const iovec> local;
+    void *const *descriptors; ///< null, or one for each of `local`, which can be null too
+    std::span<const fi_rma_iov> remote;
+    void *context;
+    uint64_t data;
+    uint64_t flags;    ///< FI_COMPLETION is set if and only if a CQ entry is due
+    size_t length = 0; ///< of `local`
+
+    /// The region that a descriptor names, if it allows that access to the buffer.
+    Region *region(size_t index, int access) const
+    {
+        auto *region = descriptors ? static_cast<Region *>(descriptors[index]) : nullptr;
+        const auto address = reinterpret_cast<uintptr_t>(local[index].iov_base);
+        return region && region->covers(address, local[index].iov_len, access) ? region : nullptr;
+    }
+
+    void gather(std::byte *to) const
+    {
+        for (const iovec &part : local) {
+            util::copy(to, part.iov_base, part.iov_len);
+            to += part.iov_len;
+        }
+    }
+};
+
+} // namespace vcntr

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Reads and writes.
+#include "vcntr/protocol/endpoint.hpp"
+
+namespace vcntr {
+namespace {
+
+/// A small buffer with no descriptor is copied, which is cheaper than registering it.
+bool is_cheaper_to_copy(const Request &request, int access)
+{
+    if (request.length > wire::kEagerLimit)
+        return false;
+    for (size_t index = 0; index < request.local.size(); ++index)
+        if (request.local[index].iov_len > 0 && !request.region(index, access))
+            return true;
+    return false;
+}
+
+/// Whether it has a key that no region can have. Cut down to size, that might name one.
+bool has_impossible_key(const Op &op)
+{
+    return std::ranges::any_of(op.remote.all(), [](const wire::Span &span) {
+        return span.length > 0 && span.key > UINT32_MAX;
+    });
+}
+
+} // namespace
+
+ssize_t Endpoint::write(Peer &peer, const Request &request)
+{
+    if (!has_room(peer)) [[unlikely]]
+        return -FI_EAGAIN;
+    OpPool::Draft op = draft(Op::Kind::write, peer, request);
+    op->opcode = op->has_data ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+    op->immediate = op->cq_data;
+    op->lane = LaneKind::rma;
+
+    const bool staged = request.length <= network_.inline_size || (request.flags & FI_INJECT) ||
+                        is_cheaper_to_copy(request, 0);
+    if (staged) [[likely]] {
+        request.gather(ops_.stage(*op, request.length));
+    } else {
+        op->take_buffers(request, 0);
+        op->register_buffers(network_.device, 0);
+    }
+    aim(*op, request, staged);
+    reporter_.plan(*op, true);
+    accept(std::move(op));
+    return 0;
+}
+
+ssize_t Endpoint::read(Peer &peer, const Request &request)
+{
+    if (!has_room(peer)) [[unlikely]]
+        return -FI_EAGAIN;
+    OpPool::Draft op = draft(Op::Kind::read, peer, request);
+    op->opcode = IBV_WR_RDMA_READ;
+    op->has_data = false;
+    op->take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
+
+    // The device must not count a bounced read: its data is not yet in the user's buffer.
+    const bool bounced = is_cheaper_to_copy(request, IBV_ACCESS_LOCAL_WRITE);
+    if (bounced)
+        ops_.borrow(*op, request.length);
+    else
+        op->register_buffers(network_.device, IBV_ACCESS_LOCAL_WRITE);
+    op->lane = bounced ? LaneKind::bounced : LaneKind::rma;
+    aim(*op, request, bounced);
+    reporter_.plan(*op, !bounced);
+    accept(std::move(op));
+    return 0;
+}
+
+/// Gives it its remote side. `staged` says that the local side is the work request's one SGE.
+inline void Endpoint::aim(Op &op, const Request &request, bool staged)
+{
+    const fi_rma_iov &first = request.remote.front();
+    if (staged && first.len >= op.length && first.key <= UINT32_MAX) [[likely]] {
+        op.remote_address = first.addr;
+        op.rkey = first.key;
+        return;
+    }
+
+    op.split = true;
+    op.offset = 0;
+    op.remote.count = 0;
+    for (const fi_rma_iov &part : request.remote)
+        op.remote.list[op.remote.count++] = {part.addr, part.len, part.key};
+    op.stage = {};
+    if (staged)
+        op.stage = {op.sges[0].addr, op.length, op.sges[0].lkey};
+}
+
+void Endpoint::start_rma(Op &op)
+{
+    if (!op.split) [[likely]] {
+        op.notice = true;
+        op.peer->lane(op.lane).submit(op);
+    } else if (has_impossible_key(op)) {
+        finish(op, {FI_EACCES});
+    } else {
+        submit_piece(op);
+    }
+}
+
+/// Only the last piece is counted, so it waits until the others have succeeded.
+void Endpoint::submit_piece(Op &op)
+{
+    const bool first = op.offset == 0;
+    op.next_piece(network_.device.max_transfer(), network_.max_sges);
+    const bool last = op.offset == op.length;
+    op.notice = last && op.kind != Op::Kind::receive;
+    if (!last)
+        op.send_flags |= IBV_SEND_SIGNALED;
+    // The target would take the length of the last piece for that of the whole.
+    if (first && !last && op.opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+        op.opcode = IBV_WR_RDMA_WRITE;
+    op.peer->lane(last ? op.lane : LaneKind::bulk).submit(op);
+}
+
+void Endpoint::transferred(Op &op, Outcome outcome)
+{
+    Peer &peer = *op.peer;
+    if (op.split && outcome.error == 0 && op.offset < op.length) {
+        if (!peer.lost())
+            return submit_piece(op);
+        outcome.error = peer.error();
+    }
+    if (op.kind == Op::Kind::receive)
+        return pulled(op, outcome);
+
+    if (outcome.error == 0) [[likely]] {
+        if (op.lane == LaneKind::bounced)
+            op.local.scatter({op.bounce.data, op.length});
+        if (op.notice)
+            notify_target(op);
+        if (op.has_data && op.opcode == IBV_WR_RDMA_WRITE) [[unlikely]]
+            send_own(Op::Kind::written, peer,
+                     {wire::Type::written, 0, 0, peer.next_sequence++, op.cq_data, 0},
+                     std::as_bytes(std::span(&op.length, 1)));
+    }
+    finish(op, outcome);
+}
+
+} // namespace vcntr

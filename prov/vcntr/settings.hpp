@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include <chrono>
+#include <string>
+
+namespace vcntr {
+
+enum class Counting { automatic, device, host };
+
+/// The FI_VCNTR_* variables.
+struct Settings {
+    /// Declares them to libfabric.
+    static void define();
+
+    /// Reads them. Throws FI_EINVAL for a bad value.
+    Settings();
+
+    std::string device; ///< normalised; empty for any
+    Counting counting = Counting::automatic;
+    std::chrono::milliseconds timeout{4000};
+};
+
+} // namespace vcntr

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Registered memory of the provider's own.
+#pragma once
+
+#include "vcntr/device/device.hpp"
+
+#include <cstddef>
+
+namespace vcntr {
+
+struct Buffer {
+    std::byte *data = nullptr;
+    uint32_t lkey = 0;
+
+    ibv_sge sge(uint32_t length) const { return {reinterpret_cast<uintptr_t>(data), length, lkey}; }
+};
+
+/// Buffers of one size under one registration.
+class Slab {
+public:
+    Slab(const Device &device, size_t buffer_size, size_t count)
+        : stride_((buffer_size + sizeof(Line) - 1) / sizeof(Line)),
+          memory_(std::make_unique_for_overwrite<Line[]>(stride_ * count)),
+          region_(device.register_memory(memory_.get(), stride_ * count * sizeof(Line),
+                                         IBV_ACCESS_LOCAL_WRITE))
+    {}
+
+    Buffer operator[](size_t index) const
+    {
+        return {memory_[index * stride_].bytes, region_->lkey};
+    }
+
+private:
+    struct alignas(64) Line {
+        std::byte bytes[64];
+    };
+
+    size_t stride_;
+    std::unique_ptr<Line[]> memory_;
+    Owned<ibv_mr> region_;
+};
+
+/// Grows as needed. The buffer that was freed last, and is still in the cache, goes out first.
+class BufferPool {
+public:
+    BufferPool(const Device &device, size_t buffer_size) : device_(device), size_(buffer_size) {}
+
+    Buffer take()
+    {
+        if (free_.empty()) [[unlikely]]
+            grow();
+        const Buffer buffer = free_.back();
+        free_.pop_back();
+        return buffer;
+    }
+
+    void give_back(Buffer buffer) { free_.push_back(buffer); }
+
+private:
+    static constexpr size_t kPerSlab = 32;
+
+    [[gnu::cold]] void grow()
+    {
+        const Slab &slab = slabs_.emplace_back(device_, size_, kPerSlab);
+        for (size_t index = 0; index < kPerSlab; ++index)
+            free_.push_back(slab[index]);
+    }
+
+    const Device &device_;
+    size_t size_;
+    std::vector<Slab> slabs_;
+    std::vector<Buffer> free_;
+};
+
+} // namespace vcntr

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/transport/completions.hpp"
+
+#include "vcntr/log.hpp"
+
+#include <algorithm>
+
+namespace vcntr {
+
+Completions::Ticket::Ticket(Completions &owner, Sink &sink, uint32_t entries)
+    : owner_(owner), queue_(owner.queue_with_room(entries)), entries_(entries),
+      handle_(owner.sinks_.insert(&sink))
+{
+    owner_.queues_[queue_].room -= entries_;
+}
+
+Completions::Ticket::~Ticket()
+{
+    owner_.queues_[queue_].room += entries_;
+    owner_.sinks_.erase(handle_);
+}
+
+Completions::Completions(const Device &device, uint32_t first_size)
+    : device_(device), channel_(device.create_channel()), next_size_(first_size)
+{}
+
+size_t Completions::queue_with_room(uint32_t entries)
+{
+    for (size_t index = 0; index < queues_.size(); ++index)
+        if (queues_[index].room >= entries)
+            return index;
+
+    // Each queue costs a call in every poll, so they grow fast.
+    constexpr uint32_t kGrowth = 4;
+    constexpr uint32_t kLargest = 1U << 18;
+    const uint32_t size =
+        std::max(entries, std::min<uint32_t>(next_size_, device_.limits().max_cqe));
+    queues_.push_back({device_.create_cq(static_cast<int>(size), channel_.get()), size});
+    next_size_ = std::min(size * kGrowth, kLargest);
+    // Whoever sleeps on the channel must come to know of this queue.
+    ibv_req_notify_cq(queues_.back().cq.get(), 0);
+    return queues_.size() - 1;
+}
+
+void Completions::drain(ibv_cq *cq, Batch &batch, int count)
+{
+    // All that was there at the start, but not an endless stream.
+    for (int left = cq->cqe; count > 0; count = ibv_poll_cq(cq, batch.size(), batch.data())) {
+        for (const ibv_wc &wc : std::span(batch).first(count)) {
+            try {
+                if (Sink *sink = sinks_.find(wc.wr_id >> 32))
+                    sink->completed(wc, static_cast<uint32_t>(wc.wr_id));
+            } catch (const std::exception &) {
+                report_exception(FI_LOG_EP_DATA);
+            }
+        }
+        left -= count;
+        if (count < static_cast<int>(batch.size()) || left <= 0)
+            return;
+    }
+    if (count < 0)
+        warn(FI_LOG_CQ, "%s: cannot poll a completion queue (%d)", device_.name().c_str(), count);
+}
+
+void Completions::arm(bool solicited_only)
+{
+    for (const Queue &queue : queues_)
+        ibv_req_notify_cq(queue.cq.get(), solicited_only);
+}
+
+void Completions::take_events() const
+{
+    ibv_cq *cq = nullptr;
+    void *context = nullptr;
+    while (device_.verbs().get_cq_event(channel_.get(), &cq, &context) == 0)
+        device_.verbs().ack_cq_events(cq, 1);
+}
+
+} // namespace vcntr

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/handle_table.hpp"
+#include "vcntr/device/device.hpp"
+
+#include <array>
+#include <span>
+
+namespace vcntr {
+
+/// Device completion queues that cannot overrun, and the routing of their entries.
+///
+/// Whoever posts reserves room for every request first, since a flush completes even unsignalled
+/// ones. Another queue is added when the room runs out.
+class Completions {
+public:
+    class Sink {
+    public:
+        virtual void completed(const ibv_wc &wc, uint32_t cookie) = 0;
+
+    protected:
+        ~Sink() = default;
+    };
+
+    /// Room in a queue. Entries that arrive after its end are dropped.
+    class Ticket {
+    public:
+        Ticket(Completions &owner, Sink &sink, uint32_t entries);
+        Ticket(const Ticket &) = delete;
+        Ticket &operator=(const Ticket &) = delete;
+        ~Ticket();
+
+        ibv_cq *cq() const { return owner_.queues_[queue_].cq.get(); }
+        uint64_t wr_id(uint32_t cookie) const { return uint64_t{handle_} << 32 | cookie; }
+
+    private:
+        Completions &owner_;
+        size_t queue_;
+        uint32_t entries_;
+        uint32_t handle_;
+    };
+
+    Completions(const Device &device, uint32_t first_size);
+
+    /// Hands what has completed to the sinks, which must not call this in turn.
+    void poll()
+    {
+        // By index, as a sink can add a queue.
+        for (size_t index = 0; index < queues_.size(); ++index) { // NOLINT(modernize-loop-convert)
+            ibv_cq *cq = queues_[index].cq.get();
+            Batch batch;
+            if (const int count = ibv_poll_cq(cq, batch.size(), batch.data()))
+                drain(cq, batch, count);
+        }
+    }
+
+    /// Asks for fd() to become readable at the next entry.
+    void arm(bool solicited_only);
+    int fd() const { return channel_->fd; }
+    /// Makes it quiet again. This alone needs no lock.
+    void take_events() const;
+
+private:
+    using Batch = std::array<ibv_wc, 32>;
+    struct Queue {
+        Owned<ibv_cq> cq;
+        uint32_t room;
+    };
+
+    void drain(ibv_cq *cq, Batch &batch, int count);
+    size_t queue_with_room(uint32_t entries);
+
+    const Device &device_;
+    Owned<ibv_comp_channel> channel_;
+    std::vector<Queue> queues_;
+    uint32_t next_size_;
+    util::HandleTable<Sink, 32> sinks_;
+};
+
+} // namespace vcntr

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/transport/handshake.hpp"
+
+#include "vcntr/log.hpp"
+
+namespace vcntr {
+namespace {
+
+/// Q_Keys with the top bit set are for privileged users.
+constexpr uint32_t kQkeyMask = 0x7fffffff;
+
+} // namespace
+
+HandshakeQp::HandshakeQp(Network &network, Handler handler)
+    : network_(network), handler_(std::move(handler)), qkey_(network.random() & kQkeyMask),
+      buffers_(network.device, kReceiveSize, size_t{2} * kDepth),
+      ticket_(network.handshakes, *this, 2 * kDepth)
+{
+    ibv_qp_init_attr attr{};
+    attr.qp_type = IBV_QPT_UD;
+    attr.send_cq = attr.recv_cq = ticket_.cq();
+    attr.cap = {kDepth, kDepth, 1, 1, 0};
+    attr.sq_sig_all = 1;
+    qp_ = network.device.create_qp(attr, qkey_);
+    for (uint32_t index = 0; index < kDepth; ++index)
+        post_receive(index);
+    network.device.start(qp_.get());
+}
+
+void HandshakeQp::post_receive(uint32_t index)
+{
+    ibv_sge sge = buffers_[index].sge(kReceiveSize);
+    ibv_recv_wr wr{ticket_.wr_id(index), nullptr, &sge, 1};
+    ibv_recv_wr *bad = nullptr;
+    if (const int error = ibv_post_recv(qp_.get(), &wr, &bad))
+        throw Error(error, "cannot post a receive for handshakes: %s", fi_strerror(error));
+}
+
+void HandshakeQp::send(ibv_ah *ah, const Address &to, const Handshake &packet)
+{
+    if (sends_posted_ - sends_done_ == kDepth)
+        return;
+    const uint32_t index = kDepth + sends_posted_ % kDepth;
+    std::memcpy(buffers_[index].data, &packet, sizeof(packet));
+
+    ibv_sge sge = buffers_[index].sge(sizeof(packet));
+    ibv_send_wr wr{};
+    wr.wr_id = ticket_.wr_id(index);
+    wr.sg_list = &sge;
+    wr.num_sge = 1;
+    wr.opcode = IBV_WR_SEND;
+    wr.wr.ud = {ah, to.qpn, to.qkey};
+    ibv_send_wr *bad = nullptr;
+    if (const int error = ibv_post_send(qp_.get(), &wr, &bad))
+        throw Error(error, "cannot send a handshake: %s", fi_strerror(error));
+    ++sends_posted_;
+}
+
+void HandshakeQp::flush()
+{
+    const util::Time deadline = util::Clock::now() + std::chrono::milliseconds(10);
+    while (sends_done_ != sends_posted_ && util::Clock::now() < deadline)
+        network_.handshakes.poll();
+}
+
+void HandshakeQp::completed(const ibv_wc &wc, uint32_t cookie)
+{
+    if (wc.status != IBV_WC_SUCCESS)
+        warn(FI_LOG_EP_CTRL, "a handshake failed: %s",
+             network_.device.verbs().wc_status_str(wc.status));
+    if (cookie >= kDepth) {
+        ++sends_done_;
+        return;
+    }
+    if (wc.status != IBV_WC_SUCCESS)
+        return;
+
+    Handshake packet;
+    std::memcpy(&packet, buffers_[cookie].data + sizeof(ibv_grh), sizeof(packet));
+    post_receive(cookie);
+    if (wc.byte_len != kReceiveSize || packet.from.why_unusable(network_.device) ||
+        packet.type > Handshake::Type::goodbye || static_cast<size_t>(packet.lane) >= kLaneKinds)
+        warn(FI_LOG_EP_CTRL, "dropping a malformed handshake");
+    else
+        handler_(packet);
+}
+
+} // namespace vcntr

@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/transport/lane.hpp"
+
+#include "vcntr/log.hpp"
+#include "vcntr/transport/port.hpp"
+
+namespace vcntr {
+namespace {
+
+constexpr uint32_t kPsnMask = 0xffffff;
+/// A peer that answers handshakes but takes no work is given up after this many connections.
+constexpr unsigned kMaxBreakdowns = 16;
+
+/// What a failed completion says about its request, and about those that are flushed behind it.
+struct Verdict {
+    int error;       ///< 0 if the fault is the path's and not the request's
+    bool rest_clean; ///< none of the others has been executed
+};
+
+Verdict judge(ibv_wc_status status, const Work *work)
+{
+    // A read goes wrong locally only when its data returns, and by then others have gone out.
+    const bool sent = work && work->opcode == IBV_WR_RDMA_READ;
+    switch (status) {
+    case IBV_WC_REM_ACCESS_ERR:
+        return {FI_EACCES, true};
+    case IBV_WC_REM_INV_REQ_ERR:
+    case IBV_WC_REM_OP_ERR:
+        return {FI_EREMOTEIO, true};
+    case IBV_WC_LOC_PROT_ERR:
+    case IBV_WC_LOC_LEN_ERR:
+        return {FI_EFAULT, !sent};
+    default:
+        return {0, false};
+    }
+}
+
+} // namespace
+
+void Lane::submit_later(Work &work)
+{
+    waiting_.push(work);
+    open();
+    pump();
+}
+
+void Lane::open()
+{
+    if (state_ != State::closed)
+        return;
+    state_ = State::connecting;
+    ++epoch_;
+    psn_ = port_.network().random() & kPsnMask;
+    retry_ = {};
+    request();
+}
+
+void Lane::request()
+{
+    retry_.sent(port_.network());
+    try {
+        if (!qp_) {
+            ticket_.emplace(port_.network().data, static_cast<Sink &>(*this), kDepth);
+            qp_ = port_.create_lane_qp(kind_, ticket_->cq());
+        }
+        link_.tell({.type = Handshake::Type::request,
+                    .lane = kind_,
+                    .epoch = epoch_,
+                    .qpn = qp_->qp_num,
+                    .psn = psn_});
+    } catch (const std::exception &) {
+        // What is lacking now may be there at the next try.
+        report_exception(FI_LOG_EP_CTRL);
+    }
+}
+
+void Lane::tick(util::Time now)
+{
+    if (state_ != State::connecting)
+        return;
+    if (now < retry_.due())
+        port_.network().wake_by(retry_.due());
+    else if (!retry_.exhausted(port_.network()))
+        request();
+    else
+        link_.fail(FI_EHOSTUNREACH, "no connection could be made within FI_VCNTR_TIMEOUT");
+}
+
+void Lane::accepted(const Handshake &packet)
+{
+    if (state_ != State::connecting || packet.epoch != epoch_ || !qp_)
+        return;
+    port_.network().device.connect(qp_.get(), link_.address().port(), packet.qpn, psn_);
+    state_ = State::ready;
+    pump();
+}
+
+void Lane::settle()
+{
+    settling_ = true;
+    pump();
+}
+
+void Lane::probe()
+{
+    open();
+    if (state_ == State::ready && !full() && (idle() || unsignalled_ > 0))
+        post_marker();
+}
+
+void Lane::pump()
+{
+    if (state_ != State::ready && state_ != State::aborting)
+        return;
+    while (!waiting_.empty() && !full()) {
+        if (!post(waiting_.front()))
+            return link_.fail(FI_EIO, "the device has refused a work request");
+        waiting_.pop();
+    }
+    if (settling_ && !full())
+        settling_ = unsignalled_ > 0 && !post_marker();
+}
+
+/// A marker is a signalled request that does nothing, of a kind that neither end of this lane
+/// counts. As a send it uses up a receive, so it asks the target's thread to post that again.
+bool Lane::post_marker()
+{
+    ibv_send_wr wr{};
+    wr.opcode = carries_rma(kind_) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
+    wr.send_flags = IBV_SEND_SIGNALED | (carries_rma(kind_) ? IBV_SEND_SOLICITED : 0);
+    return post(wr, nullptr);
+}
+
+void Lane::completed(const ibv_wc &wc, uint32_t cookie)
+{
+    if (wc.status != IBV_WC_SUCCESS) [[unlikely]] {
+        succeed_before(cookie);
+        return recover(wc.status);
+    }
+    succeed_before(cookie + 1);
+    if (!waiting_.empty() || settling_) [[unlikely]]
+        pump();
+}
+
+void Lane::succeed_before(uint32_t index)
+{
+    if (tail_ != index)
+        breakdowns_ = 0;
+    // The client may close the lane under this loop, and that moves the tail to the head.
+    while (static_cast<int32_t>(index - tail_) > 0)
+        if (Work *work = posted_[tail_++ % kDepth])
+            port_.client().completed(*work, {});
+}
+
+void Lane::recover(ibv_wc_status status)
+{
+    const bool aborting = state_ == State::aborting;
+    Work *first = posted_[tail_++ % kDepth];
+    const Verdict verdict = judge(status, first);
+    Work *culprit = verdict.error != 0 ? first : nullptr;
+    if (!aborting)
+        warn(FI_LOG_EP_DATA, "a request to %s has failed: %s", link_.address().text().c_str(),
+             port_.network().device.verbs().wc_status_str(status));
+
+    util::Queue<Work> again;
+    util::Queue<Work> failed;
+    for (uint32_t index = culprit ? tail_ : tail_ - 1; index != head_; ++index)
+        if (Work *work = posted_[index % kDepth])
+            (!aborting && (verdict.rest_clean || work->replayable) ? again : failed).push(*work);
+    again.append(waiting_);
+    waiting_ = again;
+    close();
+    settling_ = true;
+
+    const Outcome in_doubt{aborting ? link_.error() : FI_EIO, status};
+    if (culprit)
+        port_.client().completed(*culprit, {verdict.error, status});
+    while (!failed.empty())
+        port_.client().completed(failed.pop(), in_doubt);
+
+    if (aborting)
+        return;
+    if (!culprit && ++breakdowns_ > kMaxBreakdowns)
+        link_.fail(FI_EIO, "its connections keep breaking");
+    else if (!waiting_.empty())
+        open();
+}
+
+void Lane::abort()
+{
+    util::Queue<Work> unposted = std::exchange(waiting_, {});
+    if (head_ == tail_) {
+        close();
+    } else {
+        // Some posted work may have succeeded, and been counted, in silence. The flush tells which.
+        state_ = State::aborting;
+        port_.network().device.stop(qp_.get());
+        settle();
+    }
+    while (!unposted.empty())
+        port_.client().completed(unposted.pop(), {link_.error(), IBV_WC_SUCCESS});
+}
+
+void Lane::close()
+{
+    qp_.reset();
+    ticket_.reset();
+    state_ = State::closed;
+    tail_ = head_;
+    unsignalled_ = 0;
+}
+
+} // namespace vcntr

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/queue.hpp"
+#include "vcntr/transport/handshake.hpp"
+
+#include <optional>
+
+#include <arpa/inet.h>
+
+namespace vcntr {
+
+class Link;
+class Port;
+
+/// An RC QP that carries one kind of work to one peer, and nothing back. It connects when it is
+/// first used, and again after an error. Work completes in the order of submission.
+class Lane final : Completions::Sink {
+public:
+    static constexpr uint32_t kDepth = 256;
+    /// Completion entries free the send queue, so at least this often a request asks for one.
+    static constexpr uint32_t kSignalEvery = 64;
+
+    Lane(Port &port, Link &link, LaneKind kind) : port_(port), link_(link), kind_(kind) {}
+
+    void submit(Work &work)
+    {
+        if (state_ != State::ready || !waiting_.empty() || full() || !post(work)) [[unlikely]]
+            submit_later(work);
+    }
+
+    /// Starts to connect, ahead of need.
+    void open();
+    /// Has everything that was submitted so far complete promptly, signalled or not.
+    void settle();
+    /// Finds out whether the peer is still there, if nothing else will.
+    void probe();
+    bool idle() const { return waiting_.empty() && head_ == tail_; }
+
+    /// From now on, signals all that the target may count.
+    void send_notices() { notices_ = true; }
+
+    void accepted(const Handshake &packet);
+    void tick(util::Time now);
+
+    /// Fails all work that has not succeeded, with the link's error.
+    void abort();
+
+private:
+    enum class State { closed, connecting, ready, aborting };
+
+    bool full() const { return head_ - tail_ == kDepth; }
+    bool post(Work &work);
+    bool post(ibv_send_wr &wr, Work *work);
+    bool post_marker();
+    void submit_later(Work &work);
+    void pump();
+    void request();
+
+    void completed(const ibv_wc &wc, uint32_t cookie) override;
+    void succeed_before(uint32_t index);
+    void recover(ibv_wc_status status);
+    void close();
+
+    State state_ = State::closed;
+    uint32_t head_ = 0;
+    uint32_t tail_ = 0;
+    uint32_t unsignalled_ = 0;
+    bool notices_ = false;
+    bool settling_ = false;
+    std::optional<Completions::Ticket> ticket_;
+    Owned<ibv_qp> qp_;
+    util::Queue<Work> waiting_;
+
+    Port &port_;
+    Link &link_;
+    LaneKind kind_;
+    uint32_t epoch_ = 0;
+    uint32_t psn_ = 0;
+    unsigned breakdowns_ = 0; ///< since the last success
+    Retry retry_;
+
+    std::array<Work *, kDepth> posted_{}; ///< null for a marker
+};
+
+inline bool Lane::post(Work &work)
+{
+    work.notice = work.notice && notices_;
+
+    ibv_send_wr wr; // NOLINT(cppcoreguidelines-pro-type-member-init): the rest is not read
+    wr.sg_list = work.sges.data();
+    wr.num_sge = work.sge_count;
+    wr.opcode = work.opcode;
+    wr.send_flags = work.send_flags;
+    if (work.notice || unsignalled_ == kSignalEvery - 1)
+        wr.send_flags |= IBV_SEND_SIGNALED;
+    wr.imm_data = htonl(work.immediate);
+    wr.wr.rdma = {work.remote_address, work.rkey};
+    return post(wr, &work);
+}
+
+inline bool Lane::post(ibv_send_wr &wr, Work *work)
+{
+    wr.wr_id = ticket_->wr_id(head_); // NOLINT(bugprone-unchecked-optional-access)
+    wr.next = nullptr;
+    ibv_send_wr *bad = nullptr;
+    if (ibv_post_send(qp_.get(), &wr, &bad) != 0) [[unlikely]]
+        return false;
+    posted_[head_++ % kDepth] = work;
+    unsignalled_ = wr.send_flags & IBV_SEND_SIGNALED ? 0 : unsignalled_ + 1;
+    return true;
+}
+
+} // namespace vcntr

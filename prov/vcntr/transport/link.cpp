@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/transport/link.hpp"
+
+#include "vcntr/log.hpp"
+#include "vcntr/transport/port.hpp"
+
+namespace vcntr {
+
+template <class Visit>
+void Link::for_each_lane(Visit visit) const
+{
+    for (const auto &lane : lanes_)
+        if (lane)
+            visit(*lane);
+}
+
+Lane &Link::route(LaneKind kind)
+{
+    // Kinds that no device tells apart share a lane.
+    LaneKind actual = kind;
+    if (!port_.counts_own_work()) {
+        if (kind == LaneKind::control)
+            actual = LaneKind::message;
+        else if (kind == LaneKind::bounced ||
+                 (kind == LaneKind::bulk && !(address_.flags & Address::kCountsRemoteRma)))
+            actual = LaneKind::rma;
+    }
+
+    std::unique_ptr<Lane> &lane = lanes_[static_cast<size_t>(actual)];
+    if (!lane)
+        lane = std::make_unique<Lane>(port_, *this, actual);
+    if (peer_wants_notices_)
+        lane->send_notices();
+    routes_[static_cast<size_t>(kind)] = lane.get();
+    return *lane;
+}
+
+void Link::settle()
+{
+    for_each_lane([](Lane &lane) { lane.settle(); });
+}
+
+bool Link::idle() const
+{
+    return std::ranges::all_of(lanes_, [](const auto &lane) { return !lane || lane->idle(); });
+}
+
+void Link::probe()
+{
+    for (const LaneKind kind : {LaneKind::message, LaneKind::control})
+        if (const auto &lane = lanes_[static_cast<size_t>(kind)]; lane && error_ == 0)
+            lane->probe();
+}
+
+void Link::fail(int error, const char *why)
+{
+    if (error_ != 0)
+        return;
+    // A peer that closes is no cause for a warning, but work that it leaves undone is.
+    (error == FI_ECONNRESET && idle() ? inform : warn)(FI_LOG_EP_CTRL, "giving up on %s: %s",
+                                                       address_.text().c_str(), why);
+    error_ = error;
+    announcement_.reset();
+
+    // The peer must not go on reading what is about to be reported as failed.
+    for (Inlet &inlet : inlets_)
+        if (inlet.qp)
+            port_.network().device.stop(inlet.qp.get());
+    for_each_lane([](Lane &lane) { lane.abort(); });
+    port_.client().lost(*this);
+
+    if (met_)
+        say_goodbye();
+    else
+        error_ = 0;
+}
+
+void Link::say_goodbye()
+{
+    try {
+        tell({.type = Handshake::Type::goodbye});
+    } catch (const Error &) {
+        report_exception(FI_LOG_EP_CTRL); // the peer finds out by a timeout instead
+    }
+}
+
+void Link::tell(Handshake packet)
+{
+    if (!ah_)
+        ah_ = port_.network().device.create_ah(address_.port());
+    port_.send(ah_.get(), address_, packet);
+}
+
+void Link::handle(const Handshake &packet)
+{
+    using Type = Handshake::Type;
+    if (error_ != 0) {
+        if (packet.type != Type::goodbye)
+            say_goodbye();
+        return;
+    }
+    learn_flags(packet.flags);
+
+    switch (packet.type) {
+    case Type::request:
+        met_ = true;
+        accept(packet);
+        break;
+    case Type::accept:
+        met_ = true;
+        if (const auto &lane = lanes_[static_cast<size_t>(packet.lane)])
+            lane->accepted(packet);
+        break;
+    case Type::ping:
+        tell({.type = Type::pong});
+        break;
+    case Type::pong:
+        announcement_.reset();
+        break;
+    case Type::goodbye:
+        // Its last messages, acknowledgements among them, have arrived before this.
+        port_.network().data.poll();
+        met_ = true;
+        fail(FI_ECONNRESET, "it has closed its endpoint, or given up on this one");
+        break;
+    }
+}
+
+void Link::learn_flags(uint8_t flags)
+{
+    if (!(flags & Handshake::kWantsNotices) || std::exchange(peer_wants_notices_, true))
+        return;
+    for_each_lane([](Lane &lane) { lane.send_notices(); });
+    port_.client().notices_wanted();
+}
+
+void Link::accept(const Handshake &request)
+{
+    Inlet &inlet = inlets_[static_cast<size_t>(request.lane)];
+    if (static_cast<int32_t>(request.epoch - inlet.epoch) < 0)
+        return;
+    if (request.epoch != inlet.epoch || !inlet.qp) {
+        close(inlet);
+        inlet = {port_.open_inlet(*this, request), request.epoch};
+    }
+    tell({.type = Handshake::Type::accept,
+          .lane = request.lane,
+          .epoch = inlet.epoch,
+          .qpn = inlet.qp->qp_num});
+}
+
+void Link::close(Inlet &inlet)
+{
+    if (inlet.qp)
+        port_.close_inlet(std::move(inlet.qp));
+}
+
+void Link::announce()
+{
+    for (size_t kind = 0; kind < kLaneKinds; ++kind) {
+        if (counted_at_target(static_cast<LaneKind>(kind)) && inlets_[kind].qp && error_ == 0) {
+            announcement_.emplace();
+            return ping();
+        }
+    }
+}
+
+void Link::ping()
+{
+    announcement_->sent(port_.network()); // NOLINT(bugprone-unchecked-optional-access)
+    tell({.type = Handshake::Type::ping});
+}
+
+void Link::tick(util::Time now)
+{
+    for_each_lane([&](Lane &lane) { lane.tick(now); });
+
+    if (announcement_ && now < announcement_->due())
+        port_.network().wake_by(announcement_->due());
+    else if (announcement_ && !announcement_->exhausted(port_.network()))
+        ping();
+    else if (announcement_)
+        fail(FI_EHOSTUNREACH, "it has not answered within FI_VCNTR_TIMEOUT");
+
+    if (error_ != 0) {
+        for (Inlet &inlet : inlets_)
+            close(inlet);
+        if (idle()) {
+            routes_ = {};
+            lanes_ = {};
+        }
+    }
+}
+
+} // namespace vcntr
