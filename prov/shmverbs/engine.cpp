@@ -15,8 +15,10 @@ using util::Clock;
 using util::Guard;
 
 /// While the application polls, peers do not ring, and the thread checks this often that it still
-/// does. It is also the wait before the last look of a thread that is falling asleep.
+/// does.
 constexpr int kNapMs = 1;
+/// A peer that has just missed the request to ring has its packet in view within this time.
+constexpr auto kSettle = 10us;
 /// How long the thread waits for more work before it sleeps.
 constexpr auto kSpin = 20us;
 /// How long it works before it looks at its sockets.
@@ -168,7 +170,7 @@ void Engine::fall_asleep()
     for (const auto &requester : requesters_)
         changed |= requester->channel().fall_asleep();
     if (changed)
-        last_look_ = Clock::now() + std::chrono::milliseconds(kNapMs);
+        last_look_ = Clock::now() + kSettle;
 }
 
 void Engine::watch(int fd)
