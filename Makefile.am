@@ -14,7 +14,7 @@ moduleexec_PROGRAMS =
 noinst_PROGRAMS =
 check_PROGRAMS =
 TESTS =
-dist_man_MANS =
+dist_man_MANS = man/fi_vcntr.7
 EXTRA_DIST = COPYING README.md docs
 
 rdmaincludedir = $(includedir)/rdma
