@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Full queues and flow control.
+#include "support/fixture.hpp"
+
+using namespace test;
+
+TEST_ALL_MODES(flow, full_queue_gives_eagain_which_moves_nothing)
+{
+    constexpr size_t depth = 16;
+    Node a({.tx_size = depth}), b;
+    CHECK_EQ(a.info->tx_attr->size, depth);
+    connect(a, b);
+    for (const Call call : {Call::write, Call::inject_write, Call::writemsg, Call::read}) {
+        b.device.pause();
+        CHECK_EQ(transfer(a, b, call).post_until_full(), depth);
+        b.device.resume();
+        a.expect(only(event_of(call), depth));
+        settle();
+        a.expect(only(event_of(call), depth));
+        b.expect(only(target_event_of(call), depth));
+        CHECK_EQ(drain(a.tx_cq).size(), is_inject(call) ? 0 : depth);
+        a.reset();
+        b.reset();
+    }
+}
+
+TEST(flow, full_queue_to_one_peer_leaves_room_for_another)
+{
+    Node a, slow, fast;
+    connect(a, slow);
+    slow.device.pause();
+    CHECK_EQ(transfer(a, slow, Call::write).post_until_full(), 1024);
+    for (const Call call : plain_calls)
+        transfer(a, fast, call).run();
+    slow.device.resume();
+    a.expect({.send = 1, .write = 1025, .read = 1});
+}
+
+TEST_ALL_MODES(flow, posting_alone_makes_room_in_a_full_queue)
+{
+    constexpr uint64_t writes = 2000;
+    Node a({.tx_size = 8, .selective = true}), b;
+    connect(a, b);
+    a.passive = true;
+    Transfer &write = transfer(a, b, Call::write);
+    for (uint64_t i = 0; i < writes; i++)
+        write.post();
+    a.expect({.write = writes});
+}
+
+TEST_ALL_MODES(flow, unmatched_eager_messages_stop_at_2_mib_and_resume_once_matched)
+{
+    Node a, b;
+    connect(a, b);
+    for (const size_t size : {inject_size, size_t{0}}) {
+        const size_t allowed = 2 * MiB / (size + 128);
+        Transfer &message = transfer(a, b, Call::inject, size);
+        // Credit for earlier messages may be on its way back, or held for a batch.
+        size_t accepted = 0;
+        for (; accepted < allowed / 2; accepted++)
+            message.post();
+        accepted += message.post_until_full();
+        CHECK_LE(accepted, allowed + 1);
+        a.expect({.send = accepted});
+        b.expect({});
+
+        transfer(a, b, Call::write).run();
+        for (size_t i = 0; i < accepted; i++)
+            message.post_receive();
+        b.expect({.recv = accepted, .remote_write = 1});
+        message.run();
+        a.reset();
+        b.reset();
+    }
+}
+
+TEST_ALL_MODES(flow, both_sides_may_flood_each_other_with_far_more_than_the_credit)
+{
+    constexpr uint64_t messages = 3000;
+    Node a, b;
+    Transfer &there = transfer(a, b, Call::send, 4000);
+    Transfer &back = transfer(b, a, Call::inject, 4000);
+    for (uint64_t i = 0; i < messages; i++) {
+        there.start();
+        back.start();
+    }
+    a.expect({.send = messages, .recv = messages});
+    b.expect({.send = messages, .recv = messages});
+}

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// FI_VCNTR_* settings.
+#include "support/fixture.hpp"
+
+using namespace test;
+
+namespace {
+
+int open_another_domain(const Domain &beside)
+{
+    fid_domain *domain = nullptr;
+    const int result = fi_domain(beside.fabric, beside.info, &domain, nullptr);
+    if (result == 0)
+        OK(fi_close(&domain->fid));
+    return result;
+}
+
+void expect_bad_values(const char *name, std::initializer_list<const char *> values)
+{
+    const Domain owner;
+    for (const char *value : values) {
+        note_case(std::string(name) + "=" + value);
+        setenv(name, value, 1);
+        clear_log();
+        CHECK(Query().ask() < 0);
+        CHECK(logged(name));
+        REFUSED(open_another_domain(owner), -FI_EINVAL);
+        CHECK(logged(name));
+    }
+}
+
+} // namespace
+
+TEST(settings, each_is_declared_with_help_text)
+{
+    OK(Query().ask());
+    fi_param *params = nullptr;
+    int count = 0;
+    OK(fi_getparams(&params, &count));
+    std::vector<std::string> missing{"FI_VCNTR_COUNTERS", "FI_VCNTR_DEVICE", "FI_VCNTR_TIMEOUT"};
+    for (int i = 0; i < count; i++)
+        if (std::strlen(params[i].help_string) > 0)
+            std::erase(missing, params[i].name);
+    fi_freeparams(params);
+    CHECK(missing.empty());
+}
+
+TEST(settings, counters_takes_any_letter_case_and_stray_spaces)
+{
+    for (const auto &[value, by_device] :
+         {std::pair{"HOST", false}, {" Device ", true}, {"host\t", false}, {" aUTO", true}}) {
+        note_case(value);
+        setenv("FI_VCNTR_COUNTERS", value, 1);
+        const Node a;
+        CHECK_EQ(a.who_counts(a.counter(FI_WRITE)).device_events, by_device ? FI_WRITE : 0);
+    }
+}
+
+TEST(settings, timeout_and_device_take_their_whole_range_and_stray_spaces)
+{
+    setenv("FI_VCNTR_DEVICE", " SHMverbs0 ", 1);
+    for (const char *value : {"1", " 250 ", "3600000"}) {
+        setenv("FI_VCNTR_TIMEOUT", value, 1);
+        const Node a;
+    }
+    CHECK(!logged());
+}
+
+TEST(settings, bad_counters_value_is_refused_by_name)
+{
+    expect_bad_values("FI_VCNTR_COUNTERS", {"gpu", "devic", "device,host", "1"});
+}
+
+TEST(settings, bad_timeout_is_refused_by_name)
+{
+    expect_bad_values("FI_VCNTR_TIMEOUT",
+                      {"0", "-1", "3600001", "soon", "10s", "1.5", "1 2", "99999999999999999999"});
+}
+
+TEST(settings, unknown_device_is_refused_by_name)
+{
+    setenv("FI_VCNTR_DEVICE", "no_such_device", 1);
+    CHECK(Query().ask() < 0);
+    CHECK(logged("FI_VCNTR_DEVICE") && logged("no_such_device"));
+}
+
+TEST(settings, device_counting_is_refused_on_a_device_without_counters)
+{
+    const Domain owner({.mode = Mode::plain});
+    setenv("FI_VCNTR_COUNTERS", "device", 1);
+    CHECK(Query().ask() < 0);
+    CHECK(logged("FI_VCNTR_COUNTERS"));
+    clear_log();
+    CHECK(open_another_domain(owner) < 0);
+    CHECK(logged("FI_VCNTR_COUNTERS"));
+}
+
+TEST_ALL_MODES(settings, correct_use_logs_no_warning)
+{
+    {
+        Node a, b;
+        for (const auto [call, size] : cases(all_calls, some_sizes))
+            transfer(a, b, call, size).run();
+    }
+    CHECK(!logged());
+}

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Test declarations, checks and waits. A check may fail in any thread, or in a forked child.
+#pragma once
+
+#include <criterion/criterion.h>
+#include <criterion/parameterized.h>
+#include <rdma/fi_errno.h>
+
+#include <cstdint>
+#include <string>
+
+namespace test {
+
+// Who counts, and on which profile of shmverbs.
+enum class Mode {
+    device,     // rc, FI_VCNTR_COUNTERS=device
+    host,       // rc, FI_VCNTR_COUNTERS=host
+    plain,      // plain, FI_VCNTR_COUNTERS=auto
+    environment // whatever the test has set
+};
+
+Mode current_mode();
+criterion_test_params all_modes();
+void run_test(Mode mode, void (*body)());
+
+constexpr int test_timeout_s = 120;
+// How long a test waits for something that must happen.
+constexpr int patience_ms = 20000;
+// How long it watches for something that must not.
+constexpr int quiet_ms = 20;
+
+// As a default argument, the caller's place. std::source_location needs clang 15.
+struct Where {
+    Where(const char *file = __builtin_FILE(), int line = __builtin_LINE()) : file(file), line(line)
+    {}
+    const char *file;
+    int line;
+};
+
+[[noreturn]] void fail(Where where, const std::string &what);
+void check(bool holds, const char *text, Where where = {});
+void check_eq(int64_t actual, int64_t expected, const char *text, Where where = {});
+void check_le(int64_t low, int64_t high, const char *text, Where where = {});
+
+// Both are printed if a check fails in this thread.
+void note_case(const std::string &text);
+void note_operation(const char *call, size_t size, uint64_t flags);
+
+// From now on a failure prints its message and exits, for Criterion cannot hear a forked child.
+void report_to_stderr();
+
+// The provider's log. Capturing starts libfabric.
+void capture_log();
+void clear_log();
+bool logged(const char *words = "");
+void check_refused(int64_t actual, int64_t expected, const char *text, Where where = {});
+
+double now_ms();
+double process_cpu_ms();
+void sleep_ms(int ms);
+
+// Drives every endpoint that this thread opened and that is not passive.
+void progress();
+
+// A span of time to be spent in progress().
+class Period {
+public:
+    explicit Period(int ms) : end_(now_ms() + ms) {}
+    // Returns false once the time is up.
+    bool step();
+    void step_or_fail(const char *awaited, Where where = {});
+
+private:
+    double end_;
+    unsigned steps_ = 0;
+};
+
+template <typename Call>
+void retry(const Call &call, const char *text, Where where = {})
+{
+    int64_t result = 0;
+    for (Period period(patience_ms); (result = call()) == -FI_EAGAIN;)
+        period.step_or_fail(text, where);
+    check_eq(result, 0, text, where);
+}
+
+// Gives anything that should not happen the time to do so.
+void settle();
+
+} // namespace test
+
+#define TEST(suite, name)                                                                          \
+    static void suite##_##name();                                                                  \
+    Test(suite, name, .timeout = test::test_timeout_s)                                             \
+    {                                                                                              \
+        test::run_test(test::Mode::environment, suite##_##name);                                   \
+    }                                                                                              \
+    static void suite##_##name()
+
+#define TEST_ALL_MODES(suite, name)                                                                \
+    static void suite##_##name();                                                                  \
+    ParameterizedTestParameters(suite, name)                                                       \
+    {                                                                                              \
+        return test::all_modes();                                                                  \
+    }                                                                                              \
+    ParameterizedTest(test::Mode *mode, suite, name, .timeout = test::test_timeout_s)              \
+    {                                                                                              \
+        test::run_test(*mode, suite##_##name);                                                     \
+    }                                                                                              \
+    static void suite##_##name()
+
+#define CHECK(condition) test::check(static_cast<bool>(condition), #condition)
+#define CHECK_EQ(actual, expected)                                                                 \
+    test::check_eq(static_cast<int64_t>(actual), static_cast<int64_t>(expected), #actual)
+#define CHECK_LE(low, high)                                                                        \
+    test::check_le(static_cast<int64_t>(low), static_cast<int64_t>(high), #low " <= " #high)
+#define OK(call) test::check_eq(call, 0, #call)
+
+// The call returns that code, and the provider logs a warning.
+#define REFUSED(call, code) (test::clear_log(), test::check_refused(call, code, #call))
+
+#define EVENTUALLY(condition)                                                                      \
+    for (test::Period period(test::patience_ms); !(condition);)                                    \
+    period.step_or_fail(#condition)
+
+// Retries a call on -FI_EAGAIN, and checks that it then succeeds.
+#define POST(call) test::retry([&] { return call; }, #call)
+
+#define STAYS(condition)                                                                           \
+    for (test::Period period(test::quiet_ms); period.step();)                                      \
+    test::check(static_cast<bool>(condition), #condition)

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "device.hpp"
+
+#include "check.hpp"
+
+#include <array>
+#include <climits>
+#include <dlfcn.h>
+#include <unistd.h>
+
+namespace test {
+namespace {
+
+// The library is not linked, because its ibv_* would interpose on those that libfabric uses.
+void *find_symbol(const char *name)
+{
+    static void *const library =
+        dlopen((build_directory() + "/libshmverbs.so").c_str(), RTLD_NOW | RTLD_LOCAL);
+    void *symbol = library != nullptr ? dlsym(library, name) : nullptr;
+    if (symbol == nullptr)
+        fail({}, std::string("cannot load libshmverbs.so for ") + name);
+    return symbol;
+}
+
+#define SHMVERBS(function) reinterpret_cast<decltype(&(function))>(find_symbol(#function))
+
+} // namespace
+
+std::string build_directory()
+{
+    std::array<char, PATH_MAX> program{};
+    CHECK(readlink("/proc/self/exe", program.data(), program.size() - 1) > 0);
+    const std::string path = program.data();
+    return path.substr(0, path.rfind("/prov/vcntr/test/"));
+}
+
+std::vector<ibv_context *> open_contexts()
+{
+    constexpr int limit = 256;
+    std::vector<ibv_context *> contexts(limit);
+    const int count = SHMVERBS(shmverbs_list_contexts)(contexts.data(), limit);
+    CHECK_LE(count, limit);
+    contexts.resize(count);
+    return contexts;
+}
+
+void Device::pause() const
+{
+    OK(SHMVERBS(shmverbs_pause)(context, 1));
+}
+
+void Device::resume() const
+{
+    OK(SHMVERBS(shmverbs_pause)(context, 0));
+}
+
+void Device::inject(shmverbs_fault_kind kind, uint32_t count, uint32_t op_mask, uint32_t skip) const
+{
+    const shmverbs_fault fault{.kind = kind, .op_mask = op_mask, .skip = skip, .count = count};
+    OK(SHMVERBS(shmverbs_inject_fault)(context, &fault));
+}
+
+shmverbs_stats Device::stats() const
+{
+    shmverbs_stats stats{};
+    OK(SHMVERBS(shmverbs_query_stats)(context, &stats));
+    return stats;
+}
+
+uint64_t Device::count(uint32_t op_mask) const
+{
+    constexpr int limit = 256;
+    std::array<ibv_comp_cntr *, limit> counters{};
+    const int found = SHMVERBS(shmverbs_list_counters)(context, op_mask, counters.data(), limit);
+    CHECK_LE(found, limit);
+    uint64_t sum = 0;
+    for (int i = 0; i < found; i++) {
+        uint64_t value = 0;
+        OK(SHMVERBS(ibv_read_comp_cntr)(counters.at(i), &value));
+        sum += value;
+    }
+    return sum;
+}
+
+} // namespace test

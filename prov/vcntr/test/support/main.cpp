@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Runs the suite on the provider in the build directory, whatever the caller's environment says.
+#include "check.hpp"
+#include "device.hpp"
+
+#include <criterion/options.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <unistd.h>
+
+int main(int argc, char **argv)
+{
+    for (const char *name :
+         {"FI_VCNTR_COUNTERS", "FI_VCNTR_TIMEOUT", "SHMVERBS_PROFILE", "SHMVERBS_DIRECT_COPY",
+          "SHMVERBS_COUNTER_BITS", "FI_LOG_PROV", "FI_LOG_SUBSYS", "FI_HOOK"})
+        unsetenv(name);
+    setenv("FI_PROVIDER", "vcntr", 1);
+    setenv("FI_PROVIDER_PATH", test::build_directory().c_str(), 1);
+    setenv("FI_VCNTR_DEVICE", "shmverbs0", 1);
+    setenv("FI_LOG_LEVEL", "warn", 1);
+    // Debian's libfabric links the PSM libraries, whose signal handlers would hide a crash.
+    setenv("IPATH_NO_BACKTRACE", "1", 1);
+    setenv("HFI_NO_BACKTRACE", "1", 1);
+
+    criterion_test_set *tests = criterion_initialize();
+    // A test spends most of its time waiting, not least for libfabric to start.
+    criterion_options.jobs = 3 * static_cast<size_t>(std::min(sysconf(_SC_NPROCESSORS_ONLN), 8L));
+    bool passed = true;
+    if (criterion_handle_args(argc, argv, true) != 0)
+        passed = criterion_run_all_tests(tests) != 0;
+    criterion_finalize(tests);
+    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,362 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "node.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <poll.h>
+
+namespace test {
+namespace {
+
+thread_local std::vector<Endpoint *> endpoints;
+
+size_t index_of(uint64_t event)
+{
+    return std::find(all_events.begin(), all_events.end(), event) - all_events.begin();
+}
+
+void select_mode(Mode mode)
+{
+    if (mode == Mode::environment)
+        return;
+    constexpr std::array counters{"device", "host", "auto"};
+    setenv("FI_VCNTR_COUNTERS", counters.at(static_cast<size_t>(mode)), 1);
+    setenv("SHMVERBS_PROFILE", mode == Mode::plain ? "plain" : "rc", 1);
+}
+
+bool allows(uint64_t caps, uint64_t event)
+{
+    const bool remote = (event & (FI_REMOTE_WRITE | FI_REMOTE_READ)) != 0;
+    return (caps & event) != 0 && (!remote || (caps & FI_RMA_EVENT) != 0);
+}
+
+bool take_entry(fid_cq *cq, Entry &entry)
+{
+    entry = {};
+    fi_cq_data_entry success{};
+    const ssize_t result = fi_cq_read(cq, &success, 1);
+    if (result == -FI_EAGAIN)
+        return false;
+    if (result == -FI_EAVAIL) {
+        CHECK_EQ(fi_cq_readerr(cq, &entry, 0), 1);
+        CHECK(entry.err > 0);
+        return true;
+    }
+    CHECK_EQ(result, 1);
+    entry.op_context = success.op_context;
+    entry.flags = success.flags;
+    entry.len = success.len;
+    entry.data = success.data;
+    return true;
+}
+
+void expect_value(uint64_t (*read)(fid_cntr *), fid_cntr *cntr, uint64_t value,
+                  const std::string &text, Where where)
+{
+    for (Period period(patience_ms); read(cntr) < value && period.step();) {
+    }
+    check_eq(static_cast<int64_t>(read(cntr)), static_cast<int64_t>(value), text.c_str(), where);
+}
+
+} // namespace
+
+void progress()
+{
+    for (const Endpoint *endpoint : endpoints)
+        if (!endpoint->passive)
+            endpoint->drive();
+}
+
+Query::Query(const Config &config) : hints(fi_allocinfo()), version_(config.version)
+{
+    capture_log();
+    select_mode(config.mode);
+    hints->caps = config.caps;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    hints->domain_attr->data_progress = config.progress;
+    hints->domain_attr->threading = config.threading;
+    hints->domain_attr->av_type = config.av_type;
+    hints->tx_attr->op_flags = config.tx_flags;
+    hints->rx_attr->op_flags = config.rx_flags;
+    hints->tx_attr->size = config.tx_size;
+}
+
+Query::~Query()
+{
+    fi_freeinfo(info);
+    fi_freeinfo(hints);
+}
+
+int Query::ask(const char *node, const char *service, uint64_t flags)
+{
+    fi_freeinfo(std::exchange(info, nullptr));
+    return fi_getinfo(version_, node, service, flags, hints, &info);
+}
+
+Domain::Domain(const Config &config) : Query(config)
+{
+    OK(ask());
+    OK(fi_fabric(info->fabric_attr, &fabric, nullptr));
+    const size_t contexts = open_contexts().size();
+    OK(fi_domain(fabric, info, &domain, nullptr));
+    CHECK_EQ(open_contexts().size(), contexts + 1);
+    device.context = open_contexts().back();
+}
+
+Domain::~Domain()
+{
+    const auto close_all = [this](auto wanted) {
+        for (size_t i = objects_.size(); i-- > 0;)
+            if (wanted(objects_[i]->fclass))
+                close(objects_[i]);
+    };
+    close_all([](size_t kind) { return kind == FI_CLASS_EP; });
+    close_all([](size_t kind) { return kind != FI_CLASS_EQ; });
+    OK(fi_close(&domain->fid));
+    close_all([](size_t) { return true; });
+    OK(fi_close(&fabric->fid));
+}
+
+fid_av *Domain::open_av(fi_av_type type)
+{
+    fi_av_attr attr{};
+    attr.type = type;
+    fid_av *av = nullptr;
+    OK(fi_av_open(domain, &attr, &av, nullptr));
+    objects_.push_back(&av->fid);
+    return av;
+}
+
+fid_cq *Domain::open_cq(fi_cq_format format, fi_wait_obj wait, size_t size)
+{
+    fi_cq_attr attr{};
+    attr.size = size;
+    attr.format = format;
+    attr.wait_obj = wait;
+    fid_cq *cq = nullptr;
+    OK(fi_cq_open(domain, &attr, &cq, nullptr));
+    objects_.push_back(&cq->fid);
+    return cq;
+}
+
+fid_cntr *Domain::open_cntr(fi_wait_obj wait, fi_cntr_events events)
+{
+    fi_cntr_attr attr{};
+    attr.events = events;
+    attr.wait_obj = wait;
+    fid_cntr *cntr = nullptr;
+    OK(fi_cntr_open(domain, &attr, &cntr, nullptr));
+    objects_.push_back(&cntr->fid);
+    return cntr;
+}
+
+fid_eq *Domain::open_eq(fi_wait_obj wait)
+{
+    fi_eq_attr attr{};
+    attr.flags = FI_WRITE;
+    attr.wait_obj = wait;
+    fid_eq *eq = nullptr;
+    OK(fi_eq_open(fabric, &attr, &eq, nullptr));
+    objects_.push_back(&eq->fid);
+    return eq;
+}
+
+fid_ep *Domain::open_ep()
+{
+    fid_ep *ep = nullptr;
+    OK(fi_endpoint(domain, info, &ep, nullptr));
+    objects_.push_back(&ep->fid);
+    return ep;
+}
+
+fid_ep *Domain::open_alias(fid_ep *ep, uint64_t flags)
+{
+    fid_ep *alias = nullptr;
+    OK(fi_ep_alias(ep, &alias, flags));
+    objects_.push_back(&alias->fid);
+    return alias;
+}
+
+fid_mr *Domain::open_mr(const void *buffer, size_t size, uint64_t access)
+{
+    fid_mr *mr = nullptr;
+    OK(fi_mr_reg(domain, buffer, size, access, 0, 0, 0, &mr, nullptr));
+    objects_.push_back(&mr->fid);
+    return mr;
+}
+
+void Domain::close(fid *object, Where where)
+{
+    std::erase(objects_, object);
+    check_eq(fi_close(object), 0, "fi_close", where);
+}
+
+fi_vcntr_cntr_info Domain::who_counts(fid_cntr *cntr) const
+{
+    void *ops = nullptr;
+    OK(fi_open_ops(&domain->fid, FI_VCNTR_OPS_1, 0, &ops, nullptr));
+    fi_vcntr_cntr_info answer{};
+    answer.size = sizeof answer;
+    OK(static_cast<fi_vcntr_ops *>(ops)->cntr_query(cntr, &answer));
+    return answer;
+}
+
+uint64_t &Counts::operator[](uint64_t event)
+{
+    return *std::array{&send, &recv, &write, &read, &remote_write, &remote_read}.at(
+        index_of(event));
+}
+
+Counts only(uint64_t event, uint64_t value)
+{
+    Counts counts;
+    counts[event] = value;
+    return counts;
+}
+
+const char *event_name(uint64_t event)
+{
+    constexpr std::array names{"FI_SEND", "FI_RECV",         "FI_WRITE",
+                               "FI_READ", "FI_REMOTE_WRITE", "FI_REMOTE_READ"};
+    return names.at(index_of(event));
+}
+
+Endpoint::Endpoint(Domain &owner, const Config &config)
+    : owner(owner), ep(owner.open_ep()), av(owner.open_av(config.av_type)),
+      tx_cq(owner.open_cq(config.cq_format, config.cq_wait, config.cq_size)),
+      rx_cq(owner.open_cq(config.cq_format, config.cq_wait, config.cq_size))
+{
+    const uint64_t selective = config.selective ? FI_SELECTIVE_COMPLETION : 0;
+    OK(fi_ep_bind(ep, &av->fid, 0));
+    OK(fi_ep_bind(ep, &tx_cq->fid, FI_TRANSMIT | selective));
+    OK(fi_ep_bind(ep, &rx_cq->fid, FI_RECV | selective));
+    for (const uint64_t event : all_events)
+        if (config.counters && allows(owner.info->caps, event))
+            counters_.at(index_of(event)) = add_counter(event, config.cntr_wait);
+    if (config.enable)
+        OK(fi_enable(ep));
+    endpoints.push_back(this);
+}
+
+Endpoint::~Endpoint()
+{
+    std::erase(endpoints, this);
+}
+
+Name Endpoint::name() const
+{
+    Name name;
+    OK(fi_getname(&ep->fid, name.bytes.data(), &name.size));
+    return name;
+}
+
+fi_addr_t Endpoint::insert(const Name &name) const
+{
+    fi_addr_t address = FI_ADDR_NOTAVAIL;
+    CHECK_EQ(fi_av_insert(av, name.bytes.data(), 1, &address, 0, nullptr), 1);
+    return address;
+}
+
+fi_addr_t Endpoint::address_of(const Endpoint &peer)
+{
+    const Name name = peer.name();
+    for (const auto &[known, address] : peers_)
+        if (known.bytes == name.bytes)
+            return address;
+    return peers_.emplace_back(name, insert(name)).second;
+}
+
+fid_cntr *Endpoint::counter(uint64_t event) const
+{
+    return counters_.at(index_of(event));
+}
+
+fid_cntr *Endpoint::add_counter(uint64_t events, fi_wait_obj wait, fi_cntr_events unit)
+{
+    fid_cntr *cntr = owner.open_cntr(wait, unit);
+    OK(fi_ep_bind(ep, &cntr->fid, events));
+    return cntr;
+}
+
+void Endpoint::expect(Counts successes, Counts failures, Where where) const
+{
+    // The second pass sees what moved while the first was waiting for a later counter.
+    for (int pass = 0; pass < 2; pass++) {
+        for (const uint64_t event : all_events) {
+            if (counter(event) == nullptr)
+                continue;
+            const std::string name = event_name(event);
+            expect_value(fi_cntr_readerr, counter(event), failures[event], name + " errors", where);
+            expect_value(fi_cntr_read, counter(event), successes[event], name + " count", where);
+        }
+    }
+}
+
+void Endpoint::reset() const
+{
+    for (fid_cntr *cntr : counters_) {
+        if (cntr == nullptr)
+            continue;
+        OK(fi_cntr_set(cntr, 0));
+        OK(fi_cntr_seterr(cntr, 0));
+    }
+    drain(tx_cq);
+    drain(rx_cq);
+}
+
+void Endpoint::drive() const
+{
+    fi_cq_read(tx_cq, nullptr, 0);
+}
+
+void Endpoint::shut()
+{
+    owner.close(&std::exchange(ep, nullptr)->fid);
+    passive = true;
+}
+
+Entry next_entry(fid_cq *cq, Where where)
+{
+    Entry entry{};
+    for (Period period(patience_ms); !take_entry(cq, entry);)
+        period.step_or_fail("a CQ entry", where);
+    return entry;
+}
+
+std::vector<Entry> drain(fid_cq *cq)
+{
+    std::vector<Entry> entries;
+    for (Entry entry{}; take_entry(cq, entry);)
+        entries.push_back(entry);
+    return entries;
+}
+
+Entry expect_entry(fid_cq *cq, const void *context, int error, Where where)
+{
+    const Entry entry = next_entry(cq, where);
+    check_eq(-entry.err, -error, "the entry's error", where);
+    check(entry.op_context == context, "the entry has the operation's context", where);
+    return entry;
+}
+
+void expect_count(fid_cntr *cntr, uint64_t value, Where where)
+{
+    expect_value(fi_cntr_read, cntr, value, "the count", where);
+}
+
+int wait_fd(fid *object)
+{
+    int fd = -1;
+    OK(fi_control(object, FI_GETWAIT, &fd));
+    CHECK(fd >= 0);
+    return fd;
+}
+
+bool readable(int fd, int timeout_ms)
+{
+    pollfd request{.fd = fd, .events = POLLIN, .revents = 0};
+    return poll(&request, 1, timeout_ms) == 1 && request.revents == POLLIN;
+}
+
+} // namespace test
