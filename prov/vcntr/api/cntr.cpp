@@ -14,8 +14,7 @@ bool counts_bytes(const fi_cntr_attr &attr)
     std::memcpy(&events, &attr.events, sizeof(events));
     if (events > kEventsBytes)
         throw Error(FI_EINVAL, "there is no kind of counter event %u", events);
-    if (attr.flags != 0)
-        throw Error(FI_EINVAL, "a counter's flags are reserved, and must be 0");
+    require_flags(attr.flags, 0, "a counter");
     return events == kEventsBytes;
 }
 
