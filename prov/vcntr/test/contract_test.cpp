@@ -151,9 +151,7 @@ TEST_ALL_MODES(reuse, either_end_may_close_its_endpoint_once_its_count_shows)
             const Transfer &operation = transfer_raising(event, leaves, stays, size).start();
             expect_count(leaves.counter(event), 1);
             leaves.shut();
-            const bool stays_initiates = &operation.from == &stays;
-            stays.expect(only(
-                stays_initiates ? event_of(operation.call) : target_event_of(operation.call), 1));
+            stays.expect(only(operation.event_at(stays), 1));
             CHECK(operation.arrived());
             stays.reset();
         }

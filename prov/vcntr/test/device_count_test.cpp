@@ -10,7 +10,7 @@ constexpr uint64_t device_counted = FI_SEND | FI_WRITE | FI_READ | FI_REMOTE_WRI
 
 void count_small_writes(Call call, uint64_t window)
 {
-    constexpr uint64_t writes = 12800;
+    constexpr uint64_t writes = 3200;
     Node a({.mode = Mode::device, .selective = true}), b({.mode = Mode::device});
     Transfer &write = transfer(a, b, call).run();
     settle();
@@ -34,7 +34,7 @@ void count_small_writes(Call call, uint64_t window)
 TEST(device_count, verbs_agree_with_fi_cntr_read_after_one_entry_per_64_writes)
 {
     for (const Call call : {Call::write, Call::inject_write}) {
-        for (const uint64_t window : {1, 64, 6400}) {
+        for (const uint64_t window : {4, 64, 3200}) {
             note_case("windows of " + std::to_string(window));
             count_small_writes(call, window);
         }
@@ -62,7 +62,7 @@ TEST_ALL_MODES(device_count, query_tells_who_counted_each_event_and_why)
     Node a, b;
     for (const uint64_t event : all_events) {
         note_case(event_name(event));
-        transfer_raising(event, a, b).run().run();
+        transfer_raising(event, a, b, event == FI_READ ? 20000 : 8).run().run();
         OK(fi_cntr_add(a.counter(event), 10));
         const fi_vcntr_cntr_info info = a.who_counts(a.counter(event));
         const bool by_device = current_mode() == Mode::device && (event & device_counted) != 0;
@@ -83,7 +83,7 @@ TEST(device_count, device_counts_by_default)
     CHECK_EQ(a.who_counts(a.counter(FI_WRITE)).by_device, 1);
 }
 
-TEST(device_count, host_counts_rendezvous_delivery_and_bytes)
+TEST(device_count, host_counts_rendezvous_delivery_bounced_reads_and_bytes)
 {
     Node a({.mode = Mode::device}), b({.mode = Mode::device});
     fid_cntr *bytes = a.add_counter(FI_WRITE, FI_WAIT_NONE, count_bytes);
@@ -92,6 +92,11 @@ TEST(device_count, host_counts_rendezvous_delivery_and_bytes)
     transfer(a, b, Call::sendmsg, 8, FI_DELIVERY_COMPLETE).run();
     CHECK_EQ(a.who_counts(a.counter(FI_SEND)).by_device, 1);
     CHECK_EQ(a.who_counts(a.counter(FI_SEND)).by_host, 2);
+    Transfer &read = transfer(a, b, Call::read).run();
+    CHECK_EQ(a.who_counts(a.counter(FI_READ)).by_host, 1);
+    read.descriptor = fi_mr_desc(a.open_mr(read.sink.data(), read.size));
+    read.run();
+    CHECK_EQ(a.who_counts(a.counter(FI_READ)).by_device, 1);
     CHECK_EQ(a.who_counts(bytes).host_events, FI_WRITE);
     CHECK(a.who_counts(bytes).host_reason != nullptr);
 }

@@ -124,3 +124,11 @@ TEST(error, failure_is_reported_to_an_endpoint_without_counters)
     for (const Call call : rma_calls)
         expect_entry(a.tx_cq, transfer(a, b, call).with_bad_key().post().context(), FI_EACCES);
 }
+
+TEST(error, entry_of_a_failed_inject_has_the_endpoints_context)
+{
+    int context = 0;
+    Node a({.ep_context = &context}), b;
+    transfer(a, b, Call::inject_write).with_bad_key().post();
+    expect_entry(a.tx_cq, &context, FI_EACCES);
+}

@@ -61,8 +61,7 @@ TEST_ALL_MODES(fault, lost_rma_fails_once_and_later_operations_work)
             const uint64_t event = event_of(call);
             a.device.inject(loss, 1, event == FI_WRITE ? device_writes : device_reads);
             const Transfer &lost = transfer(a, b, call, size).post();
-            const Entry entry = next_entry(a.tx_cq);
-            CHECK(entry.err != 0 && entry.op_context == lost.context());
+            expect_entry(a.tx_cq, lost.context(), FI_EIO);
 
             const Transfer &next = transfer(a, b, call, size).post();
             a.expect(only(event, 1), only(event, 1));
@@ -180,7 +179,7 @@ TEST(fault, unanswered_handshake_fails_the_operations_no_earlier_than_the_timeou
     const double start = now_ms();
     for (const Call call : plain_calls)
         transfer(a, b, call).post();
-    CHECK(next_entry(a.tx_cq).err != 0);
+    CHECK_EQ(next_entry(a.tx_cq).err, FI_EHOSTUNREACH);
     CHECK(now_ms() - start >= 300);
     a.expect({}, {.send = 1, .write = 1, .read = 1});
     CHECK(logged());

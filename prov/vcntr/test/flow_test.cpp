@@ -4,21 +4,37 @@
 
 using namespace test;
 
+TEST(flow, queue_takes_exactly_tx_size_operations_per_peer)
+{
+    for (const size_t asked : {0, 16}) {
+        Node a({.tx_size = asked}), b;
+        connect(a, b);
+        b.device.pause();
+        CHECK_EQ(transfer(a, b, Call::write).post_until_full(), asked != 0 ? asked : 1024);
+        b.device.resume();
+    }
+}
+
 TEST_ALL_MODES(flow, full_queue_gives_eagain_which_moves_nothing)
 {
     constexpr size_t depth = 16;
     Node a({.tx_size = depth}), b;
     CHECK_EQ(a.info->tx_attr->size, depth);
     connect(a, b);
-    for (const Call call : {Call::write, Call::inject_write, Call::writemsg, Call::read}) {
+    for (const Call call :
+         {Call::write, Call::inject_write, Call::writemsg, Call::read, Call::send}) {
         b.device.pause();
-        CHECK_EQ(transfer(a, b, call).post_until_full(), depth);
+        Transfer &operation = transfer(a, b, call);
+        const size_t accepted = operation.post_until_full();
+        CHECK_LE(depth, accepted);
         b.device.resume();
-        a.expect(only(event_of(call), depth));
+        for (size_t i = 0; i <= accepted; i++)
+            operation.post_receive();
+        a.expect(only(event_of(call), accepted));
         settle();
-        a.expect(only(event_of(call), depth));
-        b.expect(only(target_event_of(call), depth));
-        CHECK_EQ(drain(a.tx_cq).size(), is_inject(call) ? 0 : depth);
+        a.expect(only(event_of(call), accepted));
+        b.expect(only(target_event_of(call), accepted));
+        CHECK_EQ(drain(a.tx_cq).size(), is_inject(call) ? 0 : accepted);
         a.reset();
         b.reset();
     }
@@ -29,11 +45,22 @@ TEST(flow, full_queue_to_one_peer_leaves_room_for_another)
     Node a, slow, fast;
     connect(a, slow);
     slow.device.pause();
-    CHECK_EQ(transfer(a, slow, Call::write).post_until_full(), 1024);
+    const size_t accepted = transfer(a, slow, Call::write).post_until_full();
     for (const Call call : plain_calls)
         transfer(a, fast, call).run();
     slow.device.resume();
-    a.expect({.send = 1, .write = 1025, .read = 1});
+    a.expect({.send = 1, .write = accepted + 1, .read = 1});
+}
+
+TEST(flow, full_receive_queue_gives_eagain_until_a_message_arrives)
+{
+    Node a, b;
+    Transfer &message = transfer(a, b, Call::send);
+    for (size_t i = 0; i < b.info->rx_attr->size; i++)
+        message.post_receive();
+    CHECK_EQ(fi_recv(b.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr), -FI_EAGAIN);
+    message.post().post_receive();
+    b.expect({.recv = 1});
 }
 
 TEST_ALL_MODES(flow, posting_alone_makes_room_in_a_full_queue)

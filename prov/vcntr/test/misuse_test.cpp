@@ -80,7 +80,7 @@ TEST(misuse, bad_counter_bindings_are_refused_whole)
     REFUSED(fi_ep_bind(a.ep, &a.counter(FI_WRITE)->fid, FI_WRITE), -FI_EINVAL);
     REFUSED(fi_ep_bind(a.ep, &a.counter(FI_WRITE)->fid, FI_SEND | FI_WRITE | FI_READ), -FI_EINVAL);
     REFUSED(fi_ep_bind(a.ep, &a.counter(FI_WRITE)->fid, FI_READ | unknown_flag), -FI_EBADFLAGS);
-    REFUSED(fi_ep_bind(a.ep, &b.counter(FI_WRITE)->fid, FI_WRITE), -FI_EINVAL);
+    REFUSED(fi_ep_bind(a.ep, &b.counter(FI_WRITE)->fid, FI_WRITE), -FI_EDOMAIN);
     REFUSED(fi_ep_bind(a.ep, nullptr, FI_WRITE), -FI_EINVAL);
     for (const Call call : plain_calls)
         transfer(a, b, call).run();
@@ -107,8 +107,8 @@ TEST(misuse, second_or_foreign_av_or_cq_is_refused)
     REFUSED(fi_ep_bind(a.ep, &a.open_cq()->fid, FI_TRANSMIT), -FI_EINVAL);
     REFUSED(fi_ep_bind(a.ep, &a.open_cq()->fid, FI_RECV), -FI_EINVAL);
     fid_ep *bare = a.open_ep();
-    REFUSED(fi_ep_bind(bare, &b.av->fid, 0), -FI_EINVAL);
-    REFUSED(fi_ep_bind(bare, &b.tx_cq->fid, FI_TRANSMIT), -FI_EINVAL);
+    REFUSED(fi_ep_bind(bare, &b.av->fid, 0), -FI_EDOMAIN);
+    REFUSED(fi_ep_bind(bare, &b.tx_cq->fid, FI_TRANSMIT), -FI_EDOMAIN);
     REFUSED(fi_ep_bind(bare, &a.domain->fid, 0), -FI_EINVAL);
     REFUSED(fi_ep_bind(bare, &a.tx_cq->fid, FI_TRANSMIT | unknown_flag), -FI_EBADFLAGS);
 }
@@ -305,29 +305,41 @@ TEST(misuse, deprecated_wait_objects_give_enosys)
     }
 }
 
+TEST(misuse, unknown_flags_in_attributes_are_refused)
+{
+    Domain owner;
+    fi_av_attr av_attr{};
+    fi_cq_attr cq_attr{};
+    fi_eq_attr eq_attr{};
+    fi_cntr_attr cntr_attr{};
+    av_attr.flags = cq_attr.flags = eq_attr.flags = cntr_attr.flags = unknown_flag;
+    fid_av *av = nullptr;
+    fid_cq *cq = nullptr;
+    fid_eq *eq = nullptr;
+    fid_cntr *cntr = nullptr;
+    REFUSED(fi_av_open(owner.domain, &av_attr, &av, nullptr), -FI_EBADFLAGS);
+    REFUSED(fi_cq_open(owner.domain, &cq_attr, &cq, nullptr), -FI_EBADFLAGS);
+    REFUSED(fi_eq_open(owner.fabric, &eq_attr, &eq, nullptr), -FI_EBADFLAGS);
+    REFUSED(fi_cntr_open(owner.domain, &cntr_attr, &cntr, nullptr), -FI_EBADFLAGS);
+}
+
 TEST(misuse, bad_attributes_are_refused)
 {
     Domain owner;
     fid_cntr *cntr = nullptr;
     fi_cntr_attr cntr_attr{};
-    cntr_attr.flags = unknown_flag;
-    REFUSED(fi_cntr_open(owner.domain, &cntr_attr, &cntr, nullptr), -FI_EBADFLAGS);
-    cntr_attr = {};
     set_invalid(cntr_attr.events);
     REFUSED(fi_cntr_open(owner.domain, &cntr_attr, &cntr, nullptr), -FI_EINVAL);
 
     fid_cq *cq = nullptr;
     fi_cq_attr cq_attr{};
-    cq_attr.flags = unknown_flag;
-    REFUSED(fi_cq_open(owner.domain, &cq_attr, &cq, nullptr), -FI_EBADFLAGS);
-    cq_attr = {};
     set_invalid(cq_attr.format);
     REFUSED(fi_cq_open(owner.domain, &cq_attr, &cq, nullptr), -FI_EINVAL);
 
     fid_av *av = nullptr;
     fi_av_attr av_attr{};
-    av_attr.flags = unknown_flag;
-    REFUSED(fi_av_open(owner.domain, &av_attr, &av, nullptr), -FI_EBADFLAGS);
+    set_invalid(av_attr.type);
+    REFUSED(fi_av_open(owner.domain, &av_attr, &av, nullptr), -FI_EINVAL);
 
     fid_ep *ep = nullptr;
     owner.info->ep_attr->type = FI_EP_MSG;

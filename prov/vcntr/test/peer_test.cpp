@@ -118,7 +118,8 @@ TEST_ALL_MODES(peer, closed_peer_fails_every_operation_and_stays_lost)
     STAYS(a.count(FI_SEND) == 0);
     b.shut();
     const Entry entry = next_entry(a.tx_cq);
-    CHECK(entry.err != 0 && entry.op_context == &unmatched);
+    CHECK(entry.op_context == &unmatched);
+    CHECK(entry.err == FI_ECONNRESET || entry.err == FI_EHOSTUNREACH);
     for (uint64_t round = 1; round <= 2; round++) {
         for (Transfer *operation : operations)
             operation->post();

@@ -138,3 +138,16 @@ TEST(rma, source_may_be_read_only_memory)
     b.expect({.recv = 1, .remote_write = 1});
     CHECK_EQ(sink[2], 3);
 }
+
+TEST_ALL_MODES(rma, target_has_counted_before_a_message_sent_after_the_initiators_count)
+{
+    Node a, b;
+    for (uint64_t round = 1; round <= 50; round++) {
+        transfer(a, b, Call::inject_write).post();
+        transfer(a, b, Call::read).post();
+        EVENTUALLY(a.count(FI_WRITE) == round && a.count(FI_READ) == round);
+        expect_entry(b.rx_cq, &transfer(a, b, Call::inject).start());
+        CHECK_EQ(b.count(FI_REMOTE_WRITE), round);
+        CHECK_EQ(b.count(FI_REMOTE_READ), round);
+    }
+}

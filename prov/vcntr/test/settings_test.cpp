@@ -47,8 +47,11 @@ TEST(settings, each_is_declared_with_help_text)
 
 TEST(settings, counters_takes_any_letter_case_and_stray_spaces)
 {
-    for (const auto &[value, by_device] :
-         {std::pair{"HOST", false}, {" Device ", true}, {"host\t", false}, {" aUTO", true}}) {
+    for (const auto &[value, by_device] : {std::pair{"HOST", false},
+                                           {" Device ", true},
+                                           {"host\t", false},
+                                           {" aUTO", true},
+                                           {"", true}}) {
         note_case(value);
         setenv("FI_VCNTR_COUNTERS", value, 1);
         const Node a;
@@ -59,7 +62,7 @@ TEST(settings, counters_takes_any_letter_case_and_stray_spaces)
 TEST(settings, timeout_and_device_take_their_whole_range_and_stray_spaces)
 {
     setenv("FI_VCNTR_DEVICE", " SHMverbs0 ", 1);
-    for (const char *value : {"1", " 250 ", "3600000"}) {
+    for (const char *value : {"1", " 250 ", "3600000", ""}) {
         setenv("FI_VCNTR_TIMEOUT", value, 1);
         const Node a;
     }

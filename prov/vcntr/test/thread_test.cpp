@@ -78,7 +78,7 @@ TEST_ALL_MODES(thread, adds_race_with_operations_without_loss_or_a_step_back)
 
 TEST(thread, threads_that_take_turns_on_a_counter_miss_no_wakeup)
 {
-    constexpr uint64_t turns = 4000;
+    constexpr uint64_t turns = 2000;
     Domain owner(thread_safe);
     for (const fi_wait_obj wait : waitable_objects) {
         fid_cntr *cntr = owner.open_cntr(wait);

@@ -24,10 +24,13 @@ void wake_by_event(Node &here, Node &peer, fid_cntr *cntr, uint64_t event, size_
 {
     here.passive = true;
     Transfer &operation = transfer_raising(event, here, peer, size);
+    fid_cntr *at_peer = peer.counter(operation.event_at(peer));
+    const uint64_t peer_count = fi_cntr_read(at_peer);
     const Background waiter = wait_for(cntr, fi_cntr_read(cntr) + 1);
     STAYS(!waiter.done());
     operation.start();
     OK(waiter.result());
+    expect_count(at_peer, peer_count + 1);
 }
 
 } // namespace

@@ -162,10 +162,10 @@ fid_eq *Domain::open_eq(fi_wait_obj wait)
     return eq;
 }
 
-fid_ep *Domain::open_ep()
+fid_ep *Domain::open_ep(void *context)
 {
     fid_ep *ep = nullptr;
-    OK(fi_endpoint(domain, info, &ep, nullptr));
+    OK(fi_endpoint(domain, info, &ep, context));
     objects_.push_back(&ep->fid);
     return ep;
 }
@@ -223,7 +223,7 @@ const char *event_name(uint64_t event)
 }
 
 Endpoint::Endpoint(Domain &owner, const Config &config)
-    : owner(owner), ep(owner.open_ep()), av(owner.open_av(config.av_type)),
+    : owner(owner), ep(owner.open_ep(config.ep_context)), av(owner.open_av(config.av_type)),
       tx_cq(owner.open_cq(config.cq_format, config.cq_wait, config.cq_size)),
       rx_cq(owner.open_cq(config.cq_format, config.cq_wait, config.cq_size))
 {

@@ -47,6 +47,7 @@ struct Config {
     bool selective = false;
     bool counters = true; // one on each event that the capabilities allow
     fi_wait_obj cntr_wait = FI_WAIT_UNSPEC;
+    void *ep_context = nullptr;
     bool enable = true;
 };
 
@@ -79,7 +80,7 @@ public:
     fid_cntr *open_cntr(fi_wait_obj wait = FI_WAIT_UNSPEC,
                         fi_cntr_events events = FI_CNTR_EVENTS_COMP);
     fid_eq *open_eq(fi_wait_obj wait = FI_WAIT_UNSPEC);
-    fid_ep *open_ep();
+    fid_ep *open_ep(void *context = nullptr);
     fid_ep *open_alias(fid_ep *ep, uint64_t flags);
     fid_mr *open_mr(const void *buffer, size_t size, uint64_t access = any_access);
     void close(fid *object, Where where = {});

@@ -105,6 +105,10 @@ public:
     bool arrived() const;
     bool untouched() const;
     bool carries_data() const;
+    uint64_t event_at(const Endpoint &end) const
+    {
+        return &end == &from ? event_of(call) : target_event_of(call);
+    }
     // The context that the initiator's CQ reports.
     const void *context() const { return is_inject(call) ? nullptr : this; }
     // Closes the region and frees the buffers.
