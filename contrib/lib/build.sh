@@ -65,5 +65,7 @@ build() (
 
 # build_tests default|sanitize: also builds the Criterion programs, without running them.
 build_tests() {
-    build "$1" all "${criterion_programs[@]}"
+    # `all` starts a second make, which would race with this one over any other goal.
+    build "$1"
+    build "$1" "${criterion_programs[@]}"
 }
