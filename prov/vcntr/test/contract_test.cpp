@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // The first five clauses of the counter contract. The sixth is in wait_test.cpp, and the seventh in
 // error_test.cpp and fault_test.cpp.
-#include "support/concurrent.hpp"
 #include "support/fixture.hpp"
 
 using namespace test;

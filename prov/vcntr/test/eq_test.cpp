@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Event queues.
-#include "support/concurrent.hpp"
 #include "support/fixture.hpp"
 
 using namespace test;

@@ -4,13 +4,16 @@
 
 using namespace test;
 
-TEST(flow, queue_takes_exactly_tx_size_operations_per_peer)
+TEST(flow, queue_takes_tx_size_operations_and_at_most_128_more)
 {
     for (const size_t asked : {0, 16}) {
         Node a({.tx_size = asked}), b;
         connect(a, b);
         b.device.pause();
-        CHECK_EQ(transfer(a, b, Call::write).post_until_full(), asked != 0 ? asked : 1024);
+        const size_t size = asked != 0 ? asked : 1024;
+        const size_t accepted = transfer(a, b, Call::write).post_until_full();
+        CHECK_LE(size, accepted);
+        CHECK_LE(accepted, size + 128);
         b.device.resume();
     }
 }

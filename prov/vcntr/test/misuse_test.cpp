@@ -305,6 +305,28 @@ TEST(misuse, deprecated_wait_objects_give_enosys)
     }
 }
 
+TEST(misuse, unknown_wait_object_is_refused)
+{
+    Domain owner;
+    fi_cntr_attr cntr_attr{};
+    fi_cq_attr cq_attr{};
+    fi_eq_attr eq_attr{};
+    set_invalid(cntr_attr.wait_obj);
+    set_invalid(cq_attr.wait_obj);
+    set_invalid(eq_attr.wait_obj);
+    fid_cntr *cntr = nullptr;
+    fid_cq *cq = nullptr;
+    fid_eq *eq = nullptr;
+    const auto is_refusal = [](int result) {
+        const bool refused = (result == -FI_EINVAL || result == -FI_ENOSYS) && logged();
+        clear_log();
+        return refused;
+    };
+    CHECK(is_refusal(fi_cntr_open(owner.domain, &cntr_attr, &cntr, nullptr)));
+    CHECK(is_refusal(fi_cq_open(owner.domain, &cq_attr, &cq, nullptr)));
+    CHECK(is_refusal(fi_eq_open(owner.fabric, &eq_attr, &eq, nullptr)));
+}
+
 TEST(misuse, unknown_flags_in_attributes_are_refused)
 {
     Domain owner;

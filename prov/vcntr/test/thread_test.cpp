@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Several threads in one domain under FI_THREAD_SAFE, and one each under FI_THREAD_DOMAIN.
-#include "support/concurrent.hpp"
 #include "support/fixture.hpp"
 
 #include <list>

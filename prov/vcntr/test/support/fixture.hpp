@@ -2,7 +2,14 @@
 // What a test file includes.
 #pragma once
 
+// The cases compile in half the time without optimisation. The loops that need it are in the
+// fixture's own files.
+#ifndef __clang__
+#pragma GCC optimize("O0")
+#endif
+
 #include "check.hpp"
+#include "concurrent.hpp"
 #include "device.hpp"
 #include "node.hpp"
 #include "transfer.hpp"
