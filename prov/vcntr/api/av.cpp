@@ -16,8 +16,8 @@ bool copy_out(const Address &address, void *buffer, size_t *size)
 
 Av::Av(Domain &domain, fi_av_attr &attr, void *context) : Object(context), domain_(use(domain))
 {
-    if (static_cast<unsigned>(attr.type) > FI_AV_TABLE)
-        throw Error(FI_EINVAL, "there is no address vector type %d", attr.type);
+    if (number(attr.type) > FI_AV_TABLE)
+        throw Error(FI_EINVAL, "there is no address vector type %u", number(attr.type));
     if (attr.name || attr.rx_ctx_bits != 0 || (attr.flags & FI_EVENT))
         throw Error(FI_ENOSYS, "an address vector cannot be named, asynchronous, or for scalable "
                                "endpoints");

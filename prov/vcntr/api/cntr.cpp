@@ -1,17 +1,13 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/api/cntr.hpp"
 
-#include <cstring>
-
 namespace vcntr::api {
 namespace {
 
 bool counts_bytes(const fi_cntr_attr &attr)
 {
-    // FI_CNTR_EVENTS_BYTES is newer than the headers, and so out of their enumeration's range.
-    constexpr unsigned kEventsBytes = 1;
-    unsigned events = 0;
-    std::memcpy(&events, &attr.events, sizeof(events));
+    constexpr unsigned kEventsBytes = 1; // FI_CNTR_EVENTS_BYTES, which 1.17's headers lack
+    const unsigned events = number(attr.events);
     if (events > kEventsBytes)
         throw Error(FI_EINVAL, "there is no kind of counter event %u", events);
     require_flags(attr.flags, 0, "a counter");
@@ -22,7 +18,7 @@ bool counts_bytes(const fi_cntr_attr &attr)
 
 Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context)
     : Object(context), domain_(use(domain)), engine_(domain.engine()),
-      counter_(engine_, attr.wait_obj, counts_bytes(attr))
+      counter_(engine_, supported(attr.wait_obj), counts_bytes(attr))
 {
     static constinit auto table = make_table<fi_ops_cntr>([](fi_ops_cntr &entry) {
         entry.read = Thunk<&Cntr::read>::call;

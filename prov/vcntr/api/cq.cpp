@@ -8,10 +8,10 @@ size_t entry_size(fi_cq_attr &attr)
 {
     require_flags(attr.flags, FI_AFFINITY, "a completion queue");
     // A threshold is a hint, by fi_cq(3).
-    if (static_cast<unsigned>(attr.wait_cond) > FI_CQ_COND_THRESHOLD)
-        throw Error(FI_EINVAL, "there is no wait condition %d", attr.wait_cond);
+    if (number(attr.wait_cond) > FI_CQ_COND_THRESHOLD)
+        throw Error(FI_EINVAL, "there is no wait condition %u", number(attr.wait_cond));
 
-    switch (attr.format) {
+    switch (number(attr.format)) {
     case FI_CQ_FORMAT_UNSPEC:
         attr.format = FI_CQ_FORMAT_CONTEXT;
         [[fallthrough]];
@@ -23,8 +23,9 @@ size_t entry_size(fi_cq_attr &attr)
         return sizeof(fi_cq_data_entry);
     case FI_CQ_FORMAT_TAGGED:
         return sizeof(fi_cq_tagged_entry);
+    default:
+        throw Error(FI_EINVAL, "there is no CQ format %u", number(attr.format));
     }
-    throw Error(FI_EINVAL, "there is no CQ format %d", attr.format);
 }
 
 ssize_t without_sources(ssize_t count, fi_addr_t *sources)
@@ -38,7 +39,7 @@ ssize_t without_sources(ssize_t count, fi_addr_t *sources)
 
 Cq::Cq(Domain &domain, fi_cq_attr &attr, void *context)
     : Object(context), domain_(use(domain)), engine_(domain.engine()),
-      queue_(engine_, attr.wait_obj, entry_size(attr))
+      queue_(engine_, supported(attr.wait_obj), entry_size(attr))
 {
     static constinit auto table = make_table<fi_ops_cq>([](fi_ops_cq &entry) {
         entry.read = Thunk<&Cq::read>::call;

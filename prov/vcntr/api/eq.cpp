@@ -54,7 +54,7 @@ int Events::try_wait()
 }
 
 Eq::Eq(Fabric &fabric, const fi_eq_attr &attr, void *context)
-    : Object(context), fabric_(use(fabric)), events_(driver_, attr.wait_obj)
+    : Object(context), fabric_(use(fabric)), events_(driver_, supported(attr.wait_obj))
 {
     require_flags(attr.flags, FI_WRITE | FI_AFFINITY, "an event queue");
     static constinit auto table = make_table<fi_ops_eq>([](fi_ops_eq &entry) {

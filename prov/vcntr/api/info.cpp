@@ -2,7 +2,7 @@
 #include "vcntr/api/info.hpp"
 
 #include "util/setting.hpp"
-#include "vcntr/log.hpp"
+#include "vcntr/api/object.hpp"
 #include "vcntr/transport/address.hpp"
 
 #include <cstdlib>
@@ -22,6 +22,7 @@ constexpr uint64_t kCaps = kTransmitCaps | kReceiveCaps | kReach;
 constexpr int kRmaMode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 constexpr int kBasicMode = 1;            // FI_MR_BASIC, the deprecated name of those three
 constexpr uint32_t kProtocol = 1U << 31; // provider-specific
+constexpr unsigned kControlUnified = 3;  // FI_PROGRESS_CONTROL_UNIFIED, which 1.17's headers lack
 constexpr size_t kMaxDepth = size_t{1} << 16;
 constexpr size_t kMaxObjects = size_t{1} << 16;
 constexpr size_t kMaxEndpoints = 512;
@@ -89,7 +90,7 @@ void check(Limits &limits, const fi_rx_attr &rx)
 
 void check(Limits &limits, const fi_ep_attr &ep)
 {
-    limits.unset_or("ep_attr->type", ep.type, FI_EP_RDM);
+    limits.unset_or("ep_attr->type", number(ep.type), FI_EP_RDM);
     limits.unset_or("ep_attr->protocol", ep.protocol, kProtocol);
     limits.at_most("ep_attr->protocol_version", ep.protocol_version, kWireVersion);
     limits.at_most("ep_attr->max_msg_size", ep.max_msg_size, kMaxTransfer);
@@ -104,9 +105,11 @@ void check(Limits &limits, const fi_ep_attr &ep)
 void check(Limits &limits, const fi_domain_attr &domain)
 {
     limits.among("domain_attr->caps", domain.caps, kReach);
-    limits.at_most("domain_attr->threading", domain.threading, FI_THREAD_ENDPOINT);
-    limits.at_most("domain_attr->data_progress", domain.data_progress, FI_PROGRESS_MANUAL);
-    limits.at_most("domain_attr->av_type", domain.av_type, FI_AV_TABLE);
+    limits.at_most("domain_attr->threading", number(domain.threading), FI_THREAD_ENDPOINT);
+    limits.at_most("domain_attr->control_progress", number(domain.control_progress),
+                   kControlUnified);
+    limits.at_most("domain_attr->data_progress", number(domain.data_progress), FI_PROGRESS_MANUAL);
+    limits.at_most("domain_attr->av_type", number(domain.av_type), FI_AV_TABLE);
     limits.at_most("domain_attr->cq_data_size", domain.cq_data_size, kCqDataSize);
     limits.at_most("domain_attr->cq_cnt", domain.cq_cnt, kMaxObjects);
     limits.at_most("domain_attr->cntr_cnt", domain.cntr_cnt, kMaxObjects);

@@ -5,6 +5,7 @@
 #include "vcntr/log.hpp"
 
 #include <atomic>
+#include <bit>
 #include <cinttypes>
 #include <memory>
 #include <type_traits>
@@ -146,6 +147,13 @@ T &given(T *pointer, const char *name)
     if (!pointer)
         throw Error(FI_EINVAL, "%s is NULL", name);
     return *pointer;
+}
+
+/// The number in an enumeration, which from C need not be one that C++ lets it hold.
+template <class Enum>
+unsigned number(const Enum &value)
+{
+    return std::bit_cast<unsigned>(value);
 }
 
 /// Throws FI_EBADFLAGS unless all the flags are among the allowed.

@@ -38,6 +38,16 @@ private:
     };
 };
 
+inline fi_wait_obj supported(const fi_wait_obj &kind)
+{
+    if (number(kind) > FI_WAIT_POLLFD)
+        throw Error(FI_EINVAL, "there is no wait object %u", number(kind));
+    if (kind == FI_WAIT_SET || kind == FI_WAIT_MUTEX_COND || kind == FI_WAIT_POLLFD)
+        throw Error(FI_ENOSYS,
+                    "wait object %d is not supported: use FI_WAIT_NONE, UNSPEC, YIELD or FD", kind);
+    return kind;
+}
+
 inline int control_wait_object(const Waitable &waitable, int command, void *argument)
 {
     if (command == FI_GETWAIT)

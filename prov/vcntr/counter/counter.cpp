@@ -12,13 +12,14 @@ void Counter::bind(const Binding &binding)
     }
 }
 
-void Counter::unbind(const Binding &binding)
+void Counter::unbind(const Event &event)
 {
-    bindings_.erase(std::ranges::find(bindings_, binding));
-    if (binding.source) {
-        std::erase(sources_, binding.source);
-        shift(binding.source->sample());
+    const auto binding = std::ranges::find(bindings_, &event, &Binding::event);
+    if (binding->source) {
+        std::erase(sources_, binding->source);
+        shift(binding->source->sample());
     }
+    bindings_.erase(binding);
 }
 
 /// Keeps the value as it was when a source comes or goes.

@@ -10,6 +10,8 @@
 
 namespace vcntr {
 
+class Event;
+
 /// The value and error count of an fi_cntr.
 ///
 /// Device counters belong to the lanes, so a counter subscribes to them. Its value is their sum
@@ -18,11 +20,10 @@ class Counter final : public Waitable {
 public:
     /// A counter's tie to one kind of event on one endpoint.
     struct Binding {
+        const Event *event;
         uint64_t flag;           ///< FI_WRITE and so on
         Source *source;          ///< null if the host counts
         const char *host_reason; ///< why there is no source
-
-        bool operator==(const Binding &) const = default;
     };
 
     Counter(Driver &driver, fi_wait_obj kind, bool counts_bytes)
@@ -31,7 +32,7 @@ public:
 
     bool counts_bytes() const { return counts_bytes_; }
     void bind(const Binding &binding);
-    void unbind(const Binding &binding);
+    void unbind(const Event &event);
 
     /// The application's read. `progress` runs after the device has been read, so that whatever
     /// else a counted operation causes (a CQ entry, a notice) has happened when its count shows.

@@ -49,7 +49,7 @@ public:
     void unbind_all()
     {
         for (Counter *counter : counters_)
-            counter->unbind(binding(*counter));
+            counter->unbind(*this);
         counters_.clear();
         any_bytes_ = false;
     }
@@ -77,8 +77,8 @@ private:
     Counter::Binding binding(const Counter &counter)
     {
         if (counter.counts_bytes())
-            return {flag_, nullptr, "the device counts operations, not bytes"};
-        return {flag_, source_ ? &*source_ : nullptr, host_reason_};
+            return {this, flag_, nullptr, "the device counts operations, not bytes"};
+        return {this, flag_, source_ ? &*source_ : nullptr, host_reason_};
     }
 
     std::vector<Counter *> counters_;

@@ -9,22 +9,9 @@ namespace vcntr {
 
 Waitable::Waitable(Driver &driver, fi_wait_obj kind) : driver_(driver), kind_(kind)
 {
-    switch (kind) {
-    case FI_WAIT_FD:
+    if (kind == FI_WAIT_FD) {
         fd_.emplace();
         arm_fd();
-        break;
-    case FI_WAIT_NONE:
-    case FI_WAIT_UNSPEC:
-    case FI_WAIT_YIELD:
-        break;
-    case FI_WAIT_SET:
-    case FI_WAIT_MUTEX_COND:
-    case FI_WAIT_POLLFD:
-        throw Error(FI_ENOSYS,
-                    "wait object %d is not supported: use FI_WAIT_NONE, UNSPEC, YIELD or FD", kind);
-    default:
-        throw Error(FI_EINVAL, "there is no wait object %d", kind);
     }
 }
 

@@ -42,7 +42,7 @@ private:
 /// A wait object. Only wait() takes the driver's lock; everything else needs it held.
 class Waitable {
 public:
-    /// Throws for a kind that is not supported.
+    /// The kind is FI_WAIT_NONE, UNSPEC, YIELD or FD.
     Waitable(Driver &driver, fi_wait_obj kind);
     Waitable(const Waitable &) = delete;
     Waitable &operator=(const Waitable &) = delete;
