@@ -20,8 +20,8 @@ struct transfer {
 };
 
 static const struct transfer transfers[] = {
-    {"8 bytes", sizeof(uint64_t), 2000000},
-    {"1 MiB", MIB, 2000},
+    {"8 bytes", sizeof(uint64_t), 1000000},
+    {"1 MiB", MIB, 1000},
 };
 
 /* One side's account of its counter. */

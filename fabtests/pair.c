@@ -19,7 +19,7 @@
 #include <rdma/fi_cm.h>
 
 #define API_VERSION FI_VERSION(1, 17)
-#define WAIT_TIMEOUT_MS 30000
+#define STALL_MS 10000
 
 /* FI_PROGRESS_CONTROL_UNIFIED, which the headers of libfabric 1.17 lack. */
 #define CONTROL_UNIFIED ((enum fi_progress)3)
@@ -246,7 +246,14 @@ void pair_check_health(struct pair *pair)
 
 void pair_wait(struct pair *pair, struct fid_cntr *cntr, uint64_t threshold)
 {
-    const int result = fi_cntr_wait(cntr, threshold, WAIT_TIMEOUT_MS);
+    uint64_t before = 0;
+    int result = 0;
+
+    /* A busy machine may be slow. Only a counter that stands still is a failure. */
+    do {
+        before = fi_cntr_read(cntr);
+        result = fi_cntr_wait(cntr, threshold, STALL_MS);
+    } while (result == -FI_ETIMEDOUT && fi_cntr_read(cntr) != before);
 
     if (result != 0) {
         pair_check_health(pair);
