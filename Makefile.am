@@ -6,7 +6,7 @@ AM_LDFLAGS = $(SANITIZE) -pthread
 
 # Both libraries are loaded with dlopen, into programs that may bring an older libstdc++. They are
 # linked as programs with -shared, because libtool drops -static-libstdc++.
-module_cxxflags = $(AM_CXXFLAGS) -fPIC -fno-semantic-interposition -fno-plt
+module_cxxflags = $(AM_CXXFLAGS) $(LTO) -fPIC -fno-semantic-interposition -fno-plt
 module_ldflags = $(AM_LDFLAGS) -shared -static-libstdc++ -Wl,-z,nodelete -Wl,-Bsymbolic
 moduleexecdir = $(libdir)/libfabric
 

@@ -21,6 +21,15 @@ AC_CHECK_TYPES([struct ibv_comp_cntr], [], [], [[#include <infiniband/verbs.h>]]
 AC_CHECK_HEADER([criterion/criterion.h], [have_criterion=yes], [have_criterion=no])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
 
+# The data path crosses every layer, and only link-time optimisation inlines it.
+AC_MSG_CHECKING([for link-time optimisation])
+saved_CXXFLAGS=$CXXFLAGS
+CXXFLAGS="$CXXFLAGS -flto=auto"
+AC_LINK_IFELSE([AC_LANG_PROGRAM([], [])], [LTO=-flto=auto])
+CXXFLAGS=$saved_CXXFLAGS
+AC_MSG_RESULT([${LTO:-no}])
+AC_SUBST([LTO])
+
 AC_ARG_ENABLE([werror],
     [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [WERROR=-Werror])

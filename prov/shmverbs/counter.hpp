@@ -4,6 +4,7 @@
 #include "compat/comp_cntr.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 
 #include <sys/eventfd.h>
@@ -17,35 +18,38 @@ public:
         : ibv_comp_cntr{owner, number}, max_(max), counts_bytes_(type == IBV_COMP_CNTR_TYPE_BYTES)
     {}
 
-    uint64_t value() const { return value_; }
-    uint64_t errors() const { return errors_; }
+    /// These two need no lock.
+    uint64_t value() const { return value_.load(std::memory_order_acquire); }
+    uint64_t errors() const { return errors_.load(std::memory_order_acquire); }
 
     void set(uint64_t value)
     {
-        value_ = value & max_;
-        if (eventfd_ >= 0 && value_ >= threshold_) [[unlikely]]
+        value &= max_;
+        value_.store(value, std::memory_order_release);
+        if (eventfd_ >= 0 && value >= threshold_) [[unlikely]]
             notify();
     }
 
     void set_errors(uint64_t errors)
     {
-        if (eventfd_ >= 0 && (errors & max_) != errors_)
+        errors &= max_;
+        if (errors_.exchange(errors) != errors && eventfd_ >= 0)
             notify();
-        errors_ = errors & max_;
     }
 
-    void count(uint32_t bytes) { set(value_ + (counts_bytes_ ? bytes : 1)); }
-    void count_error() { set_errors(errors_ + 1); }
+    void count(uint32_t bytes) { set(value() + (counts_bytes_ ? bytes : 1)); }
+    void count_error() { set_errors(errors() + 1); }
 
     void notify_at(uint64_t threshold, int eventfd)
     {
         threshold_ = eventfd_ >= 0 ? std::min(threshold_, threshold) : threshold;
         eventfd_ = eventfd;
-        set(value_);
+        set(value());
     }
 
     unsigned attachments = 0;
-    uint32_t operations = 0; ///< all that it has ever been attached for
+    uint32_t operations = 0;              ///< all that it has ever been attached for
+    std::atomic<uint64_t> read_after = 0; ///< how many polls its context had seen at the last read
 
 private:
     void notify()
@@ -54,8 +58,8 @@ private:
         eventfd_ = -1;
     }
 
-    uint64_t value_ = 0;
-    uint64_t errors_ = 0;
+    std::atomic<uint64_t> value_ = 0;
+    std::atomic<uint64_t> errors_ = 0;
     uint64_t max_;
     uint64_t threshold_ = 0;
     int eventfd_ = -1;

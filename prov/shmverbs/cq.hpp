@@ -36,8 +36,10 @@ public:
 
     void push(const Entry &entry, bool solicited);
 
+    bool quiet() const { return head_ == tail_ && !overrun_; }
+
     /// Returns the number of entries, or -EOVERFLOW once an overrun queue is empty.
-    int poll(int count, ibv_wc *out) { return head_ == tail_ && !overrun_ ? 0 : take(count, out); }
+    int poll(int count, ibv_wc *out) { return quiet() ? 0 : take(count, out); }
 
     void arm(bool solicited_only);
 

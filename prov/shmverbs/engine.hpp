@@ -30,6 +30,22 @@ public:
         progress();
     }
 
+    /// The same, if there is nothing to do. Returns whether that is so.
+    bool poll_if_idle()
+    {
+        for (const auto &responder : responders_)
+            if (!responder->idle())
+                return false;
+        for (const auto &requester : requesters_)
+            if (!requester->idle())
+                return false;
+        attendance_.mark();
+        return true;
+    }
+
+    /// How often that has been. Needs no lock.
+    uint64_t polls() const { return attendance_.polls(); }
+
     /// The application is about to sleep, so the device thread takes over without delay.
     void hand_over();
 

@@ -31,8 +31,15 @@ public:
     /// Sends a UD request, or drops it if there is no room. Its keys have been checked.
     void send_datagram(const Qp &qp, Send &send);
 
+    bool idle() const
+    {
+        // Responses come with a move of `requests_done`.
+        const auto &done = channel_.segment().requests_done;
+        return !stalled_ &&
+               (done_ == requests_.position() || done_ == done.load(std::memory_order_relaxed));
+    }
     /// Returns whether the responder had moved.
-    bool progress() { return (done_ != requests_.position() || stalled_) && advance(); }
+    bool progress() { return !idle() && advance(); }
     util::Time next_timer() const;
 
     /// When this returns, the responder has finished with those offers or will never take them.

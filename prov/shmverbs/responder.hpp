@@ -16,8 +16,9 @@ public:
 
     Channel &channel() { return channel_; }
 
+    bool idle() const { return !requests_.ready(); }
     /// Returns whether it served anything.
-    bool progress() { return requests_.peek() && serve(); }
+    bool progress() { return !idle() && serve(); }
 
     bool hung_up = false; ///< the requester is gone
 

@@ -118,11 +118,11 @@ public:
 
     uint64_t position() const { return position_; }
 
-    Packet *peek() const
+    bool ready() const
     {
-        const uint16_t stamp = std::atomic_ref(next_->stamp).load(std::memory_order_acquire);
-        return stamp == stamp_ ? next_ : nullptr;
+        return std::atomic_ref(next_->stamp).load(std::memory_order_acquire) == stamp_;
     }
+    Packet *peek() const { return ready() ? next_ : nullptr; }
 
     void pop()
     {

@@ -8,14 +8,27 @@ using namespace shmverbs;
 
 namespace {
 
-/// Reading is polling: it runs the engine.
 template <auto Field>
-int read(ibv_comp_cntr *counter, uint64_t *value)
+[[gnu::noinline]] int poll_and_read(Engine &engine, Counter &counter, uint64_t *value)
 {
-    Engine &engine = Context::of(counter->context).engine;
     const util::Guard guard(engine.lock());
     engine.poll();
-    *value = (static_cast<Counter *>(counter)->*Field)();
+    counter.read_after.store(engine.polls(), std::memory_order_relaxed);
+    *value = (counter.*Field)();
+    return 0;
+}
+
+/// A read is a load, as on a NIC. It runs the engine only if nothing else has since the last read.
+template <auto Field>
+int read(ibv_comp_cntr *raw, uint64_t *value)
+{
+    Engine &engine = Context::of(raw->context).engine;
+    Counter &counter = *static_cast<Counter *>(raw);
+    const uint64_t polls = engine.polls();
+    if (polls == counter.read_after.load(std::memory_order_relaxed))
+        return poll_and_read<Field>(engine, counter, value);
+    counter.read_after.store(polls, std::memory_order_relaxed);
+    *value = (counter.*Field)();
     return 0;
 }
 

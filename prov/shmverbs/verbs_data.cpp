@@ -47,7 +47,7 @@ int post_srq_recv(ibv_srq *srq, ibv_recv_wr *list, ibv_recv_wr **bad)
         list, bad, [&](const ibv_recv_wr &wr) { return static_cast<Srq *>(srq)->queue.post(wr); });
 }
 
-int poll_cq(ibv_cq *cq, int count, ibv_wc *out)
+[[gnu::noinline]] int poll_busy_cq(ibv_cq *cq, int count, ibv_wc *out)
 {
     Context &context = Context::of(cq->context);
     const Guard guard(context.engine.lock());
@@ -56,6 +56,14 @@ int poll_cq(ibv_cq *cq, int count, ibv_wc *out)
     if (taken > 0)
         context.port.stats.cq_entries += taken;
     return taken;
+}
+
+/// Nearly all polls find nothing, and this way they call nothing either.
+int poll_cq(ibv_cq *cq, int count, ibv_wc *out)
+{
+    Engine &engine = Context::of(cq->context).engine;
+    const auto quiet = [&] { return static_cast<Cq *>(cq)->quiet() && engine.poll_if_idle(); };
+    return engine.lock().if_favourite(quiet) ? 0 : poll_busy_cq(cq, count, out);
 }
 
 int req_notify_cq(ibv_cq *cq, int solicited_only)

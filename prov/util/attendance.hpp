@@ -13,6 +13,8 @@ public:
     /// The application has polled. Call with the engine's lock held.
     void mark() { polls_.store(polls() + 1, std::memory_order_relaxed); }
 
+    uint64_t polls() const { return polls_.load(std::memory_order_relaxed); }
+
     /// Forgets the polls so far.
     void reset() { baseline_.store(polls(), std::memory_order_relaxed); }
 
@@ -21,8 +23,6 @@ public:
 
 private:
     static constexpr uint64_t kFew = 32;
-
-    uint64_t polls() const { return polls_.load(std::memory_order_relaxed); }
 
     std::atomic<uint64_t> polls_ = 0;
     std::atomic<uint64_t> baseline_ = 0;

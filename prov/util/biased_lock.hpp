@@ -28,7 +28,11 @@ class BiasedLock {
 public:
     class Guard {
     public:
-        explicit Guard(BiasedLock &lock) : lock_(lock), seat_(lock.enter()) {}
+        explicit Guard(BiasedLock &lock) : lock_(lock), seat_(lock.take_seat())
+        {
+            if (!seat_) [[unlikely]]
+                lock.enter_by_mutex();
+        }
         Guard(const Guard &) = delete;
         Guard &operator=(const Guard &) = delete;
         ~Guard()
@@ -44,13 +48,25 @@ public:
         Seat *seat_;
     };
 
+    /// Runs `test` under the lock and returns its result, if that is free of cost. Otherwise false.
+    template <class Test>
+    bool if_favourite(Test test) noexcept
+    {
+        Seat *seat = take_seat();
+        if (!seat) [[unlikely]]
+            return false;
+        const bool result = test();
+        seat->inside.store(false, std::memory_order_release);
+        return result;
+    }
+
 private:
     static constexpr unsigned kStreakForFavour = 256;
 
     static long membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0); }
 
-    /// Returns the caller's seat, or null if it holds the mutex.
-    Seat *enter()
+    /// Enters and returns the caller's seat, if it is the favourite.
+    Seat *take_seat()
     {
         Seat *seat = favourite_.load(std::memory_order_relaxed);
         if (seat->thread.load(std::memory_order_relaxed) == __builtin_thread_pointer()) [[likely]] {
@@ -60,7 +76,6 @@ private:
                 return seat;
             seat->inside.store(false, std::memory_order_release);
         }
-        enter_by_mutex();
         return nullptr;
     }
 

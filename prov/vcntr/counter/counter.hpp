@@ -34,14 +34,17 @@ public:
     void bind(const Binding &binding);
     void unbind(const Event &event);
 
-    /// The application's read. `progress` runs after the device has been read, so that whatever
-    /// else a counted operation causes (a CQ entry, a notice) has happened when its count shows.
+    /// The application's read, which makes progress by that call.
     template <class Progress>
     uint64_t read(Progress progress)
     {
-        const uint64_t counted = sample();
         progress();
-        return seen_value_ = counted + addend_;
+        // Whatever else a counted operation causes (a CQ entry, a notice) is done before it shows.
+        if (const uint64_t counted = sample(); counted != shown_) {
+            shown_ = counted;
+            progress();
+        }
+        return seen_value_ = shown_ + addend_;
     }
     uint64_t read_errors();
 
@@ -77,6 +80,7 @@ private:
     void shift(uint64_t amount);
 
     std::vector<Source *> sources_;
+    uint64_t shown_ = 0; ///< their sum at the last read
     uint64_t addend_ = 0;
     uint64_t errors_ = 0;
 

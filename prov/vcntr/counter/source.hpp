@@ -11,21 +11,20 @@ namespace vcntr {
 class Source {
 public:
     explicit Source(const Device &device)
-        : counter_(device.create_counter()), verbs_(device.verbs()), max_(device.counter_max())
-    {
-        verbs_.read_comp_cntr(counter_.get(), &raw_);
-    }
+        : counter_(device.create_counter()), read_(device.verbs().read_comp_cntr),
+          verbs_(device.verbs()), max_(device.counter_max())
+    {}
 
     ibv_comp_cntr *handle() const { return counter_.get(); }
 
-    /// The count since creation. A narrow counter must be sampled at least once per wrap.
+    /// The count. A narrow counter must be sampled at least once per wrap.
     uint64_t sample()
     {
-        uint64_t raw = raw_;
-        verbs_.read_comp_cntr(counter_.get(), &raw);
-        total_ += raw >= raw_ ? raw - raw_ : max_ - raw_ + raw + 1;
-        raw_ = raw;
-        return total_;
+        const uint64_t before = raw_;
+        read_(counter_.get(), &raw_);
+        if (raw_ < before) [[unlikely]]
+            base_ += max_ + 1;
+        return base_ + raw_;
     }
 
     /// Has the device signal the eventfd once it has counted `more` since the last sample. Returns
@@ -40,10 +39,11 @@ public:
 
 private:
     Owned<ibv_comp_cntr> counter_;
+    decltype(Verbs::read_comp_cntr) read_;
     const Verbs &verbs_;
     uint64_t max_;
     uint64_t raw_ = 0;
-    uint64_t total_ = 0;
+    uint64_t base_ = 0; ///< what its wraps add up to
 };
 
 } // namespace vcntr

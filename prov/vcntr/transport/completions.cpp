@@ -22,7 +22,9 @@ Completions::Ticket::~Ticket()
 
 Completions::Completions(const Device &device, uint32_t first_size)
     : device_(device), channel_(device.create_channel()), next_size_(first_size)
-{}
+{
+    first_ = queues_[queue_with_room(0)].cq.get();
+}
 
 size_t Completions::queue_with_room(uint32_t entries)
 {
@@ -42,11 +44,18 @@ size_t Completions::queue_with_room(uint32_t entries)
     return queues_.size() - 1;
 }
 
-void Completions::drain(ibv_cq *cq, Batch &batch, int count)
+void Completions::poll_further()
+{
+    // By index, as a sink can add a queue.
+    for (size_t index = 1; index < queues_.size(); ++index)
+        poll(queues_[index].cq.get());
+}
+
+void Completions::drain(ibv_cq *cq, int count)
 {
     // All that was there at the start, but not an endless stream.
-    for (int left = cq->cqe; count > 0; count = ibv_poll_cq(cq, batch.size(), batch.data())) {
-        for (const ibv_wc &wc : std::span(batch).first(count)) {
+    for (int left = cq->cqe; count > 0; count = ibv_poll_cq(cq, batch_.size(), batch_.data())) {
+        for (const ibv_wc &wc : std::span(batch_).first(count)) {
             try {
                 if (Sink *sink = sinks_.find(wc.wr_id >> 32))
                     sink->completed(wc, static_cast<uint32_t>(wc.wr_id));
@@ -55,7 +64,7 @@ void Completions::drain(ibv_cq *cq, Batch &batch, int count)
             }
         }
         left -= count;
-        if (count < static_cast<int>(batch.size()) || left <= 0)
+        if (count < static_cast<int>(batch_.size()) || left <= 0)
             return;
     }
     if (count < 0)

@@ -46,13 +46,9 @@ public:
     /// Hands what has completed to the sinks, which must not call this in turn.
     void poll()
     {
-        // By index, as a sink can add a queue.
-        for (size_t index = 0; index < queues_.size(); ++index) { // NOLINT(modernize-loop-convert)
-            ibv_cq *cq = queues_[index].cq.get();
-            Batch batch;
-            if (const int count = ibv_poll_cq(cq, batch.size(), batch.data()))
-                drain(cq, batch, count);
-        }
+        poll(first_);
+        if (queues_.size() > 1) [[unlikely]]
+            poll_further();
     }
 
     /// Asks for fd() to become readable at the next entry.
@@ -68,14 +64,22 @@ private:
         uint32_t room;
     };
 
-    void drain(ibv_cq *cq, Batch &batch, int count);
+    void poll(ibv_cq *cq)
+    {
+        if (const int count = ibv_poll_cq(cq, std::tuple_size_v<Batch>, batch_.data()))
+            drain(cq, count);
+    }
+    void poll_further();
+    void drain(ibv_cq *cq, int count);
     size_t queue_with_room(uint32_t entries);
 
+    ibv_cq *first_ = nullptr;
     const Device &device_;
     Owned<ibv_comp_channel> channel_;
     std::vector<Queue> queues_;
     uint32_t next_size_;
     util::HandleTable<Sink, 32> sinks_;
+    Batch batch_{};
 };
 
 } // namespace vcntr
