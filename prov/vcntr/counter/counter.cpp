@@ -68,10 +68,10 @@ void Counter::count_failure()
 
 int Counter::wait(uint64_t threshold, int timeout)
 {
-    std::optional<uint64_t> changes_before;
+    // Before the lock, on which the change can overtake this thread.
+    const uint64_t changes_before = error_changes_;
     int result = -FI_ETIMEDOUT;
     Waitable::wait(timeout, [&] {
-        changes_before = changes_before.value_or(error_changes_);
         if (read([&] { driver().progress(); }) >= threshold) {
             result = 0;
             return true;

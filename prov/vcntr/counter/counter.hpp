@@ -90,7 +90,7 @@ private:
     uint64_t fd_value_ = 0;
 
     uint64_t wake_at_ = UINT64_MAX; ///< the lowest threshold awaited
-    uint64_t error_changes_ = 0;
+    std::atomic<uint64_t> error_changes_ = 0;
     /// Set while the application may not know of a failure: the driver's errors_read at the time.
     std::optional<uint64_t> unheard_failure_;
 

@@ -31,15 +31,15 @@ void CompletionQueue::grow()
 
 ssize_t CompletionQueue::wait(void *entries, size_t count, int timeout)
 {
-    std::optional<uint64_t> heard_before;
+    // Before the lock, on which a signal and another waiter can overtake this thread.
+    const uint64_t heard_before = signals_heard_;
     ssize_t result = -FI_EAGAIN;
     Waitable::wait(timeout, [&] {
-        heard_before = heard_before.value_or(signals_heard_);
         driver().progress();
         result = read(entries, count);
         if (result != -FI_EAGAIN)
             return true;
-        signals_heard_ = signals_;
+        signals_heard_.store(signals_, std::memory_order_relaxed);
         return signals_ != heard_before;
     });
     return result;
@@ -49,7 +49,7 @@ int CompletionQueue::try_wait()
 {
     driver().progress();
     arm_fd();
-    const bool signalled = std::exchange(signals_heard_, signals_) != signals_;
+    const bool signalled = signals_heard_.exchange(signals_) != signals_;
     return signalled || head_ != tail_ || !failures_.empty() ? -FI_EAGAIN : 0;
 }
 

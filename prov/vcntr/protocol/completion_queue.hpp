@@ -58,7 +58,7 @@ private:
     size_t entry_size_; ///< every format is a prefix of the tagged one
     std::deque<Failure> failures_;
     uint64_t signals_ = 0;
-    uint64_t signals_heard_ = 0;
+    std::atomic<uint64_t> signals_heard_ = 0;
 };
 
 } // namespace vcntr
