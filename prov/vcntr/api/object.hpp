@@ -5,8 +5,8 @@
 #include "vcntr/log.hpp"
 
 #include <atomic>
-#include <bit>
 #include <cinttypes>
+#include <cstring>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -153,7 +153,10 @@ T &given(T *pointer, const char *name)
 template <class Enum>
 unsigned number(const Enum &value)
 {
-    return std::bit_cast<unsigned>(value);
+    unsigned bits = 0;
+    static_assert(sizeof(bits) == sizeof(value));
+    std::memcpy(&bits, &value, sizeof(bits));
+    return bits;
 }
 
 /// Throws FI_EBADFLAGS unless all the flags are among the allowed.
