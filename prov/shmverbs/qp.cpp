@@ -2,6 +2,7 @@
 #include "shmverbs/qp.hpp"
 
 #include "shmverbs/requester.hpp"
+#include "util/copy.hpp"
 
 namespace shmverbs {
 namespace {
@@ -78,7 +79,7 @@ ibv_wc_opcode completed_as(Opcode opcode)
 
 Qp::Qp(Pd &domain, const ibv_qp_init_attr &init)
     : ibv_qp{}, sq(checked_cap(domain, init)), cap_(checked_cap(domain, init)),
-      signal_all_(init.sq_sig_all), rq_(cap_.max_recv_wr, cap_.max_recv_sge)
+      always_(init.sq_sig_all ? IBV_SEND_SIGNALED : 0), rq_(cap_.max_recv_wr, cap_.max_recv_sge)
 {
     context = domain.context;
     qp_context = init.qp_context;
@@ -161,7 +162,7 @@ void Qp::query(ibv_qp_attr &out, ibv_qp_init_attr &init) const
     out = attr;
     out.qp_state = out.cur_qp_state = state;
     out.cap = cap_;
-    init = {qp_context, send_cq, recv_cq, srq, cap_, qp_type, signal_all_};
+    init = {qp_context, send_cq, recv_cq, srq, cap_, qp_type, always_ != 0};
 }
 
 void Qp::attach(Counter &counter, uint32_t operations)
@@ -177,6 +178,63 @@ void Qp::attach(Counter &counter, uint32_t operations)
             counters_[index] = &counter;
     counter.attachments += std::popcount(operations);
     counter.operations |= operations;
+}
+
+int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
+{
+    if ((state != IBV_QPS_RTS && state != IBV_QPS_ERR) ||
+        static_cast<uint32_t>(wr.num_sge) > cap_.max_send_sge || wr.opcode > IBV_WR_RDMA_READ)
+        return EINVAL;
+    if (sq.full())
+        return ENOMEM;
+
+    Send &send = sq[sq.head];
+    send.opcode = opcode_of(wr);
+    send.flags = flags_of(wr);
+
+    const Sges sges(wr.sg_list, wr.num_sge);
+    const uint64_t length = total_length(sges);
+    if (qp_type == IBV_QPT_UD) [[unlikely]] {
+        if (send.opcode != Opcode::send || !wr.wr.ud.ah || wr.wr.ud.ah->pd != pd || length > kMtu)
+            return EINVAL;
+        send.opcode = Opcode::datagram;
+        send.address = uint64_t{static_cast<Ah *>(wr.wr.ud.ah)->lid} << 32 | wr.wr.ud.remote_qpn;
+        send.key = wr.wr.ud.remote_qkey & kOwnQkey ? attr.qkey : wr.wr.ud.remote_qkey;
+    } else {
+        send.address = wr.wr.rdma.remote_addr;
+        send.key = wr.wr.rdma.rkey;
+    }
+
+    send.is_inline = wr.send_flags & IBV_SEND_INLINE;
+    if (send.is_inline) {
+        if (length > cap_.max_inline_data || send.opcode == Opcode::read)
+            return EINVAL;
+        std::byte *to = send.data();
+        for (const ibv_sge &sge : sges) {
+            util::copy(to, reinterpret_cast<const void *>(sge.addr), sge.length);
+            to += sge.length;
+        }
+    } else {
+        if (length > kMaxMessage)
+            return EINVAL;
+        util::copy(send.data(), sges.data(), sges.size_bytes());
+        send.sge_count = wr.num_sge;
+    }
+
+    send.wr_id = wr.wr_id;
+    send.length = length;
+    send.immediate = wr.imm_data;
+    send.signalled = signals(wr);
+    send.fenced = wr.send_flags & IBV_SEND_FENCE;
+    send.loss = Loss::none;
+    if (faults.any() && qp_type == IBV_QPT_RC && state == IBV_QPS_RTS) [[unlikely]] {
+        if (faults.hits(SHMVERBS_FAULT_LOSE_REQUEST, counted_as(send.opcode)))
+            send.loss = Loss::request;
+        else if (faults.hits(SHMVERBS_FAULT_LOSE_ACK, counted_as(send.opcode)))
+            send.loss = Loss::ack;
+    }
+    ++sq.head;
+    return 0;
 }
 
 void Qp::reset()

@@ -7,7 +7,6 @@
 #include "shmverbs/faults.hpp"
 #include "shmverbs/queues.hpp"
 #include "util/clock.hpp"
-#include "util/copy.hpp"
 
 #include <optional>
 
@@ -28,6 +27,22 @@ constexpr uint32_t counted_as(Opcode opcode)
     }
 }
 
+static_assert(
+    IBV_WR_RDMA_WRITE == 0 && IBV_WR_RDMA_WRITE_WITH_IMM == 1 && IBV_WR_SEND == 2 &&
+        IBV_WR_SEND_WITH_IMM == 3 && IBV_WR_RDMA_READ == 4,
+    "the requests that the device has: a pair of each kind, the odd one with an immediate");
+
+inline Opcode opcode_of(const ibv_send_wr &wr)
+{
+    return static_cast<Opcode>(wr.opcode / 2);
+}
+
+inline uint8_t flags_of(const ibv_send_wr &wr)
+{
+    return (wr.opcode % 2 != 0 ? kImmediate : 0) |
+           (wr.send_flags & IBV_SEND_SOLICITED ? kSolicited : 0);
+}
+
 class Qp : public ibv_qp {
 public:
     static constexpr uint32_t kCountableOperations = 0x3f;
@@ -40,6 +55,18 @@ public:
     void modify(const ibv_qp_attr &change, unsigned mask);
     void query(ibv_qp_attr &out, ibv_qp_init_attr &init) const;
     void attach(Counter &counter, uint32_t operations);
+
+    /// Whether it is a valid send or write of inline data from one buffer, which there is room for.
+    bool is_express(const ibv_send_wr &wr) const
+    {
+        return wr.num_sge == 1 && wr.opcode <= IBV_WR_SEND_WITH_IMM &&
+               (wr.send_flags & (IBV_SEND_INLINE | IBV_SEND_FENCE)) == IBV_SEND_INLINE &&
+               wr.sg_list->length <= cap_.max_inline_data && state == IBV_QPS_RTS && !sq.full();
+    }
+    bool signals(const ibv_send_wr &wr) const
+    {
+        return (wr.send_flags | always_) & IBV_SEND_SIGNALED;
+    }
 
     /// These two return an errno.
     int enqueue(const ibv_send_wr &wr, Faults &faults);
@@ -86,6 +113,12 @@ public:
 
     /// The responder's progress through the peer's messages.
     struct Inbound {
+        void next_message()
+        {
+            psn = (psn + 1) & kPsnMask;
+            offset = 0;
+        }
+
         uint32_t psn = 0;
         uint32_t offset = 0; ///< into the current message; 0 between messages
         std::optional<Receive> receive;
@@ -113,83 +146,8 @@ private:
 
     std::array<Counter *, std::bit_width(kCountableOperations)> counters_{};
     ibv_qp_cap cap_;
-    bool signal_all_;
+    unsigned always_; ///< send flags that every request has
     ReceiveQueue rq_;
 };
-
-inline int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
-{
-    if ((state != IBV_QPS_RTS && state != IBV_QPS_ERR) ||
-        static_cast<uint32_t>(wr.num_sge) > cap_.max_send_sge)
-        return EINVAL;
-    if (sq.full())
-        return ENOMEM;
-
-    Send &send = sq[sq.head];
-    send.flags = wr.send_flags & IBV_SEND_SOLICITED ? kSolicited : 0;
-    switch (wr.opcode) {
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-        send.flags |= kImmediate;
-        [[fallthrough]];
-    case IBV_WR_RDMA_WRITE:
-        send.opcode = Opcode::write;
-        break;
-    case IBV_WR_SEND_WITH_IMM:
-        send.flags |= kImmediate;
-        [[fallthrough]];
-    case IBV_WR_SEND:
-        send.opcode = Opcode::send;
-        break;
-    case IBV_WR_RDMA_READ:
-        send.opcode = Opcode::read;
-        break;
-    default:
-        return EINVAL;
-    }
-
-    const Sges sges(wr.sg_list, wr.num_sge);
-    const uint64_t length = total_length(sges);
-    if (qp_type == IBV_QPT_UD) [[unlikely]] {
-        if (send.opcode != Opcode::send || !wr.wr.ud.ah || wr.wr.ud.ah->pd != pd || length > kMtu)
-            return EINVAL;
-        send.opcode = Opcode::datagram;
-        send.address = uint64_t{static_cast<Ah *>(wr.wr.ud.ah)->lid} << 32 | wr.wr.ud.remote_qpn;
-        send.key = wr.wr.ud.remote_qkey & kOwnQkey ? attr.qkey : wr.wr.ud.remote_qkey;
-    } else {
-        send.address = wr.wr.rdma.remote_addr;
-        send.key = wr.wr.rdma.rkey;
-    }
-
-    send.is_inline = wr.send_flags & IBV_SEND_INLINE;
-    if (send.is_inline) {
-        if (length > cap_.max_inline_data || send.opcode == Opcode::read)
-            return EINVAL;
-        std::byte *to = send.data();
-        for (const ibv_sge &sge : sges) {
-            util::copy(to, reinterpret_cast<const void *>(sge.addr), sge.length);
-            to += sge.length;
-        }
-    } else {
-        if (length > kMaxMessage)
-            return EINVAL;
-        util::copy(send.data(), sges.data(), sges.size_bytes());
-        send.sge_count = wr.num_sge;
-    }
-
-    send.wr_id = wr.wr_id;
-    send.length = length;
-    send.immediate = wr.imm_data;
-    send.signalled = signal_all_ || (wr.send_flags & IBV_SEND_SIGNALED);
-    send.fenced = wr.send_flags & IBV_SEND_FENCE;
-    send.loss = Loss::none;
-    if (faults.any() && qp_type == IBV_QPT_RC && state == IBV_QPS_RTS) [[unlikely]] {
-        if (faults.hits(SHMVERBS_FAULT_LOSE_REQUEST, counted_as(send.opcode)))
-            send.loss = Loss::request;
-        else if (faults.hits(SHMVERBS_FAULT_LOSE_ACK, counted_as(send.opcode)))
-            send.loss = Loss::ack;
-    }
-    ++sq.head;
-    return 0;
-}
 
 } // namespace shmverbs

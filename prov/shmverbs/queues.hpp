@@ -26,11 +26,11 @@ struct Send {
     uint32_t immediate;
     Opcode opcode;
     uint8_t flags; ///< PacketFlag
-    uint8_t sge_count;
-    bool is_inline;
     bool signalled;
-    bool fenced;
-    Loss loss;
+    bool is_inline;
+    uint8_t sge_count = 0;
+    bool fenced = false;
+    Loss loss = Loss::none;
 
     std::byte *data() { return reinterpret_cast<std::byte *>(this + 1); }
     Sges sges() const { return {reinterpret_cast<const ibv_sge *>(this + 1), sge_count}; }
@@ -50,7 +50,8 @@ public:
 
     Send &operator[](uint32_t index)
     {
-        return *reinterpret_cast<Send *>(&slots_[(index & mask_) * (stride_ / kLine)]);
+        return *reinterpret_cast<Send *>(reinterpret_cast<std::byte *>(slots_.get()) +
+                                         (index & mask_) * stride_);
     }
     bool full() const { return head - tail >= depth_; }
     void clear() { tail = completed = sent = head = 0; }

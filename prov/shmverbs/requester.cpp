@@ -12,8 +12,6 @@ using namespace std::chrono_literals;
 constexpr uint32_t kMinOffer = 32 * 1024;
 /// Bounds how long the responder holds its lock.
 constexpr uint32_t kMaxOffer = 1024 * 1024;
-/// RC leaves this much of the ring to datagrams, which cannot wait for room.
-constexpr size_t kDatagramRoom = size_t{16} * 1024;
 constexpr uint8_t kRetryForever = 7;
 
 /// InfiniBand's RNR timer encoding: 10 us, 20, 30, 40, 60, 80, 120 and so on, with 0 the longest.
@@ -27,19 +25,6 @@ util::Duration ack_timeout(uint8_t code)
 {
     constexpr uint8_t kInPlaceOfNever = 14;
     return 4096ns * (uint64_t{1} << (code == 0 ? kInPlaceOfNever : code));
-}
-
-void address_packet(Packet &packet, const Send &send, uint32_t qpn, uint32_t psn, uint32_t offset,
-                    uint8_t flags)
-{
-    packet.qpn = qpn;
-    packet.opcode = send.opcode;
-    packet.psn = psn;
-    packet.flags = send.flags | flags | (offset == 0 ? kFirst : 0);
-    packet.remaining = send.length - offset;
-    packet.key = send.key;
-    packet.word = send.immediate;
-    packet.address = send.address + offset;
 }
 
 } // namespace
@@ -67,10 +52,7 @@ void Requester::release(Qp &qp)
 
 void Requester::transmit(Qp &qp)
 {
-    if (!qp.listed) {
-        busy_.push_back(&qp);
-        qp.listed = true;
-    }
+    list(qp);
     send_posted(qp);
     channel_.wake_peer(port_.stats.doorbells);
     if (stalled_) [[unlikely]]
@@ -182,8 +164,8 @@ bool Requester::advance()
         return false;
 
     if (responded) {
-        for (; Packet *response = responses_.peek(); responses_.pop())
-            handle(*response);
+        for (; responses_.ready(); responses_.pop())
+            handle(responses_.front());
         segment.responses_done.store(responses_.position(), std::memory_order_release);
     }
     done_ = done;

@@ -4,11 +4,26 @@
 #include "shmverbs/channel.hpp"
 #include "shmverbs/port.hpp"
 #include "shmverbs/qp.hpp"
+#include "util/copy.hpp"
 
 #include <functional>
 #include <vector>
 
 namespace shmverbs {
+
+/// Writes the header for the piece of a request that starts at `offset`.
+inline void address_packet(Packet &packet, const Send &send, uint32_t qpn, uint32_t psn,
+                           uint32_t offset, uint8_t flags)
+{
+    packet.qpn = qpn;
+    packet.opcode = send.opcode;
+    packet.psn = psn;
+    packet.flags = send.flags | flags | (offset == 0 ? kFirst : 0);
+    packet.remaining = send.length - offset;
+    packet.key = send.key;
+    packet.word = send.immediate;
+    packet.address = send.address + offset;
+}
 
 /// Sends the requests of all a context's QPs to one other context, and completes them.
 ///
@@ -26,6 +41,9 @@ public:
     void adopt(Qp &qp);
     void release(Qp &qp);
 
+    /// Posts and sends a request for which Qp::is_express() holds, in one pass. Returns false, and
+    /// does nothing, if it would have to wait.
+    bool send_express(Qp &qp, const ibv_send_wr &wr);
     /// Sends as much as fits of what has been posted to an adopted QP.
     void transmit(Qp &qp);
     /// Sends a UD request, or drops it if there is no room. Its keys have been checked.
@@ -49,6 +67,15 @@ public:
     void hang_up();
 
 private:
+    /// RC leaves this much of the ring to datagrams, which cannot wait for room.
+    static constexpr size_t kDatagramRoom = size_t{16} * 1024;
+    static constexpr size_t kPrefetchDistance = 4 * kLine;
+
+    void list(Qp &qp)
+    {
+        if (!std::exchange(qp.listed, true))
+            busy_.push_back(&qp);
+    }
     bool advance();
     void handle(Packet &response);
     void handle_refusal(Qp &qp, uint32_t index, const Packet &response);
@@ -67,5 +94,44 @@ private:
     uint64_t offers_end_ = 0;
     std::vector<Qp *> adopted_;
 };
+
+inline bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
+{
+    const uint32_t length = wr.sg_list->length;
+    const auto *data = reinterpret_cast<const void *>(wr.sg_list->addr);
+    Packet *packet = requests_.reserve(length, done_, kDatagramRoom);
+    if (!packet || stalled_) [[unlikely]]
+        return false;
+
+    // In a burst, the wait for each line overlaps the work on earlier ones. In a ping-pong, it
+    // would only cost the reader a miss.
+    const uint64_t begin = requests_.position();
+    if (begin - done_ > kLine)
+        requests_.prefetch(kPrefetchDistance);
+
+    const uint32_t index = qp.sq.head;
+    const Send send{.wr_id = wr.wr_id,
+                    .address = wr.wr.rdma.remote_addr,
+                    .begin = begin,
+                    .end = begin + footprint(length),
+                    .length = length,
+                    .key = wr.wr.rdma.rkey,
+                    .immediate = wr.imm_data,
+                    .opcode = opcode_of(wr),
+                    .flags = flags_of(wr),
+                    .signalled = qp.signals(wr),
+                    .is_inline = true};
+    address_packet(*packet, send, qp.attr.dest_qp_num, qp.attr.sq_psn + index, 0, 0);
+    util::copy(packet->payload(), data, length);
+    requests_.publish(*packet, length);
+
+    // The queue keeps a copy, in case the responder refuses it.
+    util::copy((qp.sq[index] = send).data(), data, length);
+    qp.sq.head = qp.sq.sent = index + 1;
+    if (!qp.listed) [[unlikely]]
+        list(qp);
+    channel_.wake_peer(port_.stats.doorbells);
+    return true;
+}
 
 } // namespace shmverbs

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/responder.hpp"
 
+#include "util/copy.hpp"
+
 namespace shmverbs {
 namespace {
 
@@ -63,42 +65,76 @@ Responder::Responder(Port &port, Channel channel)
 
 bool Responder::serve()
 {
-    Segment &segment = channel_.segment();
     const uint64_t start = requests_.position();
-    const uint64_t responses_start = responses_.position();
-
-    for (int64_t budget = kBatchBytes; budget > 0; requests_.pop()) {
-        Packet *request = requests_.peek();
-        if (!request)
-            break;
-        const bool returns_data = request->opcode == Opcode::read && !(request->flags & kOffer);
-        const size_t reply = returns_data ? request->word : 0;
-        Packet *response = responses_.reserve(reply, responses_done_);
-        if (!response) [[unlikely]] {
-            responses_done_ = segment.responses_done.load(std::memory_order_acquire);
-            response = responses_.reserve(reply, responses_done_);
-            if (!response)
+    int64_t budget = kBatchBytes;
+    do {
+        Packet &request = requests_.front();
+        budget -= kPacketCost + request.size;
+        if (!write_express(request)) [[unlikely]] {
+            if (!serve_any(request))
                 break;
+            budget -= piece_of(request) - request.size;
         }
-
-        budget -= kPacketCost + piece_of(*request);
-        if (const Answer answer = execute(*request, *response); answer.needed) {
-            response->qpn = request->qpn;
-            response->opcode = answer.opcode;
-            response->psn = request->psn;
-            response->remaining = request->remaining;
-            response->word = answer.word;
-            response->address = requests_.position();
-            responses_.publish(*response, answer.opcode == Opcode::read_data ? reply : 0);
-        }
-    }
+        requests_.pop();
+    } while (budget > 0 && requests_.ready());
     if (requests_.position() == start)
         return false;
 
-    if (responses_.position() != responses_start)
-        segment.responses_made.store(responses_.position(), std::memory_order_release);
-    segment.requests_done.store(requests_.position(), std::memory_order_release);
+    channel_.segment().requests_done.store(requests_.position(), std::memory_order_release);
     channel_.wake_peer(port_.stats.doorbells);
+    return true;
+}
+
+inline bool Responder::is_next(const Qp *qp, const Packet &request) const
+{
+    return qp && qp->qp_type == IBV_QPT_RC && qp->can_receive() &&
+           qp->attr.ah_attr.dlid == channel_.peer_lid() && qp->inbound.psn == request.psn;
+}
+
+/// Executes a plain write that is all in one packet. Anything else, or wrong, is left untouched.
+inline bool Responder::write_express(Packet &request)
+{
+    const uint32_t size = request.size;
+    if (request.opcode != Opcode::write || request.flags != kFirst || request.remaining != size)
+        return false;
+    Qp *qp = port_.qps.find(request.qpn);
+    if (!is_next(qp, request) || !(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
+        return false;
+    std::byte *memory =
+        port_.regions.resolve(qp->pd, request.key, request.address, size, IBV_ACCESS_REMOTE_WRITE);
+    if (!memory)
+        return false;
+
+    util::copy(memory, request.payload(), size);
+    qp->inbound.next_message();
+    qp->count(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE, size);
+    return true;
+}
+
+/// Returns false, having done nothing, if there is no room for a response.
+[[gnu::noinline]] bool Responder::serve_any(Packet &request)
+{
+    Segment &segment = channel_.segment();
+    const bool returns_data = request.opcode == Opcode::read && !(request.flags & kOffer);
+    const size_t reply = returns_data ? request.word : 0;
+    Packet *response = responses_.reserve(reply, responses_done_);
+    if (!response) [[unlikely]] {
+        responses_done_ = segment.responses_done.load(std::memory_order_acquire);
+        response = responses_.reserve(reply, responses_done_);
+        if (!response)
+            return false;
+    }
+
+    if (const Answer answer = execute(request, *response); answer.needed) {
+        response->qpn = request.qpn;
+        response->opcode = answer.opcode;
+        response->psn = request.psn;
+        response->remaining = request.remaining;
+        response->word = answer.word;
+        response->address = requests_.position();
+        responses_.publish(*response, answer.opcode == Opcode::read_data ? reply : 0);
+        segment.responses_made.store(responses_.position(), std::memory_order_release);
+    }
     return true;
 }
 
@@ -112,9 +148,7 @@ inline Responder::Answer Responder::execute(Packet &request, Packet &response)
     }
 
     const bool first = request.flags & kFirst;
-    if (!qp || qp->qp_type != IBV_QPT_RC || !qp->can_receive() ||
-        qp->attr.ah_attr.dlid != channel_.peer_lid() || qp->inbound.psn != request.psn ||
-        (!first && qp->inbound.offset == 0)) [[unlikely]]
+    if (!is_next(qp, request) || (!first && qp->inbound.offset == 0)) [[unlikely]]
         return refuse(Opcode::unreachable);
 
     const bool needs_receive = request.opcode == Opcode::send || (request.flags & kImmediate);
@@ -218,8 +252,7 @@ Responder::Answer Responder::take_offer(Qp &qp, Packet &request, std::span<const
 
 inline void Responder::finish(Qp &qp, const Packet &request, uint32_t length)
 {
-    qp.inbound.offset = 0;
-    qp.inbound.psn = (qp.inbound.psn + 1) & kPsnMask;
+    qp.inbound.next_message();
     if (request.opcode == Opcode::write)
         qp.count(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE, length);
     else if (request.opcode == Opcode::read)

@@ -31,6 +31,9 @@ private:
     };
 
     bool serve();
+    bool is_next(const Qp *qp, const Packet &request) const;
+    bool write_express(Packet &request);
+    bool serve_any(Packet &request);
     Answer execute(Packet &request, Packet &response);
     Answer transfer(Qp &qp, Packet &request, uint32_t piece, Packet &response);
     Answer receive(Qp &qp, Packet &request, uint32_t piece);

@@ -9,9 +9,9 @@
 namespace shmverbs {
 
 enum class Opcode : uint8_t {
-    // Requests
-    send,
+    // Requests, in the order of ibv_wr_opcode
     write,
+    send,
     read,
     datagram,
     // Responses. A request that gets none but read data has succeeded.
@@ -23,8 +23,8 @@ enum class Opcode : uint8_t {
 };
 
 enum PacketFlag : uint8_t {
-    kFirst = 1,     ///< the first piece of its message
-    kImmediate = 2, ///< `word` is immediate data
+    kImmediate = 1, ///< `word` is immediate data
+    kFirst = 2,     ///< the first piece of its message
     kSolicited = 4,
     kOffer = 8, ///< the payload is an Offer, which stands for the data
 };
@@ -93,18 +93,30 @@ public:
         return fits ? ring_.at(position_) : nullptr;
     }
 
+    /// Starts to take a line that is `ahead` bytes on out of the reader's cache.
+    void prefetch(size_t ahead) const
+    {
+        const Packet *line = ring_.at(position_ + ahead);
+#ifdef __x86_64__
+        // The builtin prefetches for reading unless the build targets a recent CPU.
+        asm("prefetchw %0" : : "m"(*line));
+#else
+        __builtin_prefetch(line, 1);
+#endif
+    }
+
     void publish(Packet &packet, size_t payload)
     {
-        const uint16_t stamp = Ring::stamp(position_);
-        position_ += footprint(payload);
+        const uint64_t start = position_;
+        const uint64_t end = position_ = start + footprint(payload);
 
         // The reader looks at the next line now, and old payload there must not pass for a stamp.
-        const std::atomic_ref next(ring_.at(position_)->stamp);
-        if (next.load(std::memory_order_relaxed) == Ring::stamp(position_)) [[unlikely]]
-            next.store(Ring::stamp(position_) - 1, std::memory_order_relaxed);
+        const std::atomic_ref next(ring_.at(end)->stamp);
+        if (next.load(std::memory_order_relaxed) == Ring::stamp(end)) [[unlikely]]
+            next.store(Ring::stamp(end) - 1, std::memory_order_relaxed);
 
         packet.size = static_cast<uint16_t>(payload);
-        std::atomic_ref(packet.stamp).store(stamp, std::memory_order_release);
+        std::atomic_ref(packet.stamp).store(Ring::stamp(start), std::memory_order_release);
     }
 
 private:
@@ -122,7 +134,7 @@ public:
     {
         return std::atomic_ref(next_->stamp).load(std::memory_order_acquire) == stamp_;
     }
-    Packet *peek() const { return ready() ? next_ : nullptr; }
+    Packet &front() const { return *next_; }
 
     void pop()
     {

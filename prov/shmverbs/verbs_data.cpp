@@ -20,7 +20,7 @@ int post_each(Wr *wr, Wr **bad, Post post)
     return 0;
 }
 
-int post_send(ibv_qp *raw, ibv_send_wr *list, ibv_send_wr **bad)
+[[gnu::noinline]] int post_send_list(ibv_qp *raw, ibv_send_wr *list, ibv_send_wr **bad)
 {
     Context &context = Context::of(raw->context);
     Qp &qp = *static_cast<Qp *>(raw);
@@ -31,6 +31,20 @@ int post_send(ibv_qp *raw, ibv_send_wr *list, ibv_send_wr **bad)
     context.port.stats.send_requests += qp.sq.head - head;
     context.engine.transmit(qp);
     return error;
+}
+
+int post_send(ibv_qp *raw, ibv_send_wr *wr, ibv_send_wr **bad)
+{
+    Context &context = Context::of(raw->context);
+    Qp &qp = *static_cast<Qp *>(raw);
+    const bool sent = context.engine.lock().if_favourite([&] {
+        if (!wr || wr->next || !qp.requester || context.port.faults.any() || !qp.is_express(*wr) ||
+            !qp.requester->send_express(qp, *wr)) [[unlikely]]
+            return false;
+        ++context.port.stats.send_requests;
+        return true;
+    });
+    return sent ? 0 : post_send_list(raw, wr, bad);
 }
 
 int post_recv(ibv_qp *qp, ibv_recv_wr *list, ibv_recv_wr **bad)

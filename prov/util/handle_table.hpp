@@ -47,8 +47,9 @@ public:
     T *find(uint32_t handle) const
     {
         const uint32_t index = handle >> kTagBits;
-        return index < slots_.size() && slots_[index].handle == handle ? slots_[index].object
-                                                                       : nullptr;
+        if (index >= slots_.size() || slots_[index].handle != handle) [[unlikely]]
+            return nullptr;
+        return slots_[index].object;
     }
 
     size_t size() const { return size_; }

@@ -12,6 +12,7 @@ class Queue {
 public:
     bool empty() const { return !first_; }
     T &front() const { return *first_; }
+    T &back() const { return *last_; }
 
     void push(T &item)
     {

@@ -149,7 +149,7 @@ void EpCore::enable()
     protocol->enable();
 }
 
-Peer *EpCore::look_up(fi_addr_t address)
+[[gnu::noinline]] Peer *EpCore::look_up(fi_addr_t address)
 {
     const Address *found = av->find(address);
     if (!found)

@@ -13,7 +13,9 @@ constexpr size_t kUnreaped = size_t{2} * Lane::kSignalEvery;
 
 Endpoint::Endpoint(Engine &engine, const Options &options)
     : engine_(engine), network_(engine.network()),
-      transmit_limit_(options.transmit_depth + kUnreaped), receive_room_(options.receive_depth),
+      transmit_limit_(options.transmit_depth + kUnreaped),
+      reap_at_(std::min<size_t>(transmit_limit_, Lane::kDepth)),
+      receive_room_(options.receive_depth),
       reporter_(network_.device, options.counting, options.remote_events), ops_(network_),
       port_(network_, *this, reporter_.device_counters())
 {
@@ -81,8 +83,10 @@ void Endpoint::release_held(Peer &peer)
     // An operation that fails as it starts comes back here.
     if (std::exchange(peer.releasing, true))
         return;
-    while (!peer.held.empty() && (!peer.held.front().fenced || peer.started == 0))
+    while (!peer.held.empty() && (!peer.held.front().fenced() || peer.nothing_started())) {
+        --peer.held_count;
         start(peer.held.pop());
+    }
     peer.releasing = false;
     if (!peer.held.empty())
         peer.settle();
@@ -100,6 +104,13 @@ void Endpoint::completed(Work &work, Outcome outcome)
         sent(op, outcome);
     else
         transferred(op, outcome);
+}
+
+void Endpoint::succeeded_silently(Link &link, util::Queue<Work> work, size_t count)
+{
+    // Whatever leaves something to do, be it only memory to free, asks to be signalled.
+    ops_.recycle(work);
+    retire(static_cast<Peer &>(link), count);
 }
 
 void Endpoint::lost(Link &link)

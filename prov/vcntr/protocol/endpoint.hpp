@@ -50,12 +50,14 @@ private:
     void accept(OpPool::Draft op);
     void start(Op &op);
     void finish(Op &op, Outcome outcome);
+    void retire(Peer &peer, size_t count);
     void release_held(Peer &peer);
     template <class Done>
     void wait_until(Done done);
 
     std::unique_ptr<Link> make_link(const Address &address) override;
     void completed(Work &work, Outcome outcome) override;
+    void succeeded_silently(Link &link, util::Queue<Work> work, size_t count) override;
     void lost(Link &link) override;
     void notices_wanted() override { engine_.automate(); }
     void run_timers(util::Time now, bool tick) override;
@@ -81,6 +83,8 @@ private:
     void acknowledge(Peer &peer, uint32_t sequence, int error);
 
     // rma.cpp
+    OpPool::Draft draft_write(Peer &peer, const Request &request);
+    ssize_t write_any(Peer &peer, const Request &request);
     void aim(Op &op, const Request &request, bool staged);
     void start_rma(Op &op);
     void submit_piece(Op &op);
@@ -97,6 +101,7 @@ private:
     Engine &engine_;
     Network &network_;
     size_t transmit_limit_;
+    size_t reap_at_; ///< outstanding operations from which a post first looks for completions
     size_t receive_room_;
     Reporter reporter_;
     OpPool ops_;
@@ -108,7 +113,7 @@ private:
 
 inline bool Endpoint::has_room(Peer &peer)
 {
-    if (peer.outstanding < std::min<size_t>(transmit_limit_, Lane::kDepth)) [[likely]]
+    if (peer.outstanding < reap_at_) [[likely]]
         return true;
     engine_.progress();
     return peer.outstanding < transmit_limit_;
@@ -120,28 +125,56 @@ inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer, const Request &r
     op->peer = &peer;
     op->context = request.context;
     op->length = request.length;
-    op->reported = request.flags & FI_COMPLETION;
-    op->has_data = request.flags & FI_REMOTE_CQ_DATA;
-    op->fenced = request.flags & FI_FENCE;
-    op->cq_data = static_cast<uint32_t>(request.data);
+    op->flags = request.flags;
+    op->immediate = static_cast<uint32_t>(request.data);
     return op;
+}
+
+inline OpPool::Draft Endpoint::draft_write(Peer &peer, const Request &request)
+{
+    OpPool::Draft op = draft(Op::Kind::write, peer, request);
+    op->opcode = op->has_data() ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+    op->lane = LaneKind::rma;
+    return op;
+}
+
+/// Inlined into each call, where the compiler knows the shape of the request. What is left for a
+/// small write that nothing holds up is write_any() without its branches.
+[[gnu::always_inline]] inline ssize_t Endpoint::write(Peer &peer, const Request &request)
+{
+    const fi_rma_iov &target = request.remote.front();
+    if (!ops_.fits_inline(request.length) || target.len < request.length ||
+        target.key > UINT32_MAX || (request.flags & FI_FENCE) || !peer.held.empty() ||
+        peer.lost() || peer.outstanding >= reap_at_) [[unlikely]]
+        return write_any(peer, Request(request));
+
+    Op &op = *draft_write(peer, request).release();
+    op.remote_address = target.addr;
+    op.rkey = target.key;
+    op.notice = true;
+    std::byte *data = OpPool::stage_inline(op, request.length);
+    reporter_.plan(op, true);
+    request.gather(data);
+    ++peer.outstanding;
+    peer.lane(LaneKind::rma).submit(op);
+    return 0;
 }
 
 inline void Endpoint::accept(OpPool::Draft op)
 {
     Peer &peer = *op->peer;
     ++peer.outstanding;
-    if (!op->fenced && peer.held.empty()) [[likely]]
+    if (!op->fenced() && peer.held.empty()) [[likely]]
         return start(*op.release());
     const bool first = peer.held.empty();
     peer.held.push(*op.release());
+    ++peer.held_count;
     if (first)
         release_held(peer);
 }
 
 inline void Endpoint::start(Op &op)
 {
-    ++op.peer->started;
     if (op.peer->lost()) [[unlikely]]
         finish(op, {op.peer->error()});
     else if (op.kind == Op::Kind::send)
@@ -158,8 +191,13 @@ inline void Endpoint::finish(Op &op, Outcome outcome)
     else
         reporter_.failed(op, outcome);
     ops_.recycle(op);
-    --peer.outstanding;
-    if (--peer.started == 0 && !peer.held.empty()) [[unlikely]]
+    retire(peer, 1);
+}
+
+inline void Endpoint::retire(Peer &peer, size_t count)
+{
+    peer.outstanding -= count;
+    if (!peer.held.empty() && peer.nothing_started()) [[unlikely]]
         release_held(peer);
 }
 

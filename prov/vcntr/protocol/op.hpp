@@ -32,28 +32,29 @@ struct Spans {
 struct Op : Work {
     enum class Kind : uint8_t { send, write, read, receive, ack, written, status };
 
+    bool reported() const { return flags & FI_COMPLETION; }     ///< a CQ entry is due on success
+    bool has_data() const { return flags & FI_REMOTE_CQ_DATA; } ///< in `immediate`
+    bool fenced() const { return flags & FI_FENCE; }
+
     Peer *peer;
     void *context;
     uint64_t length;
-    uint32_t cq_data;
-    uint32_t sequence;
+    uint64_t flags; ///< the request's
 
     Kind kind;
     LaneKind lane;
-    bool reported; ///< a CQ entry is due on success
-    bool watched;  ///< the host counts its success, or its bytes
+    bool watched; ///< the host counts its success, or its bytes
     bool device_counted;
-    bool has_data; ///< cq_data is valid
-    bool fenced;
     bool split;        ///< it goes by next_piece(), and `offset` is in use
     bool holds_memory; ///< `bounce` or `registrations` is in use
     bool on_lane;
     bool awaits_ack;
-    int ack_error;
 
     /// What is sent inline.
     alignas(8) std::array<std::byte, kMaxInline> data;
 
+    uint32_t sequence;
+    int ack_error;
     Buffer bounce;
     uint64_t offset;   ///< bytes that earlier pieces have covered
     uint64_t overflow; ///< bytes of a message that did not fit this receive
@@ -92,7 +93,7 @@ public:
         op->kind = kind;
         op->send_flags = 0;
         op->replayable = op->notice = false;
-        op->reported = op->watched = op->device_counted = op->has_data = op->fenced = false;
+        op->watched = op->device_counted = false;
         op->split = op->holds_memory = op->on_lane = op->awaits_ack = false;
         return Draft(op, {this});
     }
@@ -100,8 +101,12 @@ public:
     /// Makes the operation's work request carry `size` bytes, and returns where they go.
     std::byte *stage(Op &op, size_t size)
     {
-        if (size > inline_size_)
-            return borrow(op, size);
+        return fits_inline(size) ? stage_inline(op, size) : borrow(op, size);
+    }
+
+    bool fits_inline(size_t size) const { return size <= inline_size_; }
+    static std::byte *stage_inline(Op &op, size_t size)
+    {
         op.send_flags |= IBV_SEND_INLINE;
         op.sge_count = size > 0;
         op.sges[0] = {reinterpret_cast<uintptr_t>(op.data.data()), static_cast<uint32_t>(size), 0};
@@ -116,6 +121,12 @@ public:
         if (op.holds_memory)
             release_memory(op);
         op.next = std::exchange(free_, &op);
+    }
+
+    /// The same for operations that hold no memory.
+    void recycle(util::Queue<Work> ops)
+    {
+        ops.back().next = std::exchange(free_, static_cast<Op *>(&ops.front()));
     }
 
 private:

@@ -24,12 +24,13 @@ struct Peer final : Link {
     {}
 
     bool lost() const { return error() != 0; }
+    bool nothing_started() const { return outstanding == held_count; }
     bool has_credit(uint64_t cost) const { return charged + cost - refunded <= wire::kWindow; }
 
     // The application's operations to it
     size_t outstanding = 0; ///< accepted, and not yet finished
-    size_t started = 0;     ///< those of them that no fence holds
-    util::Queue<Op> held;
+    util::Queue<Op> held;   ///< those of them that wait at or behind a fence
+    size_t held_count = 0;
     bool releasing = false;
 
     // Messages to it

@@ -56,7 +56,7 @@ ssize_t Endpoint::receive(const Request &request)
     --receive_room_;
     op.context = request.context;
     op.length = request.length;
-    op.reported = request.flags & FI_COMPLETION;
+    op.flags = request.flags;
     op.watched = true;
     op.take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
 
@@ -161,8 +161,8 @@ void Endpoint::match(Op &op, Peer &peer, const wire::Header &header, Bytes body)
 {
     op.peer = &peer;
     op.sequence = header.sequence;
-    op.has_data = header.flags & wire::kHasData;
-    op.cq_data = header.data;
+    op.flags |= header.flags & wire::kHasData ? FI_REMOTE_CQ_DATA : 0;
+    op.immediate = header.data;
 
     uint64_t length = body.size();
     if (header.type == wire::Type::rendezvous) {

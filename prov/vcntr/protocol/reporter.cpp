@@ -47,9 +47,9 @@ inline fi_cq_tagged_entry Reporter::entry_for(const Op &op)
     entry.flags = event(op.kind).flag() | (is_rma ? FI_RMA : FI_MSG);
     if (op.kind == Op::Kind::receive) {
         entry.len = op.length;
-        if (op.has_data) {
+        if (op.has_data()) {
             entry.flags |= FI_REMOTE_CQ_DATA;
-            entry.data = op.cq_data;
+            entry.data = op.immediate;
         }
     }
     return entry;

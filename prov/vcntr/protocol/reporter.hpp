@@ -30,13 +30,13 @@ public:
         const Event &counted = event(op.kind);
         op.device_counted = on_counted_lane && counted.on_device();
         op.watched = counted.needs_host(op.device_counted);
-        if (op.watched || op.reported)
+        if (op.watched || op.reported())
             op.send_flags |= IBV_SEND_SIGNALED;
     }
 
     void succeeded(const Op &op)
     {
-        if (op.reported)
+        if (op.reported())
             write_entry(op);
         if (op.watched)
             event(op.kind).succeeded(1, op.length, op.device_counted);

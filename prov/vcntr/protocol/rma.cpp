@@ -26,16 +26,12 @@ bool has_impossible_key(const Op &op)
 
 } // namespace
 
-ssize_t Endpoint::write(Peer &peer, const Request &request)
+[[gnu::noinline]] ssize_t Endpoint::write_any(Peer &peer, const Request &request)
 {
     if (!has_room(peer)) [[unlikely]]
         return -FI_EAGAIN;
-    OpPool::Draft op = draft(Op::Kind::write, peer, request);
-    op->opcode = op->has_data ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
-    op->immediate = op->cq_data;
-    op->lane = LaneKind::rma;
-
-    const bool staged = request.length <= network_.inline_size || (request.flags & FI_INJECT) ||
+    OpPool::Draft op = draft_write(peer, request);
+    const bool staged = ops_.fits_inline(request.length) || (request.flags & FI_INJECT) ||
                         is_cheaper_to_copy(request, 0);
     if (staged) [[likely]] {
         request.gather(ops_.stage(*op, request.length));
@@ -55,7 +51,6 @@ ssize_t Endpoint::read(Peer &peer, const Request &request)
         return -FI_EAGAIN;
     OpPool::Draft op = draft(Op::Kind::read, peer, request);
     op->opcode = IBV_WR_RDMA_READ;
-    op->has_data = false;
     op->take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
 
     // The device must not count a bounced read: its data is not yet in the user's buffer.
@@ -134,9 +129,9 @@ void Endpoint::transferred(Op &op, Outcome outcome)
             op.local.scatter({op.bounce.data, op.length});
         if (op.notice)
             notify_target(op);
-        if (op.has_data && op.opcode == IBV_WR_RDMA_WRITE) [[unlikely]]
+        if (op.has_data() && op.opcode == IBV_WR_RDMA_WRITE) [[unlikely]]
             send_own(Op::Kind::written, peer,
-                     {wire::Type::written, 0, 0, peer.next_sequence++, op.cq_data, 0},
+                     {wire::Type::written, 0, 0, peer.next_sequence++, op.immediate, 0},
                      std::as_bytes(std::span(&op.length, 1)));
     }
     finish(op, outcome);

@@ -25,8 +25,8 @@ std::byte *stage_message(OpPool &pool, Op &op, const wire::Header &header, size_
 
 wire::Header header_for(const Op &op, wire::Type type)
 {
-    const auto flags = (op.has_data ? wire::kHasData : 0) | (op.awaits_ack ? wire::kWantsAck : 0);
-    return {type, static_cast<uint8_t>(flags), 0, 0, op.cq_data, 0};
+    const auto flags = (op.has_data() ? wire::kHasData : 0) | (op.awaits_ack ? wire::kWantsAck : 0);
+    return {type, static_cast<uint8_t>(flags), 0, 0, op.immediate, 0};
 }
 
 } // namespace
@@ -46,7 +46,7 @@ ssize_t Endpoint::send(Peer &peer, const Request &request)
 
     OpPool::Draft op = draft(Op::Kind::send, peer, request);
     // Without a CQ entry or a counter, nobody can tell when a message is delivered.
-    const bool observed = op->reported || reporter_.event(Op::Kind::send).needs_host(false);
+    const bool observed = op->reported() || reporter_.event(Op::Kind::send).needs_host(false);
     op->awaits_ack = !eager || ((request.flags & FI_DELIVERY_COMPLETE) && observed);
     if (eager)
         request.gather(stage_message(ops_, *op, header_for(*op, wire::Type::eager), op->length));

@@ -37,7 +37,7 @@ Verdict judge(ibv_wc_status status, const Work *work)
 
 } // namespace
 
-void Lane::submit_later(Work &work)
+[[gnu::noinline]] void Lane::submit_later(Work &work)
 {
     waiting_.push(work);
     open();
@@ -146,10 +146,20 @@ void Lane::succeed_before(uint32_t index)
 {
     if (tail_ != index)
         breakdowns_ = 0;
+    util::Queue<Work> silent;
+    size_t count = 0;
     // The client may close the lane under this loop, and that moves the tail to the head.
-    while (static_cast<int32_t>(index - tail_) > 0)
-        if (Work *work = posted_[tail_++ % kDepth])
+    while (static_cast<int32_t>(index - tail_) > 0) {
+        Work *work = posted_[tail_++ % kDepth];
+        if (work && !(work->send_flags & IBV_SEND_SIGNALED)) {
+            silent.push(*work);
+            ++count;
+        } else if (work) {
             port_.client().completed(*work, {});
+        }
+    }
+    if (count > 0)
+        port_.client().succeeded_silently(link_, silent, count);
 }
 
 void Lane::recover(ibv_wc_status status)

@@ -23,7 +23,7 @@ public:
 
     Lane(Port &port, Link &link, LaneKind kind) : port_(port), link_(link), kind_(kind) {}
 
-    void submit(Work &work)
+    [[gnu::always_inline]] void submit(Work &work)
     {
         if (state_ != State::ready || !waiting_.empty() || full() || !post(work)) [[unlikely]]
             submit_later(work);
@@ -83,31 +83,34 @@ private:
     std::array<Work *, kDepth> posted_{}; ///< null for a marker
 };
 
-inline bool Lane::post(Work &work)
+[[gnu::always_inline]] inline bool Lane::post(Work &work)
 {
-    work.notice = work.notice && notices_;
+    work.notice &= notices_;
+    if (work.notice) [[unlikely]]
+        work.send_flags |= IBV_SEND_SIGNALED;
 
-    ibv_send_wr wr; // NOLINT(cppcoreguidelines-pro-type-member-init): the rest is not read
+    ibv_send_wr wr; // the fields for other kinds of request are not read
     wr.sg_list = work.sges.data();
     wr.num_sge = work.sge_count;
     wr.opcode = work.opcode;
     wr.send_flags = work.send_flags;
-    if (work.notice || unsignalled_ == kSignalEvery - 1)
+    if (unsignalled_ == kSignalEvery - 1)
         wr.send_flags |= IBV_SEND_SIGNALED;
     wr.imm_data = htonl(work.immediate);
     wr.wr.rdma = {work.remote_address, work.rkey};
     return post(wr, &work);
 }
 
-inline bool Lane::post(ibv_send_wr &wr, Work *work)
+[[gnu::always_inline]] inline bool Lane::post(ibv_send_wr &wr, Work *work)
 {
-    wr.wr_id = ticket_->wr_id(head_); // NOLINT(bugprone-unchecked-optional-access)
+    wr.wr_id = ticket_->wr_id(head_);
     wr.next = nullptr;
+    const bool signalled = wr.send_flags & IBV_SEND_SIGNALED;
     ibv_send_wr *bad = nullptr;
     if (ibv_post_send(qp_.get(), &wr, &bad) != 0) [[unlikely]]
         return false;
     posted_[head_++ % kDepth] = work;
-    unsignalled_ = wr.send_flags & IBV_SEND_SIGNALED ? 0 : unsignalled_ + 1;
+    unsignalled_ = signalled ? 0 : unsignalled_ + 1;
     return true;
 }
 

@@ -14,7 +14,7 @@ void Link::for_each_lane(Visit visit) const
             visit(*lane);
 }
 
-Lane &Link::route(LaneKind kind)
+[[gnu::noinline]] Lane &Link::route(LaneKind kind)
 {
     // Kinds that no device tells apart share a lane.
     LaneKind actual = kind;
@@ -167,7 +167,7 @@ void Link::announce()
 
 void Link::ping()
 {
-    announcement_->sent(port_.network()); // NOLINT(bugprone-unchecked-optional-access)
+    announcement_->sent(port_.network());
     tell({.type = Handshake::Type::ping});
 }
 

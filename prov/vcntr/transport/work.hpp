@@ -46,7 +46,7 @@ struct Work {
     bool replayable;
     /// It is RMA that the target may count. The lane clears this unless the target wants a notice.
     bool notice;
-    uint32_t immediate; ///< in host order
+    uint32_t immediate; ///< in host order, and sent only if the opcode says so
     uint32_t rkey;
     uint64_t remote_address;
     std::array<ibv_sge, kMaxSges> sges;
