@@ -4,9 +4,13 @@ AM_CFLAGS = -std=gnu11 -Wall -Wextra $(WERROR) $(SANITIZE) -pthread
 AM_CXXFLAGS = -std=c++20 -Wall -Wextra $(WERROR) $(SANITIZE) -pthread
 AM_LDFLAGS = $(SANITIZE) -pthread
 
+module_cxxflags = $(AM_CXXFLAGS) $(LTO) -fPIC -fno-semantic-interposition -fno-plt
+# A wide load of fields that were just stored one by one waits for all earlier stores, and on the
+# data path one of those is a miss in a peer's cache.
+module_cxxflags += -fno-tree-slp-vectorize
+
 # Both libraries are loaded with dlopen, into programs that may bring an older libstdc++. They are
 # linked as programs with -shared, because libtool drops -static-libstdc++.
-module_cxxflags = $(AM_CXXFLAGS) $(LTO) -fPIC -fno-semantic-interposition -fno-plt
 module_ldflags = $(AM_LDFLAGS) -shared -static-libstdc++ -Wl,-z,nodelete -Wl,-Bsymbolic
 moduleexecdir = $(libdir)/libfabric
 

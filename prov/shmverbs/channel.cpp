@@ -175,7 +175,7 @@ std::optional<Channel> Channel::adopt(util::Fd socket)
     return Channel(std::move(socket), memory, Role::responder, greeting.lid);
 }
 
-void Channel::ring(uint64_t &rung)
+[[gnu::noinline]] void Channel::ring(uint64_t &rung)
 {
     if (!peer_asleep_->exchange(false))
         return;

@@ -29,6 +29,7 @@ struct Segment {
 
     // Written by the requester
     alignas(kApart) std::atomic<uint64_t> responses_done;
+    std::atomic<uint64_t> awaited; ///< the end of a burst that the requester now polls for
 
     alignas(kApart) Ring requests;
     Ring responses;

@@ -37,7 +37,10 @@ public:
             notify();
     }
 
-    void count(uint32_t bytes) { set(value() + (counts_bytes_ ? bytes : 1)); }
+    void count(uint64_t bytes, uint32_t requests)
+    {
+        set(value() + (counts_bytes_ ? bytes : requests));
+    }
     void count_error() { set_errors(errors() + 1); }
 
     void notify_at(uint64_t threshold, int eventfd)

@@ -14,9 +14,10 @@ using namespace std::chrono_literals;
 using util::Clock;
 using util::Guard;
 
-/// While the application polls, peers do not ring, and the thread checks this often that it still
-/// does.
-constexpr int kNapMs = 1;
+/// While the application polls, peers do not ring, and the thread checks at growing intervals that
+/// it still does. Each check interrupts a busy CPU.
+constexpr int kFirstNapMs = 1;
+constexpr int kLongestNapMs = 8;
 /// A peer that has just missed the request to ring has its packet in view within this time.
 constexpr auto kSettle = 10us;
 /// How long the thread waits for more work before it sleeps.
@@ -119,6 +120,7 @@ Requester *Engine::reach(uint16_t lid) noexcept
 void Engine::run()
 {
     int timeout = -1;
+    int nap = kFirstNapMs;
     while (!stopping_) {
         std::array<epoll_event, 16> events{};
         const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
@@ -132,9 +134,11 @@ void Engine::run()
 
         if (attendance_.polling()) {
             attendance_.reset();
-            timeout = kNapMs;
+            timeout = nap;
+            nap = std::min(2 * nap, kLongestNapMs);
         } else {
             timeout = work();
+            nap = kFirstNapMs;
         }
     }
 }
@@ -229,8 +233,8 @@ void Engine::retire_responders()
         return;
     std::erase_if(responders_, [](const auto &responder) {
         // Datagrams that the peer saw complete are still to be delivered.
-        while (responder->hung_up && responder->progress()) {
-        }
+        if (responder->hung_up)
+            responder->drain();
         return responder->hung_up;
     });
 }

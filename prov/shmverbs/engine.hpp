@@ -24,11 +24,7 @@ public:
     uint16_t lid() const { return listener_.lid(); }
 
     /// Runs the engine on behalf of a polling application.
-    void poll()
-    {
-        attendance_.mark();
-        progress();
-    }
+    void poll() { attendance_.mark(progress() ? util::Attendance::kBusy : 1); }
 
     /// The same, if there is nothing to do. Returns whether that is so.
     bool poll_if_idle()
@@ -36,9 +32,10 @@ public:
         for (const auto &responder : responders_)
             if (!responder->idle())
                 return false;
-        for (const auto &requester : requesters_)
-            if (!requester->idle())
-                return false;
+        if (port_.requesting)
+            for (const auto &requester : requesters_)
+                if (!requester->idle())
+                    return false;
         attendance_.mark();
         return true;
     }
@@ -70,8 +67,12 @@ private:
         if (!paused_) [[likely]]
             for (const auto &responder : responders_)
                 moved |= responder->progress();
-        for (const auto &requester : requesters_)
+        bool requesting = false;
+        for (const auto &requester : requesters_) {
             moved |= requester->progress();
+            requesting |= !requester->finished();
+        }
+        port_.requesting = requesting;
         return moved;
     }
 

@@ -21,6 +21,20 @@ struct Mr : ibv_mr {
     unsigned access;
 };
 
+/// The memory that a key gives access to. Empty if it gives none.
+struct Window {
+    /// Null unless all of that lies inside.
+    std::byte *resolve(uint64_t address, uint64_t size) const
+    {
+        const uint64_t offset = address - iova;
+        return offset <= length && size <= length - offset ? memory + offset : nullptr;
+    }
+
+    std::byte *memory = nullptr;
+    uint64_t iova = 0;
+    uint64_t length = 0;
+};
+
 using Sges = std::span<const ibv_sge>;
 
 inline uint64_t total_length(Sges sges)
@@ -40,17 +54,12 @@ public:
     void remove(Mr *region);
     size_t size() const { return table_.size(); }
 
-    /// The memory at `iova`, or null unless the key allows that access to all of it.
-    std::byte *resolve(const ibv_pd *pd, uint32_t key, uint64_t iova, uint64_t length,
-                       unsigned access) const
+    Window window(const ibv_pd *pd, uint32_t key, unsigned access) const
     {
         const Mr *region = table_.find(key);
-        if (!region || region->pd != pd || (region->access & access) != access)
-            return nullptr;
-        const uint64_t offset = iova - region->iova;
-        if (offset > region->length || length > region->length - offset)
-            return nullptr;
-        return static_cast<std::byte *>(region->addr) + offset;
+        if (!region || region->pd != pd || (region->access & access) != access) [[unlikely]]
+            return {};
+        return {static_cast<std::byte *>(region->addr), region->iova, region->length};
     }
 
     /// Calls `visit(memory, size, lkey)` for each contiguous part of `length` bytes that start at
@@ -66,7 +75,7 @@ public:
                 offset -= sge.length;
                 continue;
             }
-            std::byte *memory = resolve(pd, sge.lkey, sge.addr, sge.length, access);
+            std::byte *memory = window(pd, sge.lkey, access).resolve(sge.addr, sge.length);
             if (!memory)
                 return false;
             const size_t size = std::min(length, sge.length - offset);

@@ -13,6 +13,14 @@ class Qp;
 struct Port {
     using Qps = util::HandleTable<Qp, 24>;
 
+    void note_posted(uint32_t requests)
+    {
+        stats.send_requests += requests;
+        requesting = true;
+    }
+
+    /// False if no requester has anything under way, so that an idle poll need not ask each.
+    bool requesting = false;
     Settings settings;
     Qps qps;
     Regions regions;

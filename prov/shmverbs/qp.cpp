@@ -234,6 +234,7 @@ int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
             send.loss = Loss::ack;
     }
     ++sq.head;
+    outbound.leads = false;
     return 0;
 }
 

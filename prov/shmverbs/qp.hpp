@@ -59,13 +59,43 @@ public:
     /// Whether it is a valid send or write of inline data from one buffer, which there is room for.
     bool is_express(const ibv_send_wr &wr) const
     {
-        return wr.num_sge == 1 && wr.opcode <= IBV_WR_SEND_WITH_IMM &&
+        return requester && wr.num_sge == 1 && wr.opcode <= IBV_WR_SEND_WITH_IMM &&
                (wr.send_flags & (IBV_SEND_INLINE | IBV_SEND_FENCE)) == IBV_SEND_INLINE &&
                wr.sg_list->length <= cap_.max_inline_data && state == IBV_QPS_RTS && !sq.full();
     }
+    /// The same, for a QP that leads, and a write that is short enough to be a sequel.
+    bool is_sequel(const ibv_send_wr &wr) const
+    {
+        // Next to each other, the tests of opcode and num_sge would become one wide load, and that
+        // waits until the caller's two stores, and all before them, have reached the cache.
+        return outbound.leads && wr.opcode == IBV_WR_RDMA_WRITE && !sq.full() &&
+               (wr.send_flags & (IBV_SEND_INLINE | IBV_SEND_FENCE)) == IBV_SEND_INLINE &&
+               wr.num_sge == 1 && wr.sg_list->length <= sizeof(Sequel::Payload);
+    }
+    bool can_lead() const { return cap_.max_inline_data >= sizeof(Sequel::Payload); }
     bool signals(const ibv_send_wr &wr) const
     {
         return (wr.send_flags | always_) & IBV_SEND_SIGNALED;
+    }
+
+    /// Queues such a request as already sent, all but its data and its place in the ring.
+    Send &enqueue_express(const ibv_send_wr &wr, Opcode opcode, uint8_t flags)
+    {
+        const bool signalled = signals(wr);
+        const uint32_t length = wr.sg_list->length;
+        Send &send = sq[sq.head];
+        sq.sent = ++sq.head;
+        send.wr_id = wr.wr_id;
+        send.address = wr.wr.rdma.remote_addr;
+        send.key = wr.wr.rdma.rkey;
+        send.length = length;
+        send.opcode = opcode;
+        send.flags = flags;
+        send.is_inline = true;
+        send.fenced = false;
+        send.loss = Loss::none;
+        send.signalled = signalled;
+        return send;
     }
 
     /// These two return an errno.
@@ -93,10 +123,10 @@ public:
 
     void enter_error();
 
-    void count(uint32_t operation, uint32_t bytes)
+    void count(uint32_t operation, uint64_t bytes, uint32_t requests = 1)
     {
         if (Counter *counter = counters_[std::countr_zero(operation)])
-            counter->count(bytes);
+            counter->count(bytes, requests);
     }
 
     /// The requester's progress through the send queue.
@@ -104,6 +134,9 @@ public:
         uint32_t offset = 0; ///< into the request at `sq.sent`
         /// Why the request at `sq.sent` will fail, once those before it are complete.
         ibv_wc_status halt = IBV_WC_SUCCESS;
+        /// Its last request was the lead of its ring, or a sequel, and nothing has gone wrong
+        /// since.
+        bool leads = false;
         bool backing_off = false;
         util::Time resume_at;
         uint32_t retried_index = 0; ///< the request to which the two counts below belong
@@ -113,9 +146,9 @@ public:
 
     /// The responder's progress through the peer's messages.
     struct Inbound {
-        void next_message()
+        void advance(uint32_t messages)
         {
-            psn = (psn + 1) & kPsnMask;
+            psn = (psn + messages) & kPsnMask;
             offset = 0;
         }
 
@@ -128,7 +161,7 @@ public:
     Outbound outbound;
     Inbound inbound;
     Requester *requester = nullptr;
-    bool listed = false; ///< among the requester's QPs with requests outstanding
+    bool listed = false; ///< among the requester's QPs that have requests outstanding, or lead
     ibv_qp_attr attr{};
 
 private:

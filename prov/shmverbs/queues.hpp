@@ -23,14 +23,14 @@ struct Send {
     uint64_t end;
     uint32_t length;
     uint32_t key;
-    uint32_t immediate;
     Opcode opcode;
     uint8_t flags; ///< PacketFlag
-    bool signalled;
     bool is_inline;
-    uint8_t sge_count = 0;
-    bool fenced = false;
-    Loss loss = Loss::none;
+    bool fenced;
+    Loss loss;
+    bool signalled;
+    uint8_t sge_count;
+    uint32_t immediate;
 
     std::byte *data() { return reinterpret_cast<std::byte *>(this + 1); }
     Sges sges() const { return {reinterpret_cast<const ibv_sge *>(this + 1), sge_count}; }
@@ -40,11 +40,7 @@ struct Send {
 class SendQueue {
 public:
     explicit SendQueue(const ibv_qp_cap &cap)
-        : depth_(cap.max_send_wr), mask_(std::bit_ceil(depth_) - 1),
-          stride_((sizeof(Send) +
-                   std::max<size_t>(cap.max_inline_data, cap.max_send_sge * sizeof(ibv_sge)) +
-                   kLine - 1) &
-                  ~(kLine - 1)),
+        : depth_(cap.max_send_wr), mask_(std::bit_ceil(depth_) - 1), stride_(stride_for(cap)),
           slots_(std::make_unique_for_overwrite<Line[]>((mask_ + 1) * stride_ / kLine))
     {}
 
@@ -65,6 +61,14 @@ private:
     struct alignas(kLine) Line {
         std::byte bytes[kLine];
     };
+
+    /// An odd number of lines, so that the slots' first lines spread over all of the cache.
+    static size_t stride_for(const ibv_qp_cap &cap)
+    {
+        const size_t tail =
+            std::max<size_t>(cap.max_inline_data, cap.max_send_sge * sizeof(ibv_sge));
+        return ((sizeof(Send) + tail + kLine - 1) / kLine | 1) * kLine;
+    }
 
     uint32_t depth_;
     uint32_t mask_;

@@ -27,6 +27,17 @@ util::Duration ack_timeout(uint8_t code)
     return 4096ns * (uint64_t{1} << (code == 0 ? kInPlaceOfNever : code));
 }
 
+/// Writes the header for the piece of a request that starts at `offset`.
+void address_packet(Packet &packet, const Send &send, uint32_t qpn, uint32_t psn, uint32_t offset,
+                    uint8_t flags)
+{
+    packet.set_route(qpn, send.opcode, psn, send.flags | flags | (offset == 0 ? kFirst : 0));
+    packet.remaining = send.length - offset;
+    packet.key = send.key;
+    packet.word = send.immediate;
+    packet.address = send.address + offset;
+}
+
 } // namespace
 
 Requester::Requester(Port &port, Channel channel)
@@ -47,7 +58,15 @@ void Requester::release(Qp &qp)
     std::erase(busy_, &qp);
     std::erase(adopted_, &qp);
     qp.requester = nullptr;
-    qp.listed = false;
+    qp.listed = qp.outbound.leads = false;
+    if (leader_ == &qp)
+        leader_ = nullptr;
+}
+
+void Requester::list(Qp &qp)
+{
+    if (!std::exchange(qp.listed, true))
+        busy_.push_back(&qp);
 }
 
 void Requester::transmit(Qp &qp)
@@ -57,6 +76,36 @@ void Requester::transmit(Qp &qp)
     channel_.wake_peer(port_.stats.doorbells);
     if (stalled_) [[unlikely]]
         advance();
+}
+
+bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
+{
+    const uint32_t length = wr.sg_list->length;
+    if (stalled_ || !requests_.has_room(length, done_, kDatagramRoom))
+        return false;
+    list(qp);
+    const uint32_t psn = qp.attr.sq_psn + qp.sq.head;
+    Send &send = qp.enqueue_express(wr, opcode_of(wr), flags_of(wr));
+    send.immediate = wr.imm_data;
+    const bool leads = wr.opcode == IBV_WR_RDMA_WRITE && qp.can_lead();
+    if (leads) {
+        lead_ = {qp.attr.dest_qp_num, psn + 1, send.key, send.address};
+        if (Qp *before = std::exchange(leader_, &qp))
+            before->outbound.leads = false;
+    }
+    qp.outbound.leads = leads;
+
+    const auto *data = reinterpret_cast<const void *>(wr.sg_list->addr);
+    auto &packet = requests_.next<Packet>();
+    address_packet(packet, send, qp.attr.dest_qp_num, psn, 0, leads ? kLeads : 0);
+    util::copy(packet.payload(), data, length);
+    send.begin = requests_.position();
+    requests_.publish(packet, length);
+    send.end = requests_.position();
+    // The queue keeps a copy, in case the responder refuses it.
+    util::copy(send.data(), data, length);
+    channel_.wake_peer(port_.stats.doorbells);
+    return true;
 }
 
 inline void Requester::send_posted(Qp &qp)
@@ -112,22 +161,22 @@ inline bool Requester::send_piece(Qp &qp, Send &send)
     const uint32_t piece = offers ? direct.length : std::min<uint32_t>(remaining, kMaxPayload);
     const size_t payload = offers ? sizeof(Offer) : is_read ? 0 : piece;
 
-    Packet *packet = requests_.reserve(payload, done_, kDatagramRoom);
-    if (!packet) [[unlikely]]
+    if (!requests_.has_room(payload, done_, kDatagramRoom)) [[unlikely]]
         return false;
+    auto &packet = requests_.next<Packet>();
     if (offers) {
-        new (packet->payload()) Offer{Offer::open, piece, direct.addr, direct.lkey, qp.qp_num};
-        offers_end_ = requests_.position() + footprint(payload);
-    } else if (!is_read && !fill(qp, send, packet->payload(), piece)) [[unlikely]] {
+        new (packet.payload()) Offer{Offer::open, piece, direct.addr, direct.lkey, qp.qp_num};
+        offers_end_ = packet_end(requests_.position(), payload);
+    } else if (!is_read && !fill(qp, send, packet.payload(), piece)) [[unlikely]] {
         return halt(IBV_WC_LOC_PROT_ERR);
     }
-    address_packet(*packet, send, qp.attr.dest_qp_num, qp.attr.sq_psn + qp.sq.sent, offset,
+    address_packet(packet, send, qp.attr.dest_qp_num, qp.attr.sq_psn + qp.sq.sent, offset,
                    offers ? kOffer : 0);
     if (is_read)
-        packet->word = piece;
+        packet.word = piece;
 
     const uint64_t position = requests_.position();
-    requests_.publish(*packet, payload);
+    requests_.publish(packet, payload);
     if (offset == 0)
         send.begin = position;
     if (piece == remaining) {
@@ -143,19 +192,22 @@ inline bool Requester::send_piece(Qp &qp, Send &send)
 void Requester::send_datagram(const Qp &qp, Send &send)
 {
     progress();
-    Packet *packet = requests_.reserve(send.length, done_);
-    if (!packet || !fill(qp, send, packet->payload(), send.length))
+    auto &packet = requests_.next<Packet>();
+    if (!requests_.has_room(send.length, done_) || !fill(qp, send, packet.payload(), send.length))
         return;
-    address_packet(*packet, send, static_cast<uint32_t>(send.address), 0, 0, 0);
-    packet->address = qp.qp_num;
-    requests_.publish(*packet, send.length);
+    address_packet(packet, send, static_cast<uint32_t>(send.address), 0, 0, 0);
+    packet.address = qp.qp_num;
+    requests_.publish(packet, send.length);
     channel_.wake_peer(port_.stats.doorbells);
 }
 
 bool Requester::advance()
 {
-    // In this order: a request before `done` has succeeded only if no response says otherwise.
     Segment &segment = channel_.segment();
+    if (std::exchange(in_burst_, false))
+        segment.awaited.store(requests_.position(), std::memory_order_release);
+
+    // In this order: a request before `done` has succeeded only if no response says otherwise.
     const uint64_t done = segment.requests_done.load(std::memory_order_acquire);
     const bool responded =
         segment.responses_made.load(std::memory_order_acquire) > responses_.position();
@@ -165,7 +217,7 @@ bool Requester::advance()
 
     if (responded) {
         for (; responses_.ready(); responses_.pop())
-            handle(responses_.front());
+            handle(responses_.front<Packet>());
         segment.responses_done.store(responses_.position(), std::memory_order_release);
     }
     done_ = done;
@@ -177,7 +229,7 @@ bool Requester::advance()
         if (qp->outbound.backing_off && util::Clock::now() >= qp->outbound.resume_at)
             qp->outbound.backing_off = false;
         send_posted(*qp);
-        qp->listed = qp->sq.completed != qp->sq.head;
+        qp->listed = qp->sq.completed != qp->sq.head || qp->outbound.leads;
         return !qp->listed;
     });
     if (responded || requests_.position() != sent_before)
@@ -189,7 +241,20 @@ void Requester::complete_before(Qp &qp, uint64_t position)
 {
     SendQueue &sq = qp.sq;
     while (sq.completed != sq.sent && sq[sq.completed].end <= position) {
-        if (sq[sq.completed].loss == Loss::ack) [[unlikely]]
+        // Writes that ask for no entry are counted a run at a time.
+        uint32_t index = sq.completed;
+        uint64_t bytes = 0;
+        for (; index != sq.sent; ++index) {
+            const Send &send = sq[index];
+            if (send.end > position || send.opcode != Opcode::write || send.signalled ||
+                send.loss != Loss::none)
+                break;
+            bytes += send.length;
+        }
+        if (index != sq.completed)
+            qp.count(IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE, bytes,
+                     index - std::exchange(sq.completed, index));
+        else if (sq[index].loss == Loss::ack) [[unlikely]]
             qp.fail_send(IBV_WC_RETRY_EXC_ERR);
         else
             qp.complete_send();
@@ -200,7 +265,7 @@ void Requester::handle(Packet &response)
 {
     const uint64_t position = response.address;
     for (Qp *qp : busy_) {
-        if (qp->attr.dest_qp_num != response.qpn)
+        if (qp->attr.dest_qp_num != response.qpn())
             continue;
         complete_before(*qp, position);
 
@@ -209,11 +274,11 @@ void Requester::handle(Packet &response)
         const uint32_t index = sq.completed;
         const bool begun = index != sq.sent || qp->outbound.offset != 0;
         if (!begun || position < sq[index].begin ||
-            ((qp->attr.sq_psn + index) & kPsnMask) != response.psn)
+            ((qp->attr.sq_psn + index) & kPsnMask) != response.psn())
             continue;
 
         const Send &send = sq[index];
-        if (response.opcode != Opcode::read_data)
+        if (response.opcode() != Opcode::read_data)
             handle_refusal(*qp, index, response);
         else if (!port_.regions.scatter(qp->pd, send.sges(), send.length - response.remaining,
                                         {response.payload(), response.size}))
@@ -230,7 +295,7 @@ void Requester::handle_refusal(Qp &qp, uint32_t index, const Packet &response)
     outbound.retried_index = index;
 
     util::Duration delay{};
-    switch (response.opcode) {
+    switch (response.opcode()) {
     case Opcode::not_ready:
         if (qp.attr.rnr_retry != kRetryForever && outbound.rnr_retries++ == qp.attr.rnr_retry)
             return qp.fail_send(IBV_WC_RNR_RETRY_EXC_ERR);
@@ -250,6 +315,7 @@ void Requester::handle_refusal(Qp &qp, uint32_t index, const Packet &response)
     qp.sq.sent = index;
     outbound.offset = 0;
     outbound.halt = IBV_WC_SUCCESS;
+    outbound.leads = false;
     outbound.backing_off = true;
     outbound.resume_at = util::Clock::now() + delay;
 }
@@ -266,10 +332,13 @@ util::Time Requester::next_timer() const
 void Requester::withdraw_offers(const std::function<bool(const Offer &)> &which)
 {
     for (uint64_t position = done_; position < offers_end_;) {
-        Packet &packet = *channel_.segment().requests.at(position);
-        position += footprint(packet.size);
+        Record &record = *channel_.segment().requests.at(position);
+        position = record.end(position);
+        if (record.is_sequel())
+            continue;
+        auto &packet = static_cast<Packet &>(record);
         auto &offer = *reinterpret_cast<Offer *>(packet.payload());
-        if (!(packet.flags & kOffer) || !which(offer))
+        if (!(packet.flags() & kOffer) || !which(offer))
             continue;
 
         Offer::State state = Offer::open;

@@ -11,20 +11,6 @@
 
 namespace shmverbs {
 
-/// Writes the header for the piece of a request that starts at `offset`.
-inline void address_packet(Packet &packet, const Send &send, uint32_t qpn, uint32_t psn,
-                           uint32_t offset, uint8_t flags)
-{
-    packet.qpn = qpn;
-    packet.opcode = send.opcode;
-    packet.psn = psn;
-    packet.flags = send.flags | flags | (offset == 0 ? kFirst : 0);
-    packet.remaining = send.length - offset;
-    packet.key = send.key;
-    packet.word = send.immediate;
-    packet.address = send.address + offset;
-}
-
 /// Sends the requests of all a context's QPs to one other context, and completes them.
 ///
 /// The responder refuses a request that it cannot serve yet, and every later one of that QP, so
@@ -44,16 +30,19 @@ public:
     /// Posts and sends a request for which Qp::is_express() holds, in one pass. Returns false, and
     /// does nothing, if it would have to wait.
     bool send_express(Qp &qp, const ibv_send_wr &wr);
+    /// The same, and faster still, for one for which Qp::is_sequel() holds.
+    bool send_sequel(Qp &qp, const ibv_send_wr &wr);
     /// Sends as much as fits of what has been posted to an adopted QP.
     void transmit(Qp &qp);
     /// Sends a UD request, or drops it if there is no room. Its keys have been checked.
     void send_datagram(const Qp &qp, Send &send);
 
+    bool finished() const { return !stalled_ && done_ == requests_.position(); }
     bool idle() const
     {
         // Responses come with a move of `requests_done`.
         const auto &done = channel_.segment().requests_done;
-        return !stalled_ &&
+        return !stalled_ && !in_burst_ &&
                (done_ == requests_.position() || done_ == done.load(std::memory_order_relaxed));
     }
     /// Returns whether the responder had moved.
@@ -69,13 +58,8 @@ public:
 private:
     /// RC leaves this much of the ring to datagrams, which cannot wait for room.
     static constexpr size_t kDatagramRoom = size_t{16} * 1024;
-    static constexpr size_t kPrefetchDistance = 4 * kLine;
 
-    void list(Qp &qp)
-    {
-        if (!std::exchange(qp.listed, true))
-            busy_.push_back(&qp);
-    }
+    void list(Qp &qp);
     bool advance();
     void handle(Packet &response);
     void handle_refusal(Qp &qp, uint32_t index, const Packet &response);
@@ -86,7 +70,10 @@ private:
 
     RingWriter requests_;
     uint64_t done_ = 0;
-    bool stalled_ = false; ///< some request waits for room, a fence or a timer
+    bool stalled_ = false;  ///< some request waits for room, a fence or a timer
+    bool in_burst_ = false; ///< the responder may be resting, and does not know that anyone waits
+    Lead lead_;
+    Qp *leader_ = nullptr; ///< the only QP whose `outbound.leads` can be set
     std::vector<Qp *> busy_;
     Port &port_;
     Channel channel_;
@@ -95,41 +82,32 @@ private:
     std::vector<Qp *> adopted_;
 };
 
-inline bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
+[[gnu::always_inline]] inline bool Requester::send_sequel(Qp &qp, const ibv_send_wr &wr)
 {
-    const uint32_t length = wr.sg_list->length;
-    const auto *data = reinterpret_cast<const void *>(wr.sg_list->addr);
-    Packet *packet = requests_.reserve(length, done_, kDatagramRoom);
-    if (!packet || stalled_) [[unlikely]]
+    static_assert(kDatagramRoom >= RingWriter::kClaim);
+    const auto offset = static_cast<int64_t>(wr.wr.rdma.remote_addr - lead_.address);
+    if (wr.wr.rdma.rkey != lead_.key || offset != static_cast<int32_t>(offset) ||
+        !requests_.has_room(0, done_, kDatagramRoom)) [[unlikely]]
         return false;
 
-    // In a burst, the wait for each line overlaps the work on earlier ones. In a ping-pong, it
-    // would only cost the reader a miss.
+    const uint32_t length = wr.sg_list->length;
+    const uint64_t word = util::load_word(reinterpret_cast<const void *>(wr.sg_list->addr), length);
+    const auto payload = std::bit_cast<Sequel::Payload>(word);
+
     const uint64_t begin = requests_.position();
-    if (begin - done_ > kLine)
-        requests_.prefetch(kPrefetchDistance);
+    const bool in_burst = begin - done_ >= 2 * sizeof(Sequel);
+    Send &send = qp.enqueue_express(wr, Opcode::write, 0);
+    send.begin = begin;
+    send.end = begin + sizeof(Sequel);
+    std::memcpy(send.data(), &word, sizeof(word));
 
-    const uint32_t index = qp.sq.head;
-    const Send send{.wr_id = wr.wr_id,
-                    .address = wr.wr.rdma.remote_addr,
-                    .begin = begin,
-                    .end = begin + footprint(length),
-                    .length = length,
-                    .key = wr.wr.rdma.rkey,
-                    .immediate = wr.imm_data,
-                    .opcode = opcode_of(wr),
-                    .flags = flags_of(wr),
-                    .signalled = qp.signals(wr),
-                    .is_inline = true};
-    address_packet(*packet, send, qp.attr.dest_qp_num, qp.attr.sq_psn + index, 0, 0);
-    util::copy(packet->payload(), data, length);
-    requests_.publish(*packet, length);
-
-    // The queue keeps a copy, in case the responder refuses it.
-    util::copy((qp.sq[index] = send).data(), data, length);
-    qp.sq.head = qp.sq.sent = index + 1;
-    if (!qp.listed) [[unlikely]]
-        list(qp);
+    in_burst_ = in_burst;
+    if (in_burst)
+        requests_.claim_ahead();
+    auto &sequel = requests_.next<Sequel>();
+    sequel.offset = static_cast<int32_t>(offset);
+    sequel.payload = payload;
+    requests_.publish(sequel, length, in_burst);
     channel_.wake_peer(port_.stats.doorbells);
     return true;
 }

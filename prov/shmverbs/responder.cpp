@@ -9,6 +9,11 @@ namespace {
 /// How much to serve before acknowledging it and letting others have a turn.
 constexpr int64_t kBatchBytes = int64_t{32} * 1024;
 constexpr int64_t kPacketCost = 512;
+constexpr uint32_t kLongestRun = 256;
+
+/// Each look at the line that the requester is filling makes it wait to get the line back. So a
+/// responder that has caught up with a burst looks away for this long, unless the requester waits.
+constexpr std::chrono::nanoseconds kRest{600};
 
 /// The room that a UD receive keeps for the routing header.
 constexpr uint32_t kGrh = sizeof(ibv_grh);
@@ -20,19 +25,19 @@ Offer &offer_of(Packet &request)
 
 uint32_t piece_of(Packet &request)
 {
-    if (request.flags & kOffer)
+    if (request.flags() & kOffer)
         return offer_of(request).length;
-    return request.opcode == Opcode::read ? request.word : request.size;
+    return request.opcode() == Opcode::read ? request.word : request.size;
 }
 
 ibv_wc received(const Packet &request, uint32_t length, uint16_t lid, uint32_t qpn)
 {
     ibv_wc wc{};
-    wc.opcode = request.opcode == Opcode::write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
+    wc.opcode = request.opcode() == Opcode::write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
     wc.byte_len = length;
     wc.slid = lid;
     wc.src_qp = qpn;
-    if (request.flags & kImmediate) {
+    if (request.flags() & kImmediate) {
         wc.wc_flags = IBV_WC_WITH_IMM;
         wc.imm_data = request.word;
     }
@@ -65,74 +70,146 @@ Responder::Responder(Port &port, Channel channel)
 
 bool Responder::serve()
 {
+    if (resting_ && !end_rest())
+        return false;
+
     const uint64_t start = requests_.position();
     int64_t budget = kBatchBytes;
+    bool in_burst = false;
     do {
-        Packet &request = requests_.front();
-        budget -= kPacketCost + request.size;
-        if (!write_express(request)) [[unlikely]] {
-            if (!serve_any(request))
+        if (requests_.front().is_sequel()) {
+            if (!serve_sequels(in_burst))
                 break;
-            budget -= piece_of(request) - request.size;
+            budget -= kPacketCost;
+        } else {
+            auto &request = requests_.front<Packet>();
+            in_burst = false;
+            if (request.flags() & kLeads)
+                lead_ = {request.qpn(), request.psn() + 1, request.key, request.address};
+            budget -= kPacketCost + piece_of(request);
+            if (!serve_packet(request))
+                break;
+            requests_.pop();
         }
-        requests_.pop();
-    } while (budget > 0 && requests_.ready());
+    } while (budget > 0 && !in_burst && requests_.ready());
     if (requests_.position() == start)
         return false;
 
     channel_.segment().requests_done.store(requests_.position(), std::memory_order_release);
     channel_.wake_peer(port_.stats.doorbells);
+    if (in_burst) {
+        resting_ = true;
+        rest_until_ = {};
+    }
     return true;
 }
 
-inline bool Responder::is_next(const Qp *qp, const Packet &request) const
+/// Returns whether the rest is over, and there is something to serve.
+bool Responder::end_rest()
 {
-    return qp && qp->qp_type == IBV_QPT_RC && qp->can_receive() &&
-           qp->attr.ah_attr.dlid == channel_.peer_lid() && qp->inbound.psn == request.psn;
+    const uint64_t awaited = channel_.segment().awaited.load(std::memory_order_acquire);
+    if (awaited >= requests_.position()) {
+        requests_.prefetch_until(awaited);
+    } else {
+        const util::Time now = util::Clock::now();
+        if (rest_until_ == util::Time{})
+            rest_until_ = now + kRest;
+        if (now < rest_until_)
+            return false;
+    }
+    resting_ = false;
+    return requests_.ready();
 }
 
-/// Executes a plain write that is all in one packet. Anything else, or wrong, is left untouched.
-inline bool Responder::write_express(Packet &request)
+void Responder::drain()
 {
-    const uint32_t size = request.size;
-    if (request.opcode != Opcode::write || request.flags != kFirst || request.remaining != size)
-        return false;
-    Qp *qp = port_.qps.find(request.qpn);
-    if (!is_next(qp, request) || !(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
-        return false;
-    std::byte *memory =
-        port_.regions.resolve(qp->pd, request.key, request.address, size, IBV_ACCESS_REMOTE_WRITE);
-    if (!memory)
-        return false;
+    do
+        resting_ = false;
+    while (progress());
+}
 
-    util::copy(memory, request.payload(), size);
-    qp->inbound.next_message();
-    qp->count(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE, size);
+inline bool Responder::is_next(const Qp *qp, uint32_t psn) const
+{
+    return qp && qp->qp_type == IBV_QPT_RC && qp->can_receive() &&
+           qp->attr.ah_attr.dlid == channel_.peer_lid() && qp->inbound.psn == psn;
+}
+
+/// Serves and pops a run of sequels, whose QP and key need only one check. Sets `caught_up` if that
+/// was all of a burst so far. Returns false, having done nothing, if there is no room for a
+/// response.
+inline bool Responder::serve_sequels(bool &caught_up)
+{
+    Qp *qp = port_.qps.find(lead_.qpn);
+    Window window;
+    if (is_next(qp, lead_.psn & kPsnMask) && (qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
+        window = port_.regions.window(qp->pd, lead_.key, IBV_ACCESS_REMOTE_WRITE);
+
+    // In locals, since the copies could alias anything else.
+    RingReader reader = requests_;
+    const uint64_t base = lead_.address;
+    uint32_t count = 0;
+    uint64_t bytes = 0;
+    for (bool more = true; more && count < kLongestRun; ++count) {
+        auto &sequel = reader.front<Sequel>();
+        const uint32_t length = std::min<uint32_t>(sequel.length(), sizeof(sequel.payload));
+        std::byte *memory = window.resolve(base + sequel.offset, length);
+        if (!memory) [[unlikely]]
+            break;
+        const bool in_burst = sequel.in_burst();
+        reader.pop_sequel();
+        util::copy_short(memory, sequel.payload.data(), length);
+        bytes += length;
+        more = reader.ready();
+        caught_up = in_burst && !more;
+        more = more && reader.front().is_sequel();
+    }
+    if (count == 0) [[unlikely]]
+        return serve_in_full(requests_.front<Sequel>());
+
+    requests_ = reader;
+    lead_.psn += count;
+    qp->inbound.advance(count);
+    qp->count(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE, bytes, count);
+    return true;
+}
+
+/// The same for one sequel that something is wrong with, as the packet that it stands for.
+[[gnu::noinline]] bool Responder::serve_in_full(Sequel &sequel)
+{
+    struct {
+        Packet packet;
+        Sequel::Payload payload;
+    } full{{}, sequel.payload};
+    full.packet.set_route(lead_.qpn, Opcode::write, lead_.psn, kFirst);
+    full.packet.remaining = full.packet.size = sequel.length();
+    full.packet.key = lead_.key;
+    full.packet.address = lead_.address + sequel.offset;
+    if (!serve_packet(full.packet))
+        return false;
+    ++lead_.psn;
+    requests_.pop();
     return true;
 }
 
 /// Returns false, having done nothing, if there is no room for a response.
-[[gnu::noinline]] bool Responder::serve_any(Packet &request)
+[[gnu::noinline]] bool Responder::serve_packet(Packet &request)
 {
     Segment &segment = channel_.segment();
-    const bool returns_data = request.opcode == Opcode::read && !(request.flags & kOffer);
+    const bool returns_data = request.opcode() == Opcode::read && !(request.flags() & kOffer);
     const size_t reply = returns_data ? request.word : 0;
-    Packet *response = responses_.reserve(reply, responses_done_);
-    if (!response) [[unlikely]] {
+    if (!responses_.has_room(reply, responses_done_)) [[unlikely]] {
         responses_done_ = segment.responses_done.load(std::memory_order_acquire);
-        response = responses_.reserve(reply, responses_done_);
-        if (!response)
+        if (!responses_.has_room(reply, responses_done_))
             return false;
     }
 
-    if (const Answer answer = execute(request, *response); answer.needed) {
-        response->qpn = request.qpn;
-        response->opcode = answer.opcode;
-        response->psn = request.psn;
-        response->remaining = request.remaining;
-        response->word = answer.word;
-        response->address = requests_.position();
-        responses_.publish(*response, answer.opcode == Opcode::read_data ? reply : 0);
+    auto &response = responses_.next<Packet>();
+    if (const Answer answer = execute(request, response); answer.needed) {
+        response.set_route(request.qpn(), answer.opcode, request.psn(), 0);
+        response.remaining = request.remaining;
+        response.word = answer.word;
+        response.address = requests_.position();
+        responses_.publish(response, answer.opcode == Opcode::read_data ? reply : 0);
         segment.responses_made.store(responses_.position(), std::memory_order_release);
     }
     return true;
@@ -140,18 +217,18 @@ inline bool Responder::write_express(Packet &request)
 
 inline Responder::Answer Responder::execute(Packet &request, Packet &response)
 {
-    Qp *qp = port_.qps.find(request.qpn);
-    if (request.opcode == Opcode::datagram) [[unlikely]] {
+    Qp *qp = port_.qps.find(request.qpn());
+    if (request.opcode() == Opcode::datagram) [[unlikely]] {
         if (qp)
             deliver_datagram(*qp, request);
         return {};
     }
 
-    const bool first = request.flags & kFirst;
-    if (!is_next(qp, request) || (!first && qp->inbound.offset == 0)) [[unlikely]]
+    const bool first = request.flags() & kFirst;
+    if (!is_next(qp, request.psn()) || (!first && qp->inbound.offset == 0)) [[unlikely]]
         return refuse(Opcode::unreachable);
 
-    const bool needs_receive = request.opcode == Opcode::send || (request.flags & kImmediate);
+    const bool needs_receive = request.opcode() == Opcode::send || (request.flags() & kImmediate);
     if (first) {
         qp->inbound.offset = 0;
         if (needs_receive && !qp->claim_receive())
@@ -159,8 +236,9 @@ inline Responder::Answer Responder::execute(Packet &request, Packet &response)
     }
 
     const uint32_t piece = piece_of(request);
-    const Answer answer = request.opcode == Opcode::send ? receive(*qp, request, piece)
-                                                         : transfer(*qp, request, piece, response);
+    const Answer answer = request.opcode() == Opcode::send
+                              ? receive(*qp, request, piece)
+                              : transfer(*qp, request, piece, response);
     if (answer.needed && answer.opcode != Opcode::read_data) [[unlikely]]
         qp->inbound.offset = 0;
     else if (piece == request.remaining)
@@ -173,7 +251,7 @@ inline Responder::Answer Responder::execute(Packet &request, Packet &response)
 inline Responder::Answer Responder::transfer(Qp &qp, Packet &request, uint32_t piece,
                                              Packet &response)
 {
-    const bool is_read = request.opcode == Opcode::read;
+    const bool is_read = request.opcode() == Opcode::read;
     const unsigned access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
     if (!(qp.attr.qp_access_flags & access)) [[unlikely]]
         return fail(qp, IBV_WC_REM_ACCESS_ERR);
@@ -183,11 +261,11 @@ inline Responder::Answer Responder::transfer(Qp &qp, Packet &request, uint32_t p
     if (request.remaining == 0)
         return {};
 
-    std::byte *memory =
-        port_.regions.resolve(qp.pd, request.key, request.address, request.remaining, access);
+    std::byte *memory = port_.regions.window(qp.pd, request.key, access)
+                            .resolve(request.address, request.remaining);
     if (!memory) [[unlikely]]
         return fail(qp, IBV_WC_REM_ACCESS_ERR);
-    if (request.flags & kOffer) {
+    if (request.flags() & kOffer) {
         const iovec local{memory, piece};
         return take_offer(qp, request, {&local, 1});
     }
@@ -208,7 +286,7 @@ Responder::Answer Responder::receive(Qp &qp, Packet &request, uint32_t piece)
         return refuse(Opcode::failed, IBV_WC_REM_INV_REQ_ERR);
     }
 
-    if (request.flags & kOffer) {
+    if (request.flags() & kOffer) {
         std::array<iovec, kMaxSge> parts{};
         size_t count = 0;
         const auto add = [&](std::byte *memory, size_t size, uint32_t) {
@@ -231,7 +309,7 @@ Responder::Answer Responder::take_offer(Qp &qp, Packet &request, std::span<const
         return refuse(Opcode::again);
 
     const iovec remote{reinterpret_cast<void *>(offer.address), offer.length};
-    const auto copy = request.opcode == Opcode::read ? process_vm_writev : process_vm_readv;
+    const auto copy = request.opcode() == Opcode::read ? process_vm_writev : process_vm_readv;
     errno = 0;
     const ssize_t copied =
         port_.faults.hits(SHMVERBS_FAULT_DIRECT_COPY)
@@ -252,14 +330,14 @@ Responder::Answer Responder::take_offer(Qp &qp, Packet &request, std::span<const
 
 inline void Responder::finish(Qp &qp, const Packet &request, uint32_t length)
 {
-    qp.inbound.next_message();
-    if (request.opcode == Opcode::write)
+    qp.inbound.advance(1);
+    if (request.opcode() == Opcode::write)
         qp.count(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE, length);
-    else if (request.opcode == Opcode::read)
+    else if (request.opcode() == Opcode::read)
         qp.count(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ, length);
-    if (request.opcode == Opcode::send || (request.flags & kImmediate))
+    if (request.opcode() == Opcode::send || (request.flags() & kImmediate))
         qp.complete_receive(received(request, length, channel_.peer_lid(), qp.attr.dest_qp_num),
-                            request.flags & kSolicited);
+                            request.flags() & kSolicited);
 }
 
 void Responder::deliver_datagram(Qp &qp, Packet &request)
@@ -276,7 +354,7 @@ void Responder::deliver_datagram(Qp &qp, Packet &request)
         fail_receive(qp, IBV_WC_LOC_PROT_ERR);
     else
         qp.complete_receive(received(request, length, channel_.peer_lid(), request.address),
-                            request.flags & kSolicited);
+                            request.flags() & kSolicited);
 }
 
 Responder::Answer Responder::fail(Qp &qp, ibv_wc_status status)

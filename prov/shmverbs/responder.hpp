@@ -16,9 +16,12 @@ public:
 
     Channel &channel() { return channel_; }
 
-    bool idle() const { return !requests_.ready(); }
+    bool idle() const { return !resting_ && !requests_.ready(); }
     /// Returns whether it served anything.
     bool progress() { return !idle() && serve(); }
+
+    /// Serves all that can be, without a rest.
+    void drain();
 
     bool hung_up = false; ///< the requester is gone
 
@@ -31,9 +34,11 @@ private:
     };
 
     bool serve();
-    bool is_next(const Qp *qp, const Packet &request) const;
-    bool write_express(Packet &request);
-    bool serve_any(Packet &request);
+    bool end_rest();
+    bool is_next(const Qp *qp, uint32_t psn) const;
+    bool serve_sequels(bool &caught_up);
+    bool serve_in_full(Sequel &sequel);
+    bool serve_packet(Packet &request);
     Answer execute(Packet &request, Packet &response);
     Answer transfer(Qp &qp, Packet &request, uint32_t piece, Packet &response);
     Answer receive(Qp &qp, Packet &request, uint32_t piece);
@@ -44,6 +49,9 @@ private:
     static Answer fail(Qp &qp, ibv_wc_status status);
 
     RingReader requests_;
+    bool resting_ = false;
+    util::Time rest_until_;
+    Lead lead_;
     RingWriter responses_;
     uint64_t responses_done_ = 0;
     Port &port_;

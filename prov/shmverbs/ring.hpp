@@ -2,9 +2,12 @@
 // Packets, and the single-producer ring that carries them between two processes.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 namespace shmverbs {
 
@@ -26,27 +29,83 @@ enum PacketFlag : uint8_t {
     kImmediate = 1, ///< `word` is immediate data
     kFirst = 2,     ///< the first piece of its message
     kSolicited = 4,
-    kOffer = 8, ///< the payload is an Offer, which stands for the data
+    kOffer = 8,  ///< the payload is an Offer, which stands for the data
+    kLeads = 16, ///< a plain write in one packet, to which later Sequels refer
 };
 
 inline constexpr uint32_t kPsnMask = 0xffffff;
 
+inline constexpr size_t kLine = 64;
+inline constexpr size_t kMaxPayload = size_t{16} * 1024;
+
+/// How everything in a ring begins.
+struct Record {
+    uint16_t stamp; ///< written last; says which lap of the ring the record belongs to
+    uint16_t size;  ///< of the payload, which follows the header. A Sequel has flags here too.
+
+    bool is_sequel() const { return size & kSequel; }
+    /// Where the next record starts, if this one is at `position`.
+    uint64_t end(uint64_t position) const;
+
+protected:
+    static constexpr uint16_t kSequel = 0x8000;
+};
+
 /// Half a cache line, so that a small payload shares the line.
-struct Packet {
-    uint16_t stamp;    ///< written last; says which lap of the ring the packet belongs to
-    uint16_t size;     ///< of the payload, which follows
-    uint32_t qpn : 24; ///< always the responder's
-    Opcode opcode : 8;
-    uint32_t psn : 24; ///< one per message
-    uint32_t flags : 8;
+struct Packet : Record {
+    uint32_t qpn_and_opcode;
+    uint32_t psn_and_flags;
     uint32_t remaining; ///< bytes from this piece to the end of the message
     uint32_t key;       ///< R_Key or Q_Key
     uint32_t word;      ///< immediate data, or the length of this piece of a read
     uint64_t address;   ///< RDMA: of this piece. Datagram: source QP. Response: request's position
 
+    /// The QP is always the responder's, and a message has one PSN. These are not bit-fields, as
+    /// setting one would read the line, and that waits for the reader's cache.
+    void set_route(uint32_t qpn, Opcode opcode, uint32_t psn, uint8_t flags)
+    {
+        qpn_and_opcode = qpn << 8 | static_cast<uint8_t>(opcode);
+        psn_and_flags = psn << 8 | flags;
+    }
+    uint32_t qpn() const { return qpn_and_opcode >> 8; }
+    Opcode opcode() const { return static_cast<Opcode>(qpn_and_opcode); }
+    uint32_t psn() const { return psn_and_flags >> 8; }
+    uint8_t flags() const { return psn_and_flags; }
+
     std::byte *payload() { return reinterpret_cast<std::byte *>(this + 1); }
 };
 static_assert(sizeof(Packet) == 32);
+
+/// A write of up to 8 bytes with the QP and key of the last packet that leads, and the next PSN.
+///
+/// Each cache line of a ring costs its writer a miss that no prefetch hides. Four of these share
+/// one.
+struct Sequel : Record {
+    using Payload = std::array<std::byte, 8>;
+
+    /// `in_burst` says that more are likely to be on their way.
+    static uint16_t size_for(size_t length, bool in_burst)
+    {
+        return kSequel | (in_burst ? kInBurst : 0) | length;
+    }
+    uint32_t length() const { return size & 0xf; }
+    bool in_burst() const { return size & kInBurst; }
+
+    int32_t offset; ///< from the address of the packet that leads
+    Payload payload;
+
+private:
+    static constexpr uint16_t kInBurst = 0x4000;
+};
+static_assert(sizeof(Sequel) == 16);
+
+/// What a Sequel leaves out. Both ends keep a copy.
+struct Lead {
+    uint32_t qpn = 0;
+    uint32_t psn = 0; ///< of the next Sequel, which only the responder keeps up
+    uint32_t key = 0;
+    uint64_t address = 0;
+};
 
 /// A piece of the requester's memory, for the responder to copy by cross-memory attach.
 struct Offer {
@@ -60,73 +119,95 @@ struct Offer {
     uint32_t qpn; ///< the requester's
 };
 
-inline constexpr size_t kLine = 64;
-inline constexpr size_t kMaxPayload = size_t{16} * 1024;
-
-/// The bytes that a packet takes in a ring.
-constexpr size_t footprint(size_t payload)
+/// After a packet the ring is aligned to a line again.
+constexpr uint64_t packet_end(uint64_t position, size_t payload)
 {
-    return (sizeof(Packet) + payload + kLine - 1) & ~(kLine - 1);
+    return (position + sizeof(Packet) + payload + kLine - 1) & ~(kLine - 1);
 }
 
-/// Positions count bytes and never wrap. A packet that starts near the end runs on into the
-/// slack, so every packet is contiguous.
+inline uint64_t Record::end(uint64_t position) const
+{
+    return is_sequel() ? position + sizeof(Sequel) : packet_end(position, size);
+}
+
+/// Positions count bytes and never wrap. A record that starts near the end runs on into the
+/// slack, so every record is contiguous.
 struct Ring {
     static constexpr size_t kSize = size_t{128} * 1024;
 
-    Packet *at(uint64_t position) { return reinterpret_cast<Packet *>(&bytes[position % kSize]); }
+    template <class T = Record>
+    T *at(uint64_t position)
+    {
+        return reinterpret_cast<T *>(&bytes[position % kSize]);
+    }
     static uint16_t stamp(uint64_t position) { return static_cast<uint16_t>(position / kSize + 1); }
 
-    alignas(kLine) std::byte bytes[kSize + footprint(kMaxPayload)];
+    alignas(kLine) std::byte bytes[kSize + packet_end(0, kMaxPayload)];
 };
 
 class RingWriter {
 public:
+    static constexpr size_t kClaim = 16 * kLine;
+
     explicit RingWriter(Ring &ring) : ring_(ring) {}
 
     uint64_t position() const { return position_; }
 
-    /// The place for the next packet, or null if it does not fit. The reader has reached `done`.
-    Packet *reserve(size_t payload, uint64_t done, size_t keep_free = 0)
+    /// Whether a record with that payload fits, if the reader has reached `done`.
+    bool has_room(size_t payload, uint64_t done, size_t keep_free = 0) const
     {
-        const bool fits = position_ + footprint(payload) + kLine + keep_free - done <= Ring::kSize;
-        return fits ? ring_.at(position_) : nullptr;
+        return position_ - done + payload + keep_free <= Ring::kSize - 3 * kLine;
     }
 
-    /// Starts to take a line that is `ahead` bytes on out of the reader's cache.
-    void prefetch(size_t ahead) const
+    /// The place for the next record.
+    template <class T>
+    T &next()
     {
-        const Packet *line = ring_.at(position_ + ahead);
-#ifdef __x86_64__
-        // The builtin prefetches for reading unless the build targets a recent CPU.
-        asm("prefetchw %0" : : "m"(*line));
-#else
-        __builtin_prefetch(line, 1);
-#endif
+        return *ring_.at<T>(position_);
+    }
+
+    /// In a burst of sequels: takes the next lines from the reader's cache, a batch at a time, so
+    /// that the misses overlap. Only a store does that. There must be room for kClaim bytes.
+    void claim_ahead()
+    {
+        if (position_ < claimed_) [[likely]]
+            return;
+        claimed_ = (position_ + kClaim) & ~(kLine - 1);
+        for (uint64_t line = claimed_ + kLine - kClaim; line < claimed_; line += kLine)
+            std::atomic_ref(ring_.at(line)->size).store(0, std::memory_order_relaxed);
     }
 
     void publish(Packet &packet, size_t payload)
     {
-        const uint64_t start = position_;
-        const uint64_t end = position_ = start + footprint(payload);
-
-        // The reader looks at the next line now, and old payload there must not pass for a stamp.
-        const std::atomic_ref next(ring_.at(end)->stamp);
-        if (next.load(std::memory_order_relaxed) == Ring::stamp(end)) [[unlikely]]
-            next.store(Ring::stamp(end) - 1, std::memory_order_relaxed);
-
-        packet.size = static_cast<uint16_t>(payload);
-        std::atomic_ref(packet.stamp).store(Ring::stamp(start), std::memory_order_release);
+        commit(packet, payload, packet_end(position_, payload), false);
+    }
+    void publish(Sequel &sequel, size_t length, bool in_burst)
+    {
+        commit(sequel, Sequel::size_for(length, in_burst), position_ + sizeof(Sequel), in_burst);
     }
 
 private:
+    void commit(Record &record, uint16_t size, uint64_t end, bool in_burst)
+    {
+        const uint16_t stamp = Ring::stamp(std::exchange(position_, end));
+        // The reader looks at the next place now, and old payload there must not pass for a stamp.
+        // A store would cost an idle reader a miss, and a load can cost a busy writer one.
+        const std::atomic_ref next(ring_.at(end)->stamp);
+        if (in_burst || next.load(std::memory_order_relaxed) == Ring::stamp(end))
+            next.store(stamp - 1, std::memory_order_relaxed);
+
+        record.size = size;
+        std::atomic_ref(record.stamp).store(stamp, std::memory_order_release);
+    }
+
     Ring &ring_;
     uint64_t position_ = 0;
+    uint64_t claimed_ = 0;
 };
 
 class RingReader {
 public:
-    explicit RingReader(Ring &ring) : ring_(ring), next_(ring.at(0)) {}
+    explicit RingReader(Ring &ring) : ring_(&ring), next_(ring.at(0)) {}
 
     uint64_t position() const { return position_; }
 
@@ -134,18 +215,33 @@ public:
     {
         return std::atomic_ref(next_->stamp).load(std::memory_order_acquire) == stamp_;
     }
-    Packet &front() const { return *next_; }
-
-    void pop()
+    template <class T = Record>
+    T &front() const
     {
-        position_ += footprint(next_->size);
-        next_ = ring_.at(position_);
+        return *static_cast<T *>(next_);
+    }
+
+    /// Starts to fetch the first lines of what is known to be there.
+    void prefetch_until(uint64_t end) const
+    {
+        constexpr size_t kMost = 24 * kLine;
+        for (uint64_t line = position_; line < std::min(end, position_ + kMost); line += kLine)
+            __builtin_prefetch(ring_->at(line));
+    }
+
+    void pop() { move_to(next_->end(position_)); }
+    void pop_sequel() { move_to(position_ + sizeof(Sequel)); }
+
+private:
+    void move_to(uint64_t position)
+    {
+        position_ = position;
+        next_ = ring_->at(position_);
         stamp_ = Ring::stamp(position_);
     }
 
-private:
-    Ring &ring_;
-    Packet *next_;
+    Ring *ring_;
+    Record *next_;
     uint16_t stamp_ = Ring::stamp(0);
     uint64_t position_ = 0;
 };

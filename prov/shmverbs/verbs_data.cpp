@@ -28,23 +28,38 @@ int post_each(Wr *wr, Wr **bad, Post post)
     const uint32_t head = qp.sq.head;
     const int error = post_each(
         list, bad, [&](const ibv_send_wr &wr) { return qp.enqueue(wr, context.port.faults); });
-    context.port.stats.send_requests += qp.sq.head - head;
+    context.port.note_posted(qp.sq.head - head);
     context.engine.transmit(qp);
     return error;
 }
 
-int post_send(ibv_qp *raw, ibv_send_wr *wr, ibv_send_wr **bad)
+/// Gives a lone request to one of the requester's short paths, if it suits that.
+template <auto Suits, auto Send>
+[[gnu::always_inline]] inline bool post_short(ibv_qp *raw, const ibv_send_wr *wr)
 {
     Context &context = Context::of(raw->context);
     Qp &qp = *static_cast<Qp *>(raw);
-    const bool sent = context.engine.lock().if_favourite([&] {
-        if (!wr || wr->next || !qp.requester || context.port.faults.any() || !qp.is_express(*wr) ||
-            !qp.requester->send_express(qp, *wr)) [[unlikely]]
+    return context.engine.lock().if_favourite([&]() __attribute__((always_inline)) {
+        if (!wr || wr->next || context.port.faults.any() || !(qp.*Suits)(*wr) ||
+            !(qp.requester->*Send)(qp, *wr)) [[unlikely]]
             return false;
-        ++context.port.stats.send_requests;
+        context.port.note_posted(1);
         return true;
     });
-    return sent ? 0 : post_send_list(raw, wr, bad);
+}
+
+[[gnu::noinline]] int post_send_packet(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
+{
+    return post_short<&Qp::is_express, &Requester::send_express>(qp, wr)
+               ? 0
+               : post_send_list(qp, wr, bad);
+}
+
+int post_send(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
+{
+    return post_short<&Qp::is_sequel, &Requester::send_sequel>(qp, wr)
+               ? 0
+               : post_send_packet(qp, wr, bad);
 }
 
 int post_recv(ibv_qp *qp, ibv_recv_wr *list, ibv_recv_wr **bad)

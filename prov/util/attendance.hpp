@@ -11,7 +11,10 @@ namespace util {
 class Attendance {
 public:
     /// The application has polled. Call with the engine's lock held.
-    void mark() { polls_.store(polls() + 1, std::memory_order_relaxed); }
+    void mark(uint64_t weight = 1) { polls_.store(polls() + weight, std::memory_order_relaxed); }
+
+    /// The weight of a poll that did work, which can take as long as very many that do none.
+    static constexpr uint64_t kBusy = 8;
 
     uint64_t polls() const { return polls_.load(std::memory_order_relaxed); }
 

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <memory>
 #include <mutex>
 
 #include <linux/membarrier.h>
@@ -25,6 +26,10 @@ class BiasedLock {
         std::atomic<bool> inside = false;
     };
 
+    struct Leave {
+        void operator()(Seat *seat) const { seat->inside.store(false, std::memory_order_release); }
+    };
+
 public:
     class Guard {
     public:
@@ -38,7 +43,7 @@ public:
         ~Guard()
         {
             if (seat_) [[likely]]
-                seat_->inside.store(false, std::memory_order_release);
+                Leave()(seat_);
             else
                 lock_.mutex_.unlock();
         }
@@ -50,14 +55,10 @@ public:
 
     /// Runs `test` under the lock and returns its result, if that is free of cost. Otherwise false.
     template <class Test>
-    bool if_favourite(Test test) noexcept
+    [[gnu::always_inline]] bool if_favourite(Test test)
     {
-        Seat *seat = take_seat();
-        if (!seat) [[unlikely]]
-            return false;
-        const bool result = test();
-        seat->inside.store(false, std::memory_order_release);
-        return result;
+        const std::unique_ptr<Seat, Leave> seat(take_seat());
+        return seat && test();
     }
 
 private:
@@ -74,7 +75,7 @@ private:
             std::atomic_signal_fence(std::memory_order_seq_cst);
             if (favourite_.load(std::memory_order_acquire) == seat) [[likely]]
                 return seat;
-            seat->inside.store(false, std::memory_order_release);
+            Leave()(seat);
         }
         return nullptr;
     }

@@ -2,20 +2,55 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 
 namespace util {
 
-/// memcpy, without the call for the sizes of a word or two, and with null allowed for no bytes.
+inline constexpr size_t kShort = 16;
+
+/// memcpy of up to kShort bytes, with no call.
+[[gnu::always_inline]] inline void copy_short(void *to, const void *from, size_t size)
+{
+    // The two halves may overlap.
+    const auto both_ends = [&](size_t half) __attribute__((always_inline))
+    {
+        std::memcpy(to, from, half);
+        std::memcpy(static_cast<std::byte *>(to) + size - half,
+                    static_cast<const std::byte *>(from) + size - half, half);
+    };
+    if (size == 8) [[likely]]
+        std::memcpy(to, from, 8);
+    else if (size > 8)
+        both_ends(8);
+    else if (size >= 4)
+        both_ends(4);
+    else if (size >= 2)
+        both_ends(2);
+    else if (size == 1)
+        std::memcpy(to, from, 1);
+}
+
+/// A word whose first `size` bytes in memory are those at `from`. The size is at most 8.
+[[gnu::always_inline]] inline uint64_t load_word(const void *from, size_t size)
+{
+    // Two variables, so that the usual one can stay in a register.
+    if (uint64_t word = 0; size == sizeof(word)) [[likely]] {
+        std::memcpy(&word, from, sizeof(word));
+        return word;
+    }
+    uint64_t part = 0;
+    copy_short(&part, from, size);
+    return part;
+}
+
+/// memcpy, with null allowed for no bytes.
 inline void copy(void *to, const void *from, size_t size)
 {
-    if (size >= 8 && size <= 16) {
-        std::memcpy(to, from, 8);
-        std::memcpy(static_cast<std::byte *>(to) + size - 8,
-                    static_cast<const std::byte *>(from) + size - 8, 8);
-    } else if (size > 0) {
+    if (size <= kShort)
+        copy_short(to, from, size);
+    else
         std::memcpy(to, from, size);
-    }
 }
 
 } // namespace util

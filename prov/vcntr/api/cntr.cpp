@@ -46,6 +46,17 @@ int Cntr::control(int command, void *argument)
 
 uint64_t Cntr::read()
 {
+    uint64_t value = 0;
+    const auto read_locked = [&] {
+        value = counter_->read([&] { engine_.progress(); });
+        return true;
+    };
+    return engine_.lock().if_favourite(read_locked) ? value : read_by_mutex();
+}
+
+/// Apart, so that the usual read has less to set up.
+[[gnu::noinline]] uint64_t Cntr::read_by_mutex()
+{
     const util::Guard guard(engine_.lock());
     return counter_->read([&] { engine_.progress(); });
 }

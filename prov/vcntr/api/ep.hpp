@@ -23,10 +23,16 @@ struct EpCore {
     void bind(Eq &queue, uint64_t flags);
     void enable();
 
-    /// Null unless that is in the address vector. Needs the lock.
+    /// Null unless that is in the address vector. These need the lock.
     Peer *peer(fi_addr_t address)
     {
-        return address < peers.size() && peers[address] ? peers[address] : look_up(address);
+        Peer *known = known_peer(address);
+        return known ? known : look_up(address);
+    }
+    /// Also null until its first use.
+    Peer *known_peer(fi_addr_t address) const
+    {
+        return address < peers.size() ? peers[address] : nullptr;
     }
 
     Use<Domain> domain;
@@ -100,7 +106,8 @@ private:
     uint64_t transmit_flags() const { return transmit_defaults_ | core_.forced_transmit_flags; }
     uint64_t inject_flags() const { return (transmit_defaults_ & ~FI_COMPLETION) | FI_INJECT; }
     template <uint64_t Direction>
-    ssize_t post(fi_addr_t address, Request request);
+    [[gnu::noinline]] ssize_t post(fi_addr_t address, Request &&request);
+    bool write_at_once(fi_addr_t to, const SmallWrite &write);
     [[gnu::cold]] int refuse_direction(uint64_t direction) const;
 
     std::unique_ptr<EpCore> own_core_; ///< null in an alias

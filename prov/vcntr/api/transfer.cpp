@@ -46,7 +46,7 @@ size_t total(std::span<const Part> parts, size_t Part::*length)
 
 /// Checks the buffers, and sets the request's length.
 template <uint64_t Direction>
-[[gnu::always_inline]] inline int measure(Request &request)
+int measure(Request &request)
 {
     for (const iovec &part : request.local)
         if (!part.iov_base && part.iov_len > 0) [[unlikely]]
@@ -71,7 +71,7 @@ template <uint64_t Direction>
 } // namespace
 
 template <uint64_t Direction>
-[[gnu::always_inline]] inline ssize_t Ep::post(fi_addr_t address, Request request)
+ssize_t Ep::post(fi_addr_t address, Request &&request)
 {
     if (!(core_.usable & Direction)) [[unlikely]]
         return refuse_direction(Direction);
@@ -91,6 +91,17 @@ template <uint64_t Direction>
         return core_.protocol->write(*peer, request);
     else
         return core_.protocol->read(*peer, request);
+}
+
+/// Takes the protocol's short path, if the call is sound and nothing is in its way.
+[[gnu::always_inline]] inline bool Ep::write_at_once(fi_addr_t to, const SmallWrite &write)
+{
+    EpCore &core = core_;
+    return core.engine.lock().if_favourite([&]() __attribute__((always_inline)) {
+        Peer *peer = core.known_peer(to);
+        return peer && (core.usable & FI_WRITE) && write.data &&
+               core.protocol->write_at_once(*peer, write);
+    });
 }
 
 int Ep::refuse_direction(uint64_t direction) const
@@ -175,6 +186,8 @@ ssize_t Ep::injectdata(const void *buf, size_t len, uint64_t data, fi_addr_t to)
 
 ssize_t Ep::inject_write(const void *buf, size_t len, fi_addr_t to, uint64_t addr, uint64_t key)
 {
+    if (write_at_once(to, {buf, len, addr, key, fid.context, inject_flags()})) [[likely]]
+        return 0;
     const iovec iov = as_iov(buf, len);
     const fi_rma_iov remote{addr, len, key};
     return post<FI_WRITE>(to, {{&iov, 1}, nullptr, {&remote, 1}, fid.context, 0, inject_flags()});
@@ -203,6 +216,9 @@ template <uint64_t Direction, class Pointer>
 ssize_t Ep::rma_buffer(Pointer buf, size_t len, void *desc, fi_addr_t peer, uint64_t addr,
                        uint64_t key, void *context)
 {
+    if (Direction == FI_WRITE &&
+        write_at_once(peer, {buf, len, addr, key, context, transmit_flags()}))
+        return 0;
     const iovec iov = as_iov(buf, len);
     const fi_rma_iov remote{addr, len, key};
     return post<Direction>(peer, {{&iov, 1}, &desc, {&remote, 1}, context, 0, transmit_flags()});

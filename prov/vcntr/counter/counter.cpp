@@ -25,10 +25,26 @@ void Counter::unbind(const Event &event)
 /// Keeps the value as it was when a source comes or goes.
 void Counter::shift(uint64_t amount)
 {
+    only_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
     addend_ += amount;
     device_addend_ += amount;
     if (watched())
         driver().watch(*this);
+}
+
+[[gnu::noinline]] uint64_t Counter::sample_all()
+{
+    uint64_t sum = 0;
+    for (Source *source : sources_)
+        sum += source->sample();
+    return sum;
+}
+
+/// Whatever else a counted operation causes (a CQ entry, a notice) is done before its count shows.
+[[gnu::noinline]] void Counter::show(uint64_t counted)
+{
+    shown_ = counted;
+    driver().progress();
 }
 
 uint64_t Counter::read_errors()

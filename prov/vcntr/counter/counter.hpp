@@ -39,11 +39,8 @@ public:
     uint64_t read(Progress progress)
     {
         progress();
-        // Whatever else a counted operation causes (a CQ entry, a notice) is done before it shows.
-        if (const uint64_t counted = sample(); counted != shown_) {
-            shown_ = counted;
-            progress();
-        }
+        if (const uint64_t counted = sample(); counted != shown_) [[unlikely]]
+            show(counted);
         return seen_value_ = shown_ + addend_;
     }
     uint64_t read_errors();
@@ -70,17 +67,14 @@ public:
     bool look() override;
 
 private:
-    uint64_t sample()
-    {
-        uint64_t sum = 0;
-        for (Source *source : sources_)
-            sum += source->sample();
-        return sum;
-    }
+    uint64_t sample() { return only_source_ ? only_source_->sample() : sample_all(); }
+    uint64_t sample_all();
+    void show(uint64_t counted);
     void shift(uint64_t amount);
 
     std::vector<Source *> sources_;
-    uint64_t shown_ = 0; ///< their sum at the last read
+    Source *only_source_ = nullptr; ///< set if there is just one
+    uint64_t shown_ = 0;            ///< their sum at the last read
     uint64_t addend_ = 0;
     uint64_t errors_ = 0;
 

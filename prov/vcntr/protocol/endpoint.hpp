@@ -35,6 +35,10 @@ public:
     ssize_t receive(const Request &request);
     void cancel(const void *context);
 
+    /// The short path for a write of up to 8 bytes that can go at once, and of whose success the
+    /// host need not hear. Returns false, and does nothing, for any other.
+    bool write_at_once(Peer &peer, const SmallWrite &write);
+
     /// Counts the events that the bind flags name from now on. Takes the lock itself, and may wait
     /// for peers.
     void bind(Counter &counter, uint64_t flags);
@@ -83,8 +87,7 @@ private:
     void acknowledge(Peer &peer, uint32_t sequence, int error);
 
     // rma.cpp
-    OpPool::Draft draft_write(Peer &peer, const Request &request);
-    ssize_t write_any(Peer &peer, const Request &request);
+    Work &make_work(Link &link, const WordWrite &write) override;
     void aim(Op &op, const Request &request, bool staged);
     void start_rma(Op &op);
     void submit_piece(Op &op);
@@ -130,34 +133,21 @@ inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer, const Request &r
     return op;
 }
 
-inline OpPool::Draft Endpoint::draft_write(Peer &peer, const Request &request)
+[[gnu::always_inline]] inline bool Endpoint::write_at_once(Peer &peer, const SmallWrite &write)
 {
-    OpPool::Draft op = draft(Op::Kind::write, peer, request);
-    op->opcode = op->has_data() ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
-    op->lane = LaneKind::rma;
-    return op;
-}
+    constexpr size_t kWord = sizeof(WordWrite::data);
+    Lane *lane = peer.open_lane(LaneKind::rma);
+    if (!lane || !lane->takes_words() || write.length == 0 || write.length > kWord ||
+        !ops_.fits_inline(kWord) || write.key > UINT32_MAX ||
+        (write.flags & (FI_FENCE | FI_COMPLETION)) || !peer.held.empty() ||
+        peer.outstanding >= reap_at_ || reporter_.event(Op::Kind::write).watched_by_host())
+        [[unlikely]]
+        return false;
 
-/// Inlined into each call, where the compiler knows the shape of the request. What is left for a
-/// small write that nothing holds up is write_any() without its branches.
-[[gnu::always_inline]] inline ssize_t Endpoint::write(Peer &peer, const Request &request)
-{
-    const fi_rma_iov &target = request.remote.front();
-    if (!ops_.fits_inline(request.length) || target.len < request.length ||
-        target.key > UINT32_MAX || (request.flags & FI_FENCE) || !peer.held.empty() ||
-        peer.lost() || peer.outstanding >= reap_at_) [[unlikely]]
-        return write_any(peer, Request(request));
-
-    Op &op = *draft_write(peer, request).release();
-    op.remote_address = target.addr;
-    op.rkey = target.key;
-    op.notice = true;
-    std::byte *data = OpPool::stage_inline(op, request.length);
-    reporter_.plan(op, true);
-    request.gather(data);
     ++peer.outstanding;
-    peer.lane(LaneKind::rma).submit(op);
-    return 0;
+    lane->submit({util::load_word(write.data, write.length), write.address, write.context,
+                  static_cast<uint32_t>(write.key), static_cast<uint32_t>(write.length)});
+    return true;
 }
 
 inline void Endpoint::accept(OpPool::Draft op)

@@ -98,15 +98,13 @@ public:
         return Draft(op, {this});
     }
 
+    bool fits_inline(size_t size) const { return size <= inline_size_; }
+
     /// Makes the operation's work request carry `size` bytes, and returns where they go.
     std::byte *stage(Op &op, size_t size)
     {
-        return fits_inline(size) ? stage_inline(op, size) : borrow(op, size);
-    }
-
-    bool fits_inline(size_t size) const { return size <= inline_size_; }
-    static std::byte *stage_inline(Op &op, size_t size)
-    {
+        if (!fits_inline(size))
+            return borrow(op, size);
         op.send_flags |= IBV_SEND_INLINE;
         op.sge_count = size > 0;
         op.sges[0] = {reinterpret_cast<uintptr_t>(op.data.data()), static_cast<uint32_t>(size), 0};
@@ -126,7 +124,8 @@ public:
     /// The same for operations that hold no memory.
     void recycle(util::Queue<Work> ops)
     {
-        ops.back().next = std::exchange(free_, static_cast<Op *>(&ops.front()));
+        if (!ops.empty())
+            ops.back().next = std::exchange(free_, static_cast<Op *>(&ops.front()));
     }
 
 private:

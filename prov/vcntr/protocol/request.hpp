@@ -37,4 +37,14 @@ struct Request {
     }
 };
 
+/// A write from one buffer to one place, with no CQ data.
+struct SmallWrite {
+    const void *data;
+    size_t length;
+    uint64_t address;
+    uint64_t key;
+    void *context;
+    uint64_t flags;
+};
+
 } // namespace vcntr

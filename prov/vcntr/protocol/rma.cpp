@@ -26,11 +26,14 @@ bool has_impossible_key(const Op &op)
 
 } // namespace
 
-[[gnu::noinline]] ssize_t Endpoint::write_any(Peer &peer, const Request &request)
+ssize_t Endpoint::write(Peer &peer, const Request &request)
 {
     if (!has_room(peer)) [[unlikely]]
         return -FI_EAGAIN;
-    OpPool::Draft op = draft_write(peer, request);
+    OpPool::Draft op = draft(Op::Kind::write, peer, request);
+    op->opcode = op->has_data() ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+    op->lane = LaneKind::rma;
+
     const bool staged = ops_.fits_inline(request.length) || (request.flags & FI_INJECT) ||
                         is_cheaper_to_copy(request, 0);
     if (staged) [[likely]] {
@@ -43,6 +46,18 @@ bool has_impossible_key(const Op &op)
     reporter_.plan(*op, true);
     accept(std::move(op));
     return 0;
+}
+
+Work &Endpoint::make_work(Link &link, const WordWrite &write)
+{
+    const Request request{{}, nullptr, {}, write.context, 0, 0, write.length};
+    Op &op = *draft(Op::Kind::write, static_cast<Peer &>(link), request).release();
+    op.opcode = IBV_WR_RDMA_WRITE;
+    op.lane = LaneKind::rma;
+    op.remote_address = write.remote_address;
+    op.rkey = write.rkey;
+    util::copy(ops_.stage(op, write.length), &write.data, write.length);
+    return op;
 }
 
 ssize_t Endpoint::read(Peer &peer, const Request &request)

@@ -38,6 +38,7 @@ size_t Completions::queue_with_room(uint32_t entries)
     const uint32_t size =
         std::max(entries, std::min<uint32_t>(next_size_, device_.limits().max_cqe));
     queues_.push_back({device_.create_cq(static_cast<int>(size), channel_.get()), size});
+    several_ = queues_.size() > 1;
     next_size_ = std::min(size * kGrowth, kLargest);
     // Whoever sleeps on the channel must come to know of this queue.
     ibv_req_notify_cq(queues_.back().cq.get(), 0);

@@ -47,7 +47,7 @@ public:
     void poll()
     {
         poll(first_);
-        if (queues_.size() > 1) [[unlikely]]
+        if (several_) [[unlikely]]
             poll_further();
     }
 
@@ -66,7 +66,7 @@ private:
 
     void poll(ibv_cq *cq)
     {
-        if (const int count = ibv_poll_cq(cq, std::tuple_size_v<Batch>, batch_.data()))
+        if (const int count = ibv_poll_cq(cq, std::tuple_size_v<Batch>, batch_.data())) [[unlikely]]
             drain(cq, count);
     }
     void poll_further();
@@ -74,6 +74,7 @@ private:
     size_t queue_with_room(uint32_t entries);
 
     ibv_cq *first_ = nullptr;
+    bool several_ = false;
     const Device &device_;
     Owned<ibv_comp_channel> channel_;
     std::vector<Queue> queues_;

@@ -37,11 +37,23 @@ Verdict judge(ibv_wc_status status, const Work *work)
 
 } // namespace
 
+Lane::Lane(Port &port, Link &link, LaneKind kind) : port_(port), link_(link), kind_(kind)
+{
+    word_wr_.opcode = IBV_WR_RDMA_WRITE;
+    word_wr_.sg_list = &word_sge_;
+    word_wr_.num_sge = 1;
+}
+
 [[gnu::noinline]] void Lane::submit_later(Work &work)
 {
     waiting_.push(work);
     open();
     pump();
+}
+
+[[gnu::noinline]] void Lane::submit_word_later()
+{
+    submit_later(port_.client().make_work(link_, words_[head_ % kDepth]));
 }
 
 void Lane::open()
@@ -127,8 +139,7 @@ bool Lane::post_marker()
 {
     ibv_send_wr wr{};
     wr.opcode = carries_rma(kind_) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
-    wr.send_flags = IBV_SEND_SIGNALED | (carries_rma(kind_) ? IBV_SEND_SOLICITED : 0);
-    return post(wr, nullptr);
+    return post(wr, IBV_SEND_SIGNALED | (carries_rma(kind_) ? IBV_SEND_SOLICITED : 0), nullptr);
 }
 
 void Lane::completed(const ibv_wc &wc, uint32_t cookie)
@@ -150,12 +161,17 @@ void Lane::succeed_before(uint32_t index)
     size_t count = 0;
     // The client may close the lane under this loop, and that moves the tail to the head.
     while (static_cast<int32_t>(index - tail_) > 0) {
-        Work *work = posted_[tail_++ % kDepth];
-        if (work && !(work->send_flags & IBV_SEND_SIGNALED)) {
+        uint32_t tail = tail_;
+        while (tail != index && posted_[tail % kDepth] == &word_write)
+            ++tail;
+        count += tail - std::exchange(tail_, tail);
+
+        Work *work = tail != index ? posted_[tail_++ % kDepth] : nullptr;
+        if (work && (work->send_flags & IBV_SEND_SIGNALED)) {
+            port_.client().completed(*work, {});
+        } else if (work) {
             silent.push(*work);
             ++count;
-        } else if (work) {
-            port_.client().completed(*work, {});
         }
     }
     if (count > 0)
@@ -164,6 +180,10 @@ void Lane::succeed_before(uint32_t index)
 
 void Lane::recover(ibv_wc_status status)
 {
+    for (uint32_t index = tail_; index != head_; ++index)
+        if (Work *&work = posted_[index % kDepth]; work == &word_write)
+            work = &port_.client().make_work(link_, words_[index % kDepth]);
+
     const bool aborting = state_ == State::aborting;
     Work *first = posted_[tail_++ % kDepth];
     const Verdict verdict = judge(status, first);

@@ -21,13 +21,23 @@ public:
     /// Completion entries free the send queue, so at least this often a request asks for one.
     static constexpr uint32_t kSignalEvery = 64;
 
-    Lane(Port &port, Link &link, LaneKind kind) : port_(port), link_(link), kind_(kind) {}
+    Lane(Port &port, Link &link, LaneKind kind);
+    Lane(const Lane &) = delete;
+    Lane &operator=(const Lane &) = delete;
 
-    [[gnu::always_inline]] void submit(Work &work)
+    void submit(Work &work)
     {
         if (state_ != State::ready || !waiting_.empty() || full() || !post(work)) [[unlikely]]
             submit_later(work);
     }
+
+    /// Whether a word write would be posted at once, and can stay unsignalled.
+    bool takes_words() const
+    {
+        return state_ == State::ready && waiting_.empty() && !full() && !notices_;
+    }
+    /// Only if it would.
+    void submit(const WordWrite &write);
 
     /// Starts to connect, ahead of need.
     void open();
@@ -51,9 +61,10 @@ private:
 
     bool full() const { return head_ - tail_ == kDepth; }
     bool post(Work &work);
-    bool post(ibv_send_wr &wr, Work *work);
+    bool post(ibv_send_wr &wr, unsigned flags, Work *work);
     bool post_marker();
     void submit_later(Work &work);
+    [[gnu::cold]] void submit_word_later();
     void pump();
     void request();
 
@@ -80,10 +91,29 @@ private:
     unsigned breakdowns_ = 0; ///< since the last success
     Retry retry_;
 
-    std::array<Work *, kDepth> posted_{}; ///< null for a marker
+    /// Stands in `posted_` for the entry of `words_` at the same index.
+    static inline Work word_write{};
+    ibv_send_wr word_wr_{};
+    ibv_sge word_sge_{};
+
+    std::array<Work *, kDepth> posted_; ///< null for a marker
+    std::array<WordWrite, kDepth> words_;
 };
 
-[[gnu::always_inline]] inline bool Lane::post(Work &work)
+[[gnu::always_inline]] inline void Lane::submit(const WordWrite &write)
+{
+    WordWrite &kept = words_[head_ % kDepth];
+    kept.data = write.data;
+    kept.context = write.context;
+    word_wr_.wr.rdma.remote_addr = kept.remote_address = write.remote_address;
+    word_wr_.wr.rdma.rkey = kept.rkey = write.rkey;
+    word_sge_.length = kept.length = write.length;
+    word_sge_.addr = reinterpret_cast<uintptr_t>(&kept.data);
+    if (!post(word_wr_, IBV_SEND_INLINE, &word_write)) [[unlikely]]
+        submit_word_later();
+}
+
+inline bool Lane::post(Work &work)
 {
     work.notice &= notices_;
     if (work.notice) [[unlikely]]
@@ -93,25 +123,26 @@ private:
     wr.sg_list = work.sges.data();
     wr.num_sge = work.sge_count;
     wr.opcode = work.opcode;
-    wr.send_flags = work.send_flags;
-    if (unsignalled_ == kSignalEvery - 1)
-        wr.send_flags |= IBV_SEND_SIGNALED;
     wr.imm_data = htonl(work.immediate);
     wr.wr.rdma = {work.remote_address, work.rkey};
-    return post(wr, &work);
+    wr.next = nullptr;
+    return post(wr, work.send_flags, &work);
 }
 
-[[gnu::always_inline]] inline bool Lane::post(ibv_send_wr &wr, Work *work)
+[[gnu::always_inline]] inline bool Lane::post(ibv_send_wr &wr, unsigned flags, Work *work)
 {
-    wr.wr_id = ticket_->wr_id(head_);
-    wr.next = nullptr;
-    const bool signalled = wr.send_flags & IBV_SEND_SIGNALED;
-    ibv_send_wr *bad = nullptr;
-    if (ibv_post_send(qp_.get(), &wr, &bad) != 0) [[unlikely]]
-        return false;
-    posted_[head_++ % kDepth] = work;
+    const uint32_t index = head_++;
+    posted_[index % kDepth] = work;
+    const bool signalled = (flags & IBV_SEND_SIGNALED) || unsignalled_ == kSignalEvery - 1;
     unsignalled_ = signalled ? 0 : unsignalled_ + 1;
-    return true;
+    wr.send_flags = flags | (signalled ? IBV_SEND_SIGNALED : 0);
+    wr.wr_id = ticket_->wr_id(index);
+    ibv_send_wr *bad;
+    if (ibv_post_send(qp_.get(), &wr, &bad) == 0) [[likely]]
+        return true;
+    --head_;
+    unsignalled_ = kSignalEvery - 1; // the true count is lost, so the next is signalled
+    return false;
 }
 
 } // namespace vcntr

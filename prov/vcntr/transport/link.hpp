@@ -24,6 +24,9 @@ public:
         return lane ? *lane : route(kind);
     }
 
+    /// The same, or null if it has not been used yet.
+    Lane *open_lane(LaneKind kind) const { return routes_[static_cast<size_t>(kind)]; }
+
     /// As a lane's, for all of them.
     void settle();
     bool idle() const;

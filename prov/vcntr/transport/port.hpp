@@ -26,8 +26,10 @@ public:
         virtual std::unique_ptr<Link> make_link(const Address &address) = 0;
 
         virtual void completed(Work &work, Outcome outcome) = 0;
-        /// In place of that, for work that did not ask to be signalled and has succeeded.
+        /// In place of that, for what did not ask to be signalled and has succeeded. `count` is of
+        /// the list and of word writes.
         virtual void succeeded_silently(Link &link, util::Queue<Work> work, size_t count) = 0;
+        virtual Work &make_work(Link &link, const WordWrite &write) = 0;
         virtual void received(Link &link, std::span<const std::byte> message) = 0;
         /// A write with immediate data has landed.
         virtual void written(Link &link, uint32_t immediate, uint32_t length) = 0;
