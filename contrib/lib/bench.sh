@@ -4,12 +4,12 @@
 
 : "${source_dir:?}" "${default_build:?}"
 bench_rows=(latency rate bandwidth read wait)
-bench_rounds=5
+bench_rounds=10
 
 # sample ROW PROVIDER SETTING VARIABLE=VALUE...: prints "PROVIDER SETTING ROW FIGURE UNIT".
 sample() {
     local line
-    line=$(limited 60 env "FI_PROVIDER=$2" "${@:4}" "$default_build/fabtests/vcntr_bench" "$1") ||
+    line=$(limited 60 env "FI_PROVIDER=$2" "${@:4}" "$default_build/fabtests/vcntr_bench" -t 0.1 "$1") ||
         die "row '$1' failed over $2 ($3)"
     echo "$2 $3 $line"
 }
