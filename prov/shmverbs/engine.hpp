@@ -30,9 +30,9 @@ public:
     bool poll_if_idle()
     {
         for (const auto &responder : responders_)
-            if (!responder->idle())
+            if (!responder->idle()) [[unlikely]]
                 return false;
-        if (port_.requesting)
+        if (port_.requesting) [[unlikely]]
             for (const auto &requester : requesters_)
                 if (!requester->idle())
                     return false;

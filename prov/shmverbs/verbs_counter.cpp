@@ -25,7 +25,7 @@ int read(ibv_comp_cntr *raw, uint64_t *value)
     Engine &engine = Context::of(raw->context).engine;
     Counter &counter = *static_cast<Counter *>(raw);
     const uint64_t polls = engine.polls();
-    if (polls == counter.read_after.load(std::memory_order_relaxed))
+    if (polls == counter.read_after.load(std::memory_order_relaxed)) [[unlikely]]
         return poll_and_read<Field>(engine, counter, value);
     counter.read_after.store(polls, std::memory_order_relaxed);
     *value = (counter.*Field)();

@@ -91,8 +91,14 @@ int post_srq_recv(ibv_srq *srq, ibv_recv_wr *list, ibv_recv_wr **bad)
 int poll_cq(ibv_cq *cq, int count, ibv_wc *out)
 {
     Engine &engine = Context::of(cq->context).engine;
-    const auto quiet = [&] { return static_cast<Cq *>(cq)->quiet() && engine.poll_if_idle(); };
-    return engine.lock().if_favourite(quiet) ? 0 : poll_busy_cq(cq, count, out);
+    const auto quiet = [&] {
+        if (!static_cast<Cq *>(cq)->quiet()) [[unlikely]]
+            return false;
+        return engine.poll_if_idle();
+    };
+    if (engine.lock().if_favourite(quiet)) [[likely]]
+        return 0;
+    return poll_busy_cq(cq, count, out);
 }
 
 int req_notify_cq(ibv_cq *cq, int solicited_only)

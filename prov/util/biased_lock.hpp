@@ -3,7 +3,6 @@
 
 #include <array>
 #include <atomic>
-#include <memory>
 #include <mutex>
 
 #include <linux/membarrier.h>
@@ -24,26 +23,27 @@ class BiasedLock {
     struct Seat {
         std::atomic<const void *> thread = nullptr;
         std::atomic<bool> inside = false;
-    };
 
-    struct Leave {
-        void operator()(Seat *seat) const { seat->inside.store(false, std::memory_order_release); }
+        void leave() { inside.store(false, std::memory_order_release); }
     };
 
 public:
     class Guard {
     public:
-        explicit Guard(BiasedLock &lock) : lock_(lock), seat_(lock.take_seat())
+        explicit Guard(BiasedLock &lock)
+            : lock_(lock), seat_(lock.favourite_.load(std::memory_order_relaxed))
         {
-            if (!seat_) [[unlikely]]
+            if (!lock.enter(*seat_)) [[unlikely]] {
+                seat_ = nullptr;
                 lock.enter_by_mutex();
+            }
         }
         Guard(const Guard &) = delete;
         Guard &operator=(const Guard &) = delete;
         ~Guard()
         {
             if (seat_) [[likely]]
-                Leave()(seat_);
+                seat_->leave();
             else
                 lock_.mutex_.unlock();
         }
@@ -57,8 +57,17 @@ public:
     template <class Test>
     [[gnu::always_inline]] bool if_favourite(Test test)
     {
-        const std::unique_ptr<Seat, Leave> seat(take_seat());
-        return seat && test();
+        Seat &seat = *favourite_.load(std::memory_order_relaxed);
+        if (!enter(seat)) [[unlikely]]
+            return false;
+        try {
+            const bool result = test();
+            seat.leave();
+            return result;
+        } catch (...) {
+            seat.leave();
+            throw;
+        }
     }
 
 private:
@@ -66,18 +75,17 @@ private:
 
     static long membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0); }
 
-    /// Enters and returns the caller's seat, if it is the favourite.
-    Seat *take_seat()
+    /// Enters if the seat is the caller's, and still the favourite.
+    bool enter(Seat &seat)
     {
-        Seat *seat = favourite_.load(std::memory_order_relaxed);
-        if (seat->thread.load(std::memory_order_relaxed) == __builtin_thread_pointer()) [[likely]] {
-            seat->inside.store(true, std::memory_order_relaxed);
-            std::atomic_signal_fence(std::memory_order_seq_cst);
-            if (favourite_.load(std::memory_order_acquire) == seat) [[likely]]
-                return seat;
-            Leave()(seat);
-        }
-        return nullptr;
+        if (seat.thread.load(std::memory_order_relaxed) != __builtin_thread_pointer()) [[unlikely]]
+            return false;
+        seat.inside.store(true, std::memory_order_relaxed);
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        if (favourite_.load(std::memory_order_acquire) == &seat) [[likely]]
+            return true;
+        seat.leave();
+        return false;
     }
 
     [[gnu::noinline]] void enter_by_mutex()

@@ -51,7 +51,9 @@ uint64_t Cntr::read()
         value = counter_->read([&] { engine_.progress(); });
         return true;
     };
-    return engine_.lock().if_favourite(read_locked) ? value : read_by_mutex();
+    if (engine_.lock().if_favourite(read_locked)) [[likely]]
+        return value;
+    return read_by_mutex();
 }
 
 /// Apart, so that the usual read has less to set up.

@@ -67,7 +67,12 @@ public:
     bool look() override;
 
 private:
-    uint64_t sample() { return only_source_ ? only_source_->sample() : sample_all(); }
+    uint64_t sample()
+    {
+        if (only_source_) [[likely]]
+            return only_source_->sample();
+        return sample_all();
+    }
     uint64_t sample_all();
     void show(uint64_t counted);
     void shift(uint64_t amount);
