@@ -70,15 +70,22 @@ void Counter::set(uint64_t value)
 
 void Counter::set_errors(uint64_t errors)
 {
+    driver().progress();
+    unheard_failure_.reset();
+    change_errors(errors);
+}
+
+void Counter::change_errors(uint64_t errors)
+{
     if (std::exchange(errors_, errors) == errors)
         return;
     ++error_changes_;
     wake_all();
 }
 
-void Counter::count_failure()
+void Counter::count_failure(const std::shared_ptr<const void> &entry)
 {
-    unheard_failure_ = driver().errors_read;
+    unheard_failure_ = entry;
     add_errors(1);
 }
 
@@ -93,7 +100,7 @@ int Counter::wait(uint64_t threshold, int timeout)
             return true;
         }
         // An operation can fail between its posting and this call. To sleep on would be to hang.
-        if (error_changes_ != changes_before || unheard_failure_ == driver().errors_read) {
+        if (error_changes_ != changes_before || !unheard_failure_.expired()) {
             unheard_failure_.reset();
             seen_errors_ = errors_;
             result = -FI_EAVAIL;

@@ -47,7 +47,7 @@ public:
 
     void add(uint64_t amount);
     void set(uint64_t value);
-    void add_errors(uint64_t amount) { set_errors(errors_ + amount); }
+    void add_errors(uint64_t amount) { change_errors(errors_ + amount); }
     void set_errors(uint64_t errors);
 
     /// These two return what fi_cntr_wait() and fi_trywait() do.
@@ -61,7 +61,8 @@ public:
         if (watched()) [[unlikely]]
             look();
     }
-    void count_failure();
+    /// `entry` lives until the application has read the CQ's error entry.
+    void count_failure(const std::shared_ptr<const void> &entry);
 
     fi_vcntr_cntr_info describe();
     bool look() override;
@@ -75,6 +76,7 @@ private:
     }
     uint64_t sample_all();
     void show(uint64_t counted);
+    void change_errors(uint64_t errors);
     void shift(uint64_t amount);
 
     std::vector<Source *> sources_;
@@ -90,8 +92,8 @@ private:
 
     uint64_t wake_at_ = UINT64_MAX; ///< the lowest threshold awaited
     std::atomic<uint64_t> error_changes_ = 0;
-    /// Set while the application may not know of a failure: the driver's errors_read at the time.
-    std::optional<uint64_t> unheard_failure_;
+    /// The last failure's error entry, until the application has heard of it one way or another.
+    std::weak_ptr<const void> unheard_failure_;
 
     uint64_t by_host_ = 0;
     uint64_t device_addend_ = 0; ///< the part of the addend that stands for subscriptions

@@ -70,10 +70,10 @@ public:
                 counter->count_on_host(counter->counts_bytes() ? bytes : operations);
     }
 
-    void failed()
+    void failed(const std::shared_ptr<const void> &entry)
     {
         for (Counter *counter : counters_)
-            counter->count_failure();
+            counter->count_failure(entry);
     }
 
 private:

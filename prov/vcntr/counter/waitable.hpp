@@ -32,9 +32,6 @@ public:
     /// An eventfd.
     virtual int doorbell() const { return -1; }
 
-    /// How many error entries the application has taken from the driver's completion queues.
-    uint64_t errors_read = 0;
-
 private:
     util::BiasedLock lock_;
 };

@@ -5,10 +5,11 @@
 
 namespace vcntr {
 
-void CompletionQueue::push(const Failure &failure)
+std::shared_ptr<const CompletionQueue::Failure> CompletionQueue::push(const Failure &failure)
 {
-    failures_.push_back(failure);
+    failures_.push_back(std::make_shared<Failure>(failure));
     wake_all();
+    return failures_.back();
 }
 
 ssize_t CompletionQueue::take(void *entries, size_t count)
@@ -58,9 +59,8 @@ std::optional<CompletionQueue::Failure> CompletionQueue::read_failure()
     driver().progress();
     if (failures_.empty())
         return std::nullopt;
-    const Failure failure = failures_.front();
+    const Failure failure = *failures_.front();
     failures_.pop_front();
-    ++driver().errors_read;
     return failure;
 }
 

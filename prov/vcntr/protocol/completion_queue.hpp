@@ -4,6 +4,7 @@
 #include "vcntr/counter/waitable.hpp"
 
 #include <deque>
+#include <memory>
 #include <vector>
 
 namespace vcntr {
@@ -29,7 +30,8 @@ public:
         ring_[head_++ & mask_] = entry;
         wake_all();
     }
-    void push(const Failure &failure);
+    /// Returns the queue's copy, which lives until it is read.
+    std::shared_ptr<const Failure> push(const Failure &failure);
 
     /// These return what fi_cq_read(), fi_cq_sread() and fi_trywait() do. The first makes no
     /// progress, and the second takes the lock itself.
@@ -56,7 +58,7 @@ private:
     size_t mask_ = 255;
     std::vector<fi_cq_tagged_entry> ring_ = std::vector<fi_cq_tagged_entry>(mask_ + 1);
     size_t entry_size_; ///< every format is a prefix of the tagged one
-    std::deque<Failure> failures_;
+    std::deque<std::shared_ptr<const Failure>> failures_;
     uint64_t signals_ = 0;
     std::atomic<uint64_t> signals_heard_ = 0;
 };

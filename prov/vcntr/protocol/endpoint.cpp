@@ -72,10 +72,22 @@ void Endpoint::flush()
         bool idle = true;
         port_.for_each_link([&](Link &link) {
             link.settle();
-            idle &= link.idle();
+            idle &= link.idle() && !static_cast<Peer &>(link).will_release_held();
         });
         return idle || util::Clock::now() >= deadline;
     });
+}
+
+/// Whether all earlier operations have taken effect at the peer. Sets about it if they have not.
+bool Endpoint::passes_fence(Peer &peer)
+{
+    // A message completes when the peer's device has it, which is before it is placed.
+    if (peer.nothing_started() && std::exchange(peer.unconfirmed, false) && !peer.lost()) {
+        ++peer.outstanding;
+        peer.barrier = peer.next_sequence;
+        send_own(peer, {.type = wire::Type::barrier});
+    }
+    return peer.nothing_started();
 }
 
 void Endpoint::release_held(Peer &peer)
@@ -83,7 +95,7 @@ void Endpoint::release_held(Peer &peer)
     // An operation that fails as it starts comes back here.
     if (std::exchange(peer.releasing, true))
         return;
-    while (!peer.held.empty() && (!peer.held.front().fenced() || peer.nothing_started())) {
+    while (!peer.held.empty() && (!peer.held.front().fenced() || passes_fence(peer))) {
         --peer.held_count;
         start(peer.held.pop());
     }
@@ -118,10 +130,13 @@ void Endpoint::lost(Link &link)
     Peer &peer = static_cast<Peer &>(link);
     while (!peer.awaiting_ack.empty())
         acknowledged(peer, peer.awaiting_ack.begin()->first, peer.error());
+    if (peer.barrier)
+        acknowledged(peer, *peer.barrier, peer.error());
     deliver_early(peer);
 
     // If the peer was never reached, it has seen none of this, and a new try starts afresh.
     peer.next_sequence = 0;
+    peer.unconfirmed = false;
     peer.charged = peer.refunded;
 }
 
@@ -129,10 +144,8 @@ void Endpoint::run_timers(util::Time now, bool tick)
 {
     port_.for_each_link([&](Link &link) {
         link.tick(now);
-        // Nothing else would reveal that a peer on which the application waits is gone.
-        Peer &peer = static_cast<Peer &>(link);
-        if (tick && (std::exchange(peer.starved, false) || !peer.awaiting_ack.empty()))
-            peer.probe();
+        if (tick)
+            static_cast<Peer &>(link).probe_if_awaited();
     });
     if (tick)
         for (Event &event : reporter_.events())

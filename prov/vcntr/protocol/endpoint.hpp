@@ -55,6 +55,7 @@ private:
     void start(Op &op);
     void finish(Op &op, Outcome outcome);
     void retire(Peer &peer, size_t count);
+    bool passes_fence(Peer &peer);
     void release_held(Peer &peer);
     template <class Done>
     void wait_until(Done done);
@@ -69,7 +70,7 @@ private:
     // send.cpp
     void offer(Op &op, const Request &request);
     void start_send(Op &op);
-    void send_own(Op::Kind kind, Peer &peer, wire::Header header, std::span<const std::byte> body);
+    void send_own(Peer &peer, wire::Header header, std::span<const std::byte> body = {});
     void sent(Op &op, Outcome outcome);
     void acknowledged(Peer &peer, uint32_t sequence, int error);
 

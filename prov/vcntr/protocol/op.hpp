@@ -30,7 +30,7 @@ struct Spans {
 /// An operation of the application's, or a message of the protocol's own. It is its own work
 /// request, one piece after another.
 struct Op : Work {
-    enum class Kind : uint8_t { send, write, read, receive, ack, written, status };
+    enum class Kind : uint8_t { send, write, read, receive, status, other };
 
     bool reported() const { return flags & FI_COMPLETION; }     ///< a CQ entry is due on success
     bool has_data() const { return flags & FI_REMOTE_CQ_DATA; } ///< in `immediate`

@@ -4,6 +4,7 @@
 #include "vcntr/protocol/op.hpp"
 #include "vcntr/transport/link.hpp"
 
+#include <algorithm>
 #include <map>
 #include <memory_resource>
 #include <unordered_map>
@@ -27,11 +28,30 @@ struct Peer final : Link {
     bool nothing_started() const { return outstanding == held_count; }
     bool has_credit(uint64_t cost) const { return charged + cost - refunded <= wire::kWindow; }
 
+    /// Nothing else would reveal that a peer is gone while this end only waits for it.
+    void probe_if_awaited()
+    {
+        if (std::exchange(starved, false) || !awaiting_ack.empty() || barrier)
+            probe();
+        else if (!early.empty() && !lost())
+            lane(LaneKind::control).probe();
+    }
+
+    /// Whether a fence holds operations that will go without any call by the peer's application.
+    bool will_release_held() const
+    {
+        return !held.empty() && std::ranges::none_of(awaiting_ack, [](const auto &entry) {
+            return entry.second->length > wire::kEagerLimit;
+        });
+    }
+
     // The application's operations to it
     size_t outstanding = 0; ///< accepted, and not yet finished
     util::Queue<Op> held;   ///< those of them that wait at or behind a fence
     size_t held_count = 0;
     bool releasing = false;
+    bool unconfirmed = false;        ///< it has been sent messages that it may not have processed
+    std::optional<uint32_t> barrier; ///< under way for a fence, and counted as outstanding
 
     // Messages to it
     uint32_t next_sequence = 0;
@@ -51,6 +71,8 @@ struct Peer final : Link {
     uint64_t released_when_told = 0;
     unsigned statuses_on_lane = 0;
     bool status_owed = false;
+
+    unsigned writes_with_data = 0;
 };
 
 } // namespace vcntr

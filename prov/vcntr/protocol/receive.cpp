@@ -28,6 +28,7 @@ bool fits_its_type(wire::Type type, size_t body_size)
                body_size <= wire::kMaxSpans * sizeof(wire::Span);
     case wire::Type::written:
         return body_size == sizeof(uint64_t);
+    case wire::Type::barrier:
     case wire::Type::ack:
         return body_size == 0;
     case wire::Type::status:
@@ -38,9 +39,9 @@ bool fits_its_type(wire::Type type, size_t body_size)
 
 uint64_t cost_of(const wire::Header &header, Bytes body)
 {
-    if (header.type == wire::Type::written)
-        return 0;
-    return wire::kMessageCost + (header.type == wire::Type::eager ? body.size() : 0);
+    if (header.type == wire::Type::eager)
+        return wire::kMessageCost + body.size();
+    return header.type == wire::Type::rendezvous ? wire::kMessageCost : 0;
 }
 
 } // namespace
@@ -92,8 +93,6 @@ void Endpoint::received(Link &link, Bytes message)
     const Bytes body = message.subspan(sizeof(header));
     if (header.type == wire::Type::ack)
         acknowledged(peer, header.sequence, static_cast<int>(header.data));
-    else if (header.type == wire::Type::status)
-        take_status(peer, parse<wire::Status>(body));
     else
         put_in_order(peer, header, body);
 }
@@ -140,6 +139,10 @@ inline void Endpoint::deliver(Peer &peer, const wire::Header &header, Bytes body
 {
     if (header.type == wire::Type::written) [[unlikely]]
         return reporter_.written(header.data, parse<uint64_t>(body));
+    if (header.type == wire::Type::status) [[unlikely]]
+        return take_status(peer, parse<wire::Status>(body));
+    if (header.type == wire::Type::barrier) [[unlikely]]
+        return acknowledge(peer, header.sequence, 0);
 
     if (receives_.empty())
         unexpected_.push_back(keep(peer, header, body));
@@ -228,8 +231,8 @@ inline void Endpoint::finish_receive(Op &op, Outcome outcome)
 
 void Endpoint::acknowledge(Peer &peer, uint32_t sequence, int error)
 {
-    send_own(Op::Kind::ack, peer,
-             {wire::Type::ack, 0, 0, sequence, static_cast<uint32_t>(error), 0}, {});
+    send_own(peer,
+             {.type = wire::Type::ack, .sequence = sequence, .data = static_cast<uint32_t>(error)});
 }
 
 } // namespace vcntr

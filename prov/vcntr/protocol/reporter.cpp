@@ -63,11 +63,11 @@ void Reporter::write_entry(const Op &op)
 
 void Reporter::failed(const Op &op, Outcome outcome)
 {
+    const size_t overflow = outcome.error == FI_ETRUNC ? op.overflow : 0;
+    // An endpoint has no queue only once it is closing, and then it has no counters either.
     if (CompletionQueue *queue = queue_for(op))
-        queue->push(CompletionQueue::Failure{entry_for(op),
-                                             outcome.error == FI_ETRUNC ? op.overflow : 0,
-                                             outcome.error, outcome.status});
-    event(op.kind).failed();
+        event(op.kind).failed(queue->push(
+            CompletionQueue::Failure{entry_for(op), overflow, outcome.error, outcome.status}));
 }
 
 void Reporter::written(uint32_t data, uint64_t length) const

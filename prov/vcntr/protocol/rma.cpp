@@ -5,6 +5,8 @@
 namespace vcntr {
 namespace {
 
+constexpr unsigned kSolicitEvery = 32;
+
 /// A small buffer with no descriptor is copied, which is cheaper than registering it.
 bool is_cheaper_to_copy(const Request &request, int access)
 {
@@ -33,6 +35,9 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
     OpPool::Draft op = draft(Op::Kind::write, peer, request);
     op->opcode = op->has_data() ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
     op->lane = LaneKind::rma;
+    // CQ data uses up a receive, and a target that makes no calls needs its thread to post more.
+    if (op->has_data() && ++peer.writes_with_data % kSolicitEvery == 0)
+        op->send_flags |= IBV_SEND_SOLICITED;
 
     const bool staged = ops_.fits_inline(request.length) || (request.flags & FI_INJECT) ||
                         is_cheaper_to_copy(request, 0);
@@ -144,10 +149,11 @@ void Endpoint::transferred(Op &op, Outcome outcome)
             op.local.scatter({op.bounce.data, op.length});
         if (op.notice)
             notify_target(op);
-        if (op.has_data() && op.opcode == IBV_WR_RDMA_WRITE) [[unlikely]]
-            send_own(Op::Kind::written, peer,
-                     {wire::Type::written, 0, 0, peer.next_sequence++, op.immediate, 0},
+        if (op.has_data() && op.opcode == IBV_WR_RDMA_WRITE) [[unlikely]] {
+            peer.unconfirmed = true;
+            send_own(peer, {.type = wire::Type::written, .data = op.immediate},
                      std::as_bytes(std::span(&op.length, 1)));
+        }
     }
     finish(op, outcome);
 }

@@ -26,7 +26,7 @@ std::byte *stage_message(OpPool &pool, Op &op, const wire::Header &header, size_
 wire::Header header_for(const Op &op, wire::Type type)
 {
     const auto flags = (op.has_data() ? wire::kHasData : 0) | (op.awaits_ack ? wire::kWantsAck : 0);
-    return {type, static_cast<uint8_t>(flags), 0, 0, op.immediate, 0};
+    return {.type = type, .flags = static_cast<uint8_t>(flags), .data = op.immediate};
 }
 
 } // namespace
@@ -45,7 +45,7 @@ ssize_t Endpoint::send(Peer &peer, const Request &request)
     }
 
     OpPool::Draft op = draft(Op::Kind::send, peer, request);
-    // Without a CQ entry or a counter, nobody can tell when a message is delivered.
+    // Without a CQ entry or a counter, only a fence can tell, and that finds out for itself.
     const bool observed = op->reported() || reporter_.event(Op::Kind::send).needs_host(false);
     op->awaits_ack = !eager || ((request.flags & FI_DELIVERY_COMPLETE) && observed);
     if (eager)
@@ -91,18 +91,25 @@ void Endpoint::start_send(Op &op)
     op.ack_error = 0;
     if (op.awaits_ack)
         peer.awaiting_ack.emplace(op.sequence, &op);
+    else
+        peer.unconfirmed = true;
     peer.lane(op.lane).submit(op);
 }
 
-void Endpoint::send_own(Op::Kind kind, Peer &peer, wire::Header header,
-                        std::span<const std::byte> body)
+/// All but an acknowledgement take the next sequence number.
+void Endpoint::send_own(Peer &peer, wire::Header header, std::span<const std::byte> body)
 {
     if (peer.lost())
         return;
-    OpPool::Draft op = ops_.take(kind);
+    const bool is_status = header.type == wire::Type::status;
+    OpPool::Draft op = ops_.take(is_status ? Op::Kind::status : Op::Kind::other);
     op->peer = &peer;
-    // A status is no reason for its receiver to poll, so it calls on the provider's thread.
-    op->send_flags = IBV_SEND_SIGNALED | (kind == Op::Kind::status ? IBV_SEND_SOLICITED : 0);
+    op->send_flags = IBV_SEND_SIGNALED;
+    // The receiver's application has no reason to poll for these, so they call on its thread.
+    if (is_status || header.type == wire::Type::barrier)
+        op->send_flags |= IBV_SEND_SOLICITED;
+    if (header.type != wire::Type::ack)
+        header.sequence = peer.next_sequence++;
     util::copy(stage_message(ops_, *op, header, body.size()), body.data(), body.size());
     Lane &lane = peer.lane(LaneKind::control);
     lane.submit(*op.release());
@@ -132,6 +139,10 @@ void Endpoint::sent(Op &op, Outcome outcome)
 
 void Endpoint::acknowledged(Peer &peer, uint32_t sequence, int error)
 {
+    if (peer.barrier == sequence) {
+        peer.barrier.reset();
+        return retire(peer, 1);
+    }
     const auto entry = peer.awaiting_ack.extract(sequence);
     if (!entry)
         return;

@@ -8,7 +8,6 @@ namespace {
 /// Credit goes back in amounts of at least this.
 constexpr uint64_t kRefund = wire::kWindow / 4;
 
-/// A status can be overtaken by a later one, or repeated.
 void count_increase(Event &event, wire::Tally &known, const wire::Tally &told)
 {
     if (told.operations <= known.operations)
@@ -48,8 +47,7 @@ void Endpoint::send_status(Peer &peer)
     peer.status_owed = false;
     peer.released_when_told = peer.ours.released;
     ++peer.statuses_on_lane;
-    send_own(Op::Kind::status, peer, {wire::Type::status, 0, 0, 0, 0, 0},
-             std::as_bytes(std::span(&peer.ours, 1)));
+    send_own(peer, {.type = wire::Type::status}, std::as_bytes(std::span(&peer.ours, 1)));
 }
 
 void Endpoint::status_sent(Peer &peer)

@@ -22,9 +22,10 @@ enum class Type : uint8_t {
     eager,      ///< the data follows
     rendezvous, ///< Spans follow, for the receiver to read
     written,    ///< a split write with CQ data has landed; its 64-bit length follows
+    status,     ///< a Status follows
+    barrier,    ///< nothing: its acknowledgement says that all before it have been processed
     // In any order, and harmless to repeat
-    ack,    ///< `sequence` has been processed, and `data` is 0 or an FI_E* code
-    status, ///< a Status follows
+    ack, ///< `sequence` has been processed, and `data` is 0 or an FI_E* code
 };
 
 enum Flag : uint8_t {
@@ -34,11 +35,11 @@ enum Flag : uint8_t {
 
 struct Header {
     Type type;
-    uint8_t flags;
-    uint16_t reserved;
-    uint32_t sequence;
-    uint32_t data;
-    uint32_t padding;
+    uint8_t flags = 0;
+    uint16_t reserved = 0;
+    uint32_t sequence = 0;
+    uint32_t data = 0;
+    uint32_t padding = 0;
 };
 static_assert(sizeof(Header) == 16);
 static_assert(sizeof(Header) + kEagerLimit <= kMaxSend);

@@ -126,3 +126,14 @@ TEST(av, malformed_address_fails_alone_and_says_why)
         CHECK(logged());
     }
 }
+
+TEST(av, address_from_another_host_is_refused_as_such)
+{
+    constexpr size_t subnet_prefix_offset = 16;
+    Node a, b;
+    Name name = b.name();
+    name.bytes[subnet_prefix_offset] ^= 1;
+    clear_log();
+    CHECK_EQ(fi_av_insert(a.av, name.bytes.data(), 1, nullptr, 0, nullptr), 0);
+    CHECK(logged("another host"));
+}

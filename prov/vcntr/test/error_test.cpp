@@ -132,3 +132,26 @@ TEST(error, entry_of_a_failed_inject_has_the_endpoints_context)
     transfer(a, b, Call::inject_write).with_bad_key().post();
     expect_entry(a.tx_cq, &context, FI_EACCES);
 }
+
+TEST_ALL_MODES(error, long_run_of_word_writes_with_bad_keys_among_them_lands_each_good_one)
+{
+    // Long enough for the short paths, which a thread earns by keeping the locks to itself.
+    constexpr uint64_t slots = 20000;
+    constexpr uint64_t bad_every = 1500;
+    std::vector<uint64_t> sink(slots);
+    Node a, b;
+    const uint64_t key = fi_mr_key(b.open_mr(sink.data(), slots * sizeof(uint64_t)));
+    const fi_addr_t to = a.address_of(b);
+    const auto length_at = [](uint64_t slot) { return 1 + slot % 8; };
+    const auto is_bad = [](uint64_t slot) { return slot % bad_every == bad_every - 1; };
+    for (uint64_t slot = 0; slot < slots; slot++) {
+        const uint64_t word = ~slot;
+        POST(fi_inject_write(a.ep, &word, length_at(slot), to, remote_address(&sink[slot]),
+                             is_bad(slot) ? key + 1 : key));
+    }
+    constexpr uint64_t bad = slots / bad_every;
+    a.expect({.write = slots - bad}, {.write = bad});
+    b.expect({.remote_write = slots - bad});
+    for (uint64_t slot = 0; slot < slots; slot++)
+        CHECK_EQ(sink[slot], is_bad(slot) ? 0 : ~slot & (UINT64_MAX >> (64 - 8 * length_at(slot))));
+}

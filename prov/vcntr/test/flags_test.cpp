@@ -267,3 +267,33 @@ TEST(flags, fence_opens_behind_an_operation_that_fails)
     transfer(a, b, Call::writemsg, 8, FI_FENCE).run();
     a.expect({.write = 1}, {.write = 1});
 }
+
+TEST_ALL_MODES(flags, fenced_read_sees_an_earlier_message_at_a_target_that_makes_no_calls)
+{
+    Node a({.selective = true, .counters = false}), b;
+    fid_cntr *reads = a.add_counter(FI_READ);
+    b.passive = true;
+    uint64_t done = 0;
+    for (const uint64_t level : {FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE}) {
+        Transfer &message = transfer(a, b, Call::sendmsg, 64, level);
+        Transfer &read_back = transfer(a, b, Call::readmsg, 64, FI_FENCE);
+        message.local_pieces = 1;
+        read_back.remote_address = remote_address(message.sink.data());
+        read_back.key = fi_mr_key(b.open_mr(message.sink.data(), 64));
+        message.start();
+        read_back.post();
+        expect_count(reads, ++done);
+        CHECK(has_pattern(read_back.sink.data(), 64, message.id));
+    }
+}
+
+TEST_ALL_MODES(flags, fenced_cq_data_follows_that_of_a_write_in_pieces)
+{
+    Node a, b;
+    const Transfer &first = transfer(a, b, Call::writemsg, 4000, FI_REMOTE_CQ_DATA).post();
+    Transfer &second = transfer(a, b, Call::writemsg, 8, FI_REMOTE_CQ_DATA | FI_FENCE);
+    second.remote_pieces = 1;
+    second.post();
+    CHECK_EQ(next_entry(b.rx_cq).data, first.id);
+    CHECK_EQ(next_entry(b.rx_cq).data, second.id);
+}

@@ -167,3 +167,14 @@ TEST(peer, slow_receiver_is_not_taken_for_a_lost_one)
     b.expect({.recv = 1});
     a.expect({.send = 1});
 }
+
+TEST_ALL_MODES(peer, closing_an_endpoint_delivers_what_a_fence_holds)
+{
+    Node a, b;
+    connect(a, b);
+    transfer(a, b, Call::sendmsg, 8, FI_DELIVERY_COMPLETE).start();
+    const Transfer &held = transfer(a, b, Call::sendmsg, 8, FI_INJECT | FI_FENCE).start();
+    a.shut();
+    b.expect({.recv = 2});
+    CHECK(held.arrived());
+}

@@ -238,3 +238,27 @@ TEST(process, peer_killed_amid_traffic_leaves_no_operation_unaccounted)
     CHECK_LE(writes / 2 - 1, self.errors(FI_WRITE));
     CHECK_EQ(drain(self.tx_cq).size(), self.errors(FI_WRITE));
 }
+
+TEST(process, message_behind_a_gap_is_delivered_once_its_sender_has_died)
+{
+    setenv("FI_VCNTR_TIMEOUT", "1000", 1);
+    Child child([](const Channel &parent) {
+        setenv("FI_VCNTR_TIMEOUT", "60000", 1);
+        Process self(parent, {.mode = Mode::device});
+        self.send(self.window(), 8);
+        self.wait(FI_SEND, 1);
+        // A long message takes another lane, which now never connects.
+        self.device.inject(SHMVERBS_FAULT_DROP_DATAGRAM, UINT32_MAX);
+        self.send(self.window(), MiB);
+        self.send(self.window(), 8);
+        self.wait(FI_SEND, 2);
+        parent.signal();
+        parent.await();
+    });
+    Process self(child);
+    self.receive(8);
+    self.receive(8);
+    child.await();
+    child.kill();
+    self.expect({.recv = 2});
+}

@@ -151,3 +151,37 @@ TEST_ALL_MODES(rma, target_has_counted_before_a_message_sent_after_the_initiator
         CHECK_EQ(b.count(FI_REMOTE_READ), round);
     }
 }
+
+TEST(rma, message_does_not_overtake_a_notice_whatever_the_two_ends_count_with)
+{
+    for (const Mode initiator : {Mode::device, Mode::host}) {
+        for (const Mode target : {Mode::device, Mode::host}) {
+            Node a({.mode = initiator}), b({.mode = target});
+            fid_cntr *bytes = b.add_counter(FI_REMOTE_WRITE, FI_WAIT_NONE, count_bytes);
+            expect_entry(b.rx_cq, &transfer(a, b, Call::inject).start());
+            // The notice's lane has yet to connect, and its first request is lost.
+            Transfer &write = transfer(a, b, Call::inject_write, 8);
+            a.device.inject(SHMVERBS_FAULT_DROP_DATAGRAM, 1, 0, 1);
+            write.post();
+            EVENTUALLY(a.count(FI_WRITE) == 1);
+            expect_entry(b.rx_cq, &transfer(a, b, Call::inject).start());
+            CHECK_EQ(b.count(FI_REMOTE_WRITE), 1);
+            CHECK_EQ(fi_cntr_read(bytes), 8);
+        }
+    }
+}
+
+TEST_ALL_MODES(rma, writes_with_cq_data_do_not_wait_for_the_ticks_of_a_passive_target)
+{
+    // At 256 receives for each tick of 250 ms, this would outlast the test's patience.
+    constexpr uint64_t writes = 40000;
+    Node a, b;
+    b.passive = true;
+    Transfer &write = transfer(a, b, Call::inject_writedata);
+    Period period(patience_ms);
+    for (uint64_t i = 0; i < writes; i++)
+        while (write.try_post() == -FI_EAGAIN)
+            period.step_or_fail("room for a write");
+    expect_count(a.counter(FI_WRITE), writes);
+    expect_count(b.counter(FI_REMOTE_WRITE), writes);
+}

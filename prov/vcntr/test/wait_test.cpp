@@ -270,3 +270,23 @@ TEST(wait_fd, counter_reports_its_wait_object)
     CHECK(fi_control(&owner.open_cntr(FI_WAIT_NONE)->fid, FI_GETWAIT, &fd) < 0);
     CHECK(logged());
 }
+
+TEST_ALL_MODES(wait, reading_another_error_does_not_hide_an_earlier_failure)
+{
+    Node a, b;
+    transfer(a, b, Call::write).with_bad_key().post();
+    EVENTUALLY(fi_cq_read(a.tx_cq, nullptr, 0) == -FI_EAVAIL);
+    Transfer &cancelled = transfer(b, a, Call::send).post_receive();
+    OK(fi_cancel(&a.ep->fid, &cancelled));
+    expect_entry(a.rx_cq, &cancelled, FI_ECANCELED);
+    CHECK_EQ(fi_cntr_wait(a.counter(FI_WRITE), 1, patience_ms), -FI_EAVAIL);
+}
+
+TEST_ALL_MODES(wait, seterr_puts_an_earlier_failure_behind)
+{
+    Node a, b;
+    transfer(a, b, Call::write).with_bad_key().post();
+    EVENTUALLY(fi_cq_read(a.tx_cq, nullptr, 0) == -FI_EAVAIL);
+    OK(fi_cntr_seterr(a.counter(FI_WRITE), 0));
+    CHECK_EQ(fi_cntr_wait(a.counter(FI_WRITE), 1, 1), -FI_ETIMEDOUT);
+}
