@@ -37,7 +37,7 @@ enum shmverbs_fault_kind {
     SHMVERBS_FAULT_REG_MR,
     /* shmverbs_req_notify_comp_cntr() fails with EOPNOTSUPP. */
     SHMVERBS_FAULT_THRESHOLD_WAIT,
-    /* This context, as a responder, is refused access to the requester's memory. */
+    /* This context is refused access to a peer's memory, for a copy that it has begun. */
     SHMVERBS_FAULT_DIRECT_COPY,
     SHMVERBS_FAULT_KINDS
 };

@@ -11,6 +11,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -184,10 +185,22 @@ std::optional<Channel> Channel::adopt(util::Fd socket)
     ++rung;
 }
 
-bool Channel::peer_is_gone() const
+bool Channel::copy(bool to_peer, std::span<const iovec> local, uint64_t address,
+                   size_t length) const
 {
-    pollfd socket{fd(), 0, 0};
-    return poll(&socket, 1, 0) == 1;
+    const iovec remote{reinterpret_cast<void *>(address), length};
+    const auto call = to_peer ? process_vm_writev : process_vm_readv;
+    const ssize_t copied = call(peer_pid_, local.data(), local.size(), &remote, 1, 0);
+    if (copied >= 0)
+        errno = EFAULT; // if it has stopped short
+    return copied == static_cast<ssize_t>(length);
+}
+
+void Channel::await_copy(const std::atomic<Offer::State> &state) const
+{
+    pollfd hang_up{fd(), 0, 0};
+    while (state.load() == Offer::copying && poll(&hang_up, 1, 0) != 1)
+        sched_yield();
 }
 
 bool take_doorbells(int socket)

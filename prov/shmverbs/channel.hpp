@@ -7,8 +7,10 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 
 #include <sys/types.h>
+#include <sys/uio.h>
 
 namespace shmverbs {
 
@@ -26,6 +28,7 @@ struct Segment {
     // Written by the responder. One position acknowledges all the requests before it.
     alignas(kApart) std::atomic<uint64_t> requests_done;
     std::atomic<uint64_t> responses_made;
+    std::atomic<uint64_t> help_wanted; ///< one more than the position of the last shared offer
 
     // Written by the requester
     alignas(kApart) std::atomic<uint64_t> responses_done;
@@ -66,7 +69,6 @@ public:
     Segment &segment() const { return *segment_; }
     int fd() const { return socket_.get(); }
     uint16_t peer_lid() const { return peer_lid_; }
-    pid_t peer_pid() const { return peer_pid_; }
 
     /// Asks the peer to ring at its next change. Returns whether that request is new.
     bool fall_asleep() { return !self_asleep_->exchange(true); }
@@ -82,7 +84,11 @@ public:
             ring(rung);
     }
 
-    bool peer_is_gone() const;
+    /// Cross-memory attach. Returns false, with errno set, unless it has copied all of it.
+    bool copy(bool to_peer, std::span<const iovec> local, uint64_t address, size_t length) const;
+
+    /// Waits for the peer to finish a copy, or to die.
+    void await_copy(const std::atomic<Offer::State> &state) const;
 
 private:
     struct Unmap {

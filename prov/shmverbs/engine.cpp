@@ -43,6 +43,8 @@ Engine::~Engine()
     // The application need not have destroyed its QPs or regions.
     for (const auto &requester : requesters_)
         requester->withdraw_offers([](const Offer &) { return true; });
+    for (const auto &responder : responders_)
+        responder->await_help([](const Packet &) { return true; });
 }
 
 void Engine::hand_over()
@@ -65,6 +67,14 @@ void Engine::withdraw_offers(uint32_t lkey)
 {
     for (const auto &requester : requesters_)
         requester->withdraw_offers([&](const Offer &offer) { return offer.lkey == lkey; });
+    for (const auto &responder : responders_)
+        responder->await_help([&](const Packet &request) { return request.key == lkey; });
+}
+
+void Engine::await_help(const Qp &qp) const
+{
+    for (const auto &responder : responders_)
+        responder->await_help([&](const Packet &request) { return request.qpn() == qp.qp_num; });
 }
 
 void Engine::transmit_unconnected(Qp &qp)

@@ -58,6 +58,9 @@ public:
     /// When this returns, no peer is copying to or from that region.
     void withdraw_offers(uint32_t lkey);
 
+    /// When this returns, no peer is copying for a request that it has made to that QP.
+    void await_help(const Qp &qp) const;
+
     void pause(bool paused);
 
 private:

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/requester.hpp"
 
-#include <sched.h>
-
 namespace shmverbs {
 namespace {
 
@@ -42,7 +40,7 @@ void address_packet(Packet &packet, const Send &send, uint32_t qpn, uint32_t psn
 
 Requester::Requester(Port &port, Channel channel)
     : requests_(channel.segment().requests), port_(port), channel_(std::move(channel)),
-      responses_(channel_.segment().responses)
+      responses_(channel_.segment().responses), can_help_(port.settings.direct_copy)
 {}
 
 void Requester::adopt(Qp &qp)
@@ -207,11 +205,13 @@ bool Requester::advance()
     if (std::exchange(in_burst_, false))
         segment.awaited.store(requests_.position(), std::memory_order_release);
 
+    const bool helped = wants_help() && help();
+
     // In this order: a request before `done` has succeeded only if no response says otherwise.
     const uint64_t done = segment.requests_done.load(std::memory_order_acquire);
     const bool responded =
         segment.responses_made.load(std::memory_order_acquire) > responses_.position();
-    const bool moved = done != done_ || responded;
+    const bool moved = done != done_ || responded || helped;
     if (!moved && !stalled_)
         return false;
 
@@ -235,6 +235,28 @@ bool Requester::advance()
     if (responded || requests_.position() != sent_before)
         channel_.wake_peer(port_.stats.doorbells);
     return moved;
+}
+
+/// Copies the second half of the offer that the responder is at, unless that has got to it first.
+bool Requester::help()
+{
+    helped_ = channel_.segment().help_wanted.load(std::memory_order_acquire);
+    if (!can_help_ || helped_ <= done_)
+        return false;
+    Packet &packet = *channel_.segment().requests.at<Packet>(helped_ - 1);
+    auto &offer = *reinterpret_cast<Offer *>(packet.payload());
+    Offer::State state = Offer::open;
+    if (!offer.second_half.compare_exchange_strong(state, Offer::copying))
+        return false;
+
+    const uint32_t skip = offer.first_half();
+    const iovec own{reinterpret_cast<void *>(offer.address + skip), offer.length - skip};
+    can_help_ = !port_.faults.hits(SHMVERBS_FAULT_DIRECT_COPY) &&
+                channel_.copy(packet.opcode() == Opcode::write, {&own, 1},
+                              offer.responder_address + skip, own.iov_len);
+    offer.second_half.store(can_help_ ? Offer::closed : Offer::failed);
+    channel_.wake_peer(port_.stats.doorbells);
+    return true;
 }
 
 void Requester::complete_before(Qp &qp, uint64_t position)
@@ -343,8 +365,7 @@ void Requester::withdraw_offers(const std::function<bool(const Offer &)> &which)
 
         Offer::State state = Offer::open;
         offer.state.compare_exchange_strong(state, Offer::closed);
-        while (offer.state.load() == Offer::copying && !channel_.peer_is_gone())
-            sched_yield();
+        channel_.await_copy(offer.state);
     }
 }
 

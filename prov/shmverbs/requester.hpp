@@ -43,7 +43,8 @@ public:
         // Responses come with a move of `requests_done`.
         const auto &done = channel_.segment().requests_done;
         return !stalled_ && !in_burst_ &&
-               (done_ == requests_.position() || done_ == done.load(std::memory_order_relaxed));
+               (done_ == requests_.position() ||
+                (done_ == done.load(std::memory_order_relaxed) && !wants_help()));
     }
     /// Returns whether the responder had moved.
     bool progress() { return !idle() && advance(); }
@@ -60,6 +61,11 @@ private:
     static constexpr size_t kDatagramRoom = size_t{16} * 1024;
 
     void list(Qp &qp);
+    bool wants_help() const
+    {
+        return channel_.segment().help_wanted.load(std::memory_order_relaxed) != helped_;
+    }
+    bool help();
     bool advance();
     void handle(Packet &response);
     void handle_refusal(Qp &qp, uint32_t index, const Packet &response);
@@ -78,6 +84,8 @@ private:
     Port &port_;
     Channel channel_;
     RingReader responses_;
+    bool can_help_;
+    uint64_t helped_ = 0; ///< the last `help_wanted` that it has looked at
     uint64_t offers_end_ = 0;
     std::vector<Qp *> adopted_;
 };

@@ -9,6 +9,8 @@ namespace {
 /// How much to serve before acknowledging it and letting others have a turn.
 constexpr int64_t kBatchBytes = int64_t{32} * 1024;
 constexpr int64_t kPacketCost = 512;
+/// From this size on, half of a copy outweighs a second system call.
+constexpr uint32_t kMinShared = 128 * 1024;
 constexpr uint32_t kLongestRun = 256;
 
 /// Each look at the line that the requester is filling makes it wait to get the line back. So a
@@ -62,9 +64,8 @@ Responder::Responder(Port &port, Channel channel)
     Segment &segment = channel_.segment();
     uint64_t word = 0;
     const iovec local{&word, sizeof(word)};
-    const iovec remote{reinterpret_cast<void *>(segment.probe_address), sizeof(word)};
     segment.offers_work = port.settings.direct_copy &&
-                          process_vm_readv(channel_.peer_pid(), &local, 1, &remote, 1, 0) > 0 &&
+                          channel_.copy(false, {&local, 1}, segment.probe_address, sizeof(word)) &&
                           word == segment.probe_address;
 }
 
@@ -74,6 +75,7 @@ bool Responder::serve()
         return false;
 
     const uint64_t start = requests_.position();
+    const bool was_helped = helped_;
     int64_t budget = kBatchBytes;
     bool in_burst = false;
     do {
@@ -93,7 +95,7 @@ bool Responder::serve()
         }
     } while (budget > 0 && !in_burst && requests_.ready());
     if (requests_.position() == start)
-        return false;
+        return helped_ && !was_helped;
 
     channel_.segment().requests_done.store(requests_.position(), std::memory_order_release);
     channel_.wake_peer(port_.stats.doorbells);
@@ -191,9 +193,11 @@ inline bool Responder::serve_sequels(bool &caught_up)
     return true;
 }
 
-/// Returns false, having done nothing, if there is no room for a response.
+/// Returns false if it must wait, for room for a response or for the requester's half of a copy.
 [[gnu::noinline]] bool Responder::serve_packet(Packet &request)
 {
+    if (helped_ && offer_of(request).second_half.load() == Offer::copying)
+        return false;
     Segment &segment = channel_.segment();
     const bool returns_data = request.opcode() == Opcode::read && !(request.flags() & kOffer);
     const size_t reply = returns_data ? request.word : 0;
@@ -204,7 +208,9 @@ inline bool Responder::serve_sequels(bool &caught_up)
     }
 
     auto &response = responses_.next<Packet>();
-    if (const Answer answer = execute(request, response); answer.needed) {
+    const Answer answer = execute(request, response);
+    helped_ = answer.later();
+    if (answer.needed) {
         response.set_route(request.qpn(), answer.opcode, request.psn(), 0);
         response.remaining = request.remaining;
         response.word = answer.word;
@@ -212,7 +218,7 @@ inline bool Responder::serve_sequels(bool &caught_up)
         responses_.publish(response, answer.opcode == Opcode::read_data ? reply : 0);
         segment.responses_made.store(responses_.position(), std::memory_order_release);
     }
-    return true;
+    return !helped_;
 }
 
 inline Responder::Answer Responder::execute(Packet &request, Packet &response)
@@ -239,6 +245,8 @@ inline Responder::Answer Responder::execute(Packet &request, Packet &response)
     const Answer answer = request.opcode() == Opcode::send
                               ? receive(*qp, request, piece)
                               : transfer(*qp, request, piece, response);
+    if (answer.later())
+        return answer;
     if (answer.needed && answer.opcode != Opcode::read_data) [[unlikely]]
         qp->inbound.offset = 0;
     else if (piece == request.remaining)
@@ -304,28 +312,55 @@ Responder::Answer Responder::receive(Qp &qp, Packet &request, uint32_t piece)
 Responder::Answer Responder::take_offer(Qp &qp, Packet &request, std::span<const iovec> local)
 {
     Offer &offer = offer_of(request);
+    if (helped_)
+        return offer.second_half.load() == Offer::failed ? refuse(Opcode::again) : Answer{};
     Offer::State state = Offer::open;
     if (!offer.state.compare_exchange_strong(state, Offer::copying))
         return refuse(Opcode::again);
 
-    const iovec remote{reinterpret_cast<void *>(offer.address), offer.length};
-    const auto copy = request.opcode() == Opcode::read ? process_vm_writev : process_vm_readv;
-    errno = 0;
-    const ssize_t copied =
-        port_.faults.hits(SHMVERBS_FAULT_DIRECT_COPY)
-            ? -1
-            : copy(channel_.peer_pid(), local.data(), local.size(), &remote, 1, 0);
+    // A receive's buffer is not shared, since a flush would hand it back in the middle of a copy.
+    const bool to_peer = request.opcode() == Opcode::read;
+    const bool shares = request.opcode() != Opcode::send && offer.length >= kMinShared;
+    errno = EPERM;
+    const bool copied = !port_.faults.hits(SHMVERBS_FAULT_DIRECT_COPY) &&
+                        (shares ? copy_shared(offer, to_peer, local.front())
+                                : channel_.copy(to_peer, local, offer.address, offer.length));
+    const int error = errno;
     offer.state.store(Offer::closed);
 
-    if (copied == offer.length) {
+    if (copied) {
         ++port_.stats.direct_copies;
-        return {};
+        return helped_ ? later() : Answer{};
     }
+    channel_.await_copy(offer.second_half);
     // One side has unmapped memory that is still registered.
-    if (copied >= 0 || errno == EFAULT)
+    if (error == EFAULT)
         return fail(qp, IBV_WC_REM_OP_ERR);
     channel_.segment().offers_work = false;
     return refuse(Opcode::again);
+}
+
+/// Copies the first half, and the second too unless the requester has taken that by then.
+bool Responder::copy_shared(Offer &offer, bool to_peer, const iovec &local)
+{
+    offer.responder_address = reinterpret_cast<uintptr_t>(local.iov_base);
+    offer.second_half.store(Offer::open);
+    channel_.segment().help_wanted.store(requests_.position() + 1, std::memory_order_release);
+
+    const auto copy = [&](uint32_t from, uint32_t to) {
+        const iovec part{static_cast<std::byte *>(local.iov_base) + from, to - from};
+        return channel_.copy(to_peer, {&part, 1}, offer.address + from, part.iov_len);
+    };
+    const bool copied = copy(0, offer.first_half());
+    Offer::State state = Offer::open;
+    helped_ = !offer.second_half.compare_exchange_strong(state, Offer::closed);
+    return copied && (helped_ || copy(offer.first_half(), offer.length));
+}
+
+void Responder::await_help(const std::function<bool(const Packet &)> &which) const
+{
+    if (helped_ && which(requests_.front<Packet>()))
+        channel_.await_copy(offer_of(requests_.front<Packet>()).second_half);
 }
 
 inline void Responder::finish(Qp &qp, const Packet &request, uint32_t length)

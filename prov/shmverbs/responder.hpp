@@ -5,7 +5,7 @@
 #include "shmverbs/port.hpp"
 #include "shmverbs/qp.hpp"
 
-#include <sys/uio.h>
+#include <functional>
 
 namespace shmverbs {
 
@@ -23,11 +23,16 @@ public:
     /// Serves all that can be, without a rest.
     void drain();
 
+    /// When this returns, the requester is not copying for a request that `which` picks.
+    void await_help(const std::function<bool(const Packet &)> &which) const;
+
     bool hung_up = false; ///< the requester is gone
 
 private:
     /// What to tell the requester.
     struct Answer {
+        bool later() const { return !needed && opcode == Opcode::again; }
+
         bool needed = false;
         Opcode opcode = Opcode::failed;
         uint32_t word = 0;
@@ -43,8 +48,11 @@ private:
     Answer transfer(Qp &qp, Packet &request, uint32_t piece, Packet &response);
     Answer receive(Qp &qp, Packet &request, uint32_t piece);
     Answer take_offer(Qp &qp, Packet &request, std::span<const iovec> local);
+    bool copy_shared(Offer &offer, bool to_peer, const iovec &local);
     void finish(Qp &qp, const Packet &request, uint32_t length);
     void deliver_datagram(Qp &qp, Packet &request);
+    /// Leaves the request where it is, to be executed again.
+    static Answer later() { return {false, Opcode::again}; }
     static Answer refuse(Opcode why, uint32_t word = 0) { return {true, why, word}; }
     static Answer fail(Qp &qp, ibv_wc_status status);
 
@@ -52,6 +60,7 @@ private:
     bool resting_ = false;
     util::Time rest_until_;
     Lead lead_;
+    bool helped_ = false; ///< the requester has taken half of the offer at the front
     RingWriter responses_;
     uint64_t responses_done_ = 0;
     Port &port_;

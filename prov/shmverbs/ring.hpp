@@ -108,8 +108,13 @@ struct Lead {
 };
 
 /// A piece of the requester's memory, for the responder to copy by cross-memory attach.
+///
+/// A requester that polls has nothing better to do, so the responder can offer it the second half
+/// of the work in turn.
 struct Offer {
-    enum State : uint32_t { open, copying, closed };
+    enum State : uint32_t { open, copying, closed, failed };
+
+    uint32_t first_half() const { return length / 2; }
 
     /// The responder moves it through `copying`. The requester can close it while it is open.
     std::atomic<State> state;
@@ -117,6 +122,10 @@ struct Offer {
     uint64_t address;
     uint32_t lkey;
     uint32_t qpn; ///< the requester's
+
+    /// The same, with the roles swapped. It is never open unless `state` is `copying`.
+    std::atomic<State> second_half = closed;
+    uint64_t responder_address = 0; ///< of the whole piece
 };
 
 /// After a packet the ring is aligned to a line again.

@@ -149,6 +149,7 @@ int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask)
     return verb(qp->context, [&](Context &context) {
         // A NIC would have seen the acknowledgements that have arrived.
         context.engine.poll();
+        context.engine.await_help(*static_cast<Qp *>(qp));
         static_cast<Qp *>(qp)->modify(*attr, attr_mask);
     });
 }
@@ -161,6 +162,7 @@ int ibv_query_qp(ibv_qp *qp, ibv_qp_attr *attr, int /*attr_mask*/, ibv_qp_init_a
 int ibv_destroy_qp(ibv_qp *qp)
 {
     return verb(qp->context, [&](Context &context) {
+        context.engine.await_help(*static_cast<Qp *>(qp));
         context.port.qps.erase(qp->qp_num);
         delete static_cast<Qp *>(qp);
     });

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The two ways in which data travels: by direct copy, and through the rings. */
+#define _GNU_SOURCE
 #include "hooks.h"
 #include "transfers.h"
 
@@ -237,4 +238,43 @@ Test(abandoned, closing_the_device_withdraws_a_waiting_copy)
     sleep_ms(QUIET_MS);
     CHECK(is_zero(a.memory, MIB));
     kill_process(peer);
+}
+
+static void large_process(void)
+{
+    config.memory = 8 * MIB;
+    connect_to_process();
+}
+
+SUITE(shared_copies, large_process);
+
+/* The requester polls, so it gets to copy halves whenever the two processes run at once. */
+static void write_and_read_back(unsigned seed)
+{
+    const size_t length = 4 * MIB - 1;
+    fill(a.memory, length, seed);
+    POST(a, RDMA_WRITE, .length = length);
+    COMPLETES(a, SUCCESS);
+    POST(a, RDMA_READ, .length = length, .offset = 4 * MIB);
+    COMPLETES(a, SUCCESS);
+    CHECK(is_filled(a.memory + 4 * MIB, length, seed));
+}
+
+TEST(shared_copies, both_halves_are_there_at_the_completion)
+{
+    for (unsigned seed = 1; seed <= 20; ++seed)
+        write_and_read_back(seed);
+}
+
+TEST(shared_copies, a_requester_that_fails_its_half_leaves_it_to_the_responder)
+{
+    cpu_set_t cpus;
+    OK(sched_getaffinity(0, sizeof(cpus), &cpus));
+    if (CPU_COUNT(&cpus) < 2)
+        cr_skip_test("the two halves overlap only on two CPUs");
+    const struct shmverbs_fault refusal = {.kind = SHMVERBS_FAULT_DIRECT_COPY, .count = 1};
+    OK(shmverbs_inject_fault(a.context, &refusal));
+    unsigned seed = 0;
+    EVENTUALLY((write_and_read_back(++seed), stats_of(&a).faults == 1));
+    write_and_read_back(++seed);
 }
