@@ -9,25 +9,26 @@ using namespace shmverbs;
 namespace {
 
 template <auto Field>
-[[gnu::noinline]] int poll_and_read(Engine &engine, Counter &counter, uint64_t *value)
+[[gnu::noinline]] int poll_and_read(Engine &engine, const Counter &counter, uint64_t *value)
 {
     const util::Guard guard(engine.lock());
     engine.poll();
-    counter.read_after.store(engine.polls(), std::memory_order_relaxed);
     *value = (counter.*Field)();
     return 0;
 }
 
-/// A read is a load, as on a NIC. It runs the engine only if nothing else has since the last read.
+/// A read is a load, as on a NIC. It runs the engine only if that has not run since the last read
+/// began, which for a thread that does nothing else is every other time.
 template <auto Field>
 int read(ibv_comp_cntr *raw, uint64_t *value)
 {
     Engine &engine = Context::of(raw->context).engine;
     Counter &counter = *static_cast<Counter *>(raw);
     const uint64_t polls = engine.polls();
-    if (polls == counter.read_after.load(std::memory_order_relaxed)) [[unlikely]]
+    if (polls != counter.read_after.load(std::memory_order_relaxed))
+        counter.read_after.store(polls, std::memory_order_relaxed);
+    else if (!engine.lock().if_favourite([&] { return engine.poll_if_idle(); })) [[unlikely]]
         return poll_and_read<Field>(engine, counter, value);
-    counter.read_after.store(polls, std::memory_order_relaxed);
     *value = (counter.*Field)();
     return 0;
 }

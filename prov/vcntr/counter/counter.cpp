@@ -2,29 +2,38 @@
 #include "vcntr/counter/counter.hpp"
 
 namespace vcntr {
+namespace {
+
+constexpr unsigned kReadsPerProgress = 4;
+
+} // namespace
 
 void Counter::bind(const Binding &binding)
 {
     bindings_.push_back(binding);
-    if (binding.source) {
+    if (binding.source)
         sources_.push_back(binding.source);
-        shift(-binding.source->sample());
-    }
+    rebase(binding.source ? -binding.source->sample() : 0);
 }
 
 void Counter::unbind(const Event &event)
 {
     const auto binding = std::ranges::find(bindings_, &event, &Binding::event);
-    if (binding->source) {
-        std::erase(sources_, binding->source);
-        shift(binding->source->sample());
-    }
+    Source *source = binding->source;
     bindings_.erase(binding);
+    std::erase(sources_, source);
+    rebase(source ? source->sample() : 0);
 }
 
-/// Keeps the value as it was when a source comes or goes.
-void Counter::shift(uint64_t amount)
+/// Follows a change of the bindings. `amount` keeps the value as it was.
+void Counter::rebase(uint64_t amount)
 {
+    // Of sends and reads, the host counts some even where there is a source.
+    const bool device_alone =
+        !bindings_.empty() && std::ranges::all_of(bindings_, [](const Binding &binding) {
+            return binding.source && !(binding.flag & (FI_SEND | FI_READ));
+        });
+    progress_mask_ = device_alone ? kReadsPerProgress - 1 : 0;
     only_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
     addend_ += amount;
     device_addend_ += amount;
@@ -95,7 +104,8 @@ int Counter::wait(uint64_t threshold, int timeout)
     const uint64_t changes_before = error_changes_;
     int result = -FI_ETIMEDOUT;
     Waitable::wait(timeout, [&] {
-        if (read([&] { driver().progress(); }) >= threshold) {
+        driver().progress();
+        if (read([] {}) >= threshold) {
             result = 0;
             return true;
         }
@@ -115,7 +125,8 @@ int Counter::wait(uint64_t threshold, int timeout)
 int Counter::try_wait()
 {
     const uint64_t value_before = seen_value_;
-    fd_value_ = read([&] { driver().progress(); });
+    driver().progress();
+    fd_value_ = read([] {});
     arm_fd();
     const bool errors_changed = std::exchange(seen_errors_, errors_) != errors_;
     return fd_value_ != value_before || errors_changed ? -FI_EAGAIN : 0;

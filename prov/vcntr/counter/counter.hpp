@@ -38,7 +38,8 @@ public:
     template <class Progress>
     uint64_t read(Progress progress)
     {
-        progress();
+        if ((++reads_ & progress_mask_) == 0)
+            progress();
         if (const uint64_t counted = sample(); counted != shown_) [[unlikely]]
             show(counted);
         return seen_value_ = shown_ + addend_;
@@ -77,11 +78,14 @@ private:
     uint64_t sample_all();
     void show(uint64_t counted);
     void change_errors(uint64_t errors);
-    void shift(uint64_t amount);
+    void rebase(uint64_t amount);
 
     std::vector<Source *> sources_;
     Source *only_source_ = nullptr; ///< set if there is just one
-    uint64_t shown_ = 0;            ///< their sum at the last read
+    /// A value that only the device moves needs no progress, so only one read in a few makes any.
+    unsigned progress_mask_ = 0;
+    unsigned reads_ = 0;
+    uint64_t shown_ = 0; ///< their sum at the last read
     uint64_t addend_ = 0;
     uint64_t errors_ = 0;
 
