@@ -100,6 +100,9 @@ private:
     ssize_t writedata(const void *buf, size_t len, void *desc, uint64_t data, fi_addr_t to,
                       uint64_t addr, uint64_t key, void *context);
     ssize_t inject_write(const void *buf, size_t len, fi_addr_t to, uint64_t addr, uint64_t key);
+    /// Apart, so that the short path needs no stack frame.
+    [[gnu::noinline]] ssize_t inject_in_full(const void *buf, size_t len, fi_addr_t to,
+                                             uint64_t addr, uint64_t key);
     ssize_t inject_writedata(const void *buf, size_t len, uint64_t data, fi_addr_t to,
                              uint64_t addr, uint64_t key);
 

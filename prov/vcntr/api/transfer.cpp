@@ -99,8 +99,7 @@ ssize_t Ep::post(fi_addr_t address, Request &&request)
     EpCore &core = core_;
     return core.engine.lock().if_favourite([&]() __attribute__((always_inline)) {
         Peer *peer = core.known_peer(to);
-        return peer && (core.usable & FI_WRITE) && write.data &&
-               core.protocol->write_at_once(*peer, write);
+        return peer && write.data && core.protocol->write_at_once(*peer, write);
     });
 }
 
@@ -188,6 +187,11 @@ ssize_t Ep::inject_write(const void *buf, size_t len, fi_addr_t to, uint64_t add
 {
     if (write_at_once(to, {buf, len, addr, key, fid.context, inject_flags()})) [[likely]]
         return 0;
+    return inject_in_full(buf, len, to, addr, key);
+}
+
+ssize_t Ep::inject_in_full(const void *buf, size_t len, fi_addr_t to, uint64_t addr, uint64_t key)
+{
     const iovec iov = as_iov(buf, len);
     const fi_rma_iov remote{addr, len, key};
     return post<FI_WRITE>(to, {{&iov, 1}, nullptr, {&remote, 1}, fid.context, 0, inject_flags()});

@@ -60,9 +60,6 @@ public:
         return device_counts_it ? any_bytes_ : !counters_.empty();
     }
 
-    /// The same for an operation on the lane that its device counter, if any, is attached to.
-    bool watched_by_host() const { return needs_host(on_device()); }
-
     void succeeded(uint64_t operations, uint64_t bytes, bool device_counted)
     {
         for (Counter *counter : counters_)

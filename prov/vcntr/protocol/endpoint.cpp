@@ -58,6 +58,7 @@ void Endpoint::bind(Counter &counter, uint64_t flags)
         for (Event &event : reporter_.events())
             if (flags & event.flag())
                 event.bind(counter);
+        port_.for_each_link([](Link &link) { static_cast<Peer &>(link).refuse_words(); });
         return true;
     });
 }

@@ -36,7 +36,7 @@ public:
     void cancel(const void *context);
 
     /// The short path for a write of up to 8 bytes that can go at once, and of whose success the
-    /// host need not hear. Returns false, and does nothing, for any other.
+    /// host need not hear. write() opens it. Returns false, and does nothing, if it is closed.
     bool write_at_once(Peer &peer, const SmallWrite &write);
 
     /// Counts the events that the bind flags name from now on. Takes the lock itself, and may wait
@@ -136,13 +136,10 @@ inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer, const Request &r
 
 [[gnu::always_inline]] inline bool Endpoint::write_at_once(Peer &peer, const SmallWrite &write)
 {
-    constexpr size_t kWord = sizeof(WordWrite::data);
     Lane *lane = peer.open_lane(LaneKind::rma);
-    if (!lane || !lane->takes_words() || write.length == 0 || write.length > kWord ||
-        !ops_.fits_inline(kWord) || write.key > UINT32_MAX ||
-        (write.flags & (FI_FENCE | FI_COMPLETION)) || !peer.held.empty() ||
-        peer.outstanding >= reap_at_ || reporter_.event(Op::Kind::write).watched_by_host())
-        [[unlikely]]
+    if (!lane || !lane->takes_word() || write.length - 1 >= sizeof(WordWrite::data) ||
+        write.key > UINT32_MAX || (write.flags & (FI_FENCE | FI_COMPLETION)) ||
+        peer.outstanding >= reap_at_) [[unlikely]]
         return false;
 
     ++peer.outstanding;
@@ -158,6 +155,7 @@ inline void Endpoint::accept(OpPool::Draft op)
     if (!op->fenced() && peer.held.empty()) [[likely]]
         return start(*op.release());
     const bool first = peer.held.empty();
+    peer.refuse_words();
     peer.held.push(*op.release());
     ++peer.held_count;
     if (first)

@@ -49,7 +49,12 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
     }
     aim(*op, request, staged);
     reporter_.plan(*op, true);
+    const bool watched = op->watched;
     accept(std::move(op));
+
+    if (Lane *lane = peer.open_lane(LaneKind::rma);
+        lane && !watched && peer.held.empty() && ops_.fits_inline(sizeof(WordWrite::data)))
+        lane->allow_words();
     return 0;
 }
 

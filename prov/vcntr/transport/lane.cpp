@@ -46,6 +46,7 @@ Lane::Lane(Port &port, Link &link, LaneKind kind) : port_(port), link_(link), ki
 
 [[gnu::noinline]] void Lane::submit_later(Work &work)
 {
+    refuse_words();
     waiting_.push(work);
     open();
     pump();
@@ -54,6 +55,14 @@ Lane::Lane(Port &port, Link &link, LaneKind kind) : port_(port), link_(link), ki
 [[gnu::noinline]] void Lane::submit_word_later()
 {
     submit_later(port_.client().make_work(link_, words_[head_ % kDepth]));
+}
+
+/// Takes back a request that the device has refused. Returns false.
+bool Lane::unpost()
+{
+    posted_[--head_ % kDepth] = nullptr;
+    signal_at_ = head_; // the old value may be lost
+    return false;
 }
 
 void Lane::open()
@@ -116,7 +125,7 @@ void Lane::settle()
 void Lane::probe()
 {
     open();
-    if (state_ == State::ready && !full() && (idle() || unsignalled_ > 0))
+    if (state_ == State::ready && !full() && (idle() || !all_signalled()))
         post_marker();
 }
 
@@ -130,7 +139,7 @@ void Lane::pump()
         waiting_.pop();
     }
     if (settling_ && !full())
-        settling_ = unsignalled_ > 0 && !post_marker();
+        settling_ = !all_signalled() && !post_marker();
 }
 
 /// A marker is a signalled request that does nothing, of a kind that neither end of this lane
@@ -139,7 +148,7 @@ bool Lane::post_marker()
 {
     ibv_send_wr wr{};
     wr.opcode = carries_rma(kind_) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
-    return post(wr, IBV_SEND_SIGNALED | (carries_rma(kind_) ? IBV_SEND_SOLICITED : 0), nullptr);
+    return post(wr, IBV_SEND_SIGNALED | (carries_rma(kind_) ? IBV_SEND_SOLICITED : 0), marker);
 }
 
 void Lane::completed(const ibv_wc &wc, uint32_t cookie)
@@ -153,6 +162,13 @@ void Lane::completed(const ibv_wc &wc, uint32_t cookie)
         pump();
 }
 
+/// Takes the oldest request off the ring, which must not be a word write. Null for a marker.
+Work *Lane::pop()
+{
+    Work *work = std::exchange(posted_[tail_++ % kDepth], nullptr);
+    return work == &marker ? nullptr : work;
+}
+
 void Lane::succeed_before(uint32_t index)
 {
     if (tail_ != index)
@@ -162,11 +178,11 @@ void Lane::succeed_before(uint32_t index)
     // The client may close the lane under this loop, and that moves the tail to the head.
     while (static_cast<int32_t>(index - tail_) > 0) {
         uint32_t tail = tail_;
-        while (tail != index && posted_[tail % kDepth] == &word_write)
+        while (tail != index && !posted_[tail % kDepth])
             ++tail;
         count += tail - std::exchange(tail_, tail);
 
-        Work *work = tail != index ? posted_[tail_++ % kDepth] : nullptr;
+        Work *work = tail != index ? pop() : nullptr;
         if (work && (work->send_flags & IBV_SEND_SIGNALED)) {
             port_.client().completed(*work, {});
         } else if (work) {
@@ -181,11 +197,11 @@ void Lane::succeed_before(uint32_t index)
 void Lane::recover(ibv_wc_status status)
 {
     for (uint32_t index = tail_; index != head_; ++index)
-        if (Work *&work = posted_[index % kDepth]; work == &word_write)
+        if (Work *&work = posted_[index % kDepth]; !work)
             work = &port_.client().make_work(link_, words_[index % kDepth]);
 
     const bool aborting = state_ == State::aborting;
-    Work *first = posted_[tail_++ % kDepth];
+    Work *first = pop();
     const Verdict verdict = judge(status, first);
     Work *culprit = verdict.error != 0 ? first : nullptr;
     if (!aborting)
@@ -194,9 +210,13 @@ void Lane::recover(ibv_wc_status status)
 
     util::Queue<Work> again;
     util::Queue<Work> failed;
-    for (uint32_t index = culprit ? tail_ : tail_ - 1; index != head_; ++index)
-        if (Work *work = posted_[index % kDepth])
+    const auto sort = [&](Work *work) {
+        if (work && work != culprit)
             (!aborting && (verdict.rest_clean || work->replayable) ? again : failed).push(*work);
+    };
+    sort(first);
+    while (tail_ != head_)
+        sort(pop());
     again.append(waiting_);
     waiting_ = again;
     close();
@@ -224,6 +244,7 @@ void Lane::abort()
     } else {
         // Some posted work may have succeeded, and been counted, in silence. The flush tells which.
         state_ = State::aborting;
+        refuse_words();
         port_.network().device.stop(qp_.get());
         settle();
     }
@@ -236,8 +257,8 @@ void Lane::close()
     qp_.reset();
     ticket_.reset();
     state_ = State::closed;
-    tail_ = head_;
-    unsignalled_ = 0;
+    signal_at_ = head_ + kSignalEvery - 1;
+    refuse_words();
 }
 
 } // namespace vcntr

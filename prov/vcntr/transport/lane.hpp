@@ -31,12 +31,16 @@ public:
             submit_later(work);
     }
 
-    /// Whether a word write would be posted at once, and can stay unsignalled.
-    bool takes_words() const
+    /// Has it take word writes, if it would post them at once and they can stay unsignalled. That
+    /// lasts until either is no longer so, or until refuse_words().
+    void allow_words()
     {
-        return state_ == State::ready && waiting_.empty() && !full() && !notices_;
+        if (state_ == State::ready && waiting_.empty() && !notices_)
+            word_depth_ = kDepth;
     }
-    /// Only if it would.
+    void refuse_words() { word_depth_ = 0; }
+    bool takes_word() const { return head_ - tail_ < word_depth_; }
+    /// Only if it takes one.
     void submit(const WordWrite &write);
 
     /// Starts to connect, ahead of need.
@@ -48,7 +52,11 @@ public:
     bool idle() const { return waiting_.empty() && head_ == tail_; }
 
     /// From now on, signals all that the target may count.
-    void send_notices() { notices_ = true; }
+    void send_notices()
+    {
+        notices_ = true;
+        refuse_words();
+    }
 
     void accepted(const Handshake &packet);
     void tick(util::Time now);
@@ -60,8 +68,11 @@ private:
     enum class State { closed, connecting, ready, aborting };
 
     bool full() const { return head_ - tail_ == kDepth; }
+    bool all_signalled() const { return signal_at_ - head_ == kSignalEvery - 1; }
     bool post(Work &work);
-    bool post(ibv_send_wr &wr, unsigned flags, Work *work);
+    bool post(ibv_send_wr &wr, unsigned flags, Work &work);
+    bool post(ibv_send_wr &wr, unsigned flags);
+    [[gnu::cold]] bool unpost();
     bool post_marker();
     void submit_later(Work &work);
     [[gnu::cold]] void submit_word_later();
@@ -69,6 +80,7 @@ private:
     void request();
 
     void completed(const ibv_wc &wc, uint32_t cookie) override;
+    Work *pop();
     void succeed_before(uint32_t index);
     void recover(ibv_wc_status status);
     void close();
@@ -76,7 +88,8 @@ private:
     State state_ = State::closed;
     uint32_t head_ = 0;
     uint32_t tail_ = 0;
-    uint32_t unsignalled_ = 0;
+    uint32_t word_depth_ = 0;
+    uint32_t signal_at_ = kSignalEvery - 1; ///< this request will be, if none before it is
     bool notices_ = false;
     bool settling_ = false;
     std::optional<Completions::Ticket> ticket_;
@@ -91,12 +104,13 @@ private:
     unsigned breakdowns_ = 0; ///< since the last success
     Retry retry_;
 
-    /// Stands in `posted_` for the entry of `words_` at the same index.
-    static inline Work word_write{};
+    /// Stands in `posted_` for a marker.
+    static inline Work marker{};
     ibv_send_wr word_wr_{};
     ibv_sge word_sge_{};
+    ibv_send_wr *refused_ = nullptr;
 
-    std::array<Work *, kDepth> posted_; ///< null for a marker
+    std::array<Work *, kDepth> posted_{}; ///< null where `words_` has the request, or none has
     std::array<WordWrite, kDepth> words_;
 };
 
@@ -109,7 +123,7 @@ private:
     word_wr_.wr.rdma.rkey = kept.rkey = write.rkey;
     word_sge_.length = kept.length = write.length;
     word_sge_.addr = reinterpret_cast<uintptr_t>(&kept.data);
-    if (!post(word_wr_, IBV_SEND_INLINE, &word_write)) [[unlikely]]
+    if (!post(word_wr_, IBV_SEND_INLINE)) [[unlikely]]
         submit_word_later();
 }
 
@@ -126,23 +140,25 @@ inline bool Lane::post(Work &work)
     wr.imm_data = htonl(work.immediate);
     wr.wr.rdma = {work.remote_address, work.rkey};
     wr.next = nullptr;
-    return post(wr, work.send_flags, &work);
+    return post(wr, work.send_flags, work);
 }
 
-[[gnu::always_inline]] inline bool Lane::post(ibv_send_wr &wr, unsigned flags, Work *work)
+inline bool Lane::post(ibv_send_wr &wr, unsigned flags, Work &work)
+{
+    posted_[head_ % kDepth] = &work;
+    return post(wr, flags);
+}
+
+[[gnu::always_inline]] inline bool Lane::post(ibv_send_wr &wr, unsigned flags)
 {
     const uint32_t index = head_++;
-    posted_[index % kDepth] = work;
-    const bool signalled = (flags & IBV_SEND_SIGNALED) || unsignalled_ == kSignalEvery - 1;
-    unsignalled_ = signalled ? 0 : unsignalled_ + 1;
-    wr.send_flags = flags | (signalled ? IBV_SEND_SIGNALED : 0);
+    if ((flags & IBV_SEND_SIGNALED) || index == signal_at_) {
+        flags |= IBV_SEND_SIGNALED;
+        signal_at_ = index + kSignalEvery;
+    }
+    wr.send_flags = flags;
     wr.wr_id = ticket_->wr_id(index);
-    ibv_send_wr *bad;
-    if (ibv_post_send(qp_.get(), &wr, &bad) == 0) [[likely]]
-        return true;
-    --head_;
-    unsignalled_ = kSignalEvery - 1; // the true count is lost, so the next is signalled
-    return false;
+    return ibv_post_send(qp_.get(), &wr, &refused_) == 0 || unpost();
 }
 
 } // namespace vcntr
