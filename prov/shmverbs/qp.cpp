@@ -221,12 +221,13 @@ int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
         send.sge_count = wr.num_sge;
     }
 
-    send.wr_id = wr.wr_id;
+    sq.wr_id(sq.head) = wr.wr_id;
     send.length = length;
     send.immediate = wr.imm_data;
     send.signalled = signals(wr);
     send.fenced = wr.send_flags & IBV_SEND_FENCE;
     send.loss = Loss::none;
+    send.followers = 0;
     if (faults.any() && qp_type == IBV_QPT_RC && state == IBV_QPS_RTS) [[unlikely]] {
         if (faults.hits(SHMVERBS_FAULT_LOSE_REQUEST, counted_as(send.opcode)))
             send.loss = Loss::request;
@@ -253,8 +254,10 @@ void Qp::reset()
 void Qp::enter_error()
 {
     state = IBV_QPS_ERR;
-    if (requester)
+    if (requester) {
         requester->withdraw_offers([&](const Offer &offer) { return offer.qpn == qp_num; });
+        requester->spell_out(*this);
+    }
     while (sq.completed != sq.head)
         fail_one_send(IBV_WC_WR_FLUSH_ERR);
     sq.sent = sq.head;
@@ -264,6 +267,8 @@ void Qp::enter_error()
 
 void Qp::fail_send(ibv_wc_status status)
 {
+    if (requester)
+        requester->spell_out(*this);
     fail_one_send(status);
     enter_error();
 }
@@ -275,10 +280,11 @@ void Qp::fail_one_send(ibv_wc_status status)
     report(send, status);
 }
 
+/// Of the request that has just completed.
 void Qp::report(const Send &send, ibv_wc_status status)
 {
     Cq::Entry entry{{}, &sq.tail, sq.completed};
-    entry.wc.wr_id = send.wr_id;
+    entry.wc.wr_id = sq.wr_id(sq.completed - 1);
     entry.wc.status = status;
     entry.wc.qp_num = qp_num;
     // A failed completion says no more than this.

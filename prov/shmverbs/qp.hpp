@@ -72,6 +72,12 @@ public:
                (wr.send_flags & (IBV_SEND_INLINE | IBV_SEND_FENCE)) == IBV_SEND_INLINE &&
                wr.num_sge == 1 && wr.sg_list->length <= sizeof(Sequel::Payload);
     }
+    /// The same, for one that asks for no completion entry. Its length is not looked at.
+    bool is_follower(const ibv_send_wr &wr) const
+    {
+        return outbound.leads && wr.opcode == IBV_WR_RDMA_WRITE &&
+               wr.send_flags == IBV_SEND_INLINE && wr.num_sge == 1;
+    }
     bool can_lead() const { return cap_.max_inline_data >= sizeof(Sequel::Payload); }
     bool signals(const ibv_send_wr &wr) const
     {
@@ -84,8 +90,8 @@ public:
         const bool signalled = signals(wr);
         const uint32_t length = wr.sg_list->length;
         Send &send = sq[sq.head];
+        sq.wr_id(sq.head) = wr.wr_id;
         sq.sent = ++sq.head;
-        send.wr_id = wr.wr_id;
         send.address = wr.wr.rdma.remote_addr;
         send.key = wr.wr.rdma.rkey;
         send.length = length;
@@ -95,6 +101,7 @@ public:
         send.fenced = false;
         send.loss = Loss::none;
         send.signalled = signalled;
+        send.followers = 0;
         return send;
     }
 

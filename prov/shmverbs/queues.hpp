@@ -17,7 +17,6 @@ enum class Loss : uint8_t { none, request, ack };
 
 /// A posted send. Its inline data or its list of SGEs follows it.
 struct Send {
-    uint64_t wr_id;
     uint64_t address;
     uint64_t begin; ///< the ring positions of its packets
     uint64_t end;
@@ -30,7 +29,10 @@ struct Send {
     Loss loss;
     bool signalled;
     uint8_t sge_count;
-    uint32_t immediate;
+    /// A run: so many sequels of 8 bytes, like this one, come next in the queue and in the ring.
+    /// Their slots are filled in only when that is needed.
+    uint8_t followers;
+    uint32_t immediate; ///< or a sequel's offset
 
     std::byte *data() { return reinterpret_cast<std::byte *>(this + 1); }
     Sges sges() const { return {reinterpret_cast<const ibv_sge *>(this + 1), sge_count}; }
@@ -41,7 +43,8 @@ class SendQueue {
 public:
     explicit SendQueue(const ibv_qp_cap &cap)
         : depth_(cap.max_send_wr), mask_(std::bit_ceil(depth_) - 1), stride_(stride_for(cap)),
-          slots_(std::make_unique_for_overwrite<Line[]>((mask_ + 1) * stride_ / kLine))
+          slots_(std::make_unique_for_overwrite<Line[]>((mask_ + 1) * stride_ / kLine)),
+          ids_(std::make_unique_for_overwrite<uint64_t[]>(mask_ + 1))
     {}
 
     Send &operator[](uint32_t index)
@@ -49,7 +52,9 @@ public:
         return *reinterpret_cast<Send *>(reinterpret_cast<std::byte *>(slots_.get()) +
                                          (index & mask_) * stride_);
     }
+    uint64_t &wr_id(uint32_t index) { return ids_[index & mask_]; }
     bool full() const { return head - tail >= depth_; }
+    uint32_t room() const { return depth_ - (head - tail); }
     void clear() { tail = completed = sent = head = 0; }
 
     uint32_t tail = 0;
@@ -74,6 +79,7 @@ private:
     uint32_t mask_;
     size_t stride_;
     std::unique_ptr<Line[]> slots_;
+    std::unique_ptr<uint64_t[]> ids_;
 };
 
 struct Receive {

@@ -202,6 +202,7 @@ void Requester::send_datagram(const Qp &qp, Send &send)
 bool Requester::advance()
 {
     Segment &segment = channel_.segment();
+    requests_.end_run();
     if (std::exchange(in_burst_, false))
         segment.awaited.store(requests_.position(), std::memory_order_release);
 
@@ -263,15 +264,19 @@ void Requester::complete_before(Qp &qp, uint64_t position)
 {
     SendQueue &sq = qp.sq;
     while (sq.completed != sq.sent && sq[sq.completed].end <= position) {
-        // Writes that ask for no entry are counted a run at a time.
+        // Writes that ask for no entry are counted together.
         uint32_t index = sq.completed;
         uint64_t bytes = 0;
-        for (; index != sq.sent; ++index) {
+        while (index != sq.sent) {
             const Send &send = sq[index];
             if (send.end > position || send.opcode != Opcode::write || send.signalled ||
                 send.loss != Loss::none)
                 break;
-            bytes += send.length;
+            const uint64_t done = 1 + (position - send.end) / sizeof(Sequel);
+            if (done <= send.followers)
+                split_run(sq, index, done);
+            index += 1 + send.followers;
+            bytes += uint64_t{send.length} * (1 + send.followers);
         }
         if (index != sq.completed)
             qp.count(IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE, bytes,
@@ -281,6 +286,30 @@ void Requester::complete_before(Qp &qp, uint64_t position)
         else
             qp.complete_send();
     }
+}
+
+/// Cuts the run at `index` to that length, and makes the rest a run of its own.
+void Requester::split_run(SendQueue &sq, uint32_t index, uint32_t length)
+{
+    Send &first = sq[index];
+    Send &rest = sq[index + length] = first;
+    rest.begin += length * sizeof(Sequel);
+    rest.end += length * sizeof(Sequel);
+    rest.followers -= length;
+    first.followers = length - 1;
+
+    const Sequel &sequel = *channel_.segment().requests.at<Sequel>(rest.begin);
+    rest.address += int64_t{sequel.offset} - static_cast<int32_t>(first.immediate);
+    rest.immediate = sequel.offset;
+    std::memcpy(rest.data(), &sequel.payload, sizeof(sequel.payload));
+}
+
+void Requester::spell_out(Qp &qp)
+{
+    requests_.end_run();
+    for (uint32_t index = qp.sq.completed; index != qp.sq.sent; ++index)
+        if (qp.sq[index].followers > 0)
+            split_run(qp.sq, index, 1);
 }
 
 void Requester::handle(Packet &response)
@@ -334,6 +363,7 @@ void Requester::handle_refusal(Qp &qp, uint32_t index, const Packet &response)
         return qp.fail_send(static_cast<ibv_wc_status>(response.word));
     }
 
+    spell_out(qp);
     qp.sq.sent = index;
     outbound.offset = 0;
     outbound.halt = IBV_WC_SUCCESS;

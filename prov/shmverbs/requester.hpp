@@ -32,6 +32,10 @@ public:
     bool send_express(Qp &qp, const ibv_send_wr &wr);
     /// The same, and faster still, for one for which Qp::is_sequel() holds.
     bool send_sequel(Qp &qp, const ibv_send_wr &wr);
+    /// The same, and fastest, for one for which Qp::is_follower() holds, if it continues a run.
+    bool send_follower(Qp &qp, const ibv_send_wr &wr);
+    /// Fills in the slots of all the QP's followers, and so ends their runs.
+    void spell_out(Qp &qp);
     /// Sends as much as fits of what has been posted to an adopted QP.
     void transmit(Qp &qp);
     /// Sends a UD request, or drops it if there is no room. Its keys have been checked.
@@ -66,6 +70,8 @@ private:
         return channel_.segment().help_wanted.load(std::memory_order_relaxed) != helped_;
     }
     bool help();
+    bool follows_lead(const ibv_send_wr &wr) const;
+    void split_run(SendQueue &sq, uint32_t index, uint32_t length);
     bool advance();
     void handle(Packet &response);
     void handle_refusal(Qp &qp, uint32_t index, const Packet &response);
@@ -80,6 +86,7 @@ private:
     bool in_burst_ = false; ///< the responder may be resting, and does not know that anyone waits
     Lead lead_;
     Qp *leader_ = nullptr; ///< the only QP whose `outbound.leads` can be set
+    Send *run_ = nullptr;  ///< the first of the ring's run
     std::vector<Qp *> busy_;
     Port &port_;
     Channel channel_;
@@ -90,32 +97,58 @@ private:
     std::vector<Qp *> adopted_;
 };
 
+inline bool Requester::follows_lead(const ibv_send_wr &wr) const
+{
+    const auto offset = static_cast<int64_t>(wr.wr.rdma.remote_addr - lead_.address);
+    return wr.wr.rdma.rkey == lead_.key && offset == static_cast<int32_t>(offset);
+}
+
+[[gnu::always_inline]] inline bool Requester::send_follower(Qp &qp, const ibv_send_wr &wr)
+{
+    if (!requests_.in_run() || wr.sg_list->length != sizeof(uint64_t) || !follows_lead(wr))
+        [[unlikely]]
+        return false;
+    uint64_t word = 0;
+    std::memcpy(&word, reinterpret_cast<const void *>(wr.sg_list->addr), sizeof(word));
+    requests_.publish_in_run(static_cast<int32_t>(wr.wr.rdma.remote_addr - lead_.address), word);
+    qp.sq.wr_id(qp.sq.head) = wr.wr_id;
+    qp.sq.sent = ++qp.sq.head;
+    ++run_->followers;
+    channel_.wake_peer(port_.stats.doorbells);
+    return true;
+}
+
 [[gnu::always_inline]] inline bool Requester::send_sequel(Qp &qp, const ibv_send_wr &wr)
 {
-    static_assert(kDatagramRoom >= RingWriter::kClaim);
-    const auto offset = static_cast<int64_t>(wr.wr.rdma.remote_addr - lead_.address);
-    if (wr.wr.rdma.rkey != lead_.key || offset != static_cast<int32_t>(offset) ||
-        !requests_.has_room(0, done_, kDatagramRoom)) [[unlikely]]
+    static_assert(kDatagramRoom >= RingWriter::kClaim && RingWriter::kClaim / sizeof(Sequel) < 256);
+    if (!follows_lead(wr) || !requests_.has_room(0, done_, kDatagramRoom)) [[unlikely]]
         return false;
 
+    const auto offset = static_cast<int32_t>(wr.wr.rdma.remote_addr - lead_.address);
     const uint32_t length = wr.sg_list->length;
     const uint64_t word = util::load_word(reinterpret_cast<const void *>(wr.sg_list->addr), length);
     const auto payload = std::bit_cast<Sequel::Payload>(word);
 
     const uint64_t begin = requests_.position();
     const bool in_burst = begin - done_ >= 2 * sizeof(Sequel);
-    Send &send = qp.enqueue_express(wr, Opcode::write, 0);
-    send.begin = begin;
-    send.end = begin + sizeof(Sequel);
-    std::memcpy(send.data(), &word, sizeof(word));
-
     in_burst_ = in_burst;
     if (in_burst)
         requests_.claim_ahead();
     auto &sequel = requests_.next<Sequel>();
-    sequel.offset = static_cast<int32_t>(offset);
+    sequel.offset = offset;
     sequel.payload = payload;
     requests_.publish(sequel, length, in_burst);
+
+    // Only now, since stores reach the responder in order.
+    Send &send = qp.enqueue_express(wr, Opcode::write, 0);
+    send.begin = begin;
+    send.end = begin + sizeof(Sequel);
+    send.immediate = offset;
+    std::memcpy(send.data(), &word, sizeof(word));
+    if (in_burst && length == sizeof(word) && !send.signalled) {
+        run_ = &send;
+        requests_.start_run(qp.sq.room());
+    }
     channel_.wake_peer(port_.stats.doorbells);
     return true;
 }

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 namespace shmverbs {
@@ -195,9 +196,32 @@ public:
         commit(sequel, Sequel::size_for(length, in_burst), position_ + sizeof(Sequel), in_burst);
     }
 
+    /// After a sequel in a burst: lets up to `most` of full length follow, in the lines that are
+    /// claimed and on this lap. Anything else that is published ends the run.
+    void start_run(uint32_t most)
+    {
+        const uint64_t lap_end = position_ | (Ring::kSize - sizeof(Sequel));
+        run_end_ = std::min({position_ + most * sizeof(Sequel), claimed_, lap_end});
+    }
+    void end_run() { run_end_ = 0; }
+    bool in_run() const { return position_ < run_end_; }
+
+    void publish_in_run(int32_t offset, uint64_t payload)
+    {
+        const uint16_t stamp = Ring::stamp(position_);
+        Sequel *sequel = &next<Sequel>();
+        position_ += sizeof(Sequel);
+        sequel->offset = offset;
+        std::memcpy(&sequel->payload, &payload, sizeof(payload));
+        std::atomic_ref(sequel[1].stamp).store(stamp - 1, std::memory_order_relaxed);
+        sequel->size = Sequel::size_for(sizeof(payload), true);
+        std::atomic_ref(sequel->stamp).store(stamp, std::memory_order_release);
+    }
+
 private:
     void commit(Record &record, uint16_t size, uint64_t end, bool in_burst)
     {
+        end_run();
         const uint16_t stamp = Ring::stamp(std::exchange(position_, end));
         // The reader looks at the next place now, and old payload there must not pass for a stamp.
         // A store would cost an idle reader a miss, and a load can cost a busy writer one.
@@ -212,6 +236,7 @@ private:
     Ring &ring_;
     uint64_t position_ = 0;
     uint64_t claimed_ = 0;
+    uint64_t run_end_ = 0;
 };
 
 class RingReader {

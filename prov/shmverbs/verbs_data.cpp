@@ -55,11 +55,18 @@ template <auto Suits, auto Send>
                : post_send_list(qp, wr, bad);
 }
 
-int post_send(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
+[[gnu::noinline]] int post_send_sequel(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
 {
     return post_short<&Qp::is_sequel, &Requester::send_sequel>(qp, wr)
                ? 0
                : post_send_packet(qp, wr, bad);
+}
+
+int post_send(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
+{
+    return post_short<&Qp::is_follower, &Requester::send_follower>(qp, wr)
+               ? 0
+               : post_send_sequel(qp, wr, bad);
 }
 
 int post_recv(ibv_qp *qp, ibv_recv_wr *list, ibv_recv_wr **bad)

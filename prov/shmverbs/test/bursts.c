@@ -50,7 +50,7 @@ TEST(bursts, words_of_any_length_place_and_key_match_a_model)
     unsigned seed = 1;
     for (int window = 0; window < WINDOWS; ++window) {
         for (int write = 0; write < WINDOW; ++write) {
-            const size_t length = 1 + rand_r(&seed) % WORD;
+            const size_t length = window % 2 ? WORD : 1 + rand_r(&seed) % WORD;
             const size_t from = rand_r(&seed) % (config.memory - WORD);
             const size_t to = rand_r(&seed) % (config.memory - WORD);
             memcpy(model + to, a.memory + from, length);
