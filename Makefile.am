@@ -25,7 +25,7 @@ rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_vcntr.h
 verbsincludedir = $(includedir)/infiniband
 verbsinclude_HEADERS = include/infiniband/shmverbs.h
-noinst_HEADERS = include/compat/comp_cntr.h
+noinst_HEADERS = include/compat/comp_cntr.h include/compat/efadv.h
 
 include prov/util/Makefile.include
 include prov/shmverbs/Makefile.include

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The part of libefa's ABI that vcntr uses, as of rdma-core 65. Every call takes the size of its
+ * structure, and an older library leaves at zero the fields that it does not know.
+ */
+#ifndef COMPAT_EFADV_H
+#define COMPAT_EFADV_H
+
+#include "compat/comp_cntr.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    EFADV_DEVICE_ATTR_CAPS_RDMA_READ = 0x01,
+    EFADV_DEVICE_ATTR_CAPS_RNR_RETRY = 0x02,
+    EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE = 0x08,
+    EFADV_DEVICE_ATTR_CAPS_COMP_CNTR = 0x40,
+};
+
+struct efadv_device_attr {
+    uint64_t comp_mask;
+    uint32_t max_sq_wr;
+    uint32_t max_rq_wr;
+    uint16_t max_sq_sge;
+    uint16_t max_rq_sge;
+    uint16_t inline_buf_size;
+    uint16_t inline_buf_size_ex; /* with wide send queue entries, which inline writes need */
+    uint32_t device_caps;
+    uint32_t max_rdma_size;
+};
+
+struct efadv_ah_attr {
+    uint64_t comp_mask;
+    uint16_t ahn; /* a receive's completion has that of its sender as `slid` */
+    uint8_t reserved[6];
+};
+
+enum { EFADV_QP_DRIVER_TYPE_SRD = 0 };
+enum { EFADV_QP_FLAGS_INLINE_WRITE = 0x02 };
+
+struct efadv_qp_init_attr {
+    uint64_t comp_mask;
+    uint32_t driver_qp_type;
+    uint16_t flags;
+    uint8_t sl;
+    uint8_t reserved;
+    uint64_t wr_flags;
+};
+
+int efadv_query_device(struct ibv_context *context, struct efadv_device_attr *attr, uint32_t size);
+int efadv_query_ah(struct ibv_ah *ah, struct efadv_ah_attr *attr, uint32_t size);
+struct ibv_qp *efadv_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
+                                  struct efadv_qp_init_attr *efa_attr, uint32_t size);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* COMPAT_EFADV_H */
