@@ -307,7 +307,7 @@ void Requester::split_run(SendQueue &sq, uint32_t index, uint32_t length)
 void Requester::spell_out(Qp &qp)
 {
     requests_.end_run();
-    for (uint32_t index = qp.sq.completed; index != qp.sq.sent; ++index)
+    for (uint32_t index = qp.sq.completed; index != qp.sq.head; ++index)
         if (qp.sq[index].followers > 0)
             split_run(qp.sq, index, 1);
 }
