@@ -45,28 +45,42 @@ debian_mirror() {
     apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p
 }
 
-# Unpacks Debian trixie's source of libfabric, which has fabtests and the headers of version 2.
-# apt gets a state of its own, so the system learns nothing of trixie.
-need_libfabric_source() {
-    [[ ! -d $libfabric_source ]] || return 0
+# open_debian STATE "TYPE SUITE"...: reads the indexes of other Debian releases into the folder
+# STATE, so that the system learns nothing of them. Sets $apt_options, with which apt uses them.
+open_debian() {
+    local state=$1 mirror entry keyring=/usr/share/keyrings/debian-archive-keyring.gpg
     need_packages debian-archive-keyring xz-utils
-
-    local mirror state=$cache_dir/apt keyring=/usr/share/keyrings/debian-archive-keyring.gpg
     [[ -n $(debian_mirror) ]] || update_package_lists
     mirror=$(debian_mirror)
     [[ -n $mirror ]] || die "apt's configuration names no Debian mirror"
 
     rm -rf "$state"
-    mkdir -p "$state/lists/partial" "$state/unpacked"
-    echo "deb-src [signed-by=$keyring] $mirror trixie main" >"$state/sources.list"
-    local apt=(apt-get -o "Dir::Etc::sourcelist=$state/sources.list" -o Dir::Etc::sourceparts=-
-        -o "Dir::State::lists=$state/lists" -o "Dir::Cache=$state" -o Acquire::Retries=3)
-    step "reading Debian trixie's index" "${apt[@]}" update --error-on=any
-    step "fetching libfabric's source" in_dir "$state" "${apt[@]}" source --tar-only libfabric
-    tar -xf "$state"/libfabric_*.orig.tar.* -C "$state/unpacked" \
-        --strip-components=1 --no-same-owner
-    mv "$state/unpacked" "$libfabric_source"
+    mkdir -p "$state/lists/partial"
+    for entry in "${@:2}"; do
+        echo "${entry% *} [signed-by=$keyring] $mirror ${entry#* } main"
+    done >"$state/sources.list"
+    : >"$state/status"
+    apt_options=(-o "Dir::Etc::sourcelist=$state/sources.list" -o Dir::Etc::sourceparts=-
+        -o "Dir::State::lists=$state/lists" -o "Dir::State::status=$state/status"
+        -o "Dir::Cache=$state" -o Acquire::Retries=3 -o Acquire::Languages=none)
+    step "reading the index of Debian ${2#* }" apt-get "${apt_options[@]}" update --error-on=any
+}
+
+# need_debian_source SUITE PACKAGE DIR: unpacks upstream's part of a source package as DIR.
+need_debian_source() {
+    [[ ! -d $3 ]] || return 0
+    local state=$cache_dir/apt-$2
+    open_debian "$state" "deb-src $1"
+    step "fetching $2's source" in_dir "$state" apt-get "${apt_options[@]}" source --tar-only "$2"
+    mkdir "$state/unpacked"
+    tar -xf "$state/$2"_*.orig.tar.*z* -C "$state/unpacked" --strip-components=1 --no-same-owner
+    mv "$state/unpacked" "$3"
     rm -rf "$state"
+}
+
+# Debian trixie's source of libfabric has fabtests and the headers of version 2.
+need_libfabric_source() {
+    need_debian_source trixie libfabric "$libfabric_source"
 }
 
 build_libfabric() {
