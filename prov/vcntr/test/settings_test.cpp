@@ -37,7 +37,8 @@ TEST(settings, each_is_declared_with_help_text)
     fi_param *params = nullptr;
     int count = 0;
     OK(fi_getparams(&params, &count));
-    std::vector<std::string> missing{"FI_VCNTR_COUNTERS", "FI_VCNTR_DEVICE", "FI_VCNTR_TIMEOUT"};
+    std::vector<std::string> missing{"FI_VCNTR_COUNTERS", "FI_VCNTR_DEVICE", "FI_VCNTR_GID_INDEX",
+                                     "FI_VCNTR_PORT", "FI_VCNTR_TIMEOUT"};
     for (int i = 0; i < count; i++)
         if (std::strlen(params[i].help_string) > 0)
             std::erase(missing, params[i].name);
@@ -78,6 +79,29 @@ TEST(settings, bad_timeout_is_refused_by_name)
 {
     expect_bad_values("FI_VCNTR_TIMEOUT",
                       {"0", "-1", "3600001", "soon", "10s", "1.5", "1 2", "99999999999999999999"});
+}
+
+TEST(settings, bad_port_is_refused_by_name)
+{
+    expect_bad_values("FI_VCNTR_PORT", {"0", "-1", "256", "first"});
+}
+
+TEST(settings, bad_gid_index_is_refused_by_name)
+{
+    expect_bad_values("FI_VCNTR_GID_INDEX", {"-1", "256", "v2"});
+}
+
+TEST(settings, port_and_gid_are_taken_if_the_device_has_them_and_named_if_not)
+{
+    for (const auto &[name, present] :
+         {std::pair{"FI_VCNTR_PORT", " 1 "}, {"FI_VCNTR_GID_INDEX", "0 "}}) {
+        setenv(name, "200", 1);
+        clear_log();
+        CHECK_EQ(Query().ask(), -FI_ENODATA);
+        CHECK(logged(name));
+        setenv(name, present, 1);
+        OK(Query().ask());
+    }
 }
 
 TEST(settings, unknown_device_is_refused_by_name)

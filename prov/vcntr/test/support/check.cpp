@@ -34,6 +34,7 @@ struct Operation {
 
 Mode running_mode = Mode::environment;
 bool in_child = false;
+bool skipped = false;
 thread_local std::array<char, 200> noted_case;
 thread_local Operation noted_operation;
 
@@ -80,7 +81,7 @@ Mode current_mode()
 
 criterion_test_params all_modes()
 {
-    static std::array modes{Mode::device, Mode::host, Mode::plain};
+    static std::vector<Mode> modes = platform_modes();
     return {sizeof(Mode), modes.data(), modes.size()};
 }
 
@@ -98,7 +99,7 @@ void run_test(Mode mode, void (*body)())
 
 void fail(Where where, const std::string &what)
 {
-    constexpr std::array mode_names{"rc/device", "rc/host", "plain/auto", "default"};
+    constexpr std::array mode_names{"device", "host", "plain", "default"};
     std::string text = std::string(where.file) + ":" + std::to_string(where.line) + ": " + what;
     text += std::string("\n  mode: ") + mode_names.at(static_cast<size_t>(running_mode));
     if (noted_case[0] != '\0')
@@ -120,6 +121,23 @@ void fail(Where where, const std::string &what)
         criterion_test_die("%s", text.c_str());
     _exit(EXIT_FAILURE);
 }
+
+void skip(const char *why)
+{
+    if (in_child)
+        fail({}, std::string("cannot skip: ") + why);
+    skipped = true;
+    cr_skip_test("%s", why);
+    std::abort();
+}
+
+#ifdef __SANITIZE_ADDRESS__
+// A skip leaves what the test has opened.
+extern "C" int __lsan_is_turned_off()
+{
+    return skipped;
+}
+#endif
 
 void check(bool holds, const char *text, Where where)
 {

@@ -2,6 +2,8 @@
 // Test declarations, checks and waits. A check may fail in any thread, or in a forked child.
 #pragma once
 
+#include "platform.hpp"
+
 #include <criterion/criterion.h>
 #include <criterion/parameterized.h>
 #include <rdma/fi_errno.h>
@@ -10,14 +12,6 @@
 #include <string>
 
 namespace test {
-
-// Who counts, and on which profile of shmverbs.
-enum class Mode {
-    device,     // rc, FI_VCNTR_COUNTERS=device
-    host,       // rc, FI_VCNTR_COUNTERS=host
-    plain,      // plain, FI_VCNTR_COUNTERS=auto
-    environment // whatever the test has set
-};
 
 Mode current_mode();
 criterion_test_params all_modes();
@@ -38,6 +32,8 @@ struct Where {
 };
 
 [[noreturn]] void fail(Where where, const std::string &what);
+// Ends the test, which is reported as skipped. Only for its main thread.
+[[noreturn]] void skip(const char *why);
 void check(bool holds, const char *text, Where where = {});
 void check_eq(int64_t actual, int64_t expected, const char *text, Where where = {});
 void check_le(int64_t low, int64_t high, const char *text, Where where = {});

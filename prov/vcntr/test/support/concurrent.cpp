@@ -59,6 +59,7 @@ Child::Child(void (*body)(const Channel &parent))
     CHECK(pid_ >= 0);
     if (pid_ == 0) {
         report_to_stderr();
+        take_next_device();
         OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
         close(fds[0]);
         body(Channel(fds[1]));

@@ -44,42 +44,61 @@ std::vector<ibv_context *> open_contexts()
     return contexts;
 }
 
+ibv_context *Device::model() const
+{
+    if (context == nullptr)
+        skip("it needs the test hooks of shmverbs");
+    return context;
+}
+
 void Device::pause() const
 {
-    OK(SHMVERBS(shmverbs_pause)(context, 1));
+    OK(SHMVERBS(shmverbs_pause)(model(), 1));
 }
 
 void Device::resume() const
 {
-    OK(SHMVERBS(shmverbs_pause)(context, 0));
+    OK(SHMVERBS(shmverbs_pause)(model(), 0));
 }
 
 void Device::inject(shmverbs_fault_kind kind, uint32_t count, uint32_t op_mask, uint32_t skip) const
 {
     const shmverbs_fault fault{.kind = kind, .op_mask = op_mask, .skip = skip, .count = count};
-    OK(SHMVERBS(shmverbs_inject_fault)(context, &fault));
+    OK(SHMVERBS(shmverbs_inject_fault)(model(), &fault));
 }
 
 shmverbs_stats Device::stats() const
 {
     shmverbs_stats stats{};
-    OK(SHMVERBS(shmverbs_query_stats)(context, &stats));
+    OK(SHMVERBS(shmverbs_query_stats)(model(), &stats));
     return stats;
+}
+
+std::vector<ibv_comp_cntr *> Device::counters(uint32_t op_mask) const
+{
+    constexpr int limit = 256;
+    std::vector<ibv_comp_cntr *> list(limit);
+    const int found = SHMVERBS(shmverbs_list_counters)(model(), op_mask, list.data(), limit);
+    CHECK_LE(found, limit);
+    list.resize(found);
+    return list;
 }
 
 uint64_t Device::count(uint32_t op_mask) const
 {
-    constexpr int limit = 256;
-    std::array<ibv_comp_cntr *, limit> counters{};
-    const int found = SHMVERBS(shmverbs_list_counters)(context, op_mask, counters.data(), limit);
-    CHECK_LE(found, limit);
     uint64_t sum = 0;
-    for (int i = 0; i < found; i++) {
+    for (ibv_comp_cntr *counter : counters(op_mask)) {
         uint64_t value = 0;
-        OK(SHMVERBS(ibv_read_comp_cntr)(counters.at(i), &value));
+        OK(SHMVERBS(ibv_read_comp_cntr)(counter, &value));
         sum += value;
     }
     return sum;
+}
+
+void Device::advance(uint32_t op_mask, uint64_t amount) const
+{
+    for (ibv_comp_cntr *counter : counters(op_mask))
+        OK(SHMVERBS(ibv_inc_comp_cntr)(counter, amount));
 }
 
 } // namespace test

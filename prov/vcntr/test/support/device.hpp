@@ -23,6 +23,7 @@ std::string build_directory();
 // Oldest first.
 std::vector<ibv_context *> open_contexts();
 
+// On a real device, each of these skips the test.
 struct Device {
     ibv_context *context = nullptr;
 
@@ -33,6 +34,12 @@ struct Device {
     shmverbs_stats stats() const;
     // The sum of ibv_read_comp_cntr() over the counters attached for those operations.
     uint64_t count(uint32_t op_mask) const;
+    // Adds to each of them, as that many operations would.
+    void advance(uint32_t op_mask, uint64_t amount) const;
+
+private:
+    ibv_context *model() const;
+    std::vector<ibv_comp_cntr *> counters(uint32_t op_mask) const;
 };
 
 } // namespace test

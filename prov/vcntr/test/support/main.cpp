@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// Runs the suite on the provider in the build directory, whatever the caller's environment says.
+// Runs the suite on the provider in the build directory. platform.hpp says on which device.
 #include "check.hpp"
 #include "device.hpp"
 
@@ -20,13 +20,11 @@ extern "C" const char *__asan_default_options()
 
 int main(int argc, char **argv)
 {
-    for (const char *name :
-         {"FI_VCNTR_COUNTERS", "FI_VCNTR_TIMEOUT", "SHMVERBS_PROFILE", "SHMVERBS_DIRECT_COPY",
-          "SHMVERBS_COUNTER_BITS", "FI_LOG_PROV", "FI_LOG_SUBSYS", "FI_HOOK"})
+    test::select_platform();
+    for (const char *name : {"FI_LOG_PROV", "FI_LOG_SUBSYS", "FI_HOOK"})
         unsetenv(name);
     setenv("FI_PROVIDER", "vcntr", 1);
     setenv("FI_PROVIDER_PATH", test::build_directory().c_str(), 1);
-    setenv("FI_VCNTR_DEVICE", "shmverbs0", 1);
     setenv("FI_LOG_LEVEL", "warn", 1);
     // Debian's libfabric links the PSM libraries, whose signal handlers would hide a crash.
     setenv("IPATH_NO_BACKTRACE", "1", 1);

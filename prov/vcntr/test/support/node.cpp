@@ -15,15 +15,6 @@ size_t index_of(uint64_t event)
     return std::find(all_events.begin(), all_events.end(), event) - all_events.begin();
 }
 
-void select_mode(Mode mode)
-{
-    if (mode == Mode::environment)
-        return;
-    constexpr std::array counters{"device", "host", "auto"};
-    setenv("FI_VCNTR_COUNTERS", counters.at(static_cast<size_t>(mode)), 1);
-    setenv("SHMVERBS_PROFILE", mode == Mode::plain ? "plain" : "rc", 1);
-}
-
 bool allows(uint64_t caps, uint64_t event)
 {
     const bool remote = (event & (FI_REMOTE_WRITE | FI_REMOTE_READ)) != 0;
@@ -100,8 +91,11 @@ Domain::Domain(const Config &config) : Query(config)
     OK(fi_fabric(info->fabric_attr, &fabric, nullptr));
     const size_t contexts = open_contexts().size();
     OK(fi_domain(fabric, info, &domain, nullptr));
-    CHECK_EQ(open_contexts().size(), contexts + 1);
-    device.context = open_contexts().back();
+    take_next_device();
+    if (on_model()) {
+        CHECK_EQ(open_contexts().size(), contexts + 1);
+        device.context = open_contexts().back();
+    }
 }
 
 Domain::~Domain()

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "platform.hpp"
+
+#include "check.hpp"
+
+#include <array>
+#include <cstdlib>
+#include <string>
+
+namespace test {
+namespace {
+
+std::string variable(const char *name, const char *fallback = "")
+{
+    const char *value = std::getenv(name);
+    return value != nullptr && *value != '\0' ? value : fallback;
+}
+
+// These are the caller's, whatever a test has set since.
+const std::string profile = variable("VCNTR_TEST_PROFILE", "rc");
+const std::string srd_switches = variable("SHMVERBS_SRD");
+const std::string real_counters = variable("FI_VCNTR_COUNTERS");
+std::string real_devices = variable("VCNTR_TEST_DEVICES");
+
+} // namespace
+
+void select_platform()
+{
+    for (const char *name : {"FI_VCNTR_TIMEOUT", "SHMVERBS_DIRECT_COPY", "SHMVERBS_COUNTER_BITS"})
+        unsetenv(name);
+    setenv("SHMVERBS_PROFILE", profile.c_str(), 1);
+    if (on_model()) {
+        for (const char *name : {"FI_VCNTR_COUNTERS", "FI_VCNTR_PORT", "FI_VCNTR_GID_INDEX"})
+            unsetenv(name);
+        setenv("FI_VCNTR_DEVICE", "shmverbs0", 1);
+    } else {
+        take_next_device();
+    }
+}
+
+bool on_model()
+{
+    return real_devices.empty();
+}
+
+bool on_srd()
+{
+    return on_model() && profile == "srd";
+}
+
+bool srd_has(const char *word)
+{
+    return on_srd() && srd_switches.find(word) != std::string::npos;
+}
+
+bool device_has_counters()
+{
+    return on_model() ? profile != "plain" && !srd_has("no_counters") : real_counters == "device";
+}
+
+std::vector<Mode> platform_modes()
+{
+    if (!device_has_counters())
+        return {real_counters == "host" && !on_model() ? Mode::host : Mode::plain};
+    if (on_model())
+        return {Mode::device, Mode::host};
+    return {Mode::device};
+}
+
+void select_mode(Mode mode)
+{
+    if (mode == Mode::environment)
+        return;
+    if (mode == Mode::device && !device_has_counters())
+        skip("the device has no counters");
+    if (mode == Mode::plain && device_has_counters() && !on_model())
+        skip("the device has counters");
+
+    constexpr std::array counters{"device", "host", "auto"};
+    setenv("FI_VCNTR_COUNTERS", counters.at(static_cast<size_t>(mode)), 1);
+    const bool plain = mode == Mode::plain;
+    const char *comma = srd_switches.empty() ? "" : ",";
+    if (on_srd())
+        setenv("SHMVERBS_SRD",
+               (plain ? srd_switches + comma + "no_counters" : srd_switches).c_str(), 1);
+    else
+        setenv("SHMVERBS_PROFILE", plain ? "plain" : profile.c_str(), 1);
+}
+
+void take_next_device()
+{
+    const size_t comma = real_devices.find(',');
+    if (comma != std::string::npos)
+        real_devices = real_devices.substr(comma + 1) + ',' + real_devices.substr(0, comma);
+    if (!on_model())
+        setenv("FI_VCNTR_DEVICE", real_devices.substr(0, real_devices.find(',')).c_str(), 1);
+}
+
+} // namespace test

@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// What the suite runs on. VCNTR_TEST_PROFILE names a profile of shmverbs (rc by default), which
+// SHMVERBS_SRD and SHMVERBS_LIMITS can vary. Or VCNTR_TEST_DEVICES lists real devices, which
+// domains take in turn, and FI_VCNTR_COUNTERS says who counts on them.
+#pragma once
+
+#include <vector>
+
+namespace test {
+
+// Who counts.
+enum class Mode {
+    device,     // FI_VCNTR_COUNTERS=device
+    host,       // FI_VCNTR_COUNTERS=host
+    plain,      // auto, on a device of the same transport that has no counters
+    environment // whatever the test has set
+};
+
+// Sets the environment up, once, in the process that starts the tests.
+void select_platform();
+
+bool on_model();
+bool on_srd();
+// Whether SHMVERBS_SRD has that switch.
+bool srd_has(const char *word);
+bool device_has_counters();
+
+// Those in which a parameterised test runs.
+std::vector<Mode> platform_modes();
+
+// Sets the environment for the next domain. Skips the test if the platform lacks that mode.
+void select_mode(Mode mode);
+// Moves on to the next of the real devices.
+void take_next_device();
+
+} // namespace test
