@@ -7,7 +7,7 @@
 namespace vcntr {
 namespace {
 
-constexpr unsigned kMaxTimeoutMs = 3'600'000;
+constexpr int kMaxTimeoutMs = 3'600'000;
 
 /// All are declared as strings, because libfabric reads a mistyped number as 0.
 std::string value_of(const char *name)
@@ -17,12 +17,31 @@ std::string value_of(const char *name)
     return util::normalised(text);
 }
 
+/// Nothing if it is not set. `unit` is what to call the number in an error.
+std::optional<int> number_of(const char *name, const char *variable, const char *unit, int least,
+                             int most)
+{
+    const std::string text = value_of(name);
+    if (text.empty())
+        return std::nullopt;
+    const auto number = util::number_in(text, least, most);
+    if (!number)
+        throw Error(FI_EINVAL, "%s is \"%s\"; it must be %s from %d to %d", variable, text.c_str(),
+                    unit, least, most);
+    return static_cast<int>(*number);
+}
+
 } // namespace
 
 void Settings::define()
 {
     fi_param_define(&provider, "device", FI_PARAM_STRING,
                     "The one verbs device to offer, such as mlx5_0 or shmverbs0 (default: all)");
+    fi_param_define(&provider, "port", FI_PARAM_STRING,
+                    "The device's port to use, from 1 (default: the first that is active)");
+    fi_param_define(&provider, "gid_index", FI_PARAM_STRING,
+                    "The index of the port's GID to use (default: on RoCE, the first of version 2 "
+                    "with an IPv4 address, or the nearest to that; otherwise 0)");
     fi_param_define(&provider, "counters", FI_PARAM_STRING,
                     "Who counts completions: device, host, or auto for the device wherever it can "
                     "(default: auto)");
@@ -30,7 +49,10 @@ void Settings::define()
                     "Milliseconds that a peer has to answer a handshake (default: 4000)");
 }
 
-Settings::Settings() : device(value_of("device"))
+Settings::Settings()
+    : device(value_of("device")),
+      port(number_of("port", "FI_VCNTR_PORT", "a number", 1, UINT8_MAX)),
+      gid_index(number_of("gid_index", "FI_VCNTR_GID_INDEX", "a number", 0, UINT8_MAX))
 {
     if (const std::string who = value_of("counters"); who == "device")
         counting = Counting::device;
@@ -40,15 +62,9 @@ Settings::Settings() : device(value_of("device"))
         throw Error(FI_EINVAL, "FI_VCNTR_COUNTERS is \"%s\"; it must be auto, device or host",
                     who.c_str());
 
-    if (const std::string text = value_of("timeout"); !text.empty()) {
-        const auto milliseconds = util::number_in(text, 1, kMaxTimeoutMs);
-        if (!milliseconds)
-            throw Error(FI_EINVAL,
-                        "FI_VCNTR_TIMEOUT is \"%s\"; it must be a number of milliseconds from 1 "
-                        "to %u",
-                        text.c_str(), kMaxTimeoutMs);
+    if (const auto milliseconds =
+            number_of("timeout", "FI_VCNTR_TIMEOUT", "a number of milliseconds", 1, kMaxTimeoutMs))
         timeout = std::chrono::milliseconds(*milliseconds);
-    }
 }
 
 } // namespace vcntr

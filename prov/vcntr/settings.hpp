@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 
 namespace vcntr {
@@ -17,6 +18,8 @@ struct Settings {
     Settings();
 
     std::string device; ///< normalised; empty for any
+    std::optional<int> port;
+    std::optional<int> gid_index;
     Counting counting = Counting::automatic;
     std::chrono::milliseconds timeout{4000};
 };

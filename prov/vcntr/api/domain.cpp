@@ -32,7 +32,7 @@ int query_counter(fid_cntr *handle, fi_vcntr_cntr_info *info) noexcept
 } // namespace
 
 Domain::Domain(Fabric &fabric, const fi_info &info, void *context)
-    : Object(context), fabric_(use(fabric)), device_(find_device(info, settings_)),
+    : Object(context), fabric_(use(fabric)), device_(find_device(info, settings_), settings_),
       provides_keys_(info.domain_attr->mr_mode != 0 || (info.caps & FI_RMA)),
       engine_(device_, settings_.timeout, info.domain_attr->data_progress == FI_PROGRESS_AUTO)
 {

@@ -12,11 +12,12 @@
 namespace vcntr::api {
 namespace {
 
-uint64_t checked_caps(const fi_info &info)
+uint64_t checked_caps(const fi_info &info, const Device &device)
 {
-    if (const std::string why = mismatch(info); !why.empty())
-        throw Error(FI_EINVAL, "cannot open an endpoint: %s", why.c_str());
-    return implied_caps(info.caps);
+    for (const std::string &why : {mismatch(info), mismatch(info, device)})
+        if (!why.empty())
+            throw Error(FI_EINVAL, "cannot open an endpoint: %s", why.c_str());
+    return within(device, implied_caps(info.caps));
 }
 
 template <class Attr>
@@ -55,7 +56,8 @@ int no_option(int level, int name)
 } // namespace
 
 EpCore::EpCore(Domain &owner, const fi_info &info)
-    : domain(use(owner)), engine(owner.engine()), caps(checked_caps(info)),
+    : domain(use(owner)), engine(owner.engine()), caps(checked_caps(info, owner.device())),
+      max_size(max_transfer(owner.device())),
       protocol(engine, Endpoint::Options{owner.settings().counting, (caps & FI_RMA_EVENT) != 0,
                                          depth_of(info.tx_attr), depth_of(info.rx_attr)})
 {}

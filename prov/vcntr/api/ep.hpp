@@ -38,6 +38,7 @@ struct EpCore {
     Use<Domain> domain;
     Engine &engine;
     uint64_t caps;
+    size_t max_size;
     uint64_t usable = 0; ///< the directions among the caps, once it is enabled
     /// FI_COMPLETION where completion is not selective.
     uint64_t forced_transmit_flags = 0;

@@ -177,7 +177,7 @@ T or_else(T wish, T fallback)
     return wish != T{} ? wish : fallback;
 }
 
-void describe_endpoint(fi_info &info, const Wishes &wishes)
+void describe_endpoint(fi_info &info, const Wishes &wishes, const Device &device)
 {
     fi_tx_attr &tx = *info.tx_attr;
     tx.caps = info.caps & kTransmitCaps;
@@ -198,7 +198,7 @@ void describe_endpoint(fi_info &info, const Wishes &wishes)
     ep.type = FI_EP_RDM;
     ep.protocol = kProtocol;
     ep.protocol_version = kWireVersion;
-    ep.max_msg_size = kMaxTransfer;
+    ep.max_msg_size = max_transfer(device);
     ep.tx_ctx_cnt = ep.rx_ctx_cnt = 1;
 }
 
@@ -231,8 +231,8 @@ Info describe(const Device &device, const Wishes &wishes, uint64_t caps, int mr_
     Info info(fi_allocinfo(), fi_freeinfo);
     if (!info)
         throw std::bad_alloc();
-    info->caps = caps;
-    describe_endpoint(*info, wishes);
+    info->caps = within(device, caps);
+    describe_endpoint(*info, wishes, device);
     describe_domain(*info->domain_attr, wishes.domain, device);
     info->domain_attr->mr_mode = mr_mode;
     info->fabric_attr->name = duplicate(kProviderName);
@@ -271,9 +271,13 @@ int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
         if (wishes.domain.name && name.text != wishes.domain.name)
             continue;
         try {
-            const Device device(name);
+            const Device device(name, settings);
             require_counters(device, settings);
-            const bool keyed = (caps & FI_RMA) || mode == kBasicMode;
+            if (const std::string why = hints ? mismatch(*hints, device) : ""; !why.empty()) {
+                rule_out(why);
+                continue;
+            }
+            const bool keyed = (within(device, caps) & FI_RMA) || mode == kBasicMode;
             Info info = describe(device, wishes, caps, keyed ? mode : 0);
             if (hints && hints->dest_addr && hints->dest_addrlen == sizeof(Address)) {
                 info->dest_addr = duplicate(hints->dest_addr, sizeof(Address));
@@ -331,6 +335,32 @@ std::string mismatch(const fi_info &hints)
     if (hints.domain_attr)
         check(limits, *hints.domain_attr);
     return limits.text();
+}
+
+uint64_t within(const Device &device, uint64_t caps)
+{
+    if (!device.reads())
+        caps &= ~(FI_READ | FI_REMOTE_READ);
+    if (!device.writes())
+        caps &= ~(FI_WRITE | FI_REMOTE_WRITE);
+    return device.reads() || device.writes() ? caps : caps & ~(FI_RMA | FI_RMA_EVENT);
+}
+
+size_t max_transfer(const Device &device)
+{
+    // The receiver of a longer message reads it.
+    return device.reads() ? kMaxTransfer : wire::kEagerLimit;
+}
+
+std::string mismatch(const fi_info &hints, const Device &device)
+{
+    Limits limits;
+    // Asking for a kind of transfer is asking for its directions, but asking for none is not.
+    const uint64_t asked = hints.caps & FI_RMA ? implied_caps(hints.caps) : hints.caps;
+    limits.among("caps", asked, within(device, kCaps));
+    if (hints.ep_attr)
+        limits.at_most("ep_attr->max_msg_size", hints.ep_attr->max_msg_size, max_transfer(device));
+    return limits.text().empty() ? "" : device.name() + " lacks RDMA operations: " + limits.text();
 }
 
 void require_counters(const Device &device, const Settings &settings)

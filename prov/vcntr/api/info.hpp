@@ -32,6 +32,11 @@ uint64_t implied_caps(uint64_t asked);
 /// What in the hints, or in the info for a new object, the provider cannot meet. Empty if nothing.
 std::string mismatch(const fi_info &hints);
 
+/// An old EFA lacks RDMA writes, or reads too. These say what is left, and what is then unmet.
+uint64_t within(const Device &device, uint64_t caps);
+size_t max_transfer(const Device &device);
+std::string mismatch(const fi_info &hints, const Device &device);
+
 /// Throws if the settings demand device counters and the device has none.
 void require_counters(const Device &device, const Settings &settings);
 

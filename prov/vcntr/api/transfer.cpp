@@ -46,7 +46,7 @@ size_t total(std::span<const Part> parts, size_t Part::*length)
 
 /// Checks the buffers, and sets the request's length.
 template <uint64_t Direction>
-int measure(Request &request)
+int measure(Request &request, size_t max_size)
 {
     for (const iovec &part : request.local)
         if (!part.iov_base && part.iov_len > 0) [[unlikely]]
@@ -55,7 +55,7 @@ int measure(Request &request)
 
     const bool injects =
         (Direction == FI_SEND || Direction == FI_WRITE) && request.flags & FI_INJECT;
-    const size_t limit = injects ? kInjectSize : kMaxTransfer;
+    const size_t limit = injects ? kInjectSize : max_size;
     if (Direction != FI_RECV && request.length > limit) [[unlikely]]
         return refuse(FI_EMSGSIZE, "the transfer is longer than %s, which is %zu",
                       injects ? "inject_size" : "max_msg_size", limit);
@@ -75,7 +75,7 @@ ssize_t Ep::post(fi_addr_t address, Request &&request)
 {
     if (!(core_.usable & Direction)) [[unlikely]]
         return refuse_direction(Direction);
-    if (const int error = measure<Direction>(request)) [[unlikely]]
+    if (const int error = measure<Direction>(request, core_.max_size)) [[unlikely]]
         return error;
 
     const util::Guard guard(core_.engine.lock());

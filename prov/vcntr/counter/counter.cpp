@@ -53,7 +53,7 @@ void Counter::rebase(uint64_t amount)
 [[gnu::noinline]] void Counter::show(uint64_t counted)
 {
     shown_ = counted;
-    driver().progress();
+    driver().catch_up(Lag::entries);
 }
 
 uint64_t Counter::read_errors()
@@ -73,7 +73,7 @@ void Counter::add(uint64_t amount)
 void Counter::set(uint64_t value)
 {
     // What has completed by now is overwritten, whoever counts it.
-    driver().progress();
+    driver().catch_up(Lag::counts);
     add(value - (sample() + addend_));
 }
 

@@ -26,12 +26,8 @@ public:
     bool on_device() const { return source_.has_value(); }
     ibv_comp_cntr *device_counter() const { return source_ ? source_->handle() : nullptr; }
 
-    /// Keeps a narrow device counter from wrapping unseen.
-    void sample()
-    {
-        if (source_)
-            source_->sample();
-    }
+    /// The device's count, or 0. Sampling keeps a narrow counter from wrapping unseen.
+    uint64_t sample() { return source_ ? source_->sample() : 0; }
 
     bool has(const Counter &counter) const
     {

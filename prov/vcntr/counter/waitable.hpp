@@ -14,6 +14,9 @@ namespace vcntr {
 
 class Waitable;
 
+/// A device can show a request's count and its completion entry in either order.
+enum class Lag { counts, entries };
+
 /// What moves a Waitable. As it stands, nothing does but the application's own calls.
 class Driver {
 public:
@@ -23,6 +26,8 @@ public:
     util::BiasedLock &lock() { return lock_; }
 
     virtual void progress() {}
+    /// Makes progress until what lags has reached what the other has shown so far.
+    virtual void catch_up(Lag /*lag*/) {}
 
     /// From watch() to unwatch() the driver makes progress by itself, and calls look() whenever
     /// it has, or the doorbell has rung. A repeated watch() asks for a prompt look.

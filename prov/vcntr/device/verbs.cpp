@@ -11,7 +11,7 @@ namespace vcntr {
 namespace {
 
 /// The library stays loaded: its devices' threads and objects can outlive the provider's.
-std::optional<Verbs> load(const std::string &path, bool host_local)
+std::optional<Verbs> load(const std::string &path, const std::string &efa_path, bool host_local)
 {
     void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (!library) {
@@ -20,7 +20,7 @@ std::optional<Verbs> load(const std::string &path, bool host_local)
     }
     const char *missing = nullptr;
     const auto find = [&]<class Function>(Function &slot, const char *name) {
-        slot = reinterpret_cast<Function>(dlsym(library, name));
+        slot = reinterpret_cast<Function>(library ? dlsym(library, name) : nullptr);
         missing = slot ? missing : name;
     };
 
@@ -51,7 +51,9 @@ std::optional<Verbs> load(const std::string &path, bool host_local)
     find(verbs.destroy_ah, "ibv_destroy_ah");
     find(verbs.create_qp, "ibv_create_qp");
     find(verbs.modify_qp, "ibv_modify_qp");
+    find(verbs.query_qp, "ibv_query_qp");
     find(verbs.destroy_qp, "ibv_destroy_qp");
+    find(verbs.qp_to_qp_ex, "ibv_qp_to_qp_ex");
     if (missing) {
         warn(FI_LOG_CORE, "%s has no %s", path.c_str(), missing);
         return std::nullopt;
@@ -65,6 +67,15 @@ std::optional<Verbs> load(const std::string &path, bool host_local)
     if (missing)
         verbs.query_comp_cntr_caps = nullptr;
     find(verbs.req_notify_comp_cntr, "shmverbs_req_notify_comp_cntr");
+    find(verbs.query_gid_ex, "_ibv_query_gid_ex");
+
+    library = dlopen(efa_path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    missing = nullptr;
+    find(verbs.efa_query_device, "efadv_query_device");
+    find(verbs.efa_query_ah, "efadv_query_ah");
+    find(verbs.efa_create_qp, "efadv_create_qp_ex");
+    if (missing)
+        verbs.efa_query_device = nullptr;
     return verbs;
 }
 
@@ -72,7 +83,7 @@ std::optional<Verbs> load(const std::string &path, bool host_local)
 
 const Verbs *Verbs::system()
 {
-    static const std::optional<Verbs> verbs = load("libibverbs.so.1", false);
+    static const std::optional<Verbs> verbs = load("libibverbs.so.1", "libefa.so.1", false);
     return verbs ? &*verbs : nullptr;
 }
 
@@ -81,8 +92,9 @@ const Verbs *Verbs::embedded()
     static const std::optional<Verbs> verbs = [] {
         Dl_info self{};
         dladdr(&provider, &self);
-        const std::string path = self.dli_fname;
-        return load(path.substr(0, path.rfind('/') + 1) + "libshmverbs.so", true);
+        const std::string own = self.dli_fname;
+        const std::string path = own.substr(0, own.rfind('/') + 1) + "libshmverbs.so";
+        return load(path, path, true);
     }();
     return verbs ? &*verbs : nullptr;
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "compat/comp_cntr.h"
+#include "compat/efadv.h"
 
 #include <infiniband/shmverbs.h>
 
@@ -39,7 +39,17 @@ struct Verbs {
     decltype(&ibv_destroy_ah) destroy_ah;
     decltype(&ibv_create_qp) create_qp;
     decltype(&ibv_modify_qp) modify_qp;
+    decltype(&ibv_query_qp) query_qp;
     decltype(&ibv_destroy_qp) destroy_qp;
+    decltype(&ibv_qp_to_qp_ex) qp_to_qp_ex;
+
+    /// Null before rdma-core 32.
+    decltype(&_ibv_query_gid_ex) query_gid_ex;
+
+    // All null without libefa.
+    decltype(&efadv_query_device) efa_query_device;
+    decltype(&efadv_query_ah) efa_query_ah;
+    decltype(&efadv_create_qp_ex) efa_create_qp;
 
     // All null before rdma-core 65.
     decltype(&_ibv_query_comp_cntr_caps) query_comp_cntr_caps;

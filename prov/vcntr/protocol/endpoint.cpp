@@ -9,15 +9,18 @@ namespace {
 /// not take up the depth that the application was promised.
 constexpr size_t kUnreaped = size_t{2} * Lane::kSignalEvery;
 
+/// How far apart a device may show a request's count and its completion entry.
+constexpr std::chrono::milliseconds kLongestLag{100};
+
 } // namespace
 
 Endpoint::Endpoint(Engine &engine, const Options &options)
     : engine_(engine), network_(engine.network()),
       transmit_limit_(options.transmit_depth + kUnreaped),
-      reap_at_(std::min<size_t>(transmit_limit_, Lane::kDepth)),
+      reap_at_(std::min<size_t>(transmit_limit_, network_.sizes.lane_depth)),
       receive_room_(options.receive_depth),
       reporter_(network_.device, options.counting, options.remote_events), ops_(network_),
-      port_(network_, *this, reporter_.device_counters())
+      port_(Port::open(network_, *this, reporter_.device_counters()))
 {
     engine_.add(*this);
 }
@@ -25,7 +28,7 @@ Endpoint::Endpoint(Engine &engine, const Options &options)
 Endpoint::~Endpoint()
 {
     engine_.remove(*this);
-    port_.say_goodbye();
+    port_->say_goodbye();
 }
 
 template <class Done>
@@ -50,15 +53,16 @@ void Endpoint::bind(Counter &counter, uint64_t flags)
     wait_until([&] {
         bool announcing = false;
         if (needs_notices) {
-            port_.want_notices();
-            port_.for_each_link([&](const Link &link) { announcing |= link.announcing(); });
+            port_->want_notices();
+            port_->for_each_link([&](const Link &link) { announcing |= link.announcing(); });
         }
         if (announcing)
             return false;
+        catch_up(Lag::counts);
         for (Event &event : reporter_.events())
             if (flags & event.flag())
                 event.bind(counter);
-        port_.for_each_link([](Link &link) { static_cast<Peer &>(link).refuse_words(); });
+        port_->for_each_link([](Link &link) { link.word_lane = nullptr; });
         return true;
     });
 }
@@ -68,10 +72,11 @@ void Endpoint::flush()
     // The first progress writes the CQ entries of all that the counters have shown.
     const util::Time deadline = util::Clock::now() + network_.timeout;
     wait_until([&] {
+        catch_up(Lag::counts);
         reporter_.detach();
         receives_ = {};
         bool idle = true;
-        port_.for_each_link([&](Link &link) {
+        port_->for_each_link([&](Link &link) {
             link.settle();
             idle &= link.idle() && !static_cast<Peer &>(link).will_release_held();
         });
@@ -107,7 +112,7 @@ void Endpoint::release_held(Peer &peer)
 
 std::unique_ptr<Link> Endpoint::make_link(const Address &address)
 {
-    return std::make_unique<Peer>(port_, address, memory_);
+    return std::make_unique<Peer>(*port_, address, memory_);
 }
 
 void Endpoint::completed(Work &work, Outcome outcome)
@@ -143,14 +148,29 @@ void Endpoint::lost(Link &link)
 
 void Endpoint::run_timers(util::Time now, bool tick)
 {
-    port_.for_each_link([&](Link &link) {
-        link.tick(now);
-        if (tick)
-            static_cast<Peer &>(link).probe_if_awaited();
-    });
-    if (tick)
-        for (Event &event : reporter_.events())
-            event.sample();
+    port_->tick(now);
+    if (!tick)
+        return;
+    port_->for_each_link([](Link &link) { static_cast<Peer &>(link).probe_if_awaited(); });
+    for (Event &event : reporter_.events())
+        event.sample();
+}
+
+void Endpoint::catch_up(Lag lag)
+{
+    const auto counted = [&] { return reporter_.own_work_on_device() - unreapable_; };
+    const uint64_t goal = lag == Lag::counts ? port_->reaped : counted();
+    util::Time deadline = util::kNever;
+    while (static_cast<int64_t>((lag == Lag::counts ? counted() : port_->reaped) - goal) < 0) {
+        const util::Time now = util::Clock::now();
+        if (now >= deadline) {
+            // A restart of the QP has lost the entry, say. Later calls must not wait for it too.
+            unreapable_ += counted() - port_->reaped;
+            return;
+        }
+        deadline = std::min(deadline, now + kLongestLag);
+        engine_.progress();
+    }
 }
 
 } // namespace vcntr

@@ -4,12 +4,13 @@
 #include "vcntr/protocol/engine.hpp"
 #include "vcntr/protocol/peer.hpp"
 #include "vcntr/protocol/reporter.hpp"
+#include "vcntr/transport/rc/lane.hpp"
 
 namespace vcntr {
 
 /// The protocol of an FI_EP_RDM endpoint. Its parts are in send.cpp, receive.cpp, rma.cpp and
 /// status.cpp, and what they share in endpoint.cpp. Unless noted, a call needs the engine's lock.
-class Endpoint final : Port::Client, Engine::Timed {
+class Endpoint final : Port::Client, Engine::Client {
 public:
     struct Options {
         Counting counting;
@@ -23,10 +24,10 @@ public:
     Endpoint &operator=(const Endpoint &) = delete;
     ~Endpoint();
 
-    const Address &address() const { return port_.address(); }
+    const Address &address() const { return port_->address(); }
     Reporter &reporter() { return reporter_; }
-    void enable() { port_.enable(); }
-    Peer &peer(const Address &address) { return static_cast<Peer &>(port_.link(address)); }
+    void enable() { port_->enable(); }
+    Peer &peer(const Address &address) { return static_cast<Peer &>(port_->link(address)); }
 
     /// These return 0 or -FI_EAGAIN, or throw if memory cannot be registered.
     ssize_t send(Peer &peer, const Request &request);
@@ -66,6 +67,7 @@ private:
     void lost(Link &link) override;
     void notices_wanted() override { engine_.automate(); }
     void run_timers(util::Time now, bool tick) override;
+    void catch_up(Lag lag) override;
 
     // send.cpp
     void offer(Op &op, const Request &request);
@@ -76,7 +78,7 @@ private:
 
     // receive.cpp
     void received(Link &link, std::span<const std::byte> message) override;
-    void written(Link &link, uint32_t immediate, uint32_t length) override;
+    void written(uint32_t immediate, uint32_t length) override;
     void put_in_order(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
     void deliver_early(Peer &peer);
     void deliver(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
@@ -107,12 +109,14 @@ private:
     size_t transmit_limit_;
     size_t reap_at_; ///< outstanding operations from which a post first looks for completions
     size_t receive_room_;
+    uint64_t unreapable_ = 0; ///< device counts for which no completion entry will ever come
     Reporter reporter_;
     OpPool ops_;
     std::pmr::unsynchronized_pool_resource memory_{{0, kMaxSend}};
     util::Queue<Op> receives_;
     std::pmr::deque<Message> unexpected_{&memory_};
-    Port port_; ///< last, so that the device stops before anything that it uses goes
+    std::unique_ptr<Port>
+        port_; ///< last, so that the device stops before anything that it uses goes
 };
 
 inline bool Endpoint::has_room(Peer &peer)
@@ -136,15 +140,15 @@ inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer, const Request &r
 
 [[gnu::always_inline]] inline bool Endpoint::write_at_once(Peer &peer, const SmallWrite &write)
 {
-    Lane *lane = peer.open_lane(LaneKind::rma);
-    if (!lane || !lane->takes_word() || write.length - 1 >= sizeof(WordWrite::data) ||
+    RcLane *lane = peer.word_lane;
+    if (!lane || lane->full() || write.length - 1 >= sizeof(WordWrite::data) ||
         write.key > UINT32_MAX || (write.flags & (FI_FENCE | FI_COMPLETION)) ||
         peer.outstanding >= reap_at_) [[unlikely]]
         return false;
 
     ++peer.outstanding;
-    lane->submit({util::load_word(write.data, write.length), write.address, write.context,
-                  static_cast<uint32_t>(write.key), static_cast<uint32_t>(write.length)});
+    lane->submit(WordWrite{util::load_word(write.data, write.length), write.address, write.context,
+                           static_cast<uint32_t>(write.key), static_cast<uint32_t>(write.length)});
     return true;
 }
 
@@ -155,7 +159,7 @@ inline void Endpoint::accept(OpPool::Draft op)
     if (!op->fenced() && peer.held.empty()) [[likely]]
         return start(*op.release());
     const bool first = peer.held.empty();
-    peer.refuse_words();
+    peer.word_lane = nullptr;
     peer.held.push(*op.release());
     ++peer.held_count;
     if (first)

@@ -16,7 +16,7 @@ using util::Time;
 constexpr auto kTick = 250ms;
 /// While the application polls, the thread checks this often that it still does.
 constexpr auto kNap = 1ms;
-/// A device counter with no threshold wait is read at growing intervals.
+/// A device counter with no threshold wait, or a CQ with no events, is read at growing intervals.
 constexpr util::Duration kFirstBackOff = 50us;
 constexpr util::Duration kLastBackOff = 10ms;
 
@@ -34,6 +34,15 @@ Engine::~Engine()
     thread_.join();
 }
 
+void Engine::catch_up(Lag lag)
+{
+    progress();
+    // Most RC requests have no entry of their own, so there is no telling that one is late.
+    if (lag == Lag::counts || network_.device.is_srd())
+        for (Client *client : clients_)
+            client->catch_up(lag);
+}
+
 void Engine::watch(Waitable &waitable)
 {
     if (std::ranges::find(watched_, &waitable) == watched_.end())
@@ -48,16 +57,16 @@ void Engine::unwatch(Waitable &waitable)
     std::erase(watched_, &waitable);
 }
 
-void Engine::add(Timed &timed)
+void Engine::add(Client &client)
 {
-    timed_.push_back(&timed);
+    clients_.push_back(&client);
     next_tick_ = std::min(next_tick_, Clock::now() + kTick);
     network_.wake_by(next_tick_);
 }
 
-void Engine::remove(Timed &timed)
+void Engine::remove(Client &client)
 {
-    std::erase(timed_, &timed);
+    std::erase(clients_, &client);
 }
 
 void Engine::automate()
@@ -117,7 +126,9 @@ Time Engine::work()
         run_timers(now);
 
     // From the back, as a look can end the watch.
-    bool all_ring = true;
+    bool all_ring = network_.data.fd() >= 0;
+    if (!all_ring && std::exchange(entries_seen_, network_.data.taken()) != network_.data.taken())
+        back_off_ = {};
     for (size_t index = watched_.size(); index-- > 0;)
         all_ring &= watched_[index]->look();
     if (all_ring)
@@ -130,10 +141,10 @@ void Engine::run_timers(Time now)
 {
     const bool tick = now >= next_tick_;
     if (tick)
-        next_tick_ = timed_.empty() ? util::kNever : now + kTick;
+        next_tick_ = clients_.empty() ? util::kNever : now + kTick;
     network_.next_timer = next_tick_;
-    for (Timed *timed : timed_)
-        timed->run_timers(now, tick);
+    for (Client *client : clients_)
+        client->run_timers(now, tick);
 }
 
 } // namespace vcntr

@@ -14,16 +14,19 @@ namespace vcntr {
 /// The application's threads run it inside their calls. The provider's thread answers handshakes
 /// and runs the timers. It also runs the engine when the application does not: promptly under
 /// automatic progress or while anything is watched, and otherwise when a peer asks, and each tick.
+/// EFA gives a peer no way to ask, so there progress is always automatic.
 class Engine final : public Driver {
 public:
-    /// Something with timers.
-    class Timed {
+    /// An endpoint.
+    class Client {
     public:
         /// Called when a time given to Network::wake_by() has come, and at each tick.
         virtual void run_timers(util::Time now, bool tick) = 0;
+        /// As the driver's, for its own requests.
+        virtual void catch_up(Lag lag) = 0;
 
     protected:
-        ~Timed() = default;
+        ~Client() = default;
     };
 
     Engine(const Device &device, util::Duration timeout, bool automatic);
@@ -37,12 +40,13 @@ public:
         network_.data.poll();
     }
 
+    void catch_up(Lag lag) override;
     void watch(Waitable &waitable) override;
     void unwatch(Waitable &waitable) override;
     int doorbell() const override { return network_.doorbell.get(); }
 
-    void add(Timed &timed);
-    void remove(Timed &timed);
+    void add(Client &client);
+    void remove(Client &client);
 
     /// Makes progress automatic from now on.
     void automate();
@@ -56,9 +60,10 @@ private:
     util::Attendance attendance_;
     bool automatic_;
     std::vector<Waitable *> watched_;
-    std::vector<Timed *> timed_;
+    std::vector<Client *> clients_;
     util::Time next_tick_ = util::kNever;
     util::Duration back_off_{};
+    uint64_t entries_seen_ = 0;
     std::atomic<bool> stopping_ = false;
     std::thread thread_;
 };

@@ -82,7 +82,7 @@ public:
     using Draft = std::unique_ptr<Op, Recycler>;
 
     explicit OpPool(const Network &network)
-        : inline_size_(network.inline_size), bounces_(network.device, kMaxSend)
+        : sizes_(network.sizes), bounces_(network.device, kMaxSend)
     {}
 
     Draft take(Op::Kind kind)
@@ -98,12 +98,15 @@ public:
         return Draft(op, {this});
     }
 
-    bool fits_inline(size_t size) const { return size <= inline_size_; }
+    bool fits_inline(const Op &op, size_t size) const
+    {
+        return size <= (op.kind == Op::Kind::write ? sizes_.inline_write : sizes_.inline_send);
+    }
 
     /// Makes the operation's work request carry `size` bytes, and returns where they go.
     std::byte *stage(Op &op, size_t size)
     {
-        if (!fits_inline(size))
+        if (!fits_inline(op, size))
             return borrow(op, size);
         op.send_flags |= IBV_SEND_INLINE;
         op.sge_count = size > 0;
@@ -133,7 +136,7 @@ private:
     void release_memory(Op &op);
 
     Op *free_ = nullptr;
-    uint32_t inline_size_;
+    Sizes sizes_;
     BufferPool bounces_;
     std::vector<std::unique_ptr<Op[]>> blocks_;
 };

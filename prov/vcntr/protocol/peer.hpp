@@ -28,13 +28,6 @@ struct Peer final : Link {
     bool nothing_started() const { return outstanding == held_count; }
     bool has_credit(uint64_t cost) const { return charged + cost - refunded <= wire::kWindow; }
 
-    /// Closes the short path for writes.
-    void refuse_words()
-    {
-        if (Lane *lane = open_lane(LaneKind::rma))
-            lane->refuse_words();
-    }
-
     /// Nothing else would reveal that a peer is gone while this end only waits for it.
     void probe_if_awaited()
     {

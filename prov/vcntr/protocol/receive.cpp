@@ -97,7 +97,7 @@ void Endpoint::received(Link &link, Bytes message)
         put_in_order(peer, header, body);
 }
 
-void Endpoint::written(Link & /*link*/, uint32_t immediate, uint32_t length)
+void Endpoint::written(uint32_t immediate, uint32_t length)
 {
     reporter_.written(immediate, length);
 }
@@ -211,6 +211,9 @@ void Endpoint::pull(Op &op)
 
 void Endpoint::pulled(Op &op, Outcome outcome)
 {
+    // A sender that has given this end up has its buffer back, and SRD cannot keep a read from it.
+    if (outcome.error == 0)
+        outcome.error = op.peer->error();
     acknowledge(*op.peer, op.sequence, outcome.error != 0 ? FI_EREMOTEIO : 0);
     if (outcome.error != 0)
         op.length = 0;

@@ -19,6 +19,13 @@ public:
 
     DeviceCounters device_counters() const;
 
+    /// The sum of the device's counts of the endpoint's sends, writes and reads.
+    uint64_t own_work_on_device()
+    {
+        return event(Op::Kind::send).sample() + event(Op::Kind::write).sample() +
+               event(Op::Kind::read).sample();
+    }
+
     Event &event(Op::Kind kind) { return events_[static_cast<size_t>(kind)]; }
     Event &remote_writes() { return events_[kRemoteWrites]; }
     Event &remote_reads() { return events_[kRemoteReads]; }

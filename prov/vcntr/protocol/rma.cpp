@@ -39,7 +39,7 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
     if (op->has_data() && ++peer.writes_with_data % kSolicitEvery == 0)
         op->send_flags |= IBV_SEND_SOLICITED;
 
-    const bool staged = ops_.fits_inline(request.length) || (request.flags & FI_INJECT) ||
+    const bool staged = ops_.fits_inline(*op, request.length) || (request.flags & FI_INJECT) ||
                         is_cheaper_to_copy(request, 0);
     if (staged) [[likely]] {
         request.gather(ops_.stage(*op, request.length));
@@ -53,7 +53,8 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
     accept(std::move(op));
 
     if (Lane *lane = peer.open_lane(LaneKind::rma);
-        lane && !watched && peer.held.empty() && ops_.fits_inline(sizeof(WordWrite::data)))
+        lane && !peer.word_lane && !watched && peer.held.empty() &&
+        network_.sizes.inline_write >= sizeof(WordWrite::data))
         lane->allow_words();
     return 0;
 }
@@ -127,7 +128,7 @@ void Endpoint::start_rma(Op &op)
 void Endpoint::submit_piece(Op &op)
 {
     const bool first = op.offset == 0;
-    op.next_piece(network_.device.max_transfer(), network_.max_sges);
+    op.next_piece(op.peer->max_rdma(), network_.sizes.sges);
     const bool last = op.offset == op.length;
     op.notice = last && op.kind != Op::Kind::receive;
     if (!last)

@@ -7,6 +7,7 @@
 #include <bit>
 #include <compare>
 #include <cstring>
+#include <span>
 
 namespace vcntr {
 
@@ -14,11 +15,15 @@ static_assert(std::endian::native == std::endian::little, "the wire formats are 
 
 inline constexpr uint8_t kWireVersion = 1;
 
-/// An endpoint's name: its handshake QP.
+/// An endpoint's name: the QP that takes its handshakes.
 struct Address {
     enum Flag : uint8_t {
         kHostLocal = 1,       ///< the GID's subnet prefix stands for a host
         kCountsRemoteRma = 2, ///< its device counts the RMA that arrives on counted lanes
+        kEthernet = 4,
+        kSrd = 8,
+        kLacksReads = 16,
+        kLacksWrites = 32,
     };
     static constexpr uint16_t kMagic = 0x6376; // "vc"
 
@@ -27,7 +32,7 @@ struct Address {
     uint8_t flags = 0;
     uint16_t lid = 0;
     uint8_t mtu = 0;
-    uint8_t reserved = 0;
+    uint8_t rdma_bits = 0; ///< its device takes RDMA requests of up to 2 to this power bytes
     uint32_t qpn = 0;
     uint32_t qkey = 0; ///< random, so no two endpoints are likely ever to have one address
     std::array<uint8_t, 16> gid{};
@@ -42,6 +47,13 @@ struct Address {
         return address;
     }
 
+    /// Whether the bytes start as an address does.
+    static bool begins(std::span<const std::byte> bytes)
+    {
+        return bytes.size() >= sizeof(kMagic) &&
+               std::memcmp(bytes.data(), &kMagic, sizeof(kMagic)) == 0;
+    }
+
     /// All but the QP.
     static Address of(const Device &device);
 
@@ -49,6 +61,7 @@ struct Address {
     {
         return {std::bit_cast<ibv_gid>(gid), lid, static_cast<ibv_mtu>(mtu)};
     }
+    uint32_t max_rdma() const { return uint32_t{1} << rdma_bits; }
     std::string text() const;
 
     /// Null if this is a sound address that the device can reach.

@@ -41,7 +41,8 @@ size_t Completions::queue_with_room(uint32_t entries)
     several_ = queues_.size() > 1;
     next_size_ = std::min(size * kGrowth, kLargest);
     // Whoever sleeps on the channel must come to know of this queue.
-    ibv_req_notify_cq(queues_.back().cq.get(), 0);
+    if (channel_)
+        ibv_req_notify_cq(queues_.back().cq.get(), 0);
     return queues_.size() - 1;
 }
 
@@ -55,8 +56,14 @@ void Completions::poll_further()
 void Completions::drain(ibv_cq *cq, int count)
 {
     // All that was there at the start, but not an endless stream.
-    for (int left = cq->cqe; count > 0; count = ibv_poll_cq(cq, batch_.size(), batch_.data())) {
-        for (const ibv_wc &wc : std::span(batch_).first(count)) {
+    for (int left = cq->cqe; count != 0; count = ibv_poll_cq(cq, batch_.size(), batch_.data())) {
+        // On EFA, an entry of a QP that is gone ends a batch, or fails it.
+        const bool stale = count == -EINVAL && device_.is_srd();
+        if (count < 0 && !stale)
+            return warn(FI_LOG_CQ, "%s: cannot poll a completion queue (%d)",
+                        device_.name().c_str(), count);
+        for (const ibv_wc &wc : std::span(batch_).first(stale ? 0 : count)) {
+            ++taken_;
             try {
                 if (Sink *sink = sinks_.find(wc.wr_id >> 32))
                     sink->completed(wc, static_cast<uint32_t>(wc.wr_id));
@@ -64,18 +71,17 @@ void Completions::drain(ibv_cq *cq, int count)
                 report_exception(FI_LOG_EP_DATA);
             }
         }
-        left -= count;
-        if (count < static_cast<int>(batch_.size()) || left <= 0)
+        left -= std::max(count, 1);
+        if (left <= 0 || (count < static_cast<int>(batch_.size()) && !device_.is_srd()))
             return;
     }
-    if (count < 0)
-        warn(FI_LOG_CQ, "%s: cannot poll a completion queue (%d)", device_.name().c_str(), count);
 }
 
 void Completions::arm(bool solicited_only)
 {
-    for (const Queue &queue : queues_)
-        ibv_req_notify_cq(queue.cq.get(), solicited_only);
+    if (channel_)
+        for (const Queue &queue : queues_)
+            ibv_req_notify_cq(queue.cq.get(), solicited_only && !device_.is_srd());
 }
 
 void Completions::take_events() const

@@ -51,11 +51,15 @@ public:
             poll_further();
     }
 
-    /// Asks for fd() to become readable at the next entry.
+    /// Asks for fd() to become readable at the next entry. EFA cannot limit that to solicited ones.
     void arm(bool solicited_only);
-    int fd() const { return channel_->fd; }
+    /// Negative if the device has no events, so that only polling finds an entry.
+    int fd() const { return channel_ ? channel_->fd : -1; }
     /// Makes it quiet again. This alone needs no lock.
     void take_events() const;
+
+    /// How many entries there have been.
+    uint64_t taken() const { return taken_; }
 
 private:
     using Batch = std::array<ibv_wc, 32>;
@@ -79,6 +83,7 @@ private:
     Owned<ibv_comp_channel> channel_;
     std::vector<Queue> queues_;
     uint32_t next_size_;
+    uint64_t taken_ = 0;
     util::HandleTable<Sink, 32> sinks_;
     Batch batch_{};
 };

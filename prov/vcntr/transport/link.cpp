@@ -14,7 +14,7 @@ void Link::for_each_lane(Visit visit) const
             visit(*lane);
 }
 
-[[gnu::noinline]] Lane &Link::route(LaneKind kind)
+[[gnu::noinline]] Lane &Link::add_lane(LaneKind kind)
 {
     // Kinds that no device tells apart share a lane.
     LaneKind actual = kind;
@@ -28,11 +28,23 @@ void Link::for_each_lane(Visit visit) const
 
     std::unique_ptr<Lane> &lane = lanes_[static_cast<size_t>(actual)];
     if (!lane)
-        lane = std::make_unique<Lane>(port_, *this, actual);
+        lane = port_.make_lane(*this, actual);
     if (peer_wants_notices_)
         lane->send_notices();
-    routes_[static_cast<size_t>(kind)] = lane.get();
+    by_kind_[static_cast<size_t>(kind)] = lane.get();
     return *lane;
+}
+
+uint32_t Link::max_rdma() const
+{
+    return std::min(address_.max_rdma(), port_.address().max_rdma());
+}
+
+const Route &Link::route()
+{
+    if (!route_)
+        route_ = port_.network().route(address_.port());
+    return route_;
 }
 
 void Link::settle()
@@ -63,9 +75,7 @@ void Link::fail(int error, const char *why)
     announcement_.reset();
 
     // The peer must not go on reading what is about to be reported as failed.
-    for (Inlet &inlet : inlets_)
-        if (inlet.qp)
-            port_.network().device.stop(inlet.qp.get());
+    port_.shut_out(*this);
     for_each_lane([](Lane &lane) { lane.abort(); });
     port_.client().lost(*this);
 
@@ -86,9 +96,7 @@ void Link::say_goodbye()
 
 void Link::tell(Handshake packet)
 {
-    if (!ah_)
-        ah_ = port_.network().device.create_ah(address_.port());
-    port_.send(ah_.get(), address_, packet);
+    port_.send(*this, packet);
 }
 
 void Link::handle(const Handshake &packet)
@@ -119,7 +127,7 @@ void Link::handle(const Handshake &packet)
         break;
     case Type::goodbye:
         // Its last messages, acknowledgements among them, have arrived before this.
-        port_.network().data.poll();
+        port_.take_earlier_messages();
         met_ = true;
         fail(FI_ECONNRESET, "it has closed its endpoint, or given up on this one");
         break;
@@ -130,38 +138,28 @@ void Link::learn_flags(uint8_t flags)
 {
     if (!(flags & Handshake::kWantsNotices) || std::exchange(peer_wants_notices_, true))
         return;
+    word_lane = nullptr;
     for_each_lane([](Lane &lane) { lane.send_notices(); });
     port_.client().notices_wanted();
 }
 
 void Link::accept(const Handshake &request)
 {
-    Inlet &inlet = inlets_[static_cast<size_t>(request.lane)];
-    if (static_cast<int32_t>(request.epoch - inlet.epoch) < 0)
+    const std::optional<uint32_t> qpn = port_.accept(*this, request);
+    if (!qpn)
         return;
-    if (request.epoch != inlet.epoch || !inlet.qp) {
-        close(inlet);
-        inlet = {port_.open_inlet(*this, request), request.epoch};
-    }
+    is_rma_target_ |= counted_at_target(request.lane);
     tell({.type = Handshake::Type::accept,
           .lane = request.lane,
-          .epoch = inlet.epoch,
-          .qpn = inlet.qp->qp_num});
-}
-
-void Link::close(Inlet &inlet)
-{
-    if (inlet.qp)
-        port_.close_inlet(std::move(inlet.qp));
+          .epoch = request.epoch,
+          .qpn = *qpn});
 }
 
 void Link::announce()
 {
-    for (size_t kind = 0; kind < kLaneKinds; ++kind) {
-        if (counted_at_target(static_cast<LaneKind>(kind)) && inlets_[kind].qp && error_ == 0) {
-            announcement_.emplace();
-            return ping();
-        }
+    if (is_rma_target_ && error_ == 0) {
+        announcement_.emplace();
+        ping();
     }
 }
 
@@ -183,10 +181,9 @@ void Link::tick(util::Time now)
         fail(FI_EHOSTUNREACH, "it has not answered within FI_VCNTR_TIMEOUT");
 
     if (error_ != 0) {
-        for (Inlet &inlet : inlets_)
-            close(inlet);
+        port_.forget(*this);
         if (idle()) {
-            routes_ = {};
+            by_kind_ = {};
             lanes_ = {};
         }
     }

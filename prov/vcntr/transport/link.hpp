@@ -5,7 +5,9 @@
 
 namespace vcntr {
 
-/// A port's dealings with one peer: its own lanes, and the QPs at which the peer's lanes end.
+class RcLane;
+
+/// A port's dealings with one peer.
 class Link {
 public:
     Link(Port &port, const Address &address) : port_(port), address_(address) {}
@@ -20,12 +22,20 @@ public:
 
     Lane &lane(LaneKind kind)
     {
-        Lane *lane = routes_[static_cast<size_t>(kind)];
-        return lane ? *lane : route(kind);
+        Lane *lane = by_kind_[static_cast<size_t>(kind)];
+        return lane ? *lane : add_lane(kind);
     }
 
     /// The same, or null if it has not been used yet.
-    Lane *open_lane(LaneKind kind) const { return routes_[static_cast<size_t>(kind)]; }
+    Lane *open_lane(LaneKind kind) const { return by_kind_[static_cast<size_t>(kind)]; }
+
+    /// The lane that takes word writes, if any does. Setting this to null ends that.
+    RcLane *word_lane = nullptr;
+
+    /// The longest RDMA request that both devices take.
+    uint32_t max_rdma() const;
+    /// Makes it on first use.
+    const Route &route();
 
     /// As a lane's, for all of them.
     void settle();
@@ -47,28 +57,22 @@ public:
     void say_goodbye();
 
 private:
-    struct Inlet {
-        Owned<ibv_qp> qp;
-        uint32_t epoch = 0;
-    };
-
-    Lane &route(LaneKind kind);
+    Lane &add_lane(LaneKind kind);
     void accept(const Handshake &request);
-    void close(Inlet &inlet);
     void learn_flags(uint8_t flags);
     void ping();
     template <class Visit>
     void for_each_lane(Visit visit) const;
 
     int error_ = 0;
-    std::array<Lane *, kLaneKinds> routes_{};
+    std::array<Lane *, kLaneKinds> by_kind_{};
     std::array<std::unique_ptr<Lane>, kLaneKinds> lanes_;
-    std::array<Inlet, kLaneKinds> inlets_;
 
     Port &port_;
     Address address_;
-    Owned<ibv_ah> ah_;
+    Route route_;
     bool met_ = false;
+    bool is_rma_target_ = false; ///< the peer has opened a lane whose RMA this end may count
     bool peer_wants_notices_ = false;
     std::optional<Retry> announcement_;
 };

@@ -5,12 +5,27 @@
 #include "util/fd.hpp"
 #include "vcntr/transport/completions.hpp"
 
+#include <map>
 #include <random>
 
 namespace vcntr {
 
 /// The most that any work request carries inline.
 inline constexpr uint32_t kMaxInline = 144;
+
+/// What the device grants of what the transport would like.
+struct Sizes {
+    uint32_t send_depth; ///< of a QP
+    uint32_t lane_depth;
+    uint32_t receives;   ///< that a port keeps posted
+    uint32_t handshakes; ///< that a port can have on their way
+    uint32_t sges;
+    uint32_t inline_send;
+    uint32_t inline_write;
+};
+
+/// An address handle. EFA has few, so all who talk to one port of one device share it.
+using Route = std::shared_ptr<ibv_ah>;
 
 /// What the ports of one domain share.
 class Network {
@@ -26,16 +41,22 @@ public:
         }
     }
 
+    Route route(const PortAddress &to);
+
     const Device &device;
+    const Sizes sizes;
     Completions data;
-    Completions handshakes;
-    const uint32_t inline_size; ///< what the device grants of kMaxInline
-    const uint32_t max_sges;
+    Completions handshakes; ///< of UD QPs
     const util::Duration timeout;
 
     util::EventFd doorbell; ///< wakes the provider's thread
     util::Time next_timer = util::kNever;
     std::mt19937 random{std::random_device{}()};
+
+private:
+    using Gid = std::array<uint8_t, sizeof(ibv_gid)>;
+
+    std::map<std::pair<Gid, uint16_t>, std::weak_ptr<ibv_ah>> routes_;
 };
 
 /// The pace of a handshake's retransmissions. It adds up its own waits rather than read the clock,

@@ -4,7 +4,6 @@
 #include "vcntr/transport/link.hpp"
 
 #include <map>
-#include <unordered_map>
 
 namespace vcntr {
 
@@ -17,8 +16,8 @@ struct DeviceCounters {
     ibv_comp_cntr *remote_read;
 };
 
-/// An endpoint's end of the RC transport: its address, its receive buffers and its links.
-class Port final : Completions::Sink {
+/// An endpoint's end of the transport: its address, its receive buffers and its links.
+class Port {
 public:
     /// The layer above. It may submit work from within any of these calls.
     class Client {
@@ -32,7 +31,7 @@ public:
         virtual Work &make_work(Link &link, const WordWrite &write) = 0;
         virtual void received(Link &link, std::span<const std::byte> message) = 0;
         /// A write with immediate data has landed.
-        virtual void written(Link &link, uint32_t immediate, uint32_t length) = 0;
+        virtual void written(uint32_t immediate, uint32_t length) = 0;
         /// The link has an error. Work that is on its lanes still completes.
         virtual void lost(Link &link) = 0;
         /// Some peer has begun to want notices.
@@ -42,12 +41,19 @@ public:
         ~Client() = default;
     };
 
-    Port(Network &network, Client &client, const DeviceCounters &counters);
+    /// A port of the transport that the device has.
+    static std::unique_ptr<Port> open(Network &network, Client &client,
+                                      const DeviceCounters &counters);
+    Port(const Port &) = delete;
+    Port &operator=(const Port &) = delete;
+    virtual ~Port() = default;
 
     const Address &address() const { return address_; }
     Network &network() const { return network_; }
     Client &client() const { return client_; }
     bool counts_own_work() const { return counters_.send; }
+    /// Whether the port's device counters count a lane of that kind.
+    bool counts(LaneKind kind) const { return counts_own_work() && counted_at_initiator(kind); }
 
     /// Peers get no answer before this.
     void enable() { enabled_ = true; }
@@ -67,34 +73,55 @@ public:
     /// Tells the peers that the port is closing.
     void say_goodbye();
 
-    // For its links and lanes
-    void send(ibv_ah *ah, const Address &to, Handshake &packet);
-    Owned<ibv_qp> create_lane_qp(LaneKind kind, ibv_cq *cq) const;
-    Owned<ibv_qp> open_inlet(Link &link, const Handshake &request);
-    void close_inlet(Owned<ibv_qp> qp);
+    /// Runs the timers.
+    virtual void tick(util::Time now);
+
+    /// How many of the requests that its device counters count are known to have succeeded.
+    uint64_t reaped = 0;
+
+    // For its links
+    virtual std::unique_ptr<Lane> make_lane(Link &link, LaneKind kind) = 0;
+    void send(Link &link, Handshake &packet);
+    /// Makes ready for a lane of the peer's, unless it is already. Returns the QP at which that is
+    /// to end, or nothing if the request is to go unanswered.
+    virtual std::optional<uint32_t> accept(Link &link, const Handshake &request) = 0;
+    /// Takes in all that has arrived before the handshake that is being handled.
+    virtual void take_earlier_messages() {}
+    /// Ends the peer's access, as far as the transport can.
+    virtual void shut_out(Link & /*link*/) {}
+    /// Frees what accept() has made. Not for use while completions are being handled.
+    virtual void forget(Link & /*link*/) {}
+
+protected:
+    Port(Network &network, Client &client, const DeviceCounters &counters);
+
+    /// These two can lose the packet.
+    virtual void transmit(Link &link, const Handshake &packet) = 0;
+    void handle(std::span<const std::byte> packet);
+    /// Polls, and returns whether the last handshake has gone.
+    virtual bool poll_transmitted() = 0;
+
+    /// Hands a receive that has succeeded to the client. `from` is null if that is not known.
+    void deliver(Link *from, const ibv_wc &wc, const std::byte *buffer);
+
+    /// Attaches the counters of a QP's own sends, of its own RMA, or of the RMA that arrives at it.
+    void count_sends(ibv_qp *qp) const;
+    void count_rma(ibv_qp *qp) const;
+    void count_remote_rma(ibv_qp *qp) const;
+    bool counts_remote(LaneKind kind) const
+    {
+        return counters_.remote_write && counted_at_target(kind);
+    }
+
+    Address address_; ///< its `qpn` is for the transport to fill in
 
 private:
-    static constexpr uint32_t kReceives = 256;
-
-    void handle(const Handshake &packet);
-    void completed(const ibv_wc &wc, uint32_t cookie) override;
-    void post_receive(uint32_t index);
-    Link *link_at(uint32_t qpn);
-
     Network &network_;
     Client &client_;
     DeviceCounters counters_;
     bool enabled_ = false;
     bool wants_notices_ = false;
-
-    Slab buffers_;
-    Completions::Ticket ticket_;
-    Owned<ibv_srq> srq_;
-    std::unordered_map<uint32_t, Link *> inlets_; ///< by QP number
-    std::pair<uint32_t, Link *> last_inlet_{};
     std::map<Address, std::unique_ptr<Link>> links_;
-    HandshakeQp handshakes_;
-    Address address_;
 };
 
 } // namespace vcntr

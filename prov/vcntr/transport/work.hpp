@@ -24,12 +24,17 @@ constexpr bool carries_rma(LaneKind kind)
     return kind >= LaneKind::rma;
 }
 
+constexpr bool counted_at_initiator(LaneKind kind)
+{
+    return kind == LaneKind::message || kind == LaneKind::rma;
+}
+
 constexpr bool counted_at_target(LaneKind kind)
 {
     return kind == LaneKind::rma || kind == LaneKind::bounced;
 }
 
-/// The largest send.
+/// The largest send. None may begin as an Address does, since on SRD that marks a handshake.
 inline constexpr uint32_t kMaxSend = 8192 + 64;
 
 /// One work request. It must stay as it is until it completes, since it may be posted again.

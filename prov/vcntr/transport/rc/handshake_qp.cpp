@@ -1,28 +1,22 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-#include "vcntr/transport/handshake.hpp"
+#include "vcntr/transport/rc/handshake_qp.hpp"
 
 #include "vcntr/log.hpp"
 
 namespace vcntr {
-namespace {
 
-/// Q_Keys with the top bit set are for privileged users.
-constexpr uint32_t kQkeyMask = 0x7fffffff;
-
-} // namespace
-
-HandshakeQp::HandshakeQp(Network &network, Handler handler)
-    : network_(network), handler_(std::move(handler)), qkey_(network.random() & kQkeyMask),
-      buffers_(network.device, kReceiveSize, size_t{2} * kDepth),
-      ticket_(network.handshakes, *this, 2 * kDepth)
+HandshakeQp::HandshakeQp(Network &network, uint32_t qkey, Handler handler)
+    : network_(network), handler_(std::move(handler)), depth_(network.sizes.handshakes),
+      buffers_(network.device, kReceiveSize, size_t{2} * depth_),
+      ticket_(network.handshakes, *this, 2 * depth_)
 {
     ibv_qp_init_attr attr{};
     attr.qp_type = IBV_QPT_UD;
     attr.send_cq = attr.recv_cq = ticket_.cq();
-    attr.cap = {kDepth, kDepth, 1, 1, 0};
+    attr.cap = {depth_, depth_, 1, 1, 0};
     attr.sq_sig_all = 1;
-    qp_ = network.device.create_qp(attr, qkey_);
-    for (uint32_t index = 0; index < kDepth; ++index)
+    qp_ = network.device.create_qp(attr, qkey);
+    for (uint32_t index = 0; index < depth_; ++index)
         post_receive(index);
     network.device.start(qp_.get());
 }
@@ -38,9 +32,9 @@ void HandshakeQp::post_receive(uint32_t index)
 
 void HandshakeQp::send(ibv_ah *ah, const Address &to, const Handshake &packet)
 {
-    if (sends_posted_ - sends_done_ == kDepth)
+    if (sends_posted_ - sends_done_ == depth_)
         return;
-    const uint32_t index = kDepth + sends_posted_ % kDepth;
+    const uint32_t index = depth_ + sends_posted_ % depth_;
     std::memcpy(buffers_[index].data, &packet, sizeof(packet));
 
     ibv_sge sge = buffers_[index].sge(sizeof(packet));
@@ -56,33 +50,23 @@ void HandshakeQp::send(ibv_ah *ah, const Address &to, const Handshake &packet)
     ++sends_posted_;
 }
 
-void HandshakeQp::flush()
-{
-    const util::Time deadline = util::Clock::now() + std::chrono::milliseconds(10);
-    while (sends_done_ != sends_posted_ && util::Clock::now() < deadline)
-        network_.handshakes.poll();
-}
-
 void HandshakeQp::completed(const ibv_wc &wc, uint32_t cookie)
 {
     if (wc.status != IBV_WC_SUCCESS)
         warn(FI_LOG_EP_CTRL, "a handshake failed: %s",
              network_.device.verbs().wc_status_str(wc.status));
-    if (cookie >= kDepth) {
+    if (cookie >= depth_) {
         ++sends_done_;
         return;
     }
     if (wc.status != IBV_WC_SUCCESS)
         return;
 
-    Handshake packet;
-    std::memcpy(&packet, buffers_[cookie].data + sizeof(ibv_grh), sizeof(packet));
+    // A copy, so that the receive is back whatever the handler does.
+    std::array<std::byte, sizeof(Handshake)> packet{};
+    std::memcpy(packet.data(), buffers_[cookie].data + sizeof(ibv_grh), packet.size());
     post_receive(cookie);
-    if (wc.byte_len != kReceiveSize || packet.from.why_unusable(network_.device) ||
-        packet.type > Handshake::Type::goodbye || static_cast<size_t>(packet.lane) >= kLaneKinds)
-        warn(FI_LOG_EP_CTRL, "dropping a malformed handshake");
-    else
-        handler_(packet);
+    handler_(std::span(packet).first(wc.byte_len == kReceiveSize ? packet.size() : 0));
 }
 
 } // namespace vcntr

@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/transport/buffers.hpp"
+#include "vcntr/transport/handshake.hpp"
+#include "vcntr/transport/network.hpp"
+
+#include <functional>
+
+namespace vcntr {
+
+/// The UD QP that carries an RC port's handshakes.
+class HandshakeQp final : Completions::Sink {
+public:
+    using Handler = std::function<void(std::span<const std::byte>)>;
+
+    HandshakeQp(Network &network, uint32_t qkey, Handler handler);
+
+    uint32_t qpn() const { return qp_->qp_num; }
+
+    /// Drops the packet if the send queue is full.
+    void send(ibv_ah *ah, const Address &to, const Handshake &packet);
+    bool all_sent() const { return sends_done_ == sends_posted_; }
+
+private:
+    static constexpr uint32_t kReceiveSize = sizeof(ibv_grh) + sizeof(Handshake);
+
+    /// Cookies and buffers below the depth are for receives, and the rest for sends.
+    void completed(const ibv_wc &wc, uint32_t cookie) override;
+    void post_receive(uint32_t index);
+
+    Network &network_;
+    Handler handler_;
+    uint32_t depth_;
+    uint32_t sends_posted_ = 0;
+    uint32_t sends_done_ = 0;
+    Slab buffers_;
+    Completions::Ticket ticket_;
+    Owned<ibv_qp> qp_;
+};
+
+} // namespace vcntr

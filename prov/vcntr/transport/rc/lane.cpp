@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/transport/rc/lane.hpp"
+
+#include "vcntr/transport/rc/port.hpp"
+
+#include <rdma/fi_errno.h>
+
+namespace vcntr {
+namespace {
+
+/// What a failed completion says about its request, and about those that are flushed behind it.
+struct Verdict {
+    int error;       ///< 0 if the fault is the path's and not the request's
+    bool rest_clean; ///< none of the others has been executed
+};
+
+Verdict judge(ibv_wc_status status, const Work *work)
+{
+    // A read goes wrong locally only when its data returns, and by then others have gone out.
+    const bool sent = work && work->opcode == IBV_WR_RDMA_READ;
+    switch (status) {
+    case IBV_WC_REM_ACCESS_ERR:
+        return {FI_EACCES, true};
+    case IBV_WC_REM_INV_REQ_ERR:
+    case IBV_WC_REM_OP_ERR:
+        return {FI_EREMOTEIO, true};
+    case IBV_WC_LOC_PROT_ERR:
+    case IBV_WC_LOC_LEN_ERR:
+        return {FI_EFAULT, !sent};
+    default:
+        return {0, false};
+    }
+}
+
+} // namespace
+
+RcLane::RcLane(RcPort &port, Link &link, LaneKind kind)
+    : Lane(port, link, kind), depth_(port.network().sizes.lane_depth),
+      signal_every_(std::min(kSignalEvery, depth_ / 2)), signal_at_(signal_every_ - 1)
+{
+    word_wr_.opcode = IBV_WR_RDMA_WRITE;
+    word_wr_.sg_list = &word_sge_;
+    word_wr_.num_sge = 1;
+}
+
+void RcLane::submit(Work &work)
+{
+    if (state_ != State::ready || !waiting_.empty() || full() || !post(work)) [[unlikely]]
+        submit_later(work);
+}
+
+void RcLane::allow_words()
+{
+    if (state_ == State::ready && waiting_.empty() && !notices_)
+        link_.word_lane = this;
+}
+
+void RcLane::refuse_words()
+{
+    if (link_.word_lane == this)
+        link_.word_lane = nullptr;
+}
+
+[[gnu::noinline]] void RcLane::submit_later(Work &work)
+{
+    refuse_words();
+    waiting_.push(work);
+    open();
+    pump();
+}
+
+[[gnu::noinline]] void RcLane::submit_word_later()
+{
+    submit_later(port_.client().make_work(link_, words_[head_ % kMaxDepth]));
+}
+
+/// Takes back a request that the device has refused. Returns false.
+bool RcLane::unpost()
+{
+    posted_[--head_ % kMaxDepth] = nullptr;
+    signal_at_ = head_; // the old value may be lost
+    return false;
+}
+
+uint32_t RcLane::prepare()
+{
+    if (!qp_) {
+        ticket_.emplace(port_.network().data, static_cast<Sink &>(*this), depth_);
+        qp_ = static_cast<RcPort &>(port_).create_lane_qp(kind_, ticket_->cq());
+    }
+    return qp_->qp_num;
+}
+
+bool RcLane::connect(const Handshake &accept)
+{
+    if (qp_)
+        port_.network().device.connect(qp_.get(), link_.address().port(), accept.qpn, psn_,
+                                       accept.reads);
+    return qp_ != nullptr;
+}
+
+void RcLane::settle()
+{
+    settling_ = true;
+    pump();
+}
+
+void RcLane::probe()
+{
+    open();
+    if (state_ == State::ready && !full() && (idle() || !all_signalled()))
+        post_marker();
+}
+
+void RcLane::pump()
+{
+    if (state_ != State::ready && state_ != State::aborting)
+        return;
+    while (!waiting_.empty() && !full()) {
+        if (!post(waiting_.front()))
+            return link_.fail(FI_EIO, "the device has refused a work request");
+        waiting_.pop();
+    }
+    if (settling_ && !full())
+        settling_ = !all_signalled() && !post_marker();
+}
+
+/// A marker is a signalled request that does nothing, of a kind that neither end of this lane
+/// counts. As a send it uses up a receive, so it asks the target's thread to post that again.
+bool RcLane::post_marker()
+{
+    ibv_send_wr wr{};
+    wr.opcode = carries_rma(kind_) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
+    return post(wr, IBV_SEND_SIGNALED | (carries_rma(kind_) ? IBV_SEND_SOLICITED : 0), marker);
+}
+
+void RcLane::completed(const ibv_wc &wc, uint32_t cookie)
+{
+    if (wc.status != IBV_WC_SUCCESS) [[unlikely]] {
+        succeed_before(cookie);
+        return recover(wc.status);
+    }
+    succeed_before(cookie + 1);
+    if (!waiting_.empty() || settling_) [[unlikely]]
+        pump();
+}
+
+/// Takes the oldest request off the ring, which must not be a word write. Null for a marker.
+Work *RcLane::pop()
+{
+    Work *work = std::exchange(posted_[tail_++ % kMaxDepth], nullptr);
+    return work == &marker ? nullptr : work;
+}
+
+void RcLane::succeed_before(uint32_t index)
+{
+    if (tail_ != index)
+        breakdowns_ = 0;
+    util::Queue<Work> silent;
+    size_t count = 0;
+    const uint64_t weight = port_.counts(kind_) ? 1 : 0;
+    // The client may close the lane under this loop, and that moves the tail to the head.
+    while (static_cast<int32_t>(index - tail_) > 0) {
+        uint32_t tail = tail_;
+        while (tail != index && !posted_[tail % kMaxDepth])
+            ++tail;
+        count += tail - std::exchange(tail_, tail);
+
+        Work *work = tail != index ? pop() : nullptr;
+        if (work && (work->send_flags & IBV_SEND_SIGNALED)) {
+            port_.reaped += weight;
+            port_.client().completed(*work, {});
+        } else if (work) {
+            silent.push(*work);
+            ++count;
+        }
+    }
+    port_.reaped += weight * count;
+    if (count > 0)
+        port_.client().succeeded_silently(link_, silent, count);
+}
+
+void RcLane::recover(ibv_wc_status status)
+{
+    for (uint32_t index = tail_; index != head_; ++index)
+        if (Work *&work = posted_[index % kMaxDepth]; !work)
+            work = &port_.client().make_work(link_, words_[index % kMaxDepth]);
+
+    const bool aborting = state_ == State::aborting;
+    Work *first = pop();
+    const Verdict verdict = judge(status, first);
+    Work *culprit = verdict.error != 0 ? first : nullptr;
+    if (!aborting)
+        log_failure(status);
+
+    util::Queue<Work> again;
+    util::Queue<Work> failed;
+    const auto sort = [&](Work *work) {
+        if (work && work != culprit)
+            (!aborting && (verdict.rest_clean || work->replayable) ? again : failed).push(*work);
+    };
+    sort(first);
+    while (tail_ != head_)
+        sort(pop());
+    again.append(waiting_);
+    waiting_ = again;
+    close();
+    settling_ = true;
+
+    const Outcome in_doubt{aborting ? link_.error() : FI_EIO, status};
+    if (culprit)
+        port_.client().completed(*culprit, {verdict.error, status});
+    while (!failed.empty())
+        port_.client().completed(failed.pop(), in_doubt);
+
+    if (!aborting)
+        reopen(!culprit);
+}
+
+void RcLane::wind_down()
+{
+    if (!has_posted())
+        return close();
+    // Some posted work may have succeeded, and been counted, in silence. The flush tells which.
+    state_ = State::aborting;
+    refuse_words();
+    port_.network().device.stop(qp_.get());
+    settle();
+}
+
+void RcLane::close()
+{
+    qp_.reset();
+    ticket_.reset();
+    state_ = State::closed;
+    signal_at_ = head_ + signal_every_ - 1;
+    refuse_words();
+}
+
+} // namespace vcntr

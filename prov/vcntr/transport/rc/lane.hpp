@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/transport/link.hpp"
+
+#include <optional>
+
+#include <arpa/inet.h>
+
+namespace vcntr {
+
+class RcPort;
+
+/// A lane that is an RC QP of its own. Work completes in the order of submission, so one
+/// completion entry stands for all that came before it.
+class RcLane final : public Lane, Completions::Sink {
+public:
+    RcLane(RcPort &port, Link &link, LaneKind kind);
+
+    void submit(Work &work) override;
+
+    /// It can be, if it would post word writes at once and they can stay unsignalled.
+    void allow_words() override;
+    bool full() const { return head_ - tail_ == depth_; }
+    /// Only on the link's word lane, and only if that is not full.
+    void submit(const WordWrite &write);
+
+    void settle() override;
+    void probe() override;
+
+private:
+    uint32_t prepare() override;
+    bool connect(const Handshake &accept) override;
+    void pump() override;
+    bool has_posted() const override { return head_ != tail_; }
+    void wind_down() override;
+
+    bool all_signalled() const { return signal_at_ - head_ == signal_every_ - 1; }
+    bool post(Work &work);
+    bool post(ibv_send_wr &wr, unsigned flags, Work &work);
+    bool post(ibv_send_wr &wr, unsigned flags);
+    [[gnu::cold]] bool unpost();
+    bool post_marker();
+    void submit_later(Work &work);
+    [[gnu::cold]] void submit_word_later();
+    void refuse_words();
+
+    void completed(const ibv_wc &wc, uint32_t cookie) override;
+    Work *pop();
+    void succeed_before(uint32_t index);
+    void recover(ibv_wc_status status);
+    void close();
+
+    uint32_t head_ = 0;
+    uint32_t tail_ = 0;
+    uint32_t depth_;
+    /// Completion entries free the send queue, so at least this often a request asks for one.
+    uint32_t signal_every_;
+    uint32_t signal_at_; ///< this request will, if none before it does
+    bool settling_ = false;
+    std::optional<Completions::Ticket> ticket_;
+    Owned<ibv_qp> qp_;
+
+    /// Stands in `posted_` for a marker.
+    static inline Work marker{};
+    ibv_send_wr word_wr_{};
+    ibv_sge word_sge_{};
+    ibv_send_wr *refused_ = nullptr;
+
+    std::array<Work *, kMaxDepth> posted_{}; ///< null where `words_` has the request, or none has
+    std::array<WordWrite, kMaxDepth> words_;
+};
+
+[[gnu::always_inline]] inline void RcLane::submit(const WordWrite &write)
+{
+    WordWrite &kept = words_[head_ % kMaxDepth];
+    kept.data = write.data;
+    kept.context = write.context;
+    word_wr_.wr.rdma.remote_addr = kept.remote_address = write.remote_address;
+    word_wr_.wr.rdma.rkey = kept.rkey = write.rkey;
+    word_sge_.length = kept.length = write.length;
+    word_sge_.addr = reinterpret_cast<uintptr_t>(&kept.data);
+    if (!post(word_wr_, IBV_SEND_INLINE)) [[unlikely]]
+        submit_word_later();
+}
+
+inline bool RcLane::post(Work &work)
+{
+    decide_notice(work);
+    ibv_send_wr wr; // the fields for other kinds of request are not read
+    wr.sg_list = work.sges.data();
+    wr.num_sge = work.sge_count;
+    wr.opcode = work.opcode;
+    wr.imm_data = htonl(work.immediate);
+    wr.wr.rdma = {work.remote_address, work.rkey};
+    wr.next = nullptr;
+    return post(wr, work.send_flags, work);
+}
+
+inline bool RcLane::post(ibv_send_wr &wr, unsigned flags, Work &work)
+{
+    posted_[head_ % kMaxDepth] = &work;
+    return post(wr, flags);
+}
+
+[[gnu::always_inline]] inline bool RcLane::post(ibv_send_wr &wr, unsigned flags)
+{
+    const uint32_t index = head_++;
+    if ((flags & IBV_SEND_SIGNALED) || index == signal_at_) {
+        flags |= IBV_SEND_SIGNALED;
+        signal_at_ = index + signal_every_;
+    }
+    wr.send_flags = flags;
+    wr.wr_id = ticket_->wr_id(index);
+    return ibv_post_send(qp_.get(), &wr, &refused_) == 0 || unpost();
+}
+
+} // namespace vcntr

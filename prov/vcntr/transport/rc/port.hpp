@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/transport/port.hpp"
+#include "vcntr/transport/rc/handshake_qp.hpp"
+
+#include <unordered_map>
+
+namespace vcntr {
+
+/// The RC transport. Each lane is a pair of QPs, and all that arrives goes to one shared receive
+/// queue.
+class RcPort final : public Port, Completions::Sink {
+public:
+    RcPort(Network &network, Client &client, const DeviceCounters &counters);
+
+    Owned<ibv_qp> create_lane_qp(LaneKind kind, ibv_cq *cq) const;
+
+private:
+    /// The QP at which a lane of the peer's ends.
+    struct Inlet {
+        Owned<ibv_qp> qp;
+        uint32_t epoch = 0;
+    };
+
+    std::unique_ptr<Lane> make_lane(Link &link, LaneKind kind) override;
+    std::optional<uint32_t> accept(Link &link, const Handshake &request) override;
+    void take_earlier_messages() override { network().data.poll(); }
+    void shut_out(Link &link) override;
+    void forget(Link &link) override;
+    void transmit(Link &link, const Handshake &packet) override;
+    bool poll_transmitted() override;
+
+    Owned<ibv_qp> open_inlet(Link &link, const Handshake &request);
+    void close(Inlet &inlet);
+    void completed(const ibv_wc &wc, uint32_t cookie) override;
+    void post_receive(uint32_t index);
+    Link *link_at(uint32_t qpn);
+
+    Slab buffers_;
+    Completions::Ticket ticket_;
+    Owned<ibv_srq> srq_;
+    std::unordered_map<Link *, std::array<Inlet, kLaneKinds>> inlets_;
+    std::unordered_map<uint32_t, Link *> senders_; ///< by the number of an inlet's QP
+    std::pair<uint32_t, Link *> last_sender_{};
+    HandshakeQp handshakes_;
+};
+
+} // namespace vcntr

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/transport/srd/lane.hpp"
+
+#include "vcntr/transport/port.hpp"
+
+#include <rdma/fi_errno.h>
+
+namespace vcntr {
+namespace {
+
+/// What a failed completion says about its request. It says nothing about any other.
+struct Verdict {
+    int error;  ///< 0 if the fault is the path's and not the request's
+    bool clean; ///< it has not been executed
+};
+
+Verdict judge(ibv_wc_status status)
+{
+    switch (status) {
+    case IBV_WC_REM_ACCESS_ERR:
+        return {FI_EACCES, true};
+    case IBV_WC_REM_INV_REQ_ERR:
+        return {FI_EREMOTEIO, true};
+    case IBV_WC_LOC_PROT_ERR:
+    case IBV_WC_LOC_LEN_ERR:
+        return {FI_EFAULT, false};
+    case IBV_WC_REM_INV_RD_REQ_ERR: // the peer has no such QP, or that has stopped
+    case IBV_WC_REM_OP_ERR:         // it has no address handle for this end
+    case IBV_WC_RNR_RETRY_EXC_ERR:
+        return {0, true};
+    default:
+        return {0, false};
+    }
+}
+
+} // namespace
+
+void SrdLane::submit(Work &work)
+{
+    waiting_.push(work);
+    open();
+    pump();
+}
+
+bool SrdLane::connect(const Handshake &accept)
+{
+    destination_ = {link_.route().get(), accept.qpn, link_.address().qkey};
+    return true;
+}
+
+void SrdLane::pump()
+{
+    // The limit keeps a peer that takes nothing from using up the QP.
+    const uint32_t depth = port_.network().sizes.lane_depth;
+    while (state_ == State::ready && !waiting_.empty() && posted_ < depth && !starved_) {
+        if (!qp_.has_room()) {
+            starved_ = true;
+            return qp_.await_room(*this);
+        }
+        decide_notice(waiting_.front());
+        if (qp_.post(*this, waiting_.front(), destination_, epoch_)) {
+            waiting_.pop();
+            ++posted_;
+        } else if (qp_.working()) {
+            return link_.fail(FI_EIO, "the device has refused a work request");
+        }
+    }
+}
+
+void SrdLane::resume()
+{
+    starved_ = false;
+    pump();
+}
+
+/// The marker is an empty send. On a counted lane it would be counted, and the control lane serves.
+void SrdLane::probe()
+{
+    if (port_.counts(kind_))
+        return link_.lane(LaneKind::control).probe();
+    open();
+    marker_.opcode = IBV_WR_SEND;
+    if (state_ == State::ready && idle() && qp_.has_room() &&
+        qp_.post(*this, marker_, destination_, epoch_))
+        ++posted_;
+}
+
+void SrdLane::completed(Work &work, ibv_wc_status status, uint32_t epoch)
+{
+    --posted_;
+    if (status != IBV_WC_SUCCESS) [[unlikely]] {
+        failed(work, status, epoch);
+    } else {
+        breakdowns_ = 0;
+        port_.reaped += port_.counts(kind_) ? 1 : 0;
+        if (work.send_flags & IBV_SEND_SIGNALED) {
+            port_.client().completed(work, {});
+        } else if (&work != &marker_) {
+            util::Queue<Work> silent;
+            silent.push(work);
+            port_.client().succeeded_silently(link_, silent, 1);
+        }
+    }
+    pump();
+}
+
+void SrdLane::failed(Work &work, ibv_wc_status status, uint32_t epoch)
+{
+    const Verdict verdict = judge(status);
+    // The first failure on a connection ends it. A handshake then finds out if the peer is there.
+    const bool breaks = verdict.error == 0 && state_ == State::ready && epoch == epoch_;
+    if (breaks || verdict.error != 0)
+        log_failure(status);
+    if (breaks)
+        state_ = State::closed;
+
+    const int error = verdict.error != 0 ? verdict.error : link_.error();
+    if (&work != &marker_) {
+        if (error == 0 && (verdict.clean || work.replayable))
+            waiting_.push(work);
+        else
+            port_.client().completed(work, {error != 0 ? error : FI_EIO, status});
+    }
+    if (link_.error() == 0)
+        reopen(breaks);
+}
+
+/// Nothing takes a request back from a QP that others use. Each completes in its own time.
+void SrdLane::wind_down()
+{
+    state_ = State::closed;
+    starved_ = false;
+    qp_.forget(*this);
+}
+
+} // namespace vcntr

@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/transport/lane.hpp"
+#include "vcntr/transport/srd/qp.hpp"
+
+namespace vcntr {
+
+/// A share of an SRD QP. Its handshake gives the peer an address handle for this end, without
+/// which RDMA fails, and tells which of the peer's QPs counts as this lane needs.
+class SrdLane final : public Lane, SrdQp::Sender {
+public:
+    SrdLane(Port &port, Link &link, LaneKind kind, SrdQp &qp) : Lane(port, link, kind), qp_(qp) {}
+
+    void submit(Work &work) override;
+    void probe() override;
+
+private:
+    uint32_t prepare() override { return qp_.qpn(); }
+    bool connect(const Handshake &accept) override;
+    void pump() override;
+    bool has_posted() const override { return posted_ > 0; }
+    void wind_down() override;
+
+    void completed(Work &work, ibv_wc_status status, uint32_t epoch) override;
+    void resume() override;
+    void failed(Work &work, ibv_wc_status status, uint32_t epoch);
+
+    SrdQp &qp_;
+    SrdQp::Destination destination_{};
+    uint32_t posted_ = 0;
+    bool starved_ = false;
+    Work marker_{};
+};
+
+} // namespace vcntr

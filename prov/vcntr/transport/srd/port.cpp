@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/transport/srd/port.hpp"
+
+#include "vcntr/log.hpp"
+#include "vcntr/transport/srd/lane.hpp"
+
+namespace vcntr {
+namespace {
+
+/// A write with immediate data uses up a receive, but puts nothing into it.
+constexpr uint32_t kTokenReceive = 8;
+
+uint64_t sender_key(uint16_t handle_number, uint32_t qpn)
+{
+    return uint64_t{handle_number} << 32 | qpn;
+}
+
+} // namespace
+
+SrdPort::SrdPort(Network &network, Client &client, const DeviceCounters &counters)
+    : Port(network, client, counters), letters_(network.sizes.handshakes),
+      letter_buffers_(network.device, sizeof(Handshake), letters_.size()),
+      plain_(network, address_.qkey, kMaxSend, std::bind_front(&SrdPort::received, this))
+{
+    address_.qpn = plain_.qpn();
+    plain_.start();
+    if (!counts_own_work())
+        return;
+
+    counted_.emplace(network, address_.qkey, kTokenReceive,
+                     std::bind_front(&SrdPort::received, this));
+    count_sends(counted_->handle());
+    count_rma(counted_->handle());
+    if (counts_remote(LaneKind::rma))
+        count_remote_rma(counted_->handle());
+    counted_->start();
+}
+
+std::unique_ptr<Lane> SrdPort::make_lane(Link &link, LaneKind kind)
+{
+    return std::make_unique<SrdLane>(*this, link, kind, counts(kind) ? *counted_ : plain_);
+}
+
+std::optional<uint32_t> SrdPort::accept(Link &link, const Handshake &request)
+{
+    const SrdQp &qp = counts_remote(request.lane) ? *counted_ : plain_;
+    if (!qp.working())
+        return std::nullopt;
+    senders_[sender_key(network().device.number_of(link.route().get()), request.qpn)] = &link;
+    return qp.qpn();
+}
+
+void SrdPort::transmit(Link &link, const Handshake &packet)
+{
+    // The device tries for ever to reach a peer that has no receive, so one peer gets only a share.
+    const auto share = static_cast<ptrdiff_t>(letters_.size() + 3) / 4;
+    const auto letter = std::ranges::find(letters_, nullptr, &Letter::to);
+    if (letter == letters_.end() || (packet.type != Handshake::Type::goodbye &&
+                                     std::ranges::count(letters_, &link, &Letter::to) >= share))
+        return;
+
+    const Buffer buffer = letter_buffers_[letter - letters_.begin()];
+    std::memcpy(buffer.data, &packet, sizeof(packet));
+    letter->opcode = IBV_WR_SEND;
+    letter->sge_count = 1;
+    letter->sges[0] = buffer.sge(sizeof(packet));
+    const Address &to = link.address();
+    if (plain_.post(*this, *letter, {link.route().get(), to.qpn, to.qkey})) {
+        letter->to = &link;
+        last_letter_ = &*letter;
+    }
+}
+
+bool SrdPort::poll_transmitted()
+{
+    network().data.poll();
+    return !last_letter_ || !last_letter_->to;
+}
+
+/// One that has failed is as good as lost.
+void SrdPort::completed(Work &work, ibv_wc_status /*status*/, uint32_t /*tag*/)
+{
+    static_cast<Letter &>(work).to = nullptr;
+}
+
+void SrdPort::received(const ibv_wc &wc, const std::byte *buffer)
+{
+    if (wc.opcode == IBV_WC_RECV && Address::begins({buffer, wc.byte_len}))
+        return handle({buffer, wc.byte_len});
+    const auto sender = senders_.find(sender_key(wc.slid, wc.src_qp));
+    deliver(sender != senders_.end() ? sender->second : nullptr, wc, buffer);
+}
+
+void SrdPort::tick(util::Time now)
+{
+    try {
+        plain_.tick(now);
+        if (counted_)
+            counted_->tick(now);
+    } catch (const Error &) {
+        report_exception(FI_LOG_EP_CTRL);
+        for_each_link([](Link &link) { link.fail(FI_EIO, "this endpoint's QP has stopped"); });
+    }
+    Port::tick(now);
+}
+
+} // namespace vcntr

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/transport/srd/qp.hpp"
+
+#include "vcntr/log.hpp"
+
+#include <numeric>
+
+#include <arpa/inet.h>
+
+namespace vcntr {
+namespace {
+
+/// How long a QP that has stopped gets to flush its requests.
+constexpr std::chrono::milliseconds kFlushTime{250};
+
+/// The QP is known to outlive these.
+bool is_harmless(ibv_wc_status status)
+{
+    return status == IBV_WC_SUCCESS || status == IBV_WC_REM_INV_RD_REQ_ERR ||
+           status == IBV_WC_RNR_RETRY_EXC_ERR;
+}
+
+} // namespace
+
+SrdQp::SrdQp(Network &network, uint32_t qkey, uint32_t receive_size, Receiver receiver)
+    : network_(network), qkey_(qkey), receive_size_(receive_size), receiver_(std::move(receiver)),
+      slots_(network.sizes.send_depth), free_(slots_.size()),
+      buffers_(network.device, receive_size, network.sizes.receives),
+      ticket_(network.data, *this, network.sizes.send_depth + network.sizes.receives),
+      qp_(network.device.create_srd_qp(
+          ticket_.cq(),
+          {network.sizes.send_depth, network.sizes.receives, 1, 1, network.sizes.inline_send})),
+      poster_(network.device.verbs().qp_to_qp_ex(qp_.get()))
+{
+    std::iota(free_.begin(), free_.end(), 0);
+    network.device.initialise(qp_.get(), qkey);
+}
+
+void SrdQp::start()
+{
+    network_.device.start(qp_.get());
+    ++starts_;
+    restart_by_ = util::kNever;
+    for (uint32_t index = 0; index < network_.sizes.receives; ++index)
+        post_receive(index);
+}
+
+bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag)
+{
+    if (!working() || free_.empty())
+        return false;
+    ibv_wr_start(poster_);
+    poster_->wr_id = wr_id(free_.back());
+    poster_->wr_flags = IBV_SEND_SIGNALED;
+    if (work.opcode == IBV_WR_SEND)
+        ibv_wr_send(poster_);
+    else if (work.opcode == IBV_WR_RDMA_WRITE)
+        ibv_wr_rdma_write(poster_, work.rkey, work.remote_address);
+    else if (work.opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+        ibv_wr_rdma_write_imm(poster_, work.rkey, work.remote_address, htonl(work.immediate));
+    else
+        ibv_wr_rdma_read(poster_, work.rkey, work.remote_address);
+
+    // Even a request with no data needs a buffer with a valid key.
+    const ibv_sge sge = work.sge_count > 0 ? work.sges[0] : buffers_[0].sge(0);
+    if (work.sge_count > 0 && (work.send_flags & IBV_SEND_INLINE))
+        ibv_wr_set_inline_data(poster_, reinterpret_cast<void *>(sge.addr), sge.length);
+    else
+        ibv_wr_set_sge(poster_, sge.lkey, sge.addr, sge.length);
+    ibv_wr_set_ud_addr(poster_, to.ah, to.qpn, to.qkey);
+    if (ibv_wr_complete(poster_) != 0) [[unlikely]] {
+        check_state();
+        return false;
+    }
+    slots_[free_.back()] = {&sender, &work, tag};
+    free_.pop_back();
+    return true;
+}
+
+void SrdQp::post_receive(uint32_t index)
+{
+    if (!working())
+        return;
+    ibv_sge sge = buffers_[index].sge(receive_size_);
+    ibv_recv_wr wr{wr_id(slots_.size() + index), nullptr, &sge, 1};
+    ibv_recv_wr *bad = nullptr;
+    const int error = ibv_post_recv(qp_.get(), &wr, &bad);
+    if (error == 0) [[likely]] {
+        ++receives_posted_;
+        return;
+    }
+    check_state();
+    if (working())
+        throw Error(error, "cannot post a receive: %s", fi_strerror(error));
+}
+
+void SrdQp::completed(const ibv_wc &wc, uint32_t cookie)
+{
+    if (cookie >> kIndexBits != starts_) [[unlikely]]
+        return;
+    if (!is_harmless(wc.status)) [[unlikely]]
+        check_state();
+
+    const uint32_t index = cookie % (1U << kIndexBits);
+    if (index < slots_.size()) {
+        finish(index, wc.status);
+        resume_senders();
+    } else {
+        --receives_posted_;
+        // A failed receive is the sender's to repeat.
+        if (wc.status == IBV_WC_SUCCESS)
+            receiver_(wc, buffers_[index - slots_.size()].data);
+        post_receive(index - slots_.size());
+    }
+    if (!working() && flushed()) [[unlikely]]
+        network_.wake_by(util::Clock::now());
+}
+
+void SrdQp::finish(uint32_t slot, ibv_wc_status status)
+{
+    const Slot posted = std::exchange(slots_[slot], {});
+    free_.push_back(slot);
+    posted.sender->completed(*posted.work, status, posted.tag);
+}
+
+void SrdQp::resume_senders()
+{
+    while (!starved_.empty() && has_room()) {
+        Sender *sender = starved_.front();
+        starved_.pop_front();
+        sender->resume();
+    }
+}
+
+void SrdQp::check_state()
+{
+    if (!working() || network_.device.is_ready(qp_.get()))
+        return;
+    warn(FI_LOG_EP_DATA, "an error has stopped QP %u, which will be started again", qpn());
+    restart_by_ = util::Clock::now() + kFlushTime;
+    network_.wake_by(restart_by_);
+    network_.device.stop(qp_.get());
+}
+
+void SrdQp::tick(util::Time now)
+{
+    if (working())
+        return;
+    if (!flushed() && now < restart_by_)
+        return network_.wake_by(restart_by_);
+
+    for (uint32_t slot = 0; slot < slots_.size(); ++slot)
+        if (slots_[slot].sender)
+            finish(slot, IBV_WC_WR_FLUSH_ERR);
+    receives_posted_ = 0;
+    network_.device.reset(qp_.get());
+    network_.device.initialise(qp_.get(), qkey_);
+    start();
+    resume_senders();
+}
+
+} // namespace vcntr

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/transport/buffers.hpp"
+#include "vcntr/transport/network.hpp"
+#include "vcntr/transport/work.hpp"
+
+#include <deque>
+#include <functional>
+
+namespace vcntr {
+
+/// An SRD QP, which many senders share for many peers. Every request gets a completion entry.
+///
+/// EFA does not say which errors leave a QP working. One that has stopped is flushed and started
+/// again under the same number, with the same counters.
+class SrdQp final : Completions::Sink {
+public:
+    class Sender {
+    public:
+        /// `tag` is what it gave to post().
+        virtual void completed(Work &work, ibv_wc_status status, uint32_t tag) = 0;
+        /// The room that it has waited for is there.
+        virtual void resume() {}
+
+    protected:
+        ~Sender() = default;
+    };
+
+    struct Destination {
+        ibv_ah *ah;
+        uint32_t qpn;
+        uint32_t qkey;
+    };
+
+    using Receiver = std::function<void(const ibv_wc &wc, const std::byte *buffer)>;
+
+    /// Leaves the QP in the INIT state, in which counters can be attached, until start().
+    SrdQp(Network &network, uint32_t qkey, uint32_t receive_size, Receiver receiver);
+    void start();
+
+    ibv_qp *handle() const { return qp_.get(); }
+    uint32_t qpn() const { return qp_->qp_num; }
+    bool working() const { return restart_by_ == util::kNever; }
+
+    /// Whether a request can be posted, and still leave the room that is kept for handshakes.
+    bool has_room() const { return working() && free_.size() > network_.sizes.handshakes; }
+    /// Has the sender resumed, once, when there is room. Senders take turns.
+    void await_room(Sender &sender) { starved_.push_back(&sender); }
+    void forget(Sender &sender) { std::erase(starved_, &sender); }
+
+    /// Returns false if the device refuses it. That is no fault of the work's if the QP is then not
+    /// working.
+    bool post(Sender &sender, Work &work, const Destination &to, uint32_t tag = 0);
+
+    /// Restarts a QP that has stopped, when that is due. Throws if it cannot.
+    void tick(util::Time now);
+
+private:
+    struct Slot {
+        Sender *sender = nullptr;
+        Work *work = nullptr;
+        uint32_t tag = 0;
+    };
+
+    /// Slots come first in a cookie's index, and then receives. Above that is the number of starts,
+    /// which tells an entry that has come too late for a restart.
+    static constexpr uint32_t kIndexBits = 16;
+    uint64_t wr_id(uint32_t index) const
+    {
+        return ticket_.wr_id(uint32_t{starts_} << kIndexBits | index);
+    }
+
+    void completed(const ibv_wc &wc, uint32_t cookie) override;
+    void finish(uint32_t slot, ibv_wc_status status);
+    void post_receive(uint32_t index);
+    void check_state();
+    bool flushed() const { return free_.size() == slots_.size() && receives_posted_ == 0; }
+    void resume_senders();
+
+    Network &network_;
+    uint32_t qkey_;
+    uint32_t receive_size_;
+    Receiver receiver_;
+    std::vector<Slot> slots_;
+    std::vector<uint32_t> free_;
+    std::deque<Sender *> starved_;
+    uint32_t receives_posted_ = 0;
+    uint16_t starts_ = 0;
+    util::Time restart_by_ = util::kNever;
+    Slab buffers_;
+    Completions::Ticket ticket_;
+    Owned<ibv_qp> qp_;
+    ibv_qp_ex *poster_;
+};
+
+} // namespace vcntr
