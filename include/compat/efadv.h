@@ -49,10 +49,40 @@ struct efadv_qp_init_attr {
     uint64_t wr_flags;
 };
 
+enum { EFADV_MEMORY_LOCATION_VA, EFADV_MEMORY_LOCATION_DMABUF };
+
+struct efadv_memory_location {
+    uint8_t *ptr; /* with a dmabuf it only serves reads, and can be null */
+    struct {
+        uint64_t offset;
+        int32_t fd;
+        uint32_t reserved;
+    } dmabuf;
+    uint8_t type;
+    uint8_t reserved[7];
+};
+
+enum {
+    EFADV_COMP_CNTR_INIT_WITH_COMP_EXTERNAL_MEM = 0x01,
+    EFADV_COMP_CNTR_INIT_WITH_ERR_EXTERNAL_MEM = 0x02,
+};
+
+struct efadv_comp_cntr_init_attr {
+    uint64_t comp_mask;
+    uint32_t flags;
+    uint32_t reserved;
+    struct efadv_memory_location comp_cntr_ext_mem;
+    struct efadv_memory_location err_cntr_ext_mem;
+};
+
 int efadv_query_device(struct ibv_context *context, struct efadv_device_attr *attr, uint32_t size);
 int efadv_query_ah(struct ibv_ah *ah, struct efadv_ah_attr *attr, uint32_t size);
 struct ibv_qp *efadv_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
                                   struct efadv_qp_init_attr *efa_attr, uint32_t size);
+struct ibv_comp_cntr *efadv_create_comp_cntr(struct ibv_context *context,
+                                             struct ibv_comp_cntr_init_attr *attr,
+                                             struct efadv_comp_cntr_init_attr *efa_attr,
+                                             uint32_t size);
 
 #ifdef __cplusplus
 }

@@ -13,6 +13,24 @@ extern "C" {
 #endif
 
 struct ibv_comp_cntr;
+struct ibv_comp_cntr_init_attr;
+
+/* An 8-byte, aligned word of the caller's. Only the device may store to it. */
+struct shmverbs_counter_word {
+    uint64_t *address; /* with a dmabuf it only serves reads, and can be null */
+    uint64_t offset;   /* into the dmabuf */
+    int fd;            /* a dmabuf or any other file that can be mapped; -1 for none */
+};
+
+/*
+ * As ibv_create_comp_cntr(), with the count, the error count or both in words of the caller's,
+ * which it zeroes. Returns null and sets errno on failure. The srd profile has
+ * efadv_create_comp_cntr() instead.
+ */
+struct ibv_comp_cntr *shmverbs_create_comp_cntr(struct ibv_context *context,
+                                                struct ibv_comp_cntr_init_attr *attr,
+                                                const struct shmverbs_counter_word *count,
+                                                const struct shmverbs_counter_word *errors);
 
 /*
  * The threshold wait: adds 1 to the eventfd, once, when the count is at least the threshold or the
@@ -25,6 +43,7 @@ int shmverbs_req_notify_comp_cntr(struct ibv_comp_cntr *counter, uint64_t thresh
 /* The rest is for tests. */
 
 enum shmverbs_fault_kind {
+    /* With these two, an SRD request completes with IBV_WC_RESP_TIMEOUT_ERR instead. */
     /* An RC request is not executed, and completes with IBV_WC_RETRY_EXC_ERR. */
     SHMVERBS_FAULT_LOSE_REQUEST,
     /* An RC request is executed, as later ones may be, and completes with IBV_WC_RETRY_EXC_ERR. */
@@ -58,7 +77,7 @@ int shmverbs_pause(struct ibv_context *context, int paused);
 
 struct shmverbs_stats {
     /* Since the context was opened. */
-    uint64_t send_requests; /* accepted by ibv_post_send() */
+    uint64_t send_requests; /* accepted by ibv_post_send() or ibv_wr_complete() */
     uint64_t cq_entries;    /* returned by ibv_poll_cq() */
     uint64_t direct_copies; /* made by cross-memory attach, as a responder */
     uint64_t doorbells;     /* system calls made to wake a peer */

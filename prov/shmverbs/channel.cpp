@@ -24,7 +24,6 @@ using util::checked;
 
 /// Part of every name, so that builds with different segments never meet.
 constexpr int kSegmentVersion = 1;
-constexpr uint16_t kLastUnicastLid = 0xbfff;
 
 struct Name {
     explicit Name(uint16_t lid)
@@ -71,12 +70,12 @@ ucred peer_of(const util::Fd &socket)
 
 } // namespace
 
-Listener::Listener() : socket_(open_socket())
+Listener::Listener(Numbers lids) : socket_(open_socket())
 {
     std::random_device random;
-    const unsigned start = random() % kLastUnicastLid;
-    for (unsigned tried = 0; tried < kLastUnicastLid; ++tried) {
-        lid_ = 1 + (start + tried) % kLastUnicastLid;
+    const unsigned start = random() % lids.count;
+    for (unsigned tried = 0; tried < lids.count; ++tried) {
+        lid_ = lids.first + (start + tried) % lids.count;
         const Name name(lid_);
         if (bind(fd(), name.get(), name.size) == 0) {
             checked(listen(fd(), SOMAXCONN), "listen");
@@ -196,11 +195,26 @@ bool Channel::copy(bool to_peer, std::span<const iovec> local, uint64_t address,
     return copied == static_cast<ssize_t>(length);
 }
 
+bool Channel::can_copy() const
+{
+    uint64_t word = 0;
+    const iovec local{&word, sizeof(word)};
+    return copy(false, {&local, 1}, segment_->probe_address, sizeof(word)) &&
+           word == segment_->probe_address;
+}
+
 void Channel::await_copy(const std::atomic<Offer::State> &state) const
 {
     pollfd hang_up{fd(), 0, 0};
     while (state.load() == Offer::copying && poll(&hang_up, 1, 0) != 1)
         sched_yield();
+}
+
+void Channel::withdraw(Offer &offer) const
+{
+    Offer::State state = Offer::open;
+    offer.state.compare_exchange_strong(state, Offer::closed);
+    await_copy(offer.state);
 }
 
 bool take_doorbells(int socket)

@@ -38,11 +38,23 @@ struct Segment {
     Ring responses;
 };
 
+/// A range of the numbers that name contexts.
+struct Numbers {
+    bool contains(uint64_t number) const { return number - first < count; }
+
+    uint16_t first;
+    uint16_t count;
+};
+
+inline constexpr Numbers kUnicastLids{1, 0xbfff};
+/// An SRD context has no LID. It takes one that no RC context has, and shows it only in its GID.
+inline constexpr Numbers kSrdNumbers{0xc000, 0x3fff};
+
 /// A context's name on this host: an abstract socket, which vanishes with its process.
 class Listener {
 public:
     /// Claims a free LID.
-    Listener();
+    explicit Listener(Numbers lids);
 
     uint16_t lid() const { return lid_; }
     int fd() const { return socket_.get(); }
@@ -86,9 +98,14 @@ public:
 
     /// Cross-memory attach. Returns false, with errno set, unless it has copied all of it.
     bool copy(bool to_peer, std::span<const iovec> local, uint64_t address, size_t length) const;
+    /// Whether a responder may. Yama or a sandbox can forbid it, for some pairs of processes or
+    /// all.
+    bool can_copy() const;
 
     /// Waits for the peer to finish a copy, or to die.
     void await_copy(const std::atomic<Offer::State> &state) const;
+    /// When this returns, the responder has finished with the offer or will never take it.
+    void withdraw(Offer &offer) const;
 
 private:
     struct Unmap {

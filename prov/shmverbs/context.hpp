@@ -22,6 +22,38 @@ struct Context : ibv_context {
 /// The data-path entries of ibv_context_ops.
 ibv_context_ops data_path();
 
+namespace srd {
+ibv_context_ops data_path();
+/// Fills in the ibv_wr_* entries, with those of the IBV_QP_EX_WITH_* operations alone.
+void give_builders(ibv_qp_ex &qp, uint64_t operations);
+} // namespace srd
+
+/// Makes a counter, with the context's lock held. Its own words stand in for those that are null.
+ibv_comp_cntr *create_counter(Context &context, const ibv_comp_cntr_init_attr &attr,
+                              const shmverbs_counter_word *count,
+                              const shmverbs_counter_word *errors);
+
+/// Fills in a caller's structure, which can be of an older or a newer size.
+template <class Attr>
+void copy_out(Attr *to, size_t size, const Attr &from)
+{
+    std::memset(to, 0, size);
+    std::memcpy(to, &from, std::min(size, sizeof(from)));
+}
+
+/// Hands a list to `post` up to the first request that it refuses.
+template <class Wr, class Post>
+int post_each(Wr *wr, Wr **bad, Post post)
+{
+    for (; wr; wr = wr->next) {
+        if (const int error = post(*wr)) [[unlikely]] {
+            *bad = wr;
+            return error;
+        }
+    }
+    return 0;
+}
+
 /// Runs a verb that reports failure by an exception. One that returns nothing yields 0 or an errno,
 /// and one that returns a pointer yields it or null. Both set errno on failure.
 template <class Body>

@@ -5,6 +5,7 @@
 
 #include <bit>
 
+#include <sys/eventfd.h>
 #include <sys/uio.h>
 
 namespace shmverbs {
@@ -18,7 +19,7 @@ CompChannel::CompChannel(ibv_context *owner)
 
 Cq::Cq(ibv_context *owner, int size, void *user_context, CompChannel *events) : ibv_cq{}
 {
-    require(size > 0 && size <= static_cast<int>(kMaxCqe));
+    require(size > 0);
     require(!events || events->context == owner);
     mask_ = std::bit_ceil(static_cast<uint32_t>(size)) - 1;
     entries_ = std::make_unique_for_overwrite<Entry[]>(mask_ + 1);

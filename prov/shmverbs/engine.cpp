@@ -28,8 +28,11 @@ constexpr auto kShift = 1ms;
 } // namespace
 
 Engine::Engine(Port &port)
-    : port_(port), epoll_(util::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"))
+    : port_(port), listener_(port.settings.is_srd() ? kSrdNumbers : kUnicastLids),
+      epoll_(util::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"))
 {
+    if (port.settings.is_srd())
+        srd_ = std::make_unique<srd::Nic>(port, [this](uint16_t lid) { return dial(lid); });
     watch(listener_.fd());
     watch(kick_.get());
     thread_ = util::start_thread("shmverbs", [this] { run(); });
@@ -52,7 +55,13 @@ void Engine::hand_over()
     attendance_.reset();
     fall_asleep();
     // What arrived before that has rung no bell.
-    if (progress())
+    if (progress_any())
+        kick_.signal();
+}
+
+void Engine::leave_srd()
+{
+    if (srd_->busy() && std::exchange(may_be_asleep_, false))
         kick_.signal();
 }
 
@@ -65,6 +74,8 @@ void Engine::pause(bool paused)
 
 void Engine::withdraw_offers(uint32_t lkey)
 {
+    if (srd_)
+        srd_->withdraw_offers(lkey);
     for (const auto &requester : requesters_)
         requester->withdraw_offers([&](const Offer &offer) { return offer.lkey == lkey; });
     for (const auto &responder : responders_)
@@ -115,15 +126,26 @@ Requester *Engine::reach(uint16_t lid) noexcept
         if (requester->channel().peer_lid() == lid)
             return requester.get();
     try {
-        std::optional<Channel> channel = Channel::connect(listener_.lid(), lid);
+        std::optional<Channel> channel = kUnicastLids.contains(lid) ? dial(lid) : std::nullopt;
         if (!channel)
             return nullptr;
-        watch(channel->fd());
         return requesters_.emplace_back(std::make_unique<Requester>(port_, std::move(*channel)))
             .get();
+    } catch (const std::bad_alloc &) {
+        return nullptr;
+    }
+}
+
+std::optional<Channel> Engine::dial(uint16_t lid) noexcept
+{
+    try {
+        std::optional<Channel> channel = Channel::connect(listener_.lid(), lid);
+        if (channel)
+            watch(channel->fd());
+        return channel;
     } catch (const std::exception &error) {
         (void)std::fprintf(stderr, "shmverbs: cannot reach LID %u: %s\n", lid, error.what());
-        return nullptr;
+        return std::nullopt;
     }
 }
 
@@ -160,7 +182,7 @@ int Engine::work()
     for (util::Time now = start, spin_until = start; now <= spin_until; now = Clock::now()) {
         if (attendance_.polling() || now > start + kShift)
             return 0;
-        if (const Guard guard(lock_); progress())
+        if (const Guard guard(lock_); progress_any())
             spin_until = Clock::now() + kSpin;
         if (spin_until != start)
             sched_yield();
@@ -169,16 +191,19 @@ int Engine::work()
     const Guard guard(lock_);
     fall_asleep();
     util::Time next = Clock::now() < last_look_ ? last_look_ : util::kNever;
-    if (progress())
+    if (progress_any())
         return 0;
     for (const auto &requester : requesters_)
         next = std::min(next, requester->next_timer());
+    if (srd_)
+        next = std::min(next, srd_->next_timer());
+    may_be_asleep_ = true;
     return util::poll_timeout(next);
 }
 
 void Engine::fall_asleep()
 {
-    bool changed = false;
+    bool changed = srd_ && srd_->fall_asleep();
     for (const auto &responder : responders_)
         changed |= responder->channel().fall_asleep();
     for (const auto &requester : requesters_)
@@ -213,11 +238,14 @@ void Engine::handle(int fd)
 
 void Engine::greet(util::Fd socket)
 {
-    if (std::optional<Channel> channel = Channel::adopt(std::move(socket))) {
-        auto responder = std::make_unique<Responder>(port_, std::move(*channel));
-        const Guard guard(lock_);
-        responders_.push_back(std::move(responder));
-    }
+    std::optional<Channel> channel = Channel::adopt(std::move(socket));
+    if (!channel)
+        return;
+    const Guard guard(lock_);
+    if (srd_)
+        srd_->accept(std::move(*channel));
+    else
+        responders_.push_back(std::make_unique<Responder>(port_, std::move(*channel)));
 }
 
 void Engine::hang_up(int fd)
@@ -226,6 +254,8 @@ void Engine::hang_up(int fd)
     epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
 
     const Guard guard(lock_);
+    if (srd_)
+        srd_->hang_up(fd, paused_);
     for (const auto &responder : responders_)
         responder->hung_up |= responder->channel().fd() == fd;
     retire_responders();

@@ -3,6 +3,7 @@
 
 #include "shmverbs/requester.hpp"
 #include "shmverbs/responder.hpp"
+#include "shmverbs/srd_nic.hpp"
 #include "util/attendance.hpp"
 #include "util/biased_lock.hpp"
 
@@ -23,7 +24,14 @@ public:
     util::BiasedLock &lock() { return lock_; }
     uint16_t lid() const { return listener_.lid(); }
 
+    /// Null on the other profiles. On this one there are no RC requesters or responders.
+    srd::Nic *srd() const { return srd_.get(); }
+    /// Makes sure that the device thread finishes what a call has left to the SRD device.
+    void leave_srd();
+
     /// Runs the engine on behalf of a polling application.
+    void poll_any() { attendance_.mark(progress_any() ? util::Attendance::kBusy : 1); }
+    /// The same, where the profile is known not to be `srd`.
     void poll() { attendance_.mark(progress() ? util::Attendance::kBusy : 1); }
 
     /// The same, if there is nothing to do. Returns whether that is so.
@@ -79,9 +87,12 @@ private:
         return moved;
     }
 
+    bool progress_any() { return srd_ ? srd_->progress(paused_) : progress(); }
+
     void transmit_unconnected(Qp &qp);
     void transmit_datagrams(Qp &qp);
     Requester *reach(uint16_t lid) noexcept;
+    std::optional<Channel> dial(uint16_t lid) noexcept;
 
     void run();
     int work();
@@ -99,6 +110,8 @@ private:
     std::vector<std::unique_ptr<Requester>> requesters_;
     Port &port_;
     util::Time last_look_; ///< the thread owes the rings a look at or after this time
+    std::unique_ptr<srd::Nic> srd_;
+    bool may_be_asleep_ = true; ///< the thread has not been kicked since it last went to sleep
 
     Listener listener_;
     util::Fd epoll_;

@@ -2,52 +2,13 @@
 #include "shmverbs/qp.hpp"
 
 #include "shmverbs/requester.hpp"
+#include "shmverbs/transitions.hpp"
 #include "util/copy.hpp"
 
 namespace shmverbs {
 namespace {
 
-struct Transition {
-    ibv_qp_type type;
-    ibv_qp_state from;
-    ibv_qp_state to;
-    unsigned required;
-    unsigned optional;
-};
-
-constexpr unsigned kPlace = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
-constexpr unsigned kRcTunable = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER;
-
-constexpr Transition kTransitions[] = {
-    {IBV_QPT_RC, IBV_QPS_RESET, IBV_QPS_INIT, kPlace | IBV_QP_ACCESS_FLAGS, 0},
-    {IBV_QPT_RC, IBV_QPS_INIT, IBV_QPS_INIT, 0, kPlace | IBV_QP_ACCESS_FLAGS},
-    {IBV_QPT_RC, IBV_QPS_INIT, IBV_QPS_RTR,
-     IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-         IBV_QP_MIN_RNR_TIMER,
-     IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
-    {IBV_QPT_RC, IBV_QPS_RTR, IBV_QPS_RTS,
-     IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-     kRcTunable},
-    {IBV_QPT_RC, IBV_QPS_RTS, IBV_QPS_RTS, 0, kRcTunable},
-    {IBV_QPT_UD, IBV_QPS_RESET, IBV_QPS_INIT, kPlace | IBV_QP_QKEY, 0},
-    {IBV_QPT_UD, IBV_QPS_INIT, IBV_QPS_INIT, 0, kPlace | IBV_QP_QKEY},
-    {IBV_QPT_UD, IBV_QPS_INIT, IBV_QPS_RTR, 0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
-    {IBV_QPT_UD, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QP_SQ_PSN, IBV_QP_CUR_STATE | IBV_QP_QKEY},
-    {IBV_QPT_UD, IBV_QPS_RTS, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY},
-};
-
-/// `mask` is without IBV_QP_STATE.
-bool allowed(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, unsigned mask)
-{
-    if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
-        return mask == 0 && (from != IBV_QPS_RESET || to == IBV_QPS_RESET);
-    return std::ranges::any_of(kTransitions, [&](const Transition &step) {
-        return step.type == type && step.from == from && step.to == to &&
-               (mask & ~step.optional) == step.required;
-    });
-}
-
-ibv_qp_cap checked_cap(const Pd &domain, const ibv_qp_init_attr &init)
+ibv_qp_cap checked_cap(const Pd &domain, const ibv_qp_init_attr &init, const Limits &limits)
 {
     require(init.qp_type == IBV_QPT_RC || init.qp_type == IBV_QPT_UD, EOPNOTSUPP);
     require(init.send_cq && init.send_cq->context == domain.context);
@@ -57,9 +18,9 @@ ibv_qp_cap checked_cap(const Pd &domain, const ibv_qp_init_attr &init)
     ibv_qp_cap cap = init.cap;
     if (init.srq)
         cap.max_recv_wr = cap.max_recv_sge = 0;
-    require(cap.max_send_wr <= kMaxWr && cap.max_recv_wr <= kMaxWr);
-    require(cap.max_send_sge <= kMaxSge && cap.max_recv_sge <= kMaxSge);
-    require(cap.max_inline_data <= kMaxInline);
+    require(cap.max_send_wr <= limits.send_wr && cap.max_recv_wr <= limits.recv_wr);
+    require(cap.max_send_sge <= limits.send_sge && cap.max_recv_sge <= limits.recv_sge);
+    require(cap.max_inline_data <= limits.inline_data);
     return cap;
 }
 
@@ -77,44 +38,24 @@ ibv_wc_opcode completed_as(Opcode opcode)
 
 } // namespace
 
-Qp::Qp(Pd &domain, const ibv_qp_init_attr &init)
-    : ibv_qp{}, sq(checked_cap(domain, init)), cap_(checked_cap(domain, init)),
-      always_(init.sq_sig_all ? IBV_SEND_SIGNALED : 0), rq_(cap_.max_recv_wr, cap_.max_recv_sge)
+Qp::Qp(Pd &domain, const ibv_qp_init_attr &init, const Limits &limits)
+    : ibv_qp{}, sq(checked_cap(domain, init, limits)), cap_(checked_cap(domain, init, limits)),
+      always_(init.sq_sig_all ? IBV_SEND_SIGNALED : 0), longest_(limits.message),
+      most_reads_(limits.reads), rq_(cap_.max_recv_wr, cap_.max_recv_sge)
 {
-    context = domain.context;
-    qp_context = init.qp_context;
-    pd = &domain;
-    send_cq = init.send_cq;
-    recv_cq = init.recv_cq;
-    srq = init.srq;
-    state = IBV_QPS_RESET;
-    qp_type = init.qp_type;
-
-    ++domain.users;
-    ++send_queue_cq().users;
-    ++receive_cq().users;
-    if (srq)
-        ++static_cast<Srq *>(srq)->users;
+    open_qp(*this, domain, init);
 }
 
 Qp::~Qp()
 {
     reset();
-    for (Counter *counter : counters_)
-        if (counter)
-            --counter->attachments;
-
-    --static_cast<Pd *>(pd)->users;
-    --send_queue_cq().users;
-    --receive_cq().users;
-    if (srq)
-        --static_cast<Srq *>(srq)->users;
+    close_qp(*this);
 }
 
 void Qp::modify(const ibv_qp_attr &change, unsigned mask)
 {
     const ibv_qp_state next = mask & IBV_QP_STATE ? change.qp_state : state;
-    require(allowed(qp_type, state, next, mask & ~IBV_QP_STATE));
+    require(may_move(qp_type, state, next, mask));
     apply(change, mask);
     if (next == IBV_QPS_RESET)
         reset();
@@ -141,8 +82,8 @@ void Qp::apply(const ibv_qp_attr &change, unsigned mask)
     take(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num, 0, kPsnMask);
     take(IBV_QP_RQ_PSN, &ibv_qp_attr::rq_psn, 0, UINT32_MAX);
     take(IBV_QP_SQ_PSN, &ibv_qp_attr::sq_psn, 0, UINT32_MAX);
-    take(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic, 0, kMaxReadsInFlight);
-    take(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic, 0, kMaxReadsInFlight);
+    take(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic, 0, most_reads_);
+    take(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic, 0, most_reads_);
     take(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer, 0, 31);
     take(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout, 0, 31);
     take(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt, 0, 7);
@@ -163,21 +104,6 @@ void Qp::query(ibv_qp_attr &out, ibv_qp_init_attr &init) const
     out.qp_state = out.cur_qp_state = state;
     out.cap = cap_;
     init = {qp_context, send_cq, recv_cq, srq, cap_, qp_type, always_ != 0};
-}
-
-void Qp::attach(Counter &counter, uint32_t operations)
-{
-    require(counter.context == context && operations != 0);
-    require(state == IBV_QPS_RESET || state == IBV_QPS_INIT);
-    require(!(operations & ~kCountableOperations), EOPNOTSUPP);
-    for (size_t index = 0; index < counters_.size(); ++index)
-        require(!(operations >> index & 1) || !counters_[index], EBUSY);
-
-    for (size_t index = 0; index < counters_.size(); ++index)
-        if (operations >> index & 1)
-            counters_[index] = &counter;
-    counter.attachments += std::popcount(operations);
-    counter.operations |= operations;
 }
 
 int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
@@ -215,7 +141,7 @@ int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
             to += sge.length;
         }
     } else {
-        if (length > kMaxMessage)
+        if (length > longest_)
             return EINVAL;
         util::copy(send.data(), sges.data(), sges.size_bytes());
         send.sge_count = wr.num_sge;
@@ -228,12 +154,8 @@ int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
     send.fenced = wr.send_flags & IBV_SEND_FENCE;
     send.loss = Loss::none;
     send.followers = 0;
-    if (faults.any() && qp_type == IBV_QPT_RC && state == IBV_QPS_RTS) [[unlikely]] {
-        if (faults.hits(SHMVERBS_FAULT_LOSE_REQUEST, counted_as(send.opcode)))
-            send.loss = Loss::request;
-        else if (faults.hits(SHMVERBS_FAULT_LOSE_ACK, counted_as(send.opcode)))
-            send.loss = Loss::ack;
-    }
+    if (faults.any() && qp_type == IBV_QPT_RC && state == IBV_QPS_RTS) [[unlikely]]
+        send.loss = loss_for(send.opcode, faults);
     ++sq.head;
     outbound.leads = false;
     return 0;
@@ -337,7 +259,7 @@ void Qp::flush_receives()
 
 void Qp::count_error(uint32_t operation)
 {
-    if (Counter *counter = counters_[std::countr_zero(operation)])
+    if (Counter *counter = counters_[operation])
         counter->count_error();
 }
 

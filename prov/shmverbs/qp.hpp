@@ -14,47 +14,19 @@ namespace shmverbs {
 
 class Requester;
 
-/// The IBV_QP_ATTACH_COMP_CNTR_OP_* under which a request counts at its requester.
-constexpr uint32_t counted_as(Opcode opcode)
-{
-    switch (opcode) {
-    case Opcode::write:
-        return IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE;
-    case Opcode::read:
-        return IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ;
-    default:
-        return IBV_QP_ATTACH_COMP_CNTR_OP_SEND;
-    }
-}
-
-static_assert(
-    IBV_WR_RDMA_WRITE == 0 && IBV_WR_RDMA_WRITE_WITH_IMM == 1 && IBV_WR_SEND == 2 &&
-        IBV_WR_SEND_WITH_IMM == 3 && IBV_WR_RDMA_READ == 4,
-    "the requests that the device has: a pair of each kind, the odd one with an immediate");
-
-inline Opcode opcode_of(const ibv_send_wr &wr)
-{
-    return static_cast<Opcode>(wr.opcode / 2);
-}
-
-inline uint8_t flags_of(const ibv_send_wr &wr)
-{
-    return (wr.opcode % 2 != 0 ? kImmediate : 0) |
-           (wr.send_flags & IBV_SEND_SOLICITED ? kSolicited : 0);
-}
-
 class Qp : public ibv_qp {
 public:
-    static constexpr uint32_t kCountableOperations = 0x3f;
-
-    Qp(Pd &domain, const ibv_qp_init_attr &init);
+    Qp(Pd &domain, const ibv_qp_init_attr &init, const Limits &limits);
     Qp(const Qp &) = delete;
     Qp &operator=(const Qp &) = delete;
     ~Qp();
 
     void modify(const ibv_qp_attr &change, unsigned mask);
     void query(ibv_qp_attr &out, ibv_qp_init_attr &init) const;
-    void attach(Counter &counter, uint32_t operations);
+    void attach(Counter &counter, uint32_t operations)
+    {
+        counters_.attach(*this, counter, operations);
+    }
 
     /// Whether it is a valid send or write of inline data from one buffer, which there is room for.
     bool is_express(const ibv_send_wr &wr) const
@@ -132,7 +104,7 @@ public:
 
     void count(uint32_t operation, uint64_t bytes, uint32_t requests = 1)
     {
-        if (Counter *counter = counters_[std::countr_zero(operation)])
+        if (Counter *counter = counters_[operation])
             counter->count(bytes, requests);
     }
 
@@ -184,9 +156,11 @@ private:
     Cq &send_queue_cq() const { return *static_cast<Cq *>(send_cq); }
     Cq &receive_cq() const { return *static_cast<Cq *>(recv_cq); }
 
-    std::array<Counter *, std::bit_width(kCountableOperations)> counters_{};
+    Attachments counters_;
     ibv_qp_cap cap_;
-    unsigned always_; ///< send flags that every request has
+    unsigned always_;  ///< send flags that every request has
+    uint32_t longest_; ///< message
+    uint32_t most_reads_;
     ReceiveQueue rq_;
 };
 

@@ -4,16 +4,13 @@
 
 #include "shmverbs/limits.hpp"
 #include "shmverbs/memory.hpp"
-#include "shmverbs/ring.hpp"
+#include "shmverbs/operations.hpp"
 
 #include <array>
 #include <bit>
 #include <memory>
 
 namespace shmverbs {
-
-/// An injected fault.
-enum class Loss : uint8_t { none, request, ack };
 
 /// A posted send. Its inline data or its list of SGEs follows it.
 struct Send {

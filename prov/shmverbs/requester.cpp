@@ -6,10 +6,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Below this, two copies through the ring beat the system call of one direct copy.
-constexpr uint32_t kMinOffer = 32 * 1024;
-/// Bounds how long the responder holds its lock.
-constexpr uint32_t kMaxOffer = 1024 * 1024;
 constexpr uint8_t kRetryForever = 7;
 
 /// InfiniBand's RNR timer encoding: 10 us, 20, 30, 40, 60, 80, 120 and so on, with 0 the longest.
@@ -146,16 +142,17 @@ inline bool Requester::send_piece(Qp &qp, Send &send)
 
     // The first contiguous part of what remains, if that is worth offering.
     ibv_sge direct{};
-    if (remaining >= kMinOffer && channel_.segment().offers_work.load(std::memory_order_relaxed)) {
+    if (remaining >= Offer::kShortest &&
+        channel_.segment().offers_work.load(std::memory_order_relaxed)) {
         const auto first = [&](const std::byte *memory, size_t size, uint32_t lkey) {
             if (direct.length == 0)
                 direct = {reinterpret_cast<uintptr_t>(memory), static_cast<uint32_t>(size), lkey};
         };
-        if (!port_.regions.walk(qp.pd, send.sges(), offset, std::min(remaining, kMaxOffer),
+        if (!port_.regions.walk(qp.pd, send.sges(), offset, std::min(remaining, Offer::kLongest),
                                 is_read ? IBV_ACCESS_LOCAL_WRITE : 0, first))
             return halt(IBV_WC_LOC_PROT_ERR);
     }
-    const bool offers = direct.length >= kMinOffer;
+    const bool offers = direct.length >= Offer::kShortest;
     const uint32_t piece = offers ? direct.length : std::min<uint32_t>(remaining, kMaxPayload);
     const size_t payload = offers ? sizeof(Offer) : is_read ? 0 : piece;
 
@@ -390,12 +387,8 @@ void Requester::withdraw_offers(const std::function<bool(const Offer &)> &which)
             continue;
         auto &packet = static_cast<Packet &>(record);
         auto &offer = *reinterpret_cast<Offer *>(packet.payload());
-        if (!(packet.flags() & kOffer) || !which(offer))
-            continue;
-
-        Offer::State state = Offer::open;
-        offer.state.compare_exchange_strong(state, Offer::closed);
-        channel_.await_copy(offer.state);
+        if ((packet.flags() & kOffer) && which(offer))
+            channel_.withdraw(offer);
     }
 }
 

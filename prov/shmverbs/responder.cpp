@@ -32,20 +32,6 @@ uint32_t piece_of(Packet &request)
     return request.opcode() == Opcode::read ? request.word : request.size;
 }
 
-ibv_wc received(const Packet &request, uint32_t length, uint16_t lid, uint32_t qpn)
-{
-    ibv_wc wc{};
-    wc.opcode = request.opcode() == Opcode::write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
-    wc.byte_len = length;
-    wc.slid = lid;
-    wc.src_qp = qpn;
-    if (request.flags() & kImmediate) {
-        wc.wc_flags = IBV_WC_WITH_IMM;
-        wc.imm_data = request.word;
-    }
-    return wc;
-}
-
 void fail_receive(Qp &qp, ibv_wc_status status)
 {
     ibv_wc wc{};
@@ -60,13 +46,7 @@ Responder::Responder(Port &port, Channel channel)
     : requests_(channel.segment().requests), responses_(channel.segment().responses), port_(port),
       channel_(std::move(channel))
 {
-    // Yama or a sandbox may forbid cross-memory attach, for some pairs of processes or all.
-    Segment &segment = channel_.segment();
-    uint64_t word = 0;
-    const iovec local{&word, sizeof(word)};
-    segment.offers_work = port.settings.direct_copy &&
-                          channel_.copy(false, {&local, 1}, segment.probe_address, sizeof(word)) &&
-                          word == segment.probe_address;
+    channel_.segment().offers_work = port.settings.direct_copy && channel_.can_copy();
 }
 
 bool Responder::serve()
@@ -371,7 +351,7 @@ inline void Responder::finish(Qp &qp, const Packet &request, uint32_t length)
     else if (request.opcode() == Opcode::read)
         qp.count(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ, length);
     if (request.opcode() == Opcode::send || (request.flags() & kImmediate))
-        qp.complete_receive(received(request, length, channel_.peer_lid(), qp.attr.dest_qp_num),
+        qp.complete_receive(arrival(request, length, channel_.peer_lid(), qp.attr.dest_qp_num),
                             request.flags() & kSolicited);
 }
 
@@ -388,7 +368,7 @@ void Responder::deliver_datagram(Qp &qp, Packet &request)
     else if (!port_.regions.scatter(qp.receive_pd(), sges, kGrh, {request.payload(), request.size}))
         fail_receive(qp, IBV_WC_LOC_PROT_ERR);
     else
-        qp.complete_receive(received(request, length, channel_.peer_lid(), request.address),
+        qp.complete_receive(arrival(request, length, channel_.peer_lid(), request.address),
                             request.flags() & kSolicited);
 }
 

@@ -24,6 +24,7 @@ enum class Opcode : uint8_t {
     unreachable, ///< a real responder would have stayed silent
     again,       ///< the offer could not be taken
     failed,      ///< `word` is the requester's ibv_wc_status
+    done,        ///< SRD alone answers success too
 };
 
 enum PacketFlag : uint8_t {
@@ -114,6 +115,11 @@ struct Lead {
 /// of the work in turn.
 struct Offer {
     enum State : uint32_t { open, copying, closed, failed };
+
+    /// Below this, two copies through the ring beat the system call of one direct copy.
+    static constexpr uint32_t kShortest = 32 * 1024;
+    /// Bounds how long the responder holds its lock.
+    static constexpr uint32_t kLongest = 1024 * 1024;
 
     uint32_t first_half() const { return length / 2; }
 

@@ -4,8 +4,11 @@
 #include "shmverbs/limits.hpp"
 #include "util/setting.hpp"
 
+#include <array>
+#include <bit>
 #include <cstdio>
 #include <cstdlib>
+#include <vector>
 
 namespace shmverbs {
 namespace {
@@ -25,10 +28,22 @@ T read(const char *name, T fallback, const char *expected, Parse parse)
     return value.value_or(fallback);
 }
 
-std::optional<bool> profile_has_counters(const std::string &word)
+[[noreturn]] void reject_item(const char *name, const std::string &item,
+                              const std::string &expected)
 {
-    if (word == "rc" || word == "plain")
-        return word == "rc";
+    (void)std::fprintf(stderr, "shmverbs: %s has \"%s\"; it must be %s\n", name, item.c_str(),
+                       expected.c_str());
+    throw std::system_error(EINVAL, std::generic_category());
+}
+
+std::optional<Profile> profile_named(const std::string &word)
+{
+    if (word == "rc")
+        return Profile::rc;
+    if (word == "plain")
+        return Profile::plain;
+    if (word == "srd")
+        return Profile::srd;
     return std::nullopt;
 }
 
@@ -46,13 +61,126 @@ std::optional<uint64_t> width(const std::string &word)
     return util::number_in(word, 8, 64);
 }
 
+std::optional<uint64_t> any_number(const std::string &word)
+{
+    return util::number_in(word, 0, UINT64_MAX);
+}
+
+/// The items of a comma-separated list, without empty ones.
+std::vector<std::string> items_of(const std::string &list)
+{
+    std::vector<std::string> items;
+    for (size_t start = 0; start < list.size();) {
+        const size_t end = std::min(list.find(',', start), list.size());
+        if (std::string item = util::normalised(list.substr(start, end - start)); !item.empty())
+            items.push_back(std::move(item));
+        start = end + 1;
+    }
+    return items;
+}
+
+struct NamedSwitch {
+    std::string_view name;
+    bool Switches::*field;
+};
+
+constexpr NamedSwitch kSwitches[] = {
+    {"imm_counts_recv", &Switches::imm_counts_recv},
+    {"flush_is_error", &Switches::flush_is_error},
+    {"count_first", &Switches::count_first},
+    {"entry_first", &Switches::entry_first},
+    {"keeps_word", &Switches::keeps_word},
+    {"fatal_errors", &Switches::fatal_errors},
+    {"no_read", &Switches::no_read},
+    {"no_write", &Switches::no_write},
+    {"no_counters", &Switches::no_counters},
+    {"no_inline_write", &Switches::no_inline_write},
+    {"no_events", &Switches::no_events},
+    {"ordered", &Switches::ordered},
+};
+
+Switches read_switches()
+{
+    Switches switches;
+    for (const std::string &item : items_of(util::normalised(std::getenv("SHMVERBS_SRD")))) {
+        const auto *found = std::ranges::find(kSwitches, item, &NamedSwitch::name);
+        if (found == std::end(kSwitches)) {
+            std::string expected = "one of";
+            for (const NamedSwitch &known : kSwitches)
+                expected.append(" ").append(known.name);
+            reject_item("SHMVERBS_SRD", item, expected);
+        }
+        switches.*found->field = true;
+    }
+    return switches;
+}
+
+struct NamedLimit {
+    std::string_view name;
+    uint32_t least;
+    std::array<uint32_t Limits::*, 3> fields;
+};
+
+constexpr NamedLimit kLimits[] = {
+    {"wr", 1, {&Limits::send_wr, &Limits::recv_wr}},
+    {"sge", 1, {&Limits::send_sge, &Limits::recv_sge, &Limits::rdma_sge}},
+    {"inline", 0, {&Limits::inline_data}},
+    {"cqe", 1, {&Limits::cqe}},
+    {"message", kMtu, {&Limits::message, &Limits::rdma}},
+    {"reads", 1, {&Limits::reads}},
+};
+
+void lower(Limits &limits, const std::string &item)
+{
+    const size_t sign = item.find('=');
+    const auto *found =
+        std::ranges::find(kLimits, util::normalised(item.substr(0, sign)), &NamedLimit::name);
+    if (found == std::end(kLimits) || sign == std::string::npos)
+        reject_item("SHMVERBS_LIMITS", item,
+                    "wr, sge, inline, cqe, message or reads, then =NUMBER");
+    const auto value =
+        util::number_in(util::normalised(item.substr(sign + 1)), found->least, UINT64_MAX);
+    if (!value)
+        reject_item("SHMVERBS_LIMITS", item,
+                    "given a number of at least " + std::to_string(found->least));
+    for (const auto field : found->fields)
+        if (field)
+            limits.*field = std::min<uint64_t>(limits.*field, *value);
+}
+
+Limits read_limits(Profile profile, const Switches &switches)
+{
+    Limits limits = profile == Profile::srd ? kSrdLimits : kRcLimits;
+    for (const std::string &item : items_of(util::normalised(std::getenv("SHMVERBS_LIMITS"))))
+        lower(limits, item);
+    if (profile == Profile::srd) {
+        limits.send_wr = std::bit_floor(limits.send_wr);
+        limits.recv_wr = std::bit_floor(limits.recv_wr);
+    }
+    if (switches.no_inline_write)
+        limits.inline_data = std::min(limits.inline_data, kSrdNarrowInline);
+    return limits;
+}
+
 } // namespace
 
 Settings::Settings()
-    : counters(read("SHMVERBS_PROFILE", true, "rc or plain", profile_has_counters)),
-      direct_copy(read("SHMVERBS_DIRECT_COPY", true, "0 or 1", boolean)),
-      counter_max(UINT64_MAX >>
-                  (64 - read<uint64_t>("SHMVERBS_COUNTER_BITS", 64, "from 8 to 64", width)))
-{}
+{
+    profile = read("SHMVERBS_PROFILE", Profile::rc, "rc, plain or srd", profile_named);
+    const Switches switches = read_switches();
+    srd = is_srd() ? switches : Switches{};
+    counters = profile != Profile::plain && !srd.no_counters;
+    direct_copy = read("SHMVERBS_DIRECT_COPY", true, "0 or 1", boolean);
+    const auto bits =
+        read<uint64_t>("SHMVERBS_COUNTER_BITS", is_srd() ? 31 : 64, "from 8 to 64", width);
+    counter_max = UINT64_MAX >> (64 - bits);
+    seed = read<uint64_t>("SHMVERBS_SEED", 0, "a whole number", any_number);
+    limits = read_limits(profile, srd);
+}
+
+Profile Settings::peek_profile()
+{
+    return profile_named(util::normalised(std::getenv("SHMVERBS_PROFILE"))).value_or(Profile::rc);
+}
 
 } // namespace shmverbs

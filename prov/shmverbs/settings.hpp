@@ -1,18 +1,45 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include <cstdint>
+#include "shmverbs/limits.hpp"
 
 namespace shmverbs {
+
+enum class Profile { rc, plain, srd };
+
+/// SHMVERBS_SRD. shmverbs(7) says what each does.
+struct Switches {
+    bool imm_counts_recv = false;
+    bool flush_is_error = false;
+    bool count_first = false;
+    bool entry_first = false;
+    bool keeps_word = false;
+    bool fatal_errors = false;
+    bool no_read = false;
+    bool no_write = false;
+    bool no_counters = false;
+    bool no_inline_write = false;
+    bool no_events = false;
+    bool ordered = false;
+};
 
 /// The SHMVERBS_* variables.
 struct Settings {
     /// Reads the environment. A bad value is named on stderr, and throws EINVAL.
     Settings();
 
-    bool counters = true;
-    bool direct_copy = true;
-    uint64_t counter_max = UINT64_MAX;
+    /// The profile that they would have, or the default in place of a bad one.
+    static Profile peek_profile();
+
+    bool is_srd() const { return profile == Profile::srd; }
+
+    Profile profile;
+    Switches srd; ///< all off on the other profiles
+    bool counters;
+    bool direct_copy;
+    uint64_t counter_max;
+    uint64_t seed;
+    Limits limits;
 };
 
 } // namespace shmverbs

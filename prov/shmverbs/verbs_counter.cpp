@@ -17,16 +17,29 @@ template <auto Field>
     return 0;
 }
 
+/// For a counter of the `srd` profile, or with a word of the application's.
+template <auto Shown>
+[[gnu::noinline]] int read_in_full(const Counter &counter, uint64_t *value)
+{
+    return verb(counter.context, [&](Context &context) {
+        context.engine.poll_any();
+        *value = (counter.*Shown)();
+    });
+}
+
 /// A read is a load, as on a NIC. It runs the engine only if that has not run since the last read
 /// began, which for a thread that does nothing else is every other time.
-template <auto Field>
+template <auto Field, auto Shown>
 int read(ibv_comp_cntr *raw, uint64_t *value)
 {
     Engine &engine = Context::of(raw->context).engine;
     Counter &counter = *static_cast<Counter *>(raw);
     const uint64_t polls = engine.polls();
-    if (polls != counter.read_after.load(std::memory_order_relaxed))
+    const uint64_t last = counter.read_after.load(std::memory_order_relaxed);
+    if (polls > last)
         counter.read_after.store(polls, std::memory_order_relaxed);
+    else if (polls != last) [[unlikely]]
+        return read_in_full<Shown>(counter, value);
     else if (!engine.lock().if_favourite([&] { return engine.poll_if_idle(); })) [[unlikely]]
         return poll_and_read<Field>(engine, counter, value);
     *value = (counter.*Field)();
@@ -36,6 +49,10 @@ int read(ibv_comp_cntr *raw, uint64_t *value)
 template <class Change>
 int update(ibv_comp_cntr *counter, Change change)
 {
+    // EFA takes a system call and an admin command.
+    constexpr std::chrono::microseconds kAdminCommand{100};
+    if (Context::of(counter->context).port.settings.is_srd())
+        std::this_thread::sleep_for(kAdminCommand);
     return verb(counter->context, [&](Context &) { change(*static_cast<Counter *>(counter)); });
 }
 
@@ -46,29 +63,49 @@ int _ibv_query_comp_cntr_caps(ibv_context *context, ibv_comp_cntr_caps *caps, si
 {
     return verb(context, [&](Context &self) {
         require(self.port.settings.counters, EOPNOTSUPP);
-        const ibv_comp_cntr_caps all{self.port.settings.counter_max, kMaxCounters,
-                                     Qp::kCountableOperations};
-        std::memset(caps, 0, size);
-        std::memcpy(caps, &all, std::min(size, sizeof(all)));
+        copy_out(caps, size,
+                 {self.port.settings.counter_max, kMaxCounters, Attachments::kCountableOperations});
     });
+}
+
+ibv_comp_cntr *shmverbs::create_counter(Context &context, const ibv_comp_cntr_init_attr &attr,
+                                        const shmverbs_counter_word *count,
+                                        const shmverbs_counter_word *errors)
+{
+    const Settings &settings = context.port.settings;
+    require(settings.counters, EOPNOTSUPP);
+    // A caller in C can pass a value that the enumeration cannot hold in C++.
+    uint32_t type = 0;
+    std::memcpy(&type, &attr.type, sizeof(type));
+    const bool known =
+        type == IBV_COMP_CNTR_TYPE_WRS || (type == IBV_COMP_CNTR_TYPE_BYTES && !settings.is_srd());
+    require(known && attr.comp_mask == 0 && attr.flags == 0,
+            settings.is_srd() ? EOPNOTSUPP : EINVAL);
+    require(context.counters.size() < kMaxCounters, ENOMEM);
+    require(!context.port.faults.hits(SHMVERBS_FAULT_CREATE_COUNTER), ENOMEM);
+
+    auto counter = std::make_unique<Counter>(&context, context.counters_made++, attr.type,
+                                             settings.counter_max);
+    counter->place(count, errors, !settings.srd.keeps_word);
+    if (settings.is_srd())
+        counter->read_after = Counter::kNoShortcut;
+    context.counters.push_back(counter.get());
+    return counter.release();
 }
 
 ibv_comp_cntr *ibv_create_comp_cntr(ibv_context *context, ibv_comp_cntr_init_attr *attr)
 {
-    return verb(context, [&](Context &self) -> ibv_comp_cntr * {
-        require(self.port.settings.counters, EOPNOTSUPP);
-        require(attr->comp_mask == 0 && attr->flags == 0);
-        // A caller in C can pass a value that the enumeration cannot hold in C++.
-        uint32_t type = 0;
-        std::memcpy(&type, &attr->type, sizeof(type));
-        require(type == IBV_COMP_CNTR_TYPE_WRS || type == IBV_COMP_CNTR_TYPE_BYTES);
-        require(self.counters.size() < kMaxCounters, ENOMEM);
-        require(!self.port.faults.hits(SHMVERBS_FAULT_CREATE_COUNTER), ENOMEM);
+    return verb(context,
+                [&](Context &self) { return create_counter(self, *attr, nullptr, nullptr); });
+}
 
-        auto counter = std::make_unique<Counter>(context, self.counters_made++, attr->type,
-                                                 self.port.settings.counter_max);
-        self.counters.push_back(counter.get());
-        return counter.release();
+ibv_comp_cntr *shmverbs_create_comp_cntr(ibv_context *context, ibv_comp_cntr_init_attr *attr,
+                                         const shmverbs_counter_word *count,
+                                         const shmverbs_counter_word *errors)
+{
+    return verb(context, [&](Context &self) {
+        require(!self.port.settings.is_srd(), EOPNOTSUPP);
+        return create_counter(self, *attr, count, errors);
     });
 }
 
@@ -84,20 +121,24 @@ int ibv_destroy_comp_cntr(ibv_comp_cntr *counter)
 
 int ibv_qp_attach_comp_cntr(ibv_qp *qp, ibv_comp_cntr *counter, ibv_qp_attach_comp_cntr_attr *attr)
 {
-    return verb(qp->context, [&](Context &) {
+    return verb(qp->context, [&](Context &context) {
         require(attr->comp_mask == 0);
-        static_cast<Qp *>(qp)->attach(*static_cast<Counter *>(counter), attr->op_mask);
+        Counter &self = *static_cast<Counter *>(counter);
+        if (context.engine.srd())
+            srd::Qp::of(qp).attach(self, attr->op_mask);
+        else
+            static_cast<Qp *>(qp)->attach(self, attr->op_mask);
     });
 }
 
 int ibv_read_comp_cntr(ibv_comp_cntr *counter, uint64_t *value)
 {
-    return read<&Counter::value>(counter, value);
+    return read<&Counter::value, &Counter::shown_value>(counter, value);
 }
 
 int ibv_read_err_comp_cntr(ibv_comp_cntr *counter, uint64_t *value)
 {
-    return read<&Counter::errors>(counter, value);
+    return read<&Counter::errors, &Counter::shown_errors>(counter, value);
 }
 
 int ibv_set_comp_cntr(ibv_comp_cntr *counter, uint64_t value)
@@ -123,6 +164,7 @@ int ibv_inc_err_comp_cntr(ibv_comp_cntr *counter, uint64_t amount)
 int shmverbs_req_notify_comp_cntr(ibv_comp_cntr *counter, uint64_t threshold, int eventfd)
 {
     return verb(counter->context, [&](Context &context) {
+        require(!context.port.settings.is_srd(), EOPNOTSUPP);
         require(eventfd >= 0, EBADF);
         require(!context.port.faults.hits(SHMVERBS_FAULT_THRESHOLD_WAIT), EOPNOTSUPP);
         static_cast<Counter *>(counter)->notify_at(threshold, eventfd);

@@ -7,19 +7,6 @@ using util::Guard;
 
 namespace {
 
-/// Hands a list to `post` up to the first request that it refuses.
-template <class Wr, class Post>
-int post_each(Wr *wr, Wr **bad, Post post)
-{
-    for (; wr; wr = wr->next) {
-        if (const int error = post(*wr)) [[unlikely]] {
-            *bad = wr;
-            return error;
-        }
-    }
-    return 0;
-}
-
 [[gnu::noinline]] int post_send_list(ibv_qp *raw, ibv_send_wr *list, ibv_send_wr **bad)
 {
     Context &context = Context::of(raw->context);

@@ -11,7 +11,14 @@ using namespace shmverbs;
 
 namespace {
 
-constinit ibv_device the_device = {{}, IBV_NODE_CA, IBV_TRANSPORT_IB, "shmverbs0", "", "", ""};
+constinit ibv_device rc_device = {{}, IBV_NODE_CA, IBV_TRANSPORT_IB, "shmverbs0", "", "", ""};
+constinit ibv_device srd_device = {
+    {}, IBV_NODE_UNSPECIFIED, IBV_TRANSPORT_UNSPECIFIED, "shmverbs0", "", "", ""};
+
+ibv_device *device_for(Profile profile)
+{
+    return profile == Profile::srd ? &srd_device : &rc_device;
+}
 
 constinit std::mutex open_contexts_mutex;
 
@@ -27,7 +34,7 @@ std::vector<ibv_context *> &open_contexts()
 ibv_device **ibv_get_device_list(int *num_devices)
 {
     return verb([&] {
-        auto *list = new ibv_device *[2] { &the_device, nullptr };
+        auto *list = new ibv_device *[2] { device_for(Settings::peek_profile()), nullptr };
         if (num_devices)
             *num_devices = 1;
         return list;
@@ -52,10 +59,10 @@ __be64 ibv_get_device_guid(ibv_device * /*device*/)
 ibv_context *ibv_open_device(ibv_device *device)
 {
     return verb([&]() -> ibv_context * {
-        require(device == &the_device, ENODEV);
+        require(device == &rc_device || device == &srd_device, ENODEV);
         auto context = std::make_unique<Context>();
-        context->device = device;
-        context->ops = data_path();
+        context->device = device_for(context->port.settings.profile);
+        context->ops = context->engine.srd() ? srd::data_path() : data_path();
         context->cmd_fd = context->async_fd = -1;
         context->num_comp_vectors = 1;
 
@@ -86,21 +93,32 @@ int shmverbs_list_contexts(ibv_context **contexts, int max)
 int ibv_query_device(ibv_context *context, ibv_device_attr *device_attr)
 {
     constexpr int kUnlimited = 1 << 20;
+    const Settings &settings = Context::of(context).port.settings;
+    const Limits &limits = settings.limits;
     ibv_device_attr &attr = *device_attr = {};
     attr.node_guid = attr.sys_image_guid = ibv_get_device_guid(context->device);
     attr.max_mr_size = UINT64_MAX;
     attr.page_size_cap = sysconf(_SC_PAGESIZE);
-    attr.max_qp = Port::Qps::kCapacity;
-    attr.max_qp_wr = attr.max_srq_wr = kMaxWr;
-    attr.max_sge = attr.max_sge_rd = attr.max_srq_sge = kMaxSge;
-    attr.max_cqe = kMaxCqe;
-    attr.max_cq = attr.max_mr = attr.max_pd = attr.max_ah = attr.max_srq = kUnlimited;
-    attr.max_qp_rd_atom = attr.max_qp_init_rd_atom = kMaxReadsInFlight;
-    attr.max_res_rd_atom = attr.max_qp * kMaxReadsInFlight;
-    attr.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN;
+    attr.max_qp_wr = static_cast<int>(std::min(limits.send_wr, limits.recv_wr));
+    attr.max_sge = static_cast<int>(std::min(limits.send_sge, limits.recv_sge));
+    attr.max_sge_rd = static_cast<int>(limits.rdma_sge);
+    attr.max_cqe = static_cast<int>(limits.cqe);
+    attr.max_cq = attr.max_mr = attr.max_pd = kUnlimited;
     attr.atomic_cap = IBV_ATOMIC_NONE;
     attr.max_pkeys = 1;
     attr.phys_port_cnt = 1;
+    if (settings.is_srd()) {
+        attr.max_qp = srd::Port::kMaxQps;
+        attr.max_ah = srd::Addresses::kCapacity;
+        return 0;
+    }
+    attr.max_qp = Port::Qps::kCapacity;
+    attr.max_ah = attr.max_srq = kUnlimited;
+    attr.max_srq_wr = attr.max_qp_wr;
+    attr.max_srq_sge = attr.max_sge;
+    attr.max_qp_rd_atom = attr.max_qp_init_rd_atom = static_cast<int>(limits.reads);
+    attr.max_res_rd_atom = attr.max_qp * attr.max_qp_rd_atom;
+    attr.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN;
     return 0;
 }
 
@@ -115,9 +133,12 @@ int ibv_query_port(ibv_context *context, uint8_t port_num, _compat_ibv_port_attr
     attr.phys_state = kLinkUp;
     attr.max_mtu = attr.active_mtu = IBV_MTU_4096;
     attr.gid_tbl_len = attr.pkey_tbl_len = 1;
-    attr.max_msg_sz = kMaxMessage;
-    attr.lid = Context::of(context).engine.lid();
-    attr.link_layer = IBV_LINK_LAYER_INFINIBAND;
+    const Context &self = Context::of(context);
+    attr.max_msg_sz = self.port.settings.limits.message;
+    if (!self.port.settings.is_srd()) {
+        attr.lid = self.engine.lid();
+        attr.link_layer = IBV_LINK_LAYER_INFINIBAND;
+    }
     // This symbol's callers may have the structure as it was before it grew.
     std::memcpy(port_attr, &attr, offsetof(ibv_port_attr, flags));
     return 0;
@@ -157,7 +178,7 @@ int shmverbs_query_stats(ibv_context *context, shmverbs_stats *stats)
     return verb(context, [&](Context &self) {
         *stats = self.port.stats;
         stats->faults = self.port.faults.hit();
-        stats->qps = self.port.qps.size();
+        stats->qps = self.engine.srd() ? self.engine.srd()->qps() : self.port.qps.size();
         stats->counters = self.counters.size();
         stats->regions = self.port.regions.size();
     });

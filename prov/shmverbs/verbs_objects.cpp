@@ -19,6 +19,15 @@ void destroy_unused(Object *object)
     delete object;
 }
 
+void check_srd_region(const Switches &switches, size_t length, unsigned access)
+{
+    const unsigned known = unsigned{IBV_ACCESS_OPTIONAL_RANGE} | IBV_ACCESS_LOCAL_WRITE |
+                           (switches.no_read ? 0 : IBV_ACCESS_REMOTE_READ) |
+                           (switches.no_write ? 0 : IBV_ACCESS_REMOTE_WRITE);
+    require(!(access & ~known), EOPNOTSUPP);
+    require(length > 0);
+}
+
 } // namespace
 
 ibv_pd *ibv_alloc_pd(ibv_context *context)
@@ -37,6 +46,8 @@ ibv_mr *ibv_reg_mr_iova2(ibv_pd *pd, void *addr, size_t length, uint64_t iova, u
     if (verb([&] { Regions::touch(addr, length, access); }) != 0)
         return nullptr;
     return verb(pd->context, [&](Context &context) -> ibv_mr * {
+        if (context.port.settings.is_srd())
+            check_srd_region(context.port.settings.srd, length, access);
         require(!context.port.faults.hits(SHMVERBS_FAULT_REG_MR), ENOMEM);
         return context.port.regions.add(domain_of(pd), addr, length, iova, access);
     });
@@ -78,8 +89,10 @@ int ibv_destroy_comp_channel(ibv_comp_channel *channel)
 ibv_cq *ibv_create_cq(ibv_context *context, int cqe, void *cq_context, ibv_comp_channel *channel,
                       int comp_vector)
 {
-    return verb(context, [&](Context &) -> ibv_cq * {
-        require(comp_vector == 0);
+    return verb(context, [&](Context &self) -> ibv_cq * {
+        const Settings &settings = self.port.settings;
+        require(!channel || !settings.srd.no_events, EOPNOTSUPP);
+        require(comp_vector == 0 && cqe <= static_cast<int>(settings.limits.cqe));
         return new Cq(context, cqe, cq_context, static_cast<CompChannel *>(channel));
     });
 }
@@ -95,9 +108,12 @@ int ibv_destroy_cq(ibv_cq *cq)
 
 ibv_srq *ibv_create_srq(ibv_pd *pd, ibv_srq_init_attr *srq_init_attr)
 {
-    return verb(pd->context, [&](Context &) -> ibv_srq * {
+    return verb(pd->context, [&](Context &context) -> ibv_srq * {
+        require(!context.port.settings.is_srd(), EOPNOTSUPP);
+        const Limits &limits = context.port.settings.limits;
         const ibv_srq_attr &attr = srq_init_attr->attr;
-        require(attr.max_wr > 0 && attr.max_wr <= kMaxWr && attr.max_sge <= kMaxSge);
+        require(attr.max_wr > 0 && attr.max_wr <= limits.recv_wr &&
+                attr.max_sge <= limits.recv_sge);
         auto *srq = new Srq(attr);
         srq->context = pd->context;
         srq->srq_context = srq_init_attr->srq_context;
@@ -118,7 +134,9 @@ int ibv_destroy_srq(ibv_srq *srq)
 
 ibv_ah *ibv_create_ah(ibv_pd *pd, ibv_ah_attr *attr)
 {
-    return verb(pd->context, [&](Context &) -> ibv_ah * {
+    return verb(pd->context, [&](Context &context) -> ibv_ah * {
+        if (srd::Nic *nic = context.engine.srd())
+            return nic->addresses().add(domain_of(pd), *attr);
         require(attr->port_num == kPort);
         auto *ah = new Ah{{pd->context, pd, 0}, attr->dlid};
         ++domain_of(pd).users;
@@ -128,7 +146,9 @@ ibv_ah *ibv_create_ah(ibv_pd *pd, ibv_ah_attr *attr)
 
 int ibv_destroy_ah(ibv_ah *ah)
 {
-    return verb(ah->context, [&](Context &) {
+    return verb(ah->context, [&](Context &context) {
+        if (srd::Nic *nic = context.engine.srd())
+            return nic->addresses().remove(static_cast<srd::Ah *>(ah));
         --domain_of(ah->pd).users;
         delete static_cast<Ah *>(ah);
     });
@@ -137,8 +157,9 @@ int ibv_destroy_ah(ibv_ah *ah)
 ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *qp_init_attr)
 {
     return verb(pd->context, [&](Context &context) -> ibv_qp * {
+        require(!context.port.settings.is_srd(), EOPNOTSUPP);
         require(!context.port.faults.hits(SHMVERBS_FAULT_CREATE_QP), ENOMEM);
-        auto qp = std::make_unique<Qp>(domain_of(pd), *qp_init_attr);
+        auto qp = std::make_unique<Qp>(domain_of(pd), *qp_init_attr, context.port.settings.limits);
         qp->handle = qp->qp_num = context.port.qps.insert(qp.get());
         return qp.release();
     });
@@ -147,6 +168,11 @@ ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *qp_init_attr)
 int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask)
 {
     return verb(qp->context, [&](Context &context) {
+        if (srd::Nic *nic = context.engine.srd()) {
+            nic->modify_qp(srd::Qp::of(qp), *attr, attr_mask);
+            context.engine.leave_srd();
+            return;
+        }
         // A NIC would have seen the acknowledgements that have arrived.
         context.engine.poll();
         context.engine.await_help(*static_cast<Qp *>(qp));
@@ -154,21 +180,28 @@ int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask)
     });
 }
 
-int ibv_query_qp(ibv_qp *qp, ibv_qp_attr *attr, int /*attr_mask*/, ibv_qp_init_attr *init_attr)
+int ibv_query_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask, ibv_qp_init_attr *init_attr)
 {
-    return verb(qp->context, [&](Context &) { static_cast<Qp *>(qp)->query(*attr, *init_attr); });
+    return verb(qp->context, [&](Context &context) {
+        if (context.engine.srd())
+            srd::Qp::of(qp).query(*attr, attr_mask, *init_attr);
+        else
+            static_cast<Qp *>(qp)->query(*attr, *init_attr);
+    });
 }
 
 int ibv_destroy_qp(ibv_qp *qp)
 {
     return verb(qp->context, [&](Context &context) {
+        if (srd::Nic *nic = context.engine.srd())
+            return nic->destroy_qp(&srd::Qp::of(qp));
         context.engine.await_help(*static_cast<Qp *>(qp));
         context.port.qps.erase(qp->qp_num);
         delete static_cast<Qp *>(qp);
     });
 }
 
-ibv_qp_ex *ibv_qp_to_qp_ex(ibv_qp * /*qp*/)
+ibv_qp_ex *ibv_qp_to_qp_ex(ibv_qp *qp)
 {
-    return nullptr;
+    return qp->qp_type == IBV_QPT_DRIVER && srd::Qp::of(qp).extended ? &srd::Qp::of(qp) : nullptr;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Short forms of shmverbs' own calls. The files that use them are named shm_*.c. */
+/* Short forms of shmverbs' own calls. The files that use them are named shm_*.c or srd_*.c. */
 #ifndef SHMVERBS_TEST_HOOKS_H
 #define SHMVERBS_TEST_HOOKS_H
 

@@ -67,7 +67,8 @@ TEST(settings, a_bad_value_is_named_with_what_is_allowed)
 {
     cr_redirect_stderr();
     is_refused("SHMVERBS_PROFILE", "Fast");
-    cr_assert_stderr_eq_str("shmverbs: SHMVERBS_PROFILE is \"Fast\"; it must be rc or plain\n");
+    cr_assert_stderr_eq_str(
+        "shmverbs: SHMVERBS_PROFILE is \"Fast\"; it must be rc, plain or srd\n");
 }
 
 TEST(settings, a_narrow_counter_wraps)

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// How an operation appears as a work request, a packet, a count and a completion.
+#pragma once
+
+#include "compat/comp_cntr.h"
+#include "shmverbs/faults.hpp"
+#include "shmverbs/ring.hpp"
+
+namespace shmverbs {
+
+/// The IBV_QP_ATTACH_COMP_CNTR_OP_* under which a request counts at its requester.
+constexpr uint32_t counted_as(Opcode opcode)
+{
+    switch (opcode) {
+    case Opcode::write:
+        return IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE;
+    case Opcode::read:
+        return IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ;
+    default:
+        return IBV_QP_ATTACH_COMP_CNTR_OP_SEND;
+    }
+}
+
+static_assert(
+    IBV_WR_RDMA_WRITE == 0 && IBV_WR_RDMA_WRITE_WITH_IMM == 1 && IBV_WR_SEND == 2 &&
+        IBV_WR_SEND_WITH_IMM == 3 && IBV_WR_RDMA_READ == 4,
+    "the requests that the device has: a pair of each kind, the odd one with an immediate");
+
+inline Opcode opcode_of(const ibv_send_wr &wr)
+{
+    return static_cast<Opcode>(wr.opcode / 2);
+}
+
+inline uint8_t flags_of(const ibv_send_wr &wr)
+{
+    return (wr.opcode % 2 != 0 ? kImmediate : 0) |
+           (wr.send_flags & IBV_SEND_SOLICITED ? kSolicited : 0);
+}
+
+/// The completion of the receive that a request has consumed, but for its identifiers.
+inline ibv_wc arrival(const Packet &request, uint32_t length, uint16_t lid, uint32_t qpn)
+{
+    ibv_wc wc{};
+    wc.opcode = request.opcode() == Opcode::write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
+    wc.byte_len = length;
+    wc.slid = lid;
+    wc.src_qp = qpn;
+    if (request.flags() & kImmediate) {
+        wc.wc_flags = IBV_WC_WITH_IMM;
+        wc.imm_data = request.word;
+    }
+    return wc;
+}
+
+/// An injected fault.
+enum class Loss : uint8_t { none, request, ack };
+
+/// Called once for each reliable request.
+inline Loss loss_for(Opcode opcode, Faults &faults)
+{
+    if (faults.hits(SHMVERBS_FAULT_LOSE_REQUEST, counted_as(opcode)))
+        return Loss::request;
+    return faults.hits(SHMVERBS_FAULT_LOSE_ACK, counted_as(opcode)) ? Loss::ack : Loss::none;
+}
+
+} // namespace shmverbs

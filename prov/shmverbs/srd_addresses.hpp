@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Address handles. As on EFA, the device keeps them, and knows a sender by its handle's number.
+#pragma once
+
+#include "shmverbs/memory.hpp"
+
+#include <bitset>
+#include <compare>
+#include <map>
+
+namespace shmverbs::srd {
+
+/// A GID in host order, as one domain sees it.
+struct Route {
+    auto operator<=>(const Route &) const = default;
+
+    const ibv_pd *pd = nullptr;
+    uint64_t subnet = 0;
+    uint64_t context = 0; ///< the number of its Listener
+};
+
+struct Ah : ibv_ah {
+    Route route;
+    uint16_t number;
+};
+
+class Addresses {
+public:
+    static constexpr uint16_t kCapacity = 1024;
+    /// A completion's `slid` for a sender that has no handle.
+    static constexpr uint16_t kUnknown = 0xffff;
+
+    Ah *add(Pd &pd, const ibv_ah_attr &attr);
+    void remove(Ah *ah);
+
+    uint16_t number_of(const Route &route) const
+    {
+        const auto found = entries_.find(route);
+        return found == entries_.end() ? kUnknown : found->second.number;
+    }
+
+private:
+    struct Entry {
+        uint16_t number;
+        unsigned handles;
+    };
+
+    std::map<Route, Entry> entries_;
+    std::bitset<kCapacity> taken_;
+};
+
+} // namespace shmverbs::srd

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "shmverbs/srd_nic.hpp"
+
+namespace shmverbs::srd {
+
+Qp *Nic::create_qp(ibv_qp_init_attr_ex &init, uint16_t efa_flags)
+{
+    auto qp = std::make_unique<Qp>(port_.common.settings, port_.reports, init, efa_flags);
+    const size_t number = std::ranges::find(port_.qps, nullptr) - port_.qps.begin();
+    require(number < Port::kMaxQps && !port_.common.faults.hits(SHMVERBS_FAULT_CREATE_QP), ENOMEM);
+    qp->qp_base.handle = qp->qp_base.qp_num = number;
+    qp->generation = generations_[number];
+    return port_.qps[number] = qp.release();
+}
+
+void Nic::modify_qp(Qp &qp, const ibv_qp_attr &change, unsigned mask)
+{
+    qp.modify(change, mask);
+    if (qp.state() == IBV_QPS_ERR)
+        fail(qp);
+    else if (qp.state() == IBV_QPS_RESET)
+        abandon(qp);
+}
+
+void Nic::destroy_qp(Qp *qp)
+{
+    abandon(*qp);
+    port_.qps[qp->qp_base.qp_num] = nullptr;
+    generations_[qp->qp_base.qp_num] = qp->generation + 1;
+    delete qp;
+}
+
+size_t Nic::qps() const
+{
+    return Port::kMaxQps - std::ranges::count(port_.qps, nullptr);
+}
+
+void Nic::post(Qp &qp)
+{
+    port_.common.stats.send_requests += qp.batch.size();
+    qp.sends += qp.batch.size();
+    for (Request &request : std::exchange(qp.batch, {})) {
+        if (qp.state() == IBV_QPS_RTS) {
+            request.loss = loss_for(request.opcode, port_.common.faults);
+            start(request);
+        } else {
+            qp.complete_send({request, IBV_WC_WR_FLUSH_ERR});
+        }
+    }
+}
+
+void Nic::start(const Request &request)
+{
+    const Limits &limits = port_.common.settings.limits;
+    if (request.length > (request.opcode == Opcode::send ? limits.message : limits.rdma))
+        port_.outcomes.push({request, IBV_WC_LOC_LEN_ERR});
+    else if (request.route.pd != request.qp->qp_base.pd)
+        port_.outcomes.push({request, IBV_WC_LOC_QP_OP_ERR});
+    else if (Requester *requester = reach(request.route))
+        requester->start(request);
+    else
+        port_.outcomes.push({request, IBV_WC_RESP_TIMEOUT_ERR});
+}
+
+Requester *Nic::reach(const Route &route)
+{
+    if (route.subnet != port_.subnet || !kSrdNumbers.contains(route.context))
+        return nullptr;
+    const auto number = static_cast<uint16_t>(route.context);
+    if (const auto found = requesters_.find(number); found != requesters_.end())
+        return &found->second;
+    std::optional<Channel> channel = dial_(number);
+    return channel ? &requesters_.try_emplace(number, port_, std::move(*channel)).first->second
+                   : nullptr;
+}
+
+int Nic::poll(Cq &cq, int count, ibv_wc *out)
+{
+    int taken = 0;
+    int result = 0;
+    while (taken < count && (result = cq.poll(1, &out[taken])) == 1) {
+        // libefa drops such an entry, and says so only if it has no other to return.
+        Qp *qp = port_.find(Qp::number_in(out[taken]));
+        if (!qp || !qp->reap(out[taken])) {
+            result = -EINVAL;
+            break;
+        }
+        ++taken;
+    }
+    port_.common.stats.cq_entries += taken;
+    return taken > 0 ? taken : result;
+}
+
+bool Nic::progress(bool paused)
+{
+    bool moved = busy();
+    port_.reports.progress();
+    if (!paused)
+        for (Responder &responder : responders_)
+            moved |= responder.progress();
+    for (auto &[number, requester] : requesters_)
+        moved |= requester.progress();
+    moved |= busy();
+
+    while (port_.outcomes.ready()) {
+        const Outcome outcome = port_.outcomes.front();
+        port_.outcomes.pop();
+        report(outcome);
+    }
+    return moved;
+}
+
+void Nic::report(const Outcome &outcome)
+{
+    outcome.qp->complete_send(outcome);
+    const bool harmless = outcome.status == IBV_WC_SUCCESS ||
+                          outcome.status == IBV_WC_REM_INV_RD_REQ_ERR ||
+                          outcome.status == IBV_WC_RNR_RETRY_EXC_ERR;
+    if (!harmless && port_.common.settings.srd.fatal_errors)
+        fail(*outcome.qp);
+}
+
+void Nic::fail(Qp &qp)
+{
+    for (Outcome &outcome : abandon(qp)) {
+        outcome.status = IBV_WC_WR_FLUSH_ERR;
+        qp.complete_send(outcome);
+    }
+    qp.fail();
+}
+
+/// Returns every request of the QP's that has not been reported, executed or not.
+std::vector<Outcome> Nic::abandon(const Qp &qp)
+{
+    for (auto &[number, requester] : requesters_)
+        requester.abandon(&qp, IBV_WC_WR_FLUSH_ERR);
+    std::vector<Outcome> abandoned;
+    port_.outcomes.erase_if([&](const Outcome &outcome) {
+        if (outcome.qp == &qp)
+            abandoned.push_back(outcome);
+        return outcome.qp == &qp;
+    });
+    return abandoned;
+}
+
+util::Time Nic::next_timer() const
+{
+    util::Time next = util::kNever;
+    for (const auto &[number, requester] : requesters_)
+        next = std::min(next, requester.next_timer());
+    return next;
+}
+
+bool Nic::fall_asleep()
+{
+    bool changed = false;
+    for (Responder &responder : responders_)
+        changed |= responder.channel().fall_asleep();
+    for (auto &[number, requester] : requesters_)
+        changed |= requester.channel().fall_asleep();
+    return changed;
+}
+
+void Nic::hang_up(int fd, bool paused)
+{
+    responders_.remove_if([&](Responder &responder) {
+        const bool gone = responder.channel().fd() == fd;
+        // What is on the wire still arrives.
+        for (bool more = gone && !paused; more;)
+            more = responder.progress();
+        return gone;
+    });
+
+    const auto found = std::find_if(requesters_.begin(), requesters_.end(),
+                                    [&](auto &entry) { return entry.second.channel().fd() == fd; });
+    if (found == requesters_.end())
+        return;
+    found->second.progress();
+    found->second.abandon(nullptr, IBV_WC_RESP_TIMEOUT_ERR);
+    requesters_.erase(found);
+}
+
+void Nic::withdraw_offers(uint32_t lkey)
+{
+    for (auto &[number, requester] : requesters_)
+        requester.withdraw_offers([&](const Offer &offer) { return offer.lkey == lkey; });
+}
+
+} // namespace shmverbs::srd

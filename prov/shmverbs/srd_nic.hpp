@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "shmverbs/srd_requester.hpp"
+#include "shmverbs/srd_responder.hpp"
+
+#include <list>
+
+namespace shmverbs::srd {
+
+/// The `srd` profile's part of an engine, which runs it and holds its lock for every call.
+class Nic {
+public:
+    /// Opens a channel to the context with that number, if there is one.
+    using Dial = std::function<std::optional<Channel>(uint16_t)>;
+
+    Nic(shmverbs::Port &port, Dial dial) : port_(port), dial_(std::move(dial)) {}
+
+    Addresses &addresses() { return port_.addresses; }
+
+    Qp *create_qp(ibv_qp_init_attr_ex &init, uint16_t efa_flags);
+    void modify_qp(Qp &qp, const ibv_qp_attr &change, unsigned mask);
+    void destroy_qp(Qp *qp);
+    size_t qps() const;
+
+    /// Starts the QP's batch.
+    void post(Qp &qp);
+    /// As ibv_poll_cq().
+    int poll(Cq &cq, int count, ibv_wc *out);
+
+    /// Returns whether anything moved, or is about to.
+    bool progress(bool paused);
+    /// Whether there is work that no peer will ring for.
+    bool busy() const { return !port_.outcomes.empty() || port_.reports.lagging(); }
+    util::Time next_timer() const;
+    /// As Channel's, for all of them.
+    bool fall_asleep();
+
+    void accept(Channel channel) { responders_.emplace_back(port_, std::move(channel)); }
+    void hang_up(int fd, bool paused);
+    /// When this returns, no peer is copying to or from that region.
+    void withdraw_offers(uint32_t lkey);
+
+private:
+    void start(const Request &request);
+    Requester *reach(const Route &route);
+    void report(const Outcome &outcome);
+    void fail(Qp &qp);
+    std::vector<Outcome> abandon(const Qp &qp);
+
+    Port port_;
+    Dial dial_;
+    std::map<uint16_t, Requester> requesters_;
+    std::list<Responder> responders_;
+    std::array<uint16_t, Port::kMaxQps> generations_{}; ///< the next of each QP number
+};
+
+} // namespace shmverbs::srd

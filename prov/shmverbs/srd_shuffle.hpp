@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "shmverbs/settings.hpp"
+#include "util/clock.hpp"
+
+#include <map>
+#include <random>
+
+namespace shmverbs::srd {
+
+/// Each use of the seed draws from a sequence of its own.
+enum class Stream : uint32_t { execution, completion, lag };
+
+inline std::mt19937 random_for(const Settings &settings, Stream stream)
+{
+    std::seed_seq seed{static_cast<uint32_t>(settings.seed),
+                       static_cast<uint32_t>(settings.seed >> 32), static_cast<uint32_t>(stream)};
+    return std::mt19937(seed);
+}
+
+/// A queue in which every other item lets a few later ones pass. It waits only briefly for them, so
+/// the order depends on the seed alone if the items are all there in time.
+template <class T>
+class Shuffle {
+public:
+    Shuffle(const Settings &settings, Stream stream)
+        : random_(random_for(settings, stream)), ordered_(settings.srd.ordered)
+    {}
+
+    void push(T item)
+    {
+        const uint64_t yields = ordered_ || random_() % 2 == 0 ? 0 : 2 + random_() % kReach;
+        items_.emplace(++pushed_ + yields, Item{std::move(item), util::Clock::now() + kPatience});
+    }
+
+    bool empty() const { return items_.empty(); }
+
+    /// Whether there is a front item, and it waits no longer.
+    bool ready() const
+    {
+        return !empty() && (items_.begin()->first <= pushed_ ||
+                            items_.begin()->second.due <= util::Clock::now());
+    }
+    const T &front() const { return items_.begin()->second.value; }
+    void pop() { items_.erase(items_.begin()); }
+
+    template <class Which>
+    void erase_if(Which which)
+    {
+        std::erase_if(items_, [&](const auto &entry) { return which(entry.second.value); });
+    }
+
+private:
+    static constexpr unsigned kReach = 8;
+    static constexpr std::chrono::microseconds kPatience{20};
+
+    struct Item {
+        T value;
+        util::Time due;
+    };
+
+    std::multimap<uint64_t, Item> items_; ///< by the place in line that each has drawn
+    uint64_t pushed_ = 0;
+    std::mt19937 random_;
+    bool ordered_;
+};
+
+} // namespace shmverbs::srd
