@@ -3,7 +3,7 @@
 # contrib/dev guest: a qemu machine with a real kernel, the host's files and no network card.
 
 : "${source_dir:?}" "${cache_dir:?}" "${default_build:?}" "${linux_dir:?}" "${log_dir:?}"
-guest_modules=(9pnet_virtio 9p overlay dummy veth sch_netem ib_uverbs rdma_rxe)
+guest_modules=(9pnet_virtio 9p overlay veth sch_netem ib_uverbs rdma_rxe)
 
 # need_guest stock|patched: fetches and builds what run_guest needs.
 need_guest() {
@@ -12,10 +12,9 @@ need_guest() {
     mkdir -p "$cache_dir"
     {
         flock 8
-        need_libfabric2
-        [[ -e ${libfabric2:?}/libibverbs.so.1 ]] ||
-            die "the guest needs conda-forge's rdma-core: put micromamba on PATH"
         need_linux
+        need_verbs
+        [[ $1 == stock ]] || need_patched_rxe
     } 8>"$cache_dir/guest.lock"
 }
 
@@ -33,6 +32,7 @@ make_initramfs() {
             xz -dc "$module" >"$tree/modules/$name"
             echo "$name"
         done >"$tree/modules/order"
+    [[ $2 == stock ]] || cp "${rxe_module:?}" "$tree/modules"
     (cd "$tree" && find . | cpio --quiet -o -H newc -R 0:0) >"$1/initramfs"
 }
 
@@ -40,8 +40,12 @@ make_initramfs() {
 guest_script() {
     local name
     local -x FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build
-    local -x PATH=$source_dir/contrib/guest/bin:$PATH:/usr/sbin:/sbin:${libfabric2%/lib}/bin
-    local -x LD_LIBRARY_PATH=$libfabric2${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+    local -x PATH=$source_dir/contrib/guest/bin:${verbs_prefix:?}/bin:$PATH:/usr/sbin:/sbin
+    local -x LD_LIBRARY_PATH=${libfabric2:?}:$verbs_prefix/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+    if [[ $1 == patched ]]; then
+        local -x RDMAV_DRIVERS=${rdma_core_build:?}/rxe/librxe
+        LD_LIBRARY_PATH+=:$rdma_core_build/rxe
+    fi
     for name in $(compgen -e); do
         case $name in
         FI_* | VCNTR_* | RDMAV_* | CRITERION_* | PATH | LD_LIBRARY_PATH | HOME | TERM | LANG)
@@ -49,6 +53,8 @@ guest_script() {
             ;;
         esac
     done
+    # libibverbs would load the driver of every make of device in every process.
+    printf 'find %q -type f ! -name rxe.driver -delete\n' "$verbs_prefix/etc/libibverbs.d"
     printf 'cd %q && exec' "$PWD"
     printf ' %q' "${@:2}"
     echo
@@ -116,7 +122,6 @@ command_guest() {
     fi
     (($# > 0)) || usage_error "guest needs a command"
     [[ $1 != -* ]] || usage_error "guest has no option '$1'"
-    [[ $driver == stock ]] || die "rxe has no patches yet: use --stock"
 
     build default
     need_guest "$driver"

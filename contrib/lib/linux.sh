@@ -31,7 +31,7 @@ unpack_linux() {
     done
     dpkg --fsys-tarfile linux-modules-*.deb | tar -x -C linux --no-same-owner --wildcards \
         '*/kernel/'{net,lib,fs/{9p,netfs,overlayfs,configfs}}'/*' \
-        '*/kernel/drivers/'{infiniband/{core,sw}/*,net/{dummy,veth}.ko*} &&
+        '*/kernel/drivers/'{infiniband/{core,sw}/*,net/veth.ko*} &&
         PATH=$PATH:/usr/sbin depmod -b linux/usr "$(ls linux/usr/lib/modules)" &&
         dpkg --fsys-tarfile linux-source-*.deb | tar -xO --wildcards '*/linux-source-*.tar.xz' |
         xz -d -T "$jobs" | tar -x -C linux/source --strip-components=1 --no-same-owner --wildcards \
