@@ -168,7 +168,8 @@ inline bool Requester::send_piece(Qp &qp, Send &send)
     address_packet(packet, send, qp.attr.dest_qp_num, qp.attr.sq_psn + qp.sq.sent, offset,
                    offers ? kOffer : 0);
     if (is_read)
-        packet.word = piece;
+        packet.set_read(
+            piece, std::min<uint32_t>(qp.sq.sent - qp.sq.completed + 1, qp.attr.max_rd_atomic));
 
     const uint64_t position = requests_.position();
     requests_.publish(packet, payload);

@@ -59,7 +59,7 @@ struct Packet : Record {
     uint32_t psn_and_flags;
     uint32_t remaining; ///< bytes from this piece to the end of the message
     uint32_t key;       ///< R_Key or Q_Key
-    uint32_t word;      ///< immediate data, or the length of this piece of a read
+    uint32_t word;      ///< immediate data, or see set_read()
     uint64_t address;   ///< RDMA: of this piece. Datagram: source QP. Response: request's position
 
     /// The QP is always the responder's, and a message has one PSN. These are not bit-fields, as
@@ -73,6 +73,11 @@ struct Packet : Record {
     Opcode opcode() const { return static_cast<Opcode>(qpn_and_opcode); }
     uint32_t psn() const { return psn_and_flags >> 8; }
     uint8_t flags() const { return psn_and_flags; }
+
+    /// The length of this piece of a read, and how many reads its QP may have in flight with it.
+    void set_read(uint32_t piece, uint8_t in_flight) { word = piece << 8 | in_flight; }
+    uint32_t read_piece() const { return word >> 8; }
+    uint8_t reads_in_flight() const { return word; }
 
     std::byte *payload() { return reinterpret_cast<std::byte *>(this + 1); }
 };
