@@ -61,6 +61,23 @@ TEST(settings, bad_values_fail_the_open)
         is_refused("SHMVERBS_COUNTER_BITS", widths[index]);
     is_refused("SHMVERBS_PROFILE", "r c");
     is_refused("SHMVERBS_DIRECT_COPY", "2");
+    is_refused("SHMVERBS_SEED", "-1");
+    is_refused("SHMVERBS_SRD", "ordered no_read");
+    static const char *const limits[] = {"wr", "wr=", "wr=0", "=4", "qps=4", "message=4095"};
+    for (size_t index = 0; index < COUNT_OF(limits); ++index)
+        is_refused("SHMVERBS_LIMITS", limits[index]);
+}
+
+TEST(settings, a_bad_item_of_a_list_is_named_with_what_is_allowed)
+{
+    cr_redirect_stderr();
+    is_refused("SHMVERBS_SRD", "ordered, Sorted");
+    is_refused("SHMVERBS_LIMITS", "wr=4,sge=0");
+    cr_assert_stderr_eq_str(
+        "shmverbs: SHMVERBS_SRD has \"sorted\"; it must be one of imm_counts_recv flush_is_error "
+        "count_first entry_first keeps_word fatal_errors no_read no_write no_counters "
+        "no_inline_write no_events ordered\n"
+        "shmverbs: SHMVERBS_LIMITS has \"sge=0\"; it must be given a number of at least 1\n");
 }
 
 TEST(settings, a_bad_value_is_named_with_what_is_allowed)
