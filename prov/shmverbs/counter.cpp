@@ -75,7 +75,7 @@ void Counter::notify_at(uint64_t threshold, int eventfd)
     set(value());
 }
 
-[[gnu::noinline]] void Counter::publish()
+[[gnu::noinline, gnu::cold]] void Counter::publish()
 {
     if (value_word_)
         value_word_->store(value());

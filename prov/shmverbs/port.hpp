@@ -21,11 +21,11 @@ struct Port {
 
     /// False if no requester has anything under way, so that an idle poll need not ask each.
     bool requesting = false;
-    Settings settings;
     Qps qps;
     Regions regions;
     Faults faults;
     shmverbs_stats stats{};
+    Settings settings;
 };
 
 } // namespace shmverbs

@@ -21,6 +21,15 @@ util::Duration ack_timeout(uint8_t code)
     return 4096ns * (uint64_t{1} << (code == 0 ? kInPlaceOfNever : code));
 }
 
+/// Every earlier request that is not complete is taken for a read.
+uint32_t other_reads(const Qp &qp)
+{
+    const uint32_t earlier = qp.sq.sent - qp.sq.completed;
+    if (earlier == 0 || qp.attr.max_rd_atomic == 0)
+        return 0;
+    return std::min({earlier, qp.attr.max_rd_atomic - 1U, kMostOtherReads});
+}
+
 /// Writes the header for the piece of a request that starts at `offset`.
 void address_packet(Packet &packet, const Send &send, uint32_t qpn, uint32_t psn, uint32_t offset,
                     uint8_t flags)
@@ -166,10 +175,9 @@ inline bool Requester::send_piece(Qp &qp, Send &send)
         return halt(IBV_WC_LOC_PROT_ERR);
     }
     address_packet(packet, send, qp.attr.dest_qp_num, qp.attr.sq_psn + qp.sq.sent, offset,
-                   offers ? kOffer : 0);
+                   (offers ? kOffer : 0) | (is_read ? other_reads(qp) << kOtherReadsShift : 0));
     if (is_read)
-        packet.set_read(
-            piece, std::min<uint32_t>(qp.sq.sent - qp.sq.completed + 1, qp.attr.max_rd_atomic));
+        packet.word = piece;
 
     const uint64_t position = requests_.position();
     requests_.publish(packet, payload);

@@ -29,7 +29,7 @@ uint32_t piece_of(Packet &request)
 {
     if (request.flags() & kOffer)
         return offer_of(request).length;
-    return request.opcode() == Opcode::read ? request.read_piece() : request.size;
+    return request.opcode() == Opcode::read ? request.word : request.size;
 }
 
 void fail_receive(Qp &qp, ibv_wc_status status)
@@ -131,6 +131,7 @@ inline bool Responder::serve_sequels(bool &caught_up)
     const uint64_t base = lead_.address;
     uint32_t count = 0;
     uint64_t bytes = 0;
+    caught_up = false;
     for (bool more = true; more && count < kLongestRun; ++count) {
         auto &sequel = reader.front<Sequel>();
         const uint32_t length = std::min<uint32_t>(sequel.length(), sizeof(sequel.payload));
@@ -141,9 +142,12 @@ inline bool Responder::serve_sequels(bool &caught_up)
         reader.pop_sequel();
         util::copy_short(memory, sequel.payload.data(), length);
         bytes += length;
-        more = reader.ready();
-        caught_up = in_burst && !more;
-        more = more && reader.front().is_sequel();
+        if (!reader.ready()) {
+            caught_up = in_burst;
+            more = false;
+        } else {
+            more = reader.front().is_sequel();
+        }
     }
     if (count == 0) [[unlikely]]
         return serve_in_full(requests_.front<Sequel>());
@@ -180,7 +184,7 @@ inline bool Responder::serve_sequels(bool &caught_up)
         return false;
     Segment &segment = channel_.segment();
     const bool returns_data = request.opcode() == Opcode::read && !(request.flags() & kOffer);
-    const size_t reply = returns_data ? request.read_piece() : 0;
+    const size_t reply = returns_data ? request.word : 0;
     if (!responses_.has_room(reply, responses_done_)) [[unlikely]] {
         responses_done_ = segment.responses_done.load(std::memory_order_acquire);
         if (!responses_.has_room(reply, responses_done_))
@@ -243,8 +247,7 @@ inline Responder::Answer Responder::transfer(Qp &qp, Packet &request, uint32_t p
     const unsigned access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
     if (!(qp.attr.qp_access_flags & access)) [[unlikely]]
         return fail(qp, IBV_WC_REM_ACCESS_ERR);
-    if (is_read && qp.attr.max_dest_rd_atomic < std::max<uint8_t>(request.reads_in_flight(), 1))
-        [[unlikely]]
+    if (is_read && qp.attr.max_dest_rd_atomic <= request.flags() >> kOtherReadsShift) [[unlikely]]
         return fail(qp, IBV_WC_REM_INV_REQ_ERR);
     // The key of an empty transfer is not looked at.
     if (request.remaining == 0)

@@ -35,6 +35,10 @@ enum PacketFlag : uint8_t {
     kLeads = 16, ///< a plain write in one packet, to which later Sequels refer
 };
 
+/// The flags above those tell of a read how many more its QP may have in flight, up to this many.
+inline constexpr uint32_t kMostOtherReads = 7;
+inline constexpr unsigned kOtherReadsShift = 5;
+
 inline constexpr uint32_t kPsnMask = 0xffffff;
 
 inline constexpr size_t kLine = 64;
@@ -59,7 +63,7 @@ struct Packet : Record {
     uint32_t psn_and_flags;
     uint32_t remaining; ///< bytes from this piece to the end of the message
     uint32_t key;       ///< R_Key or Q_Key
-    uint32_t word;      ///< immediate data, or see set_read()
+    uint32_t word;      ///< immediate data, or the length of this piece of a read
     uint64_t address;   ///< RDMA: of this piece. Datagram: source QP. Response: request's position
 
     /// The QP is always the responder's, and a message has one PSN. These are not bit-fields, as
@@ -73,11 +77,6 @@ struct Packet : Record {
     Opcode opcode() const { return static_cast<Opcode>(qpn_and_opcode); }
     uint32_t psn() const { return psn_and_flags >> 8; }
     uint8_t flags() const { return psn_and_flags; }
-
-    /// The length of this piece of a read, and how many reads its QP may have in flight with it.
-    void set_read(uint32_t piece, uint8_t in_flight) { word = piece << 8 | in_flight; }
-    uint32_t read_piece() const { return word >> 8; }
-    uint8_t reads_in_flight() const { return word; }
 
     std::byte *payload() { return reinterpret_cast<std::byte *>(this + 1); }
 };
