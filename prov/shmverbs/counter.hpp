@@ -11,6 +11,7 @@
 #include <bit>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 
 namespace shmverbs {
 
@@ -71,6 +72,9 @@ public:
 
     void notify_at(uint64_t threshold, int eventfd);
 
+    /// Held through a set or an increment on the `srd` profile.
+    std::mutex &updating() { return updating_; }
+
     unsigned attachments = 0;
     uint32_t operations = 0;              ///< all that it has ever been attached for
     std::atomic<uint64_t> read_after = 0; ///< how many polls its context had seen at the last read
@@ -89,6 +93,7 @@ private:
     uint64_t threshold_ = 0;
     std::unique_ptr<Word> value_word_;
     std::unique_ptr<Word> error_word_;
+    std::mutex updating_;
 };
 
 /// The counter that a QP has for each operation.

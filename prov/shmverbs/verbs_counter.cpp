@@ -49,11 +49,18 @@ int read(ibv_comp_cntr *raw, uint64_t *value)
 template <class Change>
 int update(ibv_comp_cntr *counter, Change change)
 {
-    // EFA takes a system call and an admin command.
+    Counter &self = *static_cast<Counter *>(counter);
+    const auto apply = [&] { return verb(self.context, [&](Context &) { change(self); }); };
+    if (!Context::of(self.context).port.settings.is_srd())
+        return apply();
+
+    // EFA takes an admin command, and meanwhile Linux keeps other updates of the counter out.
     constexpr std::chrono::microseconds kAdminCommand{100};
-    if (Context::of(counter->context).port.settings.is_srd())
-        std::this_thread::sleep_for(kAdminCommand);
-    return verb(counter->context, [&](Context &) { change(*static_cast<Counter *>(counter)); });
+    const std::unique_lock alone(self.updating(), std::try_to_lock);
+    if (!alone)
+        return errno = EBUSY;
+    std::this_thread::sleep_for(kAdminCommand);
+    return apply();
 }
 
 } // namespace

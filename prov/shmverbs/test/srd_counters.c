@@ -2,6 +2,8 @@
 /* Counters on the srd profile, and the switches for what EFA leaves open. */
 #include "srd_fixture.h"
 
+#include <pthread.h>
+
 SUITE(srd_counters, use_srd);
 
 SRD_TEST(srd_counters, each_operation_counts_once_under_its_own_name_even_if_empty)
@@ -165,6 +167,33 @@ SRD_TEST(srd_counters, set_and_inc_sleep)
     }
     CHECK(now_ms() - start >= 10);
     CHECK(count_of(counter) == 100 && errors_of(counter) == 7);
+}
+
+static unsigned accepted_increments;
+static bool collided;
+
+static void *increment_until_a_collision(void *counter)
+{
+    const double deadline = now_ms() + PATIENCE_MS;
+    while (!__atomic_load_n(&collided, __ATOMIC_RELAXED) && now_ms() < deadline) {
+        const int error = ibv_inc_comp_cntr(counter, 1);
+        __atomic_add_fetch(&accepted_increments, error == 0, __ATOMIC_RELAXED);
+        if (error == EBUSY)
+            __atomic_store_n(&collided, true, __ATOMIC_RELAXED);
+    }
+    return NULL;
+}
+
+SRD_TEST(srd_counters, an_update_during_another_is_refused_and_changes_nothing)
+{
+    open_srd_end(&a);
+    struct ibv_comp_cntr *counter = new_counter(&a, IBV_COMP_CNTR_TYPE_WRS);
+    pthread_t rival;
+    OK(pthread_create(&rival, NULL, increment_until_a_collision, counter));
+    increment_until_a_collision(counter);
+    OK(pthread_join(rival, NULL));
+    CHECK(collided);
+    EQ(count_of(counter), accepted_increments);
 }
 
 SRD_TEST(srd_counters, there_is_no_count_of_bytes_and_no_threshold_wait)
