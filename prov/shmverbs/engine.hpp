@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "shmverbs/courtesy.hpp"
 #include "shmverbs/requester.hpp"
 #include "shmverbs/responder.hpp"
 #include "shmverbs/srd_nic.hpp"
@@ -30,9 +31,9 @@ public:
     void leave_srd();
 
     /// Runs the engine on behalf of a polling application.
-    void poll_any() { attendance_.mark(progress_any() ? util::Attendance::kBusy : 1); }
+    void poll_any() { polled(progress_any()); }
     /// The same, where the profile is known not to be `srd`.
-    void poll() { attendance_.mark(progress() ? util::Attendance::kBusy : 1); }
+    void poll() { polled(progress()); }
 
     /// The same, if there is nothing to do. Returns whether that is so.
     bool poll_if_idle()
@@ -44,6 +45,8 @@ public:
             for (const auto &requester : requesters_)
                 if (!requester->idle())
                     return false;
+        if (!courtesy_.can_wait()) [[unlikely]]
+            return false;
         attendance_.mark();
         return true;
     }
@@ -72,6 +75,15 @@ public:
     void pause(bool paused);
 
 private:
+    void polled(bool moved)
+    {
+        attendance_.mark(moved ? util::Attendance::kBusy : 1);
+        if (moved)
+            courtesy_.worked();
+        else
+            courtesy_.idled();
+    }
+
     bool progress()
     {
         bool moved = false;
@@ -105,6 +117,7 @@ private:
 
     util::BiasedLock lock_;
     util::Attendance attendance_;
+    Courtesy courtesy_;
     bool paused_ = false;
     std::vector<std::unique_ptr<Responder>> responders_;
     std::vector<std::unique_ptr<Requester>> requesters_;

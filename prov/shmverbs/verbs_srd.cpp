@@ -5,8 +5,6 @@
 namespace shmverbs::srd {
 namespace {
 
-constexpr unsigned kPollsPerYield = 64;
-
 Qp &qp_of(ibv_qp_ex *qp)
 {
     return *static_cast<Qp *>(qp);
@@ -158,11 +156,6 @@ int poll_cq(ibv_cq *cq, int count, ibv_wc *out)
         context.engine.poll_any();
         taken = context.engine.srd()->poll(*static_cast<Cq *>(cq), count, out);
     });
-    // The peers' CPUs stand in for their NICs, so a process that only waits must not keep one.
-    constinit thread_local unsigned empty_polls = 0;
-    empty_polls = taken == 0 ? empty_polls + 1 : 0;
-    if (empty_polls % kPollsPerYield == kPollsPerYield - 1)
-        sched_yield();
     return error ? -error : taken;
 }
 
