@@ -25,6 +25,7 @@ struct Peer final : Link {
     {}
 
     bool lost() const { return error() != 0; }
+    bool has_user_work() const override { return outstanding > 0; }
     bool nothing_started() const { return outstanding == held_count; }
     bool has_credit(uint64_t cost) const { return charged + cost - refunded <= wire::kWindow; }
 

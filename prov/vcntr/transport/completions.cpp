@@ -56,7 +56,7 @@ void Completions::poll_further()
 void Completions::drain(ibv_cq *cq, int count)
 {
     // All that was there at the start, but not an endless stream.
-    for (int left = cq->cqe; count != 0; count = ibv_poll_cq(cq, batch_.size(), batch_.data())) {
+    for (int left = cq->cqe; count != 0; count = fetch(cq)) {
         // On EFA, an entry of a QP that is gone ends a batch, or fails it.
         const bool stale = count == -EINVAL && device_.is_srd();
         if (count < 0 && !stale)

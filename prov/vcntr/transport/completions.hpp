@@ -68,9 +68,10 @@ private:
         uint32_t room;
     };
 
+    int fetch(ibv_cq *cq) { return ibv_poll_cq(cq, std::tuple_size_v<Batch>, batch_.data()); }
     void poll(ibv_cq *cq)
     {
-        if (const int count = ibv_poll_cq(cq, std::tuple_size_v<Batch>, batch_.data())) [[unlikely]]
+        if (const int count = fetch(cq)) [[unlikely]]
             drain(cq, count);
     }
     void poll_further();

@@ -69,7 +69,7 @@ void Link::fail(int error, const char *why)
     if (error_ != 0)
         return;
     // A peer that closes is no cause for a warning, but work that it leaves undone is.
-    (error == FI_ECONNRESET && idle() ? inform : warn)(FI_LOG_EP_CTRL, "giving up on %s: %s",
+    (error == FI_ECONNRESET && !has_user_work() ? inform : warn)(FI_LOG_EP_CTRL, "giving up on %s: %s",
                                                        address_.text().c_str(), why);
     error_ = error;
     announcement_.reset();

@@ -57,6 +57,9 @@ public:
     void say_goodbye();
 
 private:
+    /// Whether any of the application's operations is under way.
+    virtual bool has_user_work() const = 0;
+
     Lane &add_lane(LaneKind kind);
     void accept(const Handshake &request);
     void learn_flags(uint8_t flags);

@@ -136,7 +136,7 @@ void SrdQp::check_state()
 {
     if (!working() || network_.device.is_ready(qp_.get()))
         return;
-    warn(FI_LOG_EP_DATA, "an error has stopped QP %u, which will be started again", qpn());
+    inform(FI_LOG_EP_DATA, "an error has stopped QP %u, which will be started again", qpn());
     restart_by_ = util::Clock::now() + kFlushTime;
     network_.wake_by(restart_by_);
     network_.device.stop(qp_.get());
