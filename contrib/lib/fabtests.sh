@@ -91,4 +91,5 @@ suite_fabtests() {
     local -x FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build
     run_fabtests rc device
     run_fabtests plain auto
+    run_fabtests srd device
 }

@@ -14,7 +14,7 @@ command_test() {
     done
 
     # The caller's settings would change what is tested.
-    unset "${!FI_@}" "${!SHMVERBS_@}"
+    unset "${!FI_@}" "${!SHMVERBS_@}" VCNTR_TEST_PROFILE VCNTR_TEST_DEVICES
     start_results
     for suite; do
         run_group "$suite" "suite_$suite"
@@ -48,24 +48,38 @@ check_criterion() {
     fi
 }
 
+# The provider's whole suite runs on each of these: a profile, and any other settings of shmverbs.
+# Between them, the last two have every switch of srd that leaves all features in place.
+unit_platforms=(
+    rc
+    plain
+    srd
+    'srd SHMVERBS_SRD=count_first,fatal_errors,flush_is_error,imm_counts_recv'
+    'srd SHMVERBS_SRD=entry_first,keeps_word,no_events,no_inline_write'
+)
+
 suite_unit() {
-    local library version
+    local platform settings program=$default_build/prov/vcntr/test/vcntr_test
     build_tests default
     need_libfabric2
     check_criterion "unit shmverbs" "$default_build/prov/shmverbs/test/shmverbs_test"
-    for library in '' "${libfabric2:?}"; do
-        version=$(libfabric_version "$library")
-        check_criterion "unit vcntr, libfabric $version" \
-            env "LD_LIBRARY_PATH=$library" "$default_build/prov/vcntr/test/vcntr_test"
+    check_criterion "unit vcntr, libfabric $(libfabric_version ''), rc" "$program"
+    for platform in "${unit_platforms[@]}"; do
+        read -ra settings <<<"VCNTR_TEST_PROFILE=$platform"
+        check_criterion "unit vcntr, libfabric $(libfabric_version "${libfabric2:?}"), $platform" \
+            env "LD_LIBRARY_PATH=$libfabric2" "${settings[@]}" "$program"
     done
 }
 
 suite_sanitize() {
-    local program dir=$build_root/sanitize
+    local profile dir=$build_root/sanitize
     build_tests sanitize
+    need_libfabric2
     local -x UBSAN_OPTIONS=print_stacktrace=1
-    for program in "${criterion_programs[@]}"; do
-        check_criterion "sanitize ${program##*/}" "$dir/$program"
+    check_criterion "sanitize shmverbs" "$dir/prov/shmverbs/test/shmverbs_test"
+    for profile in rc srd; do
+        check_criterion "sanitize vcntr, $profile" env "LD_LIBRARY_PATH=$libfabric2" \
+            "VCNTR_TEST_PROFILE=$profile" "$dir/prov/vcntr/test/vcntr_test"
     done
     check "sanitize demo" \
         limited 120 env FI_PROVIDER=vcntr "FI_PROVIDER_PATH=$dir" "$dir/fabtests/vcntr_demo"

@@ -193,6 +193,7 @@ TEST_ALL_MODES(no_cq, error_entry_is_queued_before_the_error_is_counted)
 
 TEST_ALL_MODES(no_cq, error_entries_are_kept_however_small_the_cq)
 {
+    need_errors_to_spare_others();
     constexpr uint64_t failures = 100;
     Node a({.cq_size = 2, .selective = true}), b;
     Transfer &bad = transfer(a, b, Call::write).with_bad_key();

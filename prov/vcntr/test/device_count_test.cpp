@@ -25,7 +25,8 @@ void count_small_writes(Call call, uint64_t window)
     CHECK_EQ(a.device.count(device_writes), writes + 1);
     expect_count(b.counter(FI_REMOTE_WRITE), writes + 1);
     CHECK_EQ(b.device.count(device_remote_writes), writes + 1);
-    CHECK_LE(a.device.stats().cq_entries - initiator_entries, writes / 64);
+    // EFA has no request without an entry.
+    CHECK_LE(a.device.stats().cq_entries - initiator_entries, on_srd() ? writes : writes / 64);
     CHECK_EQ(b.device.stats().cq_entries - target_entries, 0);
 }
 
@@ -78,6 +79,7 @@ TEST_ALL_MODES(device_count, query_tells_who_counted_each_event_and_why)
 
 TEST(device_count, device_counts_by_default)
 {
+    need_counters();
     Node a, b;
     transfer(a, b, Call::write).run();
     CHECK_EQ(a.who_counts(a.counter(FI_WRITE)).by_device, 1);

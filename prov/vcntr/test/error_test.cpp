@@ -67,6 +67,7 @@ TEST_ALL_MODES(error, bad_bounds_access_and_stale_or_wide_keys_give_eacces)
 
 TEST_ALL_MODES(error, operations_queued_behind_bad_keys_succeed_exactly_once)
 {
+    need_errors_to_spare_others();
     Node a, b;
     connect(a, b);
     b.device.pause();
@@ -107,6 +108,7 @@ TEST_ALL_MODES(error, bad_key_does_not_fail_the_peers_operations)
 
 TEST_ALL_MODES(error, both_ends_may_use_bad_keys_at_once)
 {
+    need_errors_to_spare_others();
     Node a, b;
     for (uint64_t round = 1; round <= 20; round++) {
         transfer(a, b, Call::write).with_bad_key().post();
@@ -135,6 +137,7 @@ TEST(error, entry_of_a_failed_inject_has_the_endpoints_context)
 
 TEST_ALL_MODES(error, long_run_of_word_writes_with_bad_keys_among_them_lands_each_good_one)
 {
+    need_errors_to_spare_others();
     // Long enough for the short paths, which a thread earns by keeping the locks to itself.
     constexpr uint64_t slots = 20000;
     constexpr uint64_t bad_every = 1500;

@@ -93,7 +93,7 @@ TEST_ALL_MODES(fault, loss_amid_a_burst_of_writes_accounts_for_each_and_repeats_
             failed += entry.err != 0 ? 1 : 0;
             CHECK(entry.err != 0 || static_cast<Transfer *>(entry.op_context)->arrived());
         }
-        CHECK(failed >= 1 && failed <= writes - 20);
+        CHECK(failed >= 1 && failed <= (errors_spare_others() ? writes - 20 : writes));
         a.expect({.write = writes - failed}, {.write = failed});
         EVENTUALLY(b.count(FI_REMOTE_WRITE) >= writes - failed);
         settle();
@@ -164,8 +164,8 @@ TEST(fault, lost_handshake_datagrams_are_sent_again)
 {
     for (const auto &[requests, replies] : {std::pair{2U, 0U}, {0U, 2U}, {1U, 1U}}) {
         Node a, b;
-        a.device.inject(SHMVERBS_FAULT_DROP_DATAGRAM, requests);
-        b.device.inject(SHMVERBS_FAULT_DROP_DATAGRAM, replies);
+        a.device.drop_handshakes(requests);
+        b.device.drop_handshakes(replies);
         connect(a, b);
         CHECK_EQ(a.device.stats().faults + b.device.stats().faults, requests + replies);
     }
@@ -175,7 +175,7 @@ TEST(fault, unanswered_handshake_fails_the_operations_no_earlier_than_the_timeou
 {
     setenv("FI_VCNTR_TIMEOUT", "300", 1);
     Node a, b;
-    a.device.inject(SHMVERBS_FAULT_DROP_DATAGRAM, UINT32_MAX);
+    a.device.drop_handshakes(UINT32_MAX);
     const double start = now_ms();
     for (const Call call : plain_calls)
         transfer(a, b, call).post();
@@ -187,6 +187,8 @@ TEST(fault, unanswered_handshake_fails_the_operations_no_earlier_than_the_timeou
 
 TEST(fault, running_out_of_qps_at_either_end_gives_an_outcome)
 {
+    if (on_srd())
+        skip("on SRD a peer takes no QP");
     setenv("FI_VCNTR_TIMEOUT", "500", 1);
     for (const bool at_target : {false, true}) {
         for (const uint32_t count : {1U, UINT32_MAX}) {

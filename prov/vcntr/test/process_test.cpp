@@ -242,6 +242,8 @@ TEST(process, peer_killed_amid_traffic_leaves_no_operation_unaccounted)
 
 TEST(process, message_behind_a_gap_is_delivered_once_its_sender_has_died)
 {
+    if (!on_model() || on_srd() || !device_has_counters())
+        skip("it needs a device that counts, and whose handshakes can be dropped");
     setenv("FI_VCNTR_TIMEOUT", "1000", 1);
     Child child([](const Channel &parent) {
         setenv("FI_VCNTR_TIMEOUT", "60000", 1);

@@ -157,7 +157,7 @@ private:
     {
         Call call = dice_.one_in(3) ? dice_.pick(msg_calls) : dice_.pick(all_calls);
         // The error entry of an inject has no context to say which one a fault has hit.
-        if (faulty_ && is_inject(call) && !is_message(call))
+        if ((faulty_ || !errors_spare_others()) && is_inject(call) && !is_message(call))
             call = Call::writemsg;
         size_t size = dice_.one_in(2) ? dice_.pick(all_sizes) : dice_.below(dice_.pick(some_sizes));
         if (is_inject(call))
@@ -225,7 +225,8 @@ private:
                                                                : find_unreported_inject(side);
             CHECK_EQ(++operation.completions, 1);
             operation.failed = entry.err != 0;
-            if (!faulty_ || is_message(operation.transfer->call))
+            const bool in_doubt = faulty_ || (!errors_spare_others() && entry.err == FI_EIO);
+            if (!in_doubt || is_message(operation.transfer->call))
                 CHECK_EQ(entry.err, operation.bad_key ? FI_EACCES : 0);
         }
         for (const Entry &entry : drain(peer_of(side).rx_cq)) {

@@ -48,6 +48,7 @@ TEST(settings, each_is_declared_with_help_text)
 
 TEST(settings, counters_takes_any_letter_case_and_stray_spaces)
 {
+    need_counters();
     for (const auto &[value, by_device] : {std::pair{"HOST", false},
                                            {" Device ", true},
                                            {"host\t", false},

@@ -116,6 +116,7 @@ TEST(thread, threads_open_and_close_objects_beside_traffic)
 
 TEST_ALL_MODES(thread, errors_are_counted_once_among_threads)
 {
+    need_errors_to_spare_others();
     constexpr uint64_t rounds = 30;
     Node a(thread_safe), b;
     Transfer &good = transfer(a, b, Call::write);

@@ -67,6 +67,12 @@ void Device::inject(shmverbs_fault_kind kind, uint32_t count, uint32_t op_mask, 
     OK(SHMVERBS(shmverbs_inject_fault)(model(), &fault));
 }
 
+void Device::drop_handshakes(uint32_t count, uint32_t skip) const
+{
+    inject(on_srd() ? SHMVERBS_FAULT_LOSE_REQUEST : SHMVERBS_FAULT_DROP_DATAGRAM, count,
+           on_srd() ? device_sends : 0, skip);
+}
+
 shmverbs_stats Device::stats() const
 {
     shmverbs_stats stats{};

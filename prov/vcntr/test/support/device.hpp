@@ -31,6 +31,8 @@ struct Device {
     void resume() const;
     void inject(shmverbs_fault_kind kind, uint32_t count = 1, uint32_t op_mask = 0,
                 uint32_t skip = 0) const;
+    // Loses the next handshakes that it sends. On SRD those are sends like any other.
+    void drop_handshakes(uint32_t count, uint32_t skip = 0) const;
     shmverbs_stats stats() const;
     // The sum of ibv_read_comp_cntr() over the counters attached for those operations.
     uint64_t count(uint32_t op_mask) const;

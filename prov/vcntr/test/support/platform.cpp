@@ -58,6 +58,23 @@ bool device_has_counters()
     return on_model() ? profile != "plain" && !srd_has("no_counters") : real_counters == "device";
 }
 
+void need_counters()
+{
+    if (!device_has_counters())
+        skip("the device has no counters");
+}
+
+bool errors_spare_others()
+{
+    return !srd_has("fatal_errors");
+}
+
+void need_errors_to_spare_others()
+{
+    if (!errors_spare_others())
+        skip("an error stops the device's QP, with all that is on it");
+}
+
 std::vector<Mode> platform_modes()
 {
     if (!device_has_counters())
@@ -71,8 +88,8 @@ void select_mode(Mode mode)
 {
     if (mode == Mode::environment)
         return;
-    if (mode == Mode::device && !device_has_counters())
-        skip("the device has no counters");
+    if (mode == Mode::device)
+        need_counters();
     if (mode == Mode::plain && device_has_counters() && !on_model())
         skip("the device has counters");
 

@@ -24,6 +24,13 @@ bool on_srd();
 // Whether SHMVERBS_SRD has that switch.
 bool srd_has(const char *word);
 bool device_has_counters();
+// Skips the test if it has none.
+void need_counters();
+// Whether a failed request leaves its initiator sure of the fate of the others. If an error stops
+// a QP that has no order, any of them may have been executed.
+bool errors_spare_others();
+// Skips the test if not.
+void need_errors_to_spare_others();
 
 // Those in which a parameterised test runs.
 std::vector<Mode> platform_modes();

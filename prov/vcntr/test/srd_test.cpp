@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// What only EFA has, or lacks. All other tests run on its model too.
+#include "support/fixture.hpp"
+
+#include <list>
+
+using namespace test;
+
+namespace {
+
+void use_efa(const char *switches = "")
+{
+    if (!on_srd())
+        skip("the device is no EFA");
+    setenv("SHMVERBS_SRD", switches, 1);
+}
+
+} // namespace
+
+TEST(srd, count_at_a_passive_target_crosses_31_bits_twice)
+{
+    constexpr uint64_t writes = 100;
+    constexpr uint64_t quarter = uint64_t{1} << 29U;
+    use_efa();
+    Node a, b;
+    b.passive = true;
+    Transfer &write = transfer(a, b, Call::inject_write);
+    uint64_t total = 0;
+    // The device's count leaps to just short of each mark, and real writes take it across.
+    for (uint64_t mark = 1; mark <= 9; mark++) {
+        b.device.advance(device_remote_writes, mark * quarter - writes / 2 - total);
+        for (uint64_t i = 0; i < writes; i++)
+            write.post();
+        a.expect({.write = mark * writes});
+        total = mark * quarter + writes / 2;
+        // Two leaps fit in a wrap, and this is more than half of the provider's sampling period.
+        sleep_ms(200);
+    }
+    CHECK_EQ(b.device.count(device_remote_writes), total % (4 * quarter));
+    b.expect({.remote_write = total});
+    CHECK_EQ(b.who_counts(b.counter(FI_REMOTE_WRITE)).by_device, total);
+}
+
+TEST(srd, endpoint_takes_two_qps_however_many_peers_and_one_if_the_host_counts)
+{
+    use_efa();
+    for (const auto &[counters, qps] : {std::pair{"device", 2}, {"host", 1}}) {
+        setenv("FI_VCNTR_COUNTERS", counters, 1);
+        Node a;
+        std::list<Node> peers(4);
+        for (Node &peer : peers)
+            connect(a, peer);
+        CHECK_EQ(a.device.stats().qps, qps);
+    }
+}
+
+TEST(srd, peer_that_takes_nothing_holds_up_no_other)
+{
+    use_efa();
+    Node a({.tx_size = 4096}), stuck, other;
+    connect(a, stuck);
+    stuck.device.pause();
+    const size_t posted = transfer(a, stuck, Call::write).post_until_full();
+    transfer(a, other, Call::send).run();
+    transfer(a, other, Call::write).run();
+    stuck.device.resume();
+    a.expect({.send = 1, .write = posted + 1});
+}
+
+TEST(srd, entry_is_there_when_a_count_that_the_device_shows_first_is)
+{
+    use_efa("count_first");
+    Node a, b;
+    a.passive = true;
+    for (uint64_t round = 1; round <= 300; round++) {
+        transfer(a, b, Call::write).post();
+        EVENTUALLY(a.count(FI_WRITE) == round);
+        CHECK_EQ(drain(a.tx_cq).size(), 1);
+    }
+}
+
+TEST(srd, count_that_the_device_shows_last_escapes_no_set_bind_or_close)
+{
+    use_efa("entry_first");
+    Domain owner;
+    Node b;
+    for (int round = 0; round < 20; round++) {
+        Endpoint a(owner, {});
+        const auto complete_a_write = [&] {
+            expect_entry(a.tx_cq, &transfer(a, b, Call::write).post());
+        };
+        complete_a_write();
+        OK(fi_cntr_set(a.counter(FI_WRITE), 0));
+        complete_a_write();
+        fid_cntr *late = a.add_counter(FI_WRITE);
+        complete_a_write();
+        a.shut();
+        CHECK_EQ(a.count(FI_WRITE), 2);
+        CHECK_EQ(fi_cntr_read(late), 1);
+    }
+}
+
+TEST(srd, bad_key_that_stops_the_qp_fails_nothing_of_the_peers)
+{
+    constexpr uint64_t rounds = 10;
+    constexpr uint64_t burst = 20;
+    use_efa("fatal_errors");
+    for (const char *counters : {"device", "host"}) {
+        setenv("FI_VCNTR_COUNTERS", counters, 1);
+        Node a, b;
+        connect(a, b);
+        clear_log();
+        for (uint64_t round = 1; round <= rounds; round++) {
+            std::vector<const Transfer *> others;
+            const Transfer &bad = transfer(a, b, Call::write).with_bad_key().post();
+            for (uint64_t i = 0; i < burst; i++) {
+                others.push_back(&transfer(b, a, Call::write, 4000).post());
+                others.push_back(&transfer(b, a, Call::send).start());
+                others.push_back(&transfer(a, b, Call::send).start());
+            }
+            const uint64_t done = round * burst;
+            a.expect({.send = done, .recv = done, .remote_write = done}, {.write = round});
+            b.expect({.send = done, .recv = done, .write = done});
+            CHECK(bad.untouched());
+            for (const Transfer *other : others)
+                CHECK(other->arrived());
+        }
+        CHECK(logged("flushed"));
+        transfer(a, b, Call::write).run();
+    }
+}
+
+TEST(srd, efa_without_writes_offers_all_else)
+{
+    use_efa("no_write,no_counters");
+    Query query;
+    CHECK_EQ(query.ask(), -FI_ENODATA);
+    query.hints->caps = 0;
+    OK(query.ask());
+    CHECK_EQ(query.info->caps & (FI_READ | FI_WRITE | FI_REMOTE_WRITE), FI_READ);
+
+    const Config config{.caps = FI_MSG | FI_RMA | FI_READ | FI_REMOTE_READ | FI_RMA_EVENT};
+    Node a(config), b(config);
+    for (const auto [call, size] : cases(std::array{Call::send, Call::read}, some_sizes))
+        transfer(a, b, call, size).run();
+    REFUSED(transfer(a, b, Call::write).try_post(), -FI_EOPNOTSUPP);
+}
+
+TEST(srd, efa_without_rdma_offers_eager_messages)
+{
+    use_efa("no_read,no_write,no_counters,no_events");
+    Query query({.caps = 0});
+    OK(query.ask());
+    CHECK_EQ(query.info->caps & (FI_MSG | FI_RMA), FI_MSG);
+    CHECK_EQ(query.info->ep_attr->max_msg_size, inject_size);
+    query.hints->ep_attr->max_msg_size = inject_size + 1;
+    CHECK_EQ(query.ask(), -FI_ENODATA);
+
+    Node a({.caps = FI_MSG}), b({.caps = FI_MSG});
+    for (const auto [call, size] : cases(message_calls, std::array<size_t, 3>{0, 8, inject_size}))
+        transfer(a, b, call, size).run();
+    REFUSED(transfer(a, b, Call::send, inject_size + 1).try_post(), -FI_EMSGSIZE);
+}
+
+TEST(srd, address_of_an_unlike_device_is_refused_with_the_cause)
+{
+    use_efa();
+    const Node efa;
+    for (const auto &[name, value, cause] :
+         {std::tuple{"SHMVERBS_SRD", "no_write", "RDMA operations"},
+          {"SHMVERBS_PROFILE", "rc", "different kinds"}}) {
+        setenv(name, value, 1);
+        const Name unlike = Node({.caps = FI_MSG}).name();
+        REFUSED(fi_av_insert(efa.av, unlike.bytes.data(), 1, nullptr, 0, nullptr), 0);
+        CHECK(logged(cause));
+    }
+}
