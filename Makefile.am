@@ -33,5 +33,6 @@ include prov/vcntr/Makefile.include
 include fabtests/Makefile.include
 if HAVE_CRITERION
 include prov/shmverbs/test/Makefile.include
+include prov/shmverbs/test/rxe/Makefile.include
 include prov/vcntr/test/Makefile.include
 endif

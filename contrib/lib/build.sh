@@ -6,6 +6,8 @@
 # shellcheck disable=SC2034 # for the other parts
 default_build=$build_root/default
 criterion_programs=(prov/shmverbs/test/shmverbs_test prov/vcntr/test/vcntr_test)
+# shellcheck disable=SC2034 # for the other parts
+verbs_program=prov/shmverbs/test/rxe/verbs_test
 
 need_build_packages() {
     need_packages g++ make autoconf automake libfabric-dev libfabric-bin libibverbs-dev \

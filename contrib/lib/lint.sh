@@ -19,7 +19,7 @@ run_shellcheck() (
 run_clang_tidy() {
     local tidy=$source_dir/contrib/lib/tidy-compiler
     make -s -k -O -C "$build_root/lint" -j "$jobs" "CC=$tidy gcc" "CXX=$tidy g++" \
-        all-am "${criterion_programs[@]}"
+        all-am "${criterion_programs[@]}" "${verbs_program:?}"
 }
 
 lint_all() {

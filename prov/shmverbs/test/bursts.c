@@ -32,23 +32,23 @@ static void post_window(const struct end *end, size_t first)
 /* Many windows, so that the posting thread has the device to itself. Returns how many writes. */
 static uint64_t warm_up(void)
 {
-    enum { WINDOWS = 100 };
-    for (int window = 0; window < WINDOWS; ++window) {
+    const int windows = repeats(100);
+    for (int window = 0; window < windows; ++window) {
         post_window(&a, 0);
         COMPLETES(a, SUCCESS);
     }
     memset(b.memory, 0, (size_t)WINDOW * WORD);
-    return (uint64_t)WINDOWS * WINDOW;
+    return (uint64_t)windows * WINDOW;
 }
 
 TEST(bursts, words_of_any_length_place_and_key_match_a_model)
 {
     /* Enough to go round the ring many times. */
-    enum { WINDOWS = 2000 };
+    const int windows = repeats(2000);
     uint8_t *model = new_memory(config.memory);
     const uint32_t other_key = new_mr(b.pd, b.memory, config.memory, ALL_ACCESS)->rkey;
     unsigned seed = 1;
-    for (int window = 0; window < WINDOWS; ++window) {
+    for (int window = 0; window < windows; ++window) {
         for (int write = 0; write < WINDOW; ++write) {
             const size_t length = window % 2 ? WORD : 1 + rand_r(&seed) % WORD;
             const size_t from = rand_r(&seed) % (config.memory - WORD);
@@ -61,8 +61,8 @@ TEST(bursts, words_of_any_length_place_and_key_match_a_model)
         COMPLETES(a, SUCCESS);
     }
     OK(memcmp(model, b.memory, config.memory));
-    EVENTUALLY(count_of(written) == (uint64_t)WINDOWS * WINDOW);
-    EVENTUALLY(count_of(arrived) == (uint64_t)WINDOWS * WINDOW);
+    EVENTUALLY(count_of(written) == (uint64_t)windows * WINDOW);
+    EVENTUALLY(count_of(arrived) == (uint64_t)windows * WINDOW);
 }
 
 TEST(bursts, two_qps_keep_their_own_counts)
@@ -72,15 +72,16 @@ TEST(bursts, two_qps_keep_their_own_counts)
     struct ibv_comp_cntr *at_d = counter_on(&d, OP(REMOTE_RDMA_WRITE));
     connect_pair(&c, &d);
     const uint64_t before = warm_up();
-    for (size_t round = 0; round < 50; ++round) {
+    const size_t rounds = repeats(50);
+    for (size_t round = 0; round < rounds; ++round) {
         post_window(&a, 2 * round * WINDOW);
         post_window(&c, (2 * round + 1) * WINDOW);
         COMPLETES(a, SUCCESS);
         COMPLETES(c, SUCCESS);
     }
-    OK(memcmp(a.memory, b.memory, (size_t)100 * WINDOW * WORD));
-    EVENTUALLY(count_of(arrived) == before + (uint64_t)50 * WINDOW);
-    EVENTUALLY(count_of(at_d) == (uint64_t)50 * WINDOW);
+    OK(memcmp(a.memory, b.memory, 2 * rounds * WINDOW * WORD));
+    EVENTUALLY(count_of(arrived) == before + rounds * WINDOW);
+    EVENTUALLY(count_of(at_d) == rounds * WINDOW);
 }
 
 TEST(bursts, words_behind_a_send_that_must_wait_land_once_and_after_it)

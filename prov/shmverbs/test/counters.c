@@ -71,7 +71,7 @@ TEST(counters, the_data_is_there_when_the_count_shows)
 {
     struct ibv_comp_cntr *landed = counter_on(&b, OP(REMOTE_RDMA_WRITE));
     connect_pair(&a, &b);
-    for (unsigned round = 1; round <= 50; ++round) {
+    for (unsigned round = 1; round <= (unsigned)repeats(50); ++round) {
         const size_t length = 3 * KIB * round;
         fill(a.memory, length, round);
         POST(a, RDMA_WRITE, .length = length);
@@ -123,6 +123,42 @@ TEST(counters, failed_and_flushed_requests_count_as_errors_of_their_own_kind)
     EQ(count_of(reads) + count_of(receives) + errors_of(landed), 0);
 }
 
+TEST(counters, a_completion_entry_is_there_when_its_count_shows)
+{
+    struct ibv_comp_cntr *counter = counter_on(&a, OP(RDMA_WRITE));
+    connect_pair(&a, &b);
+    struct ibv_wc wc;
+    for (int round = 1; round <= repeats(1000); ++round) {
+        POST(a, RDMA_WRITE, .length = 8);
+        EVENTUALLY(count_of(counter) == (uint64_t)round);
+        EQ(ibv_poll_cq(a.cq, 1, &wc), 1);
+    }
+    POST(a, RDMA_WRITE, .length = 8, .rkey = stale_key(&b), .unsignalled = true);
+    EVENTUALLY(errors_of(counter) == 1);
+    EQ(ibv_poll_cq(a.cq, 1, &wc), 1);
+}
+
+TEST(counters, a_byte_counter_counts_a_failure_as_one_error_and_no_bytes)
+{
+    struct ibv_comp_cntr *counter = new_counter(&a, IBV_COMP_CNTR_TYPE_BYTES);
+    OK(attach(&a, counter, OP(RDMA_WRITE)));
+    connect_pair(&a, &b);
+    POST(a, RDMA_WRITE, .length = 100, .rkey = stale_key(&b));
+    EVENTUALLY(errors_of(counter) == 1);
+    EQ(count_of(counter), 0);
+}
+
+TEST(counters, requests_that_a_reset_discards_do_not_count)
+{
+    struct ibv_comp_cntr *counter = counter_on(&a, OP(SEND) | OP(RECV));
+    connect_pair(&a, &b);
+    RECEIVE(a);
+    POST(a, SEND);
+    move_to(&a, IBV_QPS_RESET);
+    CHECK(stays_quiet(&a));
+    EQ(count_of(counter) + errors_of(counter), 0);
+}
+
 TEST(counters, the_two_values_are_set_and_increased_apart)
 {
     struct ibv_comp_cntr *counter = new_counter(&a, IBV_COMP_CNTR_TYPE_WRS);
@@ -137,6 +173,7 @@ TEST(counters, the_two_values_are_set_and_increased_apart)
 
 TEST(counters, a_count_wraps_after_the_maximum)
 {
+    need_counters(&a);
     struct ibv_comp_cntr_caps caps;
     OK(_ibv_query_comp_cntr_caps(a.context, &caps, sizeof(caps)));
     struct ibv_comp_cntr *counter = counter_on(&a, OP(RDMA_READ));
@@ -147,6 +184,7 @@ TEST(counters, a_count_wraps_after_the_maximum)
 
 TEST(counters, there_are_as_many_as_the_capabilities_say)
 {
+    need_counters(&a);
     struct ibv_comp_cntr_caps caps;
     OK(_ibv_query_comp_cntr_caps(a.context, &caps, sizeof(caps)));
     EQ(caps.supported_qp_attach_ops, 0x3f);
@@ -157,6 +195,7 @@ TEST(counters, there_are_as_many_as_the_capabilities_say)
 
 TEST(counters, unknown_attributes_are_refused)
 {
+    need_counters(&a);
     struct ibv_comp_cntr_init_attr attrs[] = {{.comp_mask = 1}, {.type = 3}, {.flags = 1}};
     for (size_t index = 0; index < COUNT_OF(attrs); ++index)
         REFUSED(ibv_create_comp_cntr(a.context, &attrs[index]), EINVAL);

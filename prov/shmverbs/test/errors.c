@@ -15,7 +15,7 @@ static void fails(enum ibv_wr_opcode opcode, struct work work, enum ibv_wc_statu
         struct end d = sibling(&b);
         connect_pair(&c, &d);
         OK(post_work(&c, opcode, work));
-        next_completion(&c, status, __FILE__, __LINE__);
+        COMPLETES_WITH(c, status);
         EQ(state_of(&c), IBV_QPS_ERR);
         CHECK(is_zero((is_read ? a : b).memory, MIB));
     }
@@ -25,6 +25,12 @@ static void rdma_fails(struct work work, enum ibv_wc_status status)
 {
     fails(IBV_WR_RDMA_WRITE, work, status);
     fails(IBV_WR_RDMA_READ, work, status);
+}
+
+static void local_key_fails(struct work work)
+{
+    fails(IBV_WR_RDMA_WRITE, work, LOCAL_KEY_ERROR);
+    fails(IBV_WR_RDMA_READ, work, IBV_WC_LOC_PROT_ERR);
 }
 
 static struct ibv_mr *whole(const struct end *end, unsigned access)
@@ -62,7 +68,8 @@ TEST(errors, a_remote_region_allows_only_its_own_access)
 TEST(errors, a_responder_allows_only_its_own_access)
 {
     config.link.qp_access_flags = 0;
-    rdma_fails((struct work){0}, IBV_WC_REM_ACCESS_ERR);
+    /* The operation is invalid for the QP, whatever the key allows. */
+    rdma_fails((struct work){0}, IBV_WC_REM_INV_REQ_ERR);
 }
 
 TEST(errors, a_responder_with_no_resources_for_reads_refuses_them)
@@ -73,12 +80,12 @@ TEST(errors, a_responder_with_no_resources_for_reads_refuses_them)
 
 TEST(errors, a_stale_local_key_is_refused)
 {
-    rdma_fails((struct work){.lkey = stale_key(&a)}, IBV_WC_LOC_PROT_ERR);
+    local_key_fails((struct work){.lkey = stale_key(&a)});
 }
 
 TEST(errors, one_byte_outside_the_local_region_is_refused)
 {
-    rdma_fails((struct work){.offset = MIB - 7}, IBV_WC_LOC_PROT_ERR);
+    local_key_fails((struct work){.offset = MIB - 7});
 }
 
 TEST(errors, a_read_needs_local_write_access)
@@ -99,8 +106,9 @@ TEST(errors, a_message_longer_than_its_receive_fails_at_both_ends)
     fill(a.memory, 9, 1);
     RECEIVE(b, .length = 8);
     POST(a, SEND, .length = 9);
-    COMPLETES(a, REM_INV_REQ_ERR);
-    COMPLETES(b, LOC_LEN_ERR);
+    /* rxe's fault: it reports whatever is wrong with a receive as a malformed request. */
+    COMPLETES_WITH(a, on_rxe() ? IBV_WC_REM_OP_ERR : IBV_WC_REM_INV_REQ_ERR);
+    COMPLETES_WITH(b, on_rxe() ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_LOC_LEN_ERR);
     EQ(b.memory[8], 0);
 }
 
@@ -109,7 +117,7 @@ TEST(errors, a_receive_needs_local_write_access)
     RECEIVE(b, .length = 8, .lkey = whole(&b, 0)->lkey);
     POST(a, SEND, .length = 8);
     COMPLETES(a, REM_OP_ERR);
-    COMPLETES(b, LOC_PROT_ERR);
+    COMPLETES_WITH(b, on_rxe() ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_LOC_PROT_ERR); /* as above */
 }
 
 TEST(errors, a_remote_error_kills_the_pair_and_flushes_both_ends_in_order)
@@ -139,6 +147,7 @@ TEST(errors, nothing_behind_a_failed_request_is_executed)
 
 TEST(errors, a_local_error_waits_for_the_requests_before_it)
 {
+    RXE_DEVIATES("flushes them at once");
     POST(a, SEND);
     POST(a, RDMA_WRITE, .length = 8, .lkey = stale_key(&a));
     CHECK(stays_quiet(&a));
@@ -153,9 +162,16 @@ TEST(errors, a_qp_in_error_flushes_what_it_had_and_what_comes_later)
     POST(a, SEND, .id = 1, .unsignalled = true);
     move_to(&a, IBV_QPS_ERR);
     POST(a, SEND, .id = 2);
-    RECEIVE(a, .id = 3);
-    for (int id = 1; id <= 3; ++id)
+    for (int id = 1; id <= 2; ++id)
         EQ(COMPLETES(a, WR_FLUSH_ERR).wr_id, id);
+}
+
+TEST(errors, a_qp_in_error_flushes_a_receive_that_comes_later)
+{
+    RXE_DEVIATES("does not tell the kernel of a new receive");
+    move_to(&a, IBV_QPS_ERR);
+    RECEIVE(a, .id = 3);
+    EQ(COMPLETES(a, WR_FLUSH_ERR).wr_id, 3);
 }
 
 TEST(errors, another_pair_goes_on_working)

@@ -4,6 +4,9 @@
 
 #include <fcntl.h>
 
+/* shmverbs has no asynchronous events. */
+#pragma weak ibv_ack_async_event
+
 SUITE(events, connected_pair);
 
 static void take_event(const struct end *end)
@@ -45,6 +48,7 @@ TEST(events, a_solicited_wait_ignores_other_messages)
 
 TEST(events, an_error_ends_a_solicited_wait)
 {
+    RXE_DEVIATES("treats a flushed request as unsolicited");
     RECEIVE(b);
     OK(ibv_req_notify_cq(b.cq, 1));
     move_to(&b, IBV_QPS_ERR);
@@ -80,7 +84,7 @@ TEST(events, a_destroyed_cq_takes_its_events_with_it)
 
 TEST(events, no_wake_up_is_lost_between_polling_and_sleeping)
 {
-    for (int round = 0; round < 1000; ++round) {
+    for (int round = 0; round < repeats(1000); ++round) {
         struct ibv_wc wc;
         for (int polls = round % 80; polls > 0; --polls)
             EQ(ibv_poll_cq(round % 2 ? a.cq : b.cq, 1, &wc), 0);
@@ -101,7 +105,16 @@ TEST(events, an_overrun_cq_fails_after_the_entries_that_fitted)
     for (int count = 0; count < a.cq->cqe; ++count)
         COMPLETES(a, WR_FLUSH_ERR);
     struct ibv_wc wc;
-    CHECK(ibv_poll_cq(a.cq, 1, &wc) < 0);
+    if (!on_rxe()) {
+        CHECK(ibv_poll_cq(a.cq, 1, &wc) < 0);
+        return;
+    }
+    /* What polling then does is undefined. rxe raises the event alone. */
+    struct ibv_async_event event;
+    CHECK(readable(a.context->async_fd, PATIENCE_MS));
+    OK(ibv_get_async_event(a.context, &event));
+    ibv_ack_async_event(&event);
+    CHECK(event.event_type == IBV_EVENT_CQ_ERR && event.element.cq == a.cq);
 }
 
 TEST(events, a_destroyed_qp_takes_only_its_own_entries_with_it)
@@ -112,7 +125,18 @@ TEST(events, a_destroyed_qp_takes_only_its_own_entries_with_it)
     POST(a, SEND);
     POST(c, SEND);
     POST(a, SEND);
+    sleep_ms(QUIET_MS);
     OK(destroy(a.qp));
-    EQ(COMPLETES(c, WR_FLUSH_ERR).qp_num, c.qp->qp_num);
+
+    /* Whether its own entries can still be polled is undefined, and rxe keeps them. */
+    struct ibv_wc entries[4];
+    const int count = ibv_poll_cq(c.cq, COUNT_OF(entries), entries);
+    EQ(count, on_rxe() ? 3 : 1);
+    int others = 0;
+    for (int index = 0; index < count; ++index) {
+        EQ(entries[index].status, IBV_WC_WR_FLUSH_ERR);
+        others += entries[index].qp_num == c.qp->qp_num;
+    }
+    EQ(others, 1);
     CHECK(stays_quiet(&c));
 }

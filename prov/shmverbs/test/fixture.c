@@ -29,8 +29,34 @@ struct config config = {
     .link.min_rnr_timer = 12, /* 0.64 ms */
     .link.rnr_retry = 7,      /* for ever */
     .link.timeout = 14,       /* 67 ms */
-    .link.retry_cnt = 7,
+    .link.retry_cnt = 7,      /* for ever, on rxe */
 };
+
+bool on_rxe(void)
+{
+    static int answer = -1;
+    if (answer < 0) {
+        struct ibv_device **devices = ibv_get_device_list(NULL);
+        answer = devices && devices[0] && strncmp(ibv_get_device_name(devices[0]), "rxe", 3) == 0;
+        ibv_free_device_list(devices);
+    }
+    return answer;
+}
+
+int repeats(int count)
+{
+    return on_rxe() ? (count + 19) / 20 : count;
+}
+
+void need_counters(const struct end *end)
+{
+    if (!getenv("VCNTR_TEST_NO_COUNTERS"))
+        return;
+    struct ibv_comp_cntr_caps caps;
+    EQ(_ibv_query_comp_cntr_caps(end->context, &caps, sizeof(caps)), EOPNOTSUPP);
+    REFUSED(ibv_create_comp_cntr(end->context, &(struct ibv_comp_cntr_init_attr){0}), EOPNOTSUPP);
+    cr_skip_test("the device has no completion counters");
+}
 
 void open_pair(void)
 {
@@ -169,6 +195,13 @@ static void default_list(const struct end *end, struct work *work, struct ibv_sg
     work->sge_count = work->length > 0;
 }
 
+static void check_blame(int error, const void *bad, const void *request)
+{
+    /* rxe's fault: where the QP is unfit for any request, it names none. */
+    const bool unnamed = on_rxe() && error == EINVAL && !bad;
+    cr_assert(unnamed || bad == (error ? request : NULL), "the wrong request is blamed");
+}
+
 int post_work(const struct end *end, enum ibv_wr_opcode opcode, struct work work)
 {
     struct ibv_sge sge;
@@ -191,7 +224,7 @@ int post_work(const struct end *end, enum ibv_wr_opcode opcode, struct work work
     }
     struct ibv_send_wr *bad = NULL;
     const int error = ibv_post_send(end->qp, &wr, &bad);
-    cr_assert_eq(bad, error ? &wr : NULL);
+    check_blame(error, bad, &wr);
     return error;
 }
 
@@ -203,7 +236,7 @@ int post_receive(const struct end *end, struct work work)
     struct ibv_recv_wr *bad = NULL;
     const int error =
         end->srq ? ibv_post_srq_recv(end->srq, &wr, &bad) : ibv_post_recv(end->qp, &wr, &bad);
-    cr_assert_eq(bad, error ? &wr : NULL);
+    check_blame(error, bad, &wr);
     return error;
 }
 
@@ -226,6 +259,13 @@ bool stays_quiet(const struct end *end)
     struct ibv_wc wc;
     sleep_ms(QUIET_MS);
     return ibv_poll_cq(end->cq, 1, &wc) == 0;
+}
+
+void cannot_be_sent(const struct end *end, enum ibv_wr_opcode opcode, struct work work)
+{
+    EQ(post_work(end, opcode, work), on_rxe() ? 0 : EINVAL);
+    if (on_rxe())
+        COMPLETES(*end, WR_FLUSH_ERR);
 }
 
 void round_trip(const struct end *end)

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Two ends of a connection, on the first verbs device. It uses plain verbs alone. */
+/*
+ * Two ends of a connection. It uses plain verbs alone, so its tests run on shmverbs and on the
+ * kernel's rxe, and keep the one true to the other.
+ */
 #ifndef SHMVERBS_TEST_FIXTURE_H
 #define SHMVERBS_TEST_FIXTURE_H
 
@@ -13,6 +16,18 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/types.h>
+
+/* The program may be linked with an older libibverbs than it runs with. */
+#pragma weak _ibv_query_comp_cntr_caps
+#pragma weak ibv_create_comp_cntr
+#pragma weak ibv_destroy_comp_cntr
+#pragma weak ibv_qp_attach_comp_cntr
+#pragma weak ibv_read_comp_cntr
+#pragma weak ibv_read_err_comp_cntr
+#pragma weak ibv_set_comp_cntr
+#pragma weak ibv_set_err_comp_cntr
+#pragma weak ibv_inc_comp_cntr
+#pragma weak ibv_inc_err_comp_cntr
 
 #define KIB ((size_t)1024)
 #define MIB (KIB * KIB)
@@ -72,12 +87,31 @@ struct end {
 
 /* How ends are made and connected. A test changes it first. */
 extern struct config {
+    const char *device; /* the first, if NULL */
     size_t memory;
     struct ibv_qp_init_attr qp;
     struct ibv_qp_attr link;
 } config;
 
 extern struct end a, b;
+
+/* The depths of the newest QP or SRQ. A device may give more than it was asked for. */
+extern struct depths {
+    uint32_t sends;
+    uint32_t receives;
+    uint32_t shared;
+} granted;
+
+/* Each test that asks says why the two devices differ. */
+bool on_rxe(void);
+/* Skips the test on rxe, where a fault of that driver leaves nothing to check. */
+#define RXE_DEVIATES(how) (on_rxe() ? cr_skip_test("rxe " how) : (void)0)
+/* rxe's fault: a request that cannot be sent sends the QP to ERR, and is then flushed. */
+#define LOCAL_KEY_ERROR (on_rxe() ? IBV_WC_WR_FLUSH_ERR : IBV_WC_LOC_PROT_ERR)
+/* How often to repeat something. rxe runs under emulation, and gets a twentieth. */
+int repeats(int count);
+/* Skips the test if VCNTR_TEST_NO_COUNTERS is set, once the device has confirmed it. */
+void need_counters(const struct end *end);
 
 /* Setting up, from the largest step to the smallest. */
 void connected_pair(void);
@@ -106,6 +140,7 @@ struct ibv_srq *new_srq(const struct end *end, uint32_t depth);
 struct ibv_qp *new_qp(const struct end *end);
 struct ibv_mr *new_mr(struct ibv_pd *pd, void *memory, size_t length, unsigned access);
 struct ibv_comp_cntr *new_counter(const struct end *end, enum ibv_comp_cntr_type type);
+struct ibv_comp_cntr *own_counter(struct ibv_comp_cntr *counter);
 uint8_t *new_memory(size_t length);
 /* Returns the verb's result. */
 int destroy(void *object);
@@ -134,10 +169,13 @@ int post_receive(const struct end *end, struct work work);
 #define RECEIVE(...) OK(TRY_RECEIVE(__VA_ARGS__))
 
 /* Waits for the end's next completion, which must have that status. */
-#define COMPLETES(end, status) next_completion(&(end), IBV_WC_##status, __FILE__, __LINE__)
+#define COMPLETES(end, status) COMPLETES_WITH(end, IBV_WC_##status)
+#define COMPLETES_WITH(end, status) next_completion(&(end), status, __FILE__, __LINE__)
 struct ibv_wc next_completion(const struct end *end, enum ibv_wc_status status, const char *file,
                               int line);
 bool stays_quiet(const struct end *end);
+/* A device may refuse such a request, as shmverbs does, or fail it later, as rxe does. */
+void cannot_be_sent(const struct end *end, enum ibv_wr_opcode opcode, struct work work);
 /* Returns once the two have met, and all that `end` has posted has been answered. */
 void round_trip(const struct end *end);
 

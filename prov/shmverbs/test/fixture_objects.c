@@ -17,6 +17,8 @@ static struct owned {
 } owned[8192];
 static size_t owned_count;
 
+struct depths granted;
+
 static void *own(enum kind kind, void *object)
 {
     cr_assert_not_null(object, "cannot make an object of kind %d: %s", kind, strerror(errno));
@@ -88,8 +90,12 @@ void destroy_all(void)
 struct ibv_context *new_context(void)
 {
     struct ibv_device **devices = ibv_get_device_list(NULL);
-    cr_assert(devices && devices[0], "there is no verbs device");
-    struct ibv_context *context = own(CONTEXT, ibv_open_device(devices[0]));
+    cr_assert_not_null(devices, "cannot list the verbs devices: %s", strerror(errno));
+    struct ibv_device **device = devices;
+    while (*device && config.device && strcmp(ibv_get_device_name(*device), config.device) != 0)
+        ++device;
+    cr_assert_not_null(*device, "there is no such verbs device");
+    struct ibv_context *context = own(CONTEXT, ibv_open_device(*device));
     ibv_free_device_list(devices);
     return context;
 }
@@ -107,7 +113,9 @@ struct ibv_cq *new_cq(const struct end *end, int size)
 struct ibv_srq *new_srq(const struct end *end, uint32_t depth)
 {
     struct ibv_srq_init_attr init = {.attr = {.max_wr = depth, .max_sge = 1}};
-    return own(SRQ, ibv_create_srq(end->pd, &init));
+    struct ibv_srq *srq = own(SRQ, ibv_create_srq(end->pd, &init));
+    granted.shared = init.attr.max_wr;
+    return srq;
 }
 
 struct ibv_qp *new_qp(const struct end *end)
@@ -115,7 +123,10 @@ struct ibv_qp *new_qp(const struct end *end)
     struct ibv_qp_init_attr init = config.qp;
     init.send_cq = init.recv_cq = end->cq;
     init.srq = end->srq;
-    return own(QP, ibv_create_qp(end->pd, &init));
+    struct ibv_qp *qp = own(QP, ibv_create_qp(end->pd, &init));
+    granted.sends = init.cap.max_send_wr;
+    granted.receives = init.cap.max_recv_wr;
+    return qp;
 }
 
 struct ibv_mr *new_mr(struct ibv_pd *pd, void *memory, size_t length, unsigned access)
@@ -125,8 +136,14 @@ struct ibv_mr *new_mr(struct ibv_pd *pd, void *memory, size_t length, unsigned a
 
 struct ibv_comp_cntr *new_counter(const struct end *end, enum ibv_comp_cntr_type type)
 {
+    need_counters(end);
     struct ibv_comp_cntr_init_attr init = {.type = type};
-    return own(COUNTER, ibv_create_comp_cntr(end->context, &init));
+    return own_counter(ibv_create_comp_cntr(end->context, &init));
+}
+
+struct ibv_comp_cntr *own_counter(struct ibv_comp_cntr *counter)
+{
+    return own(COUNTER, counter);
 }
 
 uint8_t *new_memory(size_t length)

@@ -53,7 +53,7 @@ TEST(processes, a_target_that_makes_no_calls_is_written_and_read)
 TEST(processes, a_target_is_served_after_it_stops_polling)
 {
     connected_pair();
-    for (int round = 0; round < 20; ++round) {
+    for (int round = 0; round < repeats(20); ++round) {
         for (int count = 0; count < 50; ++count)
             round_trip(&b);
         round_trip(&a);
@@ -134,7 +134,7 @@ TEST(processes, closing_leaves_no_descriptor_mapping_or_thread)
 TEST(processes, an_idle_connection_takes_under_one_percent_of_a_core)
 {
     connected_pair();
-    for (int count = 0; count < 1000; ++count)
+    for (int count = 0; count < repeats(1000); ++count)
         round_trip(count % 2 ? &a : &b);
     CHECK(stays_quiet(&a));
     cr_assert_lt(cpu_ms_while_sleeping(500), 5);

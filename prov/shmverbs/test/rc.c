@@ -52,11 +52,12 @@ TEST(rc, an_unsignalled_request_makes_no_completion)
 
 TEST(rc, requests_of_mixed_kinds_and_sizes_complete_in_order)
 {
-    for (int id = 0; id < 200; id += 2) {
+    const int count = 2 * repeats(100);
+    for (int id = 0; id < count; id += 2) {
         POST(a, RDMA_READ, .id = id, .length = id * KIB);
         POST(a, RDMA_WRITE, .id = id + 1, .length = (200 - id) * KIB / 4);
     }
-    for (int id = 0; id < 200; ++id)
+    for (int id = 0; id < count; ++id)
         EQ(COMPLETES(a, SUCCESS).wr_id, id);
 }
 
@@ -80,11 +81,11 @@ TEST(rc, a_fenced_write_sends_what_the_read_before_it_fetched)
 
 TEST(rc, both_ends_can_flood_each_other_with_reads)
 {
-    for (int count = 0; count < 200; ++count) {
+    for (int count = 0; count < repeats(200); ++count) {
         POST(a, RDMA_READ, .length = 20 * KIB, .offset = 512 * KIB);
         POST(b, RDMA_READ, .length = 20 * KIB, .offset = 512 * KIB);
     }
-    for (int count = 0; count < 200; ++count) {
+    for (int count = 0; count < repeats(200); ++count) {
         COMPLETES(a, SUCCESS);
         COMPLETES(b, SUCCESS);
     }

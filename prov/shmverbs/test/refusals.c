@@ -49,6 +49,16 @@ TEST(refusals, attributes_must_be_in_range)
     a.peer = address_of(&b);
     config.link.port_num = 99;
     EQ(modify(&a, IBV_QPS_INIT, IBV_QP_PORT), EINVAL);
+    config.link.port_num = PORT;
+    move_to(&a, IBV_QPS_RTR);
+    config.link.max_rd_atomic = limits().max_qp_init_rd_atom + 1;
+    EQ(modify(&a, IBV_QPS_RTS, step_mask(&a, IBV_QPS_RTS)), EINVAL);
+}
+
+TEST(refusals, a_responder_cannot_take_more_reads_than_the_device)
+{
+    RXE_DEVIATES("does not check max_dest_rd_atomic");
+    a.peer = address_of(&b);
     config.link.max_dest_rd_atomic = limits().max_qp_rd_atom + 1;
     EQ(modify(&a, IBV_QPS_RTR, step_mask(&a, IBV_QPS_RTR)), EINVAL);
 }
@@ -72,19 +82,35 @@ TEST(refusals, a_request_must_fit_its_qp)
     EQ(TRY_POST(a, SEND, .sges = sges, .sge_count = -1), EINVAL);
     EQ(TRY_RECEIVE(a, .sges = sges, .sge_count = 5), EINVAL);
     EQ(TRY_POST(a, SEND, .length = KIB, .flags = IBV_SEND_INLINE), EINVAL);
+    round_trip(&a);
+}
+
+TEST(refusals, a_request_must_make_sense)
+{
+    connect_pair(&a, &b);
+    cannot_be_sent(&a, IBV_WR_RDMA_WRITE, (struct work){.length = UINT32_MAX, .offset = MIB});
+    cannot_be_sent(&b, IBV_WR_TSO, (struct work){0});
+    if (!on_rxe())
+        round_trip(&a);
+}
+
+TEST(refusals, a_read_cannot_be_inline)
+{
+    RXE_DEVIATES("takes the inline data for a scatter list");
+    connect_pair(&a, &b);
     EQ(TRY_POST(a, RDMA_READ, .length = 8, .flags = IBV_SEND_INLINE), EINVAL);
-    EQ(TRY_POST(a, RDMA_WRITE, .length = UINT32_MAX), EINVAL);
-    EQ(TRY_POST(a, TSO), EINVAL);
     round_trip(&a);
 }
 
 TEST(refusals, a_list_is_posted_up_to_its_first_bad_request)
 {
+    struct ibv_sge sges[99] = {{0}};
     struct ibv_send_wr list[3];
     for (int id = 0; id < 3; ++id)
         list[id] = (struct ibv_send_wr){.wr_id = id,
                                         .next = id < 2 ? &list[id + 1] : NULL,
-                                        .num_sge = id == 1 ? 99 : 0,
+                                        .sg_list = sges,
+                                        .num_sge = id == 1 ? COUNT_OF(sges) : 0,
                                         .opcode = IBV_WR_RDMA_WRITE,
                                         .send_flags = IBV_SEND_SIGNALED};
     struct ibv_send_wr *bad = NULL;
@@ -99,19 +125,29 @@ TEST(refusals, send_slots_come_free_only_when_a_completion_is_polled)
 {
     connect_pair(&a, &b);
     RECEIVE(b);
-    for (uint32_t count = 1; count < config.qp.cap.max_send_wr; ++count)
+    for (uint32_t count = 1; count < granted.sends; ++count)
         POST(a, RDMA_WRITE, .unsignalled = true);
     POST(a, SEND);
     COMPLETES(b, SUCCESS);
-    EQ(TRY_POST(a, RDMA_WRITE), ENOMEM);
+    /* A device may free them sooner, and rxe does so as each request is acknowledged. */
+    if (!on_rxe())
+        EQ(TRY_POST(a, RDMA_WRITE), ENOMEM);
     COMPLETES(a, SUCCESS);
-    for (uint32_t count = 0; count < config.qp.cap.max_send_wr; ++count)
+    for (uint32_t count = 0; count < granted.sends; ++count)
         POST(a, RDMA_WRITE);
+}
+
+TEST(refusals, a_full_send_queue_takes_no_more)
+{
+    connect_pair(&a, &b);
+    for (uint32_t count = 0; count < granted.sends; ++count)
+        POST(a, SEND);
+    EQ(TRY_POST(a, SEND), ENOMEM);
 }
 
 TEST(refusals, a_full_receive_queue_takes_no_more)
 {
-    for (uint32_t count = 0; count < config.qp.cap.max_recv_wr; ++count)
+    for (uint32_t count = 0; count < granted.receives; ++count)
         RECEIVE(a);
     EQ(TRY_RECEIVE(a), ENOMEM);
 }

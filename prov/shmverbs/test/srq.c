@@ -63,6 +63,7 @@ TEST(srq, a_failed_qp_leaves_the_receives_to_the_others)
 
 TEST(srq, keys_belong_to_the_domain_of_the_queue_and_not_of_the_qp)
 {
+    RXE_DEVIATES("uses the domain of the QP");
     struct end sender = sibling(&a);
     b.pd = new_pd(&b);
     b = sibling(&b);
@@ -74,9 +75,30 @@ TEST(srq, keys_belong_to_the_domain_of_the_queue_and_not_of_the_qp)
     }
 }
 
+TEST(srq, a_receive_counts_for_the_qp_that_took_it)
+{
+    struct end sender = sibling(&a);
+    struct end receiver = sibling(&b);
+    struct ibv_comp_cntr *received = counter_on(&receiver, OP(RECV));
+    struct ibv_comp_cntr *written = counter_on(&receiver, OP(REMOTE_RDMA_WRITE));
+    connect_pair(&sender, &receiver);
+    for (int count = 0; count < 4; ++count)
+        RECEIVE(b, .length = 8);
+    POST(a, SEND, .length = 8);
+    POST(sender, SEND_WITH_IMM, .length = 8);
+    POST(sender, RDMA_WRITE_WITH_IMM, .length = 8);
+    for (int count = 0; count < 3; ++count)
+        COMPLETES(b, SUCCESS);
+    move_to(&receiver, IBV_QPS_ERR);
+    CHECK(stays_quiet(&b));
+    EQ(count_of(received), 1);
+    EQ(count_of(written), 1);
+    EQ(errors_of(received), 0);
+}
+
 TEST(srq, a_full_queue_refuses_a_receive)
 {
-    for (int count = 0; count < 4; ++count)
+    for (uint32_t count = 0; count < granted.shared; ++count)
         RECEIVE(b, .length = 8);
     EQ(TRY_RECEIVE(b, .length = 8), ENOMEM);
 }

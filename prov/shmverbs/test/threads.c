@@ -4,19 +4,21 @@
 
 #include <pthread.h>
 
-enum { THREADS = 4, ROUNDS = 500, SLICE = 64 * 1024 };
+enum { THREADS = 4, SLICE = 64 * 1024 };
 
 static struct worker {
     struct end from;
     struct end to;
     size_t offset;
 } workers[THREADS];
+static int rounds;
 
 SUITE(threads, open_pair);
 
 static void run_workers(void *(*body)(void *))
 {
     pthread_t threads[THREADS];
+    rounds = repeats(500);
     for (int index = 0; index < THREADS; ++index)
         OK(pthread_create(&threads[index], NULL, body, &workers[index]));
     for (int index = 0; index < THREADS; ++index)
@@ -26,7 +28,7 @@ static void run_workers(void *(*body)(void *))
 static void *send_messages(void *argument)
 {
     const struct worker *self = argument;
-    for (unsigned round = 0; round < ROUNDS; ++round) {
+    for (int round = 0; round < rounds; ++round) {
         const size_t length = round % 16 == 0 ? SLICE : round;
         struct ibv_mr *mr = ibv_reg_mr(a.pd, a.memory + self->offset, SLICE, 0);
         fill(a.memory + self->offset, length, round);
@@ -51,12 +53,12 @@ TEST(threads, each_on_its_own_qp_they_lose_no_data_and_no_count)
         connect_pair(&workers[index].from, &workers[index].to);
     }
     run_workers(send_messages);
-    EVENTUALLY(count_of(received) == (uint64_t)THREADS * ROUNDS);
+    EVENTUALLY(count_of(received) == (uint64_t)THREADS * rounds);
 }
 
 static void *write_words(void *argument)
 {
-    for (int round = 0; round < ROUNDS; ++round) {
+    for (int round = 0; round < rounds; ++round) {
         POST(a, RDMA_WRITE, .length = 8);
         COMPLETES(a, SUCCESS);
     }
@@ -69,5 +71,21 @@ TEST(threads, on_one_qp_and_cq_each_completion_is_seen_once)
     connect_pair(&a, &b);
     run_workers(write_words);
     CHECK(stays_quiet(&a));
-    EQ(count_of(landed), (uint64_t)THREADS * ROUNDS);
+    EQ(count_of(landed), (uint64_t)THREADS * rounds);
+}
+
+static struct ibv_comp_cntr *shared_counter;
+
+static void *increase(void *argument)
+{
+    for (int count = 0; count < 100 * rounds; ++count)
+        OK(ibv_inc_comp_cntr(shared_counter, 1));
+    return argument;
+}
+
+TEST(threads, on_one_counter_no_increase_is_refused_or_lost)
+{
+    shared_counter = new_counter(&a, IBV_COMP_CNTR_TYPE_WRS);
+    run_workers(increase);
+    EVENTUALLY(count_of(shared_counter) == (uint64_t)THREADS * 100 * rounds);
 }

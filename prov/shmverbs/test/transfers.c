@@ -95,10 +95,12 @@ void transfer(enum ibv_wr_opcode opcode, size_t length, int sge_count)
 void transfer_every_size(enum ibv_wr_opcode opcode)
 {
     static const size_t edges[] = {1, 8, 16, 32, 4 * KIB, 16 * KIB, 32 * KIB, 128 * KIB, MIB};
+    /* The edges above these are shmverbs' own, and rxe would take minutes over them. */
+    const size_t edge_count = COUNT_OF(edges) - (on_rxe() ? 3 : 0);
     for (int sge_count = 1; sge_count <= MAX_SGES; ++sge_count) {
-        for (size_t index = 0; index < COUNT_OF(edges); ++index)
+        for (size_t index = 0; index < edge_count; ++index)
             for (size_t length = edges[index] - 1; length <= edges[index] + 1; ++length)
                 transfer(opcode, length, sge_count);
-        transfer(opcode, 5 * MIB + 7, sge_count);
+        transfer(opcode, repeats(5 * KIB) * KIB + 7, sge_count);
     }
 }

@@ -30,6 +30,7 @@ TEST(ud, a_wrong_qkey_is_dropped)
 
 TEST(ud, a_qkey_with_its_top_bit_set_stands_for_the_senders_own)
 {
+    RXE_DEVIATES("sends such a key as it is");
     RECEIVE(b, .length = KIB);
     POST(a, SEND, .length = 1, .rkey = 0x80000000);
     POST(a, SEND, .length = 2);
@@ -55,15 +56,21 @@ TEST(ud, a_datagram_to_no_qp_succeeds)
 
 TEST(ud, a_receive_without_room_for_the_header_fails)
 {
+    fill(a.memory, 8, 1);
     RECEIVE(b, .length = GRH + 7);
     POST(a, SEND, .length = 8);
-    COMPLETES(b, LOC_LEN_ERR);
+    /* Drivers differ: Linux's rxe and hfi1 drop the datagram and keep the receive. */
+    if (on_rxe())
+        CHECK(stays_quiet(&b));
+    else
+        COMPLETES(b, LOC_LEN_ERR);
+    EQ(b.memory[GRH + 7], 0);
 }
 
 TEST(ud, a_bad_local_key_fails_the_send)
 {
     POST(a, SEND, .length = 8, .lkey = stale_key(&a));
-    COMPLETES(a, LOC_PROT_ERR);
+    COMPLETES_WITH(a, LOCAL_KEY_ERROR);
 }
 
 TEST(ud, a_bad_local_key_fails_a_send_that_would_not_arrive)
@@ -73,11 +80,20 @@ TEST(ud, a_bad_local_key_fails_a_send_that_would_not_arrive)
     nowhere.route.dlid = 0;
     connect_to(&lost, nowhere);
     POST(lost, SEND, .length = 8, .lkey = stale_key(&a));
-    COMPLETES(lost, LOC_PROT_ERR);
+    COMPLETES_WITH(lost, LOCAL_KEY_ERROR);
 }
 
-TEST(ud, rdma_and_more_than_the_mtu_are_refused)
+TEST(ud, rdma_is_refused)
 {
-    EQ(TRY_POST(a, RDMA_WRITE, .length = 8), EINVAL);
-    EQ(TRY_POST(a, SEND, .length = 4 * KIB + 1), EINVAL);
+    cannot_be_sent(&a, IBV_WR_RDMA_WRITE, (struct work){.length = 8});
+}
+
+TEST(ud, more_than_the_mtu_does_not_arrive)
+{
+    RECEIVE(b, .length = 8 * KIB);
+    /* Drivers differ: Linux's hfi1 refuses it too, and rxe reports that it was sent. */
+    EQ(TRY_POST(a, SEND, .length = 4 * KIB + 1), on_rxe() ? 0 : EINVAL);
+    if (on_rxe())
+        COMPLETES(a, SUCCESS);
+    CHECK(stays_quiet(&b));
 }
