@@ -66,7 +66,7 @@ guest_share() {
 }
 
 # run_guest stock|patched CMD...: boots, runs CMD, and returns its status. The kernel's console goes
-# to the log that is named "guest console" and the driver.
+# to the log that is named "guest console" and the driver. $guest_timeout is a limit in seconds.
 run_guest() (
     console=$(log_path "guest console $1")
     dir=$(mktemp -d)
@@ -101,7 +101,7 @@ run_guest() (
         exec 6>"$dir/stdout" 7>"$dir/stderr" >/dev/null
     fi
 
-    qemu-system-x86_64 "${options[@]}" <&0 &
+    timeout --foreground "${guest_timeout:-0}" qemu-system-x86_64 "${options[@]}" <&0 &
     qemu=$!
     wait "$qemu" || true
     qemu=

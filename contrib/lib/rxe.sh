@@ -78,7 +78,7 @@ need_rxe_provider() {
 # libfabric, or without micromamba a build of Debian's source.
 need_verbs() {
     need_libfabric2
-    verbs_prefix=${libfabric2%/lib}
+    verbs_prefix=$(dirname "${libfabric2:?}")
     if [[ ! -e $verbs_prefix/lib/libibverbs.so.1 ]]; then
         need_rxe_provider efa
         verbs_prefix=$rdma_core_build

@@ -3,7 +3,7 @@
 # contrib/dev test, and its suites other than fabtests.
 
 : "${source_dir:?}" "${build_root:?}" "${default_build:?}" "${criterion_programs:?}" "${jobs:?}"
-default_suites=(unit verbs fabtests install)
+default_suites=(unit verbs fabtests install kernel)
 
 command_test() {
     local suite
@@ -29,6 +29,8 @@ check_criterion() {
     : >"$log.tap"
     limited 600 "${@:2}" --jobs="$jobs" --tap="$log.tap" >"$log" 2>&1 </dev/null || status=$?
 
+    # Criterion lists what --filter left out as skipped, though with no reason of the test's own.
+    ! is_one_of --filter "$@" || sed -i '/# SKIP test was skipped$/d' "$log.tap"
     sed -nE -e "s|^ok - ([^ ]+) .*# SKIP.*|skip $name: \1|p" \
         -e "s|^ok - ([^ ]+).*|pass $name: \1|p" \
         -e "s|^not ok - ([^ ]+).*|fail $name: \1|p" "$log.tap" >"$log.results"
