@@ -246,7 +246,7 @@ inline Responder::Answer Responder::transfer(Qp &qp, Packet &request, uint32_t p
     const bool is_read = request.opcode() == Opcode::read;
     const unsigned access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
     if (!(qp.attr.qp_access_flags & access)) [[unlikely]]
-        return fail(qp, IBV_WC_REM_ACCESS_ERR);
+        return fail(qp, IBV_WC_REM_INV_REQ_ERR);
     if (is_read && qp.attr.max_dest_rd_atomic <= request.flags() >> kOtherReadsShift) [[unlikely]]
         return fail(qp, IBV_WC_REM_INV_REQ_ERR);
     // The key of an empty transfer is not looked at.
