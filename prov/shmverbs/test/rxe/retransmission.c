@@ -132,7 +132,7 @@ static void run_rounds(enum ibv_comp_cntr_type type)
 
     uint64_t total = 0;
     for (unsigned round = 0; round < ROUNDS; ++round) {
-        const size_t length = round * round * 5;
+        const size_t length = (size_t)round * round * 5;
         total += type == IBV_COMP_CNTR_TYPE_BYTES ? length : 1;
         for (size_t offset = 0; offset <= read_slot; offset += SLOT)
             fill((offset == read_slot ? b : a).memory + offset, length, round);
