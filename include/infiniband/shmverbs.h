@@ -82,6 +82,7 @@ struct shmverbs_stats {
     uint64_t direct_copies; /* made by cross-memory attach, as a responder */
     uint64_t doorbells;     /* system calls made to wake a peer */
     uint64_t faults;        /* injected faults that have hit */
+    uint64_t registrations; /* regions registered */
     /* Now. */
     uint64_t qps;
     uint64_t counters;

@@ -49,6 +49,7 @@ ibv_mr *ibv_reg_mr_iova2(ibv_pd *pd, void *addr, size_t length, uint64_t iova, u
         if (context.port.settings.is_srd())
             check_srd_region(context.port.settings.srd, length, access);
         require(!context.port.faults.hits(SHMVERBS_FAULT_REG_MR), ENOMEM);
+        ++context.port.stats.registrations;
         return context.port.regions.add(domain_of(pd), addr, length, iova, access);
     });
 }

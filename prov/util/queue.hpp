@@ -33,24 +33,6 @@ public:
             push(other.pop());
     }
 
-    /// Takes out the first item that matches, if any.
-    template <class Matches>
-    T *take(Matches matches)
-    {
-        T *before = nullptr;
-        for (T *item = first_; item; before = item, item = static_cast<T *>(item->next)) {
-            if (!matches(*item))
-                continue;
-            if (!before)
-                return &pop();
-            before->next = item->next;
-            if (last_ == item)
-                last_ = before;
-            return item;
-        }
-        return nullptr;
-    }
-
 private:
     T *first_ = nullptr;
     T *last_ = nullptr;

@@ -8,6 +8,7 @@ namespace vcntr {
 namespace {
 
 constexpr int kMaxTimeoutMs = 3'600'000;
+constexpr int kMaxMib = 1 << 20;
 
 /// All are declared as strings, because libfabric reads a mistyped number as 0.
 std::string value_of(const char *name)
@@ -47,6 +48,12 @@ void Settings::define()
                     "(default: auto)");
     fi_param_define(&provider, "timeout", FI_PARAM_STRING,
                     "Milliseconds that a peer has to answer a handshake (default: 4000)");
+    fi_param_define(&provider, "mr_cache_limit", FI_PARAM_STRING,
+                    "MiB of buffers without descriptors that a domain keeps registered, or 0 for "
+                    "none (default: 1024)");
+    fi_param_define(&provider, "unexpected_limit", FI_PARAM_STRING,
+                    "MiB of unexpected messages that an endpoint takes, beyond 2 from each peer, "
+                    "while it waits for others (default: 256)");
 }
 
 Settings::Settings()
@@ -65,6 +72,12 @@ Settings::Settings()
     if (const auto milliseconds =
             number_of("timeout", "FI_VCNTR_TIMEOUT", "a number of milliseconds", 1, kMaxTimeoutMs))
         timeout = std::chrono::milliseconds(*milliseconds);
+    if (const auto mib =
+            number_of("mr_cache_limit", "FI_VCNTR_MR_CACHE_LIMIT", "a number of MiB", 0, kMaxMib))
+        cache_limit = static_cast<size_t>(*mib) << 20;
+    if (const auto mib = number_of("unexpected_limit", "FI_VCNTR_UNEXPECTED_LIMIT",
+                                   "a number of MiB", 0, kMaxMib))
+        unexpected_limit = static_cast<size_t>(*mib) << 20;
 }
 
 } // namespace vcntr

@@ -22,6 +22,8 @@ struct Settings {
     std::optional<int> gid_index;
     Counting counting = Counting::automatic;
     std::chrono::milliseconds timeout{4000};
+    size_t cache_limit = size_t{1024} << 20;
+    size_t unexpected_limit = size_t{256} << 20;
 };
 
 } // namespace vcntr

@@ -66,12 +66,20 @@ int Av::insert(const void *addresses, size_t count, fi_addr_t *indices, uint64_t
 fi_addr_t Av::insert_one(const Address &address)
 {
     if (unused_.empty()) {
-        addresses_.push_back(address);
-        return addresses_.size() - 1;
+        addresses_.emplace_back();
+        unused_.insert(addresses_.size() - 1);
     }
-    const fi_addr_t index = unused_.extract(unused_.begin()).value();
+    const fi_addr_t index = *unused_.begin();
     addresses_[index] = address;
+    used_.insert(unused_.extract(unused_.begin()));
+    ++edition;
     return index;
+}
+
+fi_addr_t Av::index_of(const Address &address) const
+{
+    const auto found = used_.lower_bound(address);
+    return found != used_.end() && addresses_[*found] == address ? *found : FI_ADDR_NOTAVAIL;
 }
 
 int Av::remove(fi_addr_t *indices, size_t count, uint64_t flags)
@@ -83,7 +91,10 @@ int Av::remove(fi_addr_t *indices, size_t count, uint64_t flags)
         require(index);
     // Connections stay, since the peer may go on sending.
     for (const fi_addr_t index : list) {
-        unused_.insert(index);
+        const auto [first, last] = used_.equal_range(index);
+        if (const auto entry = std::find(first, last, index); entry != last)
+            unused_.insert(used_.extract(entry));
+        ++edition;
         for (PeerCache *cache : caches_)
             if (index < cache->size())
                 (*cache)[index] = nullptr;

@@ -2,13 +2,9 @@
 #pragma once
 
 #include "vcntr/api/domain.hpp"
-#include "vcntr/transport/address.hpp"
+#include "vcntr/protocol/reporter.hpp"
 
 #include <set>
-
-namespace vcntr {
-struct Peer;
-}
 
 namespace vcntr::api {
 
@@ -16,7 +12,7 @@ namespace vcntr::api {
 using PeerCache = std::vector<Peer *>;
 
 /// An address vector. In a map as in a table, an fi_addr_t is an index.
-class Av final : public Object<Av, fid_av, FI_CLASS_AV, FI_LOG_AV> {
+class Av final : public Object<Av, fid_av, FI_CLASS_AV, FI_LOG_AV>, public Directory {
 public:
     Av(Domain &domain, fi_av_attr &attr, void *context);
 
@@ -27,11 +23,23 @@ public:
     {
         return index < addresses_.size() && !unused_.contains(index) ? &addresses_[index] : nullptr;
     }
+    fi_addr_t index_of(const Address &address) const override;
     /// Has a removed address cleared from the cache too.
     void add_cache(PeerCache &cache) { caches_.push_back(&cache); }
     void remove_cache(PeerCache &cache) { std::erase(caches_, &cache); }
 
 private:
+    /// Orders indices by their addresses, so that a set of them need not hold those again.
+    struct ByAddress {
+        using is_transparent = void;
+
+        const Address &of(const Address &address) const { return address; }
+        const Address &of(fi_addr_t index) const { return (*addresses)[index]; }
+        bool operator()(const auto &left, const auto &right) const { return of(left) < of(right); }
+
+        const std::vector<Address> *addresses;
+    };
+
     int insert(const void *addresses, size_t count, fi_addr_t *indices, uint64_t flags,
                void *context);
     fi_addr_t insert_one(const Address &address);
@@ -43,6 +51,7 @@ private:
     Use<Domain> domain_;
     std::vector<Address> addresses_;
     std::set<fi_addr_t> unused_;
+    std::multiset<fi_addr_t, ByAddress> used_{ByAddress{&addresses_}};
     std::vector<PeerCache *> caches_;
 };
 

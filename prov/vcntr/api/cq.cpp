@@ -28,13 +28,6 @@ size_t entry_size(fi_cq_attr &attr)
     }
 }
 
-ssize_t without_sources(ssize_t count, fi_addr_t *sources)
-{
-    if (sources && count > 0)
-        std::fill_n(sources, count, FI_ADDR_NOTAVAIL);
-    return count;
-}
-
 } // namespace
 
 Cq::Cq(Domain &domain, fi_cq_attr &attr, void *context)
@@ -66,30 +59,30 @@ int Cq::try_wait()
 
 ssize_t Cq::read(void *entries, size_t count)
 {
-    if (!entries && count > 0) [[unlikely]]
-        return refuse(FI_EINVAL, "the buffer for CQ entries is NULL");
-    const util::Guard guard(engine_.lock());
-    engine_.progress();
-    return queue_->read(entries, count);
+    return read_from(entries, count, nullptr);
 }
 
 ssize_t Cq::read_from(void *entries, size_t count, fi_addr_t *sources)
 {
-    return without_sources(read(entries, count), sources);
+    if (!entries && count > 0) [[unlikely]]
+        return refuse(FI_EINVAL, "the buffer for CQ entries is NULL");
+    const util::Guard guard(engine_.lock());
+    engine_.progress();
+    return queue_->read(entries, count, sources);
 }
 
-ssize_t Cq::wait(void *entries, size_t count, const void * /*condition*/, int timeout)
+ssize_t Cq::wait(void *entries, size_t count, const void *condition, int timeout)
+{
+    return wait_from(entries, count, nullptr, condition, timeout);
+}
+
+ssize_t Cq::wait_from(void *entries, size_t count, fi_addr_t *sources, const void * /*condition*/,
+                      int timeout)
 {
     require_blocking(*queue_);
     if (!entries && count > 0)
         return refuse(FI_EINVAL, "the buffer for CQ entries is NULL");
-    return queue_->wait(entries, count, timeout);
-}
-
-ssize_t Cq::wait_from(void *entries, size_t count, fi_addr_t *sources, const void *condition,
-                      int timeout)
-{
-    return without_sources(wait(entries, count, condition, timeout), sources);
+    return queue_->wait(entries, count, sources, timeout);
 }
 
 ssize_t Cq::read_error(fi_cq_err_entry *entry, uint64_t flags)
@@ -114,6 +107,11 @@ ssize_t Cq::read_error(fi_cq_err_entry *entry, uint64_t flags)
     const bool has_size = FI_VERSION_GE(domain_->api_version(), FI_VERSION(1, 5));
     if (!has_size || std::exchange(out.err_data_size, 0) == 0)
         out.err_data = nullptr;
+    // The field that follows came with version 1.20.
+    if (FI_VERSION_GE(domain_->api_version(), FI_VERSION(1, 20)))
+        std::memcpy(reinterpret_cast<std::byte *>(entry) +
+                        offsetof(fi_cq_err_entry, err_data_size) + sizeof(size_t),
+                    &failure->source, sizeof(fi_addr_t));
     return 1;
 }
 

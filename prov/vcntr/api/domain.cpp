@@ -33,8 +33,8 @@ int query_counter(fid_cntr *handle, fi_vcntr_cntr_info *info) noexcept
 
 Domain::Domain(Fabric &fabric, const fi_info &info, void *context)
     : Object(context), fabric_(use(fabric)), device_(find_device(info, settings_), settings_),
-      provides_keys_(info.domain_attr->mr_mode != 0 || (info.caps & FI_RMA)),
-      engine_(device_, settings_.timeout, info.domain_attr->data_progress == FI_PROGRESS_AUTO)
+      provides_keys_(info.domain_attr->mr_mode != 0 || (info.caps & (FI_RMA | FI_ATOMIC))),
+      engine_(device_, settings_, info.domain_attr->data_progress == FI_PROGRESS_AUTO)
 {
     require_counters(device_, settings_);
 
@@ -48,7 +48,7 @@ Domain::Domain(Fabric &fabric, const fi_info &info, void *context)
         entry.poll_open = unsupported;
         entry.stx_ctx = unsupported;
         entry.srx_ctx = unsupported;
-        entry.query_atomic = unsupported;
+        entry.query_atomic = Thunk<&Domain::query_atomic>::call;
         entry.query_collective = unsupported;
     });
     static constinit auto mr_table = make_table<fi_ops_mr>([](fi_ops_mr &entry) {
@@ -104,6 +104,24 @@ int Domain::open_endpoint_with(fi_info *info, fid_ep **ep, uint64_t flags, void 
 {
     require_flags(flags, 0, "an endpoint");
     return open_endpoint(info, ep, context);
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): a table entry
+int Domain::query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr *attr, uint64_t flags)
+{
+    constexpr uint64_t kFamilies = FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC;
+    require_flags(flags, kFamilies | FI_TAGGED, "fi_query_atomic");
+    if ((flags & kFamilies) == kFamilies)
+        throw Error(FI_EBADFLAGS, "an atomic fetches or compares, and cannot be asked to do both");
+    const Atomic atomic = atomic_of(flags & FI_COMPARE_ATOMIC ? Atomic::Family::comparing
+                                    : flags & FI_FETCH_ATOMIC ? Atomic::Family::fetching
+                                                              : Atomic::Family::base,
+                                    datatype, op);
+    if ((flags & FI_TAGGED) || atomic.element_size() == 0)
+        return -FI_EOPNOTSUPP;
+    if (attr)
+        *attr = {max_elements(atomic), atomic.element_size()};
+    return 0;
 }
 
 int Domain::register_buffer(const void *buffer, size_t length, uint64_t access, uint64_t offset,

@@ -30,6 +30,8 @@ private:
     int open_endpoint(fi_info *info, fid_ep **ep, void *context);
     int open_endpoint_with(fi_info *info, fid_ep **ep, uint64_t flags, void *context);
 
+    int query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr *attr, uint64_t flags);
+
     int register_buffer(const void *buffer, size_t length, uint64_t access, uint64_t offset,
                         uint64_t key, uint64_t flags, fid_mr **region, void *context);
     int register_vector(const iovec *iov, size_t count, uint64_t access, uint64_t offset,

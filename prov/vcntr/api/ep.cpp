@@ -4,10 +4,8 @@
 
 #include "vcntr/api/info.hpp"
 
-#include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
-#include <rdma/fi_tagged.h>
 
 namespace vcntr::api {
 namespace {
@@ -20,8 +18,7 @@ uint64_t checked_caps(const fi_info &info, const Device &device)
     return within(device, implied_caps(info.caps));
 }
 
-template <class Attr>
-size_t depth_of(const Attr *attr)
+size_t depth_of(const fi_tx_attr *attr)
 {
     return attr && attr->size > 0 ? attr->size : kDefaultDepth;
 }
@@ -32,25 +29,16 @@ constexpr void lack(auto &...entries)
     ((entries = unsupported), ...);
 }
 
-constinit auto no_tagged = make_table<fi_ops_tagged>([](fi_ops_tagged &op) {
-    lack(op.recv, op.recvv, op.recvmsg, op.send, op.sendv, op.sendmsg, op.inject, op.senddata,
-         op.injectdata);
-});
-
-constinit auto no_atomics = make_table<fi_ops_atomic>([](fi_ops_atomic &op) {
-    lack(op.write, op.writev, op.writemsg, op.inject, op.readwrite, op.readwritev, op.readwritemsg,
-         op.compwrite, op.compwritev, op.compwritemsg, op.writevalid, op.readwritevalid,
-         op.compwritevalid);
-});
-
 constinit auto no_collectives = make_table<fi_ops_collective>([](fi_ops_collective &op) {
     lack(op.barrier, op.broadcast, op.alltoall, op.allreduce, op.allgather, op.reduce_scatter,
          op.reduce, op.scatter, op.gather, op.msg, op.barrier2);
 });
 
-int no_option(int level, int name)
+/// Throws unless it is the one option that there is.
+void require_option(int level, int name)
 {
-    return refuse(FI_ENOPROTOOPT, "there is no endpoint option %d at level %d", name, level);
+    if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+        throw Error(FI_ENOPROTOOPT, "there is no endpoint option %d at level %d", name, level);
 }
 
 } // namespace
@@ -59,7 +47,7 @@ EpCore::EpCore(Domain &owner, const fi_info &info)
     : domain(use(owner)), engine(owner.engine()), caps(checked_caps(info, owner.device())),
       max_size(max_transfer(owner.device())),
       protocol(engine, Endpoint::Options{owner.settings().counting, (caps & FI_RMA_EVENT) != 0,
-                                         depth_of(info.tx_attr), depth_of(info.rx_attr)})
+                                         depth_of(info.tx_attr), owner.settings().unexpected_limit})
 {}
 
 EpCore::~EpCore()
@@ -87,6 +75,8 @@ void EpCore::bind(Av &vector, uint64_t flags)
         throw Error(FI_EINVAL, "the endpoint already has an address vector");
     vector.add_cache(peers);
     av = use(vector);
+    if (caps & FI_SOURCE)
+        protocol->reporter().directory = &vector;
 }
 
 void EpCore::bind(Cq &queue, uint64_t flags)
@@ -181,12 +171,8 @@ void Ep::set_tables()
 {
     static constinit auto table = make_table<fi_ops_ep>([](fi_ops_ep &op) {
         op.cancel = Thunk<&Ep::cancel>::call;
-        op.getopt = [](fid_t, int level, int name, void *, size_t *) {
-            return no_option(level, name);
-        };
-        op.setopt = [](fid_t, int level, int name, const void *, size_t) {
-            return no_option(level, name);
-        };
+        op.getopt = Thunk<&Ep::get_option>::call;
+        op.setopt = Thunk<&Ep::set_option>::call;
         lack(op.tx_ctx, op.rx_ctx, op.rx_size_left, op.tx_size_left);
     });
     static constinit auto cm_table = make_table<fi_ops_cm>([](fi_ops_cm &op) {
@@ -198,8 +184,8 @@ void Ep::set_tables()
     cm = &cm_table;
     msg = message_table();
     rma = rma_table();
-    tagged = &no_tagged;
-    atomic = &no_atomics;
+    tagged = tagged_table();
+    atomic = atomic_table();
     collective = &no_collectives;
 }
 
@@ -263,6 +249,35 @@ int Ep::get_name(void *address, size_t *size)
     if (copy_out(core_.protocol->address(), address, size))
         return 0;
     return address ? refuse(FI_ETOOSMALL, "an address has %zu bytes", *size) : -FI_ETOOSMALL;
+}
+
+int Ep::get_option(int level, int name, void *value, size_t *size)
+{
+    require_option(level, name);
+    if (std::exchange(given(size, "optlen"), sizeof(size_t)) < sizeof(size_t))
+        throw Error(FI_ETOOSMALL, "FI_OPT_MIN_MULTI_RECV is a size_t");
+    const util::Guard guard(core_.engine.lock());
+    given(static_cast<size_t *>(value), "optval") = core_.protocol->min_multi_receive;
+    return 0;
+}
+
+int Ep::set_option(int level, int name, const void *value, size_t size)
+{
+    require_option(level, name);
+    if (size != sizeof(size_t))
+        throw Error(FI_EINVAL, "FI_OPT_MIN_MULTI_RECV is a size_t, and not of %zu bytes", size);
+    const util::Guard guard(core_.engine.lock());
+    core_.protocol->min_multi_receive = given(static_cast<const size_t *>(value), "optval");
+    return 0;
+}
+
+int Ep::refuse_direction(uint64_t direction) const
+{
+    if (core_.usable == 0)
+        return refuse(FI_EOPBADSTATE, "the endpoint is not enabled: call fi_enable first");
+    std::array<char, 64> name{};
+    return refuse(FI_EOPNOTSUPP, "the endpoint was opened without the capability %s",
+                  fi_tostr_r(name.data(), name.size(), &direction, FI_TYPE_CAPS));
 }
 
 ssize_t Ep::cancel(void *context)

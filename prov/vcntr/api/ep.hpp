@@ -7,6 +7,7 @@
 #include "vcntr/protocol/endpoint.hpp"
 
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_tagged.h>
 
 namespace vcntr::api {
 
@@ -73,22 +74,42 @@ private:
     uint64_t &defaults_for(uint64_t flags);
     void set_defaults(uint64_t flags);
     int get_name(void *address, size_t *size);
+    int get_option(int level, int name, void *value, size_t *size);
+    int set_option(int level, int name, const void *value, size_t size);
     ssize_t cancel(void *context);
 
-    // transfer.cpp
+    // message.cpp
     static fi_ops_msg *message_table();
-    static fi_ops_rma *rma_table();
+    static fi_ops_tagged *tagged_table();
 
-    ssize_t recv(void *buf, size_t len, void *desc, fi_addr_t from, void *context);
-    ssize_t recvv(const iovec *iov, void **desc, size_t count, fi_addr_t from, void *context);
-    ssize_t recvmsg(const fi_msg *message, uint64_t flags);
-    ssize_t send(const void *buf, size_t len, void *desc, fi_addr_t to, void *context);
-    ssize_t sendv(const iovec *iov, void **desc, size_t count, fi_addr_t to, void *context);
-    ssize_t sendmsg(const fi_msg *message, uint64_t flags);
+    // An untagged call is the tagged one with no Tag among its parameters.
+    template <class... Tag>
+    ssize_t recv(void *buf, size_t len, void *desc, fi_addr_t from, Tag... tag, void *context);
+    template <class... Tag>
+    ssize_t recvv(const iovec *iov, void **desc, size_t count, fi_addr_t from, Tag... tag,
+                  void *context);
+    template <class Message>
+    ssize_t recvmsg(const Message *message, uint64_t flags);
+    template <class... Tag>
+    ssize_t send(const void *buf, size_t len, void *desc, fi_addr_t to, Tag... tag, void *context);
+    template <class... Tag>
+    ssize_t sendv(const iovec *iov, void **desc, size_t count, fi_addr_t to, Tag... tag,
+                  void *context);
+    template <class Message>
+    ssize_t sendmsg(const Message *message, uint64_t flags);
+    template <class... Tag>
     ssize_t senddata(const void *buf, size_t len, void *desc, uint64_t data, fi_addr_t to,
-                     void *context);
-    ssize_t inject(const void *buf, size_t len, fi_addr_t to);
-    ssize_t injectdata(const void *buf, size_t len, uint64_t data, fi_addr_t to);
+                     Tag... tag, void *context);
+    template <class... Tag>
+    ssize_t inject(const void *buf, size_t len, fi_addr_t to, Tag... tag);
+    template <class... Tag>
+    ssize_t injectdata(const void *buf, size_t len, uint64_t data, fi_addr_t to, Tag... tag);
+
+    ssize_t post_send(fi_addr_t to, Request &&request);
+    ssize_t post_receive(fi_addr_t from, Request &&request, uint64_t ignore);
+
+    // rma.cpp
+    static fi_ops_rma *rma_table();
 
     template <uint64_t Direction, class Pointer>
     ssize_t rma_buffer(Pointer buf, size_t len, void *desc, fi_addr_t peer, uint64_t addr,
@@ -107,11 +128,22 @@ private:
     ssize_t inject_writedata(const void *buf, size_t len, uint64_t data, fi_addr_t to,
                              uint64_t addr, uint64_t key);
 
+    template <uint64_t Direction>
+    [[gnu::noinline]] ssize_t post_rma(fi_addr_t address, Request &&request);
+    bool write_at_once(fi_addr_t to, const SmallWrite &write);
+
+    // atomic.cpp
+    struct AtomicCalls;
+    static fi_ops_atomic *atomic_table();
+
+    // What they share, in transfer.hpp
     uint64_t transmit_flags() const { return transmit_defaults_ | core_.forced_transmit_flags; }
+    /// An inject has no context of its own, so its error entry carries the endpoint's.
     uint64_t inject_flags() const { return (transmit_defaults_ & ~FI_COMPLETION) | FI_INJECT; }
     template <uint64_t Direction>
-    [[gnu::noinline]] ssize_t post(fi_addr_t address, Request &&request);
-    bool write_at_once(fi_addr_t to, const SmallWrite &write);
+    int check(Request &request) const;
+    template <class Post>
+    ssize_t with_peer(fi_addr_t address, Post post);
     [[gnu::cold]] int refuse_direction(uint64_t direction) const;
 
     std::unique_ptr<EpCore> own_core_; ///< null in an alias

@@ -2,8 +2,9 @@
 #include "vcntr/api/info.hpp"
 
 #include "util/setting.hpp"
-#include "vcntr/api/object.hpp"
-#include "vcntr/transport/address.hpp"
+#include "vcntr/api/domain.hpp"
+#include "vcntr/api/nic.hpp"
+#include "vcntr/protocol/endpoint.hpp"
 
 #include <cstdlib>
 #include <cstring>
@@ -15,9 +16,18 @@ namespace {
 using Info = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
 
 constexpr uint64_t kReach = FI_LOCAL_COMM | FI_REMOTE_COMM;
-constexpr uint64_t kTransmitCaps = FI_MSG | FI_RMA | kTransmitDirections | FI_FENCE;
-constexpr uint64_t kReceiveCaps = FI_MSG | FI_RMA | FI_RECV | kRemoteDirections | FI_RMA_EVENT;
+constexpr uint64_t kMessages = FI_MSG | FI_TAGGED;
+constexpr uint64_t kKeyed = FI_RMA | FI_ATOMIC;
+constexpr uint64_t kKeyedDirections = FI_READ | FI_WRITE | kRemoteDirections;
+constexpr uint64_t kTransmitCaps = kMessages | kKeyed | kTransmitDirections | FI_FENCE;
+constexpr uint64_t kReceiveCaps = kMessages | kKeyed | FI_RECV | kRemoteDirections | FI_RMA_EVENT |
+                                  FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
 constexpr uint64_t kCaps = kTransmitCaps | kReceiveCaps | kReach;
+
+constexpr uint64_t kOrders = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |
+                             FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
+/// 64 fields of one bit each, which suits any use.
+constexpr uint64_t kTagFormat = 0xaaaaaaaaaaaaaaaa;
 
 constexpr int kRmaMode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 constexpr int kBasicMode = 1;            // FI_MR_BASIC, the deprecated name of those three
@@ -70,7 +80,7 @@ void check(Limits &limits, const fi_tx_attr &tx)
 {
     limits.among("tx_attr->caps", tx.caps, kCaps);
     limits.among("tx_attr->op_flags", tx.op_flags, kTransmitFlags);
-    limits.among("tx_attr->msg_order", tx.msg_order, FI_ORDER_SAS);
+    limits.among("tx_attr->msg_order", tx.msg_order, kOrders);
     limits.among("tx_attr->comp_order", tx.comp_order, 0);
     limits.at_most("tx_attr->inject_size", tx.inject_size, kInjectSize);
     limits.at_most("tx_attr->size", tx.size, kMaxDepth);
@@ -82,9 +92,9 @@ void check(Limits &limits, const fi_rx_attr &rx)
 {
     limits.among("rx_attr->caps", rx.caps, kCaps);
     limits.among("rx_attr->op_flags", rx.op_flags, kReceiveFlags);
-    limits.among("rx_attr->msg_order", rx.msg_order, FI_ORDER_SAS);
+    limits.among("rx_attr->msg_order", rx.msg_order, kOrders);
     limits.among("rx_attr->comp_order", rx.comp_order, 0);
-    limits.at_most("rx_attr->size", rx.size, kMaxDepth);
+    limits.at_most("rx_attr->size", rx.size, Endpoint::kMaxReceives);
     limits.at_most("rx_attr->iov_limit", rx.iov_limit, kIovLimit);
 }
 
@@ -94,9 +104,9 @@ void check(Limits &limits, const fi_ep_attr &ep)
     limits.unset_or("ep_attr->protocol", ep.protocol, kProtocol);
     limits.at_most("ep_attr->protocol_version", ep.protocol_version, kWireVersion);
     limits.at_most("ep_attr->max_msg_size", ep.max_msg_size, kMaxTransfer);
-    limits.at_most("ep_attr->max_order_raw_size", ep.max_order_raw_size, 0);
-    limits.at_most("ep_attr->max_order_war_size", ep.max_order_war_size, 0);
-    limits.at_most("ep_attr->max_order_waw_size", ep.max_order_waw_size, 0);
+    limits.at_most("ep_attr->max_order_raw_size", ep.max_order_raw_size, kInjectSize);
+    limits.at_most("ep_attr->max_order_war_size", ep.max_order_war_size, kInjectSize);
+    limits.at_most("ep_attr->max_order_waw_size", ep.max_order_waw_size, kInjectSize);
     limits.at_most("ep_attr->tx_ctx_cnt", ep.tx_ctx_cnt, 1);
     limits.at_most("ep_attr->rx_ctx_cnt", ep.rx_ctx_cnt, 1);
     limits.at_most("ep_attr->auth_key_size", ep.auth_key_size, 0);
@@ -109,11 +119,14 @@ void check(Limits &limits, const fi_domain_attr &domain)
     limits.at_most("domain_attr->control_progress", number(domain.control_progress),
                    kControlUnified);
     limits.at_most("domain_attr->data_progress", number(domain.data_progress), FI_PROGRESS_MANUAL);
+    limits.at_most("domain_attr->resource_mgmt", number(domain.resource_mgmt), FI_RM_ENABLED);
     limits.at_most("domain_attr->av_type", number(domain.av_type), FI_AV_TABLE);
     limits.at_most("domain_attr->cq_data_size", domain.cq_data_size, kCqDataSize);
     limits.at_most("domain_attr->cq_cnt", domain.cq_cnt, kMaxObjects);
     limits.at_most("domain_attr->cntr_cnt", domain.cntr_cnt, kMaxObjects);
     limits.at_most("domain_attr->ep_cnt", domain.ep_cnt, kMaxEndpoints);
+    limits.at_most("domain_attr->tx_ctx_cnt", domain.tx_ctx_cnt, kMaxEndpoints);
+    limits.at_most("domain_attr->rx_ctx_cnt", domain.rx_ctx_cnt, kMaxEndpoints);
     limits.at_most("domain_attr->max_ep_tx_ctx", domain.max_ep_tx_ctx, 1);
     limits.at_most("domain_attr->max_ep_rx_ctx", domain.max_ep_rx_ctx, 1);
     limits.at_most("domain_attr->max_ep_stx_ctx", domain.max_ep_stx_ctx, 0);
@@ -131,6 +144,7 @@ struct Wishes {
             return;
         caps = hints->caps;
         tx = hints->tx_attr ? *hints->tx_attr : tx;
+        ep = hints->ep_attr ? *hints->ep_attr : ep;
         rx = hints->rx_attr ? *hints->rx_attr : rx;
         domain = hints->domain_attr ? *hints->domain_attr : domain;
         fabric = hints->fabric_attr ? *hints->fabric_attr : fabric;
@@ -139,6 +153,7 @@ struct Wishes {
     uint64_t caps = 0;
     fi_tx_attr tx{};
     fi_rx_attr rx{};
+    fi_ep_attr ep{};
     fi_domain_attr domain{};
     fi_fabric_attr fabric{};
 };
@@ -182,7 +197,7 @@ void describe_endpoint(fi_info &info, const Wishes &wishes, const Device &device
     fi_tx_attr &tx = *info.tx_attr;
     tx.caps = info.caps & kTransmitCaps;
     tx.op_flags = wishes.tx.op_flags;
-    tx.msg_order = FI_ORDER_SAS;
+    tx.msg_order = kOrders;
     tx.inject_size = kInjectSize;
     tx.size = or_else(wishes.tx.size, kDefaultDepth);
     tx.iov_limit = tx.rma_iov_limit = kIovLimit;
@@ -190,7 +205,7 @@ void describe_endpoint(fi_info &info, const Wishes &wishes, const Device &device
     fi_rx_attr &rx = *info.rx_attr;
     rx.caps = info.caps & kReceiveCaps;
     rx.op_flags = wishes.rx.op_flags;
-    rx.msg_order = FI_ORDER_SAS;
+    rx.msg_order = kOrders;
     rx.size = or_else(wishes.rx.size, kDefaultDepth);
     rx.iov_limit = kIovLimit;
 
@@ -199,12 +214,16 @@ void describe_endpoint(fi_info &info, const Wishes &wishes, const Device &device
     ep.protocol = kProtocol;
     ep.protocol_version = kWireVersion;
     ep.max_msg_size = max_transfer(device);
+    // The orders are of atomics alone, and hold for any that there can be.
+    ep.max_order_raw_size = ep.max_order_war_size = ep.max_order_waw_size = kInjectSize;
+    ep.mem_tag_format = info.caps & FI_TAGGED ? or_else(wishes.ep.mem_tag_format, kTagFormat) : 0;
     ep.tx_ctx_cnt = ep.rx_ctx_cnt = 1;
 }
 
 void describe_domain(fi_domain_attr &domain, const fi_domain_attr &wish, const Device &device)
 {
     domain.name = duplicate(device.name());
+    domain.domain = wish.domain;
     domain.caps = kReach;
     domain.threading = or_else(wish.threading, FI_THREAD_SAFE);
     domain.control_progress = or_else(wish.control_progress, FI_PROGRESS_AUTO);
@@ -235,6 +254,8 @@ Info describe(const Device &device, const Wishes &wishes, uint64_t caps, int mr_
     describe_endpoint(*info, wishes, device);
     describe_domain(*info->domain_attr, wishes.domain, device);
     info->domain_attr->mr_mode = mr_mode;
+    info->nic = new Nic(device);
+    info->fabric_attr->fabric = wishes.fabric.fabric;
     info->fabric_attr->name = duplicate(kProviderName);
     return info;
 }
@@ -251,10 +272,18 @@ int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
     if (wishes.fabric.name && std::strcmp(wishes.fabric.name, kProviderName) != 0)
         return rule_out("fabric_attr->name is not vcntr");
 
+    if (wishes.fabric.fabric && !Fabric::of(&wishes.fabric.fabric->fid))
+        return rule_out("fabric_attr->fabric is another provider's");
+    const Domain *opened = wishes.domain.domain ? Domain::of(&wishes.domain.domain->fid) : nullptr;
+    if (wishes.domain.domain && !opened)
+        return rule_out("domain_attr->domain is another provider's");
+
     const int mode = rma_mode(version, wishes.domain.mr_mode);
-    if ((wishes.caps & FI_RMA) && mode == 0)
-        return rule_out("RMA needs FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY in mr_mode");
-    const uint64_t caps = implied_caps(mode == 0 ? wishes.caps | FI_MSG : wishes.caps);
+    if ((wishes.caps & kKeyed) && mode == 0)
+        return rule_out("for RMA and atomics, domain_attr->mr_mode needs FI_MR_VIRT_ADDR, "
+                        "FI_MR_ALLOCATED and FI_MR_PROV_KEY");
+    const uint64_t caps =
+        implied_caps(wishes.caps) & ~(mode == 0 ? kKeyed | kKeyedDirections | FI_RMA_EVENT : 0);
 
     // Installing vcntr must not take a job on several hosts away from a provider that can run it.
     const Settings settings;
@@ -268,8 +297,11 @@ int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
         if (!settings.device.empty() && util::normalised(name.text) != settings.device)
             continue;
         found = true;
-        if (wishes.domain.name && name.text != wishes.domain.name)
+        if ((wishes.domain.name && name.text != wishes.domain.name) ||
+            (opened && name.text != opened->device().name())) {
+            rule_out("domain_attr->name or domain_attr->domain is not " + name.text);
             continue;
+        }
         try {
             const Device device(name, settings);
             require_counters(device, settings);
@@ -277,7 +309,7 @@ int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
                 rule_out(why);
                 continue;
             }
-            const bool keyed = (within(device, caps) & FI_RMA) || mode == kBasicMode;
+            const bool keyed = (within(device, caps) & kKeyed) || mode == kBasicMode;
             Info info = describe(device, wishes, caps, keyed ? mode : 0);
             if (hints && hints->dest_addr && hints->dest_addrlen == sizeof(Address)) {
                 info->dest_addr = duplicate(hints->dest_addr, sizeof(Address));
@@ -304,15 +336,21 @@ int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
 
 } // namespace
 
+Atomic atomic_of(Atomic::Family family, const fi_datatype &datatype, const fi_op &op)
+{
+    const auto narrow = [](unsigned value) { return static_cast<uint8_t>(std::min(value, 255U)); };
+    return {family, narrow(number(op)), narrow(number(datatype))};
+}
+
 uint64_t implied_caps(uint64_t asked)
 {
     uint64_t caps = asked == 0 ? kCaps : asked | kReach | FI_FENCE;
-    if (!(caps & (FI_MSG | FI_RMA)))
-        caps |= FI_MSG | FI_RMA;
+    if (!(caps & (kMessages | kKeyed)))
+        caps |= kMessages | kKeyed;
     // A kind of transfer for which no direction is named has them all.
     for (const auto &[kind, directions] :
-         {std::pair{FI_MSG, FI_SEND | FI_RECV},
-          std::pair{FI_RMA, FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE}}) {
+         {std::pair<uint64_t, uint64_t>{kMessages, FI_SEND | FI_RECV},
+          {kKeyed, kKeyedDirections}}) {
         if (!(caps & kind))
             caps &= ~directions;
         else if (!(caps & directions))
@@ -343,7 +381,7 @@ uint64_t within(const Device &device, uint64_t caps)
         caps &= ~(FI_READ | FI_REMOTE_READ);
     if (!device.writes())
         caps &= ~(FI_WRITE | FI_REMOTE_WRITE);
-    return device.reads() || device.writes() ? caps : caps & ~(FI_RMA | FI_RMA_EVENT);
+    return device.reads() || device.writes() ? caps : caps & ~(kKeyed | FI_RMA_EVENT);
 }
 
 size_t max_transfer(const Device &device)
@@ -356,11 +394,13 @@ std::string mismatch(const fi_info &hints, const Device &device)
 {
     Limits limits;
     // Asking for a kind of transfer is asking for its directions, but asking for none is not.
-    const uint64_t asked = hints.caps & FI_RMA ? implied_caps(hints.caps) : hints.caps;
+    const uint64_t asked = hints.caps & kKeyed ? implied_caps(hints.caps) : hints.caps;
     limits.among("caps", asked, within(device, kCaps));
     if (hints.ep_attr)
         limits.at_most("ep_attr->max_msg_size", hints.ep_attr->max_msg_size, max_transfer(device));
-    return limits.text().empty() ? "" : device.name() + " lacks RDMA operations: " + limits.text();
+    if (hints.domain_attr)
+        limits.at_most("domain_attr->mr_cnt", hints.domain_attr->mr_cnt, device.limits().max_mr);
+    return limits.text().empty() ? "" : "on " + device.name() + ", " + limits.text();
 }
 
 void require_counters(const Device &device, const Settings &settings)

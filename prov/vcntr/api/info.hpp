@@ -18,13 +18,22 @@ inline constexpr uint64_t kDirections = kTransmitDirections | FI_RECV | kRemoteD
 
 inline constexpr uint64_t kCompletionLevels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
-inline constexpr uint64_t kReceiveFlags = FI_COMPLETION | FI_MORE | kCompletionLevels;
-inline constexpr uint64_t kTransmitFlags = kReceiveFlags | FI_INJECT | FI_FENCE;
+inline constexpr uint64_t kCommonFlags = FI_COMPLETION | FI_MORE | kCompletionLevels;
+inline constexpr uint64_t kReceiveFlags = kCommonFlags | FI_MULTI_RECV;
+inline constexpr uint64_t kTransmitFlags = kCommonFlags | FI_INJECT | FI_FENCE | FI_MATCH_COMPLETE;
 
 inline constexpr size_t kInjectSize = wire::kEagerLimit;
 inline constexpr size_t kIovLimit = wire::kMaxSpans;
 inline constexpr size_t kMaxTransfer = size_t{1} << 40;
 inline constexpr size_t kDefaultDepth = 1024;
+
+/// From a caller's enumerations, which can hold any number.
+Atomic atomic_of(Atomic::Family family, const fi_datatype &datatype, const fi_op &op);
+/// Only for one that exists.
+inline size_t max_elements(Atomic atomic)
+{
+    return wire::kEagerLimit / (atomic.compares() ? 2 : 1) / atomic.element_size();
+}
 
 /// The capabilities that follow from those asked for. None at all stands for everything.
 uint64_t implied_caps(uint64_t asked);

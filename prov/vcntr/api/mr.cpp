@@ -25,6 +25,14 @@ Mr::Mr(Domain &domain, const iovec &buffer, uint64_t access, uint64_t requested_
 {
     mem_desc = &region_;
     key = domain.provides_keys() ? region_.rkey() : requested_key;
+    const util::Guard guard(domain.engine().lock());
+    domain.engine().regions().add(region_);
+}
+
+Mr::~Mr()
+{
+    const util::Guard guard(domain_->engine().lock());
+    domain_->engine().regions().remove(region_);
 }
 
 int Mr::control(int command, void *argument)

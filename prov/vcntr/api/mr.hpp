@@ -9,6 +9,7 @@ namespace vcntr::api {
 class Mr final : public Object<Mr, fid_mr, FI_CLASS_MR, FI_LOG_MR> {
 public:
     Mr(Domain &domain, const iovec &buffer, uint64_t access, uint64_t requested_key, void *context);
+    ~Mr();
 
     int control(int command, void *argument);
 

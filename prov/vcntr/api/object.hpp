@@ -116,6 +116,11 @@ private:
             table.bind = Thunk<&Self::bind>::call;
             table.control = Thunk<&Self::control>::call;
             table.ops_open = Thunk<&Self::open_ops>::call;
+            if constexpr (requires { &Self::print; })
+                table.tostr = [](const struct fid *handle, char *buffer, size_t size) {
+                    return Thunk<&Self::print>::call(const_cast<struct fid *>(handle), buffer,
+                                                     size);
+                };
         });
         return &ops;
     }

@@ -12,32 +12,36 @@ std::shared_ptr<const CompletionQueue::Failure> CompletionQueue::push(const Fail
     return failures_.back();
 }
 
-ssize_t CompletionQueue::take(void *entries, size_t count)
+ssize_t CompletionQueue::take(void *entries, size_t count, fi_addr_t *sources)
 {
     count = std::min(count, head_ - tail_);
     auto *to = static_cast<std::byte *>(entries);
-    for (size_t index = 0; index < count; ++index)
-        util::copy(to + index * entry_size_, &ring_[tail_++ & mask_], entry_size_);
+    for (size_t index = 0; index < count; ++index) {
+        const Success &success = ring_[tail_++ & mask_];
+        util::copy(to + index * entry_size_, &success.entry, entry_size_);
+        if (sources)
+            sources[index] = success.source;
+    }
     return static_cast<ssize_t>(count);
 }
 
 void CompletionQueue::grow()
 {
-    std::vector<fi_cq_tagged_entry> larger(2 * ring_.size());
+    std::vector<Success> larger(2 * ring_.size());
     for (size_t index = tail_; index != head_; ++index)
         larger[index & (larger.size() - 1)] = ring_[index & mask_];
     ring_ = std::move(larger);
     mask_ = ring_.size() - 1;
 }
 
-ssize_t CompletionQueue::wait(void *entries, size_t count, int timeout)
+ssize_t CompletionQueue::wait(void *entries, size_t count, fi_addr_t *sources, int timeout)
 {
     // Before the lock, on which a signal and another waiter can overtake this thread.
     const uint64_t heard_before = signals_heard_;
     ssize_t result = -FI_EAGAIN;
     Waitable::wait(timeout, [&] {
         driver().progress();
-        result = read(entries, count);
+        result = read(entries, count, sources);
         if (result != -FI_EAGAIN)
             return true;
         signals_heard_.store(signals_, std::memory_order_relaxed);

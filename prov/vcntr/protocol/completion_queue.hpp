@@ -14,6 +14,7 @@ class CompletionQueue final : public Waitable {
 public:
     struct Failure {
         fi_cq_tagged_entry entry;
+        fi_addr_t source;
         size_t overflow;
         int error;
         int status; ///< the device's, or 0
@@ -23,25 +24,25 @@ public:
         : Waitable(driver, kind), entry_size_(entry_size)
     {}
 
-    void push(const fi_cq_tagged_entry &entry)
+    void push(const fi_cq_tagged_entry &entry, fi_addr_t source)
     {
         if (head_ - tail_ > mask_) [[unlikely]]
             grow();
-        ring_[head_++ & mask_] = entry;
+        ring_[head_++ & mask_] = {entry, source};
         wake_all();
     }
     /// Returns the queue's copy, which lives until it is read.
     std::shared_ptr<const Failure> push(const Failure &failure);
 
-    /// These return what fi_cq_read(), fi_cq_sread() and fi_trywait() do. The first makes no
-    /// progress, and the second takes the lock itself.
-    ssize_t read(void *entries, size_t count)
+    /// These return what fi_cq_readfrom(), fi_cq_sreadfrom() and fi_trywait() do. The first makes
+    /// no progress, and the second takes the lock itself. `sources` can be null.
+    ssize_t read(void *entries, size_t count, fi_addr_t *sources)
     {
         if (!failures_.empty()) [[unlikely]]
             return -FI_EAVAIL;
-        return head_ == tail_ ? -FI_EAGAIN : take(entries, count);
+        return head_ == tail_ ? -FI_EAGAIN : take(entries, count, sources);
     }
-    ssize_t wait(void *entries, size_t count, int timeout);
+    ssize_t wait(void *entries, size_t count, fi_addr_t *sources, int timeout);
     int try_wait();
 
     std::optional<Failure> read_failure();
@@ -50,13 +51,18 @@ public:
     void signal();
 
 private:
-    ssize_t take(void *entries, size_t count);
+    struct Success {
+        fi_cq_tagged_entry entry;
+        fi_addr_t source;
+    };
+
+    ssize_t take(void *entries, size_t count, fi_addr_t *sources);
     [[gnu::cold]] void grow();
 
     size_t head_ = 0;
     size_t tail_ = 0;
     size_t mask_ = 255;
-    std::vector<fi_cq_tagged_entry> ring_ = std::vector<fi_cq_tagged_entry>(mask_ + 1);
+    std::vector<Success> ring_ = std::vector<Success>(mask_ + 1);
     size_t entry_size_; ///< every format is a prefix of the tagged one
     std::deque<std::shared_ptr<const Failure>> failures_;
     uint64_t signals_ = 0;

@@ -18,8 +18,8 @@ Endpoint::Endpoint(Engine &engine, const Options &options)
     : engine_(engine), network_(engine.network()),
       transmit_limit_(options.transmit_depth + kUnreaped),
       reap_at_(std::min<size_t>(transmit_limit_, network_.sizes.lane_depth)),
-      receive_room_(options.receive_depth),
       reporter_(network_.device, options.counting, options.remote_events), ops_(network_),
+      loan_limit_(options.loan_limit),
       port_(Port::open(network_, *this, reporter_.device_counters()))
 {
     engine_.add(*this);
@@ -74,11 +74,13 @@ void Endpoint::flush()
     wait_until([&] {
         catch_up(Lag::counts);
         reporter_.detach();
-        receives_ = {};
+        for (Matching &queues : matching_)
+            while (Posted *receive = queues.receives.first())
+                queues.receives.remove(*receive);
         bool idle = true;
-        port_->for_each_link([&](Link &link) {
-            link.settle();
-            idle &= link.idle() && !static_cast<Peer &>(link).will_release_held();
+        for_each_peer([&](Peer &peer) {
+            peer.settle();
+            idle &= peer.idle() && !peer.will_release_held();
         });
         return idle || util::Clock::now() >= deadline;
     });
@@ -149,9 +151,12 @@ void Endpoint::lost(Link &link)
 void Endpoint::run_timers(util::Time now, bool tick)
 {
     port_->tick(now);
+    if (tick || now >= next_review_)
+        review_credit(now);
+    network_.wake_by(next_review_);
     if (!tick)
         return;
-    port_->for_each_link([](Link &link) { static_cast<Peer &>(link).probe_if_awaited(); });
+    for_each_peer([](Peer &peer) { peer.probe_if_awaited(); });
     for (Event &event : reporter_.events())
         event.sample();
 }

@@ -8,16 +8,18 @@
 
 namespace vcntr {
 
-/// The protocol of an FI_EP_RDM endpoint. Its parts are in send.cpp, receive.cpp, rma.cpp and
-/// status.cpp, and what they share in endpoint.cpp. Unless noted, a call needs the engine's lock.
+/// The protocol of an FI_EP_RDM endpoint. Its parts are in the files that are named below. Unless
+/// noted, a call needs the engine's lock.
 class Endpoint final : Port::Client, Engine::Client {
 public:
     struct Options {
         Counting counting;
         bool remote_events;
         size_t transmit_depth; ///< per peer
-        size_t receive_depth;
+        size_t loan_limit;
     };
+    /// Receives cost only memory, and a program that cannot post one is likely to hang.
+    static constexpr size_t kMaxReceives = size_t{1} << 20;
 
     Endpoint(Engine &engine, const Options &options);
     Endpoint(const Endpoint &) = delete;
@@ -33,8 +35,11 @@ public:
     ssize_t send(Peer &peer, const Request &request);
     ssize_t write(Peer &peer, const Request &request);
     ssize_t read(Peer &peer, const Request &request);
-    ssize_t receive(const Request &request);
+    ssize_t atomic(Peer &peer, const AtomicRequest &request);
+    ssize_t receive(const Request &request, const Selector &selector);
     void cancel(const void *context);
+
+    size_t min_multi_receive = 64; ///< FI_OPT_MIN_MULTI_RECV
 
     /// The short path for a write of up to 8 bytes that can go at once, and of whose success the
     /// host need not hear. write() opens it. Returns false, and does nothing, if it is closed.
@@ -60,6 +65,11 @@ private:
     void release_held(Peer &peer);
     template <class Done>
     void wait_until(Done done);
+    template <class Visit>
+    void for_each_peer(Visit visit)
+    {
+        port_->for_each_link([&](Link &link) { visit(static_cast<Peer &>(link)); });
+    }
 
     std::unique_ptr<Link> make_link(const Address &address) override;
     void completed(Work &work, Outcome outcome) override;
@@ -70,24 +80,48 @@ private:
     void catch_up(Lag lag) override;
 
     // send.cpp
-    void offer(Op &op, const Request &request);
+    void offer(Op &op, const wire::Header &header, const Request &request);
     void start_send(Op &op);
     void send_own(Peer &peer, wire::Header header, std::span<const std::byte> body = {});
     void sent(Op &op, Outcome outcome);
-    void acknowledged(Peer &peer, uint32_t sequence, int error);
+    void acknowledge(Peer &peer, uint32_t sequence, int error);
+    void acknowledged(Peer &peer, uint32_t sequence, int error,
+                      std::span<const std::byte> fetched = {});
 
-    // receive.cpp
+    // arrival.cpp
     void received(Link &link, std::span<const std::byte> message) override;
-    void written(uint32_t immediate, uint32_t length) override;
+    void written(Link *link, uint32_t immediate, uint32_t length) override;
     void put_in_order(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
     void deliver_early(Peer &peer);
     void deliver(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
-    Message keep(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
+
+    // receive.cpp
+    Matching &matching(bool tagged) { return matching_[tagged ? 1 : 0]; }
+    Op &new_receive(void *context, uint64_t flags);
+    void take_message(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
+    void match(Op &op, const Message &message);
     void match(Op &op, Peer &peer, const wire::Header &header, std::span<const std::byte> body);
     void pull(Op &op);
     void pulled(Op &op, Outcome outcome);
     void finish_receive(Op &op, Outcome outcome);
-    void acknowledge(Peer &peer, uint32_t sequence, int error);
+    void drop_receive(Op &op);
+    ssize_t peek(const Request &request, const Selector &selector);
+    ssize_t take_claimed(const Request &request);
+    void report_look(const Request &request, uint64_t tag, const Message *found);
+    void discard(const Message &message);
+    void post_multi(Op &buffer);
+    Op &carve(Op &buffer, uint64_t length);
+    void finish_part(Op &part, Outcome outcome);
+    void release_if_done(Op &buffer);
+
+    // credit.cpp
+    Message keep(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
+    void release_credit(Peer &peer, uint64_t cost);
+    void plan_review(util::Time now);
+    void review_credit(util::Time now);
+
+    // atomic.cpp
+    void serve_atomic(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
 
     // rma.cpp
     Work &make_work(Link &link, const WordWrite &write) override;
@@ -97,7 +131,6 @@ private:
     void transferred(Op &op, Outcome outcome);
 
     // status.cpp
-    void release_credit(Peer &peer, uint64_t cost);
     void notify_target(const Op &op);
     void owe_status(Peer &peer);
     void send_status(Peer &peer);
@@ -108,23 +141,31 @@ private:
     Network &network_;
     size_t transmit_limit_;
     size_t reap_at_; ///< outstanding operations from which a post first looks for completions
-    size_t receive_room_;
+    size_t receives_ = 0;
     uint64_t unreapable_ = 0; ///< device counts for which no completion entry will ever come
     Reporter reporter_;
     OpPool ops_;
     std::pmr::unsynchronized_pool_resource memory_{{0, kMaxSend}};
-    util::Queue<Op> receives_;
-    std::pmr::deque<Message> unexpected_{&memory_};
+    std::array<Matching, 2> matching_{Matching(memory_), Matching(memory_)};
+    std::unordered_map<const void *, Message> claimed_; ///< by context
+
+    size_t loan_limit_;
+    size_t loans_ = 0;
+    util::Time next_review_ = util::kNever;
+    bool stalled_ = false; ///< since the last review, a peek has found nothing or a send no credit
+    bool warned_of_limit_ = false;
+
     std::unique_ptr<Port>
         port_; ///< last, so that the device stops before anything that it uses goes
 };
 
 inline bool Endpoint::has_room(Peer &peer)
 {
-    if (peer.outstanding < reap_at_) [[likely]]
+    // Credit limits the sends that wait for a receive. Others must be able to pass any number.
+    if (peer.outstanding - peer.unmatched < reap_at_) [[likely]]
         return true;
     engine_.progress();
-    return peer.outstanding < transmit_limit_;
+    return peer.outstanding - peer.unmatched < transmit_limit_;
 }
 
 inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer, const Request &request)
@@ -170,7 +211,7 @@ inline void Endpoint::start(Op &op)
 {
     if (op.peer->lost()) [[unlikely]]
         finish(op, {op.peer->error()});
-    else if (op.kind == Op::Kind::send)
+    else if (op.opcode == IBV_WR_SEND)
         start_send(op);
     else
         start_rma(op);
@@ -179,10 +220,7 @@ inline void Endpoint::start(Op &op)
 inline void Endpoint::finish(Op &op, Outcome outcome)
 {
     Peer &peer = *op.peer;
-    if (outcome.error == 0) [[likely]]
-        reporter_.succeeded(op);
-    else
-        reporter_.failed(op, outcome);
+    reporter_.report(op, outcome);
     ops_.recycle(op);
     retire(peer, 1);
 }

@@ -22,8 +22,8 @@ constexpr util::Duration kLastBackOff = 10ms;
 
 } // namespace
 
-Engine::Engine(const Device &device, util::Duration timeout, bool automatic)
-    : network_(device, timeout), automatic_(automatic),
+Engine::Engine(const Device &device, const Settings &settings, bool automatic)
+    : network_(device, settings), automatic_(automatic),
       thread_(util::start_thread("vcntr", [this] { run(); }))
 {}
 
@@ -140,8 +140,10 @@ Time Engine::work()
 void Engine::run_timers(Time now)
 {
     const bool tick = now >= next_tick_;
-    if (tick)
+    if (tick) {
         next_tick_ = clients_.empty() ? util::kNever : now + kTick;
+        network_.registrations.drop_stale();
+    }
     network_.next_timer = next_tick_;
     for (Client *client : clients_)
         client->run_timers(now, tick);

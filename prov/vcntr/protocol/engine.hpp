@@ -3,6 +3,7 @@
 
 #include "util/attendance.hpp"
 #include "vcntr/counter/waitable.hpp"
+#include "vcntr/protocol/region.hpp"
 #include "vcntr/transport/network.hpp"
 
 #include <thread>
@@ -29,10 +30,11 @@ public:
         ~Client() = default;
     };
 
-    Engine(const Device &device, util::Duration timeout, bool automatic);
+    Engine(const Device &device, const Settings &settings, bool automatic);
     ~Engine() override;
 
     Network &network() { return network_; }
+    Regions &regions() { return regions_; }
 
     void progress() override
     {
@@ -57,6 +59,7 @@ private:
     void run_timers(util::Time now);
 
     Network network_;
+    Regions regions_;
     util::Attendance attendance_;
     bool automatic_;
     std::vector<Waitable *> watched_;

@@ -36,7 +36,7 @@ void Op::take_buffers(const Request &request, int access)
     }
 }
 
-void Op::register_buffers(const Device &device, int access)
+void Op::register_buffers(Registrations &source, int access)
 {
     uint64_t left = length;
     for (size_t index = 0; index < local.count; ++index) {
@@ -45,8 +45,8 @@ void Op::register_buffers(const Device &device, int access)
         left -= used;
         if (used == 0 || span.key != Spans::kNoKey)
             continue;
-        Owned<ibv_mr> &mr = registrations[index];
-        mr = device.register_memory(reinterpret_cast<void *>(span.address), used, access);
+        Registration &mr = registrations[index];
+        mr = source.get({span.address, span.address + used}, access);
         span.key = access & IBV_ACCESS_REMOTE_READ ? mr->rkey : mr->lkey;
         holds_memory = true;
         // The memory stays pinned until the completion is seen.
@@ -91,7 +91,7 @@ void OpPool::release_memory(Op &op)
 {
     if (op.bounce.data)
         bounces_.give_back(std::exchange(op.bounce, {}));
-    for (Owned<ibv_mr> &mr : op.registrations)
+    for (Registration &mr : op.registrations)
         mr.reset();
 }
 

@@ -3,14 +3,13 @@
 #pragma once
 
 #include "util/queue.hpp"
+#include "vcntr/protocol/matching.hpp"
 #include "vcntr/protocol/request.hpp"
 #include "vcntr/protocol/wire.hpp"
 #include "vcntr/transport/buffers.hpp"
 #include "vcntr/transport/network.hpp"
 
 namespace vcntr {
-
-struct Peer;
 
 /// A list of buffers with their keys.
 struct Spans {
@@ -29,12 +28,28 @@ struct Spans {
 
 /// An operation of the application's, or a message of the protocol's own. It is its own work
 /// request, one piece after another.
-struct Op : Work {
+struct Op : Work, Posted {
+    /// An atomic is a write, or a read if it fetches.
     enum class Kind : uint8_t { send, write, read, receive, status, other };
+    enum class Release : uint8_t { not_yet, full, cancelled };
 
     bool reported() const { return flags & FI_COMPLETION; }     ///< a CQ entry is due on success
     bool has_data() const { return flags & FI_REMOTE_CQ_DATA; } ///< in `immediate`
     bool fenced() const { return flags & FI_FENCE; }
+
+    bool is_multi() const { return flags & FI_MULTI_RECV; }
+    bool is_own() const { return kind >= Kind::status; }
+
+    /// The header of its message, all but the sequence number and what depends on the type.
+    wire::Header header(wire::Type type) const
+    {
+        return {.type = type,
+                .flags = static_cast<uint8_t>(has_data() ? wire::kHasData : 0),
+                .data = immediate};
+    }
+    /// The same, once it is staged.
+    wire::Header &staged_header() const { return *reinterpret_cast<wire::Header *>(sges[0].addr); }
+    bool awaits_match() const { return staged_header().flags & wire::kAckOnMatch; }
 
     Peer *peer;
     void *context;
@@ -49,6 +64,7 @@ struct Op : Work {
     bool holds_memory; ///< `bounce` or `registrations` is in use
     bool on_lane;
     bool awaits_ack;
+    bool acked;
 
     /// What is sent inline.
     alignas(8) std::array<std::byte, kMaxInline> data;
@@ -61,12 +77,18 @@ struct Op : Work {
     Spans local;
     Spans remote;
     wire::Span stage; ///< if not empty, the provider's copy, which the pieces use for `local`
-    std::array<Owned<ibv_mr>, wire::kMaxSpans> registrations;
+    std::array<Registration, wire::kMaxSpans> registrations;
+
+    Op *parent; ///< the multi-receive buffer of which this receive is a part, if any
+    // Of such a buffer
+    size_t least_room;
+    uint32_t parts; ///< that have not finished
+    Release release;
 
     /// Sets `local` to the application's buffers, with lkeys where descriptors allow the access.
     void take_buffers(const Request &request, int access);
     /// Registers those parts of `local`, up to `length`, that have no key.
-    void register_buffers(const Device &device, int access);
+    void register_buffers(Registrations &source, int access);
     /// Sets the work request to the next piece from `local` and `remote`, and moves `offset` on.
     void next_piece(uint32_t max_length, size_t max_sges);
 };
@@ -94,13 +116,13 @@ public:
         op->send_flags = 0;
         op->replayable = op->notice = false;
         op->watched = op->device_counted = false;
-        op->split = op->holds_memory = op->on_lane = op->awaits_ack = false;
+        op->split = op->holds_memory = op->on_lane = op->awaits_ack = op->acked = false;
         return Draft(op, {this});
     }
 
     bool fits_inline(const Op &op, size_t size) const
     {
-        return size <= (op.kind == Op::Kind::write ? sizes_.inline_write : sizes_.inline_send);
+        return size <= (op.opcode == IBV_WR_SEND ? sizes_.inline_send : sizes_.inline_write);
     }
 
     /// Makes the operation's work request carry `size` bytes, and returns where they go.
@@ -116,6 +138,17 @@ public:
 
     /// The same, always in a registered buffer.
     std::byte *borrow(Op &op, size_t size);
+
+    /// Makes it a message with that header, and returns where the body goes.
+    std::byte *stage_message(Op &op, const wire::Header &header, size_t body_size)
+    {
+        op.opcode = IBV_WR_SEND;
+        // The receiver drops what it has already seen.
+        op.replayable = true;
+        std::byte *message = stage(op, sizeof(header) + body_size);
+        new (message) wire::Header(header);
+        return message + sizeof(header);
+    }
 
     void recycle(Op &op)
     {

@@ -11,13 +11,6 @@
 
 namespace vcntr {
 
-/// A message that has to wait, for its turn or for a receive.
-struct Message {
-    Peer *from;
-    wire::Header header;
-    std::pmr::vector<std::byte> body;
-};
-
 /// What an endpoint knows of another.
 struct Peer final : Link {
     Peer(Port &port, const Address &address, std::pmr::memory_resource &memory)
@@ -39,16 +32,12 @@ struct Peer final : Link {
     }
 
     /// Whether a fence holds operations that will go without any call by the peer's application.
-    bool will_release_held() const
-    {
-        return !held.empty() && std::ranges::none_of(awaiting_ack, [](const auto &entry) {
-            return entry.second->length > wire::kEagerLimit;
-        });
-    }
+    bool will_release_held() const { return !held.empty() && unmatched == 0; }
 
     // The application's operations to it
     size_t outstanding = 0; ///< accepted, and not yet finished
-    util::Queue<Op> held;   ///< those of them that wait at or behind a fence
+    size_t unmatched = 0;   ///< those of them that wait for a receive
+    util::Queue<Op> held;   ///< those that wait at or behind a fence
     size_t held_count = 0;
     bool releasing = false;
     bool unconfirmed = false;        ///< it has been sent messages that it may not have processed
@@ -64,6 +53,8 @@ struct Peer final : Link {
     // Messages from it
     uint64_t expected_sequence = 0;
     uint64_t buffered = 0; ///< the cost of those that wait
+    uint64_t loan = 0;     ///< credit that it has got back for those
+    bool matched_lately = false;
     std::pmr::map<uint64_t, Message> early;
 
     // Status
@@ -74,6 +65,10 @@ struct Peer final : Link {
     bool status_owed = false;
 
     unsigned writes_with_data = 0;
+
+    /// Its place in the address vector, as of that edition of the directory.
+    fi_addr_t index = FI_ADDR_NOTAVAIL;
+    uint64_t index_edition = 0;
 };
 
 } // namespace vcntr

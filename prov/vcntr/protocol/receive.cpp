@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// Receiving messages: checking them, putting them in order, and matching them.
+// Receives: posting them, matching them with messages, and completing them.
 #include "vcntr/log.hpp"
 #include "vcntr/protocol/endpoint.hpp"
 
@@ -10,181 +10,106 @@ namespace {
 
 using Bytes = std::span<const std::byte>;
 
-template <class T>
-T parse(Bytes bytes)
-{
-    T value;
-    std::memcpy(&value, bytes.data(), sizeof(value));
-    return value;
-}
-
-bool fits_its_type(wire::Type type, size_t body_size)
-{
-    switch (type) {
-    case wire::Type::eager:
-        return body_size <= wire::kEagerLimit;
-    case wire::Type::rendezvous:
-        return body_size > 0 && body_size % sizeof(wire::Span) == 0 &&
-               body_size <= wire::kMaxSpans * sizeof(wire::Span);
-    case wire::Type::written:
-        return body_size == sizeof(uint64_t);
-    case wire::Type::barrier:
-    case wire::Type::ack:
-        return body_size == 0;
-    case wire::Type::status:
-        return body_size == sizeof(wire::Status);
-    }
-    return false;
-}
-
-uint64_t cost_of(const wire::Header &header, Bytes body)
+/// The length of the application's message.
+uint64_t length_of(const wire::Header &header, Bytes body)
 {
     if (header.type == wire::Type::eager)
-        return wire::kMessageCost + body.size();
-    return header.type == wire::Type::rendezvous ? wire::kMessageCost : 0;
+        return body.size();
+    uint64_t length = 0;
+    for (; !body.empty(); body = body.subspan(sizeof(wire::Span)))
+        length += std::min(wire::parse<wire::Span>(body).length, UINT64_MAX - length);
+    return length;
 }
 
-} // namespace
-
-ssize_t Endpoint::receive(const Request &request)
-{
-    if (receive_room_ == 0) [[unlikely]] {
-        engine_.progress();
-        if (receive_room_ == 0)
-            return -FI_EAGAIN;
-    }
-    Op &op = *ops_.take(Op::Kind::receive).release();
-    --receive_room_;
-    op.context = request.context;
-    op.length = request.length;
-    op.flags = request.flags;
-    op.watched = true;
-    op.take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
-
-    if (unexpected_.empty()) [[likely]] {
-        receives_.push(op);
-        return 0;
-    }
-    const Message message = std::move(unexpected_.front());
-    unexpected_.pop_front();
-    message.from->buffered -= cost_of(message.header, message.body);
-    match(op, *message.from, message.header, message.body);
-    return 0;
-}
-
-void Endpoint::cancel(const void *context)
-{
-    if (Op *op = receives_.take([&](const Op &posted) { return posted.context == context; })) {
-        op->length = 0;
-        finish_receive(*op, {FI_ECANCELED});
-    }
-}
-
-void Endpoint::received(Link &link, Bytes message)
-{
-    Peer &peer = static_cast<Peer &>(link);
-    if (message.size() < sizeof(wire::Header) ||
-        !fits_its_type(parse<wire::Type>(message), message.size() - sizeof(wire::Header)))
-        [[unlikely]]
-        return warn(FI_LOG_EP_DATA, "dropping a malformed message of %zu bytes from %s",
-                    message.size(), peer.address().text().c_str());
-
-    const auto header = parse<wire::Header>(message);
-    const Bytes body = message.subspan(sizeof(header));
-    if (header.type == wire::Type::ack)
-        acknowledged(peer, header.sequence, static_cast<int>(header.data));
-    else
-        put_in_order(peer, header, body);
-}
-
-void Endpoint::written(uint32_t immediate, uint32_t length)
-{
-    reporter_.written(immediate, length);
-}
-
-inline void Endpoint::put_in_order(Peer &peer, const wire::Header &header, Bytes body)
-{
-    const auto ahead =
-        static_cast<int32_t>(header.sequence - static_cast<uint32_t>(peer.expected_sequence));
-    if (ahead < 0) [[unlikely]]
-        return; // a replay
-    if (peer.buffered + cost_of(header, body) > wire::kWindow && !peer.lost()) [[unlikely]]
-        return peer.fail(FI_EIO, "it has sent more than its credit allows");
-
-    if (ahead == 0) [[likely]] {
-        ++peer.expected_sequence;
-        deliver(peer, header, body);
-    } else if (const uint64_t sequence = peer.expected_sequence + ahead;
-               !peer.early.contains(sequence)) {
-        peer.early.emplace(sequence, keep(peer, header, body));
-    }
-    if (!peer.early.empty()) [[unlikely]]
-        deliver_early(peer);
-}
-
-void Endpoint::deliver_early(Peer &peer)
-{
-    // The gaps in a lost peer's sequence will never be filled.
-    while (!peer.early.empty() &&
-           (peer.early.begin()->first == peer.expected_sequence || peer.lost())) {
-        const auto entry = peer.early.extract(peer.early.begin());
-        const Message &message = entry.mapped();
-        peer.expected_sequence = entry.key() + 1;
-        peer.buffered -= cost_of(message.header, message.body);
-        deliver(peer, message.header, message.body);
-    }
-}
-
-inline void Endpoint::deliver(Peer &peer, const wire::Header &header, Bytes body)
-{
-    if (header.type == wire::Type::written) [[unlikely]]
-        return reporter_.written(header.data, parse<uint64_t>(body));
-    if (header.type == wire::Type::status) [[unlikely]]
-        return take_status(peer, parse<wire::Status>(body));
-    if (header.type == wire::Type::barrier) [[unlikely]]
-        return acknowledge(peer, header.sequence, 0);
-
-    if (receives_.empty())
-        unexpected_.push_back(keep(peer, header, body));
-    else
-        match(receives_.pop(), peer, header, body);
-    // A message is delivered once it is here for good: the sender does not wait for a receive.
-    if (header.type == wire::Type::eager && (header.flags & wire::kWantsAck))
-        acknowledge(peer, header.sequence, 0);
-}
-
-Message Endpoint::keep(Peer &peer, const wire::Header &header, Bytes body)
-{
-    Message message{&peer, header, {body.begin(), body.end(), &memory_}};
-    peer.buffered += cost_of(header, body);
-    return message;
-}
-
-void Endpoint::match(Op &op, Peer &peer, const wire::Header &header, Bytes body)
+/// Copies to a receive what its completion tells of a message, other than the length.
+void describe(Op &op, Peer &peer, const wire::Header &header)
 {
     op.peer = &peer;
     op.sequence = header.sequence;
     op.flags |= header.flags & wire::kHasData ? FI_REMOTE_CQ_DATA : 0;
     op.immediate = header.data;
+    op.selector.tag = header.tag;
+}
 
-    uint64_t length = body.size();
-    if (header.type == wire::Type::rendezvous) {
-        op.remote.count = body.size() / sizeof(wire::Span);
-        std::memcpy(op.remote.list.data(), body.data(), body.size());
-        length = 0;
-        for (const wire::Span &span : op.remote.all())
-            length += std::min(span.length, UINT64_MAX - length);
+} // namespace
+
+inline Op &Endpoint::new_receive(void *context, uint64_t flags)
+{
+    Op &op = *ops_.take(Op::Kind::receive).release();
+    ++receives_;
+    op.peer = nullptr;
+    op.context = context;
+    op.flags = flags;
+    op.watched = true;
+    op.parent = nullptr;
+    return op;
+}
+
+ssize_t Endpoint::receive(const Request &request, const Selector &selector)
+{
+    if (receives_ >= kMaxReceives) [[unlikely]] {
+        engine_.progress();
+        if (receives_ >= kMaxReceives)
+            return -FI_EAGAIN;
     }
+    if (request.flags & (FI_PEEK | FI_CLAIM)) [[unlikely]]
+        return request.flags & FI_PEEK ? peek(request, selector) : take_claimed(request);
+
+    Op &op = new_receive(request.context, request.flags);
+    op.length = request.length;
+    op.selector = selector;
+    op.take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
+
+    Matching &queues = matching(request.flags & FI_TAGGED);
+    if (op.is_multi()) [[unlikely]] {
+        post_multi(op);
+    } else if (const auto found =
+                   queues.messages.empty() ? std::nullopt : queues.messages.find(selector)) {
+        match(op, queues.messages.take(*found));
+    } else {
+        queues.receives.push(op);
+    }
+    return 0;
+}
+
+void Endpoint::take_message(Peer &peer, const wire::Header &header, Bytes body)
+{
+    Matching &queues = matching(header.flags & wire::kTagged);
+    auto *op = static_cast<Op *>(queues.receives.find(peer, header.tag));
+    if (!op) {
+        queues.messages.push(keep(peer, header, body));
+    } else if (op->is_multi()) [[unlikely]] {
+        match(carve(*op, length_of(header, body)), peer, header, body);
+    } else {
+        queues.receives.remove(*op);
+        match(*op, peer, header, body);
+    }
+}
+
+void Endpoint::match(Op &op, const Message &message)
+{
+    message.from->buffered -= wire::cost_of(message.header, message.body);
+    match(op, *message.from, message.header, message.body);
+}
+
+inline void Endpoint::match(Op &op, Peer &peer, const wire::Header &header, Bytes body)
+{
+    describe(op, peer, header);
+    const uint64_t length = length_of(header, body);
     op.length = std::min(op.length, length);
     op.overflow = length - op.length;
 
     if (header.type == wire::Type::rendezvous) {
+        op.remote.count = body.size() / sizeof(wire::Span);
+        std::memcpy(op.remote.list.data(), body.data(), body.size());
         pull(op);
     } else {
         op.local.scatter(body);
         finish_receive(op, {});
+        if (header.flags & wire::kAckOnMatch) [[unlikely]]
+            acknowledge(peer, header.sequence, 0);
     }
-    release_credit(peer, cost_of(header, body));
+    release_credit(peer, wire::cost_of(header, body));
 }
 
 void Endpoint::pull(Op &op)
@@ -193,7 +118,7 @@ void Endpoint::pull(Op &op)
     if (peer.lost() || op.length == 0)
         return pulled(op, {peer.error()});
     try {
-        op.register_buffers(network_.device, IBV_ACCESS_LOCAL_WRITE);
+        op.register_buffers(network_.registrations, IBV_ACCESS_LOCAL_WRITE);
     } catch (const Error &) {
         return pulled(op, {-report_exception(FI_LOG_MR)});
     }
@@ -224,18 +149,159 @@ inline void Endpoint::finish_receive(Op &op, Outcome outcome)
 {
     if (outcome.error == 0 && op.overflow > 0) [[unlikely]]
         outcome.error = FI_ETRUNC;
-    if (outcome.error == 0) [[likely]]
-        reporter_.succeeded(op);
-    else
-        reporter_.failed(op, outcome);
-    ops_.recycle(op);
-    ++receive_room_;
+    if (op.parent) [[unlikely]]
+        return finish_part(op, outcome);
+    reporter_.report(op, outcome);
+    drop_receive(op);
 }
 
-void Endpoint::acknowledge(Peer &peer, uint32_t sequence, int error)
+inline void Endpoint::drop_receive(Op &op)
 {
-    send_own(peer,
-             {.type = wire::Type::ack, .sequence = sequence, .data = static_cast<uint32_t>(error)});
+    ops_.recycle(op);
+    --receives_;
+}
+
+void Endpoint::cancel(const void *context)
+{
+    for (Matching &queues : matching_) {
+        for (Posted *posted = queues.receives.first(); posted; posted = posted->after) {
+            Op &op = static_cast<Op &>(*posted);
+            if (op.context != context)
+                continue;
+            queues.receives.remove(op);
+            op.length = 0;
+            if (!op.is_multi())
+                return finish_receive(op, {FI_ECANCELED});
+            op.release = Op::Release::cancelled;
+            return release_if_done(op);
+        }
+    }
+}
+
+// FI_PEEK, FI_CLAIM and FI_DISCARD
+
+ssize_t Endpoint::peek(const Request &request, const Selector &selector)
+{
+    engine_.progress();
+    MessageQueue &messages = matching(true).messages;
+    const auto found = messages.find(selector);
+    if (found && (request.flags & FI_CLAIM) && claimed_.contains(request.context))
+        return refuse(FI_EINVAL, "context %p has claimed another message", request.context);
+    report_look(request, selector.tag, found ? &**found : nullptr);
+
+    if (!found)
+        stalled_ = true;
+    else if (request.flags & FI_DISCARD)
+        discard(messages.take(*found));
+    else if (request.flags & FI_CLAIM)
+        claimed_.emplace(request.context, messages.take(*found));
+    return 0;
+}
+
+ssize_t Endpoint::take_claimed(const Request &request)
+{
+    const auto entry = claimed_.extract(request.context);
+    if (!entry)
+        return refuse(FI_EINVAL, "context %p has claimed no message", request.context);
+    const Message &message = entry.mapped();
+    if (request.flags & FI_DISCARD) {
+        report_look(request, 0, &message);
+        discard(message);
+        return 0;
+    }
+    Op &op = new_receive(request.context, request.flags);
+    op.length = request.length;
+    op.take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
+    match(op, message);
+    return 0;
+}
+
+/// A look receives nothing, so it is not counted. Its result is its CQ entry, so it always has one.
+void Endpoint::report_look(const Request &request, uint64_t tag, const Message *found)
+{
+    Op &op = new_receive(request.context, request.flags | FI_COMPLETION);
+    op.watched = false;
+    op.selector.tag = tag;
+    op.length = found ? length_of(found->header, found->body) : 0;
+    if (found)
+        describe(op, *found->from, found->header);
+    reporter_.report(op, {found ? 0 : FI_ENOMSG});
+    drop_receive(op);
+}
+
+void Endpoint::discard(const Message &message)
+{
+    Peer &peer = *message.from;
+    const uint64_t cost = wire::cost_of(message.header, message.body);
+    peer.buffered -= cost;
+    if (message.header.flags & wire::kAckOnMatch)
+        acknowledge(peer, message.header.sequence, 0);
+    release_credit(peer, cost);
+}
+
+// FI_MULTI_RECV. Each message gets a receive of its own, for a part of the buffer.
+
+void Endpoint::post_multi(Op &buffer)
+{
+    buffer.parts = 0;
+    buffer.release = Op::Release::not_yet;
+    buffer.least_room = std::max<size_t>(min_multi_receive, 1);
+    Matching &queues = matching(false);
+    queues.receives.push(buffer);
+    for (bool open = true; open;) {
+        const auto found = queues.messages.find(buffer.selector);
+        if (!found)
+            return;
+        const Message message = queues.messages.take(*found);
+        Op &part = carve(buffer, length_of(message.header, message.body));
+        open = buffer.release == Op::Release::not_yet;
+        match(part, message);
+    }
+}
+
+Op &Endpoint::carve(Op &buffer, uint64_t length)
+{
+    Op &part = new_receive(buffer.context, buffer.flags & ~FI_MULTI_RECV);
+    wire::Span &rest = buffer.local.list[0];
+    part.parent = &buffer;
+    part.length = std::min(length, rest.length);
+    part.local.count = 1;
+    part.local.list[0] = {rest.address, part.length, rest.key};
+    rest.address += part.length;
+    rest.length -= part.length;
+
+    ++buffer.parts;
+    if (rest.length < buffer.least_room) {
+        matching(false).receives.remove(buffer);
+        buffer.release = Op::Release::full;
+    }
+    return part;
+}
+
+void Endpoint::finish_part(Op &part, Outcome outcome)
+{
+    Op &buffer = *part.parent;
+    // Long messages can finish out of order, and only the last to do so can release the buffer.
+    const bool releases = --buffer.parts == 0 && buffer.release == Op::Release::full &&
+                          outcome.error == 0 && part.reported();
+    part.flags |= releases ? FI_MULTI_RECV : 0;
+    reporter_.report(part, outcome);
+    drop_receive(part);
+    if (releases)
+        drop_receive(buffer);
+    else
+        release_if_done(buffer);
+}
+
+void Endpoint::release_if_done(Op &buffer)
+{
+    if (buffer.parts > 0 || buffer.release == Op::Release::not_yet)
+        return;
+    if (buffer.release == Op::Release::cancelled)
+        reporter_.report(buffer, {FI_ECANCELED});
+    else
+        reporter_.released(buffer.context);
+    drop_receive(buffer);
 }
 
 } // namespace vcntr

@@ -3,6 +3,8 @@
 
 #include "vcntr/device/device.hpp"
 
+#include <unordered_map>
+
 namespace vcntr {
 
 /// Memory that the application has registered. A descriptor is a pointer to one.
@@ -37,6 +39,22 @@ private:
     int access_;
     Owned<ibv_mr> mr_;
     Owned<ibv_mr> readable_;
+};
+
+/// A domain's regions by their keys, for the accesses that the host makes on behalf of peers.
+class Regions {
+public:
+    void add(const Region &region) { by_key_.emplace(region.rkey(), &region); }
+    void remove(const Region &region) { by_key_.erase(region.rkey()); }
+
+    bool allows(uint64_t key, uint64_t address, uint64_t length, int access) const
+    {
+        const auto found = by_key_.find(key);
+        return found != by_key_.end() && found->second->covers(address, length, access);
+    }
+
+private:
+    std::unordered_map<uint64_t, const Region *> by_key_;
 };
 
 } // namespace vcntr

@@ -41,47 +41,78 @@ DeviceCounters Reporter::device_counters() const
 
 inline fi_cq_tagged_entry Reporter::entry_for(const Op &op)
 {
-    const bool is_rma = op.kind == Op::Kind::write || op.kind == Op::Kind::read;
+    const bool is_message = op.kind == Op::Kind::send || op.kind == Op::Kind::receive;
+    const uint64_t kind = op.flags & (FI_TAGGED | FI_ATOMIC);
     fi_cq_tagged_entry entry{};
     entry.op_context = op.context;
-    entry.flags = event(op.kind).flag() | (is_rma ? FI_RMA : FI_MSG);
+    entry.flags = event(op.kind).flag() | (kind != 0 ? kind : is_message ? FI_MSG : FI_RMA);
     if (op.kind == Op::Kind::receive) {
+        entry.flags |= op.flags & (FI_REMOTE_CQ_DATA | FI_MULTI_RECV | FI_CLAIM);
         entry.len = op.length;
-        if (op.has_data()) {
-            entry.flags |= FI_REMOTE_CQ_DATA;
-            entry.data = op.immediate;
-        }
+        entry.buf = op.parent ? reinterpret_cast<void *>(op.local.list[0].address) : nullptr;
+        entry.data = op.has_data() ? op.immediate : 0;
+        entry.tag = op.selector.tag;
     }
     return entry;
+}
+
+inline fi_addr_t Reporter::source_of(Peer *peer) const
+{
+    if (!directory || !peer)
+        return FI_ADDR_NOTAVAIL;
+    if (std::exchange(peer->index_edition, directory->edition) != directory->edition)
+        peer->index = directory->index_of(peer->address());
+    return peer->index;
 }
 
 void Reporter::write_entry(const Op &op)
 {
     if (CompletionQueue *queue = queue_for(op))
-        queue->push(entry_for(op));
+        queue->push(entry_for(op), source_of(op.kind == Op::Kind::receive ? op.peer : nullptr));
 }
 
 void Reporter::failed(const Op &op, Outcome outcome)
 {
-    const size_t overflow = outcome.error == FI_ETRUNC ? op.overflow : 0;
     // An endpoint has no queue only once it is closing, and then it has no counters either.
-    if (CompletionQueue *queue = queue_for(op))
-        event(op.kind).failed(queue->push(
-            CompletionQueue::Failure{entry_for(op), overflow, outcome.error, outcome.status}));
+    CompletionQueue *queue = queue_for(op);
+    if (!queue)
+        return;
+    const auto entry = queue->push(CompletionQueue::Failure{
+        entry_for(op), source_of(op.kind == Op::Kind::receive ? op.peer : nullptr),
+        outcome.error == FI_ETRUNC ? op.overflow : 0, outcome.error, outcome.status});
+    // Of receives, only a look is not watched.
+    if (op.watched || op.kind != Op::Kind::receive)
+        event(op.kind).failed(entry);
 }
 
-void Reporter::written(uint32_t data, uint64_t length) const
+void Reporter::written(Peer *peer, uint64_t flags, uint32_t data, uint64_t length) const
 {
     if (receive_queue)
-        receive_queue->push(fi_cq_tagged_entry{
-            nullptr, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, length, nullptr, data, 0});
+        receive_queue->push({nullptr, flags | FI_REMOTE_CQ_DATA, length, nullptr, data, 0},
+                            source_of(peer));
     else
         warn(FI_LOG_EP_DATA, "remote CQ data has arrived, but no CQ is bound for FI_RECV");
+}
+
+void Reporter::served_atomic(Peer &peer, bool fetched, uint64_t length,
+                             std::optional<uint32_t> data)
+{
+    Event &served = fetched ? remote_reads() : remote_writes();
+    if (data)
+        written(&peer, FI_ATOMIC | served.flag(), *data, length);
+    served.succeeded(1, length, false);
+}
+
+void Reporter::released(void *context) const
+{
+    if (receive_queue)
+        receive_queue->push({context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL);
 }
 
 void Reporter::detach()
 {
     transmit_queue = receive_queue = nullptr;
+    directory = nullptr;
     for (Event &event : events_)
         event.unbind_all();
 }

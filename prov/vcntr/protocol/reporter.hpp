@@ -3,11 +3,23 @@
 
 #include "vcntr/counter/event.hpp"
 #include "vcntr/protocol/completion_queue.hpp"
-#include "vcntr/protocol/op.hpp"
+#include "vcntr/protocol/peer.hpp"
 #include "vcntr/settings.hpp"
 #include "vcntr/transport/port.hpp"
 
 namespace vcntr {
+
+/// Knows where an address is in the address vector.
+class Directory {
+public:
+    /// FI_ADDR_NOTAVAIL if it is not there.
+    virtual fi_addr_t index_of(const Address &address) const = 0;
+    /// Changes whenever an answer can.
+    uint64_t edition = 1;
+
+protected:
+    ~Directory() = default;
+};
 
 /// Tells the application what has become of an endpoint's operations: on its completion queues
 /// first, and then on its counters.
@@ -41,23 +53,28 @@ public:
             op.send_flags |= IBV_SEND_SIGNALED;
     }
 
-    void succeeded(const Op &op)
+    void report(const Op &op, Outcome outcome)
     {
+        if (outcome.error != 0) [[unlikely]]
+            return failed(op, outcome);
         if (op.reported())
             write_entry(op);
         if (op.watched)
             event(op.kind).succeeded(1, op.length, op.device_counted);
     }
-    void failed(const Op &op, Outcome outcome);
 
-    /// A peer's write with CQ data has landed.
-    void written(uint32_t data, uint64_t length) const;
+    /// A peer's operation with CQ data has taken effect. `flags` say what it was.
+    void written(Peer *peer, uint64_t flags, uint32_t data, uint64_t length) const;
+    void served_atomic(Peer &peer, bool fetched, uint64_t length, std::optional<uint32_t> data);
+    /// A multi-receive buffer is the application's again.
+    void released(void *context) const;
 
     /// Lets go of the queues and counters, so that nothing more is reported.
     void detach();
 
     CompletionQueue *transmit_queue = nullptr;
     CompletionQueue *receive_queue = nullptr;
+    const Directory *directory = nullptr; ///< set if entries are to tell their source
 
 private:
     static constexpr size_t kRemoteWrites = 4;
@@ -68,7 +85,9 @@ private:
         return op.kind == Op::Kind::receive ? receive_queue : transmit_queue;
     }
     fi_cq_tagged_entry entry_for(const Op &op);
+    fi_addr_t source_of(Peer *peer) const;
     void write_entry(const Op &op);
+    void failed(const Op &op, Outcome outcome);
 
     /// The first four are in the order of Op::Kind.
     std::array<Event, 6> events_;

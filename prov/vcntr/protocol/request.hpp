@@ -2,6 +2,7 @@
 #pragma once
 
 #include "util/copy.hpp"
+#include "vcntr/protocol/arithmetic.hpp"
 #include "vcntr/protocol/region.hpp"
 
 #include <rdma/fi_rma.h>
@@ -17,7 +18,8 @@ struct Request {
     std::span<const fi_rma_iov> remote;
     void *context;
     uint64_t data;
-    uint64_t flags;    ///< FI_COMPLETION is set if and only if a CQ entry is due
+    uint64_t flags; ///< FI_COMPLETION is set if and only if a CQ entry is due
+    uint64_t tag = 0;
     size_t length = 0; ///< of `local`
 
     /// The region that a descriptor names, if it allows that access to the buffer.
@@ -27,14 +29,23 @@ struct Request {
         const auto address = reinterpret_cast<uintptr_t>(local[index].iov_base);
         return region && region->covers(address, local[index].iov_len, access) ? region : nullptr;
     }
+};
 
-    void gather(std::byte *to) const
-    {
-        for (const iovec &part : local) {
-            util::copy(to, part.iov_base, part.iov_len);
-            to += part.iov_len;
-        }
+/// Copies the parts one after another, and returns where they end.
+inline std::byte *gather(std::span<const iovec> parts, std::byte *to)
+{
+    for (const iovec &part : parts) {
+        util::copy(to, part.iov_base, part.iov_len);
+        to += part.iov_len;
     }
+    return to;
+}
+
+/// Its `local` has the operands, if there are any, and its lengths are all in bytes.
+struct AtomicRequest : Request {
+    Atomic atomic;
+    std::span<const iovec> compares;
+    std::span<const iovec> results;
 };
 
 /// A write from one buffer to one place, with no CQ data.

@@ -42,10 +42,10 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
     const bool staged = ops_.fits_inline(*op, request.length) || (request.flags & FI_INJECT) ||
                         is_cheaper_to_copy(request, 0);
     if (staged) [[likely]] {
-        request.gather(ops_.stage(*op, request.length));
+        gather(request.local, ops_.stage(*op, request.length));
     } else {
         op->take_buffers(request, 0);
-        op->register_buffers(network_.device, 0);
+        op->register_buffers(network_.registrations, 0);
     }
     aim(*op, request, staged);
     reporter_.plan(*op, true);
@@ -61,7 +61,7 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
 
 Work &Endpoint::make_work(Link &link, const WordWrite &write)
 {
-    const Request request{{}, nullptr, {}, write.context, 0, 0, write.length};
+    const Request request{{}, nullptr, {}, write.context, 0, 0, 0, write.length};
     Op &op = *draft(Op::Kind::write, static_cast<Peer &>(link), request).release();
     op.opcode = IBV_WR_RDMA_WRITE;
     op.lane = LaneKind::rma;
@@ -84,7 +84,7 @@ ssize_t Endpoint::read(Peer &peer, const Request &request)
     if (bounced)
         ops_.borrow(*op, request.length);
     else
-        op->register_buffers(network_.device, IBV_ACCESS_LOCAL_WRITE);
+        op->register_buffers(network_.registrations, IBV_ACCESS_LOCAL_WRITE);
     op->lane = bounced ? LaneKind::bounced : LaneKind::rma;
     aim(*op, request, bounced);
     reporter_.plan(*op, !bounced);

@@ -5,31 +5,6 @@
 #include <cstring>
 
 namespace vcntr {
-namespace {
-
-wire::Header &header_of(const Op &op)
-{
-    return *reinterpret_cast<wire::Header *>(op.sges[0].addr);
-}
-
-/// Returns where the body goes.
-std::byte *stage_message(OpPool &pool, Op &op, const wire::Header &header, size_t body_size)
-{
-    op.opcode = IBV_WR_SEND;
-    // The receiver drops what it has already seen.
-    op.replayable = true;
-    std::byte *message = pool.stage(op, sizeof(header) + body_size);
-    new (message) wire::Header(header);
-    return message + sizeof(header);
-}
-
-wire::Header header_for(const Op &op, wire::Type type)
-{
-    const auto flags = (op.has_data() ? wire::kHasData : 0) | (op.awaits_ack ? wire::kWantsAck : 0);
-    return {.type = type, .flags = static_cast<uint8_t>(flags), .data = op.immediate};
-}
-
-} // namespace
 
 ssize_t Endpoint::send(Peer &peer, const Request &request)
 {
@@ -40,22 +15,30 @@ ssize_t Endpoint::send(Peer &peer, const Request &request)
     if (!peer.has_credit(cost)) [[unlikely]] {
         engine_.progress();
         peer.starved = !peer.has_credit(cost);
+        stalled_ |= peer.starved;
         if (peer.starved)
             return -FI_EAGAIN;
     }
 
     OpPool::Draft op = draft(Op::Kind::send, peer, request);
-    // Without a CQ entry or a counter, only a fence can tell, and that finds out for itself.
-    const bool observed = op->reported() || reporter_.event(Op::Kind::send).needs_host(false);
-    op->awaits_ack = !eager || ((request.flags & FI_DELIVERY_COMPLETE) && observed);
-    if (eager)
-        request.gather(stage_message(ops_, *op, header_for(*op, wire::Type::eager), op->length));
+    wire::Header header = op->header(eager ? wire::Type::eager : wire::Type::rendezvous);
+    header.tag = request.tag;
+    header.flags |= request.flags & FI_TAGGED ? wire::kTagged : 0;
+    if (!eager || (request.flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE))) {
+        // Without a CQ entry or a counter, only a fence can tell, and that finds out for itself.
+        op->awaits_ack = !eager || op->reported() || reporter_.event(op->kind).needs_host(false);
+        if (op->awaits_ack) {
+            header.flags |= !eager || (request.flags & FI_MATCH_COMPLETE) ? wire::kAckOnMatch
+                                                                          : wire::kAckOnArrival;
+            op->send_flags |= IBV_SEND_SIGNALED;
+        }
+    }
+    if (eager) [[likely]]
+        gather(request.local, ops_.stage_message(*op, header, op->length));
     else
-        offer(*op, request);
+        offer(*op, header, request);
 
     op->lane = op->awaits_ack ? LaneKind::control : LaneKind::message;
-    if (op->awaits_ack)
-        op->send_flags |= IBV_SEND_SIGNALED;
     reporter_.plan(*op, !op->awaits_ack);
     if (!peer.lost())
         peer.charged += cost;
@@ -64,17 +47,16 @@ ssize_t Endpoint::send(Peer &peer, const Request &request)
 }
 
 /// Makes the message that lets the receiver read the application's buffers.
-void Endpoint::offer(Op &op, const Request &request)
+void Endpoint::offer(Op &op, const wire::Header &header, const Request &request)
 {
     op.take_buffers(request, 0);
     for (size_t index = 0; index < op.local.count; ++index)
         if (Region *region = request.region(index, 0))
             op.local.list[index].key = region->rendezvous_key();
-    op.register_buffers(network_.device, IBV_ACCESS_REMOTE_READ);
+    op.register_buffers(network_.registrations, IBV_ACCESS_REMOTE_READ);
 
     const auto spans = std::as_bytes(op.local.all());
-    std::memcpy(stage_message(ops_, op, header_for(op, wire::Type::rendezvous), spans.size()),
-                spans.data(), spans.size());
+    std::memcpy(ops_.stage_message(op, header, spans.size()), spans.data(), spans.size());
 }
 
 void Endpoint::start_send(Op &op)
@@ -86,13 +68,15 @@ void Endpoint::start_send(Op &op)
     if (peer.lost()) [[unlikely]]
         return finish(op, {peer.error()});
 
-    op.sequence = header_of(op).sequence = peer.next_sequence++;
+    op.sequence = op.staged_header().sequence = peer.next_sequence++;
     op.on_lane = true;
     op.ack_error = 0;
-    if (op.awaits_ack)
+    if (op.awaits_ack) {
         peer.awaiting_ack.emplace(op.sequence, &op);
-    else
+        peer.unmatched += op.awaits_match() ? 1 : 0;
+    } else {
         peer.unconfirmed = true;
+    }
     peer.lane(op.lane).submit(op);
 }
 
@@ -110,9 +94,15 @@ void Endpoint::send_own(Peer &peer, wire::Header header, std::span<const std::by
         op->send_flags |= IBV_SEND_SOLICITED;
     if (header.type != wire::Type::ack)
         header.sequence = peer.next_sequence++;
-    util::copy(stage_message(ops_, *op, header, body.size()), body.data(), body.size());
+    util::copy(ops_.stage_message(*op, header, body.size()), body.data(), body.size());
     Lane &lane = peer.lane(LaneKind::control);
     lane.submit(*op.release());
+}
+
+void Endpoint::acknowledge(Peer &peer, uint32_t sequence, int error)
+{
+    send_own(peer,
+             {.type = wire::Type::ack, .sequence = sequence, .data = static_cast<uint32_t>(error)});
 }
 
 void Endpoint::sent(Op &op, Outcome outcome)
@@ -122,7 +112,7 @@ void Endpoint::sent(Op &op, Outcome outcome)
     if (outcome.error != 0) [[unlikely]]
         peer.fail(outcome.error, "it does not take messages");
 
-    if (op.kind != Op::Kind::send) [[unlikely]] {
+    if (op.is_own()) [[unlikely]] {
         const bool is_status = op.kind == Op::Kind::status;
         ops_.recycle(op);
         if (is_status)
@@ -131,13 +121,14 @@ void Endpoint::sent(Op &op, Outcome outcome)
     }
 
     op.on_lane = false;
-    if (!(header_of(op).flags & wire::kWantsAck))
+    if (!op.awaits_ack)
         finish(op, outcome);
-    else if (!op.awaits_ack)
+    else if (op.acked)
         finish(op, {op.ack_error, op.ack_error != 0 ? outcome.status : IBV_WC_SUCCESS});
 }
 
-void Endpoint::acknowledged(Peer &peer, uint32_t sequence, int error)
+void Endpoint::acknowledged(Peer &peer, uint32_t sequence, int error,
+                            std::span<const std::byte> fetched)
 {
     if (peer.barrier == sequence) {
         peer.barrier.reset();
@@ -147,7 +138,12 @@ void Endpoint::acknowledged(Peer &peer, uint32_t sequence, int error)
     if (!entry)
         return;
     Op &op = *entry.mapped();
-    op.awaits_ack = false;
+    op.acked = true;
+    peer.unmatched -= op.awaits_match() ? 1 : 0;
+    if (error == 0 && fetched.size() != (op.kind == Op::Kind::read ? op.length : 0)) [[unlikely]]
+        error = FI_EREMOTEIO;
+    if (error == 0 && !fetched.empty())
+        op.local.scatter(fetched);
     op.ack_error = error;
     if (!op.on_lane)
         finish(op, {error});

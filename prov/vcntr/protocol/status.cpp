@@ -5,9 +5,6 @@
 namespace vcntr {
 namespace {
 
-/// Credit goes back in amounts of at least this.
-constexpr uint64_t kRefund = wire::kWindow / 4;
-
 void count_increase(Event &event, wire::Tally &known, const wire::Tally &told)
 {
     if (told.operations <= known.operations)
@@ -18,13 +15,6 @@ void count_increase(Event &event, wire::Tally &known, const wire::Tally &told)
 }
 
 } // namespace
-
-void Endpoint::release_credit(Peer &peer, uint64_t cost)
-{
-    peer.ours.released += cost;
-    if (peer.ours.released - peer.released_when_told >= kRefund) [[unlikely]]
-        owe_status(peer);
-}
 
 void Endpoint::notify_target(const Op &op)
 {

@@ -2,9 +2,12 @@
 // The messages that endpoints send over their lanes. docs/protocol.md describes them.
 #pragma once
 
+#include "vcntr/protocol/arithmetic.hpp"
 #include "vcntr/transport/work.hpp"
 
 #include <cstdint>
+#include <cstring>
+#include <span>
 
 namespace vcntr::wire {
 
@@ -24,13 +27,16 @@ enum class Type : uint8_t {
     written,    ///< a split write with CQ data has landed; its 64-bit length follows
     status,     ///< a Status follows
     barrier,    ///< nothing: its acknowledgement says that all before it have been processed
+    atomic,     ///< `tag` is an AtomicForm; Spans follow, then the operands, then the comparands
     // In any order, and harmless to repeat
-    ack, ///< `sequence` has been processed, and `data` is 0 or an FI_E* code
+    ack, ///< `sequence` has been processed, and `data` is 0 or an FI_E* code; fetched values follow
 };
 
 enum Flag : uint8_t {
     kHasData = 1, ///< `data` is the user's CQ data
-    kWantsAck = 2,
+    kAckOnArrival = 2,
+    kAckOnMatch = 4, ///< once a receive has the data, or it is discarded
+    kTagged = 8,
 };
 
 struct Header {
@@ -40,9 +46,9 @@ struct Header {
     uint32_t sequence = 0;
     uint32_t data = 0;
     uint32_t padding = 0;
+    uint64_t tag = 0;
 };
-static_assert(sizeof(Header) == 16);
-static_assert(sizeof(Header) + kEagerLimit <= kMaxSend);
+static_assert(sizeof(Header) == 24);
 
 struct Span {
     uint64_t address;
@@ -50,6 +56,14 @@ struct Span {
     uint64_t key;
 };
 static_assert(sizeof(Span) == 24);
+static_assert(sizeof(Header) + kMaxSpans * sizeof(Span) + kEagerLimit <= kMaxSend);
+
+struct AtomicForm {
+    Atomic atomic;
+    uint8_t spans;
+    uint32_t padding = 0;
+};
+static_assert(sizeof(AtomicForm) == sizeof(Header::tag));
 
 struct Tally {
     uint64_t operations;
@@ -63,5 +77,21 @@ struct Status {
     Tally reads;
 };
 static_assert(sizeof(Status) == 40);
+
+/// From bytes of any alignment, of which there must be enough.
+template <class T>
+T parse(std::span<const std::byte> bytes)
+{
+    T value;
+    std::memcpy(&value, bytes.data(), sizeof(value));
+    return value;
+}
+
+inline uint64_t cost_of(const Header &header, std::span<const std::byte> body)
+{
+    if (header.type == Type::eager)
+        return kMessageCost + body.size();
+    return header.type == Type::rendezvous ? kMessageCost : 0;
+}
 
 } // namespace vcntr::wire

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Full queues and flow control.
 #include "support/fixture.hpp"
+#include "support/tagged.hpp"
 
 using namespace test;
 
@@ -55,14 +56,13 @@ TEST(flow, full_queue_to_one_peer_leaves_room_for_another)
     a.expect({.send = 1, .write = accepted + 1, .read = 1});
 }
 
-TEST(flow, full_receive_queue_gives_eagain_until_a_message_arrives)
+TEST(flow, receives_beyond_rx_size_are_taken)
 {
     Node a, b;
     Transfer &message = transfer(a, b, Call::send);
-    for (size_t i = 0; i < b.info->rx_attr->size; i++)
-        message.post_receive();
-    CHECK_EQ(fi_recv(b.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr), -FI_EAGAIN);
-    message.post().post_receive();
+    for (size_t i = 0; i < 3 * b.info->rx_attr->size; i++)
+        OK(fi_recv(b.ep, message.sink.data(), 8, nullptr, FI_ADDR_UNSPEC, nullptr));
+    message.post();
     b.expect({.recv = 1});
 }
 
@@ -116,4 +116,71 @@ TEST_ALL_MODES(flow, both_sides_may_flood_each_other_with_far_more_than_the_cred
     }
     a.expect({.send = messages, .recv = messages});
     b.expect({.send = messages, .recv = messages});
+}
+
+TEST_ALL_MODES(flow, receiver_that_waits_for_a_message_behind_a_flood_gets_it)
+{
+    constexpr uint64_t messages = 1000;
+    Node a(tagged_config()), b(tagged_config());
+    Letter out(inject_size, 1), in(inject_size), last;
+    // The second time shows that the credit is as before.
+    for (uint64_t round = 1; round <= 2; round++) {
+        last.receive(b, 2);
+        for (uint64_t i = 0; i < messages; i++)
+            out.send(a, b, 1);
+        POST(fi_tinject(a.ep, nullptr, 0, a.address_of(b), 2));
+        expect_entry(b.rx_cq, &last);
+        for (uint64_t i = 0; i < messages; i++)
+            in.receive(b, 1);
+        b.expect({.recv = messages + 1});
+        b.reset();
+    }
+    CHECK_LE(transfer(a, b, Call::inject, inject_size).post_until_full() * inject_size, 3 * MiB);
+}
+
+TEST(flow, both_sides_may_flood_each_other_before_either_receives)
+{
+    constexpr uint64_t messages = 1000;
+    Node a, b;
+    Transfer &there = transfer(a, b, Call::inject, inject_size);
+    Transfer &back = transfer(b, a, Call::inject, inject_size);
+    uint64_t sent = 0;
+    uint64_t returned = 0;
+    EVENTUALLY((sent += there.try_post() == 0 ? 1 : 0, returned += back.try_post() == 0 ? 1 : 0,
+                std::min(sent, returned) >= messages));
+    for (uint64_t i = 0; i < sent; i++)
+        there.post_receive();
+    b.expect({.send = returned, .recv = sent});
+}
+
+TEST(flow, waiting_receiver_takes_no_more_than_its_limit_and_says_so)
+{
+    setenv("FI_VCNTR_UNEXPECTED_LIMIT", "3", 1);
+    Node a(tagged_config()), b(tagged_config());
+    Letter awaited;
+    awaited.receive(b, 2);
+    Transfer &message = transfer(a, b, Call::inject, inject_size);
+    size_t accepted = 0;
+    EVENTUALLY((accepted += message.post_until_full(), logged("FI_VCNTR_UNEXPECTED_LIMIT")));
+    CHECK_LE(4 * MiB, accepted * inject_size);
+    CHECK_LE((accepted + message.post_until_full()) * inject_size, 5 * MiB);
+    for (size_t i = 0; i < accepted; i++)
+        message.post_receive();
+    message.post();
+}
+
+TEST(flow, long_messages_that_wait_for_receives_do_not_fill_the_queue)
+{
+    constexpr uint64_t messages = 3000;
+    Config config = tagged_config();
+    config.tx_size = 16;
+    Node a(config), b(config);
+    Letter out(inject_size + 1, 1), in(inject_size + 1);
+    for (uint64_t i = 0; i < messages; i++)
+        out.send(a, b, 1);
+    await_arrival(a, b);
+    for (uint64_t i = 0; i < messages; i++)
+        in.receive(b, 1);
+    a.expect({.send = messages});
+    b.expect({.recv = messages});
 }

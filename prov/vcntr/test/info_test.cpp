@@ -31,7 +31,8 @@ TEST(info, attributes_are_those_of_the_manual)
     CHECK_EQ(info.caps & (FI_TAGGED | FI_ATOMIC | FI_MULTI_RECV | FI_DIRECTED_RECV), 0);
     CHECK_EQ(info.mode, 0);
     CHECK(info.ep_attr->max_msg_size > 1024 * MiB);
-    CHECK_EQ(info.tx_attr->msg_order, FI_ORDER_SAS);
+    CHECK_EQ(info.tx_attr->msg_order, FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |
+                                          FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW);
     CHECK_EQ(info.tx_attr->inject_size, inject_size);
     CHECK_EQ(info.tx_attr->size, 1024);
     CHECK_EQ(info.tx_attr->iov_limit, 4);
@@ -98,36 +99,82 @@ TEST(info, modes_that_the_application_offers_are_not_required)
     CHECK_EQ(query.info->domain_attr->mr_mode, rma_mr_mode);
 }
 
-TEST(info, hints_that_cannot_be_met_give_enodata)
+TEST(info, hint_that_cannot_be_met_gives_enodata_and_is_named_in_the_log)
 {
-    const std::vector<void (*)(fi_info &)> demands{
-        [](fi_info &hints) { hints.ep_attr->type = FI_EP_MSG; },
-        [](fi_info &hints) { hints.ep_attr->type = FI_EP_DGRAM; },
-        [](fi_info &hints) { hints.ep_attr->max_msg_size = SIZE_MAX; },
-        [](fi_info &hints) { hints.caps |= FI_TAGGED; },
-        [](fi_info &hints) { hints.caps |= FI_ATOMIC; },
-        [](fi_info &hints) { hints.caps |= FI_MULTI_RECV; },
-        [](fi_info &hints) { hints.caps |= FI_DIRECTED_RECV; },
-        [](fi_info &hints) { hints.caps |= FI_HMEM; },
-        [](fi_info &hints) { hints.addr_format = FI_SOCKADDR_IN; },
-        [](fi_info &hints) { hints.tx_attr->msg_order = FI_ORDER_WAW; },
-        [](fi_info &hints) { hints.tx_attr->inject_size = inject_size + 1; },
-        [](fi_info &hints) { hints.tx_attr->iov_limit = 5; },
-        [](fi_info &hints) { hints.tx_attr->rma_iov_limit = 5; },
-        [](fi_info &hints) { hints.tx_attr->size = SIZE_MAX; },
-        [](fi_info &hints) { hints.rx_attr->iov_limit = 5; },
-        [](fi_info &hints) { hints.domain_attr->cq_data_size = 8; },
-        [](fi_info &hints) { hints.domain_attr->mr_iov_limit = 2; },
-        [](fi_info &hints) { hints.domain_attr->mr_mode = FI_MR_ALLOCATED; },
-        [](fi_info &hints) { hints.domain_attr->name = strdup("no_such_device"); },
-        [](fi_info &hints) { hints.fabric_attr->name = strdup("no_such_fabric"); },
-    };
-    for (size_t i = 0; i < demands.size(); i++) {
-        note_case("demand " + std::to_string(i));
-        Query query;
-        demands[i](*query.hints);
-        CHECK_EQ(query.ask(), -FI_ENODATA);
+    setenv("FI_LOG_LEVEL", "info", 1);
+    const std::vector<std::pair<const char *, void (*)(fi_info &)>> demands{
+#define DEMAND(field, value)                                                                       \
+    {                                                                                              \
+#field, [](fi_info & hints) { hints.field = value; }                                       \
     }
+        DEMAND(caps, FI_MSG | FI_HMEM),
+        DEMAND(caps, FI_MSG | FI_MULTICAST),
+        DEMAND(caps, FI_MSG | FI_SOURCE | FI_SOURCE_ERR),
+        DEMAND(addr_format, FI_SOCKADDR_IN),
+        DEMAND(ep_attr->type, FI_EP_MSG),
+        DEMAND(ep_attr->type, FI_EP_DGRAM),
+        DEMAND(ep_attr->protocol, FI_PROTO_SHM),
+        DEMAND(ep_attr->max_msg_size, SIZE_MAX),
+        DEMAND(ep_attr->max_order_waw_size, inject_size + 1),
+        DEMAND(ep_attr->tx_ctx_cnt, 2),
+        DEMAND(tx_attr->msg_order, FI_ORDER_WAW),
+        DEMAND(tx_attr->op_flags, FI_COMMIT_COMPLETE),
+        DEMAND(tx_attr->inject_size, inject_size + 1),
+        DEMAND(tx_attr->iov_limit, 5),
+        DEMAND(tx_attr->rma_iov_limit, 5),
+        DEMAND(tx_attr->size, SIZE_MAX),
+        DEMAND(rx_attr->comp_order, FI_ORDER_STRICT),
+        DEMAND(rx_attr->iov_limit, 5),
+        DEMAND(rx_attr->size, SIZE_MAX),
+        DEMAND(domain_attr->cq_data_size, 8),
+        DEMAND(domain_attr->mr_iov_limit, 2),
+        DEMAND(domain_attr->mr_cnt, SIZE_MAX),
+        DEMAND(domain_attr->tx_ctx_cnt, SIZE_MAX),
+        DEMAND(domain_attr->mr_mode, FI_MR_ALLOCATED),
+        DEMAND(domain_attr->name, strdup("no_such_device")),
+        DEMAND(fabric_attr->name, strdup("no_such_fabric")),
+#undef DEMAND
+    };
+    for (const auto &[field, demand] : demands) {
+        note_case(field);
+        Query query;
+        demand(*query.hints);
+        clear_log();
+        CHECK_EQ(query.ask(), -FI_ENODATA);
+        CHECK(logged("ruled out") && logged(field));
+    }
+}
+
+TEST(info, only_the_primary_capabilities_that_are_asked_for_are_given)
+{
+    constexpr uint64_t primary = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV;
+    constexpr uint64_t keyed = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+    for (const auto &[asked, directions] : {std::pair{FI_TAGGED, FI_SEND | FI_RECV},
+                                            {FI_TAGGED | FI_DIRECTED_RECV, FI_SEND | FI_RECV},
+                                            {FI_MSG, FI_SEND | FI_RECV},
+                                            {FI_ATOMIC, keyed}}) {
+        Query query({.caps = asked});
+        OK(query.ask());
+        CHECK_EQ(query.info->caps & (primary | any_access), asked | directions);
+        CHECK_EQ(query.info->domain_attr->mr_mode, asked == FI_ATOMIC ? rma_mr_mode : 0);
+    }
+    Query unkeyed({.caps = 0});
+    unkeyed.hints->domain_attr->mr_mode = 0;
+    OK(unkeyed.ask());
+    CHECK_EQ(unkeyed.info->caps & (primary | keyed), FI_MSG | FI_TAGGED | FI_DIRECTED_RECV);
+}
+
+TEST(info, tag_format_and_an_open_domain_among_the_hints_come_back)
+{
+    const Domain owner;
+    Query query({.caps = FI_TAGGED});
+    query.hints->ep_attr->mem_tag_format = 0x30ff;
+    query.hints->domain_attr->domain = owner.domain;
+    query.hints->fabric_attr->fabric = owner.fabric;
+    OK(query.ask());
+    CHECK_EQ(query.info->ep_attr->mem_tag_format, 0x30ff);
+    CHECK(query.info->domain_attr->domain == owner.domain);
+    CHECK(query.info->fabric_attr->fabric == owner.fabric);
 }
 
 TEST(info, node_and_service_are_ignored)

@@ -120,7 +120,7 @@ TEST(misuse, unknown_and_unsupported_operation_flags_are_refused)
         for (const uint64_t flag : {unknown_flag, uint64_t{FI_TRIGGER}, uint64_t{FI_MULTICAST}})
             REFUSED(transfer(a, b, call, 8, flag).try_post(), -FI_EBADFLAGS);
     const fi_msg msg{nullptr, nullptr, 0, FI_ADDR_UNSPEC, nullptr, 0};
-    for (const uint64_t flag : {unknown_flag, uint64_t{FI_MULTI_RECV}})
+    for (const uint64_t flag : {unknown_flag, uint64_t{FI_PEEK}})
         REFUSED(fi_recvmsg(a.ep, &msg, flag), -FI_EBADFLAGS);
 }
 
@@ -256,8 +256,7 @@ TEST(misuse, operation_outside_the_endpoints_capabilities_is_refused)
 
 TEST(misuse, calls_that_are_not_implemented_give_enosys)
 {
-    Node a, b;
-    const fi_addr_t peer = a.address_of(b);
+    Node a;
     uint64_t word = 0;
     fid_pep *pep = nullptr;
     fid_ep *sep = nullptr;
@@ -265,9 +264,6 @@ TEST(misuse, calls_that_are_not_implemented_give_enosys)
     fid_poll *poll_set = nullptr;
     fi_wait_attr wait_attr{};
     fi_poll_attr poll_attr{};
-    REFUSED(fi_tsend(a.ep, &word, 8, nullptr, peer, 0, nullptr), -FI_ENOSYS);
-    REFUSED(fi_trecv(a.ep, &word, 8, nullptr, peer, 0, 0, nullptr), -FI_ENOSYS);
-    REFUSED(fi_inject_atomic(a.ep, &word, 1, peer, 0, 0, FI_UINT64, FI_SUM), -FI_ENOSYS);
     REFUSED(fi_connect(a.ep, &word, nullptr, 0), -FI_ENOSYS);
     REFUSED(fi_passive_ep(a.fabric, a.info, &pep, nullptr), -FI_ENOSYS);
     REFUSED(fi_scalable_ep(a.domain, a.info, &sep, nullptr), -FI_ENOSYS);

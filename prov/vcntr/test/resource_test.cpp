@@ -19,6 +19,12 @@ size_t count_entries(const char *path)
     return entries;
 }
 
+// What the cache keeps is no leak, and cache_test.cpp shows its bounds.
+void keep_no_registrations()
+{
+    setenv("FI_VCNTR_MR_CACHE_LIMIT", "0", 1);
+}
+
 void exercise(Endpoint &a, Endpoint &b)
 {
     for (const auto [call, size] : cases(plain_calls, some_sizes)) {
@@ -36,6 +42,7 @@ void exercise(Endpoint &a, Endpoint &b)
 
 TEST_ALL_MODES(resource, closed_endpoints_leave_no_qp_counter_or_region)
 {
+    keep_no_registrations();
     const Config config{.progress = FI_PROGRESS_AUTO};
     Domain owner(config);
     const shmverbs_stats fresh = owner.device.stats();
@@ -59,6 +66,7 @@ TEST_ALL_MODES(resource, closed_endpoints_leave_no_qp_counter_or_region)
 
 TEST_ALL_MODES(resource, transfers_and_errors_use_nothing_up)
 {
+    keep_no_registrations();
     Node a, b;
     exercise(a, b);
     settle();
@@ -73,6 +81,7 @@ TEST_ALL_MODES(resource, transfers_and_errors_use_nothing_up)
 
 TEST(resource, closed_domains_leave_no_descriptor_or_thread)
 {
+    keep_no_registrations();
     const auto use_two_nodes = [] {
         const Config config{.cq_wait = FI_WAIT_FD, .cntr_wait = FI_WAIT_FD};
         Node a(config), b(config);

@@ -37,8 +37,9 @@ TEST(settings, each_is_declared_with_help_text)
     fi_param *params = nullptr;
     int count = 0;
     OK(fi_getparams(&params, &count));
-    std::vector<std::string> missing{"FI_VCNTR_COUNTERS", "FI_VCNTR_DEVICE", "FI_VCNTR_GID_INDEX",
-                                     "FI_VCNTR_PORT", "FI_VCNTR_TIMEOUT"};
+    std::vector<std::string> missing{
+        "FI_VCNTR_COUNTERS", "FI_VCNTR_DEVICE",         "FI_VCNTR_GID_INDEX",       "FI_VCNTR_PORT",
+        "FI_VCNTR_TIMEOUT",  "FI_VCNTR_MR_CACHE_LIMIT", "FI_VCNTR_UNEXPECTED_LIMIT"};
     for (int i = 0; i < count; i++)
         if (std::strlen(params[i].help_string) > 0)
             std::erase(missing, params[i].name);
@@ -80,6 +81,16 @@ TEST(settings, bad_timeout_is_refused_by_name)
 {
     expect_bad_values("FI_VCNTR_TIMEOUT",
                       {"0", "-1", "3600001", "soon", "10s", "1.5", "1 2", "99999999999999999999"});
+}
+
+TEST(settings, bad_cache_limit_is_refused_by_name)
+{
+    expect_bad_values("FI_VCNTR_MR_CACHE_LIMIT", {"-1", "1G", "1048577"});
+}
+
+TEST(settings, bad_unexpected_limit_is_refused_by_name)
+{
+    expect_bad_values("FI_VCNTR_UNEXPECTED_LIMIT", {"-1", "none", "1048577"});
 }
 
 TEST(settings, bad_port_is_refused_by_name)

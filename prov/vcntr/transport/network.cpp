@@ -95,9 +95,10 @@ Sizes sizes_for(const Device &device)
 
 } // namespace
 
-Network::Network(const Device &of, util::Duration handshake_timeout)
+Network::Network(const Device &of, const Settings &settings)
     : device(of), sizes(sizes_for(of)), data(of, kFirstDataQueue),
-      handshakes(of, of.is_srd() ? 1 : kFirstHandshakeQueue), timeout(handshake_timeout)
+      handshakes(of, of.is_srd() ? 1 : kFirstHandshakeQueue),
+      registrations(of, settings.cache_limit), timeout(settings.timeout)
 {}
 
 Route Network::route(const PortAddress &to)

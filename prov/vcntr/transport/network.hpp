@@ -4,6 +4,7 @@
 #include "util/clock.hpp"
 #include "util/fd.hpp"
 #include "vcntr/transport/completions.hpp"
+#include "vcntr/transport/registrations.hpp"
 
 #include <map>
 #include <random>
@@ -30,7 +31,7 @@ using Route = std::shared_ptr<ibv_ah>;
 /// What the ports of one domain share.
 class Network {
 public:
-    Network(const Device &of, util::Duration handshake_timeout);
+    Network(const Device &of, const Settings &settings);
 
     /// Has the ports' timers run no later than that.
     void wake_by(util::Time time)
@@ -47,6 +48,7 @@ public:
     const Sizes sizes;
     Completions data;
     Completions handshakes; ///< of UD QPs
+    Registrations registrations;
     const util::Duration timeout;
 
     util::EventFd doorbell; ///< wakes the provider's thread

@@ -86,7 +86,7 @@ void Port::handle(std::span<const std::byte> bytes)
 void Port::deliver(Link *from, const ibv_wc &wc, const std::byte *buffer)
 {
     if (wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM)
-        client_.written(ntohl(wc.imm_data), wc.byte_len);
+        client_.written(from, ntohl(wc.imm_data), wc.byte_len);
     else if (from && wc.byte_len > 0) // an empty send is a marker
         client_.received(*from, {buffer, wc.byte_len});
 }

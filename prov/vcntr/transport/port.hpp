@@ -30,8 +30,8 @@ public:
         virtual void succeeded_silently(Link &link, util::Queue<Work> work, size_t count) = 0;
         virtual Work &make_work(Link &link, const WordWrite &write) = 0;
         virtual void received(Link &link, std::span<const std::byte> message) = 0;
-        /// A write with immediate data has landed.
-        virtual void written(uint32_t immediate, uint32_t length) = 0;
+        /// A write with immediate data has landed. The link is null if it is not known.
+        virtual void written(Link *link, uint32_t immediate, uint32_t length) = 0;
         /// The link has an error. Work that is on its lanes still completes.
         virtual void lost(Link &link) = 0;
         /// Some peer has begun to want notices.

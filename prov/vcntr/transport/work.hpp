@@ -35,7 +35,7 @@ constexpr bool counted_at_target(LaneKind kind)
 }
 
 /// The largest send. None may begin as an Address does, since on SRD that marks a handshake.
-inline constexpr uint32_t kMaxSend = 8192 + 64;
+inline constexpr uint32_t kMaxSend = 8192 + 192;
 
 /// One work request. It must stay as it is until it completes, since it may be posted again.
 struct Work {

@@ -44,7 +44,7 @@ std::string log_text;
 void append_to_log(const fi_provider *provider, fi_log_level level, fi_log_subsys, const char *,
                    int, const char *message)
 {
-    if (level != FI_LOG_WARN || std::strcmp(provider->name, "vcntr") != 0)
+    if (level > FI_LOG_INFO || std::strcmp(provider->name, "vcntr") != 0)
         return;
     const std::lock_guard lock(log_mutex);
     log_text += message;

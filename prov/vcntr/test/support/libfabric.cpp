@@ -69,3 +69,8 @@ const char *fi_strerror(int errnum)
 {
     return LIBFABRIC(fi_strerror)(errnum);
 }
+
+char *fi_tostr(const void *data, fi_type datatype)
+{
+    return LIBFABRIC(fi_tostr)(data, datatype);
+}

@@ -24,8 +24,8 @@ bool allows(uint64_t caps, uint64_t event)
 bool take_entry(fid_cq *cq, Entry &entry)
 {
     entry = {};
-    fi_cq_data_entry success{};
-    const ssize_t result = fi_cq_read(cq, &success, 1);
+    fi_cq_tagged_entry success{};
+    const ssize_t result = fi_cq_readfrom(cq, &success, 1, &entry.source);
     if (result == -FI_EAGAIN)
         return false;
     if (result == -FI_EAVAIL) {
@@ -37,7 +37,9 @@ bool take_entry(fid_cq *cq, Entry &entry)
     entry.op_context = success.op_context;
     entry.flags = success.flags;
     entry.len = success.len;
+    entry.buf = success.buf;
     entry.data = success.data;
+    entry.tag = success.tag;
     return true;
 }
 
@@ -71,6 +73,8 @@ Query::Query(const Config &config) : hints(fi_allocinfo()), version_(config.vers
     hints->tx_attr->op_flags = config.tx_flags;
     hints->rx_attr->op_flags = config.rx_flags;
     hints->tx_attr->size = config.tx_size;
+    if (config.adjust)
+        config.adjust(*hints);
 }
 
 Query::~Query()

@@ -15,6 +15,7 @@
 #include <rdma/fi_rma.h>
 
 #include <array>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -49,6 +50,7 @@ struct Config {
     fi_wait_obj cntr_wait = FI_WAIT_UNSPEC;
     void *ep_context = nullptr;
     bool enable = true;
+    std::function<void(fi_info &hints)> adjust{};
 };
 
 // Hints made from a Config, and what fi_getinfo() last answered to them.
@@ -161,8 +163,10 @@ struct Node : Domain, Endpoint {
     explicit Node(const Config &config = {}) : Domain(config), Endpoint(*this, config) {}
 };
 
-// An entry of a CQ in FI_CQ_FORMAT_DATA. Its err is 0 for a success.
-using Entry = fi_cq_err_entry;
+// An entry of a CQ in FI_CQ_FORMAT_DATA or TAGGED. Its err is 0 for a success.
+struct Entry : fi_cq_err_entry {
+    fi_addr_t source; // where libfabric 2 has an error's src_addr
+};
 
 Entry next_entry(fid_cq *cq, Where where = {});
 // What the CQ holds now.

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// What arrives: checking it, putting it in order, and handing it on.
+#include "vcntr/log.hpp"
+#include "vcntr/protocol/endpoint.hpp"
+
+namespace vcntr {
+namespace {
+
+using Bytes = std::span<const std::byte>;
+using wire::parse;
+
+bool fits_its_type(wire::Type type, size_t body_size)
+{
+    switch (type) {
+    case wire::Type::eager:
+    case wire::Type::ack:
+        return body_size <= wire::kEagerLimit;
+    case wire::Type::rendezvous:
+        return body_size > 0 && body_size % sizeof(wire::Span) == 0 &&
+               body_size <= wire::kMaxSpans * sizeof(wire::Span);
+    case wire::Type::written:
+        return body_size == sizeof(uint64_t);
+    case wire::Type::atomic:
+        return true; // it gets an answer, whatever is wrong with it
+    case wire::Type::barrier:
+        return body_size == 0;
+    case wire::Type::status:
+        return body_size == sizeof(wire::Status);
+    }
+    return false;
+}
+
+} // namespace
+
+void Endpoint::received(Link &link, Bytes message)
+{
+    Peer &peer = static_cast<Peer &>(link);
+    if (message.size() < sizeof(wire::Header) ||
+        !fits_its_type(parse<wire::Type>(message), message.size() - sizeof(wire::Header)))
+        [[unlikely]]
+        return warn(FI_LOG_EP_DATA, "dropping a malformed message of %zu bytes from %s",
+                    message.size(), peer.address().text().c_str());
+
+    const auto header = parse<wire::Header>(message);
+    const Bytes body = message.subspan(sizeof(header));
+    if (header.type == wire::Type::ack)
+        acknowledged(peer, header.sequence, static_cast<int>(header.data), body);
+    else
+        put_in_order(peer, header, body);
+}
+
+void Endpoint::written(Link *link, uint32_t immediate, uint32_t length)
+{
+    reporter_.written(static_cast<Peer *>(link), FI_RMA | FI_REMOTE_WRITE, immediate, length);
+}
+
+inline void Endpoint::put_in_order(Peer &peer, const wire::Header &header, Bytes body)
+{
+    const auto ahead =
+        static_cast<int32_t>(header.sequence - static_cast<uint32_t>(peer.expected_sequence));
+    if (ahead < 0) [[unlikely]]
+        return; // a replay
+    if (peer.buffered + cost_of(header, body) > wire::kWindow + peer.loan && !peer.lost())
+        [[unlikely]]
+        return peer.fail(FI_EIO, "it has sent more than its credit allows");
+
+    if (ahead == 0) [[likely]] {
+        ++peer.expected_sequence;
+        deliver(peer, header, body);
+    } else if (const uint64_t sequence = peer.expected_sequence + ahead;
+               !peer.early.contains(sequence)) {
+        peer.early.emplace(sequence, keep(peer, header, body));
+    }
+    if (!peer.early.empty()) [[unlikely]]
+        deliver_early(peer);
+}
+
+void Endpoint::deliver_early(Peer &peer)
+{
+    // The gaps in a lost peer's sequence will never be filled.
+    while (!peer.early.empty() &&
+           (peer.early.begin()->first == peer.expected_sequence || peer.lost())) {
+        const auto entry = peer.early.extract(peer.early.begin());
+        const Message &message = entry.mapped();
+        peer.expected_sequence = entry.key() + 1;
+        peer.buffered -= cost_of(message.header, message.body);
+        deliver(peer, message.header, message.body);
+    }
+}
+
+inline void Endpoint::deliver(Peer &peer, const wire::Header &header, Bytes body)
+{
+    if (header.type == wire::Type::eager || header.type == wire::Type::rendezvous) [[likely]] {
+        take_message(peer, header, body);
+        // A message is delivered once it is here for good: the sender does not wait for a receive.
+        if (header.flags & wire::kAckOnArrival)
+            acknowledge(peer, header.sequence, 0);
+    } else if (header.type == wire::Type::atomic) {
+        serve_atomic(peer, header, body);
+    } else if (header.type == wire::Type::status) {
+        take_status(peer, parse<wire::Status>(body));
+    } else if (header.type == wire::Type::written) {
+        reporter_.written(&peer, FI_RMA | FI_REMOTE_WRITE, header.data, parse<uint64_t>(body));
+    } else {
+        acknowledge(peer, header.sequence, 0);
+    }
+}
+
+} // namespace vcntr

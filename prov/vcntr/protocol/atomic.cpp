@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Atomics. They travel as messages, and the target's engine carries them out in their order.
+#include "vcntr/protocol/endpoint.hpp"
+
+#include <cstring>
+
+namespace vcntr {
+
+ssize_t Endpoint::atomic(Peer &peer, const AtomicRequest &request)
+{
+    if (!has_room(peer)) [[unlikely]]
+        return -FI_EAGAIN;
+    const Atomic atomic = request.atomic;
+    OpPool::Draft op = draft(atomic.fetches() ? Op::Kind::read : Op::Kind::write, peer, request);
+    op->awaits_ack = true;
+    op->lane = LaneKind::control;
+    // The target's application has no reason to poll for it, so it calls on the target's thread.
+    op->send_flags = IBV_SEND_SIGNALED | IBV_SEND_SOLICITED;
+    op->local.count = 0;
+    for (const iovec &part : request.results)
+        op->local.list[op->local.count++] = {reinterpret_cast<uintptr_t>(part.iov_base),
+                                             part.iov_len, Spans::kNoKey};
+
+    wire::Header header = op->header(wire::Type::atomic);
+    header.tag = std::bit_cast<uint64_t>(
+        wire::AtomicForm{atomic, static_cast<uint8_t>(request.remote.size())});
+    std::byte *body = ops_.stage_message(
+        *op, header, request.remote.size() * sizeof(wire::Span) + atomic.operands() * op->length);
+    for (const fi_rma_iov &part : request.remote) {
+        const wire::Span span{part.addr, part.len, part.key};
+        body = static_cast<std::byte *>(mempcpy(body, &span, sizeof(span)));
+    }
+    gather(request.compares, gather(request.local, body));
+
+    reporter_.plan(*op, false);
+    accept(std::move(op));
+    return 0;
+}
+
+void Endpoint::serve_atomic(Peer &peer, const wire::Header &header, std::span<const std::byte> body)
+{
+    const auto form = std::bit_cast<wire::AtomicForm>(header.tag);
+    const Atomic atomic = form.atomic;
+    const size_t element = atomic.element_size();
+    if (element == 0 || form.spans > wire::kMaxSpans ||
+        body.size() < form.spans * sizeof(wire::Span))
+        return acknowledge(peer, header.sequence, FI_EOPNOTSUPP);
+    Spans targets{form.spans, {}};
+    util::copy(targets.list.data(), body.data(), targets.all().size_bytes());
+    body = body.subspan(targets.all().size_bytes());
+
+    // All of it is checked before any is changed.
+    const int access = (atomic.fetches() ? IBV_ACCESS_REMOTE_READ : 0) |
+                       (atomic.changes_target() ? IBV_ACCESS_REMOTE_WRITE : 0);
+    uint64_t length = 0;
+    for (const wire::Span &span : targets.all()) {
+        if (span.length > wire::kEagerLimit - length || span.length % element != 0)
+            return acknowledge(peer, header.sequence, FI_EMSGSIZE);
+        if (span.length > 0 &&
+            !engine_.regions().allows(span.key, span.address, span.length, access))
+            return acknowledge(peer, header.sequence, FI_EACCES);
+        length += span.length;
+    }
+    if (body.size() != atomic.operands() * length)
+        return acknowledge(peer, header.sequence, FI_EMSGSIZE);
+
+    std::array<std::byte, wire::kEagerLimit> result;
+    size_t offset = 0;
+    for (const wire::Span &span : targets.all()) {
+        atomic.apply(reinterpret_cast<std::byte *>(span.address),
+                     atomic.changes_target() ? body.data() + offset : nullptr,
+                     atomic.compares() ? body.data() + length + offset : nullptr,
+                     atomic.fetches() ? result.data() + offset : nullptr, span.length);
+        offset += span.length;
+    }
+    reporter_.served_atomic(peer, atomic.fetches(), length,
+                            header.flags & wire::kHasData ? std::optional(header.data)
+                                                          : std::nullopt);
+    send_own(peer, {.type = wire::Type::ack, .sequence = header.sequence},
+             std::span(result).first(atomic.fetches() ? length : 0));
+}
+
+} // namespace vcntr

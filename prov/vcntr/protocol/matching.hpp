@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// The two queues in which receives and messages wait for each other.
+//
+// Nearly always the partner is among the first few in its queue. Only a search that gets past those
+// builds an index, so a short queue pays nothing for one, and a long one is never walked twice.
+#pragma once
+
+#include "util/list.hpp"
+#include "vcntr/protocol/wire.hpp"
+
+#include <compare>
+#include <list>
+#include <map>
+#include <memory_resource>
+#include <optional>
+#include <vector>
+
+namespace vcntr {
+
+struct Peer;
+
+/// A message that has to wait, for its turn or for a receive.
+struct Message {
+    Peer *from;
+    wire::Header header;
+    std::pmr::vector<std::byte> body;
+    uint64_t order = 0;
+};
+
+/// Which messages a receive takes.
+struct Selector {
+    const Peer *source; ///< null for any
+    uint64_t tag;
+    uint64_t ignore;
+
+    bool takes(const Peer *from, uint64_t sent) const
+    {
+        return ((sent ^ tag) & ~ignore) == 0 && (!source || source == from);
+    }
+};
+
+/// What selectors have in common that look at the same things. A program uses few.
+struct Pattern {
+    explicit Pattern(const Selector &of) : ignore(of.ignore), directed(of.source) {}
+    auto operator<=>(const Pattern &) const = default;
+
+    uint64_t ignore;
+    bool directed;
+};
+
+/// A place in an index. Those that look alike to a pattern are together, oldest first.
+struct MatchKey {
+    MatchKey(Pattern by, const Peer *source, uint64_t full_tag, uint64_t place)
+        : pattern(by), peer(by.directed ? reinterpret_cast<uintptr_t>(source) : 0),
+          tag(full_tag & ~by.ignore), order(place)
+    {}
+    auto operator<=>(const MatchKey &) const = default;
+
+    Pattern pattern;
+    uintptr_t peer;
+    uint64_t tag;
+    uint64_t order;
+};
+
+inline constexpr unsigned kShortSearch = 8;
+
+/// A receive's part in a ReceiveQueue.
+struct Posted : util::List<Posted>::Links {
+    Selector selector;
+    uint64_t order;
+};
+
+class ReceiveQueue {
+public:
+    explicit ReceiveQueue(std::pmr::memory_resource &memory) : index_(&memory), patterns_(&memory)
+    {}
+
+    Posted *first() const { return list_.first(); }
+
+    void push(Posted &receive)
+    {
+        receive.order = next_order_++;
+        list_.push(receive);
+    }
+
+    /// The oldest that takes such a message, if any.
+    Posted *find(const Peer &from, uint64_t tag)
+    {
+        Posted *receive = list_.first();
+        for (unsigned left = kShortSearch; receive; receive = receive->after) {
+            if (receive->selector.takes(&from, tag)) [[likely]]
+                break;
+            if (--left == 0)
+                return look_up(from, tag);
+        }
+        return receive;
+    }
+
+    void remove(Posted &receive)
+    {
+        list_.remove(receive);
+        if (receive.order < indexed_before_) [[unlikely]]
+            unindex(receive);
+    }
+
+private:
+    Posted *look_up(const Peer &from, uint64_t tag);
+    void unindex(const Posted &receive);
+
+    util::List<Posted> list_;
+    uint64_t next_order_ = 0;
+    uint64_t indexed_before_ = 0;
+    std::pmr::map<MatchKey, Posted *> index_;
+    std::pmr::map<Pattern, size_t> patterns_; ///< how many in the index have each
+};
+
+class MessageQueue {
+public:
+    using Messages = std::pmr::list<Message>;
+
+    explicit MessageQueue(std::pmr::memory_resource &memory)
+        : list_(&memory), index_(&memory), patterns_(&memory)
+    {}
+
+    bool empty() const { return list_.empty(); }
+    void push(Message &&message);
+
+    /// The oldest that the selector takes, if any.
+    std::optional<Messages::iterator> find(const Selector &selector);
+    Message take(Messages::iterator message);
+
+private:
+    /// Each costs an entry for every message. A search by any further one walks the queue.
+    static constexpr size_t kMaxPatterns = 8;
+
+    std::optional<Messages::iterator> look_up(const Selector &selector);
+
+    Messages list_;
+    uint64_t next_order_ = 0;
+    std::pmr::map<MatchKey, Messages::iterator> index_;
+    std::pmr::map<Pattern, uint64_t> patterns_; ///< each has indexed the messages before that order
+};
+
+/// Tagged and untagged messages each have one.
+struct Matching {
+    explicit Matching(std::pmr::memory_resource &memory) : receives(memory), messages(memory) {}
+
+    ReceiveQueue receives;
+    MessageQueue messages;
+};
+
+} // namespace vcntr
