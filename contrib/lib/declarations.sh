@@ -8,7 +8,8 @@
 # and leaves every prototype that the compiler saw in DIR/prototypes.
 describe() {
     mkdir -p "$1" &&
-        gcc -std=gnu11 -Werror "${@:4}" -include "$3" -aux-info "$1/prototypes" -o "$1/probe" "$2" &&
+        gcc -std=gnu11 -Werror "${@:4}" -include "$3" -aux-info "$1/prototypes" \
+            -o "$1/probe" "$2" &&
         "$1/probe"
 }
 
