@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 namespace vcntr {
 namespace {
@@ -96,13 +97,13 @@ Owned<ibv_context> Device::open() const
     for (ibv_device *device : list.devices()) {
         if (name_ != verbs_.get_device_name(device))
             continue;
-        ibv_context *context = verbs_.open_device(device);
-        if (!context && (errno == EACCES || errno == EPERM))
+        // libibverbs would go on to try other paths, and report what is wrong with the last.
+        const std::string path = std::string("/dev/infiniband/") + device->dev_name;
+        if (!verbs_.host_local && eaccess(path.c_str(), R_OK | W_OK) != 0 && errno == EACCES)
             throw Error(FI_EACCES,
-                        "%s: cannot open it: this user needs permission to read and write "
-                        "/dev/infiniband/%s",
-                        name_.c_str(), device->dev_name);
-        return own(context, verbs_.close_device, "open it");
+                        "%s: cannot open it: this user needs permission to read and write %s",
+                        name_.c_str(), path.c_str());
+        return own(verbs_.open_device(device), verbs_.close_device, "open it");
     }
     throw Error(FI_ENODEV, "%s is gone", name_.c_str());
 }

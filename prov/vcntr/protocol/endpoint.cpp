@@ -82,7 +82,15 @@ void Endpoint::flush()
             peer.settle();
             idle &= peer.idle() && !peer.will_release_held();
         });
-        return idle || util::Clock::now() >= deadline;
+        if (!idle && util::Clock::now() < deadline)
+            return false;
+        for_each_peer([](Peer &peer) { peer.leave(); });
+        return true;
+    });
+    wait_until([&] {
+        bool leaving = false;
+        for_each_peer([&](const Peer &peer) { leaving |= peer.leaving(); });
+        return !leaving;
     });
 }
 

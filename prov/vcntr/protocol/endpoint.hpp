@@ -49,8 +49,8 @@ public:
     /// for peers.
     void bind(Counter &counter, uint64_t flags);
 
-    /// Stops reporting, and waits a bounded time for what has been accepted to get through. Takes
-    /// the lock itself.
+    /// Stops reporting, and waits a bounded time for what has been accepted to get through, here
+    /// and at the peers. Takes the lock itself.
     void flush();
 
 private:

@@ -178,3 +178,18 @@ TEST_ALL_MODES(peer, closing_an_endpoint_delivers_what_a_fence_holds)
     b.expect({.recv = 2});
     CHECK(held.arrived());
 }
+
+TEST_ALL_MODES(peer, what_is_posted_when_the_peer_begins_to_close_still_completes)
+{
+    Node a, b({.threading = FI_THREAD_SAFE});
+    Transfer &read = transfer(a, b, Call::read, 4000).run();
+    a.reset();
+    b.passive = true;
+    b.device.pause();
+    read.post();
+    const Background closer([&] { return (b.shut(), 0); });
+    STAYS(!closer.done());
+    b.device.resume();
+    OK(closer.result());
+    a.expect({.read = 1});
+}

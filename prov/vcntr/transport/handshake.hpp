@@ -13,6 +13,7 @@ struct Handshake {
         accept,  ///< here it is
         ping,    ///< take note of my flags
         pong,    ///< I have
+        leaving, ///< I am closing: finish what you have posted, and then say goodbye
         goodbye, ///< I will not talk to you again
     };
     enum Flag : uint8_t { kWantsNotices = 1 };

@@ -41,8 +41,10 @@ public:
     void accepted(const Handshake &packet);
     void tick(util::Time now);
 
-    /// Fails all work that has not succeeded, with the link's error.
+    /// Fails the work that it has not posted, with the link's error, and posts no more.
     void abort();
+    /// After that, has posted work fail too, if the transport can.
+    virtual void cut_off() {}
 
 protected:
     enum class State { closed, connecting, ready, aborting };
@@ -56,7 +58,7 @@ protected:
     /// Posts what waits, as far as there is room.
     virtual void pump() = 0;
     virtual bool has_posted() const = 0;
-    /// Posts no more, and sees to it that what it has posted completes.
+    /// Posts no more, and has what it has posted complete, one way or the other.
     virtual void wind_down() = 0;
 
     /// To be called as work is posted.

@@ -5,6 +5,13 @@
 #include "vcntr/transport/port.hpp"
 
 namespace vcntr {
+namespace {
+
+/// How long a port that closes waits for its peers, which is enough for a few retransmissions.
+constexpr std::chrono::milliseconds kLinger{500};
+constexpr std::chrono::microseconds kDrainPause{200};
+
+} // namespace
 
 template <class Visit>
 void Link::for_each_lane(Visit visit) const
@@ -68,9 +75,15 @@ void Link::fail(int error, const char *why)
 {
     if (error_ != 0)
         return;
+    lose(error, why);
+    cut_off();
+}
+
+void Link::lose(int error, const char *why)
+{
     // A peer that closes is no cause for a warning, but work that it leaves undone is.
-    (error == FI_ECONNRESET && !has_user_work() ? inform : warn)(FI_LOG_EP_CTRL, "giving up on %s: %s",
-                                                       address_.text().c_str(), why);
+    (error == FI_ECONNRESET && !has_user_work() ? inform : warn)(
+        FI_LOG_EP_CTRL, "giving up on %s: %s", address_.text().c_str(), why);
     error_ = error;
     announcement_.reset();
 
@@ -78,17 +91,22 @@ void Link::fail(int error, const char *why)
     port_.shut_out(*this);
     for_each_lane([](Lane &lane) { lane.abort(); });
     port_.client().lost(*this);
+}
 
+void Link::cut_off()
+{
+    drain_by_ = util::kNever;
+    for_each_lane([](Lane &lane) { lane.cut_off(); });
     if (met_)
         say_goodbye();
     else
         error_ = 0;
 }
 
-void Link::say_goodbye()
+void Link::try_to_tell(Handshake::Type type)
 {
     try {
-        tell({.type = Handshake::Type::goodbye});
+        tell({.type = type});
     } catch (const Error &) {
         report_exception(FI_LOG_EP_CTRL); // the peer finds out by a timeout instead
     }
@@ -103,7 +121,7 @@ void Link::handle(const Handshake &packet)
 {
     using Type = Handshake::Type;
     if (error_ != 0) {
-        if (packet.type != Type::goodbye)
+        if (packet.type != Type::goodbye && drain_by_ == util::kNever)
             say_goodbye();
         return;
     }
@@ -125,11 +143,18 @@ void Link::handle(const Handshake &packet)
     case Type::pong:
         announcement_.reset();
         break;
+    case Type::leaving:
     case Type::goodbye:
         // Its last messages, acknowledgements among them, have arrived before this.
         port_.take_earlier_messages();
         met_ = true;
-        fail(FI_ECONNRESET, "it has closed its endpoint, or given up on this one");
+        if (packet.type == Type::goodbye) {
+            fail(FI_ECONNRESET, "it has closed its endpoint, or given up on this one");
+        } else if (error_ == 0) {
+            lose(FI_ECONNRESET, "it has closed its endpoint");
+            drain_by_ = util::Clock::now() + kLinger;
+            run_parting(util::Clock::now());
+        }
         break;
     }
 }
@@ -148,6 +173,7 @@ void Link::accept(const Handshake &request)
     const std::optional<uint32_t> qpn = port_.accept(*this, request);
     if (!qpn)
         return;
+    is_target_ = true;
     is_rma_target_ |= counted_at_target(request.lane);
     tell({.type = Handshake::Type::accept,
           .lane = request.lane,
@@ -169,8 +195,36 @@ void Link::ping()
     tell({.type = Handshake::Type::ping});
 }
 
+void Link::leave()
+{
+    if (is_target_ && error_ == 0) {
+        leave_by_ = util::Clock::now() + kLinger;
+        run_parting(util::Clock::now());
+    }
+}
+
+void Link::run_parting(util::Time now)
+{
+    Network &network = port_.network();
+    if (drain_by_ != util::kNever && (idle() || now >= drain_by_))
+        cut_off();
+    else if (drain_by_ != util::kNever)
+        network.wake_by(now + kDrainPause);
+
+    if (!leaving())
+        return;
+    if (now >= leave_by_) {
+        leave_by_ = util::kNever;
+    } else if (now >= leaving_.due()) {
+        leaving_.sent(network);
+        try_to_tell(Handshake::Type::leaving);
+    }
+    network.wake_by(std::min(std::max(leaving_.due(), now + kDrainPause), leave_by_));
+}
+
 void Link::tick(util::Time now)
 {
+    run_parting(now);
     for_each_lane([&](Lane &lane) { lane.tick(now); });
 
     if (announcement_ && now < announcement_->due())

@@ -54,7 +54,11 @@ public:
     void announce();
     bool announcing() const { return announcement_.has_value(); }
 
-    void say_goodbye();
+    /// Tells the peer that the port is about to close, if it has lanes that end here. A count at
+    /// this end can be ahead of the answer that completes the peer's request.
+    void leave();
+    bool leaving() const { return leave_by_ != util::kNever && error_ == 0; }
+    void say_goodbye() { try_to_tell(Handshake::Type::goodbye); }
 
 private:
     /// Whether any of the application's operations is under way.
@@ -64,6 +68,10 @@ private:
     void accept(const Handshake &request);
     void learn_flags(uint8_t flags);
     void ping();
+    void try_to_tell(Handshake::Type type);
+    void lose(int error, const char *why);
+    void cut_off();
+    void run_parting(util::Time now);
     template <class Visit>
     void for_each_lane(Visit visit) const;
 
@@ -75,9 +83,13 @@ private:
     Address address_;
     Route route_;
     bool met_ = false;
+    bool is_target_ = false;
     bool is_rma_target_ = false; ///< the peer has opened a lane whose RMA this end may count
     bool peer_wants_notices_ = false;
     std::optional<Retry> announcement_;
+    Retry leaving_;
+    util::Time leave_by_ = util::kNever;
+    util::Time drain_by_ = util::kNever; ///< set while the peer is leaving, and work to it finishes
 };
 
 } // namespace vcntr

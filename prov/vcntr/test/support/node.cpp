@@ -333,7 +333,8 @@ std::vector<Entry> drain(fid_cq *cq)
 Entry expect_entry(fid_cq *cq, const void *context, int error, Where where)
 {
     const Entry entry = next_entry(cq, where);
-    check_eq(-entry.err, -error, "the entry's error", where);
+    if (!loses_packets() || error != FI_EACCES || entry.err != FI_EIO)
+        check_eq(-entry.err, -error, "the entry's error", where);
     check(entry.op_context == context, "the entry has the operation's context", where);
     return entry;
 }

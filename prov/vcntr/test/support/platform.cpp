@@ -22,6 +22,11 @@ const std::string srd_switches = variable("SHMVERBS_SRD");
 const std::string real_counters = variable("FI_VCNTR_COUNTERS");
 std::string real_devices = variable("VCNTR_TEST_DEVICES");
 
+void use_first_device()
+{
+    setenv("FI_VCNTR_DEVICE", real_devices.substr(0, real_devices.find(',')).c_str(), 1);
+}
+
 } // namespace
 
 void select_platform()
@@ -34,7 +39,7 @@ void select_platform()
             unsetenv(name);
         setenv("FI_VCNTR_DEVICE", "shmverbs0", 1);
     } else {
-        take_next_device();
+        use_first_device();
     }
 }
 
@@ -64,15 +69,20 @@ void need_counters()
         skip("the device has no counters");
 }
 
+bool loses_packets()
+{
+    return variable("VCNTR_TEST_LOSSY") == "1";
+}
+
 bool errors_spare_others()
 {
-    return !srd_has("fatal_errors");
+    return !srd_has("fatal_errors") && !loses_packets();
 }
 
 void need_errors_to_spare_others()
 {
     if (!errors_spare_others())
-        skip("an error stops the device's QP, with all that is on it");
+        skip("an error here can leave other requests in doubt");
 }
 
 std::vector<Mode> platform_modes()
@@ -110,7 +120,7 @@ void take_next_device()
     if (comma != std::string::npos)
         real_devices = real_devices.substr(comma + 1) + ',' + real_devices.substr(0, comma);
     if (!on_model())
-        setenv("FI_VCNTR_DEVICE", real_devices.substr(0, real_devices.find(',')).c_str(), 1);
+        use_first_device();
 }
 
 } // namespace test

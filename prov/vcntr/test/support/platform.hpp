@@ -26,6 +26,8 @@ bool srd_has(const char *word);
 bool device_has_counters();
 // Skips the test if it has none.
 void need_counters();
+// VCNTR_TEST_LOSSY=1 says so. RC tells of a bad key only once, and if that is lost it times out.
+bool loses_packets();
 // Whether a failed request leaves its initiator sure of the fate of the others. If an error stops
 // a QP that has no order, any of them may have been executed.
 bool errors_spare_others();

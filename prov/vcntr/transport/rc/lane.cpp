@@ -221,11 +221,16 @@ void RcLane::wind_down()
 {
     if (!has_posted())
         return close();
-    // Some posted work may have succeeded, and been counted, in silence. The flush tells which.
+    // Some posted work may have succeeded, and been counted, in silence. A marker tells which.
     state_ = State::aborting;
     refuse_words();
-    port_.network().device.stop(qp_.get());
     settle();
+}
+
+void RcLane::cut_off()
+{
+    if (has_posted())
+        port_.network().device.stop(qp_.get());
 }
 
 void RcLane::close()

@@ -27,6 +27,7 @@ public:
 
     void settle() override;
     void probe() override;
+    void cut_off() override;
 
 private:
     uint32_t prepare() override;
