@@ -3,13 +3,13 @@
 # contrib/dev test, and its suites other than fabtests.
 
 : "${source_dir:?}" "${build_root:?}" "${default_build:?}" "${criterion_programs:?}" "${jobs:?}"
-default_suites=(unit verbs fabtests install kernel)
+default_suites=(unit verbs fabtests install kernel mpi)
 
 command_test() {
     local suite
     (($# > 0)) || set -- "${default_suites[@]}"
     for suite; do
-        is_one_of "$suite" "${default_suites[@]}" sanitize ||
+        is_one_of "$suite" "${default_suites[@]}" mpi-all sanitize ||
             usage_error "no suite is named '$suite'"
     done
 

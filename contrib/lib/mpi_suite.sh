@@ -1,0 +1,204 @@
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+# shellcheck shell=bash
+# The mpi and mpi-all suites: outside MPI programs, unmodified, under each MPI library.
+
+: "${source_dir:?}" "${default_build:?}" "${mpi_sources:?}"
+mpi_libraries=(mpich5 openmpi4 openmpi5)
+mpi_timeout=120
+
+# A test of MPICH's that asks for more gigabytes than this is skipped.
+mpich_test_memory=8
+
+# witnessed_job SECONDS RANKS ...: as mpi_job, and fails unless the witness saw vcntr carry it.
+witnessed_job() {
+    expect_output "witness: vcntr carried the job, under ${mpi_versions:?}" 'witness: rank' \
+        mpi_job "$1" "$2" "LD_PRELOAD=${mpi_build:?}/witness.so" "${@:3}"
+}
+
+# record_skip NAME REASON
+record_skip() {
+    echo "skip $1" >>"${results:?}"
+    echo "skip  $1: $2"
+}
+
+# fails_saying REGEX CMD...
+fails_saying() {
+    local output status=0
+    output=$("${@:2}" 2>&1) || status=$?
+    echo "$output"
+    ((status != 0)) && grep -qE -- "$1" <<<"$output"
+}
+
+# The library's own shared memory takes the traffic, though MPICH still opens vcntr.
+witness_sees_a_bypass() {
+    local bypass=(MPIR_CVAR_NOLOCAL=0)
+    [[ ${mpi:?} == mpich5 ]] || bypass=(OMPI_MCA_pml=ob1 'OMPI_MCA_btl=self,vader')
+    fails_saying 'MPI_Sendrecv bypassed the device' \
+        witnessed_job "$mpi_timeout" 2 "${bypass[@]}" "$mpi_build/NPmpi" -i -n 1 -u 8 -o /dev/null
+}
+
+# NetPIPE's last size is three quarters of its limit.
+netpipe() {
+    expect_output ' 6291457 bytes .* Integrity check passed' 'check failed' \
+        witnessed_job "$mpi_timeout" 2 "$mpi_build/NPmpi" -i -n 5 -u 8388608 -o /dev/null
+}
+
+# Debian's hpcc is built with Open MPI 4, whose ABI version 5 keeps.
+hpcc() (
+    program=("$mpi_build/hpcc")
+    [[ $mpi == mpich5 ]] || program=("LD_LIBRARY_PATH=${mpi_prefix:?}/lib" /usr/bin/hpcc)
+    dir=$(mktemp -d)
+    trap 'rm -rf "$dir"' EXIT
+    sed -E 's/^[0-9]+( +Ns)$/300\1/' "$mpi_sources/hpcc/_hpccinf.txt" >"$dir/hpccinf.txt"
+    in_dir "$dir" witnessed_job "$mpi_timeout" 4 "${program[@]}" &&
+        expect_output '^Success=1$' '\(failed\)|FAILED$|^MPI\w+_Errors=[^0]' cat "$dir/hpccoutf.txt"
+)
+
+# run_mpich_test JOB PROGRAM RANKS OPTION...: runs a line of list_mpich_tests, by the function JOB.
+run_mpich_test() {
+    local option seconds=$mpi_timeout settings=() arguments=()
+    for option in "${@:4}"; do
+        case $option in
+        arg=*) arguments+=("${option#*=}") ;;
+        env=*) settings+=("${option#*=}") ;;
+        timeLimit=*) seconds=${option#*=} ;;
+        esac
+    done
+    expect_output '^ ?No Errors' 'Found [0-9]+ errors' \
+        "$1" "$seconds" "$3" "${settings[@]}" "$mpi_build/$2" "${arguments[@]}"
+}
+
+list_mpich_tests() {
+    in_dir "$mpi_sources/mpich/test/mpi" awk -f "$source_dir/contrib/mpi/list-tests.awk" \
+        {pt2pt,rma,coll}/testlist.in maint/dtp-test-config.txt
+}
+
+list_sample() {
+    grep -vE '^(#|$)' "$source_dir/contrib/mpi/sample"
+}
+
+# check_sample PROFILE REGEX: runs the tests of the sample that match.
+check_sample() {
+    local test name
+    while read -ra test; do
+        name="mpi $mpi, $1: ${test[*]:0:2}"
+        if [[ $mpi != mpich5 ]] && is_one_of mpich-only "${test[@]}"; then
+            record_skip "$name" "it fails over tcp too"
+        else
+            SHMVERBS_PROFILE=$1 check "$name" run_mpich_test witnessed_job "${test[@]}"
+        fi
+    done < <(list_sample | grep -E "$2")
+}
+
+check_counted_puts() {
+    local profile job=(witnessed_job "$mpi_timeout" 2 "$mpi_build/counted_puts")
+    for profile in rc srd; do
+        SHMVERBS_PROFILE=$profile check "mpi $mpi, $profile: the device counts puts" \
+            expect_output 'counted 1000 of 1000 puts, in step' 'out of step' "${job[@]}"
+    done
+    FI_VCNTR_COUNTERS=host check "mpi $mpi: that test fails when the host counts" \
+        fails_saying 'counted 0 of 1000 puts' "${job[@]}"
+}
+
+# Only MPICH's ranks reach their launcher from another network namespace.
+test_mpi_on_rxe() {
+    local guest_results status=0
+    if [[ $(uname -m) != x86_64 ]]; then
+        record_skip "mpi $mpi, rxe" "the guest needs an x86-64 host"
+        return
+    fi
+    need_guest patched
+    guest_results=$(log_path "mpi rxe results")
+    : >"$guest_results"
+    guest_timeout=600 run_guest patched env "VCNTR_BUILD_ROOT=${build_root:?}" \
+        "$source_dir/contrib/mpi/guest-tests" "$guest_results" \
+        "${verbs_prefix:?}/lib/libibverbs.so.1" </dev/null || status=$?
+    cat "$guest_results" >>"${results:?}"
+    return "$status"
+}
+
+# test_mpi LIBRARY
+test_mpi() {
+    local programs
+    use_mpi "$1"
+    mapfile -t programs < <(list_sample | cut -d ' ' -f 1 | sort -u)
+    [[ $mpi != mpich5 ]] || programs+=(hpcc counted_puts put_flush)
+    step "building programs with $mpi" make_mpi witness.so NPmpi "${programs[@]}"
+
+    check "mpi $mpi: a job that bypasses vcntr fails" witness_sees_a_bypass
+    check "mpi $mpi, rc: NetPIPE -i" netpipe
+    check "mpi $mpi, rc: hpcc" hpcc
+    check_sample rc .
+    SHMVERBS_PROFILE=srd check "mpi $mpi, srd: NetPIPE -i" netpipe
+    if [[ $mpi != mpich5 ]]; then
+        check_sample srd '^rma/(flush|fetch)|^coll/allred'
+        return
+    fi
+    SHMVERBS_PROFILE=srd check "mpi $mpi, srd: hpcc" hpcc
+    check_sample srd .
+    check_counted_puts
+    check "mpi $mpi: put_flush" expect_output '^put [0-9.]+ us$' 'put_flush:' put_flush 0.01 vcntr
+    test_mpi_on_rxe
+}
+
+# compare_with_tcp PROGRAM RANKS OPTION...: a test that fails over tcp too says nothing of vcntr.
+compare_with_tcp() {
+    local name="mpi-all $mpi: $*" start=$SECONDS log
+    log=$(log_path "$name")
+    if [[ ! -x $mpi_build/$1 ]]; then
+        record_skip "$name" "it does not build with this MPI"
+    elif [[ $* =~ mem=([0-9]+) ]] && ((BASH_REMATCH[1] >= mpich_test_memory)); then
+        record_skip "$name" "it needs too much memory"
+    elif run_mpich_test witnessed_job "$@" >"$log" 2>&1; then
+        echo "pass $name" >>"$results"
+        echo "ok    $name ($((SECONDS - start)) s)"
+    elif FI_PROVIDER=tcp run_mpich_test mpi_job "$@" >"$log.tcp" 2>&1; then
+        report_failure "$name" "$log"
+    else
+        record_skip "$name" "it fails over tcp too ($log, and .tcp)"
+    fi </dev/null
+}
+
+# test_all_of_mpich LIBRARY
+test_all_of_mpich() {
+    local lines line test programs
+    mapfile -t lines < <(list_mpich_tests | sed "s/^/$1: /" | grep -E -- "${VCNTR_MPI_ONLY-}")
+    ((${#lines[@]} > 0)) || return 0
+    lines=("${lines[@]#*: }")
+    mapfile -t programs < <(printf '%s\n' "${lines[@]%% *}" | sort -u)
+
+    use_mpi "$1"
+    step "building the harness with $mpi" make_mpi witness.so mtest.a
+    # Some use calls that Open MPI lacks.
+    note "building MPICH's tests with $mpi"
+    make_mpi -k "${programs[@]}" >"$(log_path "building MPICH's tests with $mpi")" 2>&1 || true
+    for line in "${lines[@]}"; do
+        read -ra test <<<"$line"
+        compare_with_tcp "${test[@]}"
+    done
+}
+
+# for_each_mpi SUITE FUNCTION
+for_each_mpi() {
+    local library
+    build default
+    need_packages iproute2
+    need_mpi_sources
+    local -x FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build
+    for library in "${mpi_libraries[@]}"; do
+        if [[ $library == openmpi4 ]] || command -v micromamba >/dev/null; then
+            run_group "$1 $library" "$2" "$library"
+        else
+            record_skip "$1 $library" "it comes from conda-forge, and micromamba is not on PATH"
+        fi
+    done
+}
+
+suite_mpi() {
+    need_packages openmpi-bin libopenmpi-dev hpcc
+    for_each_mpi mpi test_mpi
+}
+
+suite_mpi-all() {
+    for_each_mpi mpi-all test_all_of_mpich
+}
