@@ -33,7 +33,7 @@ fails_saying() {
 witness_sees_a_bypass() {
     local bypass=(MPIR_CVAR_NOLOCAL=0)
     [[ ${mpi:?} == mpich5 ]] || bypass=(OMPI_MCA_pml=ob1 'OMPI_MCA_btl=self,vader')
-    fails_saying 'MPI_Sendrecv bypassed the device' \
+    fails_saying 'MPI_Ssend bypassed the device' \
         witnessed_job "$mpi_timeout" 2 "${bypass[@]}" "$mpi_build/NPmpi" -i -n 1 -u 8 -o /dev/null
 }
 

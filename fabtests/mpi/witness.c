@@ -27,10 +27,12 @@ struct ring {
 
 static void send_to_next(const struct ring *ring)
 {
+    MPI_Request request;
     int received;
 
-    PMPI_Sendrecv(&ring->rank, 1, MPI_INT, ring->next, 0, &received, 1, MPI_INT, ring->previous, 0,
-                  ring->comm, MPI_STATUS_IGNORE);
+    PMPI_Irecv(&received, 1, MPI_INT, ring->previous, 0, ring->comm, &request);
+    PMPI_Ssend(&ring->rank, 1, MPI_INT, ring->next, 0, ring->comm);
+    PMPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
 static void reduce(const struct ring *ring)
@@ -51,7 +53,8 @@ static bool reaches_device(const struct ring *ring, void (*call)(const struct ri
 {
     const uint64_t before = device_requests();
 
-    for (int i = 0; i < ROUNDS; i++)
+    /* One more, as what a reduction sends can still be waiting for a connection when it returns. */
+    for (int i = 0; i < ROUNDS + 1; i++)
         call(ring);
     if (device_requests() - before >= ROUNDS)
         return true;
@@ -63,7 +66,7 @@ static bool traffic_reaches_device(struct ring *ring)
 {
     static int target;
 
-    const bool sends = reaches_device(ring, send_to_next, "MPI_Sendrecv");
+    const bool sends = reaches_device(ring, send_to_next, "MPI_Ssend");
     const bool collectives = reaches_device(ring, reduce, "MPI_Allreduce");
 
     PMPI_Win_create(&target, sizeof target, 1, MPI_INFO_NULL, ring->comm, &ring->window);
