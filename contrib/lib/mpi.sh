@@ -94,14 +94,16 @@ on_loopback() {
 
 # mpi_job SECONDS RANKS [VARIABLE=VALUE...] PROGRAM ARGUMENT...
 mpi_job() {
-    local launcher=("${mpi_launcher[@]}")
-    if [[ ${FI_PROVIDER:?} == tcp ]]; then
-        local -x FI_TCP_IFACE=lo OMPI_MCA_mtl_ofi_provider_include='tcp;ofi_rxm'
-        # Open MPI's btl ofi needs atomics, which that provider lacks.
-        launcher=("${launcher[@]/#self,ofi/self,tcp}")
-        local -x OMPI_MCA_btl_tcp_if_include=lo
-    fi
-    on_loopback "$1" "${launcher[@]}" -n "$2" env "${@:3}"
+    local settings=()
+    case ${FI_PROVIDER:?} in
+    # Open MPI takes these two only by name. Its mtl cannot use sockets, but its btl can.
+    tcp) settings=(FI_TCP_IFACE=lo 'OMPI_MCA_mtl_ofi_provider_include=tcp;ofi_rxm') ;;
+    sockets)
+        settings=(FI_SOCKETS_IFACE=lo OMPI_MCA_btl_ofi_provider_include=sockets OMPI_MCA_pml=ob1
+            'OMPI_MCA_btl=self,sm,ofi' OMPI_MCA_osc_rdma_btls=ofi)
+        ;;
+    esac
+    on_loopback "$1" "${mpi_launcher[@]}" -n "$2" env "${settings[@]}" "${@:3}"
 }
 
 # Builds what put_flush runs.

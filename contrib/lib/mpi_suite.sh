@@ -143,8 +143,10 @@ test_mpi() {
 
 # compare_with_tcp PROGRAM RANKS OPTION...: a test that fails over tcp too says nothing of vcntr.
 compare_with_tcp() {
-    local name="mpi-all $mpi: $*" start=$SECONDS log
+    local name="mpi-all $mpi: $*" start=$SECONDS baseline=tcp log
     log=$(log_path "$name")
+    # Open MPI 5 does no RMA over tcp, which lacks atomics. sockets is the nearest that has them.
+    [[ $mpi/$1 != openmpi5/rma/* ]] || baseline=sockets
     if [[ ! -x $mpi_build/$1 ]]; then
         record_skip "$name" "it does not build with this MPI"
     elif [[ $* =~ mem=([0-9]+) ]] && ((BASH_REMATCH[1] >= mpich_test_memory)); then
@@ -152,10 +154,10 @@ compare_with_tcp() {
     elif run_mpich_test witnessed_job "$@" >"$log" 2>&1; then
         echo "pass $name" >>"$results"
         echo "ok    $name ($((SECONDS - start)) s)"
-    elif FI_PROVIDER=tcp run_mpich_test mpi_job "$@" >"$log.tcp" 2>&1; then
+    elif FI_PROVIDER=$baseline run_mpich_test mpi_job "$@" >"$log.$baseline" 2>&1; then
         report_failure "$name" "$log"
     else
-        record_skip "$name" "it fails over tcp too ($log, and .tcp)"
+        record_skip "$name" "it fails over $baseline too ($log, and .$baseline)"
     fi </dev/null
 }
 
