@@ -97,6 +97,8 @@ struct Ep::AtomicCalls {
     static ssize_t by_message(fid_ep *ep, Family family, const fi_msg_atomic *message,
                               uint64_t flags, Iocs compares, Iocs results)
     {
+        if (flags & FI_TAGGED)
+            return refuse(FI_EBADFLAGS, "atomics on tagged buffers are not supported");
         if (const int error = check_message(message, flags, kTransmitFlags | FI_REMOTE_CQ_DATA))
             return error;
         return post(of(ep), {family, *message, flags | of(ep).core_.forced_transmit_flags, compares,

@@ -108,6 +108,9 @@ void EpCore::bind(Cntr &counter, uint64_t flags)
 {
     require_bindable(counter.domain(), "counter");
     require_flags(flags, kDirections, "binding a counter");
+    // Some programs name them for every endpoint, even one that is no target of RMA.
+    if (!(caps & kRemoteDirections))
+        flags &= ~kRemoteDirections;
     if ((flags & kRemoteDirections) && !(caps & FI_RMA_EVENT))
         throw Error(FI_EINVAL, "counting remote reads or writes needs the capability FI_RMA_EVENT");
     {

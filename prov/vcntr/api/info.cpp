@@ -121,6 +121,7 @@ void check(Limits &limits, const fi_domain_attr &domain)
     limits.at_most("domain_attr->data_progress", number(domain.data_progress), FI_PROGRESS_MANUAL);
     limits.at_most("domain_attr->resource_mgmt", number(domain.resource_mgmt), FI_RM_ENABLED);
     limits.at_most("domain_attr->av_type", number(domain.av_type), FI_AV_TABLE);
+    limits.at_most("domain_attr->mr_key_size", domain.mr_key_size, sizeof(uint64_t));
     limits.at_most("domain_attr->cq_data_size", domain.cq_data_size, kCqDataSize);
     limits.at_most("domain_attr->cq_cnt", domain.cq_cnt, kMaxObjects);
     limits.at_most("domain_attr->cntr_cnt", domain.cntr_cnt, kMaxObjects);
@@ -230,7 +231,8 @@ void describe_domain(fi_domain_attr &domain, const fi_domain_attr &wish, const D
     domain.data_progress = or_else(wish.data_progress, FI_PROGRESS_MANUAL);
     domain.resource_mgmt = FI_RM_ENABLED;
     domain.av_type = or_else(wish.av_type, FI_AV_TABLE);
-    domain.mr_key_size = sizeof(uint32_t);
+    domain.mr_key_size = std::max(wish.mr_key_size, sizeof(uint32_t));
+    domain.max_err_data = wish.max_err_data;
     domain.cq_data_size = kCqDataSize;
     domain.cq_cnt = domain.cntr_cnt = kMaxObjects;
     domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = kMaxEndpoints;

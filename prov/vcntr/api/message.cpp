@@ -78,6 +78,8 @@ ssize_t Ep::recvmsg(const Message *message, uint64_t flags)
     constexpr bool kTagged = std::is_same_v<Message, fi_msg_tagged>;
     // The buffers of a look are not looked at.
     const bool looks = kTagged && (flags & (FI_PEEK | FI_DISCARD));
+    // Some programs ask a look for the CQ data, which it always tells.
+    flags &= looks ? ~FI_REMOTE_CQ_DATA : UINT64_MAX;
     Message copy = message ? *message : Message{};
     copy.iov_count = looks ? 0 : copy.iov_count;
     if (const int error =

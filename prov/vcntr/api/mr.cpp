@@ -24,7 +24,8 @@ Mr::Mr(Domain &domain, const iovec &buffer, uint64_t access, uint64_t requested_
       region_(domain.device(), buffer.iov_base, buffer.iov_len, verbs_access(buffer, access))
 {
     mem_desc = &region_;
-    key = domain.provides_keys() ? region_.rkey() : requested_key;
+    // An endpoint can have RMA although the info that opened its domain had none.
+    key = domain.provides_keys() || (access & kRemoteDirections) ? region_.rkey() : requested_key;
     const util::Guard guard(domain.engine().lock());
     domain.engine().regions().add(region_);
 }

@@ -4,6 +4,7 @@
 #include "vcntr/device/device.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 namespace vcntr {
 
@@ -22,6 +23,7 @@ public:
     {
         const uint64_t before = raw_;
         read_(counter_.get(), &raw_);
+        order_after_device();
         if (raw_ < before) [[unlikely]]
             base_ += max_ + 1;
         return base_ + raw_;
@@ -38,6 +40,16 @@ public:
     }
 
 private:
+    /// A read is a plain load. What the device wrote before the count must not be loaded before it.
+    static void order_after_device()
+    {
+#ifdef __aarch64__
+        asm volatile("dmb oshld" ::: "memory");
+#else
+        std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+    }
+
     Owned<ibv_comp_cntr> counter_;
     decltype(Verbs::read_comp_cntr) read_;
     const Verbs &verbs_;

@@ -80,7 +80,6 @@ public:
     bool is_ready(ibv_qp *qp) const;
     /// Moves a QP to the error state, which flushes it.
     void stop(ibv_qp *qp) const;
-    void reset(ibv_qp *qp) const;
 
 private:
     Owned<ibv_context> open() const;

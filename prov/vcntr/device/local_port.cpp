@@ -96,9 +96,7 @@ ibv_ah_attr LocalPort::route(const PortAddress &to) const
     ibv_ah_attr attr{};
     attr.dlid = to.lid;
     attr.port_num = number_;
-    // Within one InfiniBand subnet, the LID is enough.
-    if (attr_.link_layer != IBV_LINK_LAYER_INFINIBAND || to.lid == 0 ||
-        to.gid.global.subnet_prefix != gid_.global.subnet_prefix) {
+    if (attr_.link_layer != IBV_LINK_LAYER_INFINIBAND || (attr_.flags & IBV_QPF_GRH_REQUIRED)) {
         attr.is_global = 1;
         attr.grh.dgid = to.gid;
         attr.grh.sgid_index = gid_index_;

@@ -58,7 +58,8 @@ inline void Endpoint::put_in_order(Peer &peer, const wire::Header &header, Bytes
 {
     const auto ahead =
         static_cast<int32_t>(header.sequence - static_cast<uint32_t>(peer.expected_sequence));
-    if (ahead < 0) [[unlikely]]
+    if (ahead < 0 || (ahead > 0 && peer.early.contains(peer.expected_sequence + ahead)))
+        [[unlikely]]
         return; // a replay
     if (peer.buffered + cost_of(header, body) > wire::kWindow + peer.loan && !peer.lost())
         [[unlikely]]
@@ -67,9 +68,8 @@ inline void Endpoint::put_in_order(Peer &peer, const wire::Header &header, Bytes
     if (ahead == 0) [[likely]] {
         ++peer.expected_sequence;
         deliver(peer, header, body);
-    } else if (const uint64_t sequence = peer.expected_sequence + ahead;
-               !peer.early.contains(sequence)) {
-        peer.early.emplace(sequence, keep(peer, header, body));
+    } else {
+        peer.early.emplace(peer.expected_sequence + ahead, keep(peer, header, body));
     }
     if (!peer.early.empty()) [[unlikely]]
         deliver_early(peer);

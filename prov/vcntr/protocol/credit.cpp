@@ -2,8 +2,9 @@
 // The receiver's side of flow control.
 //
 // A sender stops when a window of its messages is unmatched. But the receiver may be waiting for a
-// later one, or for something that the sender will do only afterwards. So a receiver that is
-// waiting, and matches nothing of a stopped sender's, lends it more, slowly and up to a limit.
+// later one, or for something that the sender will do only afterwards. So a receiver that
+// matches nothing of a stopped sender's lends it more, up to a limit: soon if it is known to be
+// waiting, and slowly if not, since it may be polling memory or a counter.
 #include "vcntr/log.hpp"
 #include "vcntr/protocol/endpoint.hpp"
 
@@ -14,6 +15,7 @@ namespace {
 constexpr uint64_t kRefund = wire::kWindow / 4;
 constexpr uint64_t kLoan = wire::kWindow / 2;
 constexpr std::chrono::milliseconds kLoanPause{5};
+constexpr std::chrono::seconds kLongLoanPause{1};
 
 /// Whether it may lack the credit for a further message.
 bool is_stopped(const Peer &peer)
@@ -65,13 +67,19 @@ void Endpoint::review_credit(util::Time now)
         if (!is_stopped(peer) || peer.lost())
             return;
         if (std::exchange(peer.matched_lately, false)) {
-            plan_review(now);
-        } else if (waiting && loans_ + kLoan <= loan_limit_) {
+            peer.neglected_since = now;
+            return plan_review(now);
+        }
+        if (!waiting && now - peer.neglected_since < kLongLoanPause)
+            return;
+        // No peer gets more than it leaves to the others, one of which may have what is awaited.
+        if (peer.loan + kLoan <= loan_limit_ - loans_) {
             loans_ += kLoan;
             peer.loan += kLoan;
             peer.ours.released += kLoan;
+            peer.neglected_since = now;
             owe_status(peer);
-        } else if (waiting && !std::exchange(warned_of_limit_, true)) {
+        } else if (!std::exchange(warned_of_limit_, true)) {
             warn(FI_LOG_EP_DATA,
                  "%s can send no more until some of its messages are matched. If the program "
                  "hangs, raise FI_VCNTR_UNEXPECTED_LIMIT",

@@ -171,6 +171,10 @@ void Endpoint::run_timers(util::Time now, bool tick)
 
 void Endpoint::catch_up(Lag lag)
 {
+    // An entry that was given up can come after all.
+    if (unreapable_ > 0)
+        unreapable_ = std::clamp<int64_t>(
+            static_cast<int64_t>(reporter_.own_work_on_device() - port_->reaped), 0, unreapable_);
     const auto counted = [&] { return reporter_.own_work_on_device() - unreapable_; };
     const uint64_t goal = lag == Lag::counts ? port_->reaped : counted();
     util::Time deadline = util::kNever;
@@ -178,7 +182,7 @@ void Endpoint::catch_up(Lag lag)
         const util::Time now = util::Clock::now();
         if (now >= deadline) {
             // A restart of the QP has lost the entry, say. Later calls must not wait for it too.
-            unreapable_ += counted() - port_->reaped;
+            unreapable_ += static_cast<int64_t>(counted() - port_->reaped);
             return;
         }
         deadline = std::min(deadline, now + kLongestLag);

@@ -19,7 +19,7 @@ public:
         size_t loan_limit;
     };
     /// Receives cost only memory, and a program that cannot post one is likely to hang.
-    static constexpr size_t kMaxReceives = size_t{1} << 20;
+    static constexpr size_t kMaxReceives = size_t{1} << 18;
 
     Endpoint(Engine &engine, const Options &options);
     Endpoint(const Endpoint &) = delete;
@@ -142,7 +142,7 @@ private:
     size_t transmit_limit_;
     size_t reap_at_; ///< outstanding operations from which a post first looks for completions
     size_t receives_ = 0;
-    uint64_t unreapable_ = 0; ///< device counts for which no completion entry will ever come
+    int64_t unreapable_ = 0; ///< device counts for which no completion entry will ever come
     Reporter reporter_;
     OpPool ops_;
     std::pmr::unsynchronized_pool_resource memory_{{0, kMaxSend}};

@@ -142,7 +142,7 @@ void Engine::run_timers(Time now)
     const bool tick = now >= next_tick_;
     if (tick) {
         next_tick_ = clients_.empty() ? util::kNever : now + kTick;
-        network_.registrations.drop_stale();
+        network_.registrations.tick();
     }
     network_.next_timer = next_tick_;
     for (Client *client : clients_)

@@ -83,6 +83,7 @@ struct Op : Work, Posted {
     // Of such a buffer
     size_t least_room;
     uint32_t parts; ///< that have not finished
+    bool used;
     Release release;
 
     /// Sets `local` to the application's buffers, with lkeys where descriptors allow the access.

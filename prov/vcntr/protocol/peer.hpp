@@ -54,7 +54,8 @@ struct Peer final : Link {
     uint64_t expected_sequence = 0;
     uint64_t buffered = 0; ///< the cost of those that wait
     uint64_t loan = 0;     ///< credit that it has got back for those
-    bool matched_lately = false;
+    bool matched_lately = true;
+    util::Time neglected_since; ///< while it is stopped: its last match or loan, roughly
     std::pmr::map<uint64_t, Message> early;
 
     // Status

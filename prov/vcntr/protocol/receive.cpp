@@ -166,7 +166,7 @@ void Endpoint::cancel(const void *context)
     for (Matching &queues : matching_) {
         for (Posted *posted = queues.receives.first(); posted; posted = posted->after) {
             Op &op = static_cast<Op &>(*posted);
-            if (op.context != context)
+            if (!context || op.context != context)
                 continue;
             queues.receives.remove(op);
             op.length = 0;
@@ -244,19 +244,26 @@ void Endpoint::discard(const Message &message)
 void Endpoint::post_multi(Op &buffer)
 {
     buffer.parts = 0;
+    buffer.used = false;
     buffer.release = Op::Release::not_yet;
     buffer.least_room = std::max<size_t>(min_multi_receive, 1);
     Matching &queues = matching(false);
     queues.receives.push(buffer);
-    for (bool open = true; open;) {
+    while (buffer.release == Op::Release::not_yet) {
         const auto found = queues.messages.find(buffer.selector);
         if (!found)
             return;
         const Message message = queues.messages.take(*found);
         Op &part = carve(buffer, length_of(message.header, message.body));
-        open = buffer.release == Op::Release::not_yet;
+        if (buffer.release != Op::Release::not_yet)
+            return match(part, message);
+        // A match can lose a peer, whose last messages can fill the buffer. This keeps it till
+        // then.
+        ++buffer.parts;
         match(part, message);
+        --buffer.parts;
     }
+    release_if_done(buffer);
 }
 
 Op &Endpoint::carve(Op &buffer, uint64_t length)
@@ -271,6 +278,7 @@ Op &Endpoint::carve(Op &buffer, uint64_t length)
     rest.length -= part.length;
 
     ++buffer.parts;
+    buffer.used = true;
     if (rest.length < buffer.least_room) {
         matching(false).receives.remove(buffer);
         buffer.release = Op::Release::full;
@@ -297,9 +305,11 @@ void Endpoint::release_if_done(Op &buffer)
 {
     if (buffer.parts > 0 || buffer.release == Op::Release::not_yet)
         return;
+    // An error entry is read ahead of those of the buffer's messages, so it must not release that.
+    buffer.flags &= buffer.used ? ~FI_MULTI_RECV : UINT64_MAX;
     if (buffer.release == Op::Release::cancelled)
         reporter_.report(buffer, {FI_ECANCELED});
-    else
+    if (buffer.used)
         reporter_.released(buffer.context);
     drop_receive(buffer);
 }

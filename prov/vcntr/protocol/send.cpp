@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Sending messages: the application's, and the protocol's own.
+#include "vcntr/log.hpp"
 #include "vcntr/protocol/endpoint.hpp"
 
 #include <cstring>
@@ -65,6 +66,9 @@ void Endpoint::start_send(Op &op)
     // A message often says that RMA is done, so the target's count should not come after it.
     if (peer.status_owed) [[unlikely]]
         send_status(peer);
+    // This uses up a number that has come round while its first user still awaits its answer.
+    while (op.awaits_ack && peer.awaiting_ack.contains(peer.next_sequence))
+        [[unlikely]] send_status(peer);
     if (peer.lost()) [[unlikely]]
         return finish(op, {peer.error()});
 
@@ -82,7 +86,7 @@ void Endpoint::start_send(Op &op)
 
 /// All but an acknowledgement take the next sequence number.
 void Endpoint::send_own(Peer &peer, wire::Header header, std::span<const std::byte> body)
-{
+try {
     if (peer.lost())
         return;
     const bool is_status = header.type == wire::Type::status;
@@ -97,6 +101,10 @@ void Endpoint::send_own(Peer &peer, wire::Header header, std::span<const std::by
     util::copy(ops_.stage_message(*op, header, body.size()), body.data(), body.size());
     Lane &lane = peer.lane(LaneKind::control);
     lane.submit(*op.release());
+} catch (const std::exception &) {
+    // The peer would wait for it for ever.
+    report_exception(FI_LOG_EP_DATA);
+    peer.fail(FI_ENOMEM, "there is no memory for a message to it");
 }
 
 void Endpoint::acknowledge(Peer &peer, uint32_t sequence, int error)

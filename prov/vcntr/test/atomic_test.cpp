@@ -321,7 +321,8 @@ TEST(atomic, bad_arguments_are_refused)
     const fi_rma_ioc place{target.at(), 1, target.key};
     const fi_msg_atomic message{&two, nullptr, 1, target.to, &place, 1, FI_UINT64, FI_SUM, &a, 0};
     REFUSED(fi_atomicmsg(a.ep, &message, 0), -FI_EINVAL);
-    REFUSED(fi_atomicmsg(a.ep, &message, FI_PEEK), -FI_EBADFLAGS);
+    for (const uint64_t flag : {FI_PEEK, FI_TAGGED})
+        REFUSED(fi_atomicmsg(a.ep, &message, flag), -FI_EBADFLAGS);
     REFUSED(fi_atomicmsg(a.ep, nullptr, 0), -FI_EINVAL);
     REFUSED(fi_fetch_atomicv(a.ep, &two, nullptr, 1, &one, nullptr, 1, target.to, target.at(),
                              target.key, FI_UINT64, FI_SUM, nullptr),
@@ -353,5 +354,27 @@ TEST_ALL_MODES(atomic, fenced_one_comes_after_an_earlier_write)
         POST(fi_atomicmsg(a.ep, &message, FI_FENCE));
         a.expect({.write = 2 * round});
         CHECK_EQ(target.word(MiB / 8 - 1), 11 * round);
+    }
+}
+
+TEST_ALL_MODES(atomic, each_has_an_outcome_when_the_target_closes_or_cannot_answer)
+{
+    constexpr uint64_t rounds = 100;
+    for (const bool closes : {true, false}) {
+        Node a(atomic_config()), b(atomic_config());
+        Target target(a, b, 8 * KiB);
+        std::vector<uint64_t> results(KiB);
+        POST(target.base(FI_SUM, results[0]));
+        a.expect({.write = 1});
+        if (!closes)
+            b.device.inject(SHMVERBS_FAULT_REG_MR, UINT32_MAX);
+        for (uint64_t round = 0; round < rounds; round++) {
+            POST(fi_fetch_atomic(a.ep, nullptr, KiB, nullptr, results.data(), nullptr, target.to,
+                                 target.at(), target.key, FI_UINT64, FI_ATOMIC_READ, nullptr));
+            if (closes && round == rounds / 2)
+                b.shut();
+        }
+        EVENTUALLY(a.count(FI_READ) + a.errors(FI_READ) == rounds);
+        CHECK(a.errors(FI_READ) > 0);
     }
 }

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // The cache of registrations for buffers with no descriptor. On a real device a stale hit sends the
-// old pages. shmverbs pins none, so there the tests also count registrations.
+// old pages. shmverbs pins none, so there the tests also count registrations. A real device's
+// cache shows in the memory that the process has pinned.
 #include "support/fixture.hpp"
 
+#include <fstream>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -72,6 +75,48 @@ TEST(cache, buffer_and_its_parts_are_registered_once_for_each_kind_of_access)
     bench.expect(memory, 2);
     bench.expect(memory, 0);
     bench.expect(memory + 100, 0, size / 2);
+}
+
+TEST(cache, real_device_keeps_a_buffer_pinned_until_it_is_unmapped)
+{
+    if (on_model())
+        skip("shmverbs pins nothing");
+    const auto pinned = [] {
+        std::ifstream status("/proc/self/status");
+        std::string word;
+        while (status >> word && word != "VmPin:") {
+        }
+        size_t kib = 0;
+        CHECK(status >> kib);
+        return kib * KiB;
+    };
+    Bench bench;
+    const size_t before = pinned();
+    uint8_t *memory = map();
+    bench.use(memory);
+    bench.use(memory);
+    CHECK_EQ(pinned(), before + 2 * size);
+    OK(munmap(memory, size));
+    EVENTUALLY(pinned() == before);
+}
+
+TEST(cache, memory_that_malloc_has_given_back_is_registered_anew)
+{
+#ifdef __SANITIZE_ADDRESS__
+    skip("the sanitizer has a malloc of its own");
+#endif
+    need_userfaultfd();
+    Bench bench;
+    // From a mapping of its own, and then from the heap, whose free pages a trim discards.
+    for (const size_t threshold : {size / 2, 64 * size}) {
+        CHECK(mallopt(M_MMAP_THRESHOLD, static_cast<int>(threshold)) == 1);
+        for (int round = 0; round < 3; round++) {
+            auto *memory = static_cast<uint8_t *>(std::malloc(32 * size));
+            bench.expect(memory + 16 * size, 2);
+            std::free(memory);
+            malloc_trim(0);
+        }
+    }
 }
 
 TEST(cache, memory_that_has_new_pages_at_the_same_address_is_registered_anew)
@@ -151,11 +196,12 @@ TEST(cache, shared_memory_is_never_cached_since_others_can_take_its_pages)
 
 TEST(cache, fork_leaves_the_parent_its_pages)
 {
+    need_userfaultfd();
     Bench bench;
     uint8_t *memory = map();
     bench.use(memory);
     const Child child([](const Channel &parent) { parent.await(); });
-    bench.use(memory);
+    bench.expect(memory, 0);
     child.signal();
 }
 

@@ -107,6 +107,18 @@ TEST(client, open_mpi_btl)
     CHECK(old == 5 && a.word == 10);
 }
 
+TEST(client, open_mpi_5_btl_in_the_domain_of_its_mtl)
+{
+    Node a({.caps = FI_TAGGED, .adjust = [](fi_info &hints) { hints.domain_attr->mr_mode = 0; }});
+    Query btl({.caps = FI_RMA | FI_ATOMIC | FI_MSG});
+    OK(btl.ask());
+    std::swap(a.info, btl.info);
+    Endpoint target(a, {});
+    Node b;
+    transfer(b, target, Call::write).post();
+    b.expect({.write = 1});
+}
+
 TEST(client, mpich)
 {
     capture_log();
@@ -180,13 +192,23 @@ TEST(client, sandia_openshmem)
                            b.address(), b.key(), FI_UINT64, FI_MSWAP, nullptr));
     OK(fi_cntr_wait(gets, 1, patience_ms));
     CHECK(a.word == 0xff && b.word == 0xf0);
-    size_t count = 0;
-    for (const fi_datatype type : {FI_INT32, FI_INT64}) {
-        OK(fi_atomicvalid(a.ep, type, FI_SUM, &count));
-        OK(fi_compare_atomicvalid(a.ep, type, FI_CSWAP, &count));
+    uint64_t fetches = 1;
+    for (const auto &[type, op, outcome] : {std::tuple{FI_INT32, FI_SUM, 0xff},
+                                            {FI_INT64, FI_SUM, 0x10e},
+                                            {FI_FLOAT, FI_ATOMIC_READ, 0x10e},
+                                            {FI_FLOAT, FI_ATOMIC_WRITE, 0x0f}}) {
+        POST(fi_fetch_atomic(a.ep, &mask, 1, nullptr, &a.word, nullptr, to, b.address(), b.key(),
+                             type, op, nullptr));
+        OK(fi_cntr_wait(gets, ++fetches, patience_ms));
+        CHECK_EQ(b.word, outcome);
     }
-    for (const fi_op op : {FI_ATOMIC_READ, FI_ATOMIC_WRITE})
-        OK(fi_fetch_atomicvalid(a.ep, FI_FLOAT, op, &count));
+    for (const fi_datatype type : {FI_INT32, FI_INT64}) {
+        const uint64_t now = b.word, next = now + 1;
+        POST(fi_compare_atomic(a.ep, &next, 1, nullptr, &now, nullptr, &a.word, nullptr, to,
+                               b.address(), b.key(), type, FI_CSWAP, nullptr));
+        OK(fi_cntr_wait(gets, ++fetches, patience_ms));
+        CHECK_EQ(b.word, next);
+    }
 
     POST(fi_inject_write(a.ep, &value, 8, to, b.address(), b.key() + 1));
     CHECK_EQ(fi_cntr_wait(puts, 2, patience_ms), -FI_EAVAIL);

@@ -126,6 +126,9 @@ TEST_ALL_MODES(reuse, target_may_close_the_region_once_its_count_shows)
 {
     Node a, b;
     for (const auto [call, size] : cases(rma_calls, some_sizes)) {
+        // The exception that fi_vcntr(7) names.
+        if (event_of(call) == FI_READ && loses_packets() && current_mode() == Mode::device)
+            continue;
         Transfer &operation = transfer(a, b, call, size).post();
         expect_count(b.counter(target_event_of(call)), 1);
         b.close(&std::exchange(operation.region, nullptr)->fid);

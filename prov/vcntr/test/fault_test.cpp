@@ -93,7 +93,9 @@ TEST_ALL_MODES(fault, loss_amid_a_burst_of_writes_accounts_for_each_and_repeats_
             failed += entry.err != 0 ? 1 : 0;
             CHECK(entry.err != 0 || static_cast<Transfer *>(entry.op_context)->arrived());
         }
-        CHECK(failed >= 1 && failed <= (errors_spare_others() ? writes - 20 : writes));
+        CHECK(failed >= 1);
+        if (errors_spare_others())
+            CHECK_LE(failed, writes - 20);
         a.expect({.write = writes - failed}, {.write = failed});
         EVENTUALLY(b.count(FI_REMOTE_WRITE) >= writes - failed);
         settle();
@@ -231,4 +233,22 @@ TEST(fault, failed_registration_at_the_receiver_ends_both_sides_of_a_rendezvous)
     CHECK_EQ(a.count(FI_SEND) + a.errors(FI_SEND), 1);
     CHECK_EQ(b.count(FI_RECV) + b.errors(FI_RECV), 1);
     transfer(a, b, Call::send, MiB).run();
+}
+
+TEST_ALL_MODES(fault, write_is_not_executed_before_an_earlier_read_on_its_lane_has_its_answer)
+{
+    if (on_srd())
+        skip("SRD posts nothing again for another request's failure");
+    Node a, b;
+    Transfer &read = transfer(a, b, Call::read, 20000).run();
+    transfer(a, b, Call::inject_write).run();
+    b.device.pause();
+    read.post();
+    const Transfer &write = transfer(a, b, Call::inject_write).post();
+    a.device.inject(SHMVERBS_FAULT_LOSE_ACK, 1, device_reads);
+    read.post();
+    const Transfer &behind_a_failure = transfer(a, b, Call::inject_write).post();
+    b.device.resume();
+    a.expect({.write = 2, .read = 2}, {.write = 1, .read = 1});
+    CHECK(write.arrived() && behind_a_failure.untouched());
 }

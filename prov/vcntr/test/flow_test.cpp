@@ -56,14 +56,16 @@ TEST(flow, full_queue_to_one_peer_leaves_room_for_another)
     a.expect({.send = 1, .write = accepted + 1, .read = 1});
 }
 
-TEST(flow, receives_beyond_rx_size_are_taken)
+TEST(flow, receives_beyond_rx_size_are_taken_up_to_a_limit_until_a_message_arrives)
 {
     Node a, b;
-    Transfer &message = transfer(a, b, Call::send);
-    for (size_t i = 0; i < 3 * b.info->rx_attr->size; i++)
-        OK(fi_recv(b.ep, message.sink.data(), 8, nullptr, FI_ADDR_UNSPEC, nullptr));
+    Transfer &message = transfer(a, b, Call::send, 0);
+    for (size_t i = 0; i < 256 * KiB; i++)
+        OK(fi_recv(b.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr));
+    CHECK_EQ(fi_recv(b.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr), -FI_EAGAIN);
     message.post();
     b.expect({.recv = 1});
+    message.post_receive();
 }
 
 TEST_ALL_MODES(flow, posting_alone_makes_room_in_a_full_queue)
@@ -153,9 +155,9 @@ TEST(flow, both_sides_may_flood_each_other_before_either_receives)
     b.expect({.send = returned, .recv = sent});
 }
 
-TEST(flow, waiting_receiver_takes_no_more_than_its_limit_and_says_so)
+TEST(flow, flood_takes_half_of_the_limit_is_warned_of_and_leaves_room_for_an_awaited_peer)
 {
-    setenv("FI_VCNTR_UNEXPECTED_LIMIT", "3", 1);
+    setenv("FI_VCNTR_UNEXPECTED_LIMIT", "6", 1);
     Node a(tagged_config()), b(tagged_config());
     Letter awaited;
     awaited.receive(b, 2);
@@ -164,9 +166,25 @@ TEST(flow, waiting_receiver_takes_no_more_than_its_limit_and_says_so)
     EVENTUALLY((accepted += message.post_until_full(), logged("FI_VCNTR_UNEXPECTED_LIMIT")));
     CHECK_LE(4 * MiB, accepted * inject_size);
     CHECK_LE((accepted + message.post_until_full()) * inject_size, 5 * MiB);
+
+    Node other(tagged_config());
+    Transfer &ahead = transfer(other, b, Call::inject, inject_size);
+    for (int i = 0; i < 300; i++)
+        ahead.post();
+    POST(fi_tinject(other.ep, nullptr, 0, other.address_of(b), 2));
+    expect_entry(b.rx_cq, &awaited);
     for (size_t i = 0; i < accepted; i++)
         message.post_receive();
     message.post();
+}
+
+TEST(flow, receiver_that_waits_for_a_write_behind_a_flood_gets_it)
+{
+    Node a, b;
+    Transfer &message = transfer(a, b, Call::inject, inject_size);
+    for (int i = 0; i < 300; i++)
+        message.post();
+    transfer(a, b, Call::write).run();
 }
 
 TEST(flow, long_messages_that_wait_for_receives_do_not_fill_the_queue)

@@ -127,6 +127,7 @@ TEST(info, hint_that_cannot_be_met_gives_enodata_and_is_named_in_the_log)
         DEMAND(rx_attr->iov_limit, 5),
         DEMAND(rx_attr->size, SIZE_MAX),
         DEMAND(domain_attr->cq_data_size, 8),
+        DEMAND(domain_attr->mr_key_size, 16),
         DEMAND(domain_attr->mr_iov_limit, 2),
         DEMAND(domain_attr->mr_cnt, SIZE_MAX),
         DEMAND(domain_attr->tx_ctx_cnt, SIZE_MAX),
@@ -164,15 +165,18 @@ TEST(info, only_the_primary_capabilities_that_are_asked_for_are_given)
     CHECK_EQ(unkeyed.info->caps & (primary | keyed), FI_MSG | FI_TAGGED | FI_DIRECTED_RECV);
 }
 
-TEST(info, tag_format_and_an_open_domain_among_the_hints_come_back)
+TEST(info, sizes_tag_format_and_an_open_domain_among_the_hints_come_back)
 {
     const Domain owner;
     Query query({.caps = FI_TAGGED});
     query.hints->ep_attr->mem_tag_format = 0x30ff;
+    query.hints->domain_attr->mr_key_size = 8;
+    query.hints->domain_attr->max_err_data = 64;
     query.hints->domain_attr->domain = owner.domain;
     query.hints->fabric_attr->fabric = owner.fabric;
     OK(query.ask());
     CHECK_EQ(query.info->ep_attr->mem_tag_format, 0x30ff);
+    CHECK(query.info->domain_attr->mr_key_size == 8 && query.info->domain_attr->max_err_data == 64);
     CHECK(query.info->domain_attr->domain == owner.domain);
     CHECK(query.info->fabric_attr->fabric == owner.fabric);
 }

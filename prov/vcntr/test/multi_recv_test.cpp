@@ -54,7 +54,7 @@ TEST_ALL_MODES(multi_recv, messages_are_packed_and_the_last_to_finish_releases_t
         expect_entry(b.rx_cq, &next);
         CHECK(has_pattern(next.data(), 8, after.id));
         OK(fi_cancel(&b.ep->fid, &next));
-        CHECK(expect_entry(b.rx_cq, &next, FI_ECANCELED).flags & FI_MULTI_RECV);
+        expect_entry(b.rx_cq, &next, FI_ECANCELED);
         a.expect({.send = 5});
         b.expect({.recv = 5}, {.recv = 1});
         a.reset();
@@ -110,6 +110,15 @@ TEST(multi_recv, cancel_waits_for_a_message_that_is_still_coming_in)
     a.device.resume();
     b.expect({.recv = 1}, {.recv = 1});
     CHECK(has_pattern(buffer.data(), MiB, message.id));
+    // Only the last entry gives the buffer back.
+    CHECK_EQ(expect_entry(b.rx_cq, &buffer, FI_ECANCELED).flags, FI_MSG | FI_RECV);
+    CHECK_EQ(expect_entry(b.rx_cq, &buffer).flags, FI_MSG | FI_RECV);
+    CHECK_EQ(expect_entry(b.rx_cq, &buffer).flags, FI_MULTI_RECV);
+
+    post_buffer(b, buffer);
+    OK(fi_cancel(&b.ep->fid, &buffer));
+    CHECK(expect_entry(b.rx_cq, &buffer, FI_ECANCELED).flags & FI_MULTI_RECV);
+    CHECK(drain(b.rx_cq).empty());
 }
 
 TEST(multi_recv, minimum_can_be_read_back_and_bad_uses_are_refused)
@@ -127,4 +136,18 @@ TEST(multi_recv, minimum_can_be_read_back_and_bad_uses_are_refused)
     const std::array<iovec, 2> halves{{{&value, 4}, {&size, 4}}};
     const fi_msg message{halves.data(), nullptr, 2, FI_ADDR_UNSPEC, nullptr, 0};
     REFUSED(fi_recvmsg(a.ep, &message, FI_MULTI_RECV), -FI_EINVAL);
+}
+
+TEST_ALL_MODES(multi_recv, message_of_a_peer_that_has_closed_fails_and_the_buffer_goes_on)
+{
+    Node a(tagged_config()), b(tagged_config()), other(tagged_config());
+    transfer(a, b, Call::send, MiB).post();
+    await_arrival(a, b);
+    a.shut();
+    Bytes buffer(2 * MiB);
+    post_buffer(b, buffer);
+    CHECK(next_entry(b.rx_cq).err != 0);
+    transfer(other, b, Call::send).post();
+    expect_entry(b.rx_cq, &buffer);
+    b.expect({.recv = 1}, {.recv = 1});
 }

@@ -54,17 +54,43 @@ TEST(srd, endpoint_takes_two_qps_however_many_peers_and_one_if_the_host_counts)
     }
 }
 
-TEST(srd, peer_that_takes_nothing_holds_up_no_other)
+TEST(srd, peers_that_take_nothing_hold_up_no_other)
 {
     use_efa();
-    Node a({.tx_size = 4096}), stuck, other;
-    connect(a, stuck);
-    stuck.device.pause();
-    const size_t posted = transfer(a, stuck, Call::write).post_until_full();
-    transfer(a, other, Call::send).run();
+    setenv("FI_VCNTR_TIMEOUT", "60000", 1);
+    Node a, other;
+    std::list<Node> stuck(12);
+    uint64_t posted = 0;
+    for (Node &peer : stuck)
+        transfer(a, peer, Call::write).run();
+    for (Node &peer : stuck) {
+        peer.device.pause();
+        // A handshake with it is left unanswered too, and repeated.
+        transfer(a, peer, Call::send).post();
+        posted += transfer(a, peer, Call::write).post_until_full();
+    }
+    sleep_ms(700);
+    transfer(a, other, Call::send, MiB).run();
     transfer(a, other, Call::write).run();
-    stuck.device.resume();
-    a.expect({.send = 1, .write = posted + 1});
+    for (Node &peer : stuck)
+        peer.device.resume();
+    expect_count(a.counter(FI_WRITE), posted + stuck.size() + 1);
+}
+
+TEST(srd, stopped_qp_gets_its_number_back_though_lower_ones_are_free)
+{
+    use_efa("fatal_errors");
+    Domain owner;
+    Node b;
+    Endpoint first(owner, {}), a(owner, {});
+    first.shut();
+    for (const size_t pieces : {1, 4}) {
+        Transfer &bad = transfer(a, b, Call::writemsg, MiB).with_bad_key();
+        bad.local_pieces = bad.remote_pieces = pieces;
+        expect_entry(a.tx_cq, &bad.post(), FI_EACCES);
+        connect(a, b);
+    }
+    CHECK_EQ(owner.device.stats().qps, 2);
 }
 
 TEST(srd, entry_is_there_when_a_count_that_the_device_shows_first_is)

@@ -207,7 +207,8 @@ TEST_ALL_MODES(tagged, peek_tells_of_a_message_leaves_it_and_is_not_counted)
         out.send(a, b, 7, FI_REMOTE_CQ_DATA, 9);
         await_arrival(a, b);
         expect_entry(b.rx_cq, &look.receive(b, 8, 0, FI_PEEK), FI_ENOMSG);
-        const Entry entry = expect_entry(b.rx_cq, &look.receive(b, 0, any_tag, FI_PEEK));
+        const Entry entry =
+            expect_entry(b.rx_cq, &look.receive(b, 0, any_tag, FI_PEEK | FI_REMOTE_CQ_DATA));
         CHECK(entry.len == size && entry.tag == 7 && entry.data == 9 && entry.source == source);
         b.expect({});
         in.receive(b, 7);
@@ -242,6 +243,27 @@ TEST_ALL_MODES(tagged, claimed_message_goes_only_to_its_context_and_a_discarded_
         a.reset();
         b.reset();
     }
+}
+
+TEST_ALL_MODES(tagged, claimed_long_message_fails_if_its_sender_has_closed)
+{
+    Node a(tagged_config()), b(tagged_config());
+    Letter out(20000, 1), in(20000), left;
+    out.send(a, b, 1).send(a, b, 1);
+    await_arrival(a, b);
+    expect_entry(b.rx_cq, &in.receive(b, 1, 0, FI_PEEK | FI_CLAIM));
+    expect_entry(b.rx_cq, &left.receive(b, 1, 0, FI_PEEK | FI_CLAIM));
+    a.shut();
+    expect_entry(b.rx_cq, &in.receive(b, 0, 0, FI_CLAIM), FI_ECONNRESET);
+    b.expect({}, {.recv = 1});
+}
+
+TEST(tagged, receive_without_a_context_cannot_be_cancelled)
+{
+    const Node a(tagged_config());
+    OK(fi_trecv(a.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, 0, 0, nullptr));
+    OK(fi_cancel(&a.ep->fid, nullptr));
+    CHECK(drain(a.rx_cq).empty());
 }
 
 TEST(tagged, flags_that_make_no_sense_are_refused)

@@ -184,7 +184,8 @@ TEST_ALL_MODES(wait, earlier_failure_ends_a_wait_until_the_application_learns_of
 
 TEST_ALL_MODES(wait, long_waits_cost_next_to_no_cpu)
 {
-    constexpr int wait_ms = 400;
+    // Under emulation it takes longer to make up for starting the threads.
+    const int wait_ms = on_model() ? 400 : 1200;
     for (const fi_progress progress : {FI_PROGRESS_MANUAL, FI_PROGRESS_AUTO}) {
         Node a({.progress = progress, .threading = FI_THREAD_SAFE, .cq_wait = FI_WAIT_UNSPEC});
         Node b;

@@ -25,15 +25,22 @@ bool fork_keeps_pinned_pages()
     return uname(&system) == 0 && strverscmp(system.release, "5.12") >= 0;
 }
 
-/// A line of /proc/self/maps, if that is of private, anonymous memory.
-std::optional<Extent> anonymous_mapping(const std::string &line)
+MappingWatch::Mappings mappings_of(Extent extent)
 {
-    char *rest = nullptr;
-    const uintptr_t start = std::strtoull(line.c_str(), &rest, 16);
-    const uintptr_t end = std::strtoull(rest + 1, &rest, 16);
-    // The permissions, then no offset, device or inode.
-    const bool anonymous = std::string_view(rest).substr(4).starts_with("p 00000000 00:00 0 ");
-    return anonymous ? std::optional(Extent{start, end}) : std::nullopt;
+    Extent whole{};
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; !whole.contains(extent) && std::getline(maps, line);) {
+        char *rest = nullptr;
+        const uintptr_t start = std::strtoull(line.c_str(), &rest, 16);
+        const Extent mapping{start, std::strtoull(rest + 1, &rest, 16)};
+        if (!mapping.overlaps(extent))
+            continue;
+        // The permissions, then no offset, device or inode.
+        if (!std::string_view(rest).substr(4).starts_with("p 00000000 00:00 0 "))
+            return {mapping, false};
+        whole = {whole.end == mapping.start ? whole.start : mapping.start, mapping.end};
+    }
+    return {whole.contains(extent) ? whole : extent, whole.contains(extent)};
 }
 
 } // namespace
@@ -84,18 +91,14 @@ bool MappingWatch::enrol(Extent extent) const
     return ioctl(reports_.get(), UFFDIO_REGISTER, &request) == 0;
 }
 
-std::optional<Extent> MappingWatch::watch(Extent extent) const
+MappingWatch::Mappings MappingWatch::watch(Extent extent) const
 {
     // A part of a mapping would split it, and mremap() cannot move the pieces as one.
-    std::optional<Extent> whole;
-    std::ifstream maps("/proc/self/maps");
-    for (std::string line; !(whole && whole->contains(extent)) && std::getline(maps, line);) {
-        const std::optional<Extent> mapping = anonymous_mapping(line);
-        if (mapping && mapping->overlaps(extent))
-            whole = {whole && whole->end == mapping->start ? whole->start : mapping->start,
-                     mapping->end};
-    }
-    return whole && whole->contains(extent) && enrol(*whole) ? whole : std::nullopt;
+    const Mappings before = mappings_of(extent);
+    if (!before.watchable || !enrol(before.extent))
+        return {before.extent, false};
+    // Again, since another thread may have made a hole before that, and the kernel skips holes.
+    return mappings_of(extent);
 }
 
 bool MappingWatch::all_reported() const

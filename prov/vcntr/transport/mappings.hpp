@@ -6,7 +6,6 @@
 #include <array>
 #include <cstdint>
 #include <mutex>
-#include <optional>
 
 namespace vcntr {
 
@@ -37,9 +36,14 @@ public:
     /// The one of this process, or null if the kernel cannot or will not report changes.
     static MappingWatch *instance();
 
-    /// Starts to watch the whole mappings in which the extent lies, and returns theirs. Returns
-    /// nothing unless all are private and anonymous, as only their pages never go unreported.
-    std::optional<Extent> watch(Extent extent) const;
+    /// The whole mappings in which an extent lies, or else one of them that cannot be watched.
+    struct Mappings {
+        Extent extent;
+        bool watchable;
+    };
+
+    /// Starts to watch them, if all are private and anonymous. Others can lose pages unreported.
+    Mappings watch(Extent extent) const;
 
     /// The changes since the cursor, which this moves on. Too many are given as one of everything.
     Changes changes_since(Cursor &cursor);

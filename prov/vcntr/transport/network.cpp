@@ -11,10 +11,10 @@ constexpr uint32_t kFirstDataQueue = 4096;
 constexpr uint32_t kFirstHandshakeQueue = 1024;
 constexpr uint32_t kReceives = 256;
 constexpr uint32_t kUdDepth = 256;
-constexpr uint32_t kSrdDepth = 1024;
+constexpr uint32_t kSrdDepth = 2048;
 /// The share of an SRD QP that one lane can take, and that which is kept for handshakes.
 constexpr uint32_t kLanesPerSrdQp = 4;
-constexpr uint32_t kSrdDepthPerHandshake = 16;
+constexpr uint32_t kSrdDepthPerHandshake = 8;
 constexpr uint32_t kLeastDepth = 4;
 
 /// Verbs has no query for some limits: a device refuses a QP that asks for too much. Returns the

@@ -71,8 +71,8 @@ void Port::send(Link &link, Handshake &packet)
     transmit(link, packet);
 }
 
-void Port::handle(std::span<const std::byte> bytes)
-{
+void Port::handle(std::span<const std::byte> bytes) noexcept
+try {
     Handshake packet;
     if (bytes.size() == sizeof(packet))
         std::memcpy(&packet, bytes.data(), sizeof(packet));
@@ -81,14 +81,18 @@ void Port::handle(std::span<const std::byte> bytes)
         warn(FI_LOG_EP_CTRL, "dropping a malformed handshake");
     else if (enabled_ && (packet.type == Handshake::Type::request || links_.contains(packet.from)))
         link(packet.from).handle(packet);
+} catch (const std::exception &) {
+    report_exception(FI_LOG_EP_CTRL);
 }
 
-void Port::deliver(Link *from, const ibv_wc &wc, const std::byte *buffer)
-{
+void Port::deliver(Link *from, const ibv_wc &wc, const std::byte *buffer) noexcept
+try {
     if (wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM)
         client_.written(from, ntohl(wc.imm_data), wc.byte_len);
     else if (from && wc.byte_len > 0) // an empty send is a marker
         client_.received(*from, {buffer, wc.byte_len});
+} catch (const std::exception &) {
+    report_exception(FI_LOG_EP_DATA);
 }
 
 void Port::count_sends(ibv_qp *qp) const

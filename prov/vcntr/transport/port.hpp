@@ -97,12 +97,12 @@ protected:
 
     /// These two can lose the packet.
     virtual void transmit(Link &link, const Handshake &packet) = 0;
-    void handle(std::span<const std::byte> packet);
+    void handle(std::span<const std::byte> packet) noexcept;
     /// Polls, and returns whether the last handshake has gone.
     virtual bool poll_transmitted() = 0;
 
     /// Hands a receive that has succeeded to the client. `from` is null if that is not known.
-    void deliver(Link *from, const ibv_wc &wc, const std::byte *buffer);
+    void deliver(Link *from, const ibv_wc &wc, const std::byte *buffer) noexcept;
 
     /// Attaches the counters of a QP's own sends, of its own RMA, or of the RMA that arrives at it.
     void count_sends(ibv_qp *qp) const;

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <span>
 
+#include <sys/resource.h>
+
 namespace vcntr {
 namespace {
 
@@ -18,6 +20,19 @@ size_t size_of(Extent extent)
 }
 
 } // namespace
+
+Registrations::Registrations(const Device &device, size_t limit) : device_(device), limit_(limit)
+{
+    constexpr unsigned kShare = 4;
+    if (rlimit lockable{}; !device.verbs().host_local && getrlimit(RLIMIT_MEMLOCK, &lockable) == 0)
+        limit_ = std::min<size_t>(limit_, lockable.rlim_cur / kShare);
+}
+
+void Registrations::tick()
+{
+    unwatchable_.clear();
+    drop_stale();
+}
 
 Registration Registrations::get(Extent buffer, int access)
 {
@@ -59,12 +74,13 @@ bool Registrations::watch(Extent buffer)
 {
     if (std::ranges::any_of(watched_, [&](Extent mapping) { return mapping.contains(buffer); }))
         return true;
-    const std::optional<Extent> mapping = mappings_->watch(buffer);
-    if (mapping) {
-        std::erase_if(watched_, [&](Extent other) { return mapping->contains(other); });
-        watched_.push_back(*mapping);
-    }
-    return mapping.has_value();
+    if (std::ranges::any_of(unwatchable_, [&](Extent mapping) { return mapping.overlaps(buffer); }))
+        return false;
+    const MappingWatch::Mappings found = mappings_->watch(buffer);
+    std::vector<Extent> &known = found.watchable ? watched_ : unwatchable_;
+    std::erase_if(known, [&](Extent other) { return found.extent.contains(other); });
+    known.push_back(found.extent);
+    return found.watchable;
 }
 
 Registration Registrations::make(Extent buffer, int access)

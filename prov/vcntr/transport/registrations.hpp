@@ -16,14 +16,14 @@ using Registration = std::shared_ptr<const ibv_mr>;
 /// their memory keeps its pages.
 class Registrations {
 public:
-    /// It keeps up to `limit` bytes.
-    Registrations(const Device &device, size_t limit) : device_(device), limit_(limit) {}
+    /// It keeps up to `limit` bytes, and leaves most of the memory that can be locked to others.
+    Registrations(const Device &device, size_t limit);
 
     /// One that covers the buffer, with exactly that access.
     Registration get(Extent buffer, int access);
 
-    /// Lets go of memory that the process no longer has.
-    void drop_stale();
+    /// Lets go of memory that the process no longer has, and forgets what could not be watched.
+    void tick();
 
 private:
     static constexpr size_t kMaxEntries = 1024;
@@ -38,6 +38,7 @@ private:
     Registration find(Extent buffer, int access);
     bool watch(Extent buffer);
     Registration make(Extent buffer, int access);
+    void drop_stale();
     void drop(Entries::iterator entry);
 
     const Device &device_;
@@ -46,7 +47,8 @@ private:
     MappingWatch *mappings_ = nullptr; ///< null until it is first needed
     MappingWatch::Cursor cursor_ = 0;
     std::vector<Extent> watched_;
-    Entries entries_; ///< the one that was used last comes first
+    std::vector<Extent> unwatchable_; ///< finding that out is slow, and to be wrong is harmless
+    Entries entries_;                 ///< the one that was used last comes first
     std::multimap<uintptr_t, Entries::iterator> by_start_;
 };
 

@@ -51,7 +51,7 @@ void RcLane::submit(Work &work)
 
 void RcLane::allow_words()
 {
-    if (state_ == State::ready && waiting_.empty() && !notices_)
+    if (state_ == State::ready && waiting_.empty() && !notices_ && !read_last_)
         link_.word_lane = this;
 }
 

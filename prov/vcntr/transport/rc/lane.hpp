@@ -59,6 +59,7 @@ private:
     uint32_t signal_every_;
     uint32_t signal_at_; ///< this request will, if none before it does
     bool settling_ = false;
+    bool read_last_ = false; ///< the last work that it has posted is a read
     std::optional<Completions::Ticket> ticket_;
     Owned<ibv_qp> qp_;
 
@@ -95,7 +96,14 @@ inline bool RcLane::post(Work &work)
     wr.imm_data = htonl(work.immediate);
     wr.wr.rdma = {work.remote_address, work.rkey};
     wr.next = nullptr;
-    return post(wr, work.send_flags, work);
+
+    // A read whose response is lost is executed again, and can fail that time. What is posted again
+    // after that must not have been executed in between.
+    const bool reads = work.opcode == IBV_WR_RDMA_READ;
+    const bool fenced = std::exchange(read_last_, reads) && !reads;
+    if (reads)
+        refuse_words();
+    return post(wr, work.send_flags | (fenced ? IBV_SEND_FENCE : 0), work);
 }
 
 inline bool RcLane::post(ibv_send_wr &wr, unsigned flags, Work &work)

@@ -50,9 +50,12 @@ bool SrdLane::connect(const Handshake &accept)
 
 void SrdLane::pump()
 {
-    // The limit keeps a peer that takes nothing from using up the QP.
+    // These limits keep peers that take nothing from using up the QP.
+    constexpr uint32_t kFew = 2;
     const uint32_t depth = port_.network().sizes.lane_depth;
     while (state_ == State::ready && !waiting_.empty() && posted_ < depth && !starved_) {
+        if (posted_ >= kFew && !qp_.has_plenty())
+            return;
         if (!qp_.has_room()) {
             starved_ = true;
             return qp_.await_room(*this);

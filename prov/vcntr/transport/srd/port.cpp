@@ -20,20 +20,19 @@ uint64_t sender_key(uint16_t handle_number, uint32_t qpn)
 SrdPort::SrdPort(Network &network, Client &client, const DeviceCounters &counters)
     : Port(network, client, counters), letters_(network.sizes.handshakes),
       letter_buffers_(network.device, sizeof(Handshake), letters_.size()),
-      plain_(network, address_.qkey, kMaxSend, std::bind_front(&SrdPort::received, this))
+      plain_(network, address_.qkey, kMaxSend, std::bind_front(&SrdPort::received, this),
+             [](ibv_qp *) {})
 {
     address_.qpn = plain_.qpn();
-    plain_.start();
-    if (!counts_own_work())
-        return;
-
-    counted_.emplace(network, address_.qkey, kTokenReceive,
-                     std::bind_front(&SrdPort::received, this));
-    count_sends(counted_->handle());
-    count_rma(counted_->handle());
-    if (counts_remote(LaneKind::rma))
-        count_remote_rma(counted_->handle());
-    counted_->start();
+    const auto attach_counters = [this](ibv_qp *qp) {
+        count_sends(qp);
+        count_rma(qp);
+        if (counts_remote(LaneKind::rma))
+            count_remote_rma(qp);
+    };
+    if (counts_own_work())
+        counted_.emplace(network, address_.qkey, kTokenReceive,
+                         std::bind_front(&SrdPort::received, this), attach_counters);
 }
 
 std::unique_ptr<Lane> SrdPort::make_lane(Link &link, LaneKind kind)
@@ -52,11 +51,14 @@ std::optional<uint32_t> SrdPort::accept(Link &link, const Handshake &request)
 
 void SrdPort::transmit(Link &link, const Handshake &packet)
 {
-    // The device tries for ever to reach a peer that has no receive, so one peer gets only a share.
-    const auto share = static_cast<ptrdiff_t>(letters_.size() + 3) / 4;
+    // The device tries for ever to reach a peer that has no receive, so a repeat adds nothing.
+    const auto is_same = [&](const Letter &letter) {
+        return letter.to == &link &&
+               std::memcmp(reinterpret_cast<const void *>(letter.sges[0].addr), &packet,
+                           sizeof(packet)) == 0;
+    };
     const auto letter = std::ranges::find(letters_, nullptr, &Letter::to);
-    if (letter == letters_.end() || (packet.type != Handshake::Type::goodbye &&
-                                     std::ranges::count(letters_, &link, &Letter::to) >= share))
+    if (letter == letters_.end() || std::ranges::any_of(letters_, is_same))
         return;
 
     const Buffer buffer = letter_buffers_[letter - letters_.begin()];

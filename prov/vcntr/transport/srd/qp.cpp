@@ -22,23 +22,45 @@ bool is_harmless(ibv_wc_status status)
 
 } // namespace
 
-SrdQp::SrdQp(Network &network, uint32_t qkey, uint32_t receive_size, Receiver receiver)
+SrdQp::SrdQp(Network &network, uint32_t qkey, uint32_t receive_size, Receiver receiver,
+             Preparer preparer)
     : network_(network), qkey_(qkey), receive_size_(receive_size), receiver_(std::move(receiver)),
-      slots_(network.sizes.send_depth), free_(slots_.size()),
+      preparer_(std::move(preparer)), slots_(network.sizes.send_depth), free_(slots_.size()),
       buffers_(network.device, receive_size, network.sizes.receives),
-      ticket_(network.data, *this, network.sizes.send_depth + network.sizes.receives),
-      qp_(network.device.create_srd_qp(
-          ticket_.cq(),
-          {network.sizes.send_depth, network.sizes.receives, 1, 1, network.sizes.inline_send})),
-      poster_(network.device.verbs().qp_to_qp_ex(qp_.get()))
+      ticket_(network.data, *this, network.sizes.send_depth + network.sizes.receives)
 {
     std::iota(free_.begin(), free_.end(), 0);
-    network.device.initialise(qp_.get(), qkey);
+    start(create());
 }
 
-void SrdQp::start()
+Owned<ibv_qp> SrdQp::create() const
 {
-    network_.device.start(qp_.get());
+    const Sizes &sizes = network_.sizes;
+    return network_.device.create_srd_qp(
+        ticket_.cq(), {sizes.send_depth, sizes.receives, 1, 1, sizes.inline_send});
+}
+
+/// Peers know the QP by its number. The device gives out the lowest that is free.
+Owned<ibv_qp> SrdQp::recreate() const
+{
+    std::vector<Owned<ibv_qp>> lower;
+    do
+        lower.push_back(create());
+    while (lower.back()->qp_num < qpn_);
+    if (lower.back()->qp_num != qpn_)
+        throw Error(FI_EADDRINUSE, "the number of QP %u has gone to another", qpn_);
+    return std::move(lower.back());
+}
+
+void SrdQp::start(Owned<ibv_qp> qp)
+{
+    const Device &device = network_.device;
+    device.initialise(qp.get(), qkey_);
+    preparer_(qp.get());
+    device.start(qp.get());
+    qp_ = std::move(qp);
+    qpn_ = qp_->qp_num;
+    poster_ = device.verbs().qp_to_qp_ex(qp_.get());
     ++starts_;
     restart_by_ = util::kNever;
     for (uint32_t index = 0; index < network_.sizes.receives; ++index)
@@ -61,9 +83,9 @@ bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag
     else
         ibv_wr_rdma_read(poster_, work.rkey, work.remote_address);
 
-    // Even a request with no data needs a buffer with a valid key.
+    // Even RDMA with no data needs a buffer with a valid key.
     const ibv_sge sge = work.sge_count > 0 ? work.sges[0] : buffers_[0].sge(0);
-    if (work.sge_count > 0 && (work.send_flags & IBV_SEND_INLINE))
+    if (work.sge_count > 0 ? work.send_flags & IBV_SEND_INLINE : work.opcode == IBV_WR_SEND)
         ibv_wr_set_inline_data(poster_, reinterpret_cast<void *>(sge.addr), sge.length);
     else
         ibv_wr_set_sge(poster_, sge.lkey, sge.addr, sge.length);
@@ -136,7 +158,7 @@ void SrdQp::check_state()
 {
     if (!working() || network_.device.is_ready(qp_.get()))
         return;
-    inform(FI_LOG_EP_DATA, "an error has stopped QP %u, which will be started again", qpn());
+    inform(FI_LOG_EP_DATA, "an error has stopped QP %u, which will be replaced", qpn());
     restart_by_ = util::Clock::now() + kFlushTime;
     network_.wake_by(restart_by_);
     network_.device.stop(qp_.get());
@@ -149,13 +171,13 @@ void SrdQp::tick(util::Time now)
     if (!flushed() && now < restart_by_)
         return network_.wake_by(restart_by_);
 
+    network_.data.poll();
+    qp_.reset();
     for (uint32_t slot = 0; slot < slots_.size(); ++slot)
         if (slots_[slot].sender)
             finish(slot, IBV_WC_WR_FLUSH_ERR);
     receives_posted_ = 0;
-    network_.device.reset(qp_.get());
-    network_.device.initialise(qp_.get(), qkey_);
-    start();
+    start(recreate());
     resume_senders();
 }
 

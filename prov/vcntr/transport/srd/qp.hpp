@@ -12,8 +12,8 @@ namespace vcntr {
 
 /// An SRD QP, which many senders share for many peers. Every request gets a completion entry.
 ///
-/// EFA does not say which errors leave a QP working. One that has stopped is flushed and started
-/// again under the same number, with the same counters.
+/// EFA does not say which errors leave a QP working. One that has stopped is flushed, and
+/// replaced by a new one of the same number. libefa does not clear its own state at a reset.
 class SrdQp final : Completions::Sink {
 public:
     class Sender {
@@ -35,16 +35,19 @@ public:
 
     using Receiver = std::function<void(const ibv_wc &wc, const std::byte *buffer)>;
 
-    /// Leaves the QP in the INIT state, in which counters can be attached, until start().
-    SrdQp(Network &network, uint32_t qkey, uint32_t receive_size, Receiver receiver);
-    void start();
+    /// Attaches the counters, if any.
+    using Preparer = std::function<void(ibv_qp *qp)>;
 
-    ibv_qp *handle() const { return qp_.get(); }
-    uint32_t qpn() const { return qp_->qp_num; }
+    SrdQp(Network &network, uint32_t qkey, uint32_t receive_size, Receiver receiver,
+          Preparer preparer);
+
+    uint32_t qpn() const { return qpn_; }
     bool working() const { return restart_by_ == util::kNever; }
 
-    /// Whether a request can be posted, and still leave the room that is kept for handshakes.
+    /// Whether a sender may post one of its first few requests. That leaves room for handshakes.
     bool has_room() const { return working() && free_.size() > network_.sizes.handshakes; }
+    /// The same for any more. That leaves room for many others, should these never complete.
+    bool has_plenty() const { return has_room() && free_.size() > slots_.size() / 2; }
     /// Has the sender resumed, once, when there is room. Senders take turns.
     void await_room(Sender &sender) { starved_.push_back(&sender); }
     void forget(Sender &sender) { std::erase(starved_, &sender); }
@@ -71,6 +74,9 @@ private:
         return ticket_.wr_id(uint32_t{starts_} << kIndexBits | index);
     }
 
+    Owned<ibv_qp> create() const;
+    Owned<ibv_qp> recreate() const;
+    void start(Owned<ibv_qp> qp);
     void completed(const ibv_wc &wc, uint32_t cookie) override;
     void finish(uint32_t slot, ibv_wc_status status);
     void post_receive(uint32_t index);
@@ -82,6 +88,7 @@ private:
     uint32_t qkey_;
     uint32_t receive_size_;
     Receiver receiver_;
+    Preparer preparer_;
     std::vector<Slot> slots_;
     std::vector<uint32_t> free_;
     std::deque<Sender *> starved_;
@@ -91,7 +98,8 @@ private:
     Slab buffers_;
     Completions::Ticket ticket_;
     Owned<ibv_qp> qp_;
-    ibv_qp_ex *poster_;
+    ibv_qp_ex *poster_ = nullptr;
+    uint32_t qpn_ = 0;
 };
 
 } // namespace vcntr
