@@ -93,8 +93,11 @@ on_loopback() {
 }
 
 # mpi_job SECONDS RANKS [VARIABLE=VALUE...] PROGRAM ARGUMENT...
-mpi_job() {
-    local settings=()
+mpi_job() (
+    # Open MPI names its folder by the user id, which is 0 in every user's namespace.
+    TMPDIR=$(mktemp -d) && export TMPDIR || exit
+    trap 'rm -rf "$TMPDIR"' EXIT
+    settings=()
     case ${FI_PROVIDER:?} in
     # Open MPI takes these two only by name. Its mtl cannot use sockets, but its btl can.
     tcp) settings=(FI_TCP_IFACE=lo 'OMPI_MCA_mtl_ofi_provider_include=tcp;ofi_rxm') ;;
@@ -104,7 +107,7 @@ mpi_job() {
         ;;
     esac
     on_loopback "$1" "${mpi_launcher[@]}" -n "$2" env "${settings[@]}" "${@:3}"
-}
+)
 
 # Builds what put_flush runs.
 need_put_flush() {

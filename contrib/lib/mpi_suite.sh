@@ -172,8 +172,8 @@ test_all_of_mpich() {
     use_mpi "$1"
     step "building the harness with $mpi" make_mpi witness.so mtest.a
     # Some use calls that Open MPI lacks.
-    note "building MPICH's tests with $mpi"
-    make_mpi -k "${programs[@]}" >"$(log_path "building MPICH's tests with $mpi")" 2>&1 || true
+    [[ $mpi == mpich5 ]] || programs+=(--ignore-errors)
+    step "building MPICH's tests with $mpi" make_mpi "${programs[@]}"
     for line in "${lines[@]}"; do
         read -ra test <<<"$line"
         compare_with_tcp "${test[@]}"
@@ -186,6 +186,7 @@ for_each_mpi() {
     build default
     need_packages iproute2
     need_mpi_sources
+    unset "${!MPIR_CVAR_@}" "${!OMPI_MCA_@}"
     local -x FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build
     for library in "${mpi_libraries[@]}"; do
         if [[ $library == openmpi4 ]] || command -v micromamba >/dev/null; then
