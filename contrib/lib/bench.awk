@@ -35,6 +35,11 @@ BEGIN {
     define("bandwidth", "1 MiB writes", "at least", 0.9)
     define("read", "fi_cntr_read with no traffic", "at most", 1)
     define("wait", "CPU while blocked in fi_cntr_wait", "alone", 1)
+    define("match", "a match among 10,000, reversed", "at most", 1)
+    define("tagged-latency", "fi_rdm_tagged_pingpong, 8 bytes", "at most", 1)
+    define("tagged-rate", "fi_rdm_tagged_bw, 8 bytes", "at least", 1)
+    define("tagged-bandwidth", "fi_rdm_tagged_bw, 1 MiB", "at least", 1)
+    define("put", "MPI_Put and MPI_Win_flush", "at most", 0.8)
 }
 
 !(($3, $1) in best) || (bound[$3] == "at least" ? $4 > best[$3, $1] : $4 < best[$3, $1]) {
@@ -52,6 +57,6 @@ END {
     print "\nBest libfabric version and setting:"
     for (i = 1; i <= row_count; i++)
         if (order[i] in unit)
-            printf "  %-10s vcntr %-5s shm %s\n", order[i], setting[order[i], "vcntr"],
+            printf "  %-16s vcntr %-5s shm %s\n", order[i], setting[order[i], "vcntr"],
                 setting[order[i], "shm"]
 }

@@ -3,14 +3,36 @@
 # contrib/dev bench: one binary over vcntr and over shm, interleaved, with the best of each.
 
 : "${source_dir:?}" "${default_build:?}"
-bench_rows=(latency rate bandwidth read wait)
+bench_rows=(latency rate bandwidth read wait match tagged-latency tagged-rate tagged-bandwidth put)
 bench_rounds=10
+
+# fabtest_figure ROW COLUMN SCALE UNIT PROGRAM ARGUMENT...: runs one of fabtests' benchmarks, with
+# each side pinned, and prints a column of its result as "ROW FIGURE UNIT".
+fabtest_figure() {
+    # shellcheck disable=SC2016 # for the inner shell: the client's last argument is the server
+    local pin='[[ ${!#} == 127.0.0.1 && ${*: -2:1} != -s ]] && cpu=1; exec taskset -c "${cpu-0}" "$@"'
+    run_pair '-E=PORT -s 127.0.0.1' -E=PORT bash -c "$pin" pin "${fabtests:?}/benchmarks/$5" \
+        "${@:6}" -p "$FI_PROVIDER" |
+        awk -v row="$1" -v column="$2" -v scale="$3" -v unit="$4" \
+            '/^client: [0-9]/ { print row, $(column + 1) * scale, unit; found = 1 } END { exit !found }'
+}
+
+# measure ROW: prints "ROW FIGURE UNIT", for the provider that the environment selects.
+measure() {
+    case $1 in
+    tagged-latency) fabtest_figure "$1" 6 1 us fi_rdm_tagged_pingpong -S 8 -I 200000 -w 10000 ;;
+    tagged-rate) fabtest_figure "$1" 7 1 M/s fi_rdm_tagged_bw -S 8 -I 1000000 -w 10000 ;;
+    tagged-bandwidth) fabtest_figure "$1" 5 0.001 GB/s fi_rdm_tagged_bw -S 1048576 -I 1000 -W 8 ;;
+    put) put_flush 0.1 "$FI_PROVIDER" "FI_SHM_DISABLE_CMA=${FI_SHM_DISABLE_CMA-0}" ;;
+    match) limited 60 "$default_build/fabtests/vcntr_match" ;;
+    *) limited 60 "$default_build/fabtests/vcntr_bench" -t 0.1 "$1" ;;
+    esac
+}
 
 # sample ROW PROVIDER SETTING VARIABLE=VALUE...: prints "PROVIDER SETTING ROW FIGURE UNIT".
 sample() {
     local line
-    line=$(limited 60 env "FI_PROVIDER=$2" "${@:4}" "$default_build/fabtests/vcntr_bench" -t 0.1 "$1") ||
-        die "row '$1' failed over $2 ($3)"
+    line=$(export "FI_PROVIDER=$2" "${@:4}" && measure "$1") || die "row '$1' failed over $2 ($3)"
     echo "$2 $3 $line"
 }
 
@@ -19,6 +41,8 @@ sample() {
 sample_row() {
     local library version no_cma
     for library in '' "${libfabric2:?}"; do
+        # fabtests and MPICH are built for version 2.
+        [[ $library || $1 != @(tagged-*|put) ]] || continue
         version=$(libfabric_version "$library")
         sample "$1" vcntr "$version" "LD_LIBRARY_PATH=$library" "FI_PROVIDER_PATH=$default_build"
         for no_cma in 0 1; do
@@ -36,13 +60,15 @@ command_bench() {
     done
     build default
     need_libfabric2
+    [[ $* != *tagged* ]] || need_fabtests
+    ! is_one_of put "$@" || need_put_flush
 
     samples=$(log_path bench)
     for ((round = 1; round <= bench_rounds; round++)); do
         note "round $round of $bench_rounds"
         for row; do
-            # A wait takes a second, and its cost hardly varies.
-            if [[ $row != wait ]] || ((round == 1)); then
+            # These take seconds, and hardly vary.
+            if [[ $row != @(wait|match) ]] || ((round == 1)); then
                 sample_row "$row"
             fi
         done

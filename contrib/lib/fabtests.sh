@@ -2,13 +2,14 @@
 # shellcheck shell=bash
 # The fabtests suite: upstream's programs, unmodified, and libfabric's own fi_pingpong.
 
-: "${cache_dir:?}" "${default_build:?}" "${libfabric_source:?}" "${jobs:?}"
+: "${source_dir:?}" "${cache_dir:?}" "${default_build:?}" "${libfabric_source:?}" "${jobs:?}"
 
 # Each entry is a command, then after " => " a line that shows that it did its work. Many of these
 # programs exit 0 when they find nothing to run.
 fabtests_single=(
     'unit/fi_cntr_test => all tests passed'
     'unit/fi_cq_test => all tests passed'
+    'unit/fi_eq_test => all tests passed'
     'unit/fi_mr_test => all tests passed'
     'unit/fi_dom_test -n 2 => ^'
 )
@@ -27,13 +28,38 @@ fabtests_pairs=(
     "benchmarks/fi_rma_bw -e rdm -o writedata -v => $largest_size"
     "benchmarks/fi_rma_bw -e rdm -o write -t counter => $largest_size"
     "benchmarks/fi_rma_bw -e rdm -o read -t counter => $largest_size"
+    "benchmarks/fi_rma_pingpong -e rdm -o write -I 20 -W 1 => $largest_size"
+    "benchmarks/fi_rdm_bw -I 64 -W 8 => $largest_size"
+    "benchmarks/fi_rdm_tagged_pingpong -I 100 -W 1 -v => $largest_size"
+    "benchmarks/fi_rdm_tagged_pingpong -I 100 -W 1 -U => $largest_size"
+    "benchmarks/fi_rdm_tagged_bw -I 64 -W 8 -v => $largest_size"
+    'functional/fi_rdm_tagged_peek => ^server: Waiting for messages'
+    'functional/fi_rdm_atomic -o all -I 10 -S 256 -v => ^client: FI_UINT128_FI_MSWAP'
+    'functional/fi_multi_recv -e rdm -v => ^server: 1k '
+    'functional/fi_multi_ep -e rdm -v -S 256 => PASSED multi ep writes'
+    'functional/fi_multi_ep -e rdm -v -A -Q -S 20000 => PASSED multi ep writes'
+    'functional/fi_recv_cancel -e rdm => Completed Recv Cancel Test'
+    'functional/fi_unexpected_msg -e rdm -I 10 -v => GOOD all done'
+    'functional/fi_inject_test -A inject -v -S 1024 => Completed FI_INJECT Testing'
+    'functional/fi_inject_test -A inj_complete -v -S 20000 => Completed FI_INJECT_COMPLETE'
+    'functional/fi_flood -e rdm -v -T 1 => Sequential memory registration:Pass'
+    'functional/fi_av_xfer -e rdm => AV re-insertion address: PASS'
+    'functional/fi_resmgmt_test -e rdm -S 64 => GOOD'
+    'functional/fi_rdm_multi_client -C 3 -I 5 => Ping-pong succeeds'
+    'functional/fi_unmap_mem -e rdm -S 65536 -I 100 => ^server: 64k '
 )
+fabtests_others=(ubertest/fi_ubertest multinode/fi_multinode)
 fabtests_trouble='error|fail|ret=-|skipped|unsupported|fi_domain num'
+
+fabtests_programs() {
+    printf '%s\n' "${fabtests_single[@]%% *}" "${fabtests_pairs[@]%% *}" "${fabtests_others[@]}" |
+        sort -u
+}
 
 # compile_fabtests DIR: conda-forge's libfabric has no headers and no libfabric.so to link with.
 compile_fabtests() {
     local dir=$1 programs
-    mapfile -t programs < <(printf '%s\n' "${fabtests_single[@]%% *}" "${fabtests_pairs[@]%% *}")
+    mapfile -t programs < <(fabtests_programs)
     rm -rf "$dir" && cp -a "$libfabric_source/fabtests" "$dir" && cd "$dir" &&
         mkdir sdk && cp -a "$libfabric_source/include/rdma" sdk &&
         ln -s "${libfabric2:?}/libfabric.so.1" sdk/libfabric.so &&
@@ -49,7 +75,7 @@ need_fabtests() {
     local wanted
     need_libfabric2
     fabtests=$cache_dir/fabtests
-    wanted=$(printf '%s\n' "${fabtests_single[@]%% *}" "${fabtests_pairs[@]%% *}" "$libfabric2")
+    wanted=$(fabtests_programs && echo "$libfabric2")
     [[ ! -e $fabtests/built-for || $(<"$fabtests/built-for") != "$wanted" ]] || return 0
 
     need_libfabric_source
@@ -65,9 +91,38 @@ check_fabtest() {
         "${@:3}" "$fabtests/${words[0]}" "${words[@]:1}" -p vcntr
 }
 
+# run_ubertest: its two sides meet on one port, and exchange addresses on another.
+run_ubertest() {
+    local exchange
+    exchange=-E=$(free_port)
+    run_pair "-x -q PORT $exchange -s 127.0.0.1" \
+        "-q PORT $exchange -u $source_dir/fabtests/vcntr.test" "$fabtests/ubertest/fi_ubertest"
+}
+
+# run_multinode RANKS ARGUMENT...: its port is fixed, so it gets a network namespace.
+run_multinode() {
+    # shellcheck disable=SC2016 # for the inner shell
+    limited 120 unshare --map-root-user --net --pid --fork --kill-child bash -ec '
+        ip link set lo up
+        for ((rank = 0; rank < $1; rank++)); do
+            "$0" -n "$@" -s 127.0.0.1 &
+            ranks+=($!)
+            until [[ $(ss -Htan) ]]; do sleep 0.02; done
+        done
+        for rank in "${ranks[@]}"; do wait "$rank"; done' "$fabtests/multinode/fi_multinode" "$@"
+}
+
+# Prints the programs that are both run and excluded, or neither, and fails if there are any.
+all_fabtests_are_accounted_for() {
+    diff <(grep -oE '^\s(benchmarks|functional|multinode|ubertest|unit)/fi_\w+' \
+        "$fabtests/Makefile.am" | sed 's|.*/||' | sort -u) \
+        <({ fabtests_programs && grep ^fi_ "$source_dir/fabtests/vcntr.exclude"; } |
+            sed 's|.*/||' | sort)
+}
+
 # run_fabtests PROFILE COUNTERS
 run_fabtests() {
-    local entry library version
+    local entry library version mode
     local -x SHMVERBS_PROFILE=$1 FI_VCNTR_COUNTERS=$2
 
     for entry in "${fabtests_single[@]}"; do
@@ -75,6 +130,12 @@ run_fabtests() {
     done
     for entry in "${fabtests_pairs[@]}"; do
         check_fabtest "$1" "$entry" run_pair '-E=PORT -s 127.0.0.1' -E=PORT
+    done
+    check "fabtests $1: fi_ubertest" expect_output '^client: Success: [1-9]' \
+        '(Skipped|ENODATA|ENOSYS|EIO|ERROR) *: [1-9]' run_ubertest
+    for mode in msg rma; do
+        check "fabtests $1: fi_multinode -x $mode" expect_output passed "$fabtests_trouble" \
+            run_multinode 3 -x "$mode" -p vcntr
     done
     for library in '' "$libfabric2"; do
         version=$(libfabric_version "$library")
@@ -89,6 +150,9 @@ suite_fabtests() {
     need_packages iproute2
     need_fabtests
     local -x FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build
+    # Most of these programs clear 800 MB before they start.
+    local -x GLIBC_TUNABLES=glibc.malloc.hugetlb=1
+    check "fabtests: each program is run or excluded" all_fabtests_are_accounted_for
     run_fabtests rc device
     run_fabtests plain auto
     run_fabtests srd device

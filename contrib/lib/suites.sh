@@ -22,12 +22,13 @@ command_test() {
     finish_results
 }
 
-# check_criterion NAME CMD...: records each of a Criterion program's tests.
+# check_criterion NAME CMD...: records each of a Criterion program's tests. They wait much, so two
+# run for each CPU, unless $criterion_jobs says otherwise.
 check_criterion() {
     local name=$1 start=$SECONDS status=0 log
     log=$(log_path "$name")
     : >"$log.tap"
-    limited 600 "${@:2}" --jobs="$jobs" --tap="$log.tap" >"$log" 2>&1 </dev/null || status=$?
+    limited 600 "${@:2}" --jobs="${criterion_jobs:-$((2 * jobs))}" --tap="$log.tap" >"$log" 2>&1 </dev/null || status=$?
 
     # Criterion lists what --filter left out as skipped, though with no reason of the test's own.
     ! is_one_of --filter "$@" || sed -i '/# SKIP test was skipped$/d' "$log.tap"
@@ -65,7 +66,9 @@ suite_unit() {
     build_tests default
     need_libfabric2
     check_criterion "unit shmverbs" "$default_build/prov/shmverbs/test/shmverbs_test"
-    check_criterion "unit vcntr, libfabric $(libfabric_version ''), rc" "$program"
+    # The suites that show a difference between versions, as each test takes long to start here.
+    check_criterion "unit vcntr, libfabric $(libfabric_version ''), rc" "$program" \
+        --filter '@(av|client|cntr|cq|eq|exactly_once|info|misuse|settings)/*'
     for platform in "${unit_platforms[@]}"; do
         read -ra settings <<<"VCNTR_TEST_PROFILE=$platform"
         check_criterion "unit vcntr, libfabric $(libfabric_version "${libfabric2:?}"), $platform" \
