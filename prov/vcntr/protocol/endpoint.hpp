@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/block_pool.hpp"
 #include "vcntr/protocol/engine.hpp"
 #include "vcntr/protocol/peer.hpp"
 #include "vcntr/protocol/reporter.hpp"
@@ -145,7 +146,7 @@ private:
     int64_t unreapable_ = 0; ///< device counts for which no completion entry will ever come
     Reporter reporter_;
     OpPool ops_;
-    std::pmr::unsynchronized_pool_resource memory_{{0, kMaxSend}};
+    util::BlockPool memory_;
     std::array<Matching, 2> matching_{Matching(memory_), Matching(memory_)};
     std::unordered_map<const void *, Message> claimed_; ///< by context
 
