@@ -82,8 +82,10 @@ make_mpi() {
 # the system allows that. Launchers listen on every interface that they can see.
 on_loopback() {
     local unshare=(unshare --net --mount)
-    # Each process that loads libfabric would read all the kernel's symbols, which takes 0.3 s.
-    local prepare='mount --bind /dev/null /proc/kallsyms; ip link set lo up'
+    # Each process that loads libfabric would read all the kernel's symbols, which takes 0.3 s. And
+    # a job that is killed would leave its windows in /dev/shm, gigabytes of them.
+    local prepare='mount --bind /dev/null /proc/kallsyms; mount -t tmpfs shm /dev/shm'
+    prepare+='; ip link set lo up'
     ((EUID == 0)) || unshare+=(--map-root-user)
     if "${unshare[@]}" true 2>/dev/null; then
         limited "$1" "${unshare[@]}" sh -c "$prepare"' && exec "$@"' sh "${@:2}"
