@@ -46,7 +46,9 @@ bool take_entry(fid_cq *cq, Entry &entry)
 void expect_value(uint64_t (*read)(fid_cntr *), fid_cntr *cntr, uint64_t value,
                   const std::string &text, Where where)
 {
-    for (Period period(patience_ms); read(cntr) < value && period.step();) {
+    // A count can be below 0 for a while, if a test has taken an operation off it.
+    for (Period period(patience_ms);
+         static_cast<int64_t>(read(cntr) - value) < 0 && period.step();) {
     }
     check_eq(static_cast<int64_t>(read(cntr)), static_cast<int64_t>(value), text.c_str(), where);
 }
