@@ -97,7 +97,7 @@ protected:
 
     /// These two can lose the packet.
     virtual void transmit(Link &link, const Handshake &packet) = 0;
-    void handle(std::span<const std::byte> packet) noexcept;
+    void handle(std::span<const std::byte> bytes) noexcept;
     /// Polls, and returns whether the last handshake has gone.
     virtual bool poll_transmitted() = 0;
 
