@@ -24,7 +24,7 @@ measure() {
     tagged-rate) fabtest_figure "$1" 7 1 M/s fi_rdm_tagged_bw -S 8 -I 1000000 -w 10000 ;;
     tagged-bandwidth) fabtest_figure "$1" 5 0.001 GB/s fi_rdm_tagged_bw -S 1048576 -I 1000 -W 8 ;;
     put) put_flush 0.1 "$FI_PROVIDER" "FI_SHM_DISABLE_CMA=${FI_SHM_DISABLE_CMA-0}" ;;
-    match) limited 60 "$default_build/fabtests/vcntr_match" ;;
+    match) FI_SHM_RX_SIZE=16384 limited 60 "$default_build/fabtests/vcntr_match" ;;
     *) limited 60 "$default_build/fabtests/vcntr_bench" -t 0.1 "$1" ;;
     esac
 }

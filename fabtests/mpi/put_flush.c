@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * usage: put_flush [SECONDS]
- * Times an 8-byte MPI_Put and its MPI_Win_flush between two pinned ranks, while the target waits in
+ * Times an 8-byte MPI_Put and its MPI_Win_flush between two pinned ranks, while the target polls in
  * MPI. Prints "put FIGURE us", the mean over SECONDS.
  */
 #include <mpi.h>
@@ -97,7 +97,11 @@ int main(int argc, char **argv)
         put_for(seconds / 4, window, &puts); /* connects and warms up */
         each = put_for(seconds, window, &puts);
     }
-    MPI_Bcast(&puts, 1, MPI_UINT64_T, INITIATOR, MPI_COMM_WORLD);
+    /* MPICH yields the CPU between the polls of a blocking call, which takes longer than a put. */
+    MPI_Request request;
+    MPI_Ibcast(&puts, 1, MPI_UINT64_T, INITIATOR, MPI_COMM_WORLD, &request);
+    for (int done = 0; !done;)
+        MPI_Test(&request, &done, MPI_STATUS_IGNORE);
     MPI_Win_sync(window);
     if (rank == TARGET)
         check_last_batch(puts);

@@ -115,6 +115,9 @@ void Attachments::attach(const ibv_qp &qp, Counter &counter, uint32_t operations
             counters_[index] = &counter;
     counter.attachments += std::popcount(operations);
     counter.operations |= operations;
+    // A poll need not have looked for the acknowledgements of unsignalled sends.
+    if (operations & IBV_QP_ATTACH_COMP_CNTR_OP_SEND)
+        counter.read_after = Counter::kNoShortcut;
 }
 
 } // namespace shmverbs

@@ -46,18 +46,11 @@ Cq::~Cq()
     --events->refcnt;
 }
 
-void Cq::push(const Entry &entry, bool solicited)
+[[gnu::noinline]] void Cq::notify()
 {
-    overrun_ = overrun_ || head_ - tail_ == static_cast<uint32_t>(cqe);
-    if (!overrun_)
-        at(head_++) = entry;
-
-    const bool urgent = solicited || entry.wc.status != IBV_WC_SUCCESS;
-    if (armed_ == Armed::any || (armed_ == Armed::solicited && urgent)) [[unlikely]] {
-        armed_ = Armed::no;
-        static_cast<CompChannel *>(channel)->events.push_back(this);
-        eventfd_write(channel->fd, 1);
-    }
+    armed_ = Armed::no;
+    static_cast<CompChannel *>(channel)->events.push_back(this);
+    eventfd_write(channel->fd, 1);
 }
 
 int Cq::take(int count, ibv_wc *out)
@@ -71,6 +64,9 @@ int Cq::take(int count, ibv_wc *out)
         if (entry.send_queue_tail)
             *entry.send_queue_tail = entry.new_tail;
     }
+    // Entries that are used again at once stay in the cache.
+    if (head_ == tail_)
+        head_ = tail_ = 0;
     return taken;
 }
 

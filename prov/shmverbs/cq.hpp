@@ -34,7 +34,20 @@ public:
     Cq &operator=(const Cq &) = delete;
     ~Cq();
 
-    void push(const Entry &entry, bool solicited);
+    /// The place for the next entry, which is filled in where it is, and then pushed.
+    Entry &next() { return full() ? lost_ : at(head_); }
+    void push(bool urgent)
+    {
+        overrun_ = full();
+        head_ += overrun_ ? 0 : 1;
+        if (armed_ == Armed::any || (urgent && armed_ == Armed::solicited)) [[unlikely]]
+            notify();
+    }
+    void push(const Entry &entry, bool solicited)
+    {
+        next() = entry;
+        push(solicited || entry.wc.status != IBV_WC_SUCCESS);
+    }
 
     bool quiet() const { return head_ == tail_ && !overrun_; }
 
@@ -52,6 +65,8 @@ public:
 private:
     enum class Armed { no, solicited, any };
 
+    bool full() const { return overrun_ || head_ - tail_ == static_cast<uint32_t>(cqe); }
+    void notify();
     int take(int count, ibv_wc *out);
     Entry &at(uint32_t index) { return entries_[index & mask_]; }
 
@@ -61,6 +76,7 @@ private:
     bool overrun_ = false;
     Armed armed_ = Armed::no;
     std::unique_ptr<Entry[]> entries_;
+    Entry lost_{};
 };
 
 } // namespace shmverbs

@@ -33,7 +33,7 @@ public:
     /// Runs the engine on behalf of a polling application.
     void poll_any() { polled(progress_any()); }
     /// The same, where the profile is known not to be `srd`.
-    void poll() { polled(progress()); }
+    void poll() { polled(progress(port_.must_look())); }
 
     /// The same, if there is nothing to do. Returns whether that is so.
     bool poll_if_idle()
@@ -41,7 +41,7 @@ public:
         for (const auto &responder : responders_)
             if (!responder->idle()) [[unlikely]]
                 return false;
-        if (port_.requesting) [[unlikely]]
+        if (port_.must_look()) [[unlikely]]
             for (const auto &requester : requesters_)
                 if (!requester->idle())
                     return false;
@@ -84,22 +84,24 @@ private:
             courtesy_.idled();
     }
 
-    bool progress()
+    bool progress(bool with_requesters)
     {
         bool moved = false;
         if (!paused_) [[likely]]
             for (const auto &responder : responders_)
                 moved |= responder->progress();
+        if (!with_requesters)
+            return moved;
         bool requesting = false;
         for (const auto &requester : requesters_) {
             moved |= requester->progress();
             requesting |= !requester->finished();
         }
-        port_.requesting = requesting;
+        port_.polls_to_look = requesting ? 1 : 0;
         return moved;
     }
 
-    bool progress_any() { return srd_ ? srd_->progress(paused_) : progress(); }
+    bool progress_any() { return srd_ ? srd_->progress(paused_) : progress(true); }
 
     void transmit_unconnected(Qp &qp);
     void transmit_datagrams(Qp &qp);

@@ -13,14 +13,23 @@ class Qp;
 struct Port {
     using Qps = util::HandleTable<Qp, 24>;
 
-    void note_posted(uint32_t requests)
+    /// Looking for an acknowledgement costs the responder a cache miss when it gives one. So if
+    /// nothing is `awaited`, the requesters wait for some polls, or for a send counter's read.
+    void note_posted(uint32_t requests, bool awaited)
     {
+        constexpr unsigned kLeisure = 512;
         stats.send_requests += requests;
-        requesting = true;
+        polls_to_look = awaited ? 1 : polls_to_look > 0 ? polls_to_look : kLeisure;
+    }
+    /// Counts a poll, and returns whether it is to run the requesters.
+    bool must_look()
+    {
+        if (polls_to_look == 0) [[likely]]
+            return false;
+        return polls_to_look == 1 || --polls_to_look == 1;
     }
 
-    /// False if no requester has anything under way, so that an idle poll need not ask each.
-    bool requesting = false;
+    unsigned polls_to_look = 0; ///< 0 if no requester has anything under way
     Qps qps;
     Regions regions;
     Faults faults;

@@ -229,9 +229,8 @@ int Qp::post_receive(const ibv_recv_wr &wr)
 
 bool Qp::claim_receive()
 {
-    ReceiveQueue &queue = srq ? static_cast<Srq *>(srq)->queue : rq_;
-    if (!inbound.receive && !queue.empty())
-        inbound.receive = queue.pop();
+    if (!inbound.receive && !receives().empty())
+        inbound.receive = receives().pop();
     return inbound.receive.has_value();
 }
 

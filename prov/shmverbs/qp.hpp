@@ -95,10 +95,12 @@ public:
     bool can_receive() const { return state == IBV_QPS_RTR || state == IBV_QPS_RTS; }
     /// The domain to which the keys of its receives belong.
     const ibv_pd *receive_pd() const { return srq ? srq->pd : pd; }
+    ReceiveQueue &receives() { return srq ? static_cast<Srq *>(srq)->queue : rq_; }
     /// Makes sure that `inbound.receive` holds a posted receive.
     bool claim_receive();
     /// Completes it with `wc`, of which this fills in the identifiers.
     void complete_receive(ibv_wc wc, bool solicited);
+    Cq &receive_cq() const { return *static_cast<Cq *>(recv_cq); }
 
     void enter_error();
 
@@ -154,7 +156,6 @@ private:
     void flush_receives();
     void count_error(uint32_t operation);
     Cq &send_queue_cq() const { return *static_cast<Cq *>(send_cq); }
-    Cq &receive_cq() const { return *static_cast<Cq *>(recv_cq); }
 
     Attachments counters_;
     ibv_qp_cap cap_;

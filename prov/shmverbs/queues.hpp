@@ -104,13 +104,23 @@ public:
         Receive &receive = slots_[head_++ & mask_];
         receive.wr_id = wr.wr_id;
         receive.sge_count = wr.num_sge;
-        std::copy_n(wr.sg_list, wr.num_sge, receive.list.begin());
+        for (int index = 0; index < wr.num_sge; ++index)
+            receive.list[index] = wr.sg_list[index];
         return 0;
     }
 
     bool empty() const { return head_ == tail_; }
+    const Receive &front() const { return slots_[tail_ & mask_]; }
     const Receive &pop() { return slots_[tail_++ & mask_]; }
     void clear() { tail_ = head_; }
+
+    /// Buffers take turns, so the next but one has long left the cache.
+    void prefetch() const
+    {
+        if (const Receive &later = slots_[(tail_ + 1) & mask_];
+            head_ - tail_ > 1 && later.sge_count)
+            __builtin_prefetch(reinterpret_cast<const void *>(later.list[0].addr), 1);
+    }
 
 private:
     uint32_t head_ = 0;

@@ -99,11 +99,21 @@ bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
     qp.outbound.leads = leads;
 
     const auto *data = reinterpret_cast<const void *>(wr.sg_list->addr);
+    const bool unpolled = std::exchange(polls_at_post_, port_.polls_to_look) == port_.polls_to_look;
+    const bool in_burst = unpolled && requests_.position() - done_ > 2 * kLine;
+    if (in_burst)
+        requests_.claim_ahead();
     auto &packet = requests_.next<Packet>();
-    address_packet(packet, send, qp.attr.dest_qp_num, psn, 0, leads ? kLeads : 0);
+    // Not from `send`: a load of what has just been stored in parts would wait for the last packet.
+    packet.set_route(qp.attr.dest_qp_num, opcode_of(wr), psn,
+                     flags_of(wr) | kFirst | (leads ? kLeads : 0));
+    packet.remaining = length;
+    packet.key = wr.wr.rdma.rkey;
+    packet.word = wr.imm_data;
+    packet.address = wr.wr.rdma.remote_addr;
     util::copy(packet.payload(), data, length);
     send.begin = requests_.position();
-    requests_.publish(packet, length);
+    requests_.publish(packet, length, in_burst);
     send.end = requests_.position();
     // The queue keeps a copy, in case the responder refuses it.
     util::copy(send.data(), data, length);
@@ -270,12 +280,13 @@ void Requester::complete_before(Qp &qp, uint64_t position)
 {
     SendQueue &sq = qp.sq;
     while (sq.completed != sq.sent && sq[sq.completed].end <= position) {
-        // Writes that ask for no entry are counted together.
+        // Requests of one kind that ask for no entry are counted together.
         uint32_t index = sq.completed;
+        const Opcode opcode = sq[index].opcode;
         uint64_t bytes = 0;
         while (index != sq.sent) {
             const Send &send = sq[index];
-            if (send.end > position || send.opcode != Opcode::write || send.signalled ||
+            if (send.end > position || send.opcode != opcode || send.signalled ||
                 send.loss != Loss::none)
                 break;
             const uint64_t done = 1 + (position - send.end) / sizeof(Sequel);
@@ -285,8 +296,7 @@ void Requester::complete_before(Qp &qp, uint64_t position)
             bytes += uint64_t{send.length} * (1 + send.followers);
         }
         if (index != sq.completed)
-            qp.count(IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE, bytes,
-                     index - std::exchange(sq.completed, index));
+            qp.count(counted_as(opcode), bytes, index - std::exchange(sq.completed, index));
         else if (sq[index].loss == Loss::ack) [[unlikely]]
             qp.fail_send(IBV_WC_RETRY_EXC_ERR);
         else

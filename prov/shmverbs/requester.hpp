@@ -84,6 +84,7 @@ private:
     uint64_t done_ = 0;
     bool stalled_ = false;  ///< some request waits for room, a fence or a timer
     bool in_burst_ = false; ///< the responder may be resting, and does not know that anyone waits
+    unsigned polls_at_post_ = 0; ///< the port's `polls_to_look` at the last express request
     Lead lead_;
     Qp *leader_ = nullptr; ///< the only QP whose `outbound.leads` can be set
     Send *run_ = nullptr;  ///< the first of the ring's run

@@ -68,8 +68,9 @@ bool Responder::serve()
             in_burst = false;
             if (request.flags() & kLeads)
                 lead_ = {request.qpn(), request.psn() + 1, request.key, request.address};
-            budget -= kPacketCost + piece_of(request);
-            if (!serve_packet(request))
+            if (request.opcode() == Opcode::send && receive_at_once(request))
+                budget -= kPacketCost + request.size;
+            else if (budget -= kPacketCost + piece_of(request); !serve_packet(request))
                 break;
             requests_.pop();
         }
@@ -174,6 +175,40 @@ inline bool Responder::serve_sequels(bool &caught_up)
         return false;
     ++lead_.psn;
     requests_.pop();
+    return true;
+}
+
+/// The short path for a send in one packet, which fits the first buffer of the next receive.
+/// Returns false, having done nothing, for any other.
+[[gnu::noinline]] bool Responder::receive_at_once(Packet &request)
+{
+    Qp *qp = port_.qps.find(request.qpn());
+    const uint32_t length = request.size;
+    if ((request.flags() & ~kSolicited) != kFirst || length != request.remaining ||
+        !is_next(qp, request.psn()) || qp->inbound.receive || qp->receives().empty())
+        return false;
+    const Receive &receive = qp->receives().front();
+    const ibv_sge &sge = receive.list[0];
+    if (receive.sge_count == 0 || length > sge.length)
+        return false;
+    std::byte *memory = port_.regions.window(qp->receive_pd(), sge.lkey, IBV_ACCESS_LOCAL_WRITE)
+                            .resolve(sge.addr, sge.length);
+    if (!memory)
+        return false;
+
+    Cq::Entry &entry = qp->receive_cq().next();
+    entry = {};
+    entry.wc.wr_id = qp->receives().pop().wr_id;
+    entry.wc.opcode = IBV_WC_RECV;
+    entry.wc.byte_len = length;
+    entry.wc.qp_num = qp->qp_num;
+    entry.wc.src_qp = qp->attr.dest_qp_num;
+    entry.wc.slid = channel_.peer_lid();
+    util::copy(memory, request.payload(), length);
+    qp->inbound.advance(1);
+    qp->count(IBV_QP_ATTACH_COMP_CNTR_OP_RECV, length);
+    qp->receive_cq().push(request.flags() & kSolicited);
+    qp->receives().prefetch();
     return true;
 }
 

@@ -43,6 +43,7 @@ private:
     bool is_next(const Qp *qp, uint32_t psn) const;
     bool serve_sequels(bool &caught_up);
     bool serve_in_full(Sequel &sequel);
+    bool receive_at_once(Packet &request);
     bool serve_packet(Packet &request);
     Answer execute(Packet &request, Packet &response);
     Answer transfer(Qp &qp, Packet &request, uint32_t piece, Packet &response);

@@ -186,7 +186,7 @@ public:
         return *ring_.at<T>(position_);
     }
 
-    /// In a burst of sequels: takes the next lines from the reader's cache, a batch at a time, so
+    /// In a burst: takes the next lines from the reader's cache, a batch at a time, so
     /// that the misses overlap. Only a store does that. There must be room for kClaim bytes.
     void claim_ahead()
     {
@@ -197,9 +197,9 @@ public:
             std::atomic_ref(ring_.at(line)->size).store(0, std::memory_order_relaxed);
     }
 
-    void publish(Packet &packet, size_t payload)
+    void publish(Packet &packet, size_t payload, bool in_burst = false)
     {
-        commit(packet, payload, packet_end(position_, payload), false);
+        commit(packet, payload, packet_end(position_, payload), in_burst);
     }
     void publish(Sequel &sequel, size_t length, bool in_burst)
     {

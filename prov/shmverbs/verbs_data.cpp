@@ -15,13 +15,13 @@ namespace {
     const uint32_t head = qp.sq.head;
     const int error = post_each(
         list, bad, [&](const ibv_send_wr &wr) { return qp.enqueue(wr, context.port.faults); });
-    context.port.note_posted(qp.sq.head - head);
+    context.port.note_posted(qp.sq.head - head, true);
     context.engine.transmit(qp);
     return error;
 }
 
 /// Gives a lone request to one of the requester's short paths, if it suits that.
-template <auto Suits, auto Send>
+template <auto Suits, auto Send, bool MaySend = false>
 [[gnu::always_inline]] inline bool post_short(ibv_qp *raw, const ibv_send_wr *wr)
 {
     Context &context = Context::of(raw->context);
@@ -30,14 +30,14 @@ template <auto Suits, auto Send>
         if (!wr || wr->next || context.port.faults.any() || !(qp.*Suits)(*wr) ||
             !(qp.requester->*Send)(qp, *wr)) [[unlikely]]
             return false;
-        context.port.note_posted(1);
+        context.port.note_posted(1, !MaySend || wr->opcode != IBV_WR_SEND || qp.signals(*wr));
         return true;
     });
 }
 
 [[gnu::noinline]] int post_send_packet(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
 {
-    return post_short<&Qp::is_express, &Requester::send_express>(qp, wr)
+    return post_short<&Qp::is_express, &Requester::send_express, true>(qp, wr)
                ? 0
                : post_send_list(qp, wr, bad);
 }
@@ -51,6 +51,8 @@ template <auto Suits, auto Send>
 
 int post_send(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
 {
+    if (wr && wr->opcode != IBV_WR_RDMA_WRITE)
+        return post_send_packet(qp, wr, bad);
     return post_short<&Qp::is_follower, &Requester::send_follower>(qp, wr)
                ? 0
                : post_send_sequel(qp, wr, bad);

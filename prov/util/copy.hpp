@@ -45,12 +45,24 @@ inline constexpr size_t kShort = 16;
 }
 
 /// memcpy, with null allowed for no bytes.
-inline void copy(void *to, const void *from, size_t size)
+[[gnu::always_inline]] inline void copy(void *to, const void *from, size_t size)
 {
     if (size <= kShort)
-        copy_short(to, from, size);
-    else
+        return copy_short(to, from, size);
+    if (size > 2 * kShort) {
         std::memcpy(to, from, size);
+        return;
+    }
+    // By words. A load that is wider than a recent store waits for all earlier stores.
+    const auto word = [&](size_t offset) __attribute__((always_inline))
+    {
+        std::memcpy(static_cast<std::byte *>(to) + offset,
+                    static_cast<const std::byte *>(from) + offset, 8);
+    };
+    word(0);
+    word(8);
+    word(size - 16);
+    word(size - 8);
 }
 
 } // namespace util

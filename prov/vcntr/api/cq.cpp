@@ -67,7 +67,8 @@ ssize_t Cq::read_from(void *entries, size_t count, fi_addr_t *sources)
     if (!entries && count > 0) [[unlikely]]
         return refuse(FI_EINVAL, "the buffer for CQ entries is NULL");
     const util::Guard guard(engine_.lock());
-    engine_.progress();
+    if (count == 0 || queue_->size() < count)
+        engine_.progress();
     return queue_->read(entries, count, sources);
 }
 

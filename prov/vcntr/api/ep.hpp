@@ -106,6 +106,7 @@ private:
     ssize_t injectdata(const void *buf, size_t len, uint64_t data, fi_addr_t to, Tag... tag);
 
     ssize_t post_send(fi_addr_t to, Request &&request);
+    ssize_t post_inject(fi_addr_t to, const SmallSend &send);
     ssize_t post_receive(fi_addr_t from, Request &&request, uint64_t ignore);
 
     // rma.cpp

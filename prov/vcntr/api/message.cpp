@@ -33,6 +33,21 @@ struct Tagging {
     return with_peer(to, [&](Peer &peer) { return core_.protocol->send(peer, request); });
 }
 
+[[gnu::always_inline]] inline ssize_t Ep::post_inject(fi_addr_t to, const SmallSend &send)
+{
+    const auto at_once = [&]() __attribute__((always_inline))
+    {
+        Peer *peer = core_.known_peer(to);
+        return peer && send.data && (core_.usable & FI_SEND) &&
+               core_.protocol->send_at_once(*peer, send);
+    };
+    if (core_.engine.lock().if_favourite(at_once)) [[likely]]
+        return 0;
+    const iovec iov = as_iov(send.data, send.length);
+    return post_send(to,
+                     {{&iov, 1}, nullptr, {}, send.context, send.cq_data, send.flags, send.tag});
+}
+
 [[gnu::noinline]] ssize_t Ep::post_receive(fi_addr_t from, Request &&request, uint64_t ignore)
 {
     if (const int error = check<FI_RECV>(request)) [[unlikely]]
@@ -56,6 +71,18 @@ template <class... Tag>
 ssize_t Ep::recv(void *buf, size_t len, void *desc, fi_addr_t from, Tag... tag, void *context)
 {
     const iovec iov{buf, len};
+    const Tagging tagging{tag...};
+    const auto at_once = [&]() __attribute__((always_inline))
+    {
+        const bool directed = (core_.caps & FI_DIRECTED_RECV) && from != FI_ADDR_UNSPEC;
+        const Peer *source = directed ? core_.known_peer(from) : nullptr;
+        return (core_.usable & FI_RECV) && buf && len <= kMaxTransfer && (source || !directed) &&
+               core_.protocol->receive_at_once(
+                   iov, desc, {source, tagging.tag, tagging.ignore}, context,
+                   tagging.applying(receive_defaults_) | core_.forced_receive_flags);
+    };
+    if (core_.engine.lock().if_favourite(at_once)) [[likely]]
+        return 0;
     return recvv<Tag...>(&iov, &desc, 1, from, tag..., context);
 }
 
@@ -152,24 +179,16 @@ ssize_t Ep::senddata(const void *buf, size_t len, void *desc, uint64_t data, fi_
 template <class... Tag>
 ssize_t Ep::inject(const void *buf, size_t len, fi_addr_t to, Tag... tag)
 {
-    const iovec iov = as_iov(buf, len);
     const Tagging tagging{tag...};
-    return post_send(
-        to, {{&iov, 1}, nullptr, {}, fid.context, 0, inject_flags() | tagging.flag, tagging.tag});
+    return post_inject(to, {buf, len, tagging.tag, 0, fid.context, inject_flags() | tagging.flag});
 }
 
 template <class... Tag>
 ssize_t Ep::injectdata(const void *buf, size_t len, uint64_t data, fi_addr_t to, Tag... tag)
 {
-    const iovec iov = as_iov(buf, len);
     const Tagging tagging{tag...};
-    return post_send(to, {{&iov, 1},
-                          nullptr,
-                          {},
-                          fid.context,
-                          data,
-                          inject_flags() | FI_REMOTE_CQ_DATA | tagging.flag,
-                          tagging.tag});
+    return post_inject(to, {buf, len, tagging.tag, data, fid.context,
+                            inject_flags() | FI_REMOTE_CQ_DATA | tagging.flag});
 }
 
 fi_ops_msg *Ep::message_table()

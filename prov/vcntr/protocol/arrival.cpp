@@ -35,6 +35,40 @@ bool fits_its_type(wire::Type type, size_t body_size)
 void Endpoint::received(Link &link, Bytes message)
 {
     Peer &peer = static_cast<Peer &>(link);
+    if (!take_at_once(peer, message)) [[unlikely]]
+        take_in_full(peer, message);
+}
+
+/// The short path, for an eager message that is next in order, wants no answer, and fits the one
+/// buffer of the first receive. Returns false, having done nothing, for any other.
+[[gnu::always_inline]] inline bool Endpoint::take_at_once(Peer &peer, Bytes message)
+{
+    if (message.size() - sizeof(wire::Header) > wire::kEagerLimit)
+        return false;
+    const auto header = parse<wire::Header>(message);
+    const Bytes body = message.subspan(sizeof(header));
+    if (header.type != wire::Type::eager || (header.flags & ~(wire::kTagged | wire::kHasData)) ||
+        header.sequence != static_cast<uint32_t>(peer.expected_sequence) || !peer.early.empty())
+        return false;
+    ReceiveQueue &receives = matching(header.flags & wire::kTagged).receives;
+    auto *op = static_cast<Op *>(receives.first());
+    if (!op || !op->selector.takes(&peer, header.tag) || op->is_multi() || op->local.count != 1 ||
+        body.size() > op->length)
+        return false;
+
+    ++peer.expected_sequence;
+    receives.remove(*op);
+    op->describe(peer, header);
+    op->length = body.size();
+    util::copy(reinterpret_cast<void *>(op->local.list[0].address), body.data(), body.size());
+    reporter_.received(*op);
+    drop_receive(*op);
+    release_credit(peer, wire::kMessageCost + body.size());
+    return true;
+}
+
+[[gnu::noinline]] void Endpoint::take_in_full(Peer &peer, Bytes message)
+{
     if (message.size() < sizeof(wire::Header) ||
         !fits_its_type(parse<wire::Type>(message), message.size() - sizeof(wire::Header)))
         [[unlikely]]

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/copy.hpp"
 #include "vcntr/counter/waitable.hpp"
 
 #include <deque>
@@ -31,6 +32,7 @@ public:
         ring_[head_++ & mask_] = {entry, source};
         wake_all();
     }
+    size_t size() const { return head_ - tail_; }
     /// Returns the queue's copy, which lives until it is read.
     std::shared_ptr<const Failure> push(const Failure &failure);
 
@@ -56,7 +58,23 @@ private:
         fi_addr_t source;
     };
 
-    ssize_t take(void *entries, size_t count, fi_addr_t *sources);
+    ssize_t take(void *entries, size_t count, fi_addr_t *sources)
+    {
+        count = std::min(count, size());
+        auto *to = static_cast<std::byte *>(entries);
+        for (size_t index = 0; index < count; ++index, to += entry_size_) {
+            const Success &success = ring_[tail_++ & mask_];
+            // By words, as the entry was stored.
+            const auto *from = reinterpret_cast<const std::byte *>(&success.entry);
+            util::copy(to, from, std::min(entry_size_, sizeof(fi_cq_msg_entry)));
+            if (entry_size_ > sizeof(fi_cq_msg_entry))
+                util::copy(to + sizeof(fi_cq_msg_entry), from + sizeof(fi_cq_msg_entry),
+                           entry_size_ - sizeof(fi_cq_msg_entry));
+            if (sources)
+                sources[index] = success.source;
+        }
+        return static_cast<ssize_t>(count);
+    }
     [[gnu::cold]] void grow();
 
     size_t head_ = 0;

@@ -11,8 +11,6 @@
 namespace vcntr {
 namespace {
 
-/// Credit goes back in amounts of at least this.
-constexpr uint64_t kRefund = wire::kWindow / 4;
 constexpr uint64_t kLoan = wire::kWindow / 2;
 constexpr std::chrono::milliseconds kLoanPause{5};
 constexpr std::chrono::seconds kLongLoanPause{1};
@@ -34,20 +32,6 @@ Message Endpoint::keep(Peer &peer, const wire::Header &header, std::span<const s
     if (is_stopped(peer)) [[unlikely]]
         plan_review(util::Clock::now());
     return message;
-}
-
-void Endpoint::release_credit(Peer &peer, uint64_t cost)
-{
-    peer.matched_lately = true;
-    if (peer.loan > 0) [[unlikely]] {
-        const uint64_t repaid = std::min(peer.loan, cost);
-        peer.loan -= repaid;
-        loans_ -= repaid;
-        cost -= repaid;
-    }
-    peer.ours.released += cost;
-    if (peer.ours.released - peer.released_when_told >= kRefund) [[unlikely]]
-        owe_status(peer);
 }
 
 void Endpoint::plan_review(util::Time now)

@@ -46,6 +46,12 @@ public:
     /// host need not hear. write() opens it. Returns false, and does nothing, if it is closed.
     bool write_at_once(Peer &peer, const SmallWrite &write);
 
+    /// The same for a message that goes inline, and of whose success the host need not hear.
+    bool send_at_once(Peer &peer, const SmallSend &send);
+    /// The same for a receive with one buffer, while no message of its kind waits.
+    bool receive_at_once(const iovec &buffer, void *descriptor, const Selector &selector,
+                         void *context, uint64_t flags);
+
     /// Counts the events that the bind flags name from now on. Takes the lock itself, and may wait
     /// for peers.
     void bind(Counter &counter, uint64_t flags);
@@ -92,6 +98,8 @@ private:
     // arrival.cpp
     void received(Link &link, std::span<const std::byte> message) override;
     void written(Link *link, uint32_t immediate, uint32_t length) override;
+    bool take_at_once(Peer &peer, std::span<const std::byte> message);
+    void take_in_full(Peer &peer, std::span<const std::byte> message);
     void put_in_order(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
     void deliver_early(Peer &peer);
     void deliver(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
@@ -105,7 +113,11 @@ private:
     void pull(Op &op);
     void pulled(Op &op, Outcome outcome);
     void finish_receive(Op &op, Outcome outcome);
-    void drop_receive(Op &op);
+    void drop_receive(Op &op)
+    {
+        ops_.recycle(op);
+        --receives_;
+    }
     ssize_t peek(const Request &request, const Selector &selector);
     ssize_t take_claimed(const Request &request);
     void report_look(const Request &request, uint64_t tag, const Message *found);
@@ -169,7 +181,8 @@ inline bool Endpoint::has_room(Peer &peer)
     return peer.outstanding - peer.unmatched < transmit_limit_;
 }
 
-inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer, const Request &request)
+[[gnu::always_inline]] inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer,
+                                                            const Request &request)
 {
     OpPool::Draft op = ops_.take(kind);
     op->peer = &peer;
@@ -192,6 +205,77 @@ inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer, const Request &r
     lane->submit(WordWrite{util::load_word(write.data, write.length), write.address, write.context,
                            static_cast<uint32_t>(write.key), static_cast<uint32_t>(write.length)});
     return true;
+}
+
+[[gnu::always_inline]] inline bool Endpoint::send_at_once(Peer &peer, const SmallSend &send)
+{
+    constexpr uint64_t kObstacles =
+        FI_FENCE | FI_COMPLETION | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+    const uint64_t cost = wire::kMessageCost + send.length;
+    const Event &event = reporter_.event(Op::Kind::send);
+    Lane *lane = peer.open_lane(LaneKind::message);
+    if (!lane || send.length > kMaxInline ||
+        sizeof(wire::Header) + send.length > network_.sizes.inline_send ||
+        (send.flags & kObstacles) || peer.outstanding >= reap_at_ || !peer.has_credit(cost) ||
+        !peer.held.empty() || peer.status_owed || peer.lost() ||
+        event.needs_host(event.on_device()))
+        return false;
+
+    const Request request{{}, nullptr, {}, send.context, send.cq_data, send.flags, 0, send.length};
+    Op &op = *draft(Op::Kind::send, peer, request).release();
+    wire::Header header = op.header(wire::Type::eager);
+    header.flags |= send.flags & FI_TAGGED ? wire::kTagged : 0;
+    header.sequence = peer.next_sequence++;
+    header.tag = send.tag;
+    util::copy(ops_.stage_message(op, header, send.length), send.data, send.length);
+    peer.charged += cost;
+    ++peer.outstanding;
+    peer.unconfirmed = true;
+    lane->submit(op);
+    return true;
+}
+
+inline Op &Endpoint::new_receive(void *context, uint64_t flags)
+{
+    Op &op = *ops_.take(Op::Kind::receive).release();
+    ++receives_;
+    op.peer = nullptr;
+    op.context = context;
+    op.flags = flags;
+    op.watched = true;
+    op.parent = nullptr;
+    return op;
+}
+
+[[gnu::always_inline]] inline bool Endpoint::receive_at_once(const iovec &buffer, void *descriptor,
+                                                             const Selector &selector,
+                                                             void *context, uint64_t flags)
+{
+    Matching &queues = matching(flags & FI_TAGGED);
+    if (receives_ >= kMaxReceives || (flags & FI_MULTI_RECV) || !queues.messages.empty())
+        return false;
+    Op &op = new_receive(context, flags);
+    op.length = buffer.iov_len;
+    op.selector = selector;
+    op.take_buffers({{&buffer, 1}, &descriptor, {}, context, 0, flags}, IBV_ACCESS_LOCAL_WRITE);
+    queues.receives.push(op);
+    return true;
+}
+
+[[gnu::always_inline]] inline void Endpoint::release_credit(Peer &peer, uint64_t cost)
+{
+    /// Credit goes back in amounts of at least this.
+    constexpr uint64_t kRefund = wire::kWindow / 4;
+    peer.matched_lately = true;
+    if (peer.loan > 0) [[unlikely]] {
+        const uint64_t repaid = std::min(peer.loan, cost);
+        peer.loan -= repaid;
+        loans_ -= repaid;
+        cost -= repaid;
+    }
+    peer.ours.released += cost;
+    if (peer.ours.released - peer.released_when_told >= kRefund) [[unlikely]]
+        owe_status(peer);
 }
 
 inline void Endpoint::accept(OpPool::Draft op)

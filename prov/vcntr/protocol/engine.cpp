@@ -14,8 +14,10 @@ using util::Clock;
 using util::Time;
 
 constexpr auto kTick = 250ms;
-/// While the application polls, the thread checks this often that it still does.
-constexpr auto kNap = 1ms;
+/// While the application polls, the thread checks at growing intervals that it still does. Each
+/// check interrupts a busy CPU.
+constexpr util::Duration kFirstNap = 1ms;
+constexpr util::Duration kLongestNap = 8ms;
 /// A device counter with no threshold wait, or a CQ with no events, is read at growing intervals.
 constexpr util::Duration kFirstBackOff = 50us;
 constexpr util::Duration kLastBackOff = 10ms;
@@ -78,13 +80,13 @@ void Engine::automate()
 void Engine::run()
 {
     Time due = util::kNever;
-    bool napping = false;
+    util::Duration nap{};
     while (true) {
         std::array<pollfd, 3> fds{{{network_.doorbell.get(), POLLIN, 0},
                                    {network_.handshakes.fd(), POLLIN, 0},
                                    {network_.data.fd(), POLLIN, 0}}};
         const auto &[doorbell, handshakes, data] = fds;
-        const Time until = napping ? std::min(due, Clock::now() + kNap) : due;
+        const Time until = nap > 0ms ? std::min(due, Clock::now() + nap) : due;
         const timespec left = util::to_timespec(std::max<util::Duration>(until - Clock::now(), {}));
         ppoll(fds.data(), fds.size(), until == util::kNever ? nullptr : &left, nullptr);
 
@@ -98,8 +100,9 @@ void Engine::run()
             return;
 
         const bool own_business = doorbell.revents || handshakes.revents || Clock::now() >= due;
-        napping = !own_business && attendance_.polling();
+        const bool napping = !own_business && attendance_.polling();
         attendance_.reset();
+        nap = napping ? std::clamp(2 * nap, kFirstNap, kLongestNap) : 0ms;
         if (napping)
             continue;
         try {

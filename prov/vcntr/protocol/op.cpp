@@ -26,16 +26,6 @@ void Spans::scatter(std::span<const std::byte> from) const
     }
 }
 
-void Op::take_buffers(const Request &request, int access)
-{
-    local.count = request.local.size();
-    for (size_t index = 0; index < local.count; ++index) {
-        const Region *region = request.region(index, access);
-        local.list[index] = {reinterpret_cast<uintptr_t>(request.local[index].iov_base),
-                             request.local[index].iov_len, region ? region->lkey() : Spans::kNoKey};
-    }
-}
-
 void Op::register_buffers(Registrations &source, int access)
 {
     uint64_t left = length;

@@ -86,8 +86,27 @@ struct Op : Work, Posted {
     bool used;
     Release release;
 
+    /// Copies to a receive what its completion tells of a message, other than the length.
+    void describe(Peer &from, const wire::Header &header)
+    {
+        peer = &from;
+        sequence = header.sequence;
+        flags |= header.flags & wire::kHasData ? FI_REMOTE_CQ_DATA : 0;
+        immediate = header.data;
+        selector.tag = header.tag;
+    }
+
     /// Sets `local` to the application's buffers, with lkeys where descriptors allow the access.
-    void take_buffers(const Request &request, int access);
+    [[gnu::always_inline]] void take_buffers(const Request &request, int access)
+    {
+        local.count = request.local.size();
+        for (size_t index = 0; index < request.local.size(); ++index) {
+            const iovec &part = request.local[index];
+            const Region *region = request.region(index, access);
+            local.list[index] = {reinterpret_cast<uintptr_t>(part.iov_base), part.iov_len,
+                                 region ? region->lkey() : Spans::kNoKey};
+        }
+    }
     /// Registers those parts of `local`, up to `length`, that have no key.
     void register_buffers(Registrations &source, int access);
     /// Sets the work request to the next piece from `local` and `remote`, and moves `offset` on.
@@ -108,7 +127,7 @@ public:
         : sizes_(network.sizes), bounces_(network.device, kMaxSend)
     {}
 
-    Draft take(Op::Kind kind)
+    [[gnu::always_inline]] Draft take(Op::Kind kind)
     {
         if (!free_) [[unlikely]]
             grow();
@@ -141,13 +160,14 @@ public:
     std::byte *borrow(Op &op, size_t size);
 
     /// Makes it a message with that header, and returns where the body goes.
-    std::byte *stage_message(Op &op, const wire::Header &header, size_t body_size)
+    [[gnu::always_inline]] std::byte *stage_message(Op &op, const wire::Header &header,
+                                                    size_t body_size)
     {
         op.opcode = IBV_WR_SEND;
         // The receiver drops what it has already seen.
         op.replayable = true;
         std::byte *message = stage(op, sizeof(header) + body_size);
-        new (message) wire::Header(header);
+        header.store(message);
         return message + sizeof(header);
     }
 

@@ -21,29 +21,7 @@ uint64_t length_of(const wire::Header &header, Bytes body)
     return length;
 }
 
-/// Copies to a receive what its completion tells of a message, other than the length.
-void describe(Op &op, Peer &peer, const wire::Header &header)
-{
-    op.peer = &peer;
-    op.sequence = header.sequence;
-    op.flags |= header.flags & wire::kHasData ? FI_REMOTE_CQ_DATA : 0;
-    op.immediate = header.data;
-    op.selector.tag = header.tag;
-}
-
 } // namespace
-
-inline Op &Endpoint::new_receive(void *context, uint64_t flags)
-{
-    Op &op = *ops_.take(Op::Kind::receive).release();
-    ++receives_;
-    op.peer = nullptr;
-    op.context = context;
-    op.flags = flags;
-    op.watched = true;
-    op.parent = nullptr;
-    return op;
-}
 
 ssize_t Endpoint::receive(const Request &request, const Selector &selector)
 {
@@ -94,7 +72,7 @@ void Endpoint::match(Op &op, const Message &message)
 
 inline void Endpoint::match(Op &op, Peer &peer, const wire::Header &header, Bytes body)
 {
-    describe(op, peer, header);
+    op.describe(peer, header);
     const uint64_t length = length_of(header, body);
     op.length = std::min(op.length, length);
     op.overflow = length - op.length;
@@ -153,12 +131,6 @@ inline void Endpoint::finish_receive(Op &op, Outcome outcome)
         return finish_part(op, outcome);
     reporter_.report(op, outcome);
     drop_receive(op);
-}
-
-inline void Endpoint::drop_receive(Op &op)
-{
-    ops_.recycle(op);
-    --receives_;
 }
 
 void Endpoint::cancel(const void *context)
@@ -224,7 +196,7 @@ void Endpoint::report_look(const Request &request, uint64_t tag, const Message *
     op.selector.tag = tag;
     op.length = found ? length_of(found->header, found->body) : 0;
     if (found)
-        describe(op, *found->from, found->header);
+        op.describe(*found->from, found->header);
     reporter_.report(op, {found ? 0 : FI_ENOMSG});
     drop_receive(op);
 }

@@ -56,15 +56,6 @@ inline fi_cq_tagged_entry Reporter::entry_for(const Op &op)
     return entry;
 }
 
-inline fi_addr_t Reporter::source_of(Peer *peer) const
-{
-    if (!directory || !peer)
-        return FI_ADDR_NOTAVAIL;
-    if (std::exchange(peer->index_edition, directory->edition) != directory->edition)
-        peer->index = directory->index_of(peer->address());
-    return peer->index;
-}
-
 void Reporter::write_entry(const Op &op)
 {
     if (CompletionQueue *queue = queue_for(op))

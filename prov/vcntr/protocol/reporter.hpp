@@ -63,6 +63,19 @@ public:
             event(op.kind).succeeded(1, op.length, op.device_counted);
     }
 
+    /// The same, and faster, for a receive that has succeeded and is no part of another.
+    void received(const Op &op)
+    {
+        if (op.reported() && receive_queue) {
+            const uint64_t kind = op.flags & FI_TAGGED ? FI_TAGGED : FI_MSG;
+            receive_queue->push({op.context, FI_RECV | kind | (op.flags & FI_REMOTE_CQ_DATA),
+                                 op.length, nullptr, op.has_data() ? op.immediate : 0,
+                                 op.selector.tag},
+                                source_of(op.peer));
+        }
+        event(Op::Kind::receive).succeeded(1, op.length, false);
+    }
+
     /// A peer's operation with CQ data has taken effect. `flags` say what it was.
     void written(Peer *peer, uint64_t flags, uint32_t data, uint64_t length) const;
     void served_atomic(Peer &peer, bool fetched, uint64_t length, std::optional<uint32_t> data);
@@ -85,7 +98,14 @@ private:
         return op.kind == Op::Kind::receive ? receive_queue : transmit_queue;
     }
     fi_cq_tagged_entry entry_for(const Op &op);
-    fi_addr_t source_of(Peer *peer) const;
+    fi_addr_t source_of(Peer *peer) const
+    {
+        if (!directory || !peer)
+            return FI_ADDR_NOTAVAIL;
+        if (std::exchange(peer->index_edition, directory->edition) != directory->edition)
+            peer->index = directory->index_of(peer->address());
+        return peer->index;
+    }
     void write_entry(const Op &op);
     void failed(const Op &op, Outcome outcome);
 

@@ -58,4 +58,14 @@ struct SmallWrite {
     uint64_t flags;
 };
 
+/// A message from one buffer.
+struct SmallSend {
+    const void *data;
+    size_t length;
+    uint64_t tag;
+    uint64_t cq_data;
+    void *context;
+    uint64_t flags;
+};
+
 } // namespace vcntr

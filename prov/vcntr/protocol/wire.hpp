@@ -40,6 +40,16 @@ enum Flag : uint8_t {
 };
 
 struct Header {
+    /// Writes it as whole words, which a copy that follows at once can load without waiting.
+    [[gnu::always_inline]] void store(std::byte *to) const
+    {
+        const uint64_t first = static_cast<uint8_t>(type) | flags << 8 | uint64_t{sequence} << 32;
+        const uint64_t second = data;
+        std::memcpy(to, &first, sizeof(first));
+        std::memcpy(to + offsetof(Header, data), &second, sizeof(second));
+        std::memcpy(to + offsetof(Header, tag), &tag, sizeof(tag));
+    }
+
     Type type;
     uint8_t flags = 0;
     uint16_t reserved = 0;

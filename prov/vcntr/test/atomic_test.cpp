@@ -172,8 +172,7 @@ TEST(atomic, signs_count_in_a_comparison_and_sums_wrap)
                                                      {FI_INT8, FI_SUM, 1, 0x80},
                                                      {FI_UINT8, FI_PROD, 4, 0xfc}}) {
         target.word() = 0x7f;
-        POST(fi_atomic(a.ep, &operand, 1, nullptr, target.to, target.at(), target.key, type, op,
-                       &a));
+        OK(fi_atomic(a.ep, &operand, 1, nullptr, target.to, target.at(), target.key, type, op, &a));
         expect_entry(a.tx_cq, &a);
         CHECK_EQ(target.word(), outcome);
     }

@@ -197,8 +197,8 @@ TEST(client, sandia_openshmem)
                                             {FI_INT64, FI_SUM, 0x10e},
                                             {FI_FLOAT, FI_ATOMIC_READ, 0x10e},
                                             {FI_FLOAT, FI_ATOMIC_WRITE, 0x0f}}) {
-        POST(fi_fetch_atomic(a.ep, &mask, 1, nullptr, &a.word, nullptr, to, b.address(), b.key(),
-                             type, op, nullptr));
+        OK(fi_fetch_atomic(a.ep, &mask, 1, nullptr, &a.word, nullptr, to, b.address(), b.key(),
+                           type, op, nullptr));
         OK(fi_cntr_wait(gets, ++fetches, patience_ms));
         CHECK_EQ(b.word, outcome);
     }

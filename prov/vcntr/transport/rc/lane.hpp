@@ -86,7 +86,7 @@ private:
         submit_word_later();
 }
 
-inline bool RcLane::post(Work &work)
+[[gnu::always_inline]] inline bool RcLane::post(Work &work)
 {
     decide_notice(work);
     ibv_send_wr wr; // the fields for other kinds of request are not read

@@ -8,13 +8,16 @@ namespace vcntr {
 
 RcPort::RcPort(Network &network, Client &client, const DeviceCounters &counters)
     : Port(network, client, counters), buffers_(network.device, kMaxSend, network.sizes.receives),
-      ticket_(network.data, *this, network.sizes.receives),
+      receives_(network.sizes.receives), ticket_(network.data, *this, network.sizes.receives),
       srq_(network.device.create_srq(network.sizes.receives)),
       handshakes_(network, address_.qkey, [this](auto packet) { handle(packet); })
 {
     address_.qpn = handshakes_.qpn();
-    for (uint32_t index = 0; index < network.sizes.receives; ++index)
-        post_receive(index);
+    for (uint32_t index = 0; index < receives_.size(); ++index) {
+        Receive &receive = receives_[index];
+        receive = {{ticket_.wr_id(index), nullptr, &receive.sge, 1}, buffers_[index].sge(kMaxSend)};
+        free_receive(index);
+    }
 }
 
 std::unique_ptr<Lane> RcPort::make_lane(Link &link, LaneKind kind)
@@ -124,15 +127,22 @@ void RcPort::completed(const ibv_wc &wc, uint32_t cookie)
     // A failed receive is the sender's to repeat.
     if (wc.status == IBV_WC_SUCCESS)
         deliver(link_at(wc.qp_num), wc, buffers_[cookie].data);
-    post_receive(cookie);
+    free_receive(cookie);
 }
 
-void RcPort::post_receive(uint32_t index)
+inline void RcPort::free_receive(uint32_t index)
 {
-    ibv_sge sge = buffers_[index].sge(kMaxSend);
-    ibv_recv_wr wr{ticket_.wr_id(index), nullptr, &sge, 1};
-    ibv_recv_wr *bad = nullptr;
-    if (const int error = ibv_post_srq_recv(srq_.get(), &wr, &bad))
+    constexpr size_t kBatches = 16;
+    receives_[index].wr.next = std::exchange(unposted_, &receives_[index].wr);
+    if (++unposted_count_ * kBatches >= receives_.size())
+        post_receives();
+}
+
+[[gnu::noinline]] void RcPort::post_receives()
+{
+    unposted_count_ = 0;
+    // What the device refuses stays, for the next time.
+    if (const int error = ibv_post_srq_recv(srq_.get(), std::exchange(unposted_, {}), &unposted_))
         throw Error(error, "cannot post a receive: %s", fi_strerror(error));
 }
 

@@ -34,10 +34,19 @@ private:
     Owned<ibv_qp> open_inlet(Link &link, const Handshake &request);
     void close(Inlet &inlet);
     void completed(const ibv_wc &wc, uint32_t cookie) override;
-    void post_receive(uint32_t index);
+    void free_receive(uint32_t index);
+    void post_receives();
     Link *link_at(uint32_t qpn);
 
+    struct Receive {
+        ibv_recv_wr wr;
+        ibv_sge sge;
+    };
+
     Slab buffers_;
+    std::vector<Receive> receives_;
+    ibv_recv_wr *unposted_ = nullptr; ///< they go to the device in batches
+    size_t unposted_count_ = 0;
     Completions::Ticket ticket_;
     Owned<ibv_srq> srq_;
     std::unordered_map<Link *, std::array<Inlet, kLaneKinds>> inlets_;
