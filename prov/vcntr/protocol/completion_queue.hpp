@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "util/copy.hpp"
 #include "vcntr/counter/waitable.hpp"
 
+#include <cstring>
 #include <deque>
 #include <memory>
 #include <vector>
@@ -61,19 +61,25 @@ private:
     ssize_t take(void *entries, size_t count, fi_addr_t *sources)
     {
         count = std::min(count, size());
-        auto *to = static_cast<std::byte *>(entries);
-        for (size_t index = 0; index < count; ++index, to += entry_size_) {
+        if (entry_size_ == sizeof(fi_cq_tagged_entry))
+            take<fi_cq_tagged_entry>(entries, count, sources);
+        else if (entry_size_ == sizeof(fi_cq_data_entry))
+            take<fi_cq_data_entry>(entries, count, sources);
+        else if (entry_size_ == sizeof(fi_cq_msg_entry))
+            take<fi_cq_msg_entry>(entries, count, sources);
+        else
+            take<fi_cq_entry>(entries, count, sources);
+        return static_cast<ssize_t>(count);
+    }
+    template <class Entry>
+    void take(void *entries, size_t count, fi_addr_t *sources)
+    {
+        for (size_t index = 0; index < count; ++index) {
             const Success &success = ring_[tail_++ & mask_];
-            // By words, as the entry was stored.
-            const auto *from = reinterpret_cast<const std::byte *>(&success.entry);
-            util::copy(to, from, std::min(entry_size_, sizeof(fi_cq_msg_entry)));
-            if (entry_size_ > sizeof(fi_cq_msg_entry))
-                util::copy(to + sizeof(fi_cq_msg_entry), from + sizeof(fi_cq_msg_entry),
-                           entry_size_ - sizeof(fi_cq_msg_entry));
+            std::memcpy(static_cast<Entry *>(entries) + index, &success.entry, sizeof(Entry));
             if (sources)
                 sources[index] = success.source;
         }
-        return static_cast<ssize_t>(count);
     }
     [[gnu::cold]] void grow();
 

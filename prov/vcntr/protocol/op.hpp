@@ -146,7 +146,7 @@ public:
     }
 
     /// Makes the operation's work request carry `size` bytes, and returns where they go.
-    std::byte *stage(Op &op, size_t size)
+    [[gnu::always_inline]] std::byte *stage(Op &op, size_t size)
     {
         if (!fits_inline(op, size))
             return borrow(op, size);

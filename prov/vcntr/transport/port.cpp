@@ -5,8 +5,6 @@
 #include "vcntr/transport/rc/port.hpp"
 #include "vcntr/transport/srd/port.hpp"
 
-#include <arpa/inet.h>
-
 namespace vcntr {
 namespace {
 
@@ -83,16 +81,6 @@ try {
         link(packet.from).handle(packet);
 } catch (const std::exception &) {
     report_exception(FI_LOG_EP_CTRL);
-}
-
-void Port::deliver(Link *from, const ibv_wc &wc, const std::byte *buffer) noexcept
-try {
-    if (wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM)
-        client_.written(from, ntohl(wc.imm_data), wc.byte_len);
-    else if (from && wc.byte_len > 0) // an empty send is a marker
-        client_.received(*from, {buffer, wc.byte_len});
-} catch (const std::exception &) {
-    report_exception(FI_LOG_EP_DATA);
 }
 
 void Port::count_sends(ibv_qp *qp) const

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "vcntr/log.hpp"
 #include "vcntr/transport/link.hpp"
 
 #include <map>
+
+#include <arpa/inet.h>
 
 namespace vcntr {
 
@@ -102,7 +105,16 @@ protected:
     virtual bool poll_transmitted() = 0;
 
     /// Hands a receive that has succeeded to the client. `from` is null if that is not known.
-    void deliver(Link *from, const ibv_wc &wc, const std::byte *buffer) noexcept;
+    [[gnu::always_inline]] void deliver(Link *from, const ibv_wc &wc,
+                                        const std::byte *buffer) noexcept
+    try {
+        if (wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM)
+            client_.written(from, ntohl(wc.imm_data), wc.byte_len);
+        else if (from && wc.byte_len > 0) // an empty send is a marker
+            client_.received(*from, {buffer, wc.byte_len});
+    } catch (const std::exception &) {
+        report_exception(FI_LOG_EP_DATA);
+    }
 
     /// Attaches the counters of a QP's own sends, of its own RMA, or of the RMA that arrives at it.
     void count_sends(ibv_qp *qp) const;
