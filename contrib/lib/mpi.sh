@@ -94,11 +94,12 @@ on_loopback() {
     fi
 }
 
-# mpi_job SECONDS RANKS [VARIABLE=VALUE...] PROGRAM ARGUMENT...
+# mpi_job SECONDS RANKS [VARIABLE=VALUE...] PROGRAM ARGUMENT...: the job's stderr comes after its
+# stdout. A launcher forwards the two in any order, so one could land inside a line of the other.
 mpi_job() (
     # Open MPI names its folder by the user id, which is 0 in every user's namespace.
     TMPDIR=$(mktemp -d) && export TMPDIR || exit
-    trap 'rm -rf "$TMPDIR"' EXIT
+    trap 'cat "$TMPDIR/stderr" >&2; rm -rf "$TMPDIR"' EXIT
     settings=()
     case ${FI_PROVIDER:?} in
     # Open MPI takes these two only by name. Its mtl cannot use sockets, but its btl can.
@@ -108,7 +109,7 @@ mpi_job() (
             'OMPI_MCA_btl=self,sm,ofi' OMPI_MCA_osc_rdma_btls=ofi)
         ;;
     esac
-    on_loopback "$1" "${mpi_launcher[@]}" -n "$2" env "${settings[@]}" "${@:3}"
+    on_loopback "$1" "${mpi_launcher[@]}" -n "$2" env "${settings[@]}" "${@:3}" 2>"$TMPDIR/stderr"
 )
 
 # Builds what put_flush runs.
