@@ -18,9 +18,19 @@ Config atomic_config()
 // Memory at one endpoint, as another sees it.
 struct Target {
     Target(Endpoint &initiator, Endpoint &owner, size_t size, uint64_t access = any_access)
-        : from(initiator), to(initiator.address_of(owner)), memory(size),
-          region(owner.owner.open_mr(memory.data(), size, access)), key(fi_mr_key(region))
+        : from(initiator), to(initiator.address_of(owner)), domain(owner.owner), memory(size),
+          region(domain.open_mr(memory.data(), size, access)), key(fi_mr_key(region))
     {}
+    // An atomic that has failed at its initiator can still be on its way to this memory.
+    ~Target() { close(); }
+    Target(const Target &) = delete;
+    Target &operator=(const Target &) = delete;
+
+    void close()
+    {
+        if (region != nullptr)
+            domain.close(&std::exchange(region, nullptr)->fid);
+    }
 
     uint64_t at(size_t offset = 0) const { return remote_address(&memory[offset]); }
     uint64_t &word(size_t index = 0) { return reinterpret_cast<uint64_t *>(memory.data())[index]; }
@@ -37,6 +47,7 @@ struct Target {
 
     Endpoint &from;
     fi_addr_t to;
+    Domain &domain;
     Bytes memory;
     fid_mr *region;
     uint64_t key;
@@ -294,7 +305,7 @@ TEST_ALL_MODES(atomic, bad_key_bounds_or_access_fails_that_one_alone_and_changes
     uint64_t result = 5;
     Target good(a, b, 8), closed(a, b, 8), wide(a, b, 8);
     Target readable(a, b, 8, FI_REMOTE_READ), writable(a, b, 8, FI_REMOTE_WRITE);
-    b.close(&closed.region->fid);
+    closed.close();
     wide.key += uint64_t{1} << 32U;
     for (Target *target : {&closed, &wide, &readable}) {
         POST(target->base(FI_SUM, ones[0]));
