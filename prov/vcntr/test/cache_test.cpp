@@ -16,9 +16,23 @@ namespace {
 
 constexpr size_t size = 64 * KiB;
 
-uint8_t *map(void *at = nullptr, int flags = MAP_PRIVATE | MAP_ANONYMOUS, int fd = -1)
+// An address that stays free while a test has it unmapped. Another thread can map memory at any
+// time, and the kernel puts that at an end of a gap, so this is from the middle of a wide one.
+void *secluded_address()
 {
-    void *memory = mmap(at, size, PROT_READ | PROT_WRITE, flags | (at ? MAP_FIXED : 0), fd, 0);
+    constexpr size_t gap = 4096 * MiB;
+    static uint8_t *next = [] {
+        void *start = mmap(nullptr, gap, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        CHECK(start != MAP_FAILED);
+        OK(munmap(start, gap));
+        return static_cast<uint8_t *>(start) + gap / 2;
+    }();
+    return next += size;
+}
+
+uint8_t *map(void *at = secluded_address(), int flags = MAP_PRIVATE | MAP_ANONYMOUS, int fd = -1)
+{
+    void *memory = mmap(at, size, PROT_READ | PROT_WRITE, flags | MAP_FIXED, fd, 0);
     CHECK(memory != MAP_FAILED);
     return static_cast<uint8_t *>(memory);
 }
@@ -185,7 +199,7 @@ TEST(cache, shared_memory_is_never_cached_since_others_can_take_its_pages)
     const int fd = memfd_create("cache_test", 0);
     for (const int flags : {MAP_SHARED, MAP_PRIVATE}) {
         OK(ftruncate(fd, size));
-        uint8_t *memory = map(nullptr, flags, fd);
+        uint8_t *memory = map(secluded_address(), flags, fd);
         bench.expect(memory, 2);
         OK(ftruncate(fd, 0));
         OK(ftruncate(fd, size));
