@@ -73,6 +73,8 @@ TEST_ALL_MODES(wait, every_event_wakes_a_waiter_on_every_wait_object)
             wake_by_event(a, b, a.add_counter(event, wait), event);
         }
         wake_by_event(a, b, a.counter(event), event, 300000);
+        // The notice of its bytes can trail the device's count, but not a later message.
+        transfer(b, a, Call::send).run();
         wake_by_event(a, b, a.add_counter(event, FI_WAIT_UNSPEC, count_bytes), event);
     }
 }
