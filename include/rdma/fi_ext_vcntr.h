@@ -4,19 +4,60 @@
 #define FI_EXT_VCNTR_H
 
 #include <rdma/fi_domain.h>
+#include <rdma/fi_trigger.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* Pass to fi_open_ops() on a domain to get a struct fi_vcntr_ops. */
-#define FI_VCNTR_OPS_1 "vcntr_ops_1"
+/* Operation flags. Neither operation moves the counters of its endpoint or its address. */
+#define FI_VCNTR_CNTR (1ULL << 60)    /* its context is a struct fi_vcntr_context */
+#define FI_VCNTR_NO_CNTR (1ULL << 61) /* it is not counted at this end */
 
-/* Who counts a counter. */
+/* A flag of fi_endpoint2(): untagged receives go to the device as they are, and it counts them. */
+#define FI_VCNTR_DIRECT_RECV (1ULL << 62)
+
+/* Read during the call, and never written. */
+struct fi_vcntr_context {
+    struct fi_triggered_context2 trigger; /* used only with FI_TRIGGER */
+    struct fid_cntr *cntr;                /* counts the operation */
+};
+
+enum fi_vcntr_placement {
+    FI_VCNTR_ON_DEVICE, /* no word: only calls reach the count */
+    FI_VCNTR_IN_MEMORY, /* the device counts in the word itself */
+
+    /* The count is copied to the word by cntr_flush(), and: */
+    FI_VCNTR_MIRROR_ALWAYS,    /* whenever it changes */
+    FI_VCNTR_MIRROR_PERIODIC,  /* every period_us */
+    FI_VCNTR_MIRROR_THRESHOLD, /* once for each cntr_arm() */
+    FI_VCNTR_MIRROR_ON_FLUSH   /* at no other time */
+};
+
+#define FI_VCNTR_WORD_DMABUF 1U
+
+/* Eight aligned bytes of the application's. If all of this is zero, there is no word. */
+struct fi_vcntr_word {
+    void *addr;
+    uint32_t flags; /* with FI_VCNTR_WORD_DMABUF, fd and offset take the place of addr */
+    int fd;
+    uint64_t offset;
+};
+
+struct fi_vcntr_cntr_attr {
+    size_t size; /* sizeof(struct fi_vcntr_cntr_attr) */
+    enum fi_vcntr_placement placement;
+    uint32_t period_us;
+    struct fi_vcntr_word value;
+    struct fi_vcntr_word errors; /* optional */
+    size_t stride;               /* bytes from a word of one counter to the next's; 0 for 8 */
+};
+
+/* Who counts a counter, and where. */
 struct fi_vcntr_cntr_info {
     size_t size; /* in: sizeof(struct fi_vcntr_cntr_info) */
 
-    /* The bind flags (FI_WRITE, ...) whose events the device counts, and those of the host. */
+    /* The events (FI_WRITE, ...) that the device has been given to count, and those of the host. */
     uint64_t device_events;
     uint64_t host_events;
     /* Why host_events are counted on the host: static text, NULL if there are none. */
@@ -25,11 +66,31 @@ struct fi_vcntr_cntr_info {
     /* What each has counted since the counter was opened. Set and add change neither. */
     uint64_t by_device;
     uint64_t by_host;
+
+    enum fi_vcntr_placement placement;
+    /* Why that is a mirror although FI_VCNTR_IN_MEMORY was asked for: static text, or NULL. */
+    const char *placement_reason;
+    uint64_t max_word_value; /* after which the value's word goes on at 0 */
+    uint64_t mirror_writes;  /* since the counter was opened */
 };
 
+/* Pass to fi_open_ops() on a domain to get a struct fi_vcntr_ops. */
+#define FI_VCNTR_OPS_1 "vcntr_ops_1"
+
+/* Each returns 0 or a negative error code. */
 struct fi_vcntr_ops {
     size_t size;
     int (*cntr_query)(struct fid_cntr *cntr, struct fi_vcntr_cntr_info *info);
+    /* Opens count counters, all or none. attr can be NULL. */
+    int (*cntr_open)(struct fid_domain *domain, const struct fi_cntr_attr *attr,
+                     const struct fi_vcntr_cntr_attr *place, struct fid_cntr **cntrs, size_t count,
+                     void *context);
+    /* Has a threshold mirror written once, when the value is at least the threshold. */
+    int (*cntr_arm)(struct fid_cntr *cntr, uint64_t threshold);
+    /* Has a mirror written soon, with a value no older than the call. */
+    int (*cntr_flush)(struct fid_cntr *cntr);
+    /* Has the counter count what the endpoint starts to one address: FI_SEND, FI_WRITE, FI_READ. */
+    int (*addr_bind)(struct fid_ep *ep, fi_addr_t addr, struct fid_cntr *cntr, uint64_t flags);
 };
 
 #ifdef __cplusplus

@@ -9,6 +9,8 @@ namespace {
 
 constexpr int kMaxTimeoutMs = 3'600'000;
 constexpr int kMaxMib = 1 << 20;
+constexpr int kMaxPool = 64;
+constexpr int kMaxTriggers = 1 << 26;
 
 /// All are declared as strings, because libfabric reads a mistyped number as 0.
 std::string value_of(const char *name)
@@ -54,6 +56,12 @@ void Settings::define()
     fi_param_define(&provider, "unexpected_limit", FI_PARAM_STRING,
                     "MiB of unexpected messages that an endpoint takes, beyond 2 from each peer, "
                     "while it waits for others (default: 256)");
+    fi_param_define(&provider, "pool_limit", FI_PARAM_STRING,
+                    "Device counters that an endpoint takes, each with lanes of its own, for "
+                    "counters of operations, addresses and regions (default: 8)");
+    fi_param_define(&provider, "trigger_limit", FI_PARAM_STRING,
+                    "Triggered operations and deferred work that a domain keeps waiting "
+                    "(default: 262144)");
 }
 
 Settings::Settings()
@@ -78,6 +86,11 @@ Settings::Settings()
     if (const auto mib = number_of("unexpected_limit", "FI_VCNTR_UNEXPECTED_LIMIT",
                                    "a number of MiB", 0, kMaxMib))
         unexpected_limit = static_cast<size_t>(*mib) << 20;
+    if (const auto limit = number_of("pool_limit", "FI_VCNTR_POOL_LIMIT", "a number", 0, kMaxPool))
+        pool_limit = *limit;
+    if (const auto limit =
+            number_of("trigger_limit", "FI_VCNTR_TRIGGER_LIMIT", "a number", 1, kMaxTriggers))
+        trigger_limit = *limit;
 }
 
 } // namespace vcntr

@@ -17,6 +17,12 @@ struct Settings {
     /// Reads them. Throws FI_EINVAL for a bad value.
     Settings();
 
+    /// Null if the device is to count.
+    const char *why_host_counts(const char *device_obstacle) const
+    {
+        return counting == Counting::host ? "FI_VCNTR_COUNTERS is host" : device_obstacle;
+    }
+
     std::string device; ///< normalised; empty for any
     std::optional<int> port;
     std::optional<int> gid_index;
@@ -24,6 +30,8 @@ struct Settings {
     std::chrono::milliseconds timeout{4000};
     size_t cache_limit = size_t{1024} << 20;
     size_t unexpected_limit = size_t{256} << 20;
+    size_t pool_limit = 8;
+    size_t trigger_limit = size_t{1} << 18;
 };
 
 } // namespace vcntr

@@ -14,7 +14,7 @@ struct Iocs {
 };
 
 /// A call in any of its variants.
-struct Call {
+struct AtomicCall {
     Family family;
     fi_msg_atomic message;
     uint64_t flags;
@@ -76,7 +76,7 @@ int valid(fid_ep * /*ep*/, fi_datatype datatype, fi_op op, size_t *count) noexce
 struct Ep::AtomicCalls {
     static Ep &of(fid_ep *ep) { return *static_cast<Ep *>(ep); }
 
-    static ssize_t post(Ep &ep, const Call &call) noexcept;
+    static ssize_t post(Ep &ep, const AtomicCall &call) noexcept;
 
     static ssize_t compare_message(fid_ep *ep, const fi_msg_atomic *message, const fi_ioc *compares,
                                    void ** /*desc*/, size_t compare_count, fi_ioc *results,
@@ -95,14 +95,14 @@ struct Ep::AtomicCalls {
         return by_message(ep, Family::base, message, flags, {}, {});
     }
     static ssize_t by_message(fid_ep *ep, Family family, const fi_msg_atomic *message,
-                              uint64_t flags, Iocs compares, Iocs results)
+                              uint64_t flags, Iocs compares, Iocs results, uint64_t own = 0)
     {
         if (flags & FI_TAGGED)
             return refuse(FI_EBADFLAGS, "atomics on tagged buffers are not supported");
         if (const int error = check_message(message, flags, kTransmitFlags | FI_REMOTE_CQ_DATA))
             return error;
-        return post(of(ep), {family, *message, flags | of(ep).core_.forced_transmit_flags, compares,
-                             results});
+        flags |= own != 0 ? own : of(ep).core_.forced_transmit_flags;
+        return post(of(ep), {family, *message, flags, compares, results});
     }
 
     static ssize_t compare_vector(fid_ep *ep, const fi_ioc *iov, void **desc, size_t count,
@@ -174,7 +174,7 @@ struct Ep::AtomicCalls {
     }
 };
 
-ssize_t Ep::AtomicCalls::post(Ep &ep, const Call &call) noexcept
+ssize_t Ep::AtomicCalls::post(Ep &ep, const AtomicCall &call) noexcept
 try {
     const fi_msg_atomic &message = call.message;
     const Atomic atomic = atomic_of(call.family, message.datatype, message.op);
@@ -229,10 +229,31 @@ try {
                                 atomic,
                                 compares.all(),
                                 results.all()};
-    return ep.with_peer(message.addr,
-                        [&](Peer &peer) { return ep.core_.protocol->atomic(peer, request); });
+    return ep.with_peer(message.addr, [&](Peer &peer) {
+        if (request.flags & (kSpecialFlags | kDeferred)) [[unlikely]]
+            return ep.post_special(
+                {atomic.fetches() ? Op::Kind::read : Op::Kind::write, &peer, request});
+        return ep.core_.protocol->atomic(peer, request);
+    });
 } catch (const std::exception &) {
     return report_exception(FI_LOG_EP_DATA);
+}
+
+ssize_t Ep::defer_atomic(fi_deferred_work &work)
+{
+    const auto post = [&](const auto &op, Family family, Iocs compares, Iocs results) {
+        fi_msg_atomic message = op.msg;
+        message.context = &work;
+        return AtomicCalls::by_message(this, family, &message, op.flags, compares, results,
+                                       kDeferred);
+    };
+    const auto iocs = [](const auto &list) { return Iocs{list.msg_iov, list.iov_count}; };
+    if (work.op_type == FI_OP_ATOMIC)
+        return post(*work.op.atomic, Family::base, {}, {});
+    if (work.op_type == FI_OP_FETCH_ATOMIC)
+        return post(*work.op.fetch_atomic, Family::fetching, {}, iocs(work.op.fetch_atomic->fetch));
+    const fi_op_compare_atomic &op = *work.op.compare_atomic;
+    return post(op, Family::comparing, iocs(op.compare), iocs(op.fetch));
 }
 
 fi_ops_atomic *Ep::atomic_table()

@@ -14,11 +14,26 @@ bool counts_bytes(const fi_cntr_attr &attr)
     return events == kEventsBytes;
 }
 
+std::unique_ptr<Placement> place(Domain &domain, const fi_cntr_attr &attr,
+                                 const Placement::Wish *wish)
+{
+    if (!wish)
+        return nullptr;
+    supported(attr.wait_obj); // before any word is changed
+    auto placement =
+        std::make_unique<Placement>(*wish, domain.device(), domain.settings(), counts_bytes(attr));
+    // Whoever watches a word makes no calls, and the host counts some events.
+    const util::Guard guard(domain.engine().lock());
+    domain.engine().automate();
+    return placement;
+}
+
 } // namespace
 
-Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context)
+Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placement::Wish *wish)
     : Object(context), domain_(use(domain)), engine_(domain.engine()),
-      counter_(engine_, supported(attr.wait_obj), counts_bytes(attr))
+      counter_(engine_, engine_.agenda(), supported(attr.wait_obj), counts_bytes(attr),
+               place(domain, attr, wish))
 {
     static constinit auto table = make_table<fi_ops_cntr>([](fi_ops_cntr &entry) {
         entry.read = Thunk<&Cntr::read>::call;
@@ -30,6 +45,23 @@ Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context)
         entry.wait = Thunk<&Cntr::wait>::call;
     });
     ops = &table;
+}
+
+Counter &Cntr::counter_in(const Domain &domain, fid_cntr *handle, const char *name)
+{
+    Cntr *counter = of(reinterpret_cast<struct fid *>(handle));
+    if (!counter)
+        throw Error(FI_EINVAL, "%s is not a counter of vcntr's", name);
+    if (&counter->domain() != &domain)
+        throw Error(FI_EDOMAIN, "%s belongs to another domain", name);
+    return counter->counter();
+}
+
+int Cntr::close()
+{
+    require_unused();
+    engine_.release(*counter_);
+    return Object::close();
 }
 
 int Cntr::control(int command, void *argument)
@@ -88,13 +120,31 @@ int Cntr::try_wait()
     return counter_->try_wait();
 }
 
-int Cntr::query(fi_vcntr_cntr_info *info)
+void Cntr::query(fi_vcntr_cntr_info &info)
 {
-    if (given(info, "info").size < sizeof(*info))
-        throw Error(FI_ETOOSMALL, "info->size is %zu, and must be %zu", info->size, sizeof(*info));
+    if (info.size < sizeof(info))
+        throw Error(FI_ETOOSMALL, "info->size is %zu, and must be %zu", info.size, sizeof(info));
     const util::Guard guard(engine_.lock());
-    *info = counter_->describe();
-    return 0;
+    info = counter_->describe();
+}
+
+void Cntr::arm_mirror(uint64_t threshold)
+{
+    if (!counter_->placement() || counter_->placement()->kind() != FI_VCNTR_MIRROR_THRESHOLD)
+        throw Error(FI_EINVAL, "only a counter with FI_VCNTR_MIRROR_THRESHOLD can be armed");
+    const util::Guard guard(engine_.lock());
+    counter_->arm_mirror(threshold);
+}
+
+void Cntr::flush_mirror()
+{
+    if (!counter_->placement())
+        throw Error(FI_EINVAL, "a counter with no word cannot be flushed");
+    const util::Guard guard(engine_.lock());
+    if (counter_->in_memory())
+        engine_.progress();
+    else
+        counter_->flush_mirror();
 }
 
 } // namespace vcntr::api

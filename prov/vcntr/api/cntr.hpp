@@ -8,14 +8,26 @@ namespace vcntr::api {
 
 class Cntr final : public Object<Cntr, fid_cntr, FI_CLASS_CNTR, FI_LOG_CNTR> {
 public:
-    Cntr(Domain &domain, const fi_cntr_attr &attr, void *context);
+    Cntr(Domain &domain, const fi_cntr_attr &attr, void *context,
+         const Placement::Wish *wish = nullptr);
+
+    /// The counter behind an argument of that name. Throws unless it is one of the domain's.
+    static Counter &counter_in(const Domain &domain, fid_cntr *handle, const char *name);
+    /// Where it would be, with no look at the handle.
+    static const void *counter_behind(fid_cntr &handle)
+    {
+        return &static_cast<Cntr &>(handle).counter();
+    }
 
     const Domain &domain() const { return *domain_; }
     Counter &counter() { return *counter_; }
 
+    int close();
     int control(int command, void *argument);
     int try_wait();
-    int query(fi_vcntr_cntr_info *info);
+    void query(fi_vcntr_cntr_info &info);
+    void arm_mirror(uint64_t threshold);
+    void flush_mirror();
 
 private:
     uint64_t read();

@@ -4,8 +4,10 @@
 #include "util/setting.hpp"
 #include "vcntr/api/cntr.hpp"
 #include "vcntr/api/ep.hpp"
+#include "vcntr/api/extension.hpp"
 #include "vcntr/api/info.hpp"
 #include "vcntr/api/mr.hpp"
+#include "vcntr/api/work_queue.hpp"
 
 namespace vcntr::api {
 namespace {
@@ -20,13 +22,6 @@ Device::Name find_device(const fi_info &info, const Settings &settings)
         if (wanted.empty() || wanted == util::normalised(device.text))
             return device;
     throw Error(FI_ENODEV, "there is no device \"%s\"", wanted.c_str());
-}
-
-int query_counter(fid_cntr *handle, fi_vcntr_cntr_info *info) noexcept
-{
-    if (!Cntr::of(reinterpret_cast<fid *>(handle)))
-        return refuse(FI_EINVAL, "that is not a counter of vcntr's");
-    return Thunk<&Cntr::query>::call(handle, info);
 }
 
 } // namespace
@@ -70,13 +65,27 @@ int Domain::bind(struct fid *other, uint64_t flags)
     return 0;
 }
 
+int Domain::control(int command, void *argument)
+{
+    auto *work = static_cast<fi_deferred_work *>(argument);
+    switch (command) {
+    case FI_QUEUE_WORK:
+        return queue_work(*this, given(work, "the work"));
+    case FI_CANCEL_WORK:
+        return cancel_work(*this, given(work, "the work"));
+    case FI_FLUSH_WORK:
+        return flush_work(*this, argument);
+    default:
+        return Object::control(command, argument);
+    }
+}
+
 int Domain::open_ops(const char *name, uint64_t flags, void **result, void *context)
 {
-    static constinit fi_vcntr_ops extension{sizeof(fi_vcntr_ops), query_counter};
     if (!name || std::string_view(name) != FI_VCNTR_OPS_1)
         return Object::open_ops(name, flags, result, context);
     require_flags(flags, 0, FI_VCNTR_OPS_1);
-    given(result, "ops") = &extension;
+    given(result, "ops") = &extension_table();
     return 0;
 }
 
@@ -97,13 +106,12 @@ int Domain::open_cntr(fi_cntr_attr *attr, fid_cntr **cntr, void *context)
 
 int Domain::open_endpoint(fi_info *info, fid_ep **ep, void *context)
 {
-    return open<Ep>(ep, *this, given(info, "info"), context);
+    return open_endpoint_with(info, ep, 0, context);
 }
 
 int Domain::open_endpoint_with(fi_info *info, fid_ep **ep, uint64_t flags, void *context)
 {
-    require_flags(flags, 0, "an endpoint");
-    return open_endpoint(info, ep, context);
+    return open<Ep>(ep, *this, given(info, "info"), flags, context);
 }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): a table entry
@@ -134,7 +142,7 @@ int Domain::register_buffer(const void *buffer, size_t length, uint64_t access, 
 int Domain::register_vector(const iovec *iov, size_t count, uint64_t access, uint64_t offset,
                             uint64_t key, uint64_t flags, fid_mr **region, void *context)
 {
-    // FI_RMA_EVENT is a promise to bind a counter, which costs nothing to ignore.
+    // FI_RMA_EVENT is a promise to bind a counter, which any region allows at any time.
     require_flags(flags, FI_RMA_EVENT, "a memory region");
     if (count != 1)
         throw Error(FI_EINVAL, "a region has one buffer (mr_iov_limit), not %zu", count);

@@ -21,6 +21,7 @@ public:
     bool provides_keys() const { return provides_keys_; }
 
     int bind(struct fid *other, uint64_t flags);
+    int control(int command, void *argument);
     int open_ops(const char *name, uint64_t flags, void **result, void *context);
 
 private:

@@ -18,9 +18,19 @@ uint64_t checked_caps(const fi_info &info, const Device &device)
     return within(device, implied_caps(info.caps));
 }
 
-size_t depth_of(const fi_tx_attr *attr)
+Endpoint::Options options_for(const fi_info &info, uint64_t caps, uint64_t flags)
 {
-    return attr && attr->size > 0 ? attr->size : kDefaultDepth;
+    require_flags(flags, FI_VCNTR_DIRECT_RECV, "an endpoint");
+    const bool direct = flags & FI_VCNTR_DIRECT_RECV;
+    if (direct && (~caps & (FI_MSG | FI_RECV)))
+        throw Error(FI_EINVAL,
+                    "a direct-receive endpoint needs the capabilities FI_MSG and FI_RECV");
+    return {.is_target = (caps & FI_REMOTE_WRITE) != 0,
+            .remote_events = (caps & FI_RMA_EVENT) != 0,
+            .direct = direct,
+            .ordered = info.rx_attr && (info.rx_attr->msg_order & FI_ORDER_SAS),
+            .transmit_depth =
+                info.tx_attr && info.tx_attr->size > 0 ? info.tx_attr->size : kDefaultDepth};
 }
 
 /// Sets each of the entries to return -FI_ENOSYS.
@@ -43,11 +53,9 @@ void require_option(int level, int name)
 
 } // namespace
 
-EpCore::EpCore(Domain &owner, const fi_info &info)
+EpCore::EpCore(Domain &owner, const fi_info &info, uint64_t flags)
     : domain(use(owner)), engine(owner.engine()), caps(checked_caps(info, owner.device())),
-      max_size(max_transfer(owner.device())),
-      protocol(engine, Endpoint::Options{owner.settings().counting, (caps & FI_RMA_EVENT) != 0,
-                                         depth_of(info.tx_attr), owner.settings().unexpected_limit})
+      max_size(max_transfer(owner.device())), protocol(engine, options_for(info, caps, flags))
 {}
 
 EpCore::~EpCore()
@@ -115,12 +123,28 @@ void EpCore::bind(Cntr &counter, uint64_t flags)
         throw Error(FI_EINVAL, "counting remote reads or writes needs the capability FI_RMA_EVENT");
     {
         const util::Guard guard(engine.lock());
-        for (const Event &event : protocol->reporter().events())
-            if ((flags & event.flag()) && event.has(counter.counter()))
-                throw Error(FI_EINVAL, "the counter already counts that event of this endpoint");
+        protocol->require_bindable(counter.counter(), flags);
         counters.push_back(use(counter));
     }
     protocol->bind(counter.counter(), flags);
+}
+
+void EpCore::bind(fi_addr_t address, Cntr &counter, uint64_t flags)
+{
+    require_bindable(counter.domain(), "counter");
+    require_flags(flags, kTransmitDirections, "binding a counter to an address");
+    if (flags == 0)
+        throw Error(FI_EBADFLAGS, "an address has the events FI_SEND, FI_WRITE and FI_READ");
+    const util::Guard guard(engine.lock());
+    if (!av)
+        throw Error(FI_ENOAV, "the endpoint has no address vector");
+    Peer *to = peer(address);
+    if (!to)
+        throw Error(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
+    Use<Cntr> used = use(counter);
+    counters.emplace_back();
+    protocol->bind(*to, counter.counter(), flags);
+    counters.back() = std::move(used);
 }
 
 void EpCore::bind(Eq &queue, uint64_t flags)
@@ -140,8 +164,8 @@ void EpCore::enable()
         throw Error(FI_ENOCQ, "the endpoint has no CQ for FI_TRANSMIT, which errors would go to");
     if ((caps & FI_RECV) && !receive_cq)
         throw Error(FI_ENOCQ, "the endpoint has no CQ for FI_RECV, which errors would go to");
-    usable = caps & kDirections;
     protocol->enable();
+    usable = caps & kDirections;
 }
 
 [[gnu::noinline]] Peer *EpCore::look_up(fi_addr_t address)
@@ -153,8 +177,8 @@ void EpCore::enable()
     return peers[address] = &protocol->peer(*found);
 }
 
-Ep::Ep(Domain &domain, const fi_info &info, void *context)
-    : Object(context), own_core_(std::make_unique<EpCore>(domain, info)), core_(*own_core_),
+Ep::Ep(Domain &domain, const fi_info &info, uint64_t flags, void *context)
+    : Object(context), own_core_(std::make_unique<EpCore>(domain, info, flags)), core_(*own_core_),
       transmit_defaults_(info.tx_attr ? info.tx_attr->op_flags : 0),
       receive_defaults_(info.rx_attr ? info.rx_attr->op_flags : 0)
 {

@@ -13,7 +13,7 @@ namespace vcntr::api {
 
 /// What an endpoint shares with its aliases: the protocol, and the objects bound to it.
 struct EpCore {
-    EpCore(Domain &owner, const fi_info &info);
+    EpCore(Domain &owner, const fi_info &info, uint64_t flags);
     EpCore(const EpCore &) = delete;
     EpCore &operator=(const EpCore &) = delete;
     ~EpCore();
@@ -22,6 +22,7 @@ struct EpCore {
     void bind(Cq &queue, uint64_t flags);
     void bind(Cntr &counter, uint64_t flags);
     void bind(Eq &queue, uint64_t flags);
+    void bind(fi_addr_t address, Cntr &counter, uint64_t flags);
     void enable();
 
     /// Null unless that is in the address vector. These need the lock.
@@ -61,14 +62,25 @@ private:
 /// An endpoint or an alias. The two differ in nothing but their default flags.
 class Ep final : public Object<Ep, fid_ep, FI_CLASS_EP, FI_LOG_EP_CTRL> {
 public:
-    Ep(Domain &domain, const fi_info &info, void *context);
+    Ep(Domain &domain, const fi_info &info, uint64_t flags, void *context);
     /// An alias of `original`, with these flags for one direction.
     Ep(Ep &original, uint64_t flags);
 
     int bind(struct fid *other, uint64_t flags);
     int control(int command, void *argument);
+    EpCore &core() { return core_; }
+
+    /// Queues deferred work whose operation is a transfer on this endpoint.
+    int queue(fi_deferred_work &work);
 
 private:
+    // Flags of the provider's own, on the way to post_special().
+    static constexpr uint64_t kInjected = uint64_t{1} << 62; ///< it has no context of its own
+    static constexpr uint64_t kDeferred = uint64_t{1} << 63; ///< its context is an fi_deferred_work
+
+    // special.cpp
+    ssize_t post_special(Call call);
+
     // ep.cpp
     void set_tables();
     uint64_t &defaults_for(uint64_t flags);
@@ -105,6 +117,11 @@ private:
     template <class... Tag>
     ssize_t injectdata(const void *buf, size_t len, uint64_t data, fi_addr_t to, Tag... tag);
 
+    // In these, and the like for RMA and atomics, `own` are flags that the provider adds.
+    template <class Message>
+    ssize_t send_message(const Message *message, uint64_t flags, uint64_t own);
+    template <class Message>
+    ssize_t receive_message(const Message *message, uint64_t flags, uint64_t own);
     ssize_t post_send(fi_addr_t to, Request &&request);
     ssize_t post_inject(fi_addr_t to, const SmallSend &send);
     ssize_t post_receive(fi_addr_t from, Request &&request, uint64_t ignore);
@@ -120,6 +137,8 @@ private:
                        uint64_t key, void *context);
     template <uint64_t Direction>
     ssize_t rma_message(const fi_msg_rma *message, uint64_t flags);
+    template <uint64_t Direction>
+    ssize_t post_rma(const fi_msg_rma *message, uint64_t flags, uint64_t own);
     ssize_t writedata(const void *buf, size_t len, void *desc, uint64_t data, fi_addr_t to,
                       uint64_t addr, uint64_t key, void *context);
     ssize_t inject_write(const void *buf, size_t len, fi_addr_t to, uint64_t addr, uint64_t key);
@@ -132,15 +151,20 @@ private:
     template <uint64_t Direction>
     [[gnu::noinline]] ssize_t post_rma(fi_addr_t address, Request &&request);
     bool write_at_once(fi_addr_t to, const SmallWrite &write);
+    bool write_pooled_at_once(fi_addr_t to, const SmallWrite &write);
 
     // atomic.cpp
     struct AtomicCalls;
     static fi_ops_atomic *atomic_table();
+    ssize_t defer_atomic(fi_deferred_work &work);
 
     // What they share, in transfer.hpp
     uint64_t transmit_flags() const { return transmit_defaults_ | core_.forced_transmit_flags; }
     /// An inject has no context of its own, so its error entry carries the endpoint's.
-    uint64_t inject_flags() const { return (transmit_defaults_ & ~FI_COMPLETION) | FI_INJECT; }
+    uint64_t inject_flags() const
+    {
+        return (transmit_defaults_ & ~FI_COMPLETION) | FI_INJECT | kInjected;
+    }
     template <uint64_t Direction>
     int check(Request &request) const;
     template <class Post>

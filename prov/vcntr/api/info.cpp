@@ -19,9 +19,9 @@ constexpr uint64_t kReach = FI_LOCAL_COMM | FI_REMOTE_COMM;
 constexpr uint64_t kMessages = FI_MSG | FI_TAGGED;
 constexpr uint64_t kKeyed = FI_RMA | FI_ATOMIC;
 constexpr uint64_t kKeyedDirections = FI_READ | FI_WRITE | kRemoteDirections;
-constexpr uint64_t kTransmitCaps = kMessages | kKeyed | kTransmitDirections | FI_FENCE;
+constexpr uint64_t kTransmitCaps = kMessages | kKeyed | kTransmitDirections | FI_FENCE | FI_TRIGGER;
 constexpr uint64_t kReceiveCaps = kMessages | kKeyed | FI_RECV | kRemoteDirections | FI_RMA_EVENT |
-                                  FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
+                                  FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_TRIGGER;
 constexpr uint64_t kCaps = kTransmitCaps | kReceiveCaps | kReach;
 
 constexpr uint64_t kOrders = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |
@@ -34,7 +34,6 @@ constexpr int kBasicMode = 1;            // FI_MR_BASIC, the deprecated name of 
 constexpr uint32_t kProtocol = 1U << 31; // provider-specific
 constexpr unsigned kControlUnified = 3;  // FI_PROGRESS_CONTROL_UNIFIED, which 1.17's headers lack
 constexpr size_t kMaxDepth = size_t{1} << 16;
-constexpr size_t kMaxObjects = size_t{1} << 16;
 constexpr size_t kMaxEndpoints = 512;
 constexpr size_t kCqDataSize = sizeof(uint32_t);
 

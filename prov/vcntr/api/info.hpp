@@ -3,6 +3,7 @@
 #pragma once
 
 #include "vcntr/device/device.hpp"
+#include "vcntr/protocol/request.hpp"
 #include "vcntr/protocol/wire.hpp"
 #include "vcntr/settings.hpp"
 
@@ -18,7 +19,8 @@ inline constexpr uint64_t kDirections = kTransmitDirections | FI_RECV | kRemoteD
 
 inline constexpr uint64_t kCompletionLevels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
-inline constexpr uint64_t kCommonFlags = FI_COMPLETION | FI_MORE | kCompletionLevels;
+inline constexpr uint64_t kCommonFlags =
+    FI_COMPLETION | FI_MORE | kCompletionLevels | kSpecialFlags;
 inline constexpr uint64_t kReceiveFlags = kCommonFlags | FI_MULTI_RECV;
 inline constexpr uint64_t kTransmitFlags = kCommonFlags | FI_INJECT | FI_FENCE | FI_MATCH_COMPLETE;
 
@@ -26,6 +28,7 @@ inline constexpr size_t kInjectSize = wire::kEagerLimit;
 inline constexpr size_t kIovLimit = wire::kMaxSpans;
 inline constexpr size_t kMaxTransfer = size_t{1} << 40;
 inline constexpr size_t kDefaultDepth = 1024;
+inline constexpr size_t kMaxObjects = size_t{1} << 16;
 
 /// From a caller's enumerations, which can hold any number.
 Atomic atomic_of(Atomic::Family family, const fi_datatype &datatype, const fi_op &op);

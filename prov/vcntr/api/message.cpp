@@ -30,7 +30,11 @@ struct Tagging {
 {
     if (const int error = check<FI_SEND>(request)) [[unlikely]]
         return error;
-    return with_peer(to, [&](Peer &peer) { return core_.protocol->send(peer, request); });
+    return with_peer(to, [&](Peer &peer) {
+        if (request.flags & (kSpecialFlags | kDeferred)) [[unlikely]]
+            return post_special({Op::Kind::send, &peer, {request, {}, {}, {}}});
+        return core_.protocol->send(peer, request);
+    });
 }
 
 [[gnu::always_inline]] inline ssize_t Ep::post_inject(fi_addr_t to, const SmallSend &send)
@@ -54,15 +58,17 @@ struct Tagging {
         return error;
     if ((request.flags & FI_MULTI_RECV) && request.local.size() != 1) [[unlikely]]
         return refuse(FI_EINVAL, "FI_MULTI_RECV takes one buffer, not %zu", request.local.size());
-    request.flags |= core_.forced_receive_flags;
+    request.flags |= request.flags & kDeferred ? 0 : core_.forced_receive_flags;
 
-    const auto post = [&](const Peer *source) {
+    const auto post = [&](Peer *source) {
+        if (request.flags & (kSpecialFlags | kDeferred)) [[unlikely]]
+            return post_special({Op::Kind::receive, source, {request, {}, {}, {}}, ignore});
         return core_.protocol->receive(request, {source, request.tag, ignore});
     };
     // A claimed message has been chosen already.
     if ((core_.caps & FI_DIRECTED_RECV) && from != FI_ADDR_UNSPEC &&
         (request.flags & (FI_CLAIM | FI_PEEK)) != FI_CLAIM)
-        return with_peer(from, [&](const Peer &peer) { return post(&peer); });
+        return with_peer(from, [&](Peer &peer) { return post(&peer); });
     const util::Guard guard(core_.engine.lock());
     return post(nullptr);
 }
@@ -102,6 +108,12 @@ ssize_t Ep::recvv(const iovec *iov, void **desc, size_t count, fi_addr_t from, T
 template <class Message>
 ssize_t Ep::recvmsg(const Message *message, uint64_t flags)
 {
+    return receive_message(message, flags, 0);
+}
+
+template <class Message>
+ssize_t Ep::receive_message(const Message *message, uint64_t flags, uint64_t own)
+{
     constexpr bool kTagged = std::is_same_v<Message, fi_msg_tagged>;
     // The buffers of a look are not looked at.
     const bool looks = kTagged && (flags & (FI_PEEK | FI_DISCARD));
@@ -123,7 +135,7 @@ ssize_t Ep::recvmsg(const Message *message, uint64_t flags)
                          {},
                          copy.context,
                          0,
-                         flags | tagging.flag,
+                         flags | own | tagging.flag,
                          tagging.tag},
                         tagging.ignore);
 }
@@ -149,6 +161,12 @@ ssize_t Ep::sendv(const iovec *iov, void **desc, size_t count, fi_addr_t to, Tag
 template <class Message>
 ssize_t Ep::sendmsg(const Message *message, uint64_t flags)
 {
+    return send_message(message, flags, core_.forced_transmit_flags);
+}
+
+template <class Message>
+ssize_t Ep::send_message(const Message *message, uint64_t flags, uint64_t own)
+{
     if (const int error = check_message(message, flags, kTransmitFlags | FI_REMOTE_CQ_DATA))
         return error;
     const Tagging tagging(*message);
@@ -157,7 +175,7 @@ ssize_t Ep::sendmsg(const Message *message, uint64_t flags)
                                      {},
                                      message->context,
                                      message->data,
-                                     flags | core_.forced_transmit_flags | tagging.flag,
+                                     flags | own | tagging.flag,
                                      tagging.tag});
 }
 
@@ -190,6 +208,11 @@ ssize_t Ep::injectdata(const void *buf, size_t len, uint64_t data, fi_addr_t to,
     return post_inject(to, {buf, len, tagging.tag, data, fid.context,
                             inject_flags() | FI_REMOTE_CQ_DATA | tagging.flag});
 }
+
+template ssize_t Ep::send_message(const fi_msg *, uint64_t, uint64_t);
+template ssize_t Ep::send_message(const fi_msg_tagged *, uint64_t, uint64_t);
+template ssize_t Ep::receive_message(const fi_msg *, uint64_t, uint64_t);
+template ssize_t Ep::receive_message(const fi_msg_tagged *, uint64_t, uint64_t);
 
 fi_ops_msg *Ep::message_table()
 {

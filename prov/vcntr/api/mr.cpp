@@ -32,8 +32,20 @@ Mr::Mr(Domain &domain, const iovec &buffer, uint64_t access, uint64_t requested_
 
 Mr::~Mr()
 {
+    domain_->engine().remove(region_);
+}
+
+int Mr::bind(struct fid *other, uint64_t flags)
+{
+    Counter &counter = Cntr::counter_in(*domain_, reinterpret_cast<fid_cntr *>(other),
+                                        "what a region is bound to");
+    if (flags != FI_REMOTE_WRITE)
+        throw Error(FI_EBADFLAGS, "the one event of a region is FI_REMOTE_WRITE");
+    Use<Cntr> used = use(*Cntr::of(other));
+    domain_->engine().bind(region_, counter);
     const util::Guard guard(domain_->engine().lock());
-    domain_->engine().regions().remove(region_);
+    counters_.push_back(std::move(used));
+    return 0;
 }
 
 int Mr::control(int command, void *argument)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/api/domain.hpp"
+#include "vcntr/api/cntr.hpp"
 #include "vcntr/protocol/region.hpp"
 
 namespace vcntr::api {
@@ -11,10 +11,12 @@ public:
     Mr(Domain &domain, const iovec &buffer, uint64_t access, uint64_t requested_key, void *context);
     ~Mr();
 
+    int bind(struct fid *other, uint64_t flags);
     int control(int command, void *argument);
 
 private:
     Use<Domain> domain_;
+    std::vector<Use<Cntr>> counters_;
     Region region_;
 };
 

@@ -10,6 +10,10 @@ ssize_t Ep::post_rma(fi_addr_t address, Request &&request)
     if (const int error = check<Direction>(request)) [[unlikely]]
         return error;
     return with_peer(address, [&](Peer &peer) {
+        if (request.flags & (kSpecialFlags | kDeferred)) [[unlikely]]
+            return post_special({Direction == FI_WRITE ? Op::Kind::write : Op::Kind::read,
+                                 &peer,
+                                 {request, {}, {}, {}}});
         return Direction == FI_WRITE ? core_.protocol->write(peer, request)
                                      : core_.protocol->read(peer, request);
     });
@@ -25,6 +29,23 @@ ssize_t Ep::post_rma(fi_addr_t address, Request &&request)
     });
 }
 
+/// The same for a write that names its counter, or whose address or region has one.
+[[gnu::always_inline]] inline bool Ep::write_pooled_at_once(fi_addr_t to, const SmallWrite &write)
+{
+    const void *counter = nullptr;
+    if (write.flags & FI_VCNTR_CNTR) {
+        const auto *context = static_cast<const fi_vcntr_context *>(write.context);
+        if (!context || (write.flags & kInjected) || !context->cntr)
+            return false;
+        counter = Cntr::counter_behind(*context->cntr);
+    }
+    EpCore &core = core_;
+    return core.engine.lock().if_favourite([&]() __attribute__((always_inline)) {
+        Peer *peer = core.known_peer(to);
+        return peer && write.data && core.protocol->write_at_once(*peer, write, counter);
+    });
+}
+
 ssize_t Ep::inject_write(const void *buf, size_t len, fi_addr_t to, uint64_t addr, uint64_t key)
 {
     if (write_at_once(to, {buf, len, addr, key, fid.context, inject_flags()})) [[likely]]
@@ -34,6 +55,8 @@ ssize_t Ep::inject_write(const void *buf, size_t len, fi_addr_t to, uint64_t add
 
 ssize_t Ep::inject_in_full(const void *buf, size_t len, fi_addr_t to, uint64_t addr, uint64_t key)
 {
+    if (write_pooled_at_once(to, {buf, len, addr, key, fid.context, inject_flags()}))
+        return 0;
     const iovec iov = as_iov(buf, len);
     const fi_rma_iov remote{addr, len, key};
     return post_rma<FI_WRITE>(to,
@@ -63,8 +86,9 @@ template <uint64_t Direction, class Pointer>
 ssize_t Ep::rma_buffer(Pointer buf, size_t len, void *desc, fi_addr_t peer, uint64_t addr,
                        uint64_t key, void *context)
 {
-    if (Direction == FI_WRITE &&
-        write_at_once(peer, {buf, len, addr, key, context, transmit_flags()}))
+    if (const SmallWrite write{buf, len, addr, key, context, transmit_flags()};
+        Direction == FI_WRITE && ((!(write.flags & FI_VCNTR_CNTR) && write_at_once(peer, write)) ||
+                                  write_pooled_at_once(peer, write)))
         return 0;
     const iovec iov = as_iov(buf, len);
     const fi_rma_iov remote{addr, len, key};
@@ -84,6 +108,22 @@ ssize_t Ep::rma_vector(const iovec *iov, void **desc, size_t count, fi_addr_t pe
 template <uint64_t Direction>
 ssize_t Ep::rma_message(const fi_msg_rma *message, uint64_t flags)
 {
+    if (Direction == FI_WRITE && message && message->iov_count == 1 && message->msg_iov &&
+        message->rma_iov_count == 1 && message->rma_iov && !(flags & ~kTransmitFlags) &&
+        message->rma_iov->len >= message->msg_iov->iov_len) {
+        const SmallWrite write{message->msg_iov->iov_base, message->msg_iov->iov_len,
+                               message->rma_iov->addr,     message->rma_iov->key,
+                               message->context,           flags | core_.forced_transmit_flags};
+        if ((!(flags & FI_VCNTR_CNTR) && write_at_once(message->addr, write)) ||
+            write_pooled_at_once(message->addr, write))
+            return 0;
+    }
+    return post_rma<Direction>(message, flags, core_.forced_transmit_flags);
+}
+
+template <uint64_t Direction>
+ssize_t Ep::post_rma(const fi_msg_rma *message, uint64_t flags, uint64_t own)
+{
     constexpr uint64_t kAllowed = kTransmitFlags | (Direction == FI_WRITE ? FI_REMOTE_CQ_DATA : 0);
     if (const int error = check_message(message, flags, kAllowed))
         return error;
@@ -94,8 +134,11 @@ ssize_t Ep::rma_message(const fi_msg_rma *message, uint64_t flags)
                                                {message->rma_iov, message->rma_iov_count},
                                                message->context,
                                                message->data,
-                                               flags | core_.forced_transmit_flags});
+                                               flags | own});
 }
+
+template ssize_t Ep::post_rma<FI_READ>(const fi_msg_rma *, uint64_t, uint64_t);
+template ssize_t Ep::post_rma<FI_WRITE>(const fi_msg_rma *, uint64_t, uint64_t);
 
 fi_ops_rma *Ep::rma_table()
 {

@@ -8,37 +8,62 @@ constexpr unsigned kReadsPerProgress = 4;
 
 } // namespace
 
-void Counter::bind(const Binding &binding)
+Counter::Counter(Driver &driver, Agenda &agenda, fi_wait_obj kind, bool counts_bytes,
+                 std::unique_ptr<Placement> placement)
+    : Waitable(driver, kind), counts_bytes_(counts_bytes), attended_(placement != nullptr),
+      agenda_(agenda), placement_(std::move(placement)),
+      in_memory_(placement_ ? placement_->source() : nullptr)
 {
-    bindings_.push_back(binding);
-    if (binding.source)
-        sources_.push_back(binding.source);
-    rebase(binding.source ? -binding.source->sample() : 0);
+    if (in_memory_)
+        subscribe(*in_memory_);
+    if (placement_ && placement_->kind() == FI_VCNTR_MIRROR_PERIODIC)
+        agenda_.add_periodic(*this);
 }
 
-void Counter::unbind(const Event &event)
+Counter::~Counter()
 {
-    const auto binding = std::ranges::find(bindings_, &event, &Binding::event);
-    Source *source = binding->source;
-    bindings_.erase(binding);
-    std::erase(sources_, source);
-    rebase(source ? source->sample() : 0);
+    agenda_.remove(entry_);
 }
 
-/// Follows a change of the bindings. `amount` keeps the value as it was.
+void Counter::leave(Meter &meter)
+{
+    meters_.erase(&meter);
+    if (own_meter == &meter)
+        own_meter = nullptr;
+}
+
+void Counter::subscribe(Source &source)
+{
+    sources_.push_back(&source);
+    rebase(-source.sample());
+}
+
+void Counter::unsubscribe(Source &source)
+{
+    if (std::erase(sources_, &source) > 0)
+        rebase(source.sample());
+}
+
+/// Follows a change of the sources. `amount` keeps the value as it was.
 void Counter::rebase(uint64_t amount)
 {
-    // Of sends and reads, the host counts some even where there is a source.
-    const bool device_alone =
-        !bindings_.empty() && std::ranges::all_of(bindings_, [](const Binding &binding) {
-            return binding.source && !(binding.flag & (FI_SEND | FI_READ));
-        });
-    progress_mask_ = device_alone ? kReadsPerProgress - 1 : 0;
     only_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
     addend_ += amount;
     device_addend_ += amount;
+    shown_ = sample();
+    attend();
     if (watched())
         driver().watch(*this);
+}
+
+void Counter::note(uint64_t events, const char *host_reason)
+{
+    (host_reason ? host_events_ : device_events_) |= events;
+    host_reason_ = host_reason ? host_reason : host_reason_;
+    // Of sends, receives and reads, the host counts some even where the device does.
+    const bool device_alone =
+        host_events_ == 0 && !(device_events_ & (FI_SEND | FI_RECV | FI_READ));
+    progress_mask_ = device_alone ? kReadsPerProgress - 1 : 0;
 }
 
 [[gnu::noinline]] uint64_t Counter::sample_all()
@@ -52,8 +77,40 @@ void Counter::rebase(uint64_t amount)
 /// Whatever else a counted operation causes (a CQ entry, a notice) is done before its count shows.
 [[gnu::noinline]] void Counter::show(uint64_t counted)
 {
-    shown_ = counted;
+    const uint64_t before = shown_;
     driver().catch_up(Lag::entries);
+    // What the host has counted meanwhile is in a word, but not in that sample.
+    shown_ = counted + (shown_ - before);
+    if (attended_) {
+        attend();
+        agenda_.changed(entry_);
+        agenda_.run();
+    }
+}
+
+void Counter::refresh()
+{
+    if (const uint64_t counted = sample(); counted != shown_)
+        show(counted);
+    else
+        attend();
+}
+
+/// Follows a change of the values, or of what waits for them. It calls nothing but the mirror, so
+/// it can be called while completions are handled.
+void Counter::attend()
+{
+    if (!attended_)
+        return;
+    if (placement_)
+        placement_->follow(value(), errors_);
+    if (triggers_) {
+        triggers_->collect(value(), errors_);
+        if (triggers_->any_due())
+            agenda_.add_due(entry_);
+    }
+    agenda_.follow(entry_, !sources_.empty() && ((placement_ && placement_->follows()) ||
+                                                 (triggers_ && triggers_->any_waiting())));
 }
 
 uint64_t Counter::read_errors()
@@ -63,25 +120,52 @@ uint64_t Counter::read_errors()
     return seen_errors_ = errors_;
 }
 
-void Counter::add(uint64_t amount)
+[[gnu::noinline]] void Counter::raise(uint64_t amount)
 {
-    addend_ += amount;
+    if (in_memory_ && in_memory_->add(amount)) {
+        shown_ += amount;
+        device_addend_ -= amount;
+    } else {
+        addend_ += amount;
+    }
+    attend();
+    agenda_.changed(entry_);
     if (watched())
         look();
+}
+
+void Counter::add(uint64_t amount)
+{
+    // The amount can take the value down, and what it has reached before that must count.
+    if (attended_)
+        refresh();
+    raise(amount);
+    if (attended_)
+        agenda_.run();
 }
 
 void Counter::set(uint64_t value)
 {
     // What has completed by now is overwritten, whoever counts it.
     driver().catch_up(Lag::counts);
-    add(value - (sample() + addend_));
+    refresh();
+    raise(value - this->value());
+    agenda_.run();
+}
+
+void Counter::add_errors(uint64_t amount)
+{
+    change_errors(errors_ + amount);
+    agenda_.run();
 }
 
 void Counter::set_errors(uint64_t errors)
 {
     driver().progress();
+    refresh();
     unheard_failure_.reset();
     change_errors(errors);
+    agenda_.run();
 }
 
 void Counter::change_errors(uint64_t errors)
@@ -89,13 +173,61 @@ void Counter::change_errors(uint64_t errors)
     if (std::exchange(errors_, errors) == errors)
         return;
     ++error_changes_;
+    attend();
+    agenda_.changed(entry_);
     wake_all();
 }
 
 void Counter::count_failure(const std::shared_ptr<const void> &entry)
 {
     unheard_failure_ = entry;
-    add_errors(1);
+    change_errors(errors_ + 1);
+}
+
+void Counter::queue(Trigger::Owned trigger)
+{
+    if (!triggers_) {
+        agenda_.add_triggered(*this);
+        triggers_ = std::make_unique<Triggers>(agenda_.memory());
+        attended_ = true;
+    }
+    triggers_->add(std::move(trigger));
+    refresh();
+    agenda_.changed(entry_);
+    if (entry_.due)
+        agenda_.run();
+}
+
+void Counter::arm_mirror(uint64_t threshold)
+{
+    placement_->arm(threshold);
+    refresh();
+    agenda_.changed(entry_);
+}
+
+void Counter::flush_mirror()
+{
+    driver().catch_up(Lag::counts);
+    refresh();
+    placement_->write(value());
+}
+
+util::Time Counter::mirror_periodically(util::Time now)
+{
+    if (placement_->take_period(now)) {
+        refresh();
+        placement_->write(value());
+    }
+    return placement_->period_end();
+}
+
+bool Counter::ring_when_wanted()
+{
+    const uint64_t wanted = std::min(placement_ ? placement_->wanted(value()) : UINT64_MAX,
+                                     triggers_ ? triggers_->wanted(errors_) : UINT64_MAX);
+    const uint64_t now = sample() + addend_;
+    // With nothing more to count, it rings at once.
+    return ring_after(wanted > now ? wanted - now : 0);
 }
 
 int Counter::wait(uint64_t threshold, int timeout)
@@ -142,14 +274,18 @@ bool Counter::look()
         wake_at_ = UINT64_MAX;
         wake_sleepers();
     }
-    if (!watched() || sources_.empty())
-        return true;
+    return !watched() || ring_after(fd_armed() ? 1 : std::max<uint64_t>(wake_at_ - value, 1));
+}
 
+/// Has the doorbell rung once the sources may have risen that far since their last samples.
+bool Counter::ring_after(uint64_t more)
+{
+    if (sources_.empty())
+        return true;
     // For the sum to rise that far, one source must rise by its share.
-    const uint64_t missing = fd_armed() ? 1 : wake_at_ - value;
-    const uint64_t share = missing / sources_.size() + (missing % sources_.size() != 0);
+    const uint64_t share = more / sources_.size() + (more % sources_.size() != 0);
     return std::ranges::all_of(sources_, [&](const Source *source) {
-        return source->notify_after(std::max<uint64_t>(share, 1), driver().doorbell());
+        return source->notify_after(share, driver().doorbell());
     });
 }
 
@@ -160,11 +296,12 @@ fi_vcntr_cntr_info Counter::describe()
     info.by_device = sample() + device_addend_;
     driver().progress();
     info.by_host = by_host_;
-    for (const Binding &binding : bindings_) {
-        (binding.source ? info.device_events : info.host_events) |= binding.flag;
-        if (!binding.source)
-            info.host_reason = binding.host_reason;
-    }
+    info.device_events = device_events_;
+    info.host_events = host_events_;
+    info.host_reason = host_reason_;
+    info.max_word_value = UINT64_MAX;
+    if (placement_)
+        placement_->describe(info);
     return info;
 }
 

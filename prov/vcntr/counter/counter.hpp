@@ -1,38 +1,33 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/counter/source.hpp"
+#include "vcntr/counter/agenda.hpp"
+#include "vcntr/counter/placement.hpp"
 #include "vcntr/counter/waitable.hpp"
 
-#include <rdma/fi_ext_vcntr.h>
-
+#include <set>
 #include <vector>
 
 namespace vcntr {
 
-class Event;
+class Meter;
 
 /// The value and error count of an fi_cntr.
 ///
-/// Device counters belong to the lanes, so a counter subscribes to them. Its value is their sum
-/// plus an addend, which takes up the baselines, set, add, and whatever the host counts.
+/// Device counters belong to the meters, so a counter subscribes to them. Its value is their sum
+/// plus an addend, which takes up the baselines, set, add, and whatever the host counts. A counter
+/// in memory has one device counter of its own instead, and all of that goes there.
 class Counter final : public Waitable {
 public:
-    /// A counter's tie to one kind of event on one endpoint.
-    struct Binding {
-        const Event *event;
-        uint64_t flag;           ///< FI_WRITE and so on
-        Source *source;          ///< null if the host counts
-        const char *host_reason; ///< why there is no source
-    };
-
-    Counter(Driver &driver, fi_wait_obj kind, bool counts_bytes)
-        : Waitable(driver, kind), counts_bytes_(counts_bytes)
-    {}
+    /// `placement` can be null.
+    Counter(Driver &driver, Agenda &agenda, fi_wait_obj kind, bool counts_bytes,
+            std::unique_ptr<Placement> placement);
+    ~Counter() override;
 
     bool counts_bytes() const { return counts_bytes_; }
-    void bind(const Binding &binding);
-    void unbind(const Event &event);
+    /// The device counter that is its word, if it has one.
+    Source *in_memory() const { return in_memory_; }
+    Placement *placement() const { return placement_.get(); }
 
     /// The application's read, which makes progress by that call.
     template <class Progress>
@@ -42,33 +37,66 @@ public:
             progress();
         if (const uint64_t counted = sample(); counted != shown_) [[unlikely]]
             show(counted);
-        return seen_value_ = shown_ + addend_;
+        return seen_value_ = value();
     }
     uint64_t read_errors();
 
     void add(uint64_t amount);
     void set(uint64_t value);
-    void add_errors(uint64_t amount) { change_errors(errors_ + amount); }
+    void add_errors(uint64_t amount);
     void set_errors(uint64_t errors);
 
     /// These two return what fi_cntr_wait() and fi_trywait() do.
     int wait(uint64_t threshold, int timeout);
     int try_wait();
 
-    void count_on_host(uint64_t amount)
-    {
-        by_host_ += amount;
-        addend_ += amount;
-        if (watched()) [[unlikely]]
-            look();
-    }
-    /// `entry` lives until the application has read the CQ's error entry.
-    void count_failure(const std::shared_ptr<const void> &entry);
+    /// It fires at once if it is due.
+    void queue(Trigger::Owned trigger);
+    /// Null if it has never had any.
+    Triggers *triggers() const { return triggers_.get(); }
+    /// Takes in what the device has counted, and does what is then due.
+    void refresh();
+
+    // Only for a mirror
+    void arm_mirror(uint64_t threshold);
+    void flush_mirror();
 
     fi_vcntr_cntr_info describe();
     bool look() override;
 
+    /// Work that is queued, and will move it.
+    size_t holds = 0;
+
+    // For meters
+    void join(Meter &meter) { meters_.insert(&meter); }
+    void leave(Meter &meter);
+    const std::set<Meter *> &meters() const { return meters_; }
+    /// The last that an operation has used which names it alone, if any.
+    Meter *own_meter = nullptr;
+    void subscribe(Source &source);
+    void unsubscribe(Source &source);
+    /// Notes for the query who counts those events. There is no reason if the device does.
+    void note(uint64_t events, const char *host_reason);
+    void count_on_host(uint64_t operations, uint64_t bytes)
+    {
+        const uint64_t amount = counts_bytes_ ? bytes : operations;
+        by_host_ += amount;
+        if (watched() || attended_) [[unlikely]]
+            raise(amount);
+        else
+            addend_ += amount;
+    }
+    /// `entry` lives until the application has read the CQ's error entry.
+    void count_failure(const std::shared_ptr<const void> &entry);
+
+    // For the agenda
+    /// Returns false if the device cannot ring when a trigger or the mirror needs it.
+    bool ring_when_wanted();
+    /// Returns when to call again.
+    util::Time mirror_periodically(util::Time now);
+
 private:
+    uint64_t value() const { return shown_ + addend_; }
     uint64_t sample()
     {
         if (only_source_) [[likely]]
@@ -77,8 +105,11 @@ private:
     }
     uint64_t sample_all();
     void show(uint64_t counted);
+    void raise(uint64_t amount);
     void change_errors(uint64_t errors);
     void rebase(uint64_t amount);
+    void attend();
+    bool ring_after(uint64_t more);
 
     std::vector<Source *> sources_;
     Source *only_source_ = nullptr; ///< set if there is just one
@@ -88,6 +119,8 @@ private:
     uint64_t shown_ = 0; ///< their sum at the last read
     uint64_t addend_ = 0;
     uint64_t errors_ = 0;
+    bool counts_bytes_;
+    bool attended_; ///< it has a placement or triggers
 
     // What the application last learned, and what the armed descriptor stands for.
     uint64_t seen_value_ = 0;
@@ -99,10 +132,39 @@ private:
     /// The last failure's error entry, until the application has heard of it one way or another.
     std::weak_ptr<const void> unheard_failure_;
 
+    Agenda &agenda_;
+    Agenda::Entry entry_{{}, this};
+    std::unique_ptr<Triggers> triggers_;
+    std::unique_ptr<Placement> placement_;
+    Source *in_memory_;
+    std::set<Meter *> meters_;
+
+    // For the query
     uint64_t by_host_ = 0;
-    uint64_t device_addend_ = 0; ///< the part of the addend that stands for subscriptions
-    bool counts_bytes_;
-    std::vector<Binding> bindings_;
+    uint64_t device_addend_ = 0; ///< with the sources, what the device has counted
+    uint64_t device_events_ = 0;
+    uint64_t host_events_ = 0;
+    const char *host_reason_ = nullptr;
 };
+
+struct DropHold {
+    template <class T>
+    void operator()(T *held) const
+    {
+        --held->holds;
+    }
+};
+
+/// Keeps a counter, or all those of a meter, from being closed.
+template <class T>
+using Hold = std::unique_ptr<T, DropHold>;
+
+template <class T>
+Hold<T> hold(T *object)
+{
+    if (object)
+        ++object->holds;
+    return Hold<T>(object);
+}
 
 } // namespace vcntr

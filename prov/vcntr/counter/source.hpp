@@ -8,15 +8,17 @@
 
 namespace vcntr {
 
-/// A device's completion counter, extended to 64 bits. It is never set or added to.
+/// A device's completion counter, extended to 64 bits.
 class Source {
 public:
-    explicit Source(const Device &device)
-        : counter_(device.create_counter()), read_(device.verbs().read_comp_cntr),
-          verbs_(device.verbs()), max_(device.counter_max())
+    explicit Source(const Device &device) : Source(device, device.create_counter()) {}
+    /// One that counts in that word, which must hold 0.
+    Source(const Device &device, const CounterWord &word)
+        : Source(device, device.create_counter(word))
     {}
 
     ibv_comp_cntr *handle() const { return counter_.get(); }
+    uint64_t max() const { return max_; }
 
     /// The count. A narrow counter must be sampled at least once per wrap.
     uint64_t sample()
@@ -29,6 +31,9 @@ public:
         return base_ + raw_;
     }
 
+    /// Adds in the device, which on a real one takes a system call. Returns false if it refuses.
+    bool add(uint64_t amount);
+
     /// Has the device signal the eventfd once it has counted `more` since the last sample. Returns
     /// false if it cannot.
     bool notify_after(uint64_t more, int eventfd) const
@@ -40,6 +45,11 @@ public:
     }
 
 private:
+    Source(const Device &device, Owned<ibv_comp_cntr> counter)
+        : counter_(std::move(counter)), read_(device.verbs().read_comp_cntr),
+          verbs_(device.verbs()), max_(device.counter_max())
+    {}
+
     /// A read is a plain load. What the device wrote before the count must not be loaded before it.
     static void order_after_device()
     {

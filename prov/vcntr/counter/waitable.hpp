@@ -26,7 +26,7 @@ public:
     util::BiasedLock &lock() { return lock_; }
 
     virtual void progress() {}
-    /// Makes progress until what lags has reached what the other has shown so far.
+    /// Handles completions until what lags has reached what the other has shown so far.
     virtual void catch_up(Lag /*lag*/) {}
 
     /// From watch() to unwatch() the driver makes progress by itself, and calls look() whenever

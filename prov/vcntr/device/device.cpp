@@ -137,9 +137,9 @@ uint8_t Device::reads_served() const
 const char *Device::find_counters()
 {
     constexpr uint32_t kNeeded =
-        IBV_QP_ATTACH_COMP_CNTR_OP_SEND | IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ |
-        IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE | IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ |
-        IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE;
+        IBV_QP_ATTACH_COMP_CNTR_OP_SEND | IBV_QP_ATTACH_COMP_CNTR_OP_RECV |
+        IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ | IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE |
+        IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ | IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE;
     if (!verbs_.query_comp_cntr_caps)
         return "libibverbs has no completion counters before rdma-core 65";
     ibv_comp_cntr_caps caps{};
@@ -209,6 +209,35 @@ Owned<ibv_comp_cntr> Device::create_counter() const
                "create a completion counter");
 }
 
+Owned<ibv_comp_cntr> Device::create_counter(const CounterWord &word) const
+{
+    ibv_comp_cntr_init_attr attr{0, IBV_COMP_CNTR_TYPE_WRS, 0};
+    const bool in_dmabuf = word.dmabuf >= 0;
+    ibv_comp_cntr *counter = nullptr;
+    errno = EOPNOTSUPP;
+    if (efa_ && verbs_.efa_create_comp_cntr) {
+        efadv_comp_cntr_init_attr efa{};
+        efa.flags = EFADV_COMP_CNTR_INIT_WITH_COMP_EXTERNAL_MEM;
+        efadv_memory_location &place = efa.comp_cntr_ext_mem;
+        place.type = in_dmabuf ? EFADV_MEMORY_LOCATION_DMABUF : EFADV_MEMORY_LOCATION_VA;
+        place.ptr = reinterpret_cast<uint8_t *>(word.address);
+        if (in_dmabuf)
+            place.dmabuf = {word.offset, word.dmabuf, 0};
+        counter = verbs_.efa_create_comp_cntr(context_.get(), &attr, &efa, sizeof(efa));
+    } else if (verbs_.shm_create_comp_cntr) {
+        const shmverbs_counter_word place{word.address, word.offset, word.dmabuf};
+        counter = verbs_.shm_create_comp_cntr(context_.get(), &attr, &place, nullptr);
+    } else if (verbs_.rxe_create_comp_cntr) {
+        // It refuses another driver's device.
+        rxedv_comp_cntr_init_attr rxe{};
+        rxe.comp = in_dmabuf ? rxedv_location{RXEDV_LOCATION_DMABUF, word.dmabuf, word.offset,
+                                              word.address}
+                             : rxedv_location{RXEDV_LOCATION_VA, 0, 0, word.address};
+        counter = verbs_.rxe_create_comp_cntr(context_.get(), &attr, &rxe);
+    }
+    return own(counter, verbs_.destroy_comp_cntr, "place a completion counter in memory");
+}
+
 Owned<ibv_qp> Device::create_qp(ibv_qp_init_attr attr, unsigned key) const
 {
     auto qp = own(verbs_.create_qp(pd_.get(), &attr), verbs_.destroy_qp, "create a queue pair");
@@ -226,7 +255,8 @@ Owned<ibv_qp> Device::create_srd_qp(ibv_cq *cq, ibv_qp_cap cap) const
     attr.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     attr.pd = pd_.get();
     attr.send_ops_flags =
-        IBV_QP_EX_WITH_SEND | (reads() ? IBV_QP_EX_WITH_RDMA_READ : 0) |
+        IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
+        (reads() ? IBV_QP_EX_WITH_RDMA_READ : 0) |
         (writes() ? IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM : 0);
 
     efadv_qp_init_attr efa{};

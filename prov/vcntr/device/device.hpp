@@ -19,6 +19,13 @@ struct Destroy {
 template <class T>
 using Owned = std::unique_ptr<T, Destroy<T>>;
 
+/// Eight bytes of the application's.
+struct CounterWord {
+    uint64_t *address; ///< where the CPU reaches them
+    int dmabuf;        ///< negative if they are in none
+    uint64_t offset;
+};
+
 /// An open device, with one active port and a protection domain. What fails here throws an Error.
 class Device {
 public:
@@ -65,6 +72,8 @@ public:
     /// The number by which an SRD receive names a sender with that handle.
     uint16_t number_of(ibv_ah *ah) const;
     Owned<ibv_comp_cntr> create_counter() const;
+    /// One whose count is that word.
+    Owned<ibv_comp_cntr> create_counter(const CounterWord &word) const;
 
     /// Makes an RC or UD QP, and initialises it.
     Owned<ibv_qp> create_qp(ibv_qp_init_attr attr, unsigned key) const;

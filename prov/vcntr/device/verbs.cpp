@@ -64,8 +64,10 @@ std::optional<Verbs> load(const std::string &path, const std::string &efa_path, 
     find(verbs.destroy_comp_cntr, "ibv_destroy_comp_cntr");
     find(verbs.qp_attach_comp_cntr, "ibv_qp_attach_comp_cntr");
     find(verbs.read_comp_cntr, "ibv_read_comp_cntr");
+    find(verbs.inc_comp_cntr, "ibv_inc_comp_cntr");
     if (missing)
         verbs.query_comp_cntr_caps = nullptr;
+    find(verbs.shm_create_comp_cntr, "shmverbs_create_comp_cntr");
     find(verbs.req_notify_comp_cntr, "shmverbs_req_notify_comp_cntr");
     find(verbs.query_gid_ex, "_ibv_query_gid_ex");
 
@@ -76,6 +78,10 @@ std::optional<Verbs> load(const std::string &path, const std::string &efa_path, 
     find(verbs.efa_create_qp, "efadv_create_qp_ex");
     if (missing)
         verbs.efa_query_device = nullptr;
+    find(verbs.efa_create_comp_cntr, "efadv_create_comp_cntr");
+
+    library = host_local ? nullptr : dlopen("librxe.so.1", RTLD_NOW | RTLD_LOCAL);
+    find(verbs.rxe_create_comp_cntr, "rxedv_create_comp_cntr");
     return verbs;
 }
 

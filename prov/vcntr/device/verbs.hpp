@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compat/efadv.h"
+#include "compat/rxedv.h"
 
 #include <infiniband/shmverbs.h>
 
@@ -57,6 +58,12 @@ struct Verbs {
     decltype(&ibv_destroy_comp_cntr) destroy_comp_cntr;
     decltype(&ibv_qp_attach_comp_cntr) qp_attach_comp_cntr;
     decltype(&ibv_read_comp_cntr) read_comp_cntr;
+    decltype(&ibv_inc_comp_cntr) inc_comp_cntr;
+
+    // A counter in the caller's memory takes a driver's own verb. Each is null without its library.
+    decltype(&efadv_create_comp_cntr) efa_create_comp_cntr;
+    decltype(&rxedv_create_comp_cntr) rxe_create_comp_cntr;
+    decltype(&shmverbs_create_comp_cntr) shm_create_comp_cntr;
 
     /// The threshold wait. Null where there is none.
     decltype(&shmverbs_req_notify_comp_cntr) req_notify_comp_cntr;

@@ -23,9 +23,13 @@ bool fits_its_type(wire::Type type, size_t body_size)
     case wire::Type::atomic:
         return true; // it gets an answer, whatever is wrong with it
     case wire::Type::barrier:
+    case wire::Type::resolve:
         return body_size == 0;
     case wire::Type::status:
-        return body_size == sizeof(wire::Status);
+        return body_size >= sizeof(wire::Status) &&
+               (body_size - sizeof(wire::Status)) % sizeof(wire::Notice) == 0;
+    case wire::Type::route:
+        return body_size == sizeof(wire::Route);
     }
     return false;
 }
@@ -132,7 +136,11 @@ inline void Endpoint::deliver(Peer &peer, const wire::Header &header, Bytes body
     } else if (header.type == wire::Type::atomic) {
         serve_atomic(peer, header, body);
     } else if (header.type == wire::Type::status) {
-        take_status(peer, parse<wire::Status>(body));
+        take_status(peer, body);
+    } else if (header.type == wire::Type::resolve) {
+        send_route(peer, header.tag);
+    } else if (header.type == wire::Type::route) {
+        take_route(peer, header.tag, parse<wire::Route>(body));
     } else if (header.type == wire::Type::written) {
         reporter_.written(&peer, FI_RMA | FI_REMOTE_WRITE, header.data, parse<uint64_t>(body));
     } else {

@@ -32,7 +32,7 @@ ssize_t Endpoint::atomic(Peer &peer, const AtomicRequest &request)
     }
     gather(request.compares, gather(request.local, body));
 
-    reporter_.plan(*op, false);
+    plan(*op, false);
     accept(std::move(op));
     return 0;
 }
@@ -53,13 +53,19 @@ void Endpoint::serve_atomic(Peer &peer, const wire::Header &header, std::span<co
     const int access = (atomic.fetches() ? IBV_ACCESS_REMOTE_READ : 0) |
                        (atomic.changes_target() ? IBV_ACCESS_REMOTE_WRITE : 0);
     uint64_t length = 0;
+    std::vector<Counter *> counters;
     for (const wire::Span &span : targets.all()) {
         if (span.length > wire::kEagerLimit - length || span.length % element != 0)
             return acknowledge(peer, header.sequence, FI_EMSGSIZE);
-        if (span.length > 0 &&
-            !engine_.regions().allows(span.key, span.address, span.length, access))
+        if (span.length == 0)
+            continue;
+        const Region *region = engine_.regions().find(span.key);
+        if (!region || !region->covers(span.address, span.length, access))
             return acknowledge(peer, header.sequence, FI_EACCES);
         length += span.length;
+        for (Counter *counter : region->counters)
+            if (atomic.changes_target() && std::ranges::count(counters, counter) == 0)
+                counters.push_back(counter);
     }
     if (body.size() != atomic.operands() * length)
         return acknowledge(peer, header.sequence, FI_EMSGSIZE);
@@ -73,9 +79,9 @@ void Endpoint::serve_atomic(Peer &peer, const wire::Header &header, std::span<co
                      atomic.fetches() ? result.data() + offset : nullptr, span.length);
         offset += span.length;
     }
-    reporter_.served_atomic(peer, atomic.fetches(), length,
-                            header.flags & wire::kHasData ? std::optional(header.data)
-                                                          : std::nullopt);
+    reporter_.served_atomic(
+        peer, atomic.fetches(), length,
+        header.flags & wire::kHasData ? std::optional(header.data) : std::nullopt, counters);
     send_own(peer, {.type = wire::Type::ack, .sequence = header.sequence},
              std::span(result).first(atomic.fetches() ? length : 0));
 }

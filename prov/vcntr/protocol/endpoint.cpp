@@ -12,16 +12,26 @@ constexpr size_t kUnreaped = size_t{2} * Lane::kSignalEvery;
 /// How far apart a device may show a request's count and its completion entry.
 constexpr std::chrono::milliseconds kLongestLag{100};
 
+uint8_t inbox_flags(const Endpoint::Options &options)
+{
+    if (!options.direct)
+        return 0;
+    return Address::kDirectReceive | (options.ordered ? Address::kWantsOrder : 0);
+}
+
 } // namespace
 
 Endpoint::Endpoint(Engine &engine, const Options &options)
     : engine_(engine), network_(engine.network()),
       transmit_limit_(options.transmit_depth + kUnreaped),
       reap_at_(std::min<size_t>(transmit_limit_, network_.sizes.lane_depth)),
-      reporter_(network_.device, options.counting, options.remote_events), ops_(network_),
-      loan_limit_(options.loan_limit),
-      port_(Port::open(network_, *this, reporter_.device_counters()))
+      is_target_(options.is_target), is_direct_(options.direct),
+      reporter_(network_.device, engine.settings(), options.remote_events, options.direct),
+      pool_(network_.device, engine.settings()), ops_(network_),
+      loan_limit_(engine.settings().unexpected_limit),
+      port_(Port::open(network_, *this, reporter_.port_meters(), inbox_flags(options)))
 {
+    pool_.use(*port_);
     engine_.add(*this);
 }
 
@@ -31,48 +41,13 @@ Endpoint::~Endpoint()
     port_->say_goodbye();
 }
 
-template <class Done>
-void Endpoint::wait_until(Done done)
-{
-    constexpr std::chrono::microseconds kPause{100};
-    for (bool first = true;; first = false) {
-        if (!first)
-            std::this_thread::sleep_for(kPause);
-        const util::Guard guard(engine_.lock());
-        engine_.progress();
-        if (done())
-            return;
-    }
-}
-
-void Endpoint::bind(Counter &counter, uint64_t flags)
-{
-    // Only its initiators can tell the host of RMA, and each must know that before the call ends.
-    const bool needs_notices = (flags & (FI_REMOTE_WRITE | FI_REMOTE_READ)) &&
-                               (counter.counts_bytes() || !reporter_.remote_writes().on_device());
-    wait_until([&] {
-        bool announcing = false;
-        if (needs_notices) {
-            port_->want_notices();
-            port_->for_each_link([&](const Link &link) { announcing |= link.announcing(); });
-        }
-        if (announcing)
-            return false;
-        catch_up(Lag::counts);
-        for (Event &event : reporter_.events())
-            if (flags & event.flag())
-                event.bind(counter);
-        port_->for_each_link([](Link &link) { link.word_lane = nullptr; });
-        return true;
-    });
-}
-
 void Endpoint::flush()
 {
     // The first progress writes the CQ entries of all that the counters have shown.
     const util::Time deadline = util::Clock::now() + network_.timeout;
-    wait_until([&] {
+    engine_.wait_until([&] {
         catch_up(Lag::counts);
+        engine_.agenda().discard([&](const Trigger &trigger) { return trigger.owner == this; });
         reporter_.detach();
         for (Matching &queues : matching_)
             while (Posted *receive = queues.receives.first())
@@ -80,14 +55,14 @@ void Endpoint::flush()
         bool idle = true;
         for_each_peer([&](Peer &peer) {
             peer.settle();
-            idle &= peer.idle() && !peer.will_release_held();
+            idle &= peer.idle() && peer.unrouted.empty() && !peer.will_release_held();
         });
         if (!idle && util::Clock::now() < deadline)
             return false;
         for_each_peer([](Peer &peer) { peer.leave(); });
         return true;
     });
-    wait_until([&] {
+    engine_.wait_until([&] {
         bool leaving = false;
         for_each_peer([&](const Peer &peer) { leaving |= peer.leaving(); });
         return !leaving;
@@ -128,7 +103,9 @@ std::unique_ptr<Link> Endpoint::make_link(const Address &address)
 void Endpoint::completed(Work &work, Outcome outcome)
 {
     Op &op = static_cast<Op &>(work);
-    if (op.opcode == IBV_WR_SEND)
+    if (op.direct) [[unlikely]]
+        finish(op, outcome);
+    else if (op.opcode == IBV_WR_SEND)
         sent(op, outcome);
     else
         transferred(op, outcome);
@@ -149,6 +126,8 @@ void Endpoint::lost(Link &link)
     if (peer.barrier)
         acknowledged(peer, *peer.barrier, peer.error());
     deliver_early(peer);
+    peer.routes.clear();
+    dispatch_unrouted(peer);
 
     // If the peer was never reached, it has seen none of this, and a new try starts afresh.
     peer.next_sequence = 0;
@@ -165,17 +144,21 @@ void Endpoint::run_timers(util::Time now, bool tick)
     if (!tick)
         return;
     for_each_peer([](Peer &peer) { peer.probe_if_awaited(); });
-    for (Event &event : reporter_.events())
-        event.sample();
+    for (Meter &meter : reporter_.meters())
+        meter.sample();
+    pool_.sample_all();
 }
 
 void Endpoint::catch_up(Lag lag)
 {
+    const auto on_device = [&] {
+        return reporter_.own_work_on_device() + pool_.own_work_on_device();
+    };
     // An entry that was given up can come after all.
     if (unreapable_ > 0)
-        unreapable_ = std::clamp<int64_t>(
-            static_cast<int64_t>(reporter_.own_work_on_device() - port_->reaped), 0, unreapable_);
-    const auto counted = [&] { return reporter_.own_work_on_device() - unreapable_; };
+        unreapable_ =
+            std::clamp<int64_t>(static_cast<int64_t>(on_device() - port_->reaped), 0, unreapable_);
+    const auto counted = [&] { return on_device() - unreapable_; };
     const uint64_t goal = lag == Lag::counts ? port_->reaped : counted();
     util::Time deadline = util::kNever;
     while (static_cast<int64_t>((lag == Lag::counts ? counted() : port_->reaped) - goal) < 0) {
@@ -186,7 +169,7 @@ void Endpoint::catch_up(Lag lag)
             return;
         }
         deadline = std::min(deadline, now + kLongestLag);
-        engine_.progress();
+        engine_.poll();
     }
 }
 

@@ -3,21 +3,31 @@
 
 #include "util/block_pool.hpp"
 #include "vcntr/protocol/engine.hpp"
+#include "vcntr/protocol/meter_pool.hpp"
 #include "vcntr/protocol/peer.hpp"
 #include "vcntr/protocol/reporter.hpp"
 #include "vcntr/transport/rc/lane.hpp"
 
 namespace vcntr {
 
+/// A data transfer call of any kind.
+struct Call {
+    Op::Kind kind;
+    Peer *peer; ///< null for a receive from any source
+    AtomicRequest request;
+    uint64_t ignore = 0;
+};
+
 /// The protocol of an FI_EP_RDM endpoint. Its parts are in the files that are named below. Unless
 /// noted, a call needs the engine's lock.
 class Endpoint final : Port::Client, Engine::Client {
 public:
     struct Options {
-        Counting counting;
+        bool is_target; ///< of RMA
         bool remote_events;
+        bool direct;           ///< its untagged receives go to the device
+        bool ordered;          ///< and their messages must come in order
         size_t transmit_depth; ///< per peer
-        size_t loan_limit;
     };
     /// Receives cost only memory, and a program that cannot post one is likely to hang.
     static constexpr size_t kMaxReceives = size_t{1} << 18;
@@ -29,7 +39,7 @@ public:
 
     const Address &address() const { return port_->address(); }
     Reporter &reporter() { return reporter_; }
-    void enable() { port_->enable(); }
+    void enable();
     Peer &peer(const Address &address) { return static_cast<Peer &>(port_->link(address)); }
 
     /// These return 0 or -FI_EAGAIN, or throw if memory cannot be registered.
@@ -38,6 +48,11 @@ public:
     ssize_t read(Peer &peer, const Request &request);
     ssize_t atomic(Peer &peer, const AtomicRequest &request);
     ssize_t receive(const Request &request, const Selector &selector);
+    ssize_t post(const Call &call);
+    /// Has the call made when the counter says so. Throws FI_ENOSPC if too many wait.
+    ssize_t defer(const Call &call, Counter &counter, const Trigger::Terms &terms);
+    /// Reports a call that will not be made as an operation that has failed.
+    void reject(const Call &call, int error);
     void cancel(const void *context);
 
     size_t min_multi_receive = 64; ///< FI_OPT_MIN_MULTI_RECV
@@ -46,6 +61,9 @@ public:
     /// host need not hear. write() opens it. Returns false, and does nothing, if it is closed.
     bool write_at_once(Peer &peer, const SmallWrite &write);
 
+    /// The same for one that takes a pooled lane. `counter` is the one that it names, if any, and
+    /// need not be valid.
+    bool write_at_once(Peer &peer, const SmallWrite &write, const void *counter);
     /// The same for a message that goes inline, and of whose success the host need not hear.
     bool send_at_once(Peer &peer, const SmallSend &send);
     /// The same for a receive with one buffer, while no message of its kind waits.
@@ -55,6 +73,10 @@ public:
     /// Counts the events that the bind flags name from now on. Takes the lock itself, and may wait
     /// for peers.
     void bind(Counter &counter, uint64_t flags);
+    /// Throws if that must not be.
+    void require_bindable(const Counter &counter, uint64_t flags);
+    /// Counts those of the operations that start from now on and go to that peer.
+    void bind(Peer &peer, Counter &counter, uint64_t flags);
 
     /// Stops reporting, and waits a bounded time for what has been accepted to get through, here
     /// and at the peers. Takes the lock itself.
@@ -70,8 +92,7 @@ private:
     void retire(Peer &peer, size_t count);
     bool passes_fence(Peer &peer);
     void release_held(Peer &peer);
-    template <class Done>
-    void wait_until(Done done);
+    bool write_word(Peer &peer, RcLane *lane, const SmallWrite &write, uint64_t obstacles);
     template <class Visit>
     void for_each_peer(Visit visit)
     {
@@ -85,6 +106,40 @@ private:
     void notices_wanted() override { engine_.automate(); }
     void run_timers(util::Time now, bool tick) override;
     void catch_up(Lag lag) override;
+
+    // counting.cpp
+    Meter &bound_meter(Op::Kind kind, const Peer &peer)
+    {
+        Meter *of_address = peer.meters[static_cast<size_t>(kind)];
+        return of_address ? *of_address : reporter_.meter(kind);
+    }
+    void choose_meter(Op &op, const Request &request);
+    void plan(Op &op, bool countable);
+    void plan_pooled(Op &op, bool countable);
+    void count_on_host(Op &op);
+
+    // routing.cpp
+    void dispatch(Op &op);
+    std::optional<uint32_t> route(Op &op);
+    Lane &lane_for(Op &op, uint32_t to);
+    void open_word_lane(const Op &op, Lane &lane);
+    void dispatch_unrouted(Peer &peer);
+    void given_back(Link &link, util::Queue<Work> work) override;
+    void routes_changed(Link &link) override;
+    void take_route(Peer &peer, uint64_t key, const wire::Route &route);
+    void send_route(Peer &peer, uint64_t key);
+    void reroute(const Region &region) override;
+    bool settle_routes() override;
+
+    // direct.cpp
+    ssize_t send_direct(Peer &peer, const Request &request);
+    int check_direct(const Request &request, const Selector &selector) const;
+    ssize_t receive_direct(const Request &request, const Selector &selector);
+    void filled(Work &receive, Link *link, const ibv_wc &wc) override;
+    bool cancel_direct(const void *context);
+
+    // deferred.cpp
+    bool cancel_triggered(const void *context);
 
     // send.cpp
     void offer(Op &op, const wire::Header &header, const Request &request);
@@ -107,6 +162,8 @@ private:
     // receive.cpp
     Matching &matching(bool tagged) { return matching_[tagged ? 1 : 0]; }
     Op &new_receive(void *context, uint64_t flags);
+    Op &new_receive(const Request &request);
+    bool cancel_receive(const void *context);
     void take_message(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
     void match(Op &op, const Message &message);
     void match(Op &op, Peer &peer, const wire::Header &header, std::span<const std::byte> body);
@@ -137,18 +194,20 @@ private:
     void serve_atomic(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
 
     // rma.cpp
-    Work &make_work(Link &link, const WordWrite &write) override;
+    Work &make_work(Link &link, const Path &path, const WordWrite &write) override;
     void aim(Op &op, const Request &request, bool staged);
     void start_rma(Op &op);
     void submit_piece(Op &op);
+    void submit_counted(Op &op);
     void transferred(Op &op, Outcome outcome);
 
     // status.cpp
     void notify_target(const Op &op);
+    void notify_regions(const Op &op);
     void owe_status(Peer &peer);
     void send_status(Peer &peer);
     void status_sent(Peer &peer);
-    void take_status(Peer &peer, const wire::Status &status);
+    void take_status(Peer &peer, std::span<const std::byte> body);
 
     Engine &engine_;
     Network &network_;
@@ -156,7 +215,11 @@ private:
     size_t reap_at_; ///< outstanding operations from which a post first looks for completions
     size_t receives_ = 0;
     int64_t unreapable_ = 0; ///< device counts for which no completion entry will ever come
+    bool enabled_ = false;
+    bool is_target_;
+    bool is_direct_;
     Reporter reporter_;
+    MeterPool pool_;
     OpPool ops_;
     util::BlockPool memory_;
     std::array<Matching, 2> matching_{Matching(memory_), Matching(memory_)};
@@ -190,14 +253,43 @@ inline bool Endpoint::has_room(Peer &peer)
     op->length = request.length;
     op->flags = request.flags;
     op->immediate = static_cast<uint32_t>(request.data);
+    op->meter = &reporter_.meter(kind);
+    if ((request.flags & kChoiceFlags) || peer.meters[static_cast<size_t>(kind)]) [[unlikely]]
+        choose_meter(*op, request);
     return op;
+}
+
+/// Decides who counts it, and whether the host must see it succeed. The device cannot unless
+/// `countable`.
+[[gnu::always_inline]] inline void Endpoint::plan(Op &op, bool countable)
+{
+    if (op.meter->pool()) [[unlikely]]
+        plan_pooled(op, countable);
+    op.device_counted = countable && op.meter->on_device();
+    op.watched = op.meter->needs_host(op.device_counted);
+    if (op.watched || op.reported())
+        op.send_flags |= IBV_SEND_SIGNALED;
 }
 
 [[gnu::always_inline]] inline bool Endpoint::write_at_once(Peer &peer, const SmallWrite &write)
 {
-    RcLane *lane = peer.word_lane;
+    return write_word(peer, peer.word_lane, write, kSpecialFlags);
+}
+
+[[gnu::always_inline]] inline bool Endpoint::write_at_once(Peer &peer, const SmallWrite &write,
+                                                           const void *counter)
+{
+    for (const Link::WordLane &known : peer.word_lanes)
+        if (known.choice == counter && known.key == write.key)
+            return write_word(peer, known.lane, write, FI_TRIGGER | FI_VCNTR_NO_CNTR);
+    return false;
+}
+
+[[gnu::always_inline]] inline bool Endpoint::write_word(Peer &peer, RcLane *lane,
+                                                        const SmallWrite &write, uint64_t obstacles)
+{
     if (!lane || lane->full() || write.length - 1 >= sizeof(WordWrite::data) ||
-        write.key > UINT32_MAX || (write.flags & (FI_FENCE | FI_COMPLETION)) ||
+        write.key > UINT32_MAX || (write.flags & (FI_FENCE | FI_COMPLETION | obstacles)) ||
         peer.outstanding >= reap_at_) [[unlikely]]
         return false;
 
@@ -210,15 +302,15 @@ inline bool Endpoint::has_room(Peer &peer)
 [[gnu::always_inline]] inline bool Endpoint::send_at_once(Peer &peer, const SmallSend &send)
 {
     constexpr uint64_t kObstacles =
-        FI_FENCE | FI_COMPLETION | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+        FI_FENCE | FI_COMPLETION | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | kSpecialFlags;
     const uint64_t cost = wire::kMessageCost + send.length;
-    const Event &event = reporter_.event(Op::Kind::send);
+    const Meter &meter = reporter_.meter(Op::Kind::send);
     Lane *lane = peer.open_lane(LaneKind::message);
     if (!lane || send.length > kMaxInline ||
         sizeof(wire::Header) + send.length > network_.sizes.inline_send ||
         (send.flags & kObstacles) || peer.outstanding >= reap_at_ || !peer.has_credit(cost) ||
-        !peer.held.empty() || peer.status_owed || peer.lost() ||
-        event.needs_host(event.on_device()))
+        !peer.held.empty() || peer.status_owed || peer.lost() || !peer.sends_plainly ||
+        meter.needs_host(meter.on_device()))
         return false;
 
     const Request request{{}, nullptr, {}, send.context, send.cq_data, send.flags, 0, send.length};
@@ -242,6 +334,7 @@ inline Op &Endpoint::new_receive(void *context, uint64_t flags)
     op.peer = nullptr;
     op.context = context;
     op.flags = flags;
+    op.meter = &reporter_.meter(Op::Kind::receive);
     op.watched = true;
     op.parent = nullptr;
     return op;
@@ -252,7 +345,8 @@ inline Op &Endpoint::new_receive(void *context, uint64_t flags)
                                                              void *context, uint64_t flags)
 {
     Matching &queues = matching(flags & FI_TAGGED);
-    if (receives_ >= kMaxReceives || (flags & FI_MULTI_RECV) || !queues.messages.empty())
+    if (receives_ >= kMaxReceives || (flags & (FI_MULTI_RECV | kSpecialFlags)) || is_direct_ ||
+        !queues.messages.empty())
         return false;
     Op &op = new_receive(context, flags);
     op.length = buffer.iov_len;
@@ -285,7 +379,7 @@ inline void Endpoint::accept(OpPool::Draft op)
     if (!op->fenced() && peer.held.empty()) [[likely]]
         return start(*op.release());
     const bool first = peer.held.empty();
-    peer.word_lane = nullptr;
+    peer.close_word_lanes();
     peer.held.push(*op.release());
     ++peer.held_count;
     if (first)
@@ -296,6 +390,8 @@ inline void Endpoint::start(Op &op)
 {
     if (op.peer->lost()) [[unlikely]]
         finish(op, {op.peer->error()});
+    else if (op.direct) [[unlikely]]
+        dispatch(op);
     else if (op.opcode == IBV_WR_SEND)
         start_send(op);
     else

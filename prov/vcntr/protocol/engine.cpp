@@ -2,6 +2,7 @@
 #include "vcntr/protocol/engine.hpp"
 
 #include "util/thread.hpp"
+#include "vcntr/counter/meter.hpp"
 #include "vcntr/log.hpp"
 
 #include <poll.h>
@@ -25,7 +26,8 @@ constexpr util::Duration kLastBackOff = 10ms;
 } // namespace
 
 Engine::Engine(const Device &device, const Settings &settings, bool automatic)
-    : network_(device, settings), automatic_(automatic),
+    : settings_(settings), network_(device, settings),
+      agenda_(settings.trigger_limit, [this] { rouse(); }), automatic_(automatic),
       thread_(util::start_thread("vcntr", [this] { run(); }))
 {}
 
@@ -38,7 +40,7 @@ Engine::~Engine()
 
 void Engine::catch_up(Lag lag)
 {
-    progress();
+    poll();
     // Most RC requests have no entry of their own, so there is no telling that one is late.
     if (lag == Lag::counts || network_.device.is_srd())
         for (Client *client : clients_)
@@ -73,8 +75,89 @@ void Engine::remove(Client &client)
 
 void Engine::automate()
 {
-    automatic_ = true;
-    network_.doorbell.signal();
+    if (!std::exchange(automatic_, true))
+        network_.doorbell.signal();
+}
+
+void Engine::queue(Counter &counter, Trigger::Owned trigger)
+{
+    automate();
+    attendance_.mark();
+    counter.queue(std::move(trigger));
+}
+
+void Engine::rouse()
+{
+    roused_ = true;
+    if (!std::exchange(alert_, true))
+        network_.doorbell.signal();
+}
+
+void Engine::bind(Region &region, Counter &counter)
+{
+    std::exception_ptr failure;
+    wait_until([&] {
+        if (std::ranges::count(region.counters, &counter) > 0)
+            throw Error(FI_EINVAL, "the counter already counts for this region");
+        region.counters.push_back(&counter);
+        try {
+            reroute(region);
+        } catch (const Error &) {
+            failure = std::current_exception();
+            region.counters.pop_back();
+            reroute(region);
+        }
+        return true;
+    });
+    settle_routes();
+    if (failure)
+        std::rethrow_exception(failure);
+}
+
+void Engine::remove(Region &region)
+{
+    {
+        const util::Guard guard(lock());
+        regions_.remove(region);
+        if (std::exchange(region.counters, {}).empty())
+            return;
+        reroute(region);
+    }
+    settle_routes();
+}
+
+void Engine::reroute(const Region &region)
+{
+    for (Client *client : clients_)
+        client->reroute(region);
+}
+
+void Engine::settle_routes()
+{
+    wait_until([&] { return std::ranges::all_of(clients_, &Client::settle_routes); });
+}
+
+void Engine::release(Counter &counter)
+{
+    // What the device has counted in silence is still on its lanes.
+    const Time deadline = Clock::now() + network_.timeout;
+    wait_until([&] {
+        counter.refresh();
+        const Triggers *triggers = counter.triggers();
+        if (counter.holds > 0 || (triggers && (triggers->any_waiting() || triggers->any_due())))
+            throw Error(FI_EBUSY, "cannot close it: queued work refers to it");
+        bool idle = true;
+        bool held = false;
+        for (Meter *meter : counter.meters()) {
+            idle &= meter->pool()->drain(*meter);
+            held |= meter->holds > 0;
+        }
+        if (held || (!idle && Clock::now() >= deadline))
+            throw Error(FI_EBUSY, "cannot close it: operations that it counts are under way");
+        while (idle && !counter.meters().empty())
+            (*counter.meters().begin())->pool()->erase(**counter.meters().begin());
+        return idle;
+    });
 }
 
 void Engine::run()
@@ -100,13 +183,14 @@ void Engine::run()
             return;
 
         const bool own_business = doorbell.revents || handshakes.revents || Clock::now() >= due;
-        const bool napping = !own_business && attendance_.polling();
+        const bool attended = attendance_.polling();
+        const bool napping = !own_business && attended;
         attendance_.reset();
         nap = napping ? std::clamp(2 * nap, kFirstNap, kLongestNap) : 0ms;
         if (napping)
             continue;
         try {
-            due = work();
+            due = work(attended, nap);
         } catch (const std::exception &) {
             report_exception(FI_LOG_DOMAIN);
             due = Clock::now() + kTick;
@@ -114,10 +198,16 @@ void Engine::run()
     }
 }
 
-/// Returns when there is more to do, unless an event comes first.
-Time Engine::work()
+/// Returns when there is more to do, unless an event comes first. Sets `nap` if it leaves the
+/// agenda to the application's calls.
+Time Engine::work(bool attended, util::Duration &nap)
 {
     const util::Guard guard(lock());
+    // To have the device ring for each trigger would cost an application that polls far more.
+    const bool naps = watched_.empty() && (roused_ || (attended && agenda_.busy()));
+    alert_ = true;
+    nap = kFirstNap;
+
     // A queue is armed before it is polled, so that no entry falls between the two.
     network_.handshakes.arm(false);
     network_.handshakes.poll();
@@ -128,16 +218,26 @@ Time Engine::work()
     if (now >= network_.next_timer)
         run_timers(now);
 
-    // From the back, as a look can end the watch.
+    const Agenda::Outlook outlook = agenda_.prepare(!naps);
+    roused_ = false;
+    alert_ = naps;
+    nap = naps ? kFirstNap : 0ms;
+    attendance_.reset();
+
     bool all_ring = network_.data.fd() >= 0;
     if (!all_ring && std::exchange(entries_seen_, network_.data.taken()) != network_.data.taken())
         back_off_ = {};
+    if (outlook.has_advanced)
+        back_off_ = {};
+    all_ring &= outlook.all_ring || naps;
+    // From the back, as a look can end the watch.
     for (size_t index = watched_.size(); index-- > 0;)
         all_ring &= watched_[index]->look();
+    const Time due = std::min(network_.next_timer, outlook.next);
     if (all_ring)
-        return network_.next_timer;
+        return due;
     back_off_ = std::clamp(back_off_ + back_off_ / 4, kFirstBackOff, kLastBackOff);
-    return std::min(network_.next_timer, now + back_off_);
+    return std::min(due, now + back_off_);
 }
 
 void Engine::run_timers(Time now)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "util/attendance.hpp"
-#include "vcntr/counter/waitable.hpp"
+#include "vcntr/counter/counter.hpp"
 #include "vcntr/protocol/region.hpp"
 #include "vcntr/transport/network.hpp"
 
@@ -15,6 +15,7 @@ namespace vcntr {
 /// The application's threads run it inside their calls. The provider's thread answers handshakes
 /// and runs the timers. It also runs the engine when the application does not: promptly under
 /// automatic progress or while anything is watched, and otherwise when a peer asks, and each tick.
+/// Triggers and placed counters make progress automatic.
 /// EFA gives a peer no way to ask, so there progress is always automatic.
 class Engine final : public Driver {
 public:
@@ -25,6 +26,10 @@ public:
         virtual void run_timers(util::Time now, bool tick) = 0;
         /// As the driver's, for its own requests.
         virtual void catch_up(Lag lag) = 0;
+        /// The region's counters have changed. If this throws, it keeps to the earlier ones.
+        virtual void reroute(const Region &region) = 0;
+        /// Whether its peers know all that. Then it frees what they no longer use.
+        virtual bool settle_routes() = 0;
 
     protected:
         ~Client() = default;
@@ -33,10 +38,19 @@ public:
     Engine(const Device &device, const Settings &settings, bool automatic);
     ~Engine() override;
 
+    const Settings &settings() const { return settings_; }
     Network &network() { return network_; }
     Regions &regions() { return regions_; }
+    Agenda &agenda() { return agenda_; }
 
     void progress() override
+    {
+        poll();
+        if (agenda_.busy()) [[unlikely]]
+            agenda_.run();
+    }
+    /// The part of that which handles completions, and starts nothing of the application's.
+    void poll()
     {
         attendance_.mark();
         network_.data.poll();
@@ -52,14 +66,34 @@ public:
 
     /// Makes progress automatic from now on.
     void automate();
+    void queue(Counter &counter, Trigger::Owned trigger);
+
+    // These take the lock themselves, and may wait for peers.
+
+    /// Makes progress, and calls `done` under the lock, until that returns true.
+    template <class Done>
+    void wait_until(Done done);
+    /// Has the counter count the writes to the region, through any endpoint.
+    void bind(Region &region, Counter &counter);
+    void remove(Region &region);
+    /// Makes ready to destroy a counter that is bound to nothing. Throws FI_EBUSY if work refers
+    /// to it.
+    void release(Counter &counter);
 
 private:
     void run();
-    util::Time work();
+    util::Time work(bool attended, util::Duration &nap);
     void run_timers(util::Time now);
+    void rouse();
+    void reroute(const Region &region);
+    void settle_routes();
 
+    const Settings &settings_;
     Network network_;
     Regions regions_;
+    Agenda agenda_;
+    bool roused_ = false; ///< the agenda has changed since the thread last looked
+    bool alert_ = false;  ///< the thread will look within a nap of the application's last call
     util::Attendance attendance_;
     bool automatic_;
     std::vector<Waitable *> watched_;
@@ -70,5 +104,19 @@ private:
     std::atomic<bool> stopping_ = false;
     std::thread thread_;
 };
+
+template <class Done>
+void Engine::wait_until(Done done)
+{
+    constexpr std::chrono::microseconds kPause{100};
+    for (bool first = true;; first = false) {
+        if (!first)
+            std::this_thread::sleep_for(kPause);
+        const util::Guard guard(lock());
+        progress();
+        if (done())
+            return agenda_.run();
+    }
+}
 
 } // namespace vcntr

@@ -83,6 +83,7 @@ void OpPool::release_memory(Op &op)
         bounces_.give_back(std::exchange(op.bounce, {}));
     for (Registration &mr : op.registrations)
         mr.reset();
+    op.hold.reset();
 }
 
 void OpPool::grow()

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "util/queue.hpp"
+#include "vcntr/counter/meter.hpp"
 #include "vcntr/protocol/matching.hpp"
 #include "vcntr/protocol/request.hpp"
 #include "vcntr/protocol/wire.hpp"
@@ -55,16 +56,21 @@ struct Op : Work, Posted {
     void *context;
     uint64_t length;
     uint64_t flags; ///< the request's
+    Meter *meter;
 
     Kind kind;
     LaneKind lane;
     bool watched; ///< the host counts its success, or its bytes
     bool device_counted;
     bool split;        ///< it goes by next_piece(), and `offset` is in use
-    bool holds_memory; ///< `bounce` or `registrations` is in use
+    bool holds_memory; ///< `bounce`, `registrations` or `hold` is in use
     bool on_lane;
     bool awaits_ack;
     bool acked;
+    bool pooled;  ///< it goes on a lane that starts at its meter
+    bool direct;  ///< it is a send with no header, for an inbox
+    bool bounced; ///< it is a read into `bounce`
+    bool routed;  ///< the target wants a notice of it for `regions`
 
     /// What is sent inline.
     alignas(8) std::array<std::byte, kMaxInline> data;
@@ -78,6 +84,8 @@ struct Op : Work, Posted {
     Spans remote;
     wire::Span stage; ///< if not empty, the provider's copy, which the pieces use for `local`
     std::array<Registration, wire::kMaxSpans> registrations;
+    Hold<Meter> hold; ///< on a pooled meter, unless it is on a lane that starts there
+    wire::Notice::Of regions;
 
     Op *parent; ///< the multi-receive buffer of which this receive is a part, if any
     // Of such a buffer
@@ -137,6 +145,7 @@ public:
         op->replayable = op->notice = false;
         op->watched = op->device_counted = false;
         op->split = op->holds_memory = op->on_lane = op->awaits_ack = op->acked = false;
+        op->pooled = op->direct = op->bounced = op->routed = false;
         return Draft(op, {this});
     }
 

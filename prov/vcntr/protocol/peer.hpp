@@ -18,6 +18,7 @@ struct Peer final : Link {
     {}
 
     bool lost() const { return error() != 0; }
+    bool has_inbox() const { return address().flags & Address::kDirectReceive; }
     bool has_user_work() const override { return outstanding > 0; }
     bool nothing_started() const { return outstanding == held_count; }
     bool has_credit(uint64_t cost) const { return charged + cost - refunded <= wire::kWindow; }
@@ -27,7 +28,7 @@ struct Peer final : Link {
     {
         if (std::exchange(starved, false) || !awaiting_ack.empty() || barrier)
             probe();
-        else if (!early.empty() && !lost())
+        else if ((!early.empty() || (!unrouted.empty() && heard())) && !lost())
             lane(LaneKind::control).probe();
     }
 
@@ -42,6 +43,18 @@ struct Peer final : Link {
     bool releasing = false;
     bool unconfirmed = false;        ///< it has been sent messages that it may not have processed
     std::optional<uint32_t> barrier; ///< under way for a fence, and counted as outstanding
+
+    /// For sends, writes and reads. Null unless a counter is bound to its address.
+    std::array<Meter *, 3> meters{};
+    /// Its sends have no counter of their own, and it has no inbox.
+    bool sends_plainly = !has_inbox();
+    const void *last_direct = nullptr; ///< stands for the lane of the last send to its inbox
+
+    // Writes to it
+    util::Queue<Op> unrouted; ///< they wait to hear who counts them there
+    /// By key. One is empty until the answer is here.
+    std::unordered_map<uint32_t, std::optional<wire::Route>> routes;
+    std::vector<wire::Notice> notices; ///< for the next status
 
     // Messages to it
     uint32_t next_sequence = 0;

@@ -32,11 +32,11 @@ ssize_t Endpoint::receive(const Request &request, const Selector &selector)
     }
     if (request.flags & (FI_PEEK | FI_CLAIM)) [[unlikely]]
         return request.flags & FI_PEEK ? peek(request, selector) : take_claimed(request);
+    if (is_direct_ && !(request.flags & FI_TAGGED)) [[unlikely]]
+        return receive_direct(request, selector);
 
-    Op &op = new_receive(request.context, request.flags);
-    op.length = request.length;
+    Op &op = new_receive(request);
     op.selector = selector;
-    op.take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
 
     Matching &queues = matching(request.flags & FI_TAGGED);
     if (op.is_multi()) [[unlikely]] {
@@ -48,6 +48,16 @@ ssize_t Endpoint::receive(const Request &request, const Selector &selector)
         queues.receives.push(op);
     }
     return 0;
+}
+
+Op &Endpoint::new_receive(const Request &request)
+{
+    Op &op = new_receive(request.context, request.flags);
+    op.length = request.length;
+    op.take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
+    if (request.flags & kChoiceFlags) [[unlikely]]
+        choose_meter(op, request);
+    return op;
 }
 
 void Endpoint::take_message(Peer &peer, const wire::Header &header, Bytes body)
@@ -135,19 +145,28 @@ inline void Endpoint::finish_receive(Op &op, Outcome outcome)
 
 void Endpoint::cancel(const void *context)
 {
+    if (context && (cancel_receive(context) || cancel_direct(context) || cancel_triggered(context)))
+        engine_.agenda().run();
+}
+
+bool Endpoint::cancel_receive(const void *context)
+{
     for (Matching &queues : matching_) {
         for (Posted *posted = queues.receives.first(); posted; posted = posted->after) {
             Op &op = static_cast<Op &>(*posted);
-            if (!context || op.context != context)
+            if (op.context != context)
                 continue;
             queues.receives.remove(op);
             op.length = 0;
-            if (!op.is_multi())
-                return finish_receive(op, {FI_ECANCELED});
             op.release = Op::Release::cancelled;
-            return release_if_done(op);
+            if (op.is_multi())
+                release_if_done(op);
+            else
+                finish_receive(op, {FI_ECANCELED});
+            return true;
         }
     }
+    return false;
 }
 
 // FI_PEEK, FI_CLAIM and FI_DISCARD
@@ -181,10 +200,7 @@ ssize_t Endpoint::take_claimed(const Request &request)
         discard(message);
         return 0;
     }
-    Op &op = new_receive(request.context, request.flags);
-    op.length = request.length;
-    op.take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
-    match(op, message);
+    match(new_receive(request), message);
     return 0;
 }
 
@@ -243,6 +259,7 @@ Op &Endpoint::carve(Op &buffer, uint64_t length)
     Op &part = new_receive(buffer.context, buffer.flags & ~FI_MULTI_RECV);
     wire::Span &rest = buffer.local.list[0];
     part.parent = &buffer;
+    part.meter = buffer.meter;
     part.length = std::min(length, rest.length);
     part.local.count = 1;
     part.local.list[0] = {rest.address, part.length, rest.key};

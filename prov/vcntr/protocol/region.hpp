@@ -7,6 +7,8 @@
 
 namespace vcntr {
 
+class Counter;
+
 /// Memory that the application has registered. A descriptor is a pointer to one.
 class Region {
 public:
@@ -34,6 +36,8 @@ public:
         return readable_->rkey;
     }
 
+    std::vector<Counter *> counters; ///< of what peers write to it
+
 private:
     const Device &device_;
     int access_;
@@ -47,11 +51,13 @@ public:
     void add(const Region &region) { by_key_.emplace(region.rkey(), &region); }
     void remove(const Region &region) { by_key_.erase(region.rkey()); }
 
-    bool allows(uint64_t key, uint64_t address, uint64_t length, int access) const
+    /// Null if there is none.
+    const Region *find(uint64_t key) const
     {
         const auto found = by_key_.find(key);
-        return found != by_key_.end() && found->second->covers(address, length, access);
+        return found != by_key_.end() ? found->second : nullptr;
     }
+    const auto &all() const { return by_key_; }
 
 private:
     std::unordered_map<uint64_t, const Region *> by_key_;

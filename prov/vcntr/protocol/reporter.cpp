@@ -5,38 +5,42 @@
 
 namespace vcntr {
 
-Reporter::Reporter(const Device &device, Counting counting, bool remote_events)
-    : events_{Event(FI_SEND), Event(FI_WRITE),        Event(FI_READ),
-              Event(FI_RECV), Event(FI_REMOTE_WRITE), Event(FI_REMOTE_READ)}
+Reporter::Reporter(const Device &device, const Settings &settings, bool remote_events, bool direct)
+    : meters_{Meter(FI_SEND), Meter(FI_WRITE),        Meter(FI_READ),
+              Meter(FI_RECV), Meter(FI_REMOTE_WRITE), Meter(FI_REMOTE_READ)}
 {
-    const char *obstacle =
-        counting == Counting::host ? "FI_VCNTR_COUNTERS is host" : device.why_no_counters();
+    const char *obstacle = settings.why_host_counts(device.why_no_counters());
+    const uint64_t counted = FI_SEND | FI_WRITE | FI_READ | (direct ? FI_RECV : 0) |
+                             (remote_events ? FI_REMOTE_WRITE | FI_REMOTE_READ : 0);
     try {
-        for (Event &event : events_) {
-            const bool remote = event.flag() & (FI_REMOTE_WRITE | FI_REMOTE_READ);
-            if (!obstacle && event.flag() != FI_RECV && (!remote || remote_events))
-                event.count_on(device);
-        }
+        for (Meter &meter : meters_)
+            if (!obstacle && (meter.events() & counted))
+                meter.count_on(device);
     } catch (const Error &error) {
-        if (counting == Counting::device)
+        if (settings.counting == Counting::device)
             throw Error(error.code(), "FI_VCNTR_COUNTERS is device, but %s", error.what());
         warn(FI_LOG_CNTR, "the host counts for this endpoint, because %s", error.what());
         obstacle = "the device has run out of completion counters";
     }
 
     if (obstacle)
-        for (Event &event : events_)
-            event.count_on_host(obstacle);
-    event(Op::Kind::receive).count_on_host("a receive completes when the host has matched it");
+        for (Meter &meter : meters_)
+            meter.count_on_host(obstacle);
+    if (!direct)
+        meter(Op::Kind::receive).count_on_host("a receive completes when the host has matched it");
 }
 
-DeviceCounters Reporter::device_counters() const
+PortMeters Reporter::port_meters() const
 {
-    const auto of = [&](auto index) {
-        return events_[static_cast<size_t>(index)].device_counter();
-    };
-    return {of(Op::Kind::send), of(Op::Kind::write), of(Op::Kind::read), of(kRemoteWrites),
-            of(kRemoteReads)};
+    const auto &[send, write, read, receive, remote_write, remote_read] = meters_;
+    return {send, write, read, receive, remote_write, remote_read};
+}
+
+uint64_t Reporter::own_work_on_device()
+{
+    auto &[send, write, read, receive, remote_write, remote_read] = meters_;
+    return (send.exclusive() ? send.sample() : 0) + (receive.exclusive() ? receive.sample() : 0) +
+           (write.exclusive() && read.exclusive() ? write.sample() + read.sample() : 0);
 }
 
 inline fi_cq_tagged_entry Reporter::entry_for(const Op &op)
@@ -45,7 +49,7 @@ inline fi_cq_tagged_entry Reporter::entry_for(const Op &op)
     const uint64_t kind = op.flags & (FI_TAGGED | FI_ATOMIC);
     fi_cq_tagged_entry entry{};
     entry.op_context = op.context;
-    entry.flags = event(op.kind).flag() | (kind != 0 ? kind : is_message ? FI_MSG : FI_RMA);
+    entry.flags = event(op.kind) | (kind != 0 ? kind : is_message ? FI_MSG : FI_RMA);
     if (op.kind == Op::Kind::receive) {
         entry.flags |= op.flags & (FI_REMOTE_CQ_DATA | FI_MULTI_RECV | FI_CLAIM);
         entry.len = op.length;
@@ -64,7 +68,7 @@ void Reporter::write_entry(const Op &op)
 
 void Reporter::failed(const Op &op, Outcome outcome)
 {
-    // An endpoint has no queue only once it is closing, and then it has no counters either.
+    // An endpoint has no queue only once it is closing, and then it reports no failure.
     CompletionQueue *queue = queue_for(op);
     if (!queue)
         return;
@@ -73,7 +77,7 @@ void Reporter::failed(const Op &op, Outcome outcome)
         outcome.error == FI_ETRUNC ? op.overflow : 0, outcome.error, outcome.status});
     // Of receives, only a look is not watched.
     if (op.watched || op.kind != Op::Kind::receive)
-        event(op.kind).failed(entry);
+        op.meter->failed(entry);
 }
 
 void Reporter::written(Peer *peer, uint64_t flags, uint32_t data, uint64_t length) const
@@ -86,12 +90,15 @@ void Reporter::written(Peer *peer, uint64_t flags, uint32_t data, uint64_t lengt
 }
 
 void Reporter::served_atomic(Peer &peer, bool fetched, uint64_t length,
-                             std::optional<uint32_t> data)
+                             std::optional<uint32_t> data, std::span<Counter *const> also)
 {
-    Event &served = fetched ? remote_reads() : remote_writes();
+    Meter &served = fetched ? remote_reads() : remote_writes();
     if (data)
-        written(&peer, FI_ATOMIC | served.flag(), *data, length);
+        written(&peer, FI_ATOMIC | served.events(), *data, length);
     served.succeeded(1, length, false);
+    for (Counter *counter : also)
+        if (!served.has(*counter))
+            counter->count_on_host(1, length);
 }
 
 void Reporter::released(void *context) const
@@ -104,8 +111,8 @@ void Reporter::detach()
 {
     transmit_queue = receive_queue = nullptr;
     directory = nullptr;
-    for (Event &event : events_)
-        event.unbind_all();
+    for (Meter &meter : meters_)
+        meter.unbind_all();
 }
 
 } // namespace vcntr

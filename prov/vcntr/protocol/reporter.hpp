@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/counter/event.hpp"
+#include "vcntr/counter/meter.hpp"
 #include "vcntr/protocol/completion_queue.hpp"
 #include "vcntr/protocol/peer.hpp"
 #include "vcntr/settings.hpp"
@@ -27,31 +27,19 @@ class Reporter {
 public:
     /// Creates the device counters. If it cannot, the host counts, or under Counting::device this
     /// throws.
-    Reporter(const Device &device, Counting counting, bool remote_events);
+    Reporter(const Device &device, const Settings &settings, bool remote_events, bool direct);
 
-    DeviceCounters device_counters() const;
+    PortMeters port_meters() const;
 
-    /// The sum of the device's counts of the endpoint's sends, writes and reads.
-    uint64_t own_work_on_device()
-    {
-        return event(Op::Kind::send).sample() + event(Op::Kind::write).sample() +
-               event(Op::Kind::read).sample();
-    }
+    /// The sum of the device's counts that stand for the port's `reaped`.
+    uint64_t own_work_on_device();
 
-    Event &event(Op::Kind kind) { return events_[static_cast<size_t>(kind)]; }
-    Event &remote_writes() { return events_[kRemoteWrites]; }
-    Event &remote_reads() { return events_[kRemoteReads]; }
-    std::span<Event> events() { return events_; }
-
-    /// Decides, as an operation is accepted, whether the host must see it succeed.
-    void plan(Op &op, bool on_counted_lane)
-    {
-        const Event &counted = event(op.kind);
-        op.device_counted = on_counted_lane && counted.on_device();
-        op.watched = counted.needs_host(op.device_counted);
-        if (op.watched || op.reported())
-            op.send_flags |= IBV_SEND_SIGNALED;
-    }
+    /// The meters of the counters that are bound to the endpoint.
+    Meter &meter(Op::Kind kind) { return meters_[static_cast<size_t>(kind)]; }
+    Meter &remote_writes() { return meters_[kRemoteWrites]; }
+    Meter &remote_reads() { return meters_[kRemoteReads]; }
+    std::span<Meter> meters() { return meters_; }
+    uint64_t event(Op::Kind kind) { return meter(kind).events(); }
 
     void report(const Op &op, Outcome outcome)
     {
@@ -60,7 +48,7 @@ public:
         if (op.reported())
             write_entry(op);
         if (op.watched)
-            event(op.kind).succeeded(1, op.length, op.device_counted);
+            op.meter->succeeded(1, op.length, op.device_counted);
     }
 
     /// The same, and faster, for a receive that has succeeded and is no part of another.
@@ -73,12 +61,14 @@ public:
                                  op.selector.tag},
                                 source_of(op.peer));
         }
-        event(Op::Kind::receive).succeeded(1, op.length, false);
+        op.meter->succeeded(1, op.length, op.device_counted);
     }
 
     /// A peer's operation with CQ data has taken effect. `flags` say what it was.
     void written(Peer *peer, uint64_t flags, uint32_t data, uint64_t length) const;
-    void served_atomic(Peer &peer, bool fetched, uint64_t length, std::optional<uint32_t> data);
+    /// `also` are counters of regions that it has changed.
+    void served_atomic(Peer &peer, bool fetched, uint64_t length, std::optional<uint32_t> data,
+                       std::span<Counter *const> also);
     /// A multi-receive buffer is the application's again.
     void released(void *context) const;
 
@@ -110,7 +100,7 @@ private:
     void failed(const Op &op, Outcome outcome);
 
     /// The first four are in the order of Op::Kind.
-    std::array<Event, 6> events_;
+    std::array<Meter, 6> meters_;
 };
 
 } // namespace vcntr

@@ -5,11 +5,17 @@
 #include "vcntr/protocol/arithmetic.hpp"
 #include "vcntr/protocol/region.hpp"
 
-#include <rdma/fi_rma.h>
+#include <rdma/fi_ext_vcntr.h>
 
 #include <span>
 
 namespace vcntr {
+
+/// With none of these flags, the counters of an operation are those of its endpoint and address.
+/// Here FI_VCNTR_CNTR only adds one, and FI_VCNTR_NO_CNTR takes those away.
+inline constexpr uint64_t kChoiceFlags = FI_VCNTR_CNTR | FI_VCNTR_NO_CNTR;
+/// The short paths are not for these.
+inline constexpr uint64_t kSpecialFlags = kChoiceFlags | FI_TRIGGER;
 
 /// A data transfer call, in whichever variant it was made. The API has checked it.
 struct Request {
@@ -20,7 +26,8 @@ struct Request {
     uint64_t data;
     uint64_t flags; ///< FI_COMPLETION is set if and only if a CQ entry is due
     uint64_t tag = 0;
-    size_t length = 0; ///< of `local`
+    size_t length = 0;          ///< of `local`
+    Counter *counter = nullptr; ///< with FI_VCNTR_CNTR
 
     /// The region that a descriptor names, if it allows that access to the buffer.
     Region *region(size_t index, int access) const

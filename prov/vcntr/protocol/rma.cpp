@@ -48,21 +48,26 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
         op->register_buffers(network_.registrations, 0);
     }
     aim(*op, request, staged);
-    reporter_.plan(*op, true);
-    const bool watched = op->watched;
+    plan(*op, true);
+    const bool plain = !op->watched && !op->meter->pool();
     accept(std::move(op));
 
-    if (Lane *lane = peer.open_lane(LaneKind::rma);
-        lane && !peer.word_lane && !watched && peer.held.empty() &&
-        network_.sizes.inline_write >= sizeof(WordWrite::data))
-        lane->allow_words();
+    if (Lane *lane = peer.open_lane(LaneKind::rma); lane && !peer.word_lane && plain &&
+                                                    peer.routes_nothing() && peer.held.empty() &&
+                                                    !bound_meter(Op::Kind::write, peer).pool())
+        peer.word_lane = lane->allow_words();
     return 0;
 }
 
-Work &Endpoint::make_work(Link &link, const WordWrite &write)
+Work &Endpoint::make_work(Link &link, const Path &path, const WordWrite &write)
 {
     const Request request{{}, nullptr, {}, write.context, 0, 0, 0, write.length};
     Op &op = *draft(Op::Kind::write, static_cast<Peer &>(link), request).release();
+    // It is on the lane already, and the address may have got other counters since.
+    op.hold.reset();
+    op.meter = path.from ? path.from : &reporter_.meter(Op::Kind::write);
+    op.pooled = path.from;
+    op.device_counted = op.meter->on_device();
     op.opcode = IBV_WR_RDMA_WRITE;
     op.lane = LaneKind::rma;
     op.remote_address = write.remote_address;
@@ -80,14 +85,14 @@ ssize_t Endpoint::read(Peer &peer, const Request &request)
     op->take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
 
     // The device must not count a bounced read: its data is not yet in the user's buffer.
-    const bool bounced = is_cheaper_to_copy(request, IBV_ACCESS_LOCAL_WRITE);
+    const bool bounced = op->bounced = is_cheaper_to_copy(request, IBV_ACCESS_LOCAL_WRITE);
     if (bounced)
         ops_.borrow(*op, request.length);
     else
         op->register_buffers(network_.registrations, IBV_ACCESS_LOCAL_WRITE);
     op->lane = bounced ? LaneKind::bounced : LaneKind::rma;
     aim(*op, request, bounced);
-    reporter_.plan(*op, !bounced);
+    plan(*op, !bounced);
     accept(std::move(op));
     return 0;
 }
@@ -116,7 +121,7 @@ void Endpoint::start_rma(Op &op)
 {
     if (!op.split) [[likely]] {
         op.notice = true;
-        op.peer->lane(op.lane).submit(op);
+        submit_counted(op);
     } else if (has_impossible_key(op)) {
         finish(op, {FI_EACCES});
     } else {
@@ -136,7 +141,19 @@ void Endpoint::submit_piece(Op &op)
     // The target would take the length of the last piece for that of the whole.
     if (first && !last && op.opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
         op.opcode = IBV_WR_RDMA_WRITE;
-    op.peer->lane(last ? op.lane : LaneKind::bulk).submit(op);
+    if (last)
+        submit_counted(op);
+    else
+        op.peer->lane(LaneKind::bulk).submit(op);
+}
+
+inline void Endpoint::submit_counted(Op &op)
+{
+    Peer &peer = *op.peer;
+    if (op.pooled || (op.kind == Op::Kind::write && !peer.routes_nothing())) [[unlikely]]
+        dispatch(op);
+    else
+        peer.lane(op.lane).submit(op);
 }
 
 void Endpoint::transferred(Op &op, Outcome outcome)
@@ -151,8 +168,10 @@ void Endpoint::transferred(Op &op, Outcome outcome)
         return pulled(op, outcome);
 
     if (outcome.error == 0) [[likely]] {
-        if (op.lane == LaneKind::bounced)
+        if (op.bounced)
             op.local.scatter({op.bounce.data, op.length});
+        if (op.routed)
+            notify_regions(op);
         if (op.notice)
             notify_target(op);
         if (op.has_data() && op.opcode == IBV_WR_RDMA_WRITE) [[unlikely]] {

@@ -13,6 +13,8 @@ ssize_t Endpoint::send(Peer &peer, const Request &request)
     const uint64_t cost = wire::kMessageCost + (eager ? request.length : 0);
     if (!has_room(peer)) [[unlikely]]
         return -FI_EAGAIN;
+    if (peer.has_inbox() && !(request.flags & FI_TAGGED)) [[unlikely]]
+        return send_direct(peer, request);
     if (!peer.has_credit(cost)) [[unlikely]] {
         engine_.progress();
         peer.starved = !peer.has_credit(cost);
@@ -27,7 +29,7 @@ ssize_t Endpoint::send(Peer &peer, const Request &request)
     header.flags |= request.flags & FI_TAGGED ? wire::kTagged : 0;
     if (!eager || (request.flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE))) {
         // Without a CQ entry or a counter, only a fence can tell, and that finds out for itself.
-        op->awaits_ack = !eager || op->reported() || reporter_.event(op->kind).needs_host(false);
+        op->awaits_ack = !eager || op->reported() || op->meter->needs_host(false);
         if (op->awaits_ack) {
             header.flags |= !eager || (request.flags & FI_MATCH_COMPLETE) ? wire::kAckOnMatch
                                                                           : wire::kAckOnArrival;
@@ -40,7 +42,7 @@ ssize_t Endpoint::send(Peer &peer, const Request &request)
         offer(*op, header, request);
 
     op->lane = op->awaits_ack ? LaneKind::control : LaneKind::message;
-    reporter_.plan(*op, !op->awaits_ack);
+    plan(*op, !op->awaits_ack);
     if (!peer.lost())
         peer.charged += cost;
     accept(std::move(op));
@@ -81,7 +83,10 @@ void Endpoint::start_send(Op &op)
     } else {
         peer.unconfirmed = true;
     }
-    peer.lane(op.lane).submit(op);
+    if (op.pooled) [[unlikely]]
+        dispatch(op);
+    else
+        peer.lane(op.lane).submit(op);
 }
 
 /// All but an acknowledgement take the next sequence number.
@@ -94,7 +99,7 @@ try {
     op->peer = &peer;
     op->send_flags = IBV_SEND_SIGNALED;
     // The receiver's application has no reason to poll for these, so they call on its thread.
-    if (is_status || header.type == wire::Type::barrier)
+    if (header.type != wire::Type::ack && header.type != wire::Type::written)
         op->send_flags |= IBV_SEND_SOLICITED;
     if (header.type != wire::Type::ack)
         header.sequence = peer.next_sequence++;

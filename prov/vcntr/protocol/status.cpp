@@ -5,13 +5,13 @@
 namespace vcntr {
 namespace {
 
-void count_increase(Event &event, wire::Tally &known, const wire::Tally &told)
+void count_increase(Meter &meter, wire::Tally &known, const wire::Tally &told)
 {
     if (told.operations <= known.operations)
         return;
     const wire::Tally before = std::exchange(known, told);
-    event.succeeded(told.operations - before.operations, told.bytes - before.bytes,
-                    event.on_device());
+    meter.succeeded(told.operations - before.operations, told.bytes - before.bytes,
+                    meter.on_device());
 }
 
 } // namespace
@@ -22,6 +22,20 @@ void Endpoint::notify_target(const Op &op)
     ++tally.operations;
     tally.bytes += op.length;
     owe_status(*op.peer);
+}
+
+void Endpoint::notify_regions(const Op &op)
+{
+    Peer &peer = *op.peer;
+    auto notice = std::ranges::find(peer.notices, op.regions, &wire::Notice::of);
+    if (notice == peer.notices.end())
+        notice = peer.notices.insert(notice, {op.regions, 0, 0});
+    ++notice->operations;
+    notice->bytes += op.length;
+    if (peer.notices.size() == wire::kMaxNotices || notice->operations == UINT32_MAX)
+        send_status(peer);
+    else
+        owe_status(peer);
 }
 
 /// Whatever happens while one status is on its way goes into the next.
@@ -37,7 +51,14 @@ void Endpoint::send_status(Peer &peer)
     peer.status_owed = false;
     peer.released_when_told = peer.ours.released;
     ++peer.statuses_on_lane;
-    send_own(peer, {.type = wire::Type::status}, std::as_bytes(std::span(&peer.ours, 1)));
+
+    std::array<std::byte, sizeof(wire::Status) + wire::kMaxNotices * sizeof(wire::Notice)> body;
+    const auto notices = std::as_bytes(std::span(peer.notices));
+    std::memcpy(body.data(), &peer.ours, sizeof(peer.ours));
+    std::ranges::copy(notices, body.begin() + sizeof(peer.ours));
+    peer.notices.clear();
+    send_own(peer, {.type = wire::Type::status},
+             std::span(body).first(sizeof(peer.ours) + notices.size()));
 }
 
 void Endpoint::status_sent(Peer &peer)
@@ -46,8 +67,12 @@ void Endpoint::status_sent(Peer &peer)
         send_status(peer);
 }
 
-void Endpoint::take_status(Peer &peer, const wire::Status &status)
+void Endpoint::take_status(Peer &peer, std::span<const std::byte> body)
 {
+    const auto status = wire::parse<wire::Status>(body);
+    for (body = body.subspan(sizeof(status)); !body.empty();
+         body = body.subspan(sizeof(wire::Notice)))
+        pool_.count(wire::parse<wire::Notice>(body));
     peer.refunded = std::clamp(status.released, peer.refunded, peer.charged);
     count_increase(reporter_.remote_writes(), peer.theirs.writes, status.writes);
     count_increase(reporter_.remote_reads(), peer.theirs.reads, status.reads);

@@ -25,9 +25,11 @@ enum class Type : uint8_t {
     eager,      ///< the data follows
     rendezvous, ///< Spans follow, for the receiver to read
     written,    ///< a split write with CQ data has landed; its 64-bit length follows
-    status,     ///< a Status follows
+    status,     ///< a Status follows, and then any Notices
     barrier,    ///< nothing: its acknowledgement says that all before it have been processed
     atomic,     ///< `tag` is an AtomicForm; Spans follow, then the operands, then the comparands
+    resolve,    ///< who counts writes with the key in `tag`?
+    route,      ///< the answer for the key in `tag`: a Route follows
     // In any order, and harmless to repeat
     ack, ///< `sequence` has been processed, and `data` is 0 or an FI_E* code; fetched values follow
 };
@@ -87,6 +89,35 @@ struct Status {
     Tally reads;
 };
 static_assert(sizeof(Status) == 40);
+
+struct Route {
+    enum Flag : uint32_t {
+        kHasLane = 1,    ///< write on a lane to the meter
+        kWantsNotice = 2 ///< even for those that go on it
+    };
+
+    uint32_t meter; ///< 0 if the region has no counter
+    uint32_t flags;
+    uint32_t edition;
+};
+static_assert(sizeof(Route) == 12);
+
+/// Writes to regions with counters that have succeeded since the last Status.
+struct Notice {
+    /// Which they were.
+    struct Of {
+        bool operator==(const Of &) const = default;
+
+        std::array<uint32_t, kMaxSpans> meters; ///< filled up with 0
+        uint32_t on_lane;                       ///< 1 if they went on a lane to the first
+    };
+
+    Of of;
+    uint32_t operations;
+    uint64_t bytes;
+};
+static_assert(sizeof(Notice) == 32);
+inline constexpr size_t kMaxNotices = kEagerLimit / sizeof(Notice);
 
 /// From bytes of any alignment, of which there must be enough.
 template <class T>

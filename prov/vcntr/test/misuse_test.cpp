@@ -117,7 +117,7 @@ TEST(misuse, unknown_and_unsupported_operation_flags_are_refused)
 {
     Node a, b;
     for (const Call call : msg_calls)
-        for (const uint64_t flag : {unknown_flag, uint64_t{FI_TRIGGER}, uint64_t{FI_MULTICAST}})
+        for (const uint64_t flag : {unknown_flag, uint64_t{FI_MULTICAST}})
             REFUSED(transfer(a, b, call, 8, flag).try_post(), -FI_EBADFLAGS);
     const fi_msg msg{nullptr, nullptr, 0, FI_ADDR_UNSPEC, nullptr, 0};
     for (const uint64_t flag : {unknown_flag, uint64_t{FI_PEEK}})

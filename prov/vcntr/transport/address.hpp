@@ -24,6 +24,8 @@ struct Address {
         kSrd = 8,
         kLacksReads = 16,
         kLacksWrites = 32,
+        kDirectReceive = 64, ///< its untagged receives are on the device
+        kWantsOrder = 128,   ///< and messages must reach them in order
     };
     static constexpr uint16_t kMagic = 0x6376; // "vc"
 

@@ -11,22 +11,30 @@ struct Handshake {
     enum class Type : uint8_t {
         request, ///< give me a QP for this lane of mine
         accept,  ///< here it is
-        ping,    ///< take note of my flags
-        pong,    ///< I have
+        ping,    ///< take note of my flags and my edition
+        pong,    ///< I have, and `epoch` is that edition
         leaving, ///< I am closing: finish what you have posted, and then say goodbye
         goodbye, ///< I will not talk to you again
+        refuse,  ///< I have no QP for that pooled lane
     };
-    enum Flag : uint8_t { kWantsNotices = 1 };
+    enum Flag : uint8_t {
+        kWantsNotices = 1,
+        kRoutesByKey = 2, ///< ask me who counts a key before you write to it
+    };
+    static constexpr uint32_t kMaxSlots = 128;
 
     Address from{};
     Type type{};
     uint8_t flags = 0;
     LaneKind lane{};
     uint8_t reads = 0;  ///< how many the sender's RC QPs serve at once
-    uint32_t epoch = 0; ///< counts the lane's connections
+    uint32_t epoch = 0; ///< counts the connections of the sender's lanes
     uint32_t qpn = 0;
     uint32_t psn = 0;
+    uint32_t slot = 0;    ///< from 1, for a pooled lane
+    uint32_t to = 0;      ///< as in a Path
+    uint32_t edition = 0; ///< counts the changes of the sender's flags and routes
 };
-static_assert(sizeof(Handshake) == 48);
+static_assert(sizeof(Handshake) == 60);
 
 } // namespace vcntr

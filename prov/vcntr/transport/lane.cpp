@@ -13,12 +13,16 @@ constexpr unsigned kMaxBreakdowns = 16;
 
 } // namespace
 
+Lane::Lane(Port &port, Link &link, const Path &path, uint32_t slot)
+    : port_(port), link_(link), path_(path), weight_(port.reaps(path) ? 1 : 0), slot_(slot)
+{}
+
 void Lane::open()
 {
-    if (state_ != State::closed)
+    if (state_ != State::closed || refused_)
         return;
     state_ = State::connecting;
-    ++epoch_;
+    epoch_ = link_.next_epoch();
     psn_ = port_.network().random() & kPsnMask;
     retry_ = {};
     request();
@@ -29,14 +33,26 @@ void Lane::request()
     retry_.sent(port_.network());
     try {
         link_.tell({.type = Handshake::Type::request,
-                    .lane = kind_,
+                    .lane = path_.kind,
                     .epoch = epoch_,
                     .qpn = prepare(),
-                    .psn = psn_});
+                    .psn = psn_,
+                    .slot = slot_,
+                    .to = path_.to});
     } catch (const std::exception &) {
-        // What is lacking now may be there at the next try.
+        // What is lacking now may be there at the next try, which only a pooled lane can spare.
         report_exception(FI_LOG_EP_CTRL);
+        if (path_.optional())
+            give_back();
     }
+}
+
+void Lane::give_back()
+{
+    refused_ = true;
+    util::Queue<Work> unposted = std::exchange(waiting_, {});
+    wind_down();
+    port_.client().given_back(link_, unposted);
 }
 
 void Lane::tick(util::Time now)
@@ -51,12 +67,17 @@ void Lane::tick(util::Time now)
         link_.fail(FI_EHOSTUNREACH, "no connection could be made within FI_VCNTR_TIMEOUT");
 }
 
-void Lane::accepted(const Handshake &packet)
+void Lane::answered(const Handshake &packet)
 {
-    if (state_ != State::connecting || packet.epoch != epoch_ || !connect(packet))
+    if (state_ != State::connecting || packet.epoch != epoch_)
         return;
-    state_ = State::ready;
-    pump();
+    if (packet.type == Handshake::Type::refuse) {
+        if (path_.optional())
+            give_back();
+    } else if (connect(packet)) {
+        state_ = State::ready;
+        pump();
+    }
 }
 
 void Lane::log_failure(ibv_wc_status status) const

@@ -9,6 +9,7 @@ namespace vcntr {
 
 class Link;
 class Port;
+class RcLane;
 
 /// A way for one kind of work to one peer, and for nothing back. It connects when it is first
 /// used, and again after an error. Work can execute and complete in any order.
@@ -24,8 +25,12 @@ public:
     virtual ~Lane() = default;
 
     virtual void submit(Work &work) = 0;
-    /// Makes this its link's word lane, if it can be one.
-    virtual void allow_words() {}
+    /// Returns itself if it takes word writes. When that ends, it closes its link's word lanes.
+    virtual RcLane *allow_words() { return nullptr; }
+
+    const Path &path() const { return path_; }
+    /// It is a pooled lane for which there is no QP, and takes no work.
+    bool refused() const { return refused_; }
 
     /// Starts to connect, ahead of need.
     void open();
@@ -38,7 +43,8 @@ public:
     /// From now on, signals all that the target may count.
     void send_notices() { notices_ = true; }
 
-    void accepted(const Handshake &packet);
+    /// Takes an accept or a refusal.
+    void answered(const Handshake &packet);
     void tick(util::Time now);
 
     /// Fails the work that it has not posted, with the link's error, and posts no more.
@@ -49,7 +55,7 @@ public:
 protected:
     enum class State { closed, connecting, ready, aborting };
 
-    Lane(Port &port, Link &link, LaneKind kind) : port_(port), link_(link), kind_(kind) {}
+    Lane(Port &port, Link &link, const Path &path, uint32_t slot);
 
     /// Makes what a new connection needs, and returns the number of the QP at this end.
     virtual uint32_t prepare() = 0;
@@ -72,13 +78,16 @@ protected:
     /// After the lane has closed for an error: connects again if there is work, or gives the peer
     /// up. `path_fault` says that no request was to blame.
     void reopen(bool path_fault);
+    /// Becomes refused, and hands what waits back to the client.
+    void give_back();
 
     State state_ = State::closed;
     bool notices_ = false;
     util::Queue<Work> waiting_;
     Port &port_;
     Link &link_;
-    LaneKind kind_;
+    Path path_;
+    uint64_t weight_; ///< what a success adds to the port's `reaped`
     uint32_t epoch_ = 0;
     uint32_t psn_ = 0;
     unsigned breakdowns_ = 0; ///< since the last success
@@ -86,6 +95,8 @@ protected:
 private:
     void request();
 
+    uint32_t slot_;
+    bool refused_ = false;
     Retry retry_;
 };
 

@@ -19,6 +19,10 @@ void Link::for_each_lane(Visit visit) const
     for (const auto &lane : lanes_)
         if (lane)
             visit(*lane);
+    // By index, as a visit can add one.
+    for (size_t index = 0; index < pooled_.size(); ++index)
+        if (pooled_[index].lane)
+            visit(*pooled_[index].lane);
 }
 
 [[gnu::noinline]] Lane &Link::add_lane(LaneKind kind)
@@ -35,11 +39,85 @@ void Link::for_each_lane(Visit visit) const
 
     std::unique_ptr<Lane> &lane = lanes_[static_cast<size_t>(actual)];
     if (!lane)
-        lane = port_.make_lane(*this, actual);
+        lane = port_.make_lane(*this, {actual}, 0);
     if (peer_wants_notices_)
         lane->send_notices();
     by_kind_[static_cast<size_t>(kind)] = lane.get();
     return *lane;
+}
+
+Lane *Link::pooled_lane(const Path &path)
+{
+    for (const auto &[lane, retired] : pooled_)
+        if (lane && !retired && lane->path() == path)
+            return lane->refused() ? nullptr : lane.get();
+
+    // The inbox has a lane that is counted and one that is not.
+    constexpr size_t kNotOptional = 2;
+    const size_t index =
+        std::ranges::find_if(pooled_, std::logical_not(), &Pooled::lane) - pooled_.begin();
+    if (path.optional() && index >= Handshake::kMaxSlots - kNotOptional)
+        return nullptr;
+    pooled_.resize(std::max(pooled_.size(), index + 1));
+    pooled_[index] = {port_.make_lane(*this, path, index + 1)};
+    if (peer_wants_notices_)
+        pooled_[index].lane->send_notices();
+    return pooled_[index].lane.get();
+}
+
+bool Link::drain(const Meter &meter)
+{
+    bool idle = true;
+    for_each_lane([&](Lane &lane) {
+        if (lane.path().from == &meter && !lane.idle()) {
+            lane.settle();
+            idle = false;
+        }
+    });
+    return idle;
+}
+
+void Link::drop_lanes(const Meter &meter)
+{
+    for (size_t index = 0; index < pooled_.size(); ++index)
+        if (pooled_[index].lane && pooled_[index].lane->path().from == &meter)
+            drop(index);
+}
+
+void Link::drop(size_t index)
+{
+    pooled_[index].lane->abort();
+    pooled_[index] = {};
+}
+
+/// The peer keeps the meters at which they end until it has the pong.
+void Link::drop_retired()
+{
+    bool remain = false;
+    for (size_t index = 0; index < pooled_.size(); ++index) {
+        if (pooled_[index].retired && pooled_[index].lane->idle())
+            drop(index);
+        remain |= pooled_[index].retired;
+    }
+    if (remain)
+        port_.network().wake_by(util::Clock::now() + kDrainPause);
+    else if (std::exchange(pong_owed_, false) && error_ == 0)
+        try_to_tell(Handshake::Type::pong);
+}
+
+void Link::add_word_lane(const WordLane &lane)
+{
+    for (const WordLane &known : word_lanes)
+        if (known.lane && known.choice == lane.choice && known.key == lane.key)
+            return;
+    word_lanes[next_word_lane_++ % word_lanes.size()] = lane;
+}
+
+void Link::close_word_lanes()
+{
+    word_lane = nullptr;
+    if (std::exchange(next_word_lane_, 0) != 0)
+        word_lanes = {};
 }
 
 uint32_t Link::max_rdma() const
@@ -61,11 +139,15 @@ void Link::settle()
 
 bool Link::idle() const
 {
-    return std::ranges::all_of(lanes_, [](const auto &lane) { return !lane || lane->idle(); });
+    bool idle = true;
+    for_each_lane([&](const Lane &lane) { idle &= lane.idle(); });
+    return idle;
 }
 
 void Link::probe()
 {
+    if (!open_lane(LaneKind::message) && error_ == 0)
+        lane(LaneKind::control); // for the pooled lanes
     for (const LaneKind kind : {LaneKind::message, LaneKind::control})
         if (const auto &lane = lanes_[static_cast<size_t>(kind)]; lane && error_ == 0)
             lane->probe();
@@ -106,7 +188,7 @@ void Link::cut_off()
 void Link::try_to_tell(Handshake::Type type)
 {
     try {
-        tell({.type = type});
+        tell({.type = type, .epoch = edition_});
     } catch (const Error &) {
         report_exception(FI_LOG_EP_CTRL); // the peer finds out by a timeout instead
     }
@@ -125,7 +207,7 @@ void Link::handle(const Handshake &packet)
             say_goodbye();
         return;
     }
-    learn_flags(packet.flags);
+    learn(packet);
 
     switch (packet.type) {
     case Type::request:
@@ -133,15 +215,17 @@ void Link::handle(const Handshake &packet)
         accept(packet);
         break;
     case Type::accept:
+    case Type::refuse:
         met_ = true;
-        if (const auto &lane = lanes_[static_cast<size_t>(packet.lane)])
-            lane->accepted(packet);
+        for_each_lane([&](Lane &lane) { lane.answered(packet); });
         break;
     case Type::ping:
-        tell({.type = Type::pong});
+        pong_owed_ = true;
+        port_.network().wake_by(util::Clock::now());
         break;
     case Type::pong:
-        announcement_.reset();
+        if (packet.epoch == port_.edition())
+            announcement_.reset();
         break;
     case Type::leaving:
     case Type::goodbye:
@@ -159,26 +243,57 @@ void Link::handle(const Handshake &packet)
     }
 }
 
-void Link::learn_flags(uint8_t flags)
+void Link::learn(const Handshake &packet)
 {
-    if (!(flags & Handshake::kWantsNotices) || std::exchange(peer_wants_notices_, true))
+    if ((packet.flags & Handshake::kWantsNotices) && !std::exchange(peer_wants_notices_, true)) {
+        close_word_lanes();
+        for_each_lane([](Lane &lane) { lane.send_notices(); });
+        port_.client().notices_wanted();
+    }
+
+    const bool answers =
+        packet.type == Handshake::Type::accept || packet.type == Handshake::Type::refuse;
+    const bool first = answers && counted_at_target(packet.lane) && !std::exchange(heard_, true);
+    routes_by_key_ |= (packet.flags & Handshake::kRoutesByKey) != 0;
+    routes_nothing_ = heard_ && !routes_by_key_;
+    learn_edition(packet.edition);
+    if (first)
+        port_.client().routes_changed(*this);
+}
+
+void Link::learn_edition(uint32_t edition)
+{
+    if (static_cast<int32_t>(edition - edition_) <= 0)
         return;
-    word_lane = nullptr;
-    for_each_lane([](Lane &lane) { lane.send_notices(); });
-    port_.client().notices_wanted();
+    edition_ = edition;
+    close_word_lanes();
+    for (size_t index = 0; index < pooled_.size(); ++index) {
+        Lane *lane = pooled_[index].lane.get();
+        if (lane && lane->path().to != 0 && lane->path().to != Path::kInbox) {
+            pooled_[index].retired = true;
+            lane->settle();
+        }
+    }
+    port_.client().routes_changed(*this);
 }
 
 void Link::accept(const Handshake &request)
 {
-    const std::optional<uint32_t> qpn = port_.accept(*this, request);
-    if (!qpn)
-        return;
+    Handshake answer{.type = Handshake::Type::refuse, .lane = request.lane, .epoch = request.epoch};
+    try {
+        const std::optional<uint32_t> qpn = port_.accept(*this, request);
+        if (!qpn)
+            return;
+        answer.type = Handshake::Type::accept;
+        answer.qpn = *qpn;
+    } catch (const Error &) {
+        if (request.slot == 0)
+            throw;
+        report_exception(FI_LOG_EP_CTRL);
+    }
     is_target_ = true;
     is_rma_target_ |= counted_at_target(request.lane);
-    tell({.type = Handshake::Type::accept,
-          .lane = request.lane,
-          .epoch = request.epoch,
-          .qpn = *qpn});
+    tell(answer);
 }
 
 void Link::announce()
@@ -226,6 +341,7 @@ void Link::tick(util::Time now)
 {
     run_parting(now);
     for_each_lane([&](Lane &lane) { lane.tick(now); });
+    drop_retired();
 
     if (announcement_ && now < announcement_->due())
         port_.network().wake_by(announcement_->due());
@@ -237,8 +353,10 @@ void Link::tick(util::Time now)
     if (error_ != 0) {
         port_.forget(*this);
         if (idle()) {
+            close_word_lanes();
             by_kind_ = {};
             lanes_ = {};
+            pooled_.clear();
         }
     }
 }

@@ -5,8 +5,6 @@
 
 namespace vcntr {
 
-class RcLane;
-
 /// A port's dealings with one peer.
 class Link {
 public:
@@ -29,8 +27,33 @@ public:
     /// The same, or null if it has not been used yet.
     Lane *open_lane(LaneKind kind) const { return by_kind_[static_cast<size_t>(kind)]; }
 
-    /// The lane that takes word writes, if any does. Setting this to null ends that.
+    /// Null if there is none to be had, which only an optional path meets.
+    Lane *pooled_lane(const Path &path);
+    /// Whether those that start at the meter are idle. Settles them if not.
+    bool drain(const Meter &meter);
+    /// Ends those, which must be idle.
+    void drop_lanes(const Meter &meter);
+
+    /// The lane that takes word writes which the endpoints' own meters count, if any does.
     RcLane *word_lane = nullptr;
+    /// A lane that takes those with one key for which the client has made one choice of counter.
+    struct WordLane {
+        RcLane *lane;
+        const void *choice;
+        uint64_t key;
+    };
+    std::array<WordLane, 8> word_lanes{};
+    void add_word_lane(const WordLane &lane);
+    void close_word_lanes();
+
+    /// Whether the peer has said who counts writes, and will tell of any change in that.
+    bool heard() const { return heard_; }
+    bool routes_by_key() const { return routes_by_key_; }
+    /// It has been heard, and does not.
+    bool routes_nothing() const { return routes_nothing_; }
+    uint32_t edition() const { return edition_; }
+    /// Takes note of an edition of the peer's, if it is news.
+    void learn_edition(uint32_t edition);
 
     /// The longest RDMA request that both devices take.
     uint32_t max_rdma() const;
@@ -46,11 +69,12 @@ public:
     /// Gives the peer up. If the two have never been connected, later work tries anew.
     void fail(int error, const char *why);
 
+    uint32_t next_epoch() { return ++epoch_; }
     void tell(Handshake packet);
     void handle(const Handshake &packet);
     void tick(util::Time now);
 
-    /// Tells the peer of a change in the port's flags, if it has lanes that they concern.
+    /// Tells the peer of the port's new edition, if it has lanes that they concern.
     void announce();
     bool announcing() const { return announcement_.has_value(); }
 
@@ -66,7 +90,9 @@ private:
 
     Lane &add_lane(LaneKind kind);
     void accept(const Handshake &request);
-    void learn_flags(uint8_t flags);
+    void learn(const Handshake &packet);
+    void drop(size_t index);
+    void drop_retired();
     void ping();
     void try_to_tell(Handshake::Type type);
     void lose(int error, const char *why);
@@ -78,6 +104,13 @@ private:
     int error_ = 0;
     std::array<Lane *, kLaneKinds> by_kind_{};
     std::array<std::unique_ptr<Lane>, kLaneKinds> lanes_;
+    struct Pooled {
+        std::unique_ptr<Lane> lane;
+        bool retired = false; ///< it follows a route of an older edition, and goes when it is idle
+    };
+    std::vector<Pooled> pooled_; ///< by slot, less 1
+    unsigned next_word_lane_ = 0;
+    uint32_t epoch_ = 0;
 
     Port &port_;
     Address address_;
@@ -86,6 +119,11 @@ private:
     bool is_target_ = false;
     bool is_rma_target_ = false; ///< the peer has opened a lane whose RMA this end may count
     bool peer_wants_notices_ = false;
+    bool heard_ = false;
+    bool routes_by_key_ = false;
+    bool routes_nothing_ = false;
+    bool pong_owed_ = false;
+    uint32_t edition_ = 0;
     std::optional<Retry> announcement_;
     Retry leaving_;
     util::Time leave_by_ = util::kNever;

@@ -14,19 +14,59 @@ constexpr std::chrono::milliseconds kGoodbyeWait{10};
 
 } // namespace
 
-std::unique_ptr<Port> Port::open(Network &network, Client &client, const DeviceCounters &counters)
+std::unique_ptr<Port> Port::open(Network &network, Client &client, const PortMeters &meters,
+                                 uint8_t flags)
 {
     if (network.device.is_srd())
-        return std::make_unique<SrdPort>(network, client, counters);
-    return std::make_unique<RcPort>(network, client, counters);
+        return std::make_unique<SrdPort>(network, client, meters, flags);
+    return std::make_unique<RcPort>(network, client, meters, flags);
 }
 
-Port::Port(Network &network, Client &client, const DeviceCounters &counters)
-    : address_(Address::of(network.device)), network_(network), client_(client), counters_(counters)
+Port::Port(Network &network, Client &client, const PortMeters &meters, uint8_t flags)
+    : address_(Address::of(network.device)), network_(network), client_(client), meters_(meters)
 {
     address_.qkey = network.random() & kQkeyMask;
-    if (counters.remote_write)
-        address_.flags |= Address::kCountsRemoteRma;
+    address_.flags |= flags | (meters.remote_write.on_device() ? Address::kCountsRemoteRma : 0);
+}
+
+void Port::enable()
+{
+    if (!enabled_)
+        start();
+    enabled_ = true;
+}
+
+bool Port::reaps(const Path &path) const
+{
+    if (path.from)
+        return path.from->exclusive();
+    if (path.kind == LaneKind::rma)
+        return meters_.write.exclusive() && meters_.read.exclusive();
+    return path.kind == LaneKind::message && meters_.send.exclusive();
+}
+
+void Port::add_meter(const Meter &meter, uint32_t number)
+{
+    meter_added(meter, number != 0);
+    if (number != 0)
+        targets_[number] = &meter;
+}
+
+void Port::remove_meter(const Meter &meter, uint32_t number)
+{
+    targets_.erase(number);
+    for_each_link([&](Link &link) { link.drop_lanes(meter); });
+    meter_removed(meter);
+}
+
+const Meter *Port::target_of(const Handshake &request) const
+{
+    if (request.to == 0 || (request.to == Path::kInbox && inbox_))
+        return nullptr;
+    const auto found = targets_.find(request.to);
+    if (found == targets_.end())
+        throw Error(FI_ENOENT, "a peer asks for a lane to meter %u, which is gone", request.to);
+    return found->second;
 }
 
 Link &Port::link(const Address &address)
@@ -39,8 +79,26 @@ Link &Port::link(const Address &address)
 
 void Port::want_notices()
 {
-    if (!std::exchange(wants_notices_, true))
-        for_each_link([](Link &link) { link.announce(); });
+    if (!(flags_ & Handshake::kWantsNotices))
+        announce(Handshake::kWantsNotices);
+}
+
+void Port::change_routes()
+{
+    announce(Handshake::kRoutesByKey);
+}
+
+void Port::announce(uint8_t flag)
+{
+    flags_ |= flag;
+    ++edition_;
+    for_each_link([](Link &link) { link.announce(); });
+}
+
+bool Port::announcing()
+{
+    return std::ranges::any_of(links_,
+                               [](const auto &entry) { return entry.second->announcing(); });
 }
 
 void Port::say_goodbye()
@@ -64,7 +122,8 @@ void Port::tick(util::Time now)
 void Port::send(Link &link, Handshake &packet)
 {
     packet.from = address_;
-    packet.flags = wants_notices_ ? Handshake::kWantsNotices : 0;
+    packet.flags = flags_;
+    packet.edition = edition_;
     packet.reads = network_.device.reads_served();
     transmit(link, packet);
 }
@@ -75,7 +134,8 @@ try {
     if (bytes.size() == sizeof(packet))
         std::memcpy(&packet, bytes.data(), sizeof(packet));
     if (bytes.size() != sizeof(packet) || packet.from.why_unusable(network_.device) ||
-        packet.type > Handshake::Type::goodbye || static_cast<size_t>(packet.lane) >= kLaneKinds)
+        packet.type > Handshake::Type::refuse || static_cast<size_t>(packet.lane) >= kLaneKinds ||
+        packet.slot > Handshake::kMaxSlots)
         warn(FI_LOG_EP_CTRL, "dropping a malformed handshake");
     else if (enabled_ && (packet.type == Handshake::Type::request || links_.contains(packet.from)))
         link(packet.from).handle(packet);
@@ -83,22 +143,39 @@ try {
     report_exception(FI_LOG_EP_CTRL);
 }
 
-void Port::count_sends(ibv_qp *qp) const
+void Port::deliver(Link *from, const ibv_wc &wc, Work &receive)
 {
-    network_.device.attach(qp, counters_.send, IBV_QP_ATTACH_COMP_CNTR_OP_SEND);
+    reaped += wc.status == IBV_WC_SUCCESS && meters_.receive.exclusive() ? 1 : 0;
+    client_.filled(receive, from, wc);
 }
 
-void Port::count_rma(ibv_qp *qp) const
+void Port::attach(ibv_qp *qp, const Meter &meter, uint32_t operations) const
 {
-    network_.device.attach(qp, counters_.write, IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE);
-    network_.device.attach(qp, counters_.read, IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ);
+    if (meter.on_device())
+        network_.device.attach(qp, meter.device_counter(), operations);
 }
 
-void Port::count_remote_rma(ibv_qp *qp) const
+void Port::count_sends(ibv_qp *qp, const Meter *meter) const
 {
-    const Device &device = network_.device;
-    device.attach(qp, counters_.remote_write, IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE);
-    device.attach(qp, counters_.remote_read, IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ);
+    attach(qp, meter ? *meter : meters_.send, IBV_QP_ATTACH_COMP_CNTR_OP_SEND);
+}
+
+void Port::count_rma(ibv_qp *qp, const Meter *meter) const
+{
+    attach(qp, meter ? *meter : meters_.write, IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE);
+    attach(qp, meter ? *meter : meters_.read, IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ);
+}
+
+void Port::count_remote_rma(ibv_qp *qp, const Meter *meter) const
+{
+    attach(qp, meter ? *meter : meters_.remote_write, IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE);
+    if (!meter)
+        attach(qp, meters_.remote_read, IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ);
+}
+
+void Port::count_receives(ibv_qp *qp) const
+{
+    attach(qp, meters_.receive, IBV_QP_ATTACH_COMP_CNTR_OP_RECV);
 }
 
 } // namespace vcntr

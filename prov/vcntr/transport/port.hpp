@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "vcntr/counter/meter.hpp"
 #include "vcntr/log.hpp"
+#include "vcntr/transport/inbox.hpp"
 #include "vcntr/transport/link.hpp"
 
 #include <map>
@@ -10,13 +12,15 @@
 
 namespace vcntr {
 
-/// The device counters that a port attaches to its QPs. Null where the host counts.
-struct DeviceCounters {
-    ibv_comp_cntr *send;
-    ibv_comp_cntr *write;
-    ibv_comp_cntr *read;
-    ibv_comp_cntr *remote_write;
-    ibv_comp_cntr *remote_read;
+/// The meters whose device counters a port attaches to its QPs. Of the first three, either all have
+/// one or none has, and so for the last two.
+struct PortMeters {
+    const Meter &send;
+    const Meter &write;
+    const Meter &read;
+    const Meter &receive;
+    const Meter &remote_write;
+    const Meter &remote_read;
 };
 
 /// An endpoint's end of the transport: its address, its receive buffers and its links.
@@ -31,10 +35,16 @@ public:
         /// In place of that, for what did not ask to be signalled and has succeeded. `count` is of
         /// the list and of word writes.
         virtual void succeeded_silently(Link &link, util::Queue<Work> work, size_t count) = 0;
-        virtual Work &make_work(Link &link, const WordWrite &write) = 0;
+        virtual Work &make_work(Link &link, const Path &path, const WordWrite &write) = 0;
+        /// A pooled lane cannot be made. This is what it was given, and has not posted.
+        virtual void given_back(Link &link, util::Queue<Work> work) = 0;
+        /// The link has been heard for the first time, or has a new edition.
+        virtual void routes_changed(Link &link) = 0;
         virtual void received(Link &link, std::span<const std::byte> message) = 0;
         /// A write with immediate data has landed. The link is null if it is not known.
         virtual void written(Link *link, uint32_t immediate, uint32_t length) = 0;
+        /// A receive of the inbox has ended. The link is null if it is not known.
+        virtual void filled(Work &receive, Link *link, const ibv_wc &wc) = 0;
         /// The link has an error. Work that is on its lanes still completes.
         virtual void lost(Link &link) = 0;
         /// Some peer has begun to want notices.
@@ -44,9 +54,9 @@ public:
         ~Client() = default;
     };
 
-    /// A port of the transport that the device has.
-    static std::unique_ptr<Port> open(Network &network, Client &client,
-                                      const DeviceCounters &counters);
+    /// A port of the transport that the device has. `flags` are those of an Address for the inbox.
+    static std::unique_ptr<Port> open(Network &network, Client &client, const PortMeters &meters,
+                                      uint8_t flags);
     Port(const Port &) = delete;
     Port &operator=(const Port &) = delete;
     virtual ~Port() = default;
@@ -54,12 +64,21 @@ public:
     const Address &address() const { return address_; }
     Network &network() const { return network_; }
     Client &client() const { return client_; }
-    bool counts_own_work() const { return counters_.send; }
+    bool counts_own_work() const { return meters_.send.on_device(); }
     /// Whether the port's device counters count a lane of that kind.
     bool counts(LaneKind kind) const { return counts_own_work() && counted_at_initiator(kind); }
+    /// Whether a lane's successes go into `reaped`.
+    bool reaps(const Path &path) const;
 
-    /// Peers get no answer before this.
-    void enable() { enabled_ = true; }
+    /// Peers get no answer before this, and the meters keep their device counters after it.
+    void enable();
+    /// Null unless it is a direct-receive endpoint's, and enabled.
+    Inbox *inbox() { return inbox_ ? &*inbox_ : nullptr; }
+
+    /// Lets lanes start at a meter that has a device counter, or with a number, end at it.
+    void add_meter(const Meter &meter, uint32_t number);
+    /// Takes that back. Not for use while completions are being handled, or any such lane is busy.
+    void remove_meter(const Meter &meter, uint32_t number);
 
     Link &link(const Address &address);
 
@@ -70,8 +89,13 @@ public:
             visit(*link);
     }
 
-    /// Asks peers for notices of their RMA. Each has taken note once its link is not announcing.
+    /// Asks peers for notices of their RMA.
     void want_notices();
+    /// Has peers ask anew who counts each key that they write to.
+    void change_routes();
+    /// Whether any peer has yet to take note of those.
+    bool announcing();
+    uint32_t edition() const { return edition_; }
 
     /// Tells the peers that the port is closing.
     void say_goodbye();
@@ -79,11 +103,11 @@ public:
     /// Runs the timers.
     virtual void tick(util::Time now);
 
-    /// How many of the requests that its device counters count are known to have succeeded.
+    /// How many requests are known to have succeeded, of those that exclusive meters count.
     uint64_t reaped = 0;
 
     // For its links
-    virtual std::unique_ptr<Lane> make_lane(Link &link, LaneKind kind) = 0;
+    virtual std::unique_ptr<Lane> make_lane(Link &link, const Path &path, uint32_t slot) = 0;
     void send(Link &link, Handshake &packet);
     /// Makes ready for a lane of the peer's, unless it is already. Returns the QP at which that is
     /// to end, or nothing if the request is to go unanswered.
@@ -96,7 +120,14 @@ public:
     virtual void forget(Link & /*link*/) {}
 
 protected:
-    Port(Network &network, Client &client, const DeviceCounters &counters);
+    Port(Network &network, Client &client, const PortMeters &meters, uint8_t flags);
+
+    /// Makes the QPs that need the meters' device counters, and the inbox.
+    virtual void start() = 0;
+    virtual void meter_added(const Meter & /*meter*/, bool /*at_target*/) {}
+    virtual void meter_removed(const Meter &meter) = 0;
+    /// The meter at which a request's lane is to end, if any. Throws if there is no such end.
+    const Meter *target_of(const Handshake &request) const;
 
     /// These two can lose the packet.
     virtual void transmit(Link &link, const Handshake &packet) = 0;
@@ -116,23 +147,33 @@ protected:
         report_exception(FI_LOG_EP_DATA);
     }
 
-    /// Attaches the counters of a QP's own sends, of its own RMA, or of the RMA that arrives at it.
-    void count_sends(ibv_qp *qp) const;
-    void count_rma(ibv_qp *qp) const;
-    void count_remote_rma(ibv_qp *qp) const;
+    /// Attaches the counters, if any, of a QP's own sends, of its own RMA, of the RMA that arrives
+    /// at it, or of its receives. They are the endpoint's unless a meter is given.
+    void count_sends(ibv_qp *qp, const Meter *meter = nullptr) const;
+    void count_rma(ibv_qp *qp, const Meter *meter = nullptr) const;
+    void count_remote_rma(ibv_qp *qp, const Meter *meter = nullptr) const;
+    void count_receives(ibv_qp *qp) const;
     bool counts_remote(LaneKind kind) const
     {
-        return counters_.remote_write && counted_at_target(kind);
+        return meters_.remote_write.on_device() && counted_at_target(kind);
     }
+    /// Hands a receive of the inbox to the client.
+    void deliver(Link *from, const ibv_wc &wc, Work &receive);
 
     Address address_; ///< its `qpn` is for the transport to fill in
+    std::optional<Inbox> inbox_;
 
 private:
+    void announce(uint8_t flag);
+    void attach(ibv_qp *qp, const Meter &meter, uint32_t operations) const;
+
     Network &network_;
     Client &client_;
-    DeviceCounters counters_;
+    PortMeters meters_;
+    std::map<uint32_t, const Meter *> targets_; ///< by number
     bool enabled_ = false;
-    bool wants_notices_ = false;
+    uint8_t flags_ = 0; ///< of its handshakes
+    uint32_t edition_ = 0;
     std::map<Address, std::unique_ptr<Link>> links_;
 };
 

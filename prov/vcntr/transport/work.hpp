@@ -34,12 +34,38 @@ constexpr bool counted_at_target(LaneKind kind)
     return kind == LaneKind::rma || kind == LaneKind::bounced;
 }
 
+/// The kind that differs only in that the initiator's device does not count it.
+constexpr LaneKind uncounted(LaneKind kind)
+{
+    if (kind == LaneKind::message)
+        return LaneKind::control;
+    return kind == LaneKind::rma ? LaneKind::bounced : kind;
+}
+
+class Meter;
+
+/// Where a lane starts and ends. One that differs from its kind is a pooled lane.
+struct Path {
+    /// For `to`: the receives of a direct-receive endpoint.
+    static constexpr uint32_t kInbox = UINT32_MAX;
+
+    bool operator==(const Path &) const = default;
+    /// Whether the same work can take another lane if this cannot be made.
+    bool optional() const { return from || (to != 0 && to != kInbox); }
+
+    LaneKind kind;
+    Meter *from = nullptr; ///< counts at the initiator, in place of the endpoint's meters
+    uint32_t to = 0;       ///< the number of a meter that counts the writes at the target
+};
+
 /// The largest send. None may begin as an Address does, since on SRD that marks a handshake.
 inline constexpr uint32_t kMaxSend = 8192 + 192;
 
 /// One work request. It must stay as it is until it completes, since it may be posted again.
 struct Work {
     static constexpr size_t kMaxSges = 4;
+
+    bool is_send() const { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }
 
     Work *next;
     ibv_wr_opcode opcode;

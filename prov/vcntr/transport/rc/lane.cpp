@@ -34,8 +34,8 @@ Verdict judge(ibv_wc_status status, const Work *work)
 
 } // namespace
 
-RcLane::RcLane(RcPort &port, Link &link, LaneKind kind)
-    : Lane(port, link, kind), depth_(port.network().sizes.lane_depth),
+RcLane::RcLane(RcPort &port, Link &link, const Path &path, uint32_t slot)
+    : Lane(port, link, path, slot), depth_(port.network().sizes.lane_depth),
       signal_every_(std::min(kSignalEvery, depth_ / 2)), signal_at_(signal_every_ - 1)
 {
     word_wr_.opcode = IBV_WR_RDMA_WRITE;
@@ -49,16 +49,19 @@ void RcLane::submit(Work &work)
         submit_later(work);
 }
 
-void RcLane::allow_words()
+RcLane *RcLane::allow_words()
 {
-    if (state_ == State::ready && waiting_.empty() && !notices_ && !read_last_)
-        link_.word_lane = this;
+    if (state_ != State::ready || !waiting_.empty() || notices_ || read_last_ ||
+        port_.network().sizes.inline_write < sizeof(WordWrite::data))
+        return nullptr;
+    takes_words_ = true;
+    return this;
 }
 
 void RcLane::refuse_words()
 {
-    if (link_.word_lane == this)
-        link_.word_lane = nullptr;
+    if (std::exchange(takes_words_, false))
+        link_.close_word_lanes();
 }
 
 [[gnu::noinline]] void RcLane::submit_later(Work &work)
@@ -71,7 +74,7 @@ void RcLane::refuse_words()
 
 [[gnu::noinline]] void RcLane::submit_word_later()
 {
-    submit_later(port_.client().make_work(link_, words_[head_ % kMaxDepth]));
+    submit_later(port_.client().make_work(link_, path_, words_[head_ % kMaxDepth]));
 }
 
 /// Takes back a request that the device has refused. Returns false.
@@ -86,7 +89,7 @@ uint32_t RcLane::prepare()
 {
     if (!qp_) {
         ticket_.emplace(port_.network().data, static_cast<Sink &>(*this), depth_);
-        qp_ = static_cast<RcPort &>(port_).create_lane_qp(kind_, ticket_->cq());
+        qp_ = static_cast<RcPort &>(port_).create_lane_qp(path_, ticket_->cq());
     }
     return qp_->qp_num;
 }
@@ -130,8 +133,8 @@ void RcLane::pump()
 bool RcLane::post_marker()
 {
     ibv_send_wr wr{};
-    wr.opcode = carries_rma(kind_) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
-    return post(wr, IBV_SEND_SIGNALED | (carries_rma(kind_) ? IBV_SEND_SOLICITED : 0), marker);
+    wr.opcode = carries_rma(path_.kind) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
+    return post(wr, IBV_SEND_SIGNALED | (carries_rma(path_.kind) ? IBV_SEND_SOLICITED : 0), marker);
 }
 
 void RcLane::completed(const ibv_wc &wc, uint32_t cookie)
@@ -158,7 +161,6 @@ void RcLane::succeed_before(uint32_t index)
         breakdowns_ = 0;
     util::Queue<Work> silent;
     size_t count = 0;
-    const uint64_t weight = port_.counts(kind_) ? 1 : 0;
     // The client may close the lane under this loop, and that moves the tail to the head.
     while (static_cast<int32_t>(index - tail_) > 0) {
         uint32_t tail = tail_;
@@ -168,14 +170,14 @@ void RcLane::succeed_before(uint32_t index)
 
         Work *work = tail != index ? pop() : nullptr;
         if (work && (work->send_flags & IBV_SEND_SIGNALED)) {
-            port_.reaped += weight;
+            port_.reaped += weight_;
             port_.client().completed(*work, {});
         } else if (work) {
             silent.push(*work);
             ++count;
         }
     }
-    port_.reaped += weight * count;
+    port_.reaped += weight_ * count;
     if (count > 0)
         port_.client().succeeded_silently(link_, silent, count);
 }
@@ -184,7 +186,7 @@ void RcLane::recover(ibv_wc_status status)
 {
     for (uint32_t index = tail_; index != head_; ++index)
         if (Work *&work = posted_[index % kMaxDepth]; !work)
-            work = &port_.client().make_work(link_, words_[index % kMaxDepth]);
+            work = &port_.client().make_work(link_, path_, words_[index % kMaxDepth]);
 
     const bool aborting = state_ == State::aborting;
     Work *first = pop();

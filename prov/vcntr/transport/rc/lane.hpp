@@ -15,14 +15,14 @@ class RcPort;
 /// completion entry stands for all that came before it.
 class RcLane final : public Lane, Completions::Sink {
 public:
-    RcLane(RcPort &port, Link &link, LaneKind kind);
+    RcLane(RcPort &port, Link &link, const Path &path, uint32_t slot);
 
     void submit(Work &work) override;
 
-    /// It can be, if it would post word writes at once and they can stay unsignalled.
-    void allow_words() override;
+    /// It does, if it would post them at once and they can stay unsignalled.
+    RcLane *allow_words() override;
     bool full() const { return head_ - tail_ == depth_; }
-    /// Only on the link's word lane, and only if that is not full.
+    /// Only on one of the link's word lanes, and only if that is not full.
     void submit(const WordWrite &write);
 
     void settle() override;
@@ -59,6 +59,7 @@ private:
     uint32_t signal_every_;
     uint32_t signal_at_; ///< this request will, if none before it does
     bool settling_ = false;
+    bool takes_words_ = false;
     bool read_last_ = false; ///< the last work that it has posted is a read
     std::optional<Completions::Ticket> ticket_;
     Owned<ibv_qp> qp_;

@@ -6,9 +6,10 @@
 
 namespace vcntr {
 
-RcPort::RcPort(Network &network, Client &client, const DeviceCounters &counters)
-    : Port(network, client, counters), buffers_(network.device, kMaxSend, network.sizes.receives),
-      receives_(network.sizes.receives), ticket_(network.data, *this, network.sizes.receives),
+RcPort::RcPort(Network &network, Client &client, const PortMeters &meters, uint8_t flags)
+    : Port(network, client, meters, flags),
+      buffers_(network.device, kMaxSend, network.sizes.receives), receives_(network.sizes.receives),
+      ticket_(network.data, *this, network.sizes.receives),
       srq_(network.device.create_srq(network.sizes.receives)),
       handshakes_(network, address_.qkey, [this](auto packet) { handle(packet); })
 {
@@ -20,9 +21,32 @@ RcPort::RcPort(Network &network, Client &client, const DeviceCounters &counters)
     }
 }
 
-std::unique_ptr<Lane> RcPort::make_lane(Link &link, LaneKind kind)
+void RcPort::start()
 {
-    return std::make_unique<RcLane>(*this, link, kind);
+    if (!(address_.flags & Address::kDirectReceive))
+        return;
+    inbox_srq_ = network().device.create_srq(network().sizes.receives);
+    const auto post = [this](ibv_recv_wr &wr) {
+        ibv_recv_wr *refused = nullptr;
+        return ibv_post_srq_recv(inbox_srq_.get(), &wr, &refused) == 0;
+    };
+    const auto ended = [this](Work &receive, const ibv_wc &wc) {
+        deliver(link_at(wc.qp_num), wc, receive);
+    };
+    inbox_.emplace(network(), Inbox::Hooks{post, ended, {}});
+}
+
+void RcPort::meter_removed(const Meter &meter)
+{
+    for (auto &[link, inlets] : inlets_)
+        for (Inlet &inlet : inlets)
+            if (inlet.meter == &meter)
+                close(inlet);
+}
+
+std::unique_ptr<Lane> RcPort::make_lane(Link &link, const Path &path, uint32_t slot)
+{
+    return std::make_unique<RcLane>(*this, link, path, slot);
 }
 
 void RcPort::transmit(Link &link, const Handshake &packet)
@@ -36,7 +60,7 @@ bool RcPort::poll_transmitted()
     return handshakes_.all_sent();
 }
 
-Owned<ibv_qp> RcPort::create_lane_qp(LaneKind kind, ibv_cq *cq) const
+Owned<ibv_qp> RcPort::create_lane_qp(const Path &path, ibv_cq *cq) const
 {
     const Sizes &sizes = network().sizes;
     ibv_qp_init_attr attr{};
@@ -45,21 +69,25 @@ Owned<ibv_qp> RcPort::create_lane_qp(LaneKind kind, ibv_cq *cq) const
     attr.cap = {sizes.lane_depth, 0, sizes.sges, 0, sizes.inline_send};
     Owned<ibv_qp> qp = network().device.create_qp(attr, 0);
 
-    if (counts(kind) && carries_rma(kind))
-        count_rma(qp.get());
-    else if (counts(kind))
-        count_sends(qp.get());
+    if (path.kind == LaneKind::rma)
+        count_rma(qp.get(), path.from);
+    else if (path.kind == LaneKind::message)
+        count_sends(qp.get(), path.from);
     return qp;
 }
 
 std::optional<uint32_t> RcPort::accept(Link &link, const Handshake &request)
 {
-    Inlet &inlet = inlets_[&link][static_cast<size_t>(request.lane)];
+    const size_t index =
+        request.slot == 0 ? static_cast<size_t>(request.lane) : kLaneKinds + request.slot - 1;
+    std::vector<Inlet> &inlets = inlets_[&link];
+    inlets.resize(std::max(inlets.size(), index + 1));
+    Inlet &inlet = inlets[index];
     if (static_cast<int32_t>(request.epoch - inlet.epoch) < 0)
         return std::nullopt;
     if (request.epoch != inlet.epoch || !inlet.qp) {
         close(inlet);
-        inlet = {open_inlet(link, request), request.epoch};
+        inlet = {open_inlet(link, request), request.epoch, target_of(request)};
     }
     return inlet.qp->qp_num;
 }
@@ -69,13 +97,17 @@ Owned<ibv_qp> RcPort::open_inlet(Link &link, const Handshake &request)
     const Device &device = network().device;
     ibv_qp_init_attr attr{};
     attr.qp_type = IBV_QPT_RC;
-    attr.send_cq = attr.recv_cq = ticket_.cq();
-    attr.srq = srq_.get();
+    const Meter *meter = target_of(request);
+    const bool to_inbox = request.to == Path::kInbox;
+    attr.send_cq = attr.recv_cq = to_inbox ? inbox_->cq() : ticket_.cq();
+    attr.srq = (to_inbox ? inbox_srq_ : srq_).get();
     attr.cap = {1, 0, 1, 0, 0};
     Owned<ibv_qp> qp = device.create_qp(attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
 
-    if (counts_remote(request.lane))
-        count_remote_rma(qp.get());
+    if (to_inbox)
+        count_receives(qp.get());
+    else if (counted_at_target(request.lane))
+        count_remote_rma(qp.get(), meter);
     device.connect(qp.get(), link.address().port(), request.qpn, request.psn, request.reads);
     senders_[qp->qp_num] = &link;
     return qp;

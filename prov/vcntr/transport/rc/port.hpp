@@ -9,21 +9,24 @@
 namespace vcntr {
 
 /// The RC transport. Each lane is a pair of QPs, and all that arrives goes to one shared receive
-/// queue.
+/// queue, or to another for the inbox.
 class RcPort final : public Port, Completions::Sink {
 public:
-    RcPort(Network &network, Client &client, const DeviceCounters &counters);
+    RcPort(Network &network, Client &client, const PortMeters &meters, uint8_t flags);
 
-    Owned<ibv_qp> create_lane_qp(LaneKind kind, ibv_cq *cq) const;
+    Owned<ibv_qp> create_lane_qp(const Path &path, ibv_cq *cq) const;
 
 private:
     /// The QP at which a lane of the peer's ends.
     struct Inlet {
         Owned<ibv_qp> qp;
         uint32_t epoch = 0;
+        const Meter *meter = nullptr; ///< if it is not the endpoint's
     };
 
-    std::unique_ptr<Lane> make_lane(Link &link, LaneKind kind) override;
+    void start() override;
+    void meter_removed(const Meter &meter) override;
+    std::unique_ptr<Lane> make_lane(Link &link, const Path &path, uint32_t slot) override;
     std::optional<uint32_t> accept(Link &link, const Handshake &request) override;
     void take_earlier_messages() override { network().data.poll(); }
     void shut_out(Link &link) override;
@@ -49,8 +52,9 @@ private:
     size_t unposted_count_ = 0;
     Completions::Ticket ticket_;
     Owned<ibv_srq> srq_;
-    std::unordered_map<Link *, std::array<Inlet, kLaneKinds>> inlets_;
-    std::unordered_map<uint32_t, Link *> senders_; ///< by the number of an inlet's QP
+    Owned<ibv_srq> inbox_srq_;
+    std::unordered_map<Link *, std::vector<Inlet>> inlets_; ///< by kind, and then by slot
+    std::unordered_map<uint32_t, Link *> senders_;          ///< by the number of an inlet's QP
     std::pair<uint32_t, Link *> last_sender_{};
     HandshakeQp handshakes_;
 };

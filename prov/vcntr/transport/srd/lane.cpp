@@ -79,7 +79,7 @@ void SrdLane::resume()
 /// The marker is an empty send. On a counted lane it would be counted, and the control lane serves.
 void SrdLane::probe()
 {
-    if (port_.counts(kind_))
+    if (port_.counts(path_.kind))
         return link_.lane(LaneKind::control).probe();
     open();
     marker_.opcode = IBV_WR_SEND;
@@ -95,7 +95,7 @@ void SrdLane::completed(Work &work, ibv_wc_status status, uint32_t epoch)
         failed(work, status, epoch);
     } else {
         breakdowns_ = 0;
-        port_.reaped += port_.counts(kind_) ? 1 : 0;
+        port_.reaped += weight_;
         if (work.send_flags & IBV_SEND_SIGNALED) {
             port_.client().completed(work, {});
         } else if (&work != &marker_) {
@@ -124,6 +124,8 @@ void SrdLane::failed(Work &work, ibv_wc_status status, uint32_t epoch)
         else
             port_.client().completed(work, {error != 0 ? error : FI_EIO, status});
     }
+    if (refused())
+        return give_back();
     if (link_.error() == 0)
         reopen(breaks);
 }

@@ -10,7 +10,9 @@ namespace vcntr {
 /// which RDMA fails, and tells which of the peer's QPs counts as this lane needs.
 class SrdLane final : public Lane, SrdQp::Sender {
 public:
-    SrdLane(Port &port, Link &link, LaneKind kind, SrdQp &qp) : Lane(port, link, kind), qp_(qp) {}
+    SrdLane(Port &port, Link &link, const Path &path, uint32_t slot, SrdQp &qp)
+        : Lane(port, link, path, slot), qp_(qp)
+    {}
 
     void submit(Work &work) override;
     void probe() override;

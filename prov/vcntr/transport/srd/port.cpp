@@ -17,32 +17,72 @@ uint64_t sender_key(uint16_t handle_number, uint32_t qpn)
 
 } // namespace
 
-SrdPort::SrdPort(Network &network, Client &client, const DeviceCounters &counters)
-    : Port(network, client, counters), letters_(network.sizes.handshakes),
+SrdPort::SrdPort(Network &network, Client &client, const PortMeters &meters, uint8_t flags)
+    : Port(network, client, meters, flags), letters_(network.sizes.handshakes),
       letter_buffers_(network.device, sizeof(Handshake), letters_.size()),
       plain_(network, address_.qkey, kMaxSend, std::bind_front(&SrdPort::received, this),
              [](ibv_qp *) {})
 {
     address_.qpn = plain_.qpn();
-    const auto attach_counters = [this](ibv_qp *qp) {
-        count_sends(qp);
-        count_rma(qp);
-        if (counts_remote(LaneKind::rma))
-            count_remote_rma(qp);
-    };
-    if (counts_own_work())
-        counted_.emplace(network, address_.qkey, kTokenReceive,
-                         std::bind_front(&SrdPort::received, this), attach_counters);
 }
 
-std::unique_ptr<Lane> SrdPort::make_lane(Link &link, LaneKind kind)
+std::unique_ptr<SrdQp> SrdPort::make_qp(SrdQp::Preparer preparer, Inbox *inbox)
 {
-    return std::make_unique<SrdLane>(*this, link, kind, counts(kind) ? *counted_ : plain_);
+    return std::make_unique<SrdQp>(network(), address_.qkey, kTokenReceive,
+                                   std::bind_front(&SrdPort::received, this), std::move(preparer),
+                                   inbox);
+}
+
+void SrdPort::start()
+{
+    counted_.reset();
+    if (counts_own_work())
+        counted_ = make_qp([this](ibv_qp *qp) {
+            count_sends(qp);
+            count_rma(qp);
+            count_remote_rma(qp);
+        });
+    if (!(address_.flags & Address::kDirectReceive))
+        return;
+    inbox_.emplace(network(),
+                   Inbox::Hooks{[this](ibv_recv_wr &wr) { return inbox_qp_->post_receive(wr); },
+                                [this](Work &receive, const ibv_wc &wc) {
+                                    deliver(sender_of(wc), wc, receive);
+                                },
+                                [this] { inbox_qp_->check_state(); }});
+    inbox_qp_ = make_qp([this](ibv_qp *qp) { count_receives(qp); }, inbox());
+}
+
+void SrdPort::meter_added(const Meter &meter, bool at_target)
+{
+    auto made = make_qp([this, &meter, at_target](ibv_qp *qp) {
+        if (at_target)
+            return count_remote_rma(qp, &meter);
+        count_sends(qp, &meter);
+        count_rma(qp, &meter);
+    });
+    metered_[&meter] = std::move(made);
+}
+
+void SrdPort::meter_removed(const Meter &meter)
+{
+    network().data.poll(); // for the CQ data of its last writes
+    metered_.erase(&meter);
+}
+
+std::unique_ptr<Lane> SrdPort::make_lane(Link &link, const Path &path, uint32_t slot)
+{
+    SrdQp &qp = path.from ? *metered_.at(path.from) : counts(path.kind) ? *counted_ : plain_;
+    return std::make_unique<SrdLane>(*this, link, path, slot, qp);
 }
 
 std::optional<uint32_t> SrdPort::accept(Link &link, const Handshake &request)
 {
-    const SrdQp &qp = counts_remote(request.lane) ? *counted_ : plain_;
+    const Meter *meter = target_of(request);
+    const SrdQp &qp = meter                         ? *metered_.at(meter)
+                      : request.to == Path::kInbox  ? *inbox_qp_
+                      : counts_remote(request.lane) ? *counted_
+                                                    : plain_;
     if (!qp.working())
         return std::nullopt;
     senders_[sender_key(network().device.number_of(link.route().get()), request.qpn)] = &link;
@@ -89,16 +129,24 @@ void SrdPort::received(const ibv_wc &wc, const std::byte *buffer)
 {
     if (wc.opcode == IBV_WC_RECV && Address::begins({buffer, wc.byte_len}))
         return handle({buffer, wc.byte_len});
+    deliver(sender_of(wc), wc, buffer);
+}
+
+Link *SrdPort::sender_of(const ibv_wc &wc) const
+{
     const auto sender = senders_.find(sender_key(wc.slid, wc.src_qp));
-    deliver(sender != senders_.end() ? sender->second : nullptr, wc, buffer);
+    return sender != senders_.end() ? sender->second : nullptr;
 }
 
 void SrdPort::tick(util::Time now)
 {
     try {
         plain_.tick(now);
-        if (counted_)
-            counted_->tick(now);
+        for (SrdQp *qp : {counted_.get(), inbox_qp_.get()})
+            if (qp)
+                qp->tick(now);
+        for (const auto &[meter, qp] : metered_)
+            qp->tick(now);
     } catch (const Error &) {
         report_exception(FI_LOG_EP_CTRL);
         for_each_link([](Link &link) { link.fail(FI_EIO, "this endpoint's QP has stopped"); });

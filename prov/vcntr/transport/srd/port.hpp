@@ -12,10 +12,11 @@ namespace vcntr {
 ///
 /// A port has a plain QP, which is its address and takes all messages and handshakes. If the device
 /// counts, it also has one with all the counters. A lane is counted at its initiator if it starts
-/// at that one, and at its target if it ends there.
+/// at that one, and at its target if it ends there. An inbox has a further QP, and so has each
+/// pooled meter.
 class SrdPort final : public Port, SrdQp::Sender {
 public:
-    SrdPort(Network &network, Client &client, const DeviceCounters &counters);
+    SrdPort(Network &network, Client &client, const PortMeters &meters, uint8_t flags);
 
     void tick(util::Time now) override;
 
@@ -25,13 +26,18 @@ private:
         Link *to = nullptr;
     };
 
-    std::unique_ptr<Lane> make_lane(Link &link, LaneKind kind) override;
+    void start() override;
+    void meter_added(const Meter &meter, bool at_target) override;
+    void meter_removed(const Meter &meter) override;
+    std::unique_ptr<Lane> make_lane(Link &link, const Path &path, uint32_t slot) override;
     std::optional<uint32_t> accept(Link &link, const Handshake &request) override;
     void transmit(Link &link, const Handshake &packet) override;
     bool poll_transmitted() override;
 
     void completed(Work &work, ibv_wc_status status, uint32_t tag) override;
     void received(const ibv_wc &wc, const std::byte *buffer);
+    Link *sender_of(const ibv_wc &wc) const;
+    std::unique_ptr<SrdQp> make_qp(SrdQp::Preparer preparer, Inbox *inbox = nullptr);
 
     /// By the number of an address handle, and that of a QP there.
     std::unordered_map<uint64_t, Link *> senders_;
@@ -39,7 +45,9 @@ private:
     Letter *last_letter_ = nullptr;
     Slab letter_buffers_;
     SrdQp plain_;
-    std::optional<SrdQp> counted_;
+    std::unique_ptr<SrdQp> counted_;
+    std::unique_ptr<SrdQp> inbox_qp_;
+    std::map<const Meter *, std::unique_ptr<SrdQp>> metered_;
 };
 
 } // namespace vcntr

@@ -23,10 +23,10 @@ bool is_harmless(ibv_wc_status status)
 } // namespace
 
 SrdQp::SrdQp(Network &network, uint32_t qkey, uint32_t receive_size, Receiver receiver,
-             Preparer preparer)
+             Preparer preparer, Inbox *inbox)
     : network_(network), qkey_(qkey), receive_size_(receive_size), receiver_(std::move(receiver)),
-      preparer_(std::move(preparer)), slots_(network.sizes.send_depth), free_(slots_.size()),
-      buffers_(network.device, receive_size, network.sizes.receives),
+      preparer_(std::move(preparer)), inbox_(inbox), slots_(network.sizes.send_depth),
+      free_(slots_.size()), buffers_(network.device, receive_size, network.sizes.receives),
       ticket_(network.data, *this, network.sizes.send_depth + network.sizes.receives)
 {
     std::iota(free_.begin(), free_.end(), 0);
@@ -63,7 +63,7 @@ void SrdQp::start(Owned<ibv_qp> qp)
     poster_ = device.verbs().qp_to_qp_ex(qp_.get());
     ++starts_;
     restart_by_ = util::kNever;
-    for (uint32_t index = 0; index < network_.sizes.receives; ++index)
+    for (uint32_t index = 0; index < network_.sizes.receives && !inbox_; ++index)
         post_receive(index);
 }
 
@@ -76,6 +76,8 @@ bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag
     poster_->wr_flags = IBV_SEND_SIGNALED;
     if (work.opcode == IBV_WR_SEND)
         ibv_wr_send(poster_);
+    else if (work.opcode == IBV_WR_SEND_WITH_IMM)
+        ibv_wr_send_imm(poster_, htonl(work.immediate));
     else if (work.opcode == IBV_WR_RDMA_WRITE)
         ibv_wr_rdma_write(poster_, work.rkey, work.remote_address);
     else if (work.opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
@@ -85,7 +87,7 @@ bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag
 
     // Even RDMA with no data needs a buffer with a valid key.
     const ibv_sge sge = work.sge_count > 0 ? work.sges[0] : buffers_[0].sge(0);
-    if (work.sge_count > 0 ? work.send_flags & IBV_SEND_INLINE : work.opcode == IBV_WR_SEND)
+    if (work.sge_count > 0 ? work.send_flags & IBV_SEND_INLINE : work.is_send())
         ibv_wr_set_inline_data(poster_, reinterpret_cast<void *>(sge.addr), sge.length);
     else
         ibv_wr_set_sge(poster_, sge.lkey, sge.addr, sge.length);
@@ -114,6 +116,18 @@ void SrdQp::post_receive(uint32_t index)
     check_state();
     if (working())
         throw Error(error, "cannot post a receive: %s", fi_strerror(error));
+}
+
+bool SrdQp::post_receive(ibv_recv_wr &wr)
+{
+    // Even an empty receive needs a buffer with a valid key.
+    ibv_sge empty = buffers_[0].sge(0);
+    ibv_recv_wr copy{wr.wr_id, nullptr, wr.num_sge > 0 ? wr.sg_list : &empty, 1};
+    ibv_recv_wr *bad = nullptr;
+    if (working() && ibv_post_recv(qp_.get(), &copy, &bad) == 0)
+        return true;
+    check_state();
+    return false;
 }
 
 void SrdQp::completed(const ibv_wc &wc, uint32_t cookie)
@@ -177,7 +191,11 @@ void SrdQp::tick(util::Time now)
         if (slots_[slot].sender)
             finish(slot, IBV_WC_WR_FLUSH_ERR);
     receives_posted_ = 0;
+    if (inbox_)
+        inbox_->reclaim();
     start(recreate());
+    if (inbox_)
+        inbox_->pump();
     resume_senders();
 }
 

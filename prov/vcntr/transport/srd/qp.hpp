@@ -2,8 +2,7 @@
 #pragma once
 
 #include "vcntr/transport/buffers.hpp"
-#include "vcntr/transport/network.hpp"
-#include "vcntr/transport/work.hpp"
+#include "vcntr/transport/inbox.hpp"
 
 #include <deque>
 #include <functional>
@@ -38,8 +37,9 @@ public:
     /// Attaches the counters, if any.
     using Preparer = std::function<void(ibv_qp *qp)>;
 
+    /// With an inbox, that posts all its receives, and there is no call of the receiver.
     SrdQp(Network &network, uint32_t qkey, uint32_t receive_size, Receiver receiver,
-          Preparer preparer);
+          Preparer preparer, Inbox *inbox = nullptr);
 
     uint32_t qpn() const { return qpn_; }
     bool working() const { return restart_by_ == util::kNever; }
@@ -55,6 +55,11 @@ public:
     /// Returns false if the device refuses it. That is no fault of the work's if the QP is then not
     /// working.
     bool post(Sender &sender, Work &work, const Destination &to, uint32_t tag = 0);
+
+    /// Returns false if the QP is not working, or the device refuses it.
+    bool post_receive(ibv_recv_wr &wr);
+    /// Finds out whether an error has stopped it.
+    void check_state();
 
     /// Restarts a QP that has stopped, when that is due. Throws if it cannot.
     void tick(util::Time now);
@@ -80,8 +85,11 @@ private:
     void completed(const ibv_wc &wc, uint32_t cookie) override;
     void finish(uint32_t slot, ibv_wc_status status);
     void post_receive(uint32_t index);
-    void check_state();
-    bool flushed() const { return free_.size() == slots_.size() && receives_posted_ == 0; }
+    bool flushed() const
+    {
+        return free_.size() == slots_.size() && receives_posted_ == 0 &&
+               !(inbox_ && inbox_->has_posted());
+    }
     void resume_senders();
 
     Network &network_;
@@ -89,6 +97,7 @@ private:
     uint32_t receive_size_;
     Receiver receiver_;
     Preparer preparer_;
+    Inbox *inbox_;
     std::vector<Slot> slots_;
     std::vector<uint32_t> free_;
     std::deque<Sender *> starved_;

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// The calls of <rdma/fi_ext_vcntr.h>.
+#include "vcntr/api/extension.hpp"
+
+#include "vcntr/api/ep.hpp"
+#include "vcntr/api/info.hpp"
+
+namespace vcntr::api {
+namespace {
+
+/// The object behind a handle that no table has vouched for.
+template <class T>
+T &ours(typename T::Fid *handle, const char *what)
+{
+    T *object = T::of(reinterpret_cast<fid *>(handle));
+    if (!object)
+        throw Error(FI_EINVAL, "that is not %s of vcntr's", what);
+    return *object;
+}
+
+/// A table entry for a function that can throw.
+template <auto Function, class... Args>
+int entry(Args... args) noexcept
+{
+    try {
+        Function(args...);
+        return 0;
+    } catch (const std::exception &) {
+        return report_exception(FI_LOG_CNTR);
+    }
+}
+
+/// That of the first counter. There is none for FI_VCNTR_ON_DEVICE.
+std::optional<Placement::Wish> wish_in(const fi_vcntr_cntr_attr &attr, size_t count, size_t stride)
+{
+    // A later header's additions mean nothing while they are 0.
+    const auto *bytes = reinterpret_cast<const char *>(&attr);
+    if (std::any_of(bytes + sizeof(attr), bytes + attr.size, [](char byte) { return byte != 0; }))
+        throw Error(FI_ENOSYS, "the placement has fields that this version does not know");
+    if (number(attr.placement) > FI_VCNTR_MIRROR_ON_FLUSH)
+        throw Error(FI_EINVAL, "there is no placement %u", number(attr.placement));
+    if ((attr.placement == FI_VCNTR_MIRROR_PERIODIC) != (attr.period_us > 0))
+        throw Error(FI_EINVAL,
+                    "FI_VCNTR_MIRROR_PERIODIC needs a period_us, and no other takes one");
+
+    const Placement::Wish wish{attr.placement, std::chrono::microseconds(attr.period_us),
+                               Word::check(attr.value, count, stride, "value"),
+                               Word::check(attr.errors, count, stride, "error")};
+    if (attr.placement == FI_VCNTR_ON_DEVICE) {
+        if (wish.value || wish.errors)
+            throw Error(FI_EINVAL, "a counter with FI_VCNTR_ON_DEVICE has no words");
+        return std::nullopt;
+    }
+    if (!wish.value)
+        throw Error(FI_EINVAL, "that placement needs a value word");
+    if (wish.value.overlaps(wish.errors, count, stride))
+        throw Error(FI_EINVAL, "an error word would also be a value word");
+    return wish;
+}
+
+void open_counters(fid_domain *handle, const fi_cntr_attr *attr, const fi_vcntr_cntr_attr *place,
+                   fid_cntr **counters, size_t count, void *context)
+{
+    constexpr size_t kMaxAttrSize = 4096;
+    Domain &domain = ours<Domain>(handle, "a domain");
+    given(counters, "cntrs");
+    if (count == 0 || count > kMaxObjects)
+        throw Error(FI_EINVAL, "count is %zu; it must be from 1 to %zu", count, kMaxObjects);
+    if (given(place, "place").size < sizeof(*place) || place->size > kMaxAttrSize)
+        throw Error(FI_EINVAL, "place->size is %zu, and must be %zu", place->size, sizeof(*place));
+    const size_t stride = place->stride != 0 ? place->stride : sizeof(uint64_t);
+    std::optional<Placement::Wish> wish = wish_in(*place, count, stride);
+
+    fi_cntr_attr usual{};
+    usual.wait_obj = FI_WAIT_UNSPEC;
+    std::vector<std::unique_ptr<Cntr>> made;
+    while (made.size() < count) {
+        made.push_back(
+            std::make_unique<Cntr>(domain, attr ? *attr : usual, context, wish ? &*wish : nullptr));
+        if (wish && made.size() < count)
+            *wish = {wish->kind, wish->period, wish->value + stride, wish->errors + stride};
+    }
+    for (std::unique_ptr<Cntr> &counter : made)
+        *counters++ = counter.release();
+}
+
+void query_counter(fid_cntr *counter, fi_vcntr_cntr_info *info)
+{
+    ours<Cntr>(counter, "a counter").query(given(info, "info"));
+}
+
+void arm_counter(fid_cntr *counter, uint64_t threshold)
+{
+    ours<Cntr>(counter, "a counter").arm_mirror(threshold);
+}
+
+void flush_counter(fid_cntr *counter)
+{
+    ours<Cntr>(counter, "a counter").flush_mirror();
+}
+
+void bind_address(fid_ep *ep, fi_addr_t address, fid_cntr *counter, uint64_t flags)
+{
+    ours<Ep>(ep, "an endpoint").core().bind(address, ours<Cntr>(counter, "a counter"), flags);
+}
+
+} // namespace
+
+fi_vcntr_ops &extension_table()
+{
+    static constinit auto table = make_table<fi_vcntr_ops>([](fi_vcntr_ops &op) {
+        op.cntr_query = entry<query_counter>;
+        op.cntr_open = entry<open_counters>;
+        op.cntr_arm = entry<arm_counter>;
+        op.cntr_flush = entry<flush_counter>;
+        op.addr_bind = entry<bind_address>;
+    });
+    return table;
+}
+
+} // namespace vcntr::api

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/counter/agenda.hpp"
+
+#include "vcntr/counter/counter.hpp"
+#include "vcntr/log.hpp"
+
+namespace vcntr {
+namespace {
+
+/// A call of the application's looks at no more counters than this. They take turns.
+constexpr size_t kLooksPerCall = 8;
+
+} // namespace
+
+void Trigger::Dispose::operator()(Trigger *trigger) const
+{
+    Agenda &agenda = *trigger->agenda_;
+    const size_t size = trigger->size_;
+    void *whole = dynamic_cast<void *>(trigger);
+    trigger->~Trigger();
+    agenda.memory_.deallocate(whole, size);
+    --agenda.triggers_;
+}
+
+void Agenda::require_room() const
+{
+    if (triggers_ >= limit_)
+        throw Error(FI_ENOSPC, "%zu operations wait for counters, which is FI_VCNTR_TRIGGER_LIMIT",
+                    triggers_);
+}
+
+void Agenda::run()
+{
+    run(kLooksPerCall);
+}
+
+void Agenda::run(size_t looks)
+{
+    // A trigger's own call makes progress when a queue is full.
+    if (std::exchange(running_, true))
+        return;
+    const std::unique_ptr<bool, void (*)(bool *)> ends(&running_, [](bool *on) { *on = false; });
+
+    for (looks = std::min(looks, followed_count_); looks > 0 && followed_.first(); --looks) {
+        Entry &entry = *followed_.first();
+        followed_.remove(entry);
+        followed_.push(entry);
+        entry.counter->refresh();
+    }
+
+    // By index, as firing adds more.
+    size_t kept = 0;
+    for (size_t index = 0; index < due_.size(); ++index) {
+        Entry *entry = due_[index];
+        entry->due = !entry->counter->triggers()->fire();
+        if (entry->due)
+            due_[kept++] = entry;
+    }
+    due_.resize(kept);
+    if (kept > 0)
+        rouse_();
+}
+
+Agenda::Outlook Agenda::prepare(bool arm)
+{
+    run(SIZE_MAX);
+    Outlook outlook{util::kNever, true, false};
+    if (!periodic_.empty()) {
+        const util::Time now = util::Clock::now();
+        for (Counter *counter : periodic_)
+            outlook.next = std::min(outlook.next, counter->mirror_periodically(now));
+    }
+    for (Entry *entry = followed_.first(); entry && arm; entry = entry->after)
+        outlook.all_ring &= entry->counter->ring_when_wanted();
+    // What frees a full queue may leave no completion entry.
+    outlook.all_ring &= due_.empty();
+    outlook.has_advanced = std::exchange(advanced_, false);
+    return outlook;
+}
+
+Trigger::Owned Agenda::take(const Trigger::Test &test)
+{
+    for (Counter *counter : triggered_)
+        if (Trigger::Owned trigger = counter->triggers()->take(test))
+            return trigger;
+    return nullptr;
+}
+
+void Agenda::discard(const Trigger::Test &test)
+{
+    for (Counter *counter : triggered_)
+        counter->triggers()->discard(test);
+}
+
+void Agenda::follow(Entry &entry, bool wanted)
+{
+    if (std::exchange(entry.followed, wanted) == wanted)
+        return;
+    if (wanted)
+        followed_.push(entry);
+    else
+        followed_.remove(entry);
+    followed_count_ += wanted ? 1 : -1;
+}
+
+void Agenda::add_due(Entry &entry)
+{
+    if (!entry.due)
+        due_.push_back(&entry);
+    entry.due = true;
+}
+
+void Agenda::add_periodic(Counter &counter)
+{
+    periodic_.insert(&counter);
+    rouse_();
+}
+
+void Agenda::remove(Entry &entry)
+{
+    follow(entry, false);
+    if (entry.due)
+        std::erase(due_, &entry);
+    triggered_.erase(entry.counter);
+    periodic_.erase(entry.counter);
+}
+
+} // namespace vcntr

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/block_pool.hpp"
+#include "util/clock.hpp"
+#include "vcntr/counter/trigger.hpp"
+
+#include <set>
+#include <vector>
+
+namespace vcntr {
+
+class Counter;
+
+/// What a domain's counters have to do as they move, with no call on them: fire triggers and write
+/// mirrors. Its driver runs it, though never while it handles completions.
+class Agenda {
+public:
+    /// After a call of `rouse`, the driver must call prepare() soon.
+    Agenda(size_t limit, std::function<void()> rouse) : limit_(limit), rouse_(std::move(rouse)) {}
+
+    bool busy() const { return followed_.first() || !due_.empty(); }
+    /// Looks at a few of the counters that the device moves, and fires what is due.
+    void run();
+
+    struct Outlook {
+        util::Time next;   ///< when to run again at the latest
+        bool all_ring;     ///< nothing else can come up without ringing the doorbell
+        bool has_advanced; ///< since the last time
+    };
+    /// Runs for all counters. If `arm`, it has the device ring when there is more to do.
+    Outlook prepare(bool arm);
+
+    /// Throws FI_ENOSPC if there are too many.
+    template <class T, class... Args>
+    Trigger::Owned make(Args &&...args);
+    std::pmr::memory_resource &memory() { return memory_; }
+
+    /// As those of Triggers, for all counters.
+    Trigger::Owned take(const Trigger::Test &test);
+    void discard(const Trigger::Test &test);
+
+    /// A counter's part in it.
+    struct Entry : util::List<Entry>::Links {
+        Counter *counter;
+        bool followed = false;
+        bool due = false;
+    };
+    /// Says whether the device's counts matter to it.
+    void follow(Entry &entry, bool wanted);
+    void add_due(Entry &entry);
+    void add_triggered(Counter &counter) { triggered_.insert(&counter); }
+    void add_periodic(Counter &counter);
+    void remove(Entry &entry);
+    /// Its value has changed, or what it waits for.
+    void changed(const Entry &entry)
+    {
+        advanced_ = true;
+        if (entry.followed)
+            rouse_();
+    }
+
+private:
+    friend Trigger::Dispose;
+
+    void require_room() const;
+    void run(size_t looks);
+
+    util::BlockPool memory_;
+    size_t triggers_ = 0;
+    size_t limit_;
+    std::function<void()> rouse_;
+
+    util::List<Entry> followed_;
+    size_t followed_count_ = 0;
+    std::vector<Entry *> due_;
+    std::set<Counter *> triggered_; ///< those that have ever had triggers
+    std::set<Counter *> periodic_;
+    bool running_ = false;
+    bool advanced_ = false;
+};
+
+template <class T, class... Args>
+Trigger::Owned Agenda::make(Args &&...args)
+{
+    require_room();
+    Trigger *trigger =
+        std::pmr::polymorphic_allocator<>(&memory_).new_object<T>(std::forward<Args>(args)...);
+    trigger->agenda_ = this;
+    trigger->size_ = sizeof(T);
+    ++triggers_;
+    return Trigger::Owned(trigger);
+}
+
+} // namespace vcntr

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/counter/placement.hpp"
+
+#include "vcntr/log.hpp"
+
+#include <utility>
+
+namespace vcntr {
+
+Placement::Placement(const Wish &wish, const Device &device, const Settings &settings,
+                     bool counts_bytes)
+    : kind_(wish.kind), value_word_(wish.value), error_word_(wish.errors), period_(wish.period),
+      period_end_(util::Clock::now() + period_)
+{
+    // A device need not do this, and once it has the word nobody else may.
+    value_word_.store(0);
+    if (error_word_)
+        error_word_.store(0);
+    if (kind_ == FI_VCNTR_IN_MEMORY)
+        count_in_memory(device, settings, counts_bytes);
+}
+
+void Placement::count_in_memory(const Device &device, const Settings &settings, bool counts_bytes)
+{
+    reason_ = counts_bytes ? "the device counts operations, not bytes"
+                           : settings.why_host_counts(device.why_no_counters());
+    try {
+        if (!reason_)
+            source_.emplace(device, value_word_.place());
+    } catch (const Error &error) {
+        if (settings.counting == Counting::device)
+            throw Error(error.code(), "FI_VCNTR_COUNTERS is device, but %s", error.what());
+        inform(FI_LOG_CNTR, "a counter is mirrored instead, because %s", error.what());
+        reason_ = "the device has refused a counter in that memory";
+    }
+    if (reason_)
+        kind_ = FI_VCNTR_MIRROR_ALWAYS;
+}
+
+void Placement::follow(uint64_t value, uint64_t errors)
+{
+    if (error_word_ && std::exchange(errors_written_, errors) != errors)
+        error_word_.store(errors);
+    if (armed_ && value >= *armed_)
+        armed_.reset();
+    else if (kind_ != FI_VCNTR_MIRROR_ALWAYS)
+        return;
+    write(value);
+}
+
+void Placement::write(uint64_t value)
+{
+    if (std::exchange(written_, value) == value)
+        return;
+    ++writes_;
+    value_word_.store(value);
+}
+
+bool Placement::take_period(util::Time now)
+{
+    if (now < period_end_)
+        return false;
+    period_end_ = now + period_;
+    return true;
+}
+
+void Placement::describe(fi_vcntr_cntr_info &info) const
+{
+    info.placement = kind_;
+    info.placement_reason = reason_;
+    info.max_word_value = source_ ? source_->max() : UINT64_MAX;
+    info.mirror_writes = writes_;
+}
+
+} // namespace vcntr

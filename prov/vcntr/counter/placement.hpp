@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/clock.hpp"
+#include "vcntr/counter/source.hpp"
+#include "vcntr/counter/word.hpp"
+#include "vcntr/settings.hpp"
+
+#include <optional>
+
+namespace vcntr {
+
+/// The words of the application's in which a counter shows, and when they are written.
+class Placement {
+public:
+    struct Wish {
+        fi_vcntr_placement kind;
+        util::Duration period;
+        Word value;
+        Word errors;
+    };
+
+    /// Zeroes the words. If the device cannot count in memory, it is a mirror of every change, or
+    /// under Counting::device this throws.
+    Placement(const Wish &wish, const Device &device, const Settings &settings, bool counts_bytes);
+
+    fi_vcntr_placement kind() const { return kind_; }
+    /// Null for a mirror.
+    Source *source() { return source_ ? &*source_ : nullptr; }
+
+    /// The lowest value that it would like to hear of, after `value`.
+    uint64_t wanted(uint64_t value) const
+    {
+        return kind_ == FI_VCNTR_MIRROR_ALWAYS ? value + 1 : armed_.value_or(UINT64_MAX);
+    }
+    bool follows() const { return kind_ == FI_VCNTR_MIRROR_ALWAYS || armed_; }
+    /// Writes what is due at these values.
+    void follow(uint64_t value, uint64_t errors);
+    void arm(uint64_t threshold) { armed_ = threshold; }
+    /// Only for a mirror.
+    void write(uint64_t value);
+
+    /// Only for a periodic mirror. Returns whether a period has ended, and then starts the next.
+    bool take_period(util::Time now);
+    util::Time period_end() const { return period_end_; }
+
+    void describe(fi_vcntr_cntr_info &info) const;
+
+private:
+    void count_in_memory(const Device &device, const Settings &settings, bool counts_bytes);
+
+    fi_vcntr_placement kind_;
+    const char *reason_ = nullptr;
+    Word value_word_;
+    Word error_word_;
+    std::optional<Source> source_;
+    uint64_t written_ = 0;
+    uint64_t errors_written_ = 0;
+    uint64_t writes_ = 0;
+    std::optional<uint64_t> armed_;
+    util::Duration period_;
+    util::Time period_end_;
+};
+
+} // namespace vcntr

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Work that waits for a counter.
+#pragma once
+
+#include "util/list.hpp"
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <memory_resource>
+
+namespace vcntr {
+
+class Trigger : public util::List<Trigger>::Links {
+public:
+    struct Terms {
+        uint64_t threshold;
+        /// It is deferred work, for which errors count towards the threshold too.
+        bool deferred;
+        const void *name; ///< by which it can be cancelled
+    };
+
+    /// Returns it to the memory that Agenda::make() took it from.
+    struct Dispose {
+        void operator()(Trigger *trigger) const;
+    };
+    using Owned = std::unique_ptr<Trigger, Dispose>;
+    using Test = std::function<bool(const Trigger &)>;
+
+    Trigger(const Trigger &) = delete;
+    Trigger &operator=(const Trigger &) = delete;
+    virtual ~Trigger() = default;
+
+    /// Returns false if it has to be tried again later.
+    virtual bool fire() noexcept = 0;
+
+    const Terms terms;
+    const void *const owner; ///< its endpoint, if it has one
+
+protected:
+    Trigger(const Terms &on, const void *of) : Links{}, terms(on), owner(of) {}
+
+private:
+    friend class Agenda;
+
+    class Agenda *agenda_ = nullptr;
+    size_t size_ = 0;
+};
+
+/// The triggers of one counter. They become due by threshold, and then in the order of their
+/// arrival, and fire in that order.
+class Triggers {
+public:
+    explicit Triggers(std::pmr::memory_resource &memory) : plain_(&memory), deferred_(&memory) {}
+    Triggers(const Triggers &) = delete;
+    Triggers &operator=(const Triggers &) = delete;
+    ~Triggers();
+
+    bool any_waiting() const { return !plain_.empty() || !deferred_.empty(); }
+    bool any_due() const { return due_.first(); }
+
+    void add(Trigger::Owned trigger);
+    /// Makes those due that these values have reached. They stay due whatever comes after.
+    void collect(uint64_t value, uint64_t errors);
+    /// The lowest value at which any that waits becomes due.
+    uint64_t wanted(uint64_t errors) const;
+    /// Returns false if one has to be tried again, which holds up the rest.
+    bool fire();
+
+    /// Takes the first deferred work with that threshold and name, if there is any.
+    Trigger::Owned take(uint64_t threshold, const void *name);
+    /// Takes the first that passes the test, if there is any.
+    Trigger::Owned take(const Trigger::Test &test);
+    void discard(const Trigger::Test &test);
+
+private:
+    using Key = std::pair<uint64_t, uint64_t>;
+    using Waiting = std::pmr::map<Key, Trigger::Owned>;
+
+    Trigger::Owned take_due(Trigger &trigger);
+
+    Waiting plain_;
+    Waiting deferred_;
+    util::List<Trigger> due_; ///< it owns them
+    uint64_t arrivals_ = 0;
+};
+
+} // namespace vcntr

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Direct receives, and sends to them. Such a message is the application's bytes and nothing else,
+// and the device puts it into the next receive.
+#include "vcntr/protocol/endpoint.hpp"
+
+namespace vcntr {
+
+ssize_t Endpoint::send_direct(Peer &peer, const Request &request)
+{
+    const bool is_srd = network_.device.is_srd();
+    if (const size_t limit = is_srd ? wire::kEagerLimit : peer.max_rdma(); request.length > limit)
+        return refuse(FI_EMSGSIZE, "a message to a direct-receive endpoint has at most %zu bytes",
+                      limit);
+    const bool staged = request.length <= wire::kEagerLimit;
+    if (!staged && request.local.size() > network_.sizes.sges)
+        return refuse(FI_EINVAL,
+                      "a long message to a direct-receive endpoint has at most %u buffers",
+                      network_.sizes.sges);
+
+    OpPool::Draft op = draft(Op::Kind::send, peer, request);
+    op->direct = true;
+    op->opcode = IBV_WR_SEND;
+    op->lane = LaneKind::message;
+    if (staged) {
+        gather(request.local, ops_.stage(*op, request.length));
+    } else {
+        op->take_buffers(request, 0);
+        op->register_buffers(network_.registrations, 0);
+        op->sge_count = 0;
+        for (const wire::Span &span : op->local.all())
+            if (span.length > 0)
+                op->sges[op->sge_count++] = {span.address, static_cast<uint32_t>(span.length),
+                                             static_cast<uint32_t>(span.key)};
+    }
+    op->opcode = op->has_data() ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+    // A marker could not tell of it while a later one waits for a receive.
+    op->send_flags |= IBV_SEND_SIGNALED;
+    plan(*op, true);
+
+    // With no sequence number, only one RC lane keeps an order.
+    const void *lane = op->pooled || op->lane == LaneKind::message ? op->meter : nullptr;
+    if ((peer.address().flags & Address::kWantsOrder) &&
+        (std::exchange(peer.last_direct, lane) != lane || is_srd))
+        op->flags |= FI_FENCE;
+    accept(std::move(op));
+    return 0;
+}
+
+int Endpoint::check_direct(const Request &request, const Selector &selector) const
+{
+    if (!is_direct_ || (request.flags & FI_TAGGED))
+        return 0;
+    if (request.local.size() > 1 || selector.source || (request.flags & FI_MULTI_RECV))
+        return refuse(FI_EINVAL,
+                      "a direct receive is of one message from any source into one buffer");
+    if (request.flags & kChoiceFlags)
+        return refuse(FI_EBADFLAGS, "a direct receive moves the endpoint's counters, and no other");
+    return 0;
+}
+
+ssize_t Endpoint::receive_direct(const Request &request, const Selector &selector)
+{
+    if (const int error = check_direct(request, selector))
+        return error;
+    Op &op = new_receive(request.context, request.flags);
+    op.length = std::min<uint64_t>(request.length, network_.device.max_send());
+    op.selector = selector;
+    op.overflow = 0;
+    op.device_counted = op.meter->on_device();
+    op.take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
+    try {
+        op.register_buffers(network_.registrations, IBV_ACCESS_LOCAL_WRITE);
+    } catch (const Error &) {
+        drop_receive(op);
+        throw;
+    }
+    const wire::Span &buffer = op.local.list[0];
+    op.sge_count = op.length > 0;
+    op.sges[0] = {buffer.address, static_cast<uint32_t>(op.length),
+                  static_cast<uint32_t>(buffer.key)};
+
+    Inbox &inbox = *port_->inbox();
+    inbox.submit(op);
+    // An application that counts on the device may make no call that would post the rest.
+    if (inbox.has_waiting())
+        engine_.automate();
+    return 0;
+}
+
+void Endpoint::filled(Work &receive, Link *link, const ibv_wc &wc)
+{
+    Op &op = static_cast<Op &>(receive);
+    const bool good = wc.status == IBV_WC_SUCCESS;
+    op.peer = static_cast<Peer *>(good ? link : nullptr);
+    op.length = good ? wc.byte_len : 0;
+    if (good && (wc.wc_flags & IBV_WC_WITH_IMM)) {
+        op.flags |= FI_REMOTE_CQ_DATA;
+        op.immediate = ntohl(wc.imm_data);
+    }
+    const int error = good ? 0 : wc.status == IBV_WC_LOC_LEN_ERR ? FI_ETRUNC : FI_EFAULT;
+    reporter_.report(op, {error, wc.status});
+    drop_receive(op);
+}
+
+bool Endpoint::cancel_direct(const void *context)
+{
+    Inbox *inbox = port_->inbox();
+    Work *found = inbox ? inbox->withdraw([&](const Work &receive) {
+        return static_cast<const Op &>(receive).context == context;
+    })
+                        : nullptr;
+    if (!found)
+        return false;
+    Op &op = static_cast<Op &>(*found);
+    op.length = 0;
+    reporter_.report(op, {FI_ECANCELED});
+    drop_receive(op);
+    return true;
+}
+
+} // namespace vcntr

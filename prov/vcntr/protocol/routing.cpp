@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Finding the pooled lane for an operation. That of a write depends on the counters of the target's
+// region, so the initiator asks for the route of each key, and keeps it until the edition changes.
+#include "vcntr/protocol/endpoint.hpp"
+
+namespace vcntr {
+namespace {
+
+constexpr size_t kMaxRoutes = size_t{1} << 16;
+
+bool needs_route(const Op &op)
+{
+    return op.kind == Op::Kind::write && !op.peer->routes_nothing();
+}
+
+} // namespace
+
+/// Submits an operation, or the last piece of one, that may need a pooled lane.
+void Endpoint::dispatch(Op &op)
+{
+    Peer &peer = *op.peer;
+    if (peer.lost())
+        return completed(op, {peer.error()});
+    if (needs_route(op) && !peer.heard()) {
+        // The answer to any request for a lane tells.
+        peer.unrouted.push(op);
+        Lane *lane = op.pooled ? peer.pooled_lane({op.lane, op.meter}) : nullptr;
+        return (lane ? *lane : peer.lane(op.pooled ? uncounted(op.lane) : op.lane)).open();
+    }
+
+    const std::optional<uint32_t> to = op.direct ? Path::kInbox : needs_route(op) ? route(op) : 0;
+    if (!to) {
+        peer.unrouted.push(op);
+        if (peer.lost())
+            dispatch_unrouted(peer);
+        return;
+    }
+    Lane &lane = lane_for(op, *to);
+    if (op.kind == Op::Kind::write)
+        open_word_lane(op, lane);
+    if (op.routed)
+        op.send_flags |= IBV_SEND_SIGNALED;
+    if (op.pooled)
+        op.hold.reset();
+    lane.submit(op);
+}
+
+/// Sets its `regions`, and returns the meter to which its lane is to lead, or 0. Returns nothing if
+/// the peer has yet to answer for one of its keys.
+std::optional<uint32_t> Endpoint::route(Op &op)
+{
+    Peer &peer = *op.peer;
+    const wire::Span only{0, op.length, op.rkey};
+    uint64_t left = op.length;
+    bool known = true;
+    size_t meters = 0;
+    uint32_t flags = 0;
+    op.regions = {};
+    const bool several = op.split && op.length > 0;
+    for (const wire::Span &span : several ? std::as_const(op.remote).all() : std::span(&only, 1)) {
+        const uint64_t used = std::min(left, span.length);
+        left -= used;
+        if (used == 0 && op.length > 0)
+            continue;
+        if (peer.routes.size() >= kMaxRoutes && peer.unrouted.empty())
+            peer.routes.clear();
+        const auto [entry, is_new] = peer.routes.try_emplace(span.key);
+        const std::optional<wire::Route> route = entry->second;
+        if (is_new)
+            send_own(peer, {.type = wire::Type::resolve, .tag = span.key});
+        known &= route.has_value();
+        if (route && route->meter != 0 &&
+            std::ranges::count(op.regions.meters, route->meter) == 0) {
+            op.regions.meters[meters++] = route->meter;
+            flags = route->flags;
+        }
+    }
+    if (!known)
+        return std::nullopt;
+
+    op.regions.on_lane = meters == 1 && (flags & wire::Route::kHasLane);
+    op.routed = op.regions.on_lane ? flags & wire::Route::kWantsNotice : meters > 0;
+    return op.regions.on_lane ? op.regions.meters[0] : 0;
+}
+
+/// Where there is no pooled lane, the host counts instead: at this end first.
+Lane &Endpoint::lane_for(Op &op, uint32_t to)
+{
+    Peer &peer = *op.peer;
+    if (op.pooled) {
+        if (Lane *lane = peer.pooled_lane({op.lane, op.meter, to}))
+            return *lane;
+        count_on_host(op);
+    }
+    if (to != 0) {
+        if (Lane *lane = peer.pooled_lane({op.lane, nullptr, to}))
+            return *lane;
+        op.regions.on_lane = false;
+        op.routed = true;
+    }
+    return peer.lane(op.lane);
+}
+
+/// Lets small writes like this one take the short path from now on, if nobody needs to hear of
+/// them.
+void Endpoint::open_word_lane(const Op &op, Lane &lane)
+{
+    Peer &peer = *op.peer;
+    const uint64_t choice = op.flags & kChoiceFlags;
+    if (op.routed || op.split || op.lane != LaneKind::rma || !peer.held.empty() ||
+        op.meter->needs_host(op.device_counted) ||
+        (choice != kChoiceFlags && op.meter != &bound_meter(op.kind, peer)))
+        return;
+    if (RcLane *words = lane.allow_words())
+        peer.add_word_lane(
+            {words, choice == kChoiceFlags ? op.meter->counters().front() : nullptr, op.rkey});
+}
+
+void Endpoint::dispatch_unrouted(Peer &peer)
+{
+    for (util::Queue<Op> waiting = std::exchange(peer.unrouted, {}); !waiting.empty();)
+        dispatch(waiting.pop());
+}
+
+void Endpoint::given_back(Link &link, util::Queue<Work> work)
+{
+    while (!work.empty()) {
+        Op &op = static_cast<Op &>(work.pop());
+        if (op.pooled) {
+            op.hold = hold(op.meter);
+            op.holds_memory = true;
+        }
+        dispatch(op);
+    }
+    dispatch_unrouted(static_cast<Peer &>(link));
+}
+
+void Endpoint::routes_changed(Link &link)
+{
+    Peer &peer = static_cast<Peer &>(link);
+    peer.routes.clear();
+    dispatch_unrouted(peer);
+}
+
+void Endpoint::take_route(Peer &peer, uint64_t key, const wire::Route &route)
+{
+    peer.learn_edition(route.edition);
+    // An older one answers a question that has been asked again.
+    if (route.edition != peer.edition())
+        return;
+    peer.routes[key] = route;
+    dispatch_unrouted(peer);
+}
+
+// The target's side
+
+void Endpoint::send_route(Peer &peer, uint64_t key)
+{
+    wire::Route route = pool_.route_of(key);
+    route.edition = port_->edition();
+    send_own(peer, {.type = wire::Type::route, .tag = key}, std::as_bytes(std::span(&route, 1)));
+}
+
+void Endpoint::reroute(const Region &region)
+{
+    if (enabled_ && is_target_ && pool_.route(region, region.counters, reporter_.remote_writes()))
+        port_->change_routes();
+}
+
+bool Endpoint::settle_routes()
+{
+    if (port_->announcing())
+        return false;
+    pool_.reclaim();
+    return true;
+}
+
+} // namespace vcntr

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/queue.hpp"
+#include "vcntr/transport/network.hpp"
+#include "vcntr/transport/work.hpp"
+
+#include <functional>
+
+namespace vcntr {
+
+/// The application's receives on a direct-receive endpoint. The device has as many as it takes, and
+/// the rest wait here. Of a Work, a receive uses only the first SGE.
+class Inbox final : Completions::Sink {
+public:
+    struct Hooks {
+        /// Returns false if the device takes no receive now.
+        std::function<bool(ibv_recv_wr &wr)> post;
+        /// It has received a message, or failed by its own fault.
+        std::function<void(Work &receive, const ibv_wc &wc)> ended;
+        /// Any receive has failed. It can be empty.
+        std::function<void()> troubled;
+    };
+
+    Inbox(Network &network, Hooks hooks);
+
+    ibv_cq *cq() const { return ticket_.cq(); }
+    bool has_posted() const { return free_.size() < slots_.size(); }
+    bool has_waiting() const { return !waiting_.empty(); }
+
+    void submit(Work &receive)
+    {
+        waiting_.push(receive);
+        pump();
+    }
+    /// Posts what waits, as far as there is room.
+    void pump();
+    /// Takes back what is posted to a queue that is gone.
+    void reclaim();
+    /// Takes out the first that passes the test, of those that the device does not have.
+    Work *withdraw(const std::function<bool(const Work &)> &test);
+
+private:
+    static constexpr uint32_t kIndexBits = 16;
+
+    void completed(const ibv_wc &wc, uint32_t cookie) override;
+    Work &take(uint32_t slot);
+
+    Hooks hooks_;
+    std::vector<Work *> slots_;
+    std::vector<uint32_t> free_;
+    util::Queue<Work> returned_; ///< they are older than any that waits
+    util::Queue<Work> waiting_;
+    uint16_t reclaims_ = 0; ///< in each cookie, to tell an entry that has come too late
+    Completions::Ticket ticket_;
+};
+
+} // namespace vcntr
