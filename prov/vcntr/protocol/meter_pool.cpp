@@ -181,7 +181,9 @@ void MeterPool::count(const wire::Notice &notice)
         const auto found = numbered_.find(number);
         if (found == numbered_.end())
             continue;
-        const Entry &entry = *found->second;
+        Entry &entry = *found->second;
+        if (entry.on_device() && !notice.of.on_lane)
+            entry.publish(FI_REMOTE_WRITE, "a write has spanned regions, or has had no lane");
         for (Counter *counter : entry.counters())
             if (needs_notice(entry, *counter, notice.of.on_lane) &&
                 std::none_of(done.begin(), last, [&](auto *one) { return one->has(*counter); }))

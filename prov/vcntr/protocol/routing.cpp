@@ -38,7 +38,8 @@ void Endpoint::dispatch(Op &op)
     Lane &lane = lane_for(op, *to);
     if (op.kind == Op::Kind::write)
         open_word_lane(op, lane);
-    if (op.routed)
+    // A fence that waits for it has settled the lanes already.
+    if (op.routed || !peer.held.empty())
         op.send_flags |= IBV_SEND_SIGNALED;
     if (op.pooled)
         op.hold.reset();

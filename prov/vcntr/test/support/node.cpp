@@ -112,6 +112,7 @@ Domain::~Domain()
                 close(objects_[i]);
     };
     close_all([](size_t kind) { return kind == FI_CLASS_EP; });
+    close_all([](size_t kind) { return kind == FI_CLASS_MR; });
     close_all([](size_t kind) { return kind != FI_CLASS_EQ; });
     OK(fi_close(&domain->fid));
     close_all([](size_t) { return true; });
@@ -151,6 +152,16 @@ fid_cntr *Domain::open_cntr(fi_wait_obj wait, fi_cntr_events events)
     return cntr;
 }
 
+std::vector<fid_cntr *> Domain::open_placed(fi_vcntr_cntr_attr place, size_t count)
+{
+    place.size = sizeof place;
+    std::vector<fid_cntr *> cntrs(count);
+    OK(ops().cntr_open(domain, nullptr, &place, cntrs.data(), count, nullptr));
+    for (fid_cntr *cntr : cntrs)
+        objects_.push_back(&cntr->fid);
+    return cntrs;
+}
+
 fid_eq *Domain::open_eq(fi_wait_obj wait)
 {
     fi_eq_attr attr{};
@@ -162,10 +173,10 @@ fid_eq *Domain::open_eq(fi_wait_obj wait)
     return eq;
 }
 
-fid_ep *Domain::open_ep(void *context)
+fid_ep *Domain::open_ep(void *context, uint64_t flags)
 {
     fid_ep *ep = nullptr;
-    OK(fi_endpoint(domain, info, &ep, context));
+    OK(fi_endpoint2(domain, info, &ep, flags, context));
     objects_.push_back(&ep->fid);
     return ep;
 }
@@ -192,13 +203,18 @@ void Domain::close(fid *object, Where where)
     check_eq(fi_close(object), 0, "fi_close", where);
 }
 
+const fi_vcntr_ops &Domain::ops() const
+{
+    void *table = nullptr;
+    OK(fi_open_ops(&domain->fid, FI_VCNTR_OPS_1, 0, &table, nullptr));
+    return *static_cast<fi_vcntr_ops *>(table);
+}
+
 fi_vcntr_cntr_info Domain::who_counts(fid_cntr *cntr) const
 {
-    void *ops = nullptr;
-    OK(fi_open_ops(&domain->fid, FI_VCNTR_OPS_1, 0, &ops, nullptr));
     fi_vcntr_cntr_info answer{};
     answer.size = sizeof answer;
-    OK(static_cast<fi_vcntr_ops *>(ops)->cntr_query(cntr, &answer));
+    OK(ops().cntr_query(cntr, &answer));
     return answer;
 }
 
@@ -223,7 +239,8 @@ const char *event_name(uint64_t event)
 }
 
 Endpoint::Endpoint(Domain &owner, const Config &config)
-    : owner(owner), ep(owner.open_ep(config.ep_context)), av(owner.open_av(config.av_type)),
+    : owner(owner), ep(owner.open_ep(config.ep_context, config.ep_flags)),
+      av(owner.open_av(config.av_type)),
       tx_cq(owner.open_cq(config.cq_format, config.cq_wait, config.cq_size)),
       rx_cq(owner.open_cq(config.cq_format, config.cq_wait, config.cq_size))
 {
@@ -344,6 +361,22 @@ Entry expect_entry(fid_cq *cq, const void *context, int error, Where where)
 void expect_count(fid_cntr *cntr, uint64_t value, Where where)
 {
     expect_value(fi_cntr_read, cntr, value, "the count", where);
+}
+
+void expect_errors(fid_cntr *cntr, uint64_t value, Where where)
+{
+    expect_value(fi_cntr_readerr, cntr, value, "the error count", where);
+}
+
+void expect_device_count(const Domain &owner, fid_cntr *cntr, uint64_t value, Where where)
+{
+    expect_count(cntr, value, where);
+    const fi_vcntr_cntr_info info = owner.who_counts(cntr);
+    const bool by_device = current_mode() == Mode::device;
+    check_eq(static_cast<int64_t>(by_device ? info.by_device : info.by_host),
+             static_cast<int64_t>(value), by_device ? "by_device" : "by_host", where);
+    check((info.host_reason == nullptr) == by_device, "there is a reason if the host counts",
+          where);
 }
 
 int wait_fd(fid *object)

@@ -49,6 +49,7 @@ struct Config {
     bool counters = true; // one on each event that the capabilities allow
     fi_wait_obj cntr_wait = FI_WAIT_UNSPEC;
     void *ep_context = nullptr;
+    uint64_t ep_flags = 0; // for fi_endpoint2()
     bool enable = true;
     std::function<void(fi_info &hints)> adjust{};
 };
@@ -81,13 +82,16 @@ public:
                     size_t size = 0);
     fid_cntr *open_cntr(fi_wait_obj wait = FI_WAIT_UNSPEC,
                         fi_cntr_events events = FI_CNTR_EVENTS_COMP);
+    // Through the extension. It fills in the size.
+    std::vector<fid_cntr *> open_placed(fi_vcntr_cntr_attr place, size_t count = 1);
     fid_eq *open_eq(fi_wait_obj wait = FI_WAIT_UNSPEC);
-    fid_ep *open_ep(void *context = nullptr);
+    fid_ep *open_ep(void *context = nullptr, uint64_t flags = 0);
     fid_ep *open_alias(fid_ep *ep, uint64_t flags);
     fid_mr *open_mr(const void *buffer, size_t size, uint64_t access = any_access);
     void close(fid *object, Where where = {});
 
     int trywait(fid *object) const { return fi_trywait(fabric, &object, 1); }
+    const fi_vcntr_ops &ops() const;
     fi_vcntr_cntr_info who_counts(fid_cntr *cntr) const;
 
     fid_fabric *fabric = nullptr;
@@ -175,6 +179,9 @@ std::vector<Entry> drain(fid_cq *cq);
 Entry expect_entry(fid_cq *cq, const void *context, int error = 0, Where where = {});
 // Waits for the counter to reach the value, and checks that it has gone no further.
 void expect_count(fid_cntr *cntr, uint64_t value, Where where = {});
+void expect_errors(fid_cntr *cntr, uint64_t value, Where where = {});
+// Checks that the counter has counted that many, and that the device did if and only if it can.
+void expect_device_count(const Domain &owner, fid_cntr *cntr, uint64_t value, Where where = {});
 
 int wait_fd(fid *object);
 bool readable(int fd, int timeout_ms = 0);

@@ -102,9 +102,9 @@ uint64_t remote_address(const void *pointer)
 }
 
 Transfer::Transfer(Endpoint &from, Endpoint &to, Call call, size_t size, uint64_t flags)
-    : from(from), to(to), call(call), size(size), flags(flags), id(next_id++), ep(from.ep),
-      address(from.address_of(to)), receive_size(size), source(pattern(size + guard_size, id)),
-      sink(size + guard_size)
+    : fi_vcntr_context{}, from(from), to(to), call(call), size(size), flags(flags), id(next_id++),
+      ep(from.ep), address(from.address_of(to)), receive_size(size),
+      source(pattern(size + guard_size, id)), sink(size + guard_size)
 {
     if (is_message(call))
         return;
@@ -134,6 +134,8 @@ ssize_t Transfer::make_call()
     const fi_msg_rma rma{iov.data(),     desc,          local_pieces, address,
                          rma_iov.data(), remote_pieces, this,         id};
 
+    if (as_work)
+        return queue_work(msg, rma);
     switch (call) {
     case Call::send:
         return fi_send(ep, local, size, descriptor, address, this);
@@ -167,6 +169,20 @@ ssize_t Transfer::make_call()
         return fi_readmsg(ep, &rma, flags);
     }
     return -FI_EOTHER;
+}
+
+int Transfer::queue_work(const fi_msg &msg, const fi_msg_rma &rma)
+{
+    const uint64_t rest = flags & ~(FI_TRIGGER | FI_VCNTR_CNTR);
+    fi_op_msg message{ep, msg, rest};
+    fi_op_rma access{ep, rma, rest};
+    const fi_trigger_threshold &on = trigger.trigger.threshold;
+    fi_deferred_work work{{}, on.threshold, on.cntr, cntr, FI_OP_SEND, {&message}};
+    if (!is_message(call)) {
+        work.op_type = call == Call::readmsg ? FI_OP_READ : FI_OP_WRITE;
+        work.op.rma = &access;
+    }
+    return fi_control(&from.owner.domain->fid, FI_QUEUE_WORK, &work);
 }
 
 ssize_t Transfer::try_post()
@@ -229,6 +245,26 @@ size_t Transfer::post_until_full()
 Transfer &Transfer::with_bad_key()
 {
     key ^= 0x5a5a5a5aU;
+    return *this;
+}
+
+Transfer &Transfer::counted_by(fid_cntr *counter)
+{
+    cntr = counter;
+    flags |= FI_VCNTR_CNTR;
+    return *this;
+}
+
+Transfer &Transfer::triggered_by(fid_cntr *counter, uint64_t threshold)
+{
+    trigger.trigger.threshold = {counter, threshold};
+    flags |= FI_TRIGGER;
+    return *this;
+}
+
+Transfer &Transfer::with_region_counter(fid_cntr *counter)
+{
+    OK(fi_mr_bind(region, &counter->fid, FI_REMOTE_WRITE));
     return *this;
 }
 

@@ -85,7 +85,7 @@ uint64_t remote_address(const void *pointer);
 
 // Its address is the context of the operation, and of the receive. The public fields may be changed
 // before it is posted. The source of an inject is overwritten as soon as the call returns.
-class Transfer {
+class Transfer : public fi_vcntr_context {
 public:
     Transfer(Endpoint &from, Endpoint &to, Call call, size_t size, uint64_t flags);
 
@@ -101,6 +101,11 @@ public:
     size_t post_until_full();
 
     Transfer &with_bad_key();
+    // These two fill in the context, and add their flag for the calls that take flags.
+    Transfer &counted_by(fid_cntr *counter);
+    Transfer &triggered_by(fid_cntr *counter, uint64_t threshold);
+    // Has its region count on the counter too.
+    Transfer &with_region_counter(fid_cntr *counter);
     // The data is in place, and nothing beyond it has changed.
     bool arrived() const;
     bool untouched() const;
@@ -118,7 +123,7 @@ public:
     Endpoint &to;
     const Call call;
     const size_t size;
-    const uint64_t flags;
+    uint64_t flags;
     // Unique. It seeds the pattern, and is the remote CQ data.
     const uint32_t id;
 
@@ -128,6 +133,7 @@ public:
     size_t local_pieces = 3;
     size_t remote_pieces = 2;
     void *descriptor = nullptr;
+    bool as_work = false; // a msg call with a trigger goes to the deferred work queue instead
     Bytes source;
     Bytes sink;
     fid_mr *region = nullptr;
@@ -136,6 +142,7 @@ public:
 
 private:
     ssize_t make_call();
+    int queue_work(const fi_msg &msg, const fi_msg_rma &rma);
 };
 
 // A transfer lives until the test has closed its endpoints. Make them in the test's main thread.
