@@ -4,40 +4,19 @@
  * Prints "ROW FIGURE UNIT" for each row. `contrib/dev bench` compares vcntr with shm.
  */
 #define _GNU_SOURCE
-#include "pair.h"
+#include "bench.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
-#define SMALL_WINDOW 64
-#define LARGE_WINDOW 8
 #define DEFAULT_SECONDS 0.2
 #define MAX_SECONDS 3600
 
-struct bench {
-    struct pair pair;
-    double seconds;    /* how long a timed loop should last */
-    uint64_t expected; /* writes that the peer has posted, or is about to */
-};
-
-/* Runs `steps` steps of a row on both sides. Returns the time that they took the initiator. */
-typedef double loop_fn(struct bench *bench, uint64_t steps);
-
-static void expect_word(const struct pair *pair, size_t index, uint64_t value)
-{
-    if (pair->sink.words[index] != value)
-        fail("word %zu of a counted write is %" PRIu64 ", not %" PRIu64, index,
-             pair->sink.words[index], value);
-}
-
-/* Waits until both ends have counted every write. Returns the time since `start`. */
-static double finish(struct bench *bench, double start)
+double finish(struct bench *bench, double start)
 {
     struct pair *pair = &bench->pair;
 
@@ -51,93 +30,10 @@ static double finish(struct bench *bench, double start)
     return elapsed;
 }
 
-static double begin(struct bench *bench)
+double begin(struct bench *bench)
 {
     pair_barrier(&bench->pair);
     return seconds_now();
-}
-
-/* A step is a round trip. */
-static double ping_pong(struct bench *bench, uint64_t steps)
-{
-    struct pair *pair = &bench->pair;
-    const double start = begin(bench);
-
-    for (uint64_t i = 0; i < steps; i++) {
-        const uint64_t trip = ++bench->expected;
-
-        if (pair->initiator)
-            pair_write_word(pair, 0, trip);
-        pair_poll(pair, pair->arrived, trip);
-        expect_word(pair, 0, trip);
-        if (!pair->initiator)
-            pair_write_word(pair, 0, trip);
-    }
-    return finish(bench, start);
-}
-
-/* A step is a window of writes, which the initiator sees counted before it starts the next. */
-static double small_windows(struct bench *bench, uint64_t steps)
-{
-    struct pair *pair = &bench->pair;
-    const double start = begin(bench);
-
-    if (pair->initiator) {
-        for (uint64_t i = 0; i < steps; i++) {
-            for (size_t slot = 0; slot < SMALL_WINDOW; slot++)
-                pair_write_word(pair, slot, pair->posted);
-            pair_poll(pair, pair->written, pair->posted);
-        }
-        return finish(bench, start);
-    }
-
-    bench->expected += steps * SMALL_WINDOW;
-    const double elapsed = finish(bench, start);
-    for (size_t slot = 0; slot < SMALL_WINDOW; slot++)
-        expect_word(pair, slot, bench->expected - SMALL_WINDOW + slot);
-    return elapsed;
-}
-
-/* The same with writes of 1 MiB, all from one buffer to one buffer. */
-static double large_windows(struct bench *bench, uint64_t steps)
-{
-    struct pair *pair = &bench->pair;
-
-    if (pair->initiator) {
-        pair_fill(pair, MIB, pair->posted);
-        const double start = begin(bench);
-        for (uint64_t i = 0; i < steps; i++) {
-            for (int write = 0; write < LARGE_WINDOW; write++)
-                pair_write(pair, 0, MIB);
-            pair_poll(pair, pair->written, pair->posted);
-        }
-        return finish(bench, start);
-    }
-
-    const uint64_t seed = bench->expected;
-    bench->expected += steps * LARGE_WINDOW;
-    const double elapsed = finish(bench, begin(bench));
-    pair_expect_data(pair, MIB, seed);
-    return elapsed;
-}
-
-/* A step is one read by the initiator. The target sleeps. */
-static double idle_reads(struct bench *bench, uint64_t steps)
-{
-    struct pair *pair = &bench->pair;
-    uint64_t sum = 0;
-
-    if (!pair->initiator)
-        return 0;
-
-    const double start = seconds_now();
-    for (uint64_t i = 0; i < steps; i++)
-        sum += fi_cntr_read(pair->arrived);
-    const double elapsed = seconds_now() - start;
-
-    if (sum != steps * bench->expected)
-        fail("a counter moved with no traffic");
-    return elapsed;
 }
 
 /* Runs the loop and returns the initiator's time on both sides, so that they decide alike. */
@@ -150,8 +46,7 @@ static double run_loop(struct bench *bench, loop_fn *loop, uint64_t steps)
     return bench->pair.initiator ? own : other;
 }
 
-/* Warms up with ever longer runs, then times one of the length asked for. */
-static double seconds_per_step(struct bench *bench, loop_fn *loop)
+double seconds_per_step(struct bench *bench, loop_fn *loop)
 {
     uint64_t steps = 1;
 
@@ -163,57 +58,6 @@ static double seconds_per_step(struct bench *bench, loop_fn *loop)
     }
     steps = (uint64_t)((double)steps * bench->seconds / elapsed) + 1;
     return run_loop(bench, loop, steps) / (double)steps;
-}
-
-static double one_way_microseconds(struct bench *bench)
-{
-    return seconds_per_step(bench, ping_pong) / 2 * 1e6;
-}
-
-static double million_writes_per_second(struct bench *bench)
-{
-    return SMALL_WINDOW / seconds_per_step(bench, small_windows) / 1e6;
-}
-
-static double gigabytes_per_second(struct bench *bench)
-{
-    return LARGE_WINDOW * (double)MIB / seconds_per_step(bench, large_windows) / 1e9;
-}
-
-static double read_nanoseconds(struct bench *bench)
-{
-    ping_pong(bench, 1); /* so that the counter has a live connection behind it */
-    return seconds_per_step(bench, idle_reads) * 1e9;
-}
-
-static double cpu_seconds_of_all_threads(void)
-{
-    struct timespec used;
-
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-    return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
-}
-
-/* The initiator waits for a write that its peer posts a second later. */
-static double waiting_cpu_percent(struct bench *bench)
-{
-    struct pair *pair = &bench->pair;
-    double percent = 0;
-
-    ping_pong(bench, 1);
-    const double start = begin(bench);
-    if (pair->initiator) {
-        const double used = cpu_seconds_of_all_threads();
-
-        pair_wait(pair, pair->arrived, ++bench->expected);
-        percent = (cpu_seconds_of_all_threads() - used) / (seconds_now() - start) * 100;
-        expect_word(pair, 0, bench->expected);
-    } else {
-        sleep(1);
-        pair_write_word(pair, 0, pair->posted + 1);
-    }
-    finish(bench, start);
-    return percent;
 }
 
 static const struct row {
@@ -228,6 +72,12 @@ static const struct row {
     {"bandwidth", "1 MiB writes", gigabytes_per_second, "GB/s", FI_WAIT_NONE},
     {"read", "fi_cntr_read with no traffic", read_nanoseconds, "ns", FI_WAIT_NONE},
     {"wait", "CPU while blocked 1 s in fi_cntr_wait", waiting_cpu_percent, "%", FI_WAIT_UNSPEC},
+    {"bound", "fi_writemsg on the endpoint's counter", bound_writes_per_second, "M/s",
+     FI_WAIT_NONE},
+    {"named", "the same with FI_VCNTR_CNTR", named_writes_per_second, "M/s", FI_WAIT_NONE},
+    {"triggered", "latency, with FI_TRIGGER", triggered_microseconds, "us", FI_WAIT_NONE},
+    {"few", "queueing and firing among 100", nanoseconds_among_few, "ns", FI_WAIT_NONE},
+    {"many", "the same among 100,000", nanoseconds_among_many, "ns", FI_WAIT_NONE},
 };
 
 #define ROW_COUNT (sizeof rows / sizeof *rows)
@@ -284,6 +134,7 @@ static void pin(int rank)
 static void run_row(struct bench *bench, const struct row *row)
 {
     bench->expected = 0;
+    bench->pair.more_caps = row->measure == triggered_microseconds ? FI_TRIGGER : 0;
     pair_open(&bench->pair, MIB, row->wait_obj);
     const double figure = row->measure(bench);
     pair_close(&bench->pair);

@@ -6,20 +6,15 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #include <rdma/fi_cm.h>
-
-#define API_VERSION FI_VERSION(1, 17)
-#define STALL_MS 10000
 
 /* FI_PROGRESS_CONTROL_UNIFIED, which the headers of libfabric 1.17 lack. */
 #define CONTROL_UNIFIED ((enum fi_progress)3)
@@ -30,27 +25,6 @@ struct contact {
     uint64_t sink;
     uint64_t key;
 };
-
-void fail(const char *format, ...)
-{
-    char message[512];
-    va_list args;
-
-    va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
-    va_end(args);
-    /* One call, so that the two processes' lines do not mix. */
-    fprintf(stderr, "%s[%d]: %s\n", program_invocation_short_name, getpid(), message);
-    exit(EXIT_FAILURE);
-}
-
-double seconds_now(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
 
 void pair_fork(struct pair *pair)
 {
@@ -117,7 +91,7 @@ void pair_barrier(struct pair *pair)
 }
 
 /* Asks for as little as the job needs, so that a provider can take its fastest path. */
-static struct fi_info *find_provider(void)
+static struct fi_info *find_provider(uint64_t more_caps)
 {
     struct fi_info *hints = fi_allocinfo();
     struct fi_info *info = NULL;
@@ -125,7 +99,7 @@ static struct fi_info *find_provider(void)
 
     if (!hints)
         fail("out of memory");
-    hints->caps = FI_RMA | FI_WRITE | FI_REMOTE_WRITE | FI_RMA_EVENT;
+    hints->caps = FI_RMA | FI_WRITE | FI_REMOTE_WRITE | FI_RMA_EVENT | more_caps;
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->inject_size = sizeof(uint64_t);
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
@@ -201,7 +175,7 @@ static void meet_peer(struct pair *pair)
 
 void pair_open(struct pair *pair, size_t bytes, enum fi_wait_obj wait_obj)
 {
-    pair->info = find_provider();
+    pair->info = find_provider(pair->more_caps);
     CHECK(fi_fabric(pair->info->fabric_attr, &pair->fabric, NULL));
     CHECK(fi_domain(pair->fabric, pair->info, &pair->domain, NULL));
     open_region(pair, &pair->source, bytes, FI_WRITE);
@@ -249,7 +223,6 @@ void pair_wait(struct pair *pair, struct fid_cntr *cntr, uint64_t threshold)
     uint64_t before = 0;
     int result = 0;
 
-    /* A busy machine may be slow. Only a counter that stands still is a failure. */
     do {
         before = fi_cntr_read(cntr);
         result = fi_cntr_wait(cntr, threshold, STALL_MS);
@@ -268,8 +241,8 @@ void pair_expect_count(struct pair *pair, struct fid_cntr *cntr, uint64_t count)
 
     pair_check_health(pair);
     if (value != count)
-        fail("the %s counter shows %" PRIu64 ", not %" PRIu64,
-             cntr == pair->written ? "FI_WRITE" : "FI_REMOTE_WRITE", value, count);
+        fail("the counter of %s shows %" PRIu64 ", not %" PRIu64,
+             cntr == pair->arrived ? "arrivals" : "completions", value, count);
 }
 
 static uint64_t pattern(size_t index, uint64_t seed)

@@ -6,16 +6,15 @@
 #ifndef FABTESTS_PAIR_H
 #define FABTESTS_PAIR_H
 
+#include "common.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
-#include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
-
-#define MIB ((size_t)1 << 20)
 
 struct region {
     uint64_t *words;
@@ -27,6 +26,7 @@ struct pair {
     bool initiator; /* the parent process; its child is the target */
     pid_t child;
     int socket;
+    uint64_t more_caps; /* for the next pair_open() */
 
     struct fi_info *info;
     struct fid_fabric *fabric;
@@ -72,17 +72,6 @@ void pair_expect_count(struct pair *pair, struct fid_cntr *cntr, uint64_t count)
 /* Fills the start of the source with a pattern, and checks that the sink starts with it. */
 void pair_fill(struct pair *pair, size_t bytes, uint64_t seed);
 void pair_expect_data(const struct pair *pair, size_t bytes, uint64_t seed);
-
-double seconds_now(void);
-_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-#define CHECK(call) check_result(call, #call)
-
-static inline void check_result(ssize_t result, const char *call)
-{
-    if (result != 0)
-        fail("%s: %s", call, fi_strerror((int)-result));
-}
 
 /* The data path is inline, so that the benchmark times the provider and little else. */
 

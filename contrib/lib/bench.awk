@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-# Turns lines of "PROVIDER SETTING ROW FIGURE UNIT" into a table of each provider's best.
+# Turns lines of "PROVIDER SETTING ROW FIGURE UNIT" into a table of vcntr's best and its peer's.
 
-# kind is "at most" or "at least" for a ratio to shm, and "alone" for a limit on vcntr's figure.
+# kind is "at most" or "at least" for a ratio to the peer, and "alone" for a limit on vcntr's figure.
 function define(row, text, kind, limit) {
     order[++row_count] = row
     work[row] = text
@@ -11,7 +11,7 @@ function define(row, text, kind, limit) {
 
 function print_row(row,    ours, theirs, ratio, goal, met) {
     ours = best[row, "vcntr"]
-    theirs = best[row, "shm"]
+    theirs = best[row, "peer"]
     ratio = ours / theirs
     if (bound[row] == "alone") {
         goal = "at most " target[row] unit[row]
@@ -40,16 +40,21 @@ BEGIN {
     define("tagged-rate", "fi_rdm_tagged_bw, 8 bytes", "at least", 1)
     define("tagged-bandwidth", "fi_rdm_tagged_bw, 1 MiB", "at least", 1)
     define("put", "MPI_Put and MPI_Win_flush", "at most", 0.8)
+    define("named", "writes that name their counter", "at least", 0.8)
+    define("triggered", "triggered ping-pong, one way", "at most", 1.2)
+    define("many", "queue and fire among 100,000", "at most", 2)
 }
 
-!(($3, $1) in best) || (bound[$3] == "at least" ? $4 > best[$3, $1] : $4 < best[$3, $1]) {
-    best[$3, $1] = $4 + 0
-    setting[$3, $1] = $2
+{ side = $1 == "vcntr" ? "vcntr" : "peer" }
+
+!(($3, side) in best) || (bound[$3] == "at least" ? $4 > best[$3, side] : $4 < best[$3, side]) {
+    best[$3, side] = $4 + 0
+    setting[$3, side] = $1 " " $2
     unit[$3] = $5
 }
 
 END {
-    printf columns, "Work", "vcntr", "shm", "Ratio", "Target", "Met"
+    printf columns, "Work", "vcntr", "Peer", "Ratio", "Target", "Met"
     for (i = 1; i <= row_count; i++)
         if (order[i] in unit)
             print_row(order[i])
@@ -57,6 +62,6 @@ END {
     print "\nBest libfabric version and setting:"
     for (i = 1; i <= row_count; i++)
         if (order[i] in unit)
-            printf "  %-16s vcntr %-5s shm %s\n", order[i], setting[order[i], "vcntr"],
-                setting[order[i], "shm"]
+            printf "  %-16s %-11s %s\n", order[i], setting[order[i], "vcntr"],
+                setting[order[i], "peer"]
 }

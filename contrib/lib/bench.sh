@@ -1,9 +1,12 @@
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 # shellcheck shell=bash
-# contrib/dev bench: one binary over vcntr and over shm, interleaved, with the best of each.
+# contrib/dev bench: each row beside its peer, interleaved, with the best of each.
 
 : "${source_dir:?}" "${default_build:?}"
-bench_rows=(latency rate bandwidth read wait match tagged-latency tagged-rate tagged-bandwidth put)
+bench_rows=(latency rate bandwidth read wait match tagged-latency tagged-rate tagged-bandwidth put
+    named triggered many)
+# The peer of these is another row over vcntr, and that of the rest is the same row over shm.
+declare -A bench_peers=([named]=bound [triggered]=latency [many]=few)
 bench_rounds=10
 
 # fabtest_figure ROW COLUMN SCALE UNIT PROGRAM ARGUMENT...: runs one of fabtests' benchmarks, with
@@ -40,7 +43,15 @@ sample() {
 # best in every row.
 sample_row() {
     local library version no_cma
-    for library in '' "${libfabric2:?}"; do
+    if [[ -v bench_peers[$1] ]]; then
+        local settings=("LD_LIBRARY_PATH=${libfabric2:?}" "FI_PROVIDER_PATH=$default_build")
+        version=$(libfabric_version "$libfabric2")
+        sample "$1" vcntr "$version" "${settings[@]}"
+        sample "${bench_peers[$1]}" vcntr "$version" "${settings[@]}" |
+            awk -v row="$1" '{ $1 = "vcntr:" $3; $3 = row; print }'
+        return
+    fi
+    for library in '' "$libfabric2"; do
         # fabtests and MPICH are built for version 2.
         [[ $library || $1 != @(tagged-*|put) ]] || continue
         version=$(libfabric_version "$library")

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 # shellcheck shell=bash
-# The fabtests suite: upstream's programs, unmodified, and libfabric's own fi_pingpong.
+# The fabtests suite: upstream's programs, unmodified, libfabric's own fi_pingpong, and our
+# examples.
 
 : "${source_dir:?}" "${cache_dir:?}" "${default_build:?}" "${libfabric_source:?}" "${jobs:?}"
 
@@ -18,6 +19,7 @@ fabtests_pairs=(
     'functional/fi_rdm => Data check OK'
     'functional/fi_rdm -U => Data check OK'
     'functional/fi_rdm_rma_event => Data check OK'
+    'functional/fi_rdm_rma_trigger => Data check OK'
     'functional/fi_cq_data -e rdm -o senddata => remote_cq_data: success'
     'functional/fi_cq_data -e rdm -o writedata => remote_cq_data: success'
     "benchmarks/fi_rdm_cntr_pingpong => $largest_size"
@@ -91,6 +93,15 @@ check_fabtest() {
         "${@:3}" "$fabtests/${words[0]}" "${words[@]:1}" -p vcntr
 }
 
+# check_examples LABEL
+check_examples() {
+    local example
+    for example in allreduce barrier credits put_signal; do
+        check "$1: example $example" expect_output '^rank 0: ok' "$example\[" \
+            limited 120 "$default_build/fabtests/examples/$example"
+    done
+}
+
 # run_ubertest: its two sides meet on one port, and exchange addresses on another.
 run_ubertest() {
     local exchange
@@ -137,6 +148,7 @@ run_fabtests() {
         check "fabtests $1: fi_multinode -x $mode" expect_output passed "$fabtests_trouble" \
             run_multinode 3 -x "$mode" -p vcntr
     done
+    check_examples "fabtests $1"
     for library in '' "$libfabric2"; do
         version=$(libfabric_version "$library")
         check "fabtests $1: fi_pingpong -e rdm, libfabric $version" \

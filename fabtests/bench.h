@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What the rows of vcntr_bench share. */
+#ifndef FABTESTS_BENCH_H
+#define FABTESTS_BENCH_H
+
+#include "pair.h"
+
+#include <inttypes.h>
+
+#define SMALL_WINDOW 64
+
+struct bench {
+    struct pair pair;
+    double seconds;    /* how long a timed loop should last */
+    uint64_t expected; /* writes that the peer has posted, or is about to */
+};
+
+/* Runs `steps` steps of a row on both sides. Returns the time that they took the initiator. */
+typedef double loop_fn(struct bench *bench, uint64_t steps);
+
+/* Warms up with ever longer runs, then times one of the length asked for. */
+double seconds_per_step(struct bench *bench, loop_fn *loop);
+/* Waits for the peer, and returns the time. */
+double begin(struct bench *bench);
+/* Waits until both ends have counted every write. Returns the time since `start`. */
+double finish(struct bench *bench, double start);
+
+static inline void expect_word(const struct pair *pair, size_t index, uint64_t value)
+{
+    if (pair->sink.words[index] != value)
+        fail("word %zu of a counted write is %" PRIu64 ", not %" PRIu64, index,
+             pair->sink.words[index], value);
+}
+
+/* The rows for any provider, in bench_writes.c */
+double one_way_microseconds(struct bench *bench);
+double million_writes_per_second(struct bench *bench);
+double gigabytes_per_second(struct bench *bench);
+double read_nanoseconds(struct bench *bench);
+double waiting_cpu_percent(struct bench *bench);
+
+/* Those for vcntr alone, in bench_extension.c */
+double bound_writes_per_second(struct bench *bench);
+double named_writes_per_second(struct bench *bench);
+double triggered_microseconds(struct bench *bench);
+double nanoseconds_among_few(struct bench *bench);
+double nanoseconds_among_many(struct bench *bench);
+
+#endif /* FABTESTS_BENCH_H */

@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The rows that time counted writes, with nothing but the standard API. */
+#include "bench.h"
+
+#include <time.h>
+#include <unistd.h>
+
+#define LARGE_WINDOW 8
+
+/* A step is a round trip. */
+static double ping_pong(struct bench *bench, uint64_t steps)
+{
+    struct pair *pair = &bench->pair;
+    const double start = begin(bench);
+
+    for (uint64_t i = 0; i < steps; i++) {
+        const uint64_t trip = ++bench->expected;
+
+        if (pair->initiator)
+            pair_write_word(pair, 0, trip);
+        pair_poll(pair, pair->arrived, trip);
+        expect_word(pair, 0, trip);
+        if (!pair->initiator)
+            pair_write_word(pair, 0, trip);
+    }
+    return finish(bench, start);
+}
+
+/* A step is a window of writes, which the initiator sees counted before it starts the next. */
+static double small_windows(struct bench *bench, uint64_t steps)
+{
+    struct pair *pair = &bench->pair;
+    const double start = begin(bench);
+
+    if (pair->initiator) {
+        for (uint64_t i = 0; i < steps; i++) {
+            for (size_t slot = 0; slot < SMALL_WINDOW; slot++)
+                pair_write_word(pair, slot, pair->posted);
+            pair_poll(pair, pair->written, pair->posted);
+        }
+        return finish(bench, start);
+    }
+
+    bench->expected += steps * SMALL_WINDOW;
+    const double elapsed = finish(bench, start);
+    for (size_t slot = 0; slot < SMALL_WINDOW; slot++)
+        expect_word(pair, slot, bench->expected - SMALL_WINDOW + slot);
+    return elapsed;
+}
+
+/* The same with writes of 1 MiB, all from one buffer to one buffer. */
+static double large_windows(struct bench *bench, uint64_t steps)
+{
+    struct pair *pair = &bench->pair;
+
+    if (pair->initiator) {
+        pair_fill(pair, MIB, pair->posted);
+        const double start = begin(bench);
+        for (uint64_t i = 0; i < steps; i++) {
+            for (int write = 0; write < LARGE_WINDOW; write++)
+                pair_write(pair, 0, MIB);
+            pair_poll(pair, pair->written, pair->posted);
+        }
+        return finish(bench, start);
+    }
+
+    const uint64_t seed = bench->expected;
+    bench->expected += steps * LARGE_WINDOW;
+    const double elapsed = finish(bench, begin(bench));
+    pair_expect_data(pair, MIB, seed);
+    return elapsed;
+}
+
+/* A step is one read by the initiator. The target sleeps. */
+static double idle_reads(struct bench *bench, uint64_t steps)
+{
+    struct pair *pair = &bench->pair;
+    uint64_t sum = 0;
+
+    if (!pair->initiator)
+        return 0;
+
+    const double start = seconds_now();
+    for (uint64_t i = 0; i < steps; i++)
+        sum += fi_cntr_read(pair->arrived);
+    const double elapsed = seconds_now() - start;
+
+    if (sum != steps * bench->expected)
+        fail("a counter moved with no traffic");
+    return elapsed;
+}
+
+double one_way_microseconds(struct bench *bench)
+{
+    return seconds_per_step(bench, ping_pong) / 2 * 1e6;
+}
+
+double million_writes_per_second(struct bench *bench)
+{
+    return SMALL_WINDOW / seconds_per_step(bench, small_windows) / 1e6;
+}
+
+double gigabytes_per_second(struct bench *bench)
+{
+    return LARGE_WINDOW * (double)MIB / seconds_per_step(bench, large_windows) / 1e9;
+}
+
+double read_nanoseconds(struct bench *bench)
+{
+    ping_pong(bench, 1); /* so that the counter has a live connection behind it */
+    return seconds_per_step(bench, idle_reads) * 1e9;
+}
+
+static double cpu_seconds_of_all_threads(void)
+{
+    struct timespec used;
+
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
+}
+
+/* The initiator waits for a write that its peer posts a second later. */
+double waiting_cpu_percent(struct bench *bench)
+{
+    struct pair *pair = &bench->pair;
+    double percent = 0;
+
+    ping_pong(bench, 1);
+    const double start = begin(bench);
+    if (pair->initiator) {
+        const double used = cpu_seconds_of_all_threads();
+
+        pair_wait(pair, pair->arrived, ++bench->expected);
+        percent = (cpu_seconds_of_all_threads() - used) / (seconds_now() - start) * 100;
+        expect_word(pair, 0, bench->expected);
+    } else {
+        sleep(1);
+        pair_write_word(pair, 0, pair->posted + 1);
+    }
+    finish(bench, start);
+    return percent;
+}
