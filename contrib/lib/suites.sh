@@ -88,6 +88,24 @@ suite_sanitize() {
     done
     check "sanitize demo" \
         limited 120 env FI_PROVIDER=vcntr "FI_PROVIDER_PATH=$dir" "$dir/fabtests/vcntr_demo"
+    check_threads
+}
+
+# Only the two libraries are built for ThreadSanitizer. The tests find them beside their program.
+check_threads() {
+    local profile names name dir=$build_root/threads program=prov/vcntr/test/vcntr_test
+    build_tests default
+    build threads libvcntr-fi.so libshmverbs.so
+    install -D "$default_build/$program" "$dir/$program"
+    names=$("$dir/$program" --alone | grep -E '^thread::|^trigger::.*(crossed|no_calls)') ||
+        die "there is no test of threads"
+    for profile in rc srd; do
+        for name in $names; do
+            check "sanitize threads, $profile: $name" limited 120 env "VCNTR_TEST_PROFILE=$profile" \
+                "LD_LIBRARY_PATH=$libfabric2" "LD_PRELOAD=$(g++ -print-file-name=libtsan.so)" \
+                "$dir/$program" --alone "$name"
+        done
+    done
 }
 
 suite_verbs() {

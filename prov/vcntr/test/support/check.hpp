@@ -10,12 +10,26 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 
 namespace test {
 
 Mode current_mode();
 criterion_test_params all_modes();
 void run_test(Mode mode, void (*body)());
+
+// A test, for a run without Criterion. They form a list.
+struct Listed {
+    Listed(const char *name, void (*body)(), bool in_all_modes) noexcept
+        : name(name), body(body), in_all_modes(in_all_modes), next(std::exchange(first, this))
+    {}
+
+    static inline const Listed *first = nullptr;
+    const char *name;
+    void (*body)();
+    bool in_all_modes;
+    const Listed *next;
+};
 
 constexpr int test_timeout_s = 120;
 // How long a test waits for something that must happen.
@@ -87,6 +101,7 @@ void settle();
 
 #define TEST(suite, name)                                                                          \
     static void suite##_##name();                                                                  \
+    static const test::Listed suite##_##name##_listed(#suite "::" #name, suite##_##name, false);   \
     Test(suite, name, .timeout = test::test_timeout_s)                                             \
     {                                                                                              \
         test::run_test(test::Mode::environment, suite##_##name);                                   \
@@ -95,6 +110,7 @@ void settle();
 
 #define TEST_ALL_MODES(suite, name)                                                                \
     static void suite##_##name();                                                                  \
+    static const test::Listed suite##_##name##_listed(#suite "::" #name, suite##_##name, true);    \
     ParameterizedTestParameters(suite, name)                                                       \
     {                                                                                              \
         return test::all_modes();                                                                  \
