@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Extensions of the vcntr provider. See fi_vcntr(7). */
+/* Extensions of the vcntr provider. See fi_ext_vcntr(3). */
 #ifndef FI_EXT_VCNTR_H
 #define FI_EXT_VCNTR_H
 
