@@ -6,7 +6,7 @@ namespace vcntr {
 namespace {
 
 /// Operations that have completed in silence, on the lane for messages and on that for RMA, must
-/// not take up the depth that the application was promised.
+/// not take up the depth that the application was promised. On further lanes there can be more.
 constexpr size_t kUnreaped = size_t{2} * Lane::kSignalEvery;
 
 /// How far apart a device may show a request's count and its completion entry.
@@ -22,7 +22,7 @@ uint8_t inbox_flags(const Endpoint::Options &options)
 } // namespace
 
 Endpoint::Endpoint(Engine &engine, const Options &options)
-    : engine_(engine), network_(engine.network()),
+    : engine_(engine), network_(engine.network()), transmit_depth_(options.transmit_depth),
       transmit_limit_(options.transmit_depth + kUnreaped),
       reap_at_(std::min<size_t>(transmit_limit_, network_.sizes.lane_depth)),
       is_target_(options.is_target), is_direct_(options.direct),

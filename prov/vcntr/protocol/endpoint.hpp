@@ -211,6 +211,7 @@ private:
 
     Engine &engine_;
     Network &network_;
+    size_t transmit_depth_;
     size_t transmit_limit_;
     size_t reap_at_; ///< outstanding operations from which a post first looks for completions
     size_t receives_ = 0;
@@ -241,7 +242,8 @@ inline bool Endpoint::has_room(Peer &peer)
     if (peer.outstanding - peer.unmatched < reap_at_) [[likely]]
         return true;
     engine_.progress();
-    return peer.outstanding - peer.unmatched < transmit_limit_;
+    const size_t taken = peer.outstanding - peer.unmatched;
+    return taken < transmit_limit_ || taken < transmit_depth_ + peer.silent();
 }
 
 [[gnu::always_inline]] inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer,

@@ -291,6 +291,19 @@ TEST_ALL_MODES(choice, counter_cannot_be_closed_under_its_operation_and_gives_ba
     }
 }
 
+TEST_ALL_MODES(choice, operations_that_have_completed_on_many_lanes_leave_room_for_more)
+{
+    Node a({.tx_size = 16, .selective = true}), b;
+    for (int lane = 0; lane < 8; lane++) {
+        Transfer &write = word_write(a, b, a.open_cntr());
+        // One too few for any to be signalled.
+        for (uint64_t done = 1; done < 64; done++) {
+            OK(write.try_post());
+            expect_count(write.cntr, done);
+        }
+    }
+}
+
 TEST(choice, a_missing_or_foreign_counter_and_a_bad_binding_are_refused)
 {
     Node a, b;

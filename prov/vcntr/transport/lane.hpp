@@ -39,6 +39,8 @@ public:
     /// Finds out whether the peer is still there, if nothing else will.
     virtual void probe() = 0;
     bool idle() const { return waiting_.empty() && !has_posted(); }
+    /// How many of its requests no completion entry will tell of, unless more follow.
+    virtual uint32_t silent() const { return 0; }
 
     /// From now on, signals all that the target may count.
     void send_notices() { notices_ = true; }

@@ -144,6 +144,13 @@ bool Link::idle() const
     return idle;
 }
 
+size_t Link::silent() const
+{
+    size_t sum = 0;
+    for_each_lane([&](const Lane &lane) { sum += lane.silent(); });
+    return sum;
+}
+
 void Link::probe()
 {
     if (!open_lane(LaneKind::message) && error_ == 0)

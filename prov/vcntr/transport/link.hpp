@@ -63,6 +63,7 @@ public:
     /// As a lane's, for all of them.
     void settle();
     bool idle() const;
+    size_t silent() const;
     /// Probes the lanes that carry messages.
     void probe();
 

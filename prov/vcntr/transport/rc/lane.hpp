@@ -25,6 +25,10 @@ public:
     /// Only on one of the link's word lanes, and only if that is not full.
     void submit(const WordWrite &write);
 
+    uint32_t silent() const override
+    {
+        return std::min(head_ - tail_, signal_every_ - 1 - (signal_at_ - head_));
+    }
     void settle() override;
     void probe() override;
     void cut_off() override;
