@@ -36,14 +36,43 @@ ssize_t Endpoint::send_direct(Peer &peer, const Request &request)
     // A marker could not tell of it while a later one waits for a receive.
     op->send_flags |= IBV_SEND_SIGNALED;
     plan(*op, true);
-
-    // With no sequence number, only one RC lane keeps an order.
-    const void *lane = op->pooled || op->lane == LaneKind::message ? op->meter : nullptr;
-    if ((peer.address().flags & Address::kWantsOrder) &&
-        (std::exchange(peer.last_direct, lane) != lane || is_srd))
-        op->flags |= FI_FENCE;
     accept(std::move(op));
     return 0;
+}
+
+void Endpoint::start_direct(Op &op)
+{
+    op.peer->direct_waiting.push(op);
+    release_direct(*op.peer);
+}
+
+/// With no sequence number, only one RC lane keeps an order.
+void Endpoint::release_direct(Peer &peer)
+{
+    // A send that fails as it starts comes back here.
+    if (std::exchange(peer.releasing_direct, true))
+        return;
+    const std::unique_ptr<bool, void (*)(bool *)> ends(&peer.releasing_direct,
+                                                       [](bool *on) { *on = false; });
+    while (!peer.direct_waiting.empty()) {
+        const Op &op = peer.direct_waiting.front();
+        const void *lane = op.pooled || op.lane == LaneKind::message ? op.meter : nullptr;
+        if (peer.direct_started > 0 && !peer.lost() &&
+            (peer.address().flags & Address::kWantsOrder) &&
+            (lane != peer.last_direct || network_.device.is_srd()))
+            return;
+        peer.last_direct = lane;
+        ++peer.direct_started;
+        dispatch(peer.direct_waiting.pop());
+    }
+}
+
+void Endpoint::sent_direct(Op &op, Outcome outcome)
+{
+    Peer &peer = *op.peer;
+    --peer.direct_started;
+    finish(op, outcome);
+    release_direct(peer);
 }
 
 int Endpoint::check_direct(const Request &request, const Selector &selector) const

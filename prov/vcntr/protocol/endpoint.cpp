@@ -104,7 +104,7 @@ void Endpoint::completed(Work &work, Outcome outcome)
 {
     Op &op = static_cast<Op &>(work);
     if (op.direct) [[unlikely]]
-        finish(op, outcome);
+        sent_direct(op, outcome);
     else if (op.opcode == IBV_WR_SEND)
         sent(op, outcome);
     else

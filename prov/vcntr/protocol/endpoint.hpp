@@ -133,6 +133,9 @@ private:
 
     // direct.cpp
     ssize_t send_direct(Peer &peer, const Request &request);
+    void start_direct(Op &op);
+    void release_direct(Peer &peer);
+    void sent_direct(Op &op, Outcome outcome);
     int check_direct(const Request &request, const Selector &selector) const;
     ssize_t receive_direct(const Request &request, const Selector &selector);
     void filled(Work &receive, Link *link, const ibv_wc &wc) override;
@@ -393,7 +396,7 @@ inline void Endpoint::start(Op &op)
     if (op.peer->lost()) [[unlikely]]
         finish(op, {op.peer->error()});
     else if (op.direct) [[unlikely]]
-        dispatch(op);
+        start_direct(op);
     else if (op.opcode == IBV_WR_SEND)
         start_send(op);
     else

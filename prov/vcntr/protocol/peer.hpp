@@ -48,7 +48,12 @@ struct Peer final : Link {
     std::array<Meter *, 3> meters{};
     /// Its sends have no counter of their own, and it has no inbox.
     bool sends_plainly = !has_inbox();
-    const void *last_direct = nullptr; ///< stands for the lane of the last send to its inbox
+
+    // Sends to its inbox
+    util::Queue<Op> direct_waiting; ///< for those that have started, to keep their order
+    size_t direct_started = 0;
+    const void *last_direct = nullptr; ///< stands for the lane of those
+    bool releasing_direct = false;
 
     // Writes to it
     util::Queue<Op> unrouted; ///< they wait to hear who counts them there

@@ -82,6 +82,41 @@ TEST_ALL_MODES(direct, a_send_waits_for_its_receive_and_holds_up_nothing_else)
     expect_count(a.counter(FI_SEND), 2);
 }
 
+TEST_ALL_MODES(direct, the_order_of_sends_neither_waits_for_other_operations_nor_holds_them_up)
+{
+    Node a(direct_config()), b(direct_config());
+    Letter long_in(MiB), long_out(MiB, 1), in, out(8, 2);
+    long_out.send(a, b, 4);
+    transfer(a, b, Call::send).run();
+
+    Transfer &first = transfer(a, b, Call::send).post();
+    Transfer &second = transfer(a, b, Call::sendmsg).counted_by(a.open_cntr()).post();
+    in.receive(b, 5);
+    out.send(a, b, 5);
+    transfer(a, b, Call::write).run();
+    expect_count(b.counter(FI_RECV), 2);
+    first.post_receive();
+    second.post_receive();
+    long_in.receive(b, 4);
+    b.expect({.recv = 5, .remote_write = 1});
+    a.expect({.send = 4, .write = 1});
+    CHECK(first.arrived() && second.arrived() && in.holds(2) && long_in.holds(1));
+}
+
+TEST_ALL_MODES(direct, sends_that_wait_for_their_turn_fail_when_the_receiver_closes)
+{
+    Node a, b(direct_config());
+    fid_cntr *other = a.open_cntr();
+    transfer(a, b, Call::send).run();
+    for (int i = 0; i < 100; i++) {
+        transfer(a, b, Call::send).post();
+        transfer(a, b, Call::sendmsg).counted_by(other).post();
+    }
+    b.shut();
+    a.expect({.send = 1}, {.send = 100});
+    expect_errors(other, 100);
+}
+
 TEST_ALL_MODES(direct, messages_keep_their_order_through_more_receives_than_the_device_takes)
 {
     constexpr uint64_t count = 1000;
