@@ -141,13 +141,10 @@ bool MeterPool::route(const Region &region, const std::vector<Counter *> &counte
 }
 
 /// Whether a counter learns of a write only by a Notice. The endpoint's own have other ways, unless
-/// the write has gone past their device counter.
+/// the write has taken the meter's lane.
 bool MeterPool::needs_notice(const Entry &entry, const Counter &counter, bool on_lane)
 {
-    const Meter &base = *entry.key->first;
-    if (on_lane && entry.serves(counter))
-        return false;
-    return !base.has(counter) || (on_lane && base.on_device() && base.serves(counter));
+    return on_lane ? !entry.serves(counter) : !entry.key->first->has(counter);
 }
 
 wire::Route MeterPool::route_of(uint32_t key) const

@@ -36,8 +36,11 @@ void Endpoint::dispatch(Op &op)
         return;
     }
     Lane &lane = lane_for(op, *to);
-    if (op.kind == Op::Kind::write)
+    if (op.kind == Op::Kind::write) {
+        // The meter at the end of a lane answers for the counters of the target's endpoint too.
+        op.notice = lane.path().to == 0;
         open_word_lane(op, lane);
+    }
     // A fence that waits for it has settled the lanes already.
     if (op.routed || !peer.held.empty())
         op.send_flags |= IBV_SEND_SIGNALED;

@@ -258,6 +258,26 @@ TEST(region, host_counts_when_the_target_has_no_qp_for_the_lane)
     CHECK(b.who_counts(cntr).host_reason != nullptr);
 }
 
+TEST(region, a_write_on_its_lane_counts_once_on_an_endpoint_counter_that_the_host_counts)
+{
+    need_counters();
+    setenv("FI_VCNTR_COUNTERS", "auto", 1);
+    uint64_t word = 0;
+    Node a({.selective = true}), b;
+    fid_cntr *late = b.open_placed({0, FI_VCNTR_IN_MEMORY, 0, {&word, 0, 0, 0}, {}, 0}).front();
+    OK(fi_ep_bind(b.ep, &late->fid, FI_REMOTE_WRITE));
+    fid_cntr *bytes = b.add_counter(FI_REMOTE_WRITE, FI_WAIT_UNSPEC, count_bytes);
+    fid_cntr *cntr = b.open_cntr();
+    post_times(transfer(a, b, Call::write).with_region_counter(cntr), 10);
+    post_times(transfer(a, b, Call::write), 5);
+    a.expect({.write = 15});
+    settle();
+    b.expect({.remote_write = 15});
+    expect_count(cntr, 10);
+    expect_count(bytes, 15 * 8);
+    expect_count(late, 15);
+}
+
 TEST(region, a_bad_bind_is_refused)
 {
     Node a, b;
