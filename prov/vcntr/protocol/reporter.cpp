@@ -111,7 +111,8 @@ void Reporter::detach()
 {
     transmit_queue = receive_queue = nullptr;
     directory = nullptr;
-    for (Meter &meter : meters_)
+    // Those of remote RMA stay, as the pool tells by them which counters a notice is for.
+    for (Meter &meter : meters().first(kRemoteWrites))
         meter.unbind_all();
 }
 

@@ -72,7 +72,7 @@ public:
     /// A multi-receive buffer is the application's again.
     void released(void *context) const;
 
-    /// Lets go of the queues and counters, so that nothing more is reported.
+    /// Lets go of the queues and counters, so that no operation of its own is reported any more.
     void detach();
 
     CompletionQueue *transmit_queue = nullptr;

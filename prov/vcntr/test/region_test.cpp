@@ -22,6 +22,15 @@ void post_times(Transfer &one, uint64_t times)
         one.post();
 }
 
+// Keeps the notices from `a` waiting for some milliseconds, behind a message whose lane is late.
+void delay_notices(Node &a, Node &b)
+{
+    if (!on_model() || on_srd())
+        skip("it needs to lose a handshake and nothing else");
+    a.device.drop_handshakes(1);
+    transfer(a, b, Call::send).start();
+}
+
 } // namespace
 
 TEST_ALL_MODES(region, each_write_counts_once_on_the_region_and_the_endpoint_and_never_early)
@@ -276,6 +285,22 @@ TEST(region, a_write_on_its_lane_counts_once_on_an_endpoint_counter_that_the_hos
     expect_count(cntr, 10);
     expect_count(bytes, 15 * 8);
     expect_count(late, 15);
+}
+
+TEST(region, a_notice_that_arrives_as_the_endpoint_closes_does_not_count_its_write_again)
+{
+    need_counters();
+    setenv("FI_VCNTR_COUNTERS", "auto", 1);
+    setenv("FI_VCNTR_POOL_LIMIT", "0", 1);
+    Node a({.selective = true}), b;
+    fid_cntr *bytes = b.open_cntr(FI_WAIT_UNSPEC, count_bytes);
+    Transfer &write = transfer(a, b, Call::write).with_region_counter(bytes).run();
+    expect_count(bytes, 8);
+    delay_notices(a, b);
+    write.post();
+    EVENTUALLY(a.count(FI_WRITE) == 2 && b.count(FI_REMOTE_WRITE) == 2);
+    b.shut();
+    CHECK_EQ(b.count(FI_REMOTE_WRITE), 2);
 }
 
 TEST(region, a_bad_bind_is_refused)
