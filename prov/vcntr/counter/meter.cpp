@@ -20,6 +20,12 @@ void Meter::subscribe(Counter &counter)
         counter.subscribe(*own_);
 }
 
+void Meter::unbind(Counter &counter)
+{
+    std::erase(counters_, &counter);
+    counter.leave(*this);
+}
+
 void Meter::unbind_all()
 {
     for (Counter *counter : counters_) {

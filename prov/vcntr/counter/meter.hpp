@@ -18,7 +18,8 @@ public:
     public:
         /// Whether nothing is under way on its lanes. Sets about that if something is.
         virtual bool drain(Meter &meter) = 0;
-        virtual void erase(Meter &meter) = 0;
+        /// Takes a counter that is closing out of it, after which no operation uses it.
+        virtual void part(Meter &meter, Counter &counter) = 0;
 
     protected:
         ~Pool() = default;
@@ -39,6 +40,8 @@ public:
         return std::ranges::find(counters_, &counter) != counters_.end();
     }
     void bind(Counter &counter);
+    /// It must have no device counter.
+    void unbind(Counter &counter);
     void unbind_all();
 
     /// Takes the device counter of its first counter in memory, or else makes one. It must not be

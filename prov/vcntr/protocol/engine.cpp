@@ -155,7 +155,7 @@ void Engine::release(Counter &counter)
         if (held || (!idle && Clock::now() >= deadline))
             throw Error(FI_EBUSY, "cannot close it: operations that it counts are under way");
         while (idle && !counter.meters().empty())
-            (*counter.meters().begin())->pool()->erase(**counter.meters().begin());
+            (*counter.meters().begin())->pool()->part(**counter.meters().begin(), counter);
         return idle;
     });
 }

@@ -6,6 +6,8 @@ namespace {
 
 constexpr const char *kFull = "the endpoint's pool is used up: see FI_VCNTR_POOL_LIMIT";
 constexpr const char *kRefused = "the device has run out of completion counters or queue pairs";
+/// Far more meters than can part while one notice is on its way.
+constexpr size_t kMaxParted = 1024;
 
 } // namespace
 
@@ -107,12 +109,22 @@ bool MeterPool::drain(Meter &meter)
     return idle;
 }
 
-void MeterPool::erase(Meter &meter)
+void MeterPool::part(Meter &meter, Counter &counter)
 {
     Entry &entry = static_cast<Entry &>(meter);
     strip(entry);
-    numbered_.erase(entry.number);
-    entries_.erase(entries_.find(*entry.key));
+    entry.unbind(counter);
+    if (entry.key->second.empty()) // it has parted before
+        return;
+    auto node = entries_.extract(entries_.find(*entry.key));
+    if (node.mapped().number == 0)
+        return;
+    node.key().second.clear();
+    parted_.insert(std::move(node));
+    if (parted_.size() > kMaxParted) {
+        numbered_.erase(parted_.begin()->second.number);
+        parted_.erase(parted_.begin());
+    }
 }
 
 bool MeterPool::route(const Region &region, const std::vector<Counter *> &counters, Meter &base)
@@ -171,7 +183,7 @@ void MeterPool::reclaim()
 
 void MeterPool::count(const wire::Notice &notice)
 {
-    // A counter of two of the regions counts once. A meter that is gone has no counter left.
+    // A counter of two of the regions counts once.
     std::array<const Entry *, wire::kMaxSpans> done{};
     auto last = done.begin();
     for (const uint32_t number : notice.of.meters) {

@@ -72,13 +72,15 @@ private:
     static bool needs_notice(const Entry &entry, const Counter &counter, bool on_lane);
 
     bool drain(Meter &meter) override;
-    void erase(Meter &meter) override;
+    void part(Meter &meter, Counter &counter) override;
 
     const Device &device_;
     const Settings &settings_;
     Port *port_ = nullptr;
     Meter none_{0, this};
     std::map<Key, Entry> entries_;
+    /// Those of regions that have lost a counter, oldest first. The others take late notices.
+    std::multimap<Key, Entry> parted_;
     std::vector<Entry *> equipped_;
     std::unordered_map<uint32_t, Entry *> numbered_;
     std::unordered_map<uint32_t, Entry *> routes_; ///< by key

@@ -303,6 +303,25 @@ TEST(region, a_notice_that_arrives_as_the_endpoint_closes_does_not_count_its_wri
     CHECK_EQ(b.count(FI_REMOTE_WRITE), 2);
 }
 
+TEST(region, the_others_count_a_write_whose_notice_comes_after_one_counter_has_gone)
+{
+    need_counters();
+    uint64_t word = 0;
+    Node a({.selective = true}), b;
+    fid_cntr *cntr = b.open_placed({0, FI_VCNTR_IN_MEMORY, 0, {&word, 0, 0, 0}, {}, 0}).front();
+    fid_cntr *other = b.open_cntr();
+    Transfer &write = transfer(a, b, Call::write).with_region_counter(cntr);
+    write.with_region_counter(other).run();
+    delay_notices(a, b);
+    write.post();
+    EVENTUALLY(fi_cntr_read(cntr) == 2);
+    write.release();
+    b.close(&cntr->fid);
+    b.expect({.recv = 1, .remote_write = 2});
+    expect_count(other, 2);
+    b.close(&other->fid);
+}
+
 TEST(region, a_bad_bind_is_refused)
 {
     Node a, b;
