@@ -41,6 +41,9 @@ void Endpoint::dispatch(Op &op)
         op.notice = lane.path().to == 0;
         open_word_lane(op, lane);
     }
+    // The target's count waits for this end to see the completion.
+    if (op.routed)
+        engine_.automate();
     // A fence that waits for it has settled the lanes already.
     if (op.routed || !peer.held.empty())
         op.send_flags |= IBV_SEND_SIGNALED;

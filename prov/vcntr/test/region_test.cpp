@@ -322,6 +322,24 @@ TEST(region, the_others_count_a_write_whose_notice_comes_after_one_counter_has_g
     b.close(&other->fid);
 }
 
+TEST_ALL_MODES(region, the_host_counts_promptly_while_the_initiator_makes_no_calls)
+{
+    if (!on_model())
+        skip("an emulated CPU's time says nothing");
+    constexpr uint64_t rounds = 12;
+    Node a({.selective = true}), b({.caps = FI_RMA});
+    a.passive = true;
+    fid_cntr *bytes = b.open_cntr(FI_WAIT_UNSPEC, count_bytes);
+    Transfer &write = transfer(a, b, Call::write).with_region_counter(bytes);
+    const double start = now_ms();
+    for (uint64_t done = 1; done <= rounds; done++) {
+        write.post();
+        OK(fi_cntr_wait(bytes, 8 * done, patience_ms));
+    }
+    // The provider's thread ticks every 250 ms.
+    CHECK_LE(now_ms() - start, 125 * rounds);
+}
+
 TEST(region, a_bad_bind_is_refused)
 {
     Node a, b;
