@@ -52,6 +52,7 @@ void Counter::rebase(uint64_t amount)
     device_addend_ += amount;
     shown_ = sample();
     attend();
+    agenda_.changed(entry_);
     if (watched())
         driver().watch(*this);
 }

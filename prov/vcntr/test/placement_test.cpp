@@ -284,6 +284,28 @@ TEST_ALL_MODES(placement, a_mirror_follows_a_stream_and_never_goes_backwards)
     }
 }
 
+TEST_ALL_MODES(placement, a_mirror_that_is_bound_late_follows_promptly)
+{
+    if (!on_model())
+        skip("an emulated CPU's time says nothing");
+    const Page page;
+    double fastest = patience_ms;
+    for (int round = 0; round < 3; round++) {
+        Node a, b;
+        Transfer &write = transfer(a, b, Call::write).run();
+        b.passive = true;
+        fid_cntr *late = b.open_placed(placed(FI_VCNTR_MIRROR_ALWAYS, page.address(0))).front();
+        sleep_ms(quiet_ms);
+        OK(fi_ep_bind(b.ep, &late->fid, FI_REMOTE_WRITE));
+        const double start = now_ms();
+        write.post();
+        page.spin_until(0, 1);
+        fastest = std::min(fastest, now_ms() - start);
+    }
+    // The provider's thread ticks every 250 ms.
+    CHECK_LE(fastest, 100);
+}
+
 TEST_ALL_MODES(placement, a_flush_alone_writes_a_mirror_on_flush)
 {
     const Page page;
