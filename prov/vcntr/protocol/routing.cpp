@@ -170,7 +170,9 @@ void Endpoint::send_route(Peer &peer, uint64_t key)
 
 void Endpoint::reroute(const Region &region)
 {
-    if (enabled_ && is_target_ && pool_.route(region, region.counters, reporter_.remote_writes()))
+    // An fi_enable that has failed can have routed it.
+    if ((enabled_ || region.counters.empty()) && is_target_ &&
+        pool_.route(region, region.counters, reporter_.remote_writes()))
         port_->change_routes();
 }
 

@@ -251,6 +251,22 @@ TEST(region, past_the_cap_device_counting_refuses_the_bind_and_the_rest_goes_on)
     CHECK_EQ(b.who_counts(second).by_device, 1);
 }
 
+TEST(region, an_endpoint_that_has_failed_to_enable_forgets_the_regions_that_close)
+{
+    need_counters();
+    setenv("FI_VCNTR_POOL_LIMIT", "1", 1);
+    Node a({.mode = Mode::device}), b({.mode = Mode::device, .enable = false});
+    Transfer &one = transfer(a, b, Call::write).with_region_counter(b.open_cntr());
+    Transfer &two = transfer(a, b, Call::write).with_region_counter(b.open_cntr());
+    REFUSED(fi_enable(b.ep), -FI_ENOSPC);
+    one.release();
+    two.release();
+    OK(fi_enable(b.ep));
+    fid_cntr *cntr = b.open_cntr();
+    transfer(a, b, Call::write).with_region_counter(cntr).run();
+    expect_count(cntr, 1);
+}
+
 TEST(region, host_counts_when_the_target_has_no_qp_for_the_lane)
 {
     need_counters();
