@@ -137,6 +137,20 @@ TEST_ALL_MODES(deferred, with_fi_completion_it_has_an_entry_and_moves_the_endpoi
     expect_count(done, 1);
 }
 
+TEST_ALL_MODES(deferred, the_endpoints_count_survives_a_completion_counter_that_closes_at_once)
+{
+    constexpr uint64_t rounds = 40;
+    Node a(deferred_config()), b;
+    Transfer &write = transfer(a, b, Call::write);
+    for (uint64_t round = 0; round < rounds; round++) {
+        fid_cntr *done = a.open_cntr();
+        OK(Work(a, done, 0, done).write(write, FI_COMPLETION));
+        expect_entry(a.tx_cq, &write);
+        a.close(&done->fid);
+    }
+    a.expect({.write = rounds});
+}
+
 TEST_ALL_MODES(deferred, a_failure_is_reported_and_counts_towards_the_next_threshold)
 {
     Node a(deferred_config()), b;

@@ -158,6 +158,21 @@ TEST_ALL_MODES(region, a_bind_and_a_close_take_effect_for_a_peer_that_is_writing
     b.expect({.remote_write = total + 1});
 }
 
+TEST_ALL_MODES(region, a_close_at_the_initiators_completion_loses_no_count)
+{
+    constexpr uint64_t rounds = 40;
+    Node a, b;
+    fid_cntr *cntr = b.open_cntr();
+    b.passive = true;
+    for (uint64_t round = 0; round < rounds; round++) {
+        Transfer &write = transfer(a, b, Call::write).with_region_counter(cntr).post();
+        expect_entry(a.tx_cq, &write);
+        write.release();
+    }
+    expect_count(cntr, rounds);
+    b.expect({.remote_write = rounds});
+}
+
 TEST_ALL_MODES(region, a_fence_passes_a_write_that_had_to_ask_who_counts_it)
 {
     Node a({.selective = true}), b;
