@@ -100,8 +100,8 @@ void Endpoint::choose_meter(Op &op, const Request &request)
         op.hold = hold(op.meter);
         op.holds_memory = true;
     }
-    if (op.kind == Op::Kind::receive && op.hold && !(op.meter->events() & FI_RECV))
-        op.meter->publish(FI_RECV, "a receive completes when the host has matched it");
+    if (op.kind == Op::Kind::receive && request.counter)
+        request.counter->note(FI_RECV, "a receive completes when the host has matched it");
 }
 
 /// The part of plan() for a meter of the pool's.
@@ -113,6 +113,11 @@ void Endpoint::plan_pooled(Op &op, bool countable)
         pool_.equip(meter);
         if (!(meter.events() & event))
             meter.publish(event);
+    } else {
+        for (Counter *counter : meter.counters())
+            if (pool_.is_for(meter, *counter))
+                counter->note(event, "the host counts atomics, long or acknowledged sends, and "
+                                     "short reads with no descriptor");
     }
     op.pooled = countable && meter.on_device();
     if (!op.pooled)

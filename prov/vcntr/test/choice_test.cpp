@@ -304,6 +304,24 @@ TEST_ALL_MODES(choice, operations_that_have_completed_on_many_lanes_leave_room_f
     }
 }
 
+TEST_ALL_MODES(choice, the_query_tells_of_what_only_the_host_can_count)
+{
+    Node a({.selective = true}), b;
+    fid_cntr *cntr = a.open_cntr();
+    transfer(a, b, Call::sendmsg, MiB).counted_by(cntr).start();
+    expect_count(cntr, 1);
+    CHECK_EQ(a.who_counts(cntr).host_events, FI_SEND);
+    CHECK(a.who_counts(cntr).host_reason != nullptr);
+
+    fi_vcntr_context context{.trigger = {}, .cntr = cntr};
+    const fi_msg receive{nullptr, nullptr, 0, FI_ADDR_UNSPEC, &context, 0};
+    OK(fi_recvmsg(a.ep, &receive, FI_VCNTR_CNTR));
+    transfer(b, a, Call::send, 0).post();
+    word_write(a, b, cntr).post();
+    expect_count(cntr, 3);
+    CHECK_EQ(a.who_counts(cntr).device_events, current_mode() == Mode::device ? FI_WRITE : 0);
+}
+
 TEST(choice, a_missing_or_foreign_counter_and_a_bad_binding_are_refused)
 {
     Node a, b;
