@@ -324,6 +324,7 @@ TEST(trigger, a_bad_one_or_one_too_many_is_refused_at_the_call)
     a.close(&named->fid);
     OK(fi_cntr_add(gate, 1));
     a.expect({.write = 3});
+    b.expect({.remote_write = 3});
     CHECK(extra.untouched());
     write().triggered_by(gate, 1).run();
 }
