@@ -7,6 +7,7 @@
 #include <memory>
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 namespace shmverbs {
@@ -26,6 +27,20 @@ void Regions::touch(void *address, size_t length, unsigned access)
     // Before Linux 5.14 the advice is unknown. All that can be checked there is the mapping.
     const bool advice_is_known = madvise(page, 0, advice) == 0;
     require(!advice_is_known && msync(page, lead + length, MS_ASYNC) == 0, EFAULT);
+}
+
+std::shared_ptr<void> Regions::map(int fd, uint64_t offset, size_t length, unsigned access)
+{
+    struct stat file {};
+    require(fstat(fd, &file) == 0, EBADF);
+    const auto size = static_cast<uint64_t>(file.st_size);
+    require(length > 0 && offset <= size && length <= size - offset);
+    const size_t lead = offset % sysconf(_SC_PAGESIZE);
+    const int protection = PROT_READ | (access & IBV_ACCESS_LOCAL_WRITE ? PROT_WRITE : 0);
+    void *pages = mmap(nullptr, lead + length, protection, MAP_SHARED | MAP_POPULATE, fd,
+                       static_cast<off_t>(offset - lead));
+    require(pages != MAP_FAILED, errno);
+    return {static_cast<std::byte *>(pages) + lead, [=](void *) { munmap(pages, lead + length); }};
 }
 
 Mr *Regions::add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned access)

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <span>
 
 namespace shmverbs {
@@ -19,6 +20,7 @@ struct Pd : ibv_pd {
 struct Mr : ibv_mr {
     uint64_t iova;
     unsigned access;
+    std::shared_ptr<void> mapping; ///< the device's own, of a dmabuf
 };
 
 /// The memory that a key gives access to. Empty if it gives none.
@@ -49,6 +51,9 @@ class Regions {
 public:
     /// Faults the pages in, as pinning would, and throws EFAULT where pinning would fail.
     static void touch(void *address, size_t length, unsigned access);
+
+    /// Maps part of a dmabuf, or of any other file. The pointer is to its first byte.
+    static std::shared_ptr<void> map(int fd, uint64_t offset, size_t length, unsigned access);
 
     Mr *add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned access);
     void remove(Mr *region);

@@ -28,6 +28,17 @@ void check_srd_region(const Switches &switches, size_t length, unsigned access)
     require(length > 0);
 }
 
+Mr *add_region(ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access)
+{
+    return verb(pd->context, [&](Context &context) {
+        if (context.port.settings.is_srd())
+            check_srd_region(context.port.settings.srd, length, access);
+        require(!context.port.faults.hits(SHMVERBS_FAULT_REG_MR), ENOMEM);
+        ++context.port.stats.registrations;
+        return context.port.regions.add(domain_of(pd), address, length, iova, access);
+    });
+}
+
 } // namespace
 
 ibv_pd *ibv_alloc_pd(ibv_context *context)
@@ -45,13 +56,19 @@ ibv_mr *ibv_reg_mr_iova2(ibv_pd *pd, void *addr, size_t length, uint64_t iova, u
     // Outside the lock, as it takes time in proportion to the length.
     if (verb([&] { Regions::touch(addr, length, access); }) != 0)
         return nullptr;
-    return verb(pd->context, [&](Context &context) -> ibv_mr * {
-        if (context.port.settings.is_srd())
-            check_srd_region(context.port.settings.srd, length, access);
-        require(!context.port.faults.hits(SHMVERBS_FAULT_REG_MR), ENOMEM);
-        ++context.port.stats.registrations;
-        return context.port.regions.add(domain_of(pd), addr, length, iova, access);
-    });
+    return add_region(pd, addr, length, iova, access);
+}
+
+ibv_mr *ibv_reg_dmabuf_mr(ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd,
+                          int access)
+{
+    std::shared_ptr<void> mapping;
+    if (verb([&] { mapping = Regions::map(fd, offset, length, access); }) != 0)
+        return nullptr;
+    Mr *region = add_region(pd, mapping.get(), length, iova, access);
+    if (region)
+        region->mapping = std::move(mapping);
+    return region;
 }
 
 #undef ibv_reg_mr
