@@ -21,11 +21,13 @@ bool Source::add(uint64_t amount)
                  fi_strerror(error));
             return false;
         }
+        // Requests can move it meanwhile, so not any change is the one awaited.
         const uint64_t before = raw_;
         const util::Time deadline = util::Clock::now() + kLongestLag;
         do
             read_(counter_.get(), &raw_);
-        while (raw_ == before && util::Clock::now() < deadline);
+        while (((raw_ - before) & max_) < ((raw_ - expected) & max_) &&
+               util::Clock::now() < deadline);
     }
     // What the device has counted meanwhile is on top.
     base_ = expected + ((raw_ - expected) & max_) - raw_;
