@@ -22,10 +22,11 @@ dist_man_MANS = man/fi_vcntr.7 man/fi_ext_vcntr.3
 EXTRA_DIST = COPYING README.md docs
 
 rdmaincludedir = $(includedir)/rdma
-rdmainclude_HEADERS = include/rdma/fi_ext_vcntr.h
+rdmainclude_HEADERS = include/rdma/fi_ext_vcntr.h include/rdma/fi_ext_vcntr_gpu.h
 verbsincludedir = $(includedir)/infiniband
 verbsinclude_HEADERS = include/infiniband/shmverbs.h
-noinst_HEADERS = include/compat/comp_cntr.h include/compat/efadv.h include/compat/rxedv.h
+noinst_HEADERS = include/compat/comp_cntr.h include/compat/cuda_driver.h \
+	include/compat/efadv.h include/compat/rxedv.h
 
 include prov/util/Makefile.include
 include prov/shmverbs/Makefile.include

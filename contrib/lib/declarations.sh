@@ -43,6 +43,7 @@ check_declarations() {
     for header in "$source_dir"/include/compat/*.h; do
         header=${header##*/}
         case $header in
+        cuda_driver.h) continue ;; # the gpu suite has that
         comp_cntr.h) real=("${verbs_prefix:?}" verbs.h libibverbs.so.1) ;;
         rxedv.h) real=("${rdma_core_build:?}" rxedv.h librxe.so.1) ;;
         *) real=("$verbs_prefix" "$header" "lib${header%dv.h}.so.1") ;;

@@ -3,7 +3,7 @@
 # contrib/dev test, and its suites other than fabtests.
 
 : "${source_dir:?}" "${build_root:?}" "${default_build:?}" "${criterion_programs:?}" "${jobs:?}"
-default_suites=(unit verbs fabtests install kernel mpi)
+default_suites=(unit verbs fabtests gpu install kernel mpi)
 
 command_test() {
     local suite

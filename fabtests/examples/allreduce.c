@@ -28,7 +28,7 @@ static void defer(const struct team *team, struct fid_cntr *cntr, uint64_t thres
 int main(void)
 {
     static uint64_t mine[WORDS];
-    const struct team team = team_start(RANKS);
+    const struct team team = team_start(RANKS, 0);
     struct fid_cntr *started = team_counter(&team, NULL);
     struct fid_cntr *added = team_counter(&team, NULL);
     struct fid_cntr *done = team_counter(&team, NULL);

@@ -23,7 +23,7 @@ static void defer_write(const struct team *team, struct fid_cntr *cntr, uint64_t
 
 int main(void)
 {
-    const struct team team = team_start(RANKS);
+    const struct team team = team_start(RANKS, 0);
     struct fid_cntr *arrived = team_counter(&team, NULL);
     struct fid_cntr *released = team_counter(&team, NULL);
     const struct window up = team_window(&team, 1, arrived);

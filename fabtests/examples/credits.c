@@ -39,7 +39,7 @@ static void stream(const struct team *team, const struct window *sink)
 
 int main(void)
 {
-    const struct team team = team_start(RANKS);
+    const struct team team = team_start(RANKS, 0);
     const struct window sink = team_window(&team, WORDS, NULL);
 
     if (team.rank == 0)

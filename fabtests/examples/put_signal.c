@@ -14,7 +14,7 @@ int main(void)
 {
     static _Atomic uint64_t signals;
     static uint64_t data[WORDS];
-    const struct team team = team_start(2);
+    const struct team team = team_start(2, 0);
     const int peer = 1 - team.rank;
 
     const struct fi_vcntr_cntr_attr place = {

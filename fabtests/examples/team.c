@@ -16,6 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <compat/cuda_driver.h>
 #include <rdma/fi_cm.h>
 
 #define MAX_OBJECTS 64
@@ -32,7 +33,7 @@ static struct board {
 static struct fid *objects[MAX_OBJECTS];
 static int object_count;
 
-static void own(struct fid *object)
+void team_own(struct fid *object)
 {
     if (object_count == MAX_OBJECTS)
         fail("a rank has room for %d objects", MAX_OBJECTS);
@@ -67,43 +68,46 @@ static int launch(int size)
     exit(board->failed ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
-static struct fi_info *find_provider(void)
+static struct fi_info *find_provider(uint64_t more_caps)
 {
     struct fi_info *hints = fi_allocinfo();
     struct fi_info *info = NULL;
 
     if (!hints)
         fail("out of memory");
-    hints->caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT | FI_TRIGGER;
+    hints->caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT | FI_TRIGGER | more_caps;
     hints->ep_attr->type = FI_EP_RDM;
-    hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_HMEM;
     hints->fabric_attr->prov_name = strdup("vcntr");
     const int result = fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info);
     fi_freeinfo(hints);
+    const char *no_gpu = more_caps & FI_HMEM ? cuda_load(&(struct cuda_calls){0}) : NULL;
+    if (no_gpu)
+        fail("there is no GPU: %s", no_gpu);
     if (result != 0)
         fail("cannot find vcntr (%s): check FI_PROVIDER_PATH", fi_strerror(-result));
     return info;
 }
 
-struct team team_start(int size)
+struct team team_start(int size, uint64_t more_caps)
 {
     if (size < 1 || size > MAX_RANKS)
         fail("a team has from 1 to %d ranks, not %d", MAX_RANKS, size);
     board = map(sizeof *board, MAP_SHARED);
     struct team team = {.rank = launch(size), .size = size};
 
-    struct fi_info *info = find_provider();
+    struct fi_info *info = find_provider(more_caps);
     struct fid_fabric *fabric = NULL;
     struct fid_av *av = NULL;
     CHECK(fi_fabric(info->fabric_attr, &fabric, NULL));
-    own(&fabric->fid);
+    team_own(&fabric->fid);
     CHECK(fi_domain(fabric, info, &team.domain, NULL));
-    own(&team.domain->fid);
+    team_own(&team.domain->fid);
     CHECK(fi_open_ops(&team.domain->fid, FI_VCNTR_OPS_1, 0, (void **)&team.vcntr, NULL));
     CHECK(fi_av_open(team.domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &av, NULL));
-    own(&av->fid);
+    team_own(&av->fid);
     CHECK(fi_cq_open(team.domain, &(struct fi_cq_attr){0}, &team.cq, NULL));
-    own(&team.cq->fid);
+    team_own(&team.cq->fid);
     CHECK(fi_endpoint(team.domain, info, &team.ep, NULL));
     fi_freeinfo(info);
     CHECK(fi_ep_bind(team.ep, &av->fid, 0));
@@ -132,19 +136,41 @@ struct fid_cntr *team_counter(const struct team *team, const struct fi_vcntr_cnt
     struct fid_cntr *cntr = NULL;
 
     CHECK(team->vcntr->cntr_open(team->domain, NULL, place ? place : &on_device, &cntr, 1, NULL));
-    own(&cntr->fid);
+    team_own(&cntr->fid);
     return cntr;
 }
 
 struct window team_window(const struct team *team, size_t words, struct fid_cntr *arrivals)
 {
-    const size_t bytes = words * sizeof(uint64_t);
-    struct window window = {.words = map(bytes, MAP_PRIVATE)};
+    void *memory = map(words * sizeof(uint64_t), MAP_PRIVATE);
+
+    return team_share(team, memory, words, team_register(team, memory, words, FI_HMEM_SYSTEM),
+                      arrivals);
+}
+
+struct fid_mr *team_register(const struct team *team, void *memory, size_t words,
+                             enum fi_hmem_iface iface)
+{
+    const struct iovec iov = {memory, words * sizeof(uint64_t)};
+    const struct fi_mr_attr attr = {
+        .mr_iov = &iov, .iov_count = 1, .access = FI_WRITE | FI_REMOTE_WRITE, .iface = iface};
     struct fid_mr *mr = NULL;
 
-    CHECK(fi_mr_reg(team->domain, window.words, bytes, FI_WRITE | FI_REMOTE_WRITE, 0, 0, 0, &mr,
-                    NULL));
-    own(&mr->fid);
+    const int result = fi_mr_regattr(team->domain, &attr, 0, &mr);
+    if (result == -FI_EOPNOTSUPP)
+        return NULL;
+    check_result(result, "fi_mr_regattr");
+    team_own(&mr->fid);
+    return mr;
+}
+
+struct window team_share(const struct team *team, void *memory, size_t words, struct fid_mr *mr,
+                         struct fid_cntr *arrivals)
+{
+    if (!mr)
+        fail("the device cannot reach the memory of a window");
+    const size_t bytes = words * sizeof(uint64_t);
+    struct window window = {.words = memory, .desc = fi_mr_desc(mr)};
     if (arrivals)
         CHECK(fi_mr_bind(mr, &arrivals->fid, FI_REMOTE_WRITE));
 
@@ -155,19 +181,20 @@ struct window team_window(const struct team *team, size_t words, struct fid_cntr
     return window;
 }
 
-static void check_queue(const struct team *team)
+void team_check(const struct team *team)
 {
     struct fi_cq_err_entry entry = {0};
 
     if (fi_cq_readerr(team->cq, &entry, 0) == 1)
-        fail("an operation of rank %d has failed: %s", team->rank, fi_strerror(entry.err));
+        fail("an operation or a peer of rank %d has failed: %s", team->rank,
+             fi_strerror(entry.err));
 }
 
 void team_wait(const struct team *team, struct fid_cntr *cntr, uint64_t threshold)
 {
     const int result = fi_cntr_wait(cntr, threshold, STALL_MS);
 
-    check_queue(team);
+    team_check(team);
     if (result != 0)
         fail("fi_cntr_wait: %s, at %" PRIu64 " of %" PRIu64, fi_strerror(-result),
              fi_cntr_read(cntr), threshold);
@@ -177,9 +204,11 @@ void team_meet(const struct team *team)
 {
     const int meeting = board->arrivals++ / team->size + 1;
 
-    while (board->arrivals < meeting * team->size) {
-        check_queue(team);
-        team_yield(team);
+    /* A rank that has come to the meeting may fail right after it. */
+    for (bool failed = false; board->arrivals < meeting * team->size; failed = board->failed) {
+        team_check(team);
+        if (failed)
+            team_yield(team);
         usleep(100);
     }
 }

@@ -28,11 +28,12 @@ struct team {
 /* A region of the same size at each rank. */
 struct window {
     uint64_t *words; /* this rank's, all 0 at first */
+    void *desc;
     struct fi_rma_iov at[MAX_RANKS];
 };
 
 /* Returns in each of `size` new processes. The caller's exits when they have, with their status. */
-struct team team_start(int size);
+struct team team_start(int size, uint64_t more_caps);
 /* Waits for the other ranks, and closes what was opened through the team. */
 void team_finish(const struct team *team);
 
@@ -40,7 +41,17 @@ void team_finish(const struct team *team);
 struct fid_cntr *team_counter(const struct team *team, const struct fi_vcntr_cntr_attr *place);
 /* All ranks call this. `arrivals`, unless it is NULL, counts the writes to this rank's part. */
 struct window team_window(const struct team *team, size_t words, struct fid_cntr *arrivals);
+/* The two halves of that, for the caller's memory. There is no region if the device cannot reach
+ * it. */
+struct fid_mr *team_register(const struct team *team, void *memory, size_t words,
+                             enum fi_hmem_iface iface);
+struct window team_share(const struct team *team, void *memory, size_t words, struct fid_mr *mr,
+                         struct fid_cntr *arrivals);
+/* Has team_finish() close it. */
+void team_own(struct fid *object);
 
+/* Fails if any operation has. */
+void team_check(const struct team *team);
 void team_wait(const struct team *team, struct fid_cntr *cntr, uint64_t threshold);
 /* Waits for the other ranks, out of band. */
 void team_meet(const struct team *team);

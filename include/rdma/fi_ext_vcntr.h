@@ -4,6 +4,7 @@
 #define FI_EXT_VCNTR_H
 
 #include <rdma/fi_domain.h>
+#include <rdma/fi_ext_vcntr_gpu.h>
 #include <rdma/fi_trigger.h>
 
 #ifdef __cplusplus
@@ -72,7 +73,11 @@ struct fi_vcntr_cntr_info {
     const char *placement_reason;
     uint64_t max_word_value; /* after which the value's word goes on at 0 */
     uint64_t mirror_writes;  /* since the counter was opened */
+    /* Why the words of a GPU counter are in host memory: static text, or NULL. */
+    const char *memory_reason;
 };
+
+struct CUstream_st; /* a pointer to it is a CUstream, or a cudaStream_t */
 
 /* Pass to fi_open_ops() on a domain to get a struct fi_vcntr_ops. */
 #define FI_VCNTR_OPS_1 "vcntr_ops_1"
@@ -91,6 +96,14 @@ struct fi_vcntr_ops {
     int (*cntr_flush)(struct fid_cntr *cntr);
     /* Has the counter count what the endpoint starts to one address: FI_SEND, FI_WRITE, FI_READ. */
     int (*addr_bind)(struct fid_ep *ep, fi_addr_t addr, struct fid_cntr *cntr, uint64_t flags);
+
+    /* Opens a counter in the GPU of the thread's CUDA context. attr and handle can be NULL. */
+    int (*gpu_cntr_open)(struct fid_domain *domain, const struct fi_cntr_attr *attr,
+                         struct fid_cntr **cntr, struct fi_vcntr_gpu_cntr *handle, void *context);
+    /* Has the stream wait until such a counter has reached the threshold, or has errors. */
+    int (*stream_wait)(struct fid_cntr *cntr, uint64_t threshold, struct CUstream_st *stream);
+    /* Has the stream add to it. */
+    int (*stream_add)(struct fid_cntr *cntr, uint64_t value, struct CUstream_st *stream);
 };
 
 #ifdef __cplusplus

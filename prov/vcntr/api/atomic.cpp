@@ -11,6 +11,7 @@ using Family = Atomic::Family;
 struct Iocs {
     const fi_ioc *list = nullptr;
     size_t count = 0;
+    void *const *descriptors = nullptr;
 };
 
 /// A call in any of its variants.
@@ -79,16 +80,18 @@ struct Ep::AtomicCalls {
     static ssize_t post(Ep &ep, const AtomicCall &call) noexcept;
 
     static ssize_t compare_message(fid_ep *ep, const fi_msg_atomic *message, const fi_ioc *compares,
-                                   void ** /*desc*/, size_t compare_count, fi_ioc *results,
-                                   void ** /*desc*/, size_t result_count, uint64_t flags)
+                                   void **compare_desc, size_t compare_count, fi_ioc *results,
+                                   void **result_desc, size_t result_count, uint64_t flags)
     {
-        return by_message(ep, Family::comparing, message, flags, {compares, compare_count},
-                          {results, result_count});
+        return by_message(ep, Family::comparing, message, flags,
+                          {compares, compare_count, compare_desc},
+                          {results, result_count, result_desc});
     }
     static ssize_t fetch_message(fid_ep *ep, const fi_msg_atomic *message, fi_ioc *results,
-                                 void ** /*desc*/, size_t result_count, uint64_t flags)
+                                 void **result_desc, size_t result_count, uint64_t flags)
     {
-        return by_message(ep, Family::fetching, message, flags, {}, {results, result_count});
+        return by_message(ep, Family::fetching, message, flags, {},
+                          {results, result_count, result_desc});
     }
     static ssize_t base_message(fid_ep *ep, const fi_msg_atomic *message, uint64_t flags)
     {
@@ -106,8 +109,8 @@ struct Ep::AtomicCalls {
     }
 
     static ssize_t compare_vector(fid_ep *ep, const fi_ioc *iov, void **desc, size_t count,
-                                  const fi_ioc *compares, void ** /*desc*/, size_t compare_count,
-                                  fi_ioc *results, void ** /*desc*/, size_t result_count,
+                                  const fi_ioc *compares, void **compare_desc, size_t compare_count,
+                                  fi_ioc *results, void **result_desc, size_t result_count,
                                   fi_addr_t to, uint64_t addr, uint64_t key, fi_datatype datatype,
                                   fi_op op, void *context)
     {
@@ -115,11 +118,11 @@ struct Ep::AtomicCalls {
         return post(of(ep), {Family::comparing,
                              {iov, desc, count, to, &target, 1, datatype, op, context, 0},
                              of(ep).transmit_flags(),
-                             {compares, compare_count},
-                             {results, result_count}});
+                             {compares, compare_count, compare_desc},
+                             {results, result_count, result_desc}});
     }
     static ssize_t fetch_vector(fid_ep *ep, const fi_ioc *iov, void **desc, size_t count,
-                                fi_ioc *results, void ** /*desc*/, size_t result_count,
+                                fi_ioc *results, void **result_desc, size_t result_count,
                                 fi_addr_t to, uint64_t addr, uint64_t key, fi_datatype datatype,
                                 fi_op op, void *context)
     {
@@ -128,7 +131,7 @@ struct Ep::AtomicCalls {
                              {iov, desc, count, to, &target, 1, datatype, op, context, 0},
                              of(ep).transmit_flags(),
                              {},
-                             {results, result_count}});
+                             {results, result_count, result_desc}});
     }
     static ssize_t base_vector(fid_ep *ep, const fi_ioc *iov, void **desc, size_t count,
                                fi_addr_t to, uint64_t addr, uint64_t key, fi_datatype datatype,
@@ -140,28 +143,28 @@ struct Ep::AtomicCalls {
                              of(ep).transmit_flags()});
     }
 
-    static ssize_t compare(fid_ep *ep, const void *buf, size_t count, void * /*desc*/,
-                           const void *compare, void * /*desc*/, void *result, void * /*desc*/,
+    static ssize_t compare(fid_ep *ep, const void *buf, size_t count, void *desc,
+                           const void *compare, void *compare_desc, void *result, void *result_desc,
                            fi_addr_t to, uint64_t addr, uint64_t key, fi_datatype datatype,
                            fi_op op, void *context)
     {
         std::array iocs{as_ioc(buf, count), as_ioc(compare, count), as_ioc(result, count)};
-        return compare_vector(ep, &iocs[0], nullptr, 1, &iocs[1], nullptr, 1, &iocs[2], nullptr, 1,
-                              to, addr, key, datatype, op, context);
+        return compare_vector(ep, &iocs[0], &desc, 1, &iocs[1], &compare_desc, 1, &iocs[2],
+                              &result_desc, 1, to, addr, key, datatype, op, context);
     }
-    static ssize_t fetch(fid_ep *ep, const void *buf, size_t count, void * /*desc*/, void *result,
-                         void * /*desc*/, fi_addr_t to, uint64_t addr, uint64_t key,
+    static ssize_t fetch(fid_ep *ep, const void *buf, size_t count, void *desc, void *result,
+                         void *result_desc, fi_addr_t to, uint64_t addr, uint64_t key,
                          fi_datatype datatype, fi_op op, void *context)
     {
         std::array iocs{as_ioc(buf, count), as_ioc(result, count)};
-        return fetch_vector(ep, &iocs[0], nullptr, 1, &iocs[1], nullptr, 1, to, addr, key, datatype,
-                            op, context);
+        return fetch_vector(ep, &iocs[0], &desc, 1, &iocs[1], &result_desc, 1, to, addr, key,
+                            datatype, op, context);
     }
-    static ssize_t base(fid_ep *ep, const void *buf, size_t count, void * /*desc*/, fi_addr_t to,
+    static ssize_t base(fid_ep *ep, const void *buf, size_t count, void *desc, fi_addr_t to,
                         uint64_t addr, uint64_t key, fi_datatype datatype, fi_op op, void *context)
     {
         const fi_ioc ioc = as_ioc(buf, count);
-        return base_vector(ep, &ioc, nullptr, 1, to, addr, key, datatype, op, context);
+        return base_vector(ep, &ioc, &desc, 1, to, addr, key, datatype, op, context);
     }
     static ssize_t inject(fid_ep *ep, const void *buf, size_t count, fi_addr_t to, uint64_t addr,
                           uint64_t key, fi_datatype datatype, fi_op op)
@@ -192,8 +195,8 @@ try {
     Buffers results;
     std::optional<size_t> length;
     for (const auto &[used, buffers, iocs, name] :
-         {std::tuple{atomic.changes_target(), &operands, Iocs{message.msg_iov, message.iov_count},
-                     "iov"},
+         {std::tuple{atomic.changes_target(), &operands,
+                     Iocs{message.msg_iov, message.iov_count, message.desc}, "iov"},
           {atomic.compares(), &compares, call.compares, "comparev"},
           {atomic.fetches(), &results, call.results, "resultv"}}) {
         if (!used)
@@ -202,6 +205,9 @@ try {
             return error;
         if (const int error = check_buffers(buffers->all()))
             return error;
+        if (ep.core_.has_hmem && iocs.descriptors &&
+            std::any_of(iocs.descriptors, iocs.descriptors + iocs.count, is_on_gpu))
+            return refuse(FI_EOPNOTSUPP, "the %s of an atomic cannot be in GPU memory", name);
         length = length.value_or(buffers->length());
         if (*length > max_elements(atomic) * element)
             return refuse(FI_EMSGSIZE, "this atomic takes at most %zu elements",
@@ -247,7 +253,9 @@ ssize_t Ep::defer_atomic(fi_deferred_work &work)
         return AtomicCalls::by_message(this, family, &message, op.flags, compares, results,
                                        kDeferred);
     };
-    const auto iocs = [](const auto &list) { return Iocs{list.msg_iov, list.iov_count}; };
+    const auto iocs = [](const auto &list) {
+        return Iocs{list.msg_iov, list.iov_count, list.desc};
+    };
     if (work.op_type == FI_OP_ATOMIC)
         return post(*work.op.atomic, Family::base, {}, {});
     if (work.op_type == FI_OP_FETCH_ATOMIC)

@@ -30,8 +30,9 @@ std::unique_ptr<Placement> place(Domain &domain, const fi_cntr_attr &attr,
 
 } // namespace
 
-Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placement::Wish *wish)
-    : Object(context), domain_(use(domain)), engine_(domain.engine()),
+Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placement::Wish *wish,
+           std::unique_ptr<gpu::Words> words)
+    : Object(context), domain_(use(domain)), engine_(domain.engine()), gpu_words_(std::move(words)),
       counter_(engine_, engine_.agenda(), supported(attr.wait_obj), counts_bytes(attr),
                place(domain, attr, wish))
 {
@@ -60,6 +61,8 @@ Counter &Cntr::counter_in(const Domain &domain, fid_cntr *handle, const char *na
 int Cntr::close()
 {
     require_unused();
+    if (gpu_words_ && gpu_words_->has_pending_adds())
+        throw Error(FI_EBUSY, "cannot close it: a stream has yet to add to it");
     engine_.release(*counter_);
     return Object::close();
 }
@@ -126,6 +129,27 @@ void Cntr::query(fi_vcntr_cntr_info &info)
         throw Error(FI_ETOOSMALL, "info->size is %zu, and must be %zu", info.size, sizeof(info));
     const util::Guard guard(engine_.lock());
     info = counter_->describe();
+    info.memory_reason = gpu_words_ ? gpu_words_->why_in_host_memory() : nullptr;
+}
+
+gpu::Words &Cntr::gpu_words() const
+{
+    if (!gpu_words_)
+        throw Error(FI_EINVAL, "a stream can use only a counter from gpu_cntr_open");
+    return *gpu_words_;
+}
+
+void Cntr::wait_on_stream(uint64_t threshold, CUstream stream)
+{
+    gpu_words().enqueue_wait(stream, threshold);
+    const util::Guard guard(engine_.lock());
+    counter_->await_on_gpu(threshold);
+    engine_.hurry();
+}
+
+int Cntr::add_on_stream(uint64_t value, CUstream stream)
+{
+    return gpu_words().enqueue_add(stream, value) ? 0 : -FI_EAGAIN;
 }
 
 void Cntr::arm_mirror(uint64_t threshold)

@@ -3,13 +3,14 @@
 
 #include "vcntr/api/domain.hpp"
 #include "vcntr/counter/counter.hpp"
+#include "vcntr/gpu/words.hpp"
 
 namespace vcntr::api {
 
 class Cntr final : public Object<Cntr, fid_cntr, FI_CLASS_CNTR, FI_LOG_CNTR> {
 public:
     Cntr(Domain &domain, const fi_cntr_attr &attr, void *context,
-         const Placement::Wish *wish = nullptr);
+         const Placement::Wish *wish = nullptr, std::unique_ptr<gpu::Words> words = nullptr);
 
     /// The counter behind an argument of that name. Throws unless it is one of the domain's.
     static Counter &counter_in(const Domain &domain, fid_cntr *handle, const char *name);
@@ -28,6 +29,8 @@ public:
     void query(fi_vcntr_cntr_info &info);
     void arm_mirror(uint64_t threshold);
     void flush_mirror();
+    void wait_on_stream(uint64_t threshold, CUstream stream);
+    int add_on_stream(uint64_t value, CUstream stream);
 
 private:
     uint64_t read();
@@ -37,8 +40,11 @@ private:
     int update(uint64_t value);
     int wait(uint64_t threshold, int timeout);
 
+    gpu::Words &gpu_words() const;
+
     Use<Domain> domain_;
     Engine &engine_;
+    std::unique_ptr<gpu::Words> gpu_words_;
     UnderLock<Counter> counter_;
 };
 

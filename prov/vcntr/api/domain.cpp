@@ -28,7 +28,9 @@ Device::Name find_device(const fi_info &info, const Settings &settings)
 
 Domain::Domain(Fabric &fabric, const fi_info &info, void *context)
     : Object(context), fabric_(use(fabric)), device_(find_device(info, settings_), settings_),
-      provides_keys_(info.domain_attr->mr_mode != 0 || (info.caps & (FI_RMA | FI_ATOMIC))),
+      provides_keys_((info.domain_attr->mr_mode & ~FI_MR_HMEM) ||
+                     (info.caps & (FI_RMA | FI_ATOMIC))),
+      has_hmem_(info.caps & FI_HMEM),
       engine_(device_, settings_, info.domain_attr->data_progress == FI_PROGRESS_AUTO)
 {
     require_counters(device_, settings_);
@@ -118,14 +120,14 @@ int Domain::open_endpoint_with(fi_info *info, fid_ep **ep, uint64_t flags, void 
 int Domain::query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr *attr, uint64_t flags)
 {
     constexpr uint64_t kFamilies = FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC;
-    require_flags(flags, kFamilies | FI_TAGGED, "fi_query_atomic");
+    require_flags(flags, kFamilies | FI_TAGGED | FI_HMEM, "fi_query_atomic");
     if ((flags & kFamilies) == kFamilies)
         throw Error(FI_EBADFLAGS, "an atomic fetches or compares, and cannot be asked to do both");
     const Atomic atomic = atomic_of(flags & FI_COMPARE_ATOMIC ? Atomic::Family::comparing
                                     : flags & FI_FETCH_ATOMIC ? Atomic::Family::fetching
                                                               : Atomic::Family::base,
                                     datatype, op);
-    if ((flags & FI_TAGGED) || atomic.element_size() == 0)
+    if ((flags & (FI_TAGGED | FI_HMEM)) || atomic.element_size() == 0)
         return -FI_EOPNOTSUPP;
     if (attr)
         *attr = {max_elements(atomic), atomic.element_size()};
@@ -142,23 +144,19 @@ int Domain::register_buffer(const void *buffer, size_t length, uint64_t access, 
 int Domain::register_vector(const iovec *iov, size_t count, uint64_t access, uint64_t offset,
                             uint64_t key, uint64_t flags, fid_mr **region, void *context)
 {
-    // FI_RMA_EVENT is a promise to bind a counter, which any region allows at any time.
-    require_flags(flags, FI_RMA_EVENT, "a memory region");
-    if (count != 1)
-        throw Error(FI_EINVAL, "a region has one buffer (mr_iov_limit), not %zu", count);
-    if (offset != 0)
-        throw Error(FI_EINVAL, "a region's offset is reserved, and must be 0");
-    return open<Mr>(region, *this, given(iov, "the iov"), access, key, context);
+    fi_mr_attr attr{};
+    attr.mr_iov = iov;
+    attr.iov_count = count;
+    attr.access = access;
+    attr.offset = offset;
+    attr.requested_key = key;
+    attr.context = context;
+    return register_attr(&attr, flags, region);
 }
 
 int Domain::register_attr(const fi_mr_attr *attr, uint64_t flags, fid_mr **region)
 {
-    given(attr, "attr");
-    // `iface` counts only with FI_HMEM, and the structure has had an auth_key since 1.5.
-    if (FI_VERSION_GE(api_version(), FI_VERSION(1, 5)) && attr->auth_key_size != 0)
-        throw Error(FI_EINVAL, "authorization keys are not supported");
-    return register_vector(attr->mr_iov, attr->iov_count, attr->access, attr->offset,
-                           attr->requested_key, flags, region, attr->context);
+    return open<Mr>(region, *this, given(attr, "attr"), flags);
 }
 
 } // namespace vcntr::api

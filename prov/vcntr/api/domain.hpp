@@ -19,6 +19,7 @@ public:
     uint32_t api_version() const { return fabric_->api_version; }
     /// Whether the application takes its keys from the provider.
     bool provides_keys() const { return provides_keys_; }
+    bool has_hmem() const { return has_hmem_; }
 
     int bind(struct fid *other, uint64_t flags);
     int control(int command, void *argument);
@@ -44,6 +45,7 @@ private:
     Settings settings_;
     Device device_;
     bool provides_keys_;
+    bool has_hmem_;
     Engine engine_;
 };
 

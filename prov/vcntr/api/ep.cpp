@@ -44,18 +44,14 @@ constinit auto no_collectives = make_table<fi_ops_collective>([](fi_ops_collecti
          op.reduce, op.scatter, op.gather, op.msg, op.barrier2);
 });
 
-/// Throws unless it is the one option that there is.
-void require_option(int level, int name)
-{
-    if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
-        throw Error(FI_ENOPROTOOPT, "there is no endpoint option %d at level %d", name, level);
-}
+constexpr int kCudaApiPermitted = 10; // FI_OPT_CUDA_API_PERMITTED, which 1.17's headers lack
 
 } // namespace
 
 EpCore::EpCore(Domain &owner, const fi_info &info, uint64_t flags)
     : domain(use(owner)), engine(owner.engine()), caps(checked_caps(info, owner.device())),
-      max_size(max_transfer(owner.device())), protocol(engine, options_for(info, caps, flags))
+      max_size(max_transfer(owner.device())), has_hmem(owner.has_hmem()),
+      protocol(engine, options_for(info, caps, flags))
 {}
 
 EpCore::~EpCore()
@@ -278,23 +274,50 @@ int Ep::get_name(void *address, size_t *size)
     return address ? refuse(FI_ETOOSMALL, "an address has %zu bytes", *size) : -FI_ETOOSMALL;
 }
 
+/// Throws if there is no such option.
+size_t Ep::size_of_option(int level, int name) const
+{
+    const bool hmem = level == FI_OPT_ENDPOINT && (core_.caps & FI_HMEM);
+    if (level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV)
+        return sizeof(size_t);
+    if (hmem && name == FI_OPT_FI_HMEM_P2P)
+        return sizeof(int);
+    if (hmem && name == kCudaApiPermitted)
+        return sizeof(bool);
+    throw Error(FI_ENOPROTOOPT, "this endpoint has no option %d at level %d", name, level);
+}
+
 int Ep::get_option(int level, int name, void *value, size_t *size)
 {
-    require_option(level, name);
-    if (std::exchange(given(size, "optlen"), sizeof(size_t)) < sizeof(size_t))
-        throw Error(FI_ETOOSMALL, "FI_OPT_MIN_MULTI_RECV is a size_t");
+    const size_t needed = size_of_option(level, name);
+    if (name == kCudaApiPermitted)
+        throw Error(FI_ENOPROTOOPT, "FI_OPT_CUDA_API_PERMITTED can only be set");
+    if (std::exchange(given(size, "optlen"), needed) < needed)
+        throw Error(FI_ETOOSMALL, "option %d has %zu bytes", name, needed);
     const util::Guard guard(core_.engine.lock());
-    given(static_cast<size_t *>(value), "optval") = core_.protocol->min_multi_receive;
+    if (name == FI_OPT_MIN_MULTI_RECV)
+        given(static_cast<size_t *>(value), "optval") = core_.protocol->min_multi_receive;
+    else
+        given(static_cast<int *>(value), "optval") = core_.p2p;
     return 0;
 }
 
 int Ep::set_option(int level, int name, const void *value, size_t size)
 {
-    require_option(level, name);
-    if (size != sizeof(size_t))
-        throw Error(FI_EINVAL, "FI_OPT_MIN_MULTI_RECV is a size_t, and not of %zu bytes", size);
+    if (const size_t needed = size_of_option(level, name); size != needed)
+        throw Error(FI_EINVAL, "option %d has %zu bytes, not %zu", name, needed, size);
+    given(static_cast<const char *>(value), "optval");
     const util::Guard guard(core_.engine.lock());
-    core_.protocol->min_multi_receive = given(static_cast<const size_t *>(value), "optval");
+    if (name == FI_OPT_MIN_MULTI_RECV) {
+        core_.protocol->min_multi_receive = *static_cast<const size_t *>(value);
+    } else if (name == FI_OPT_FI_HMEM_P2P) {
+        const int mode = *static_cast<const int *>(value);
+        if (mode < FI_HMEM_P2P_ENABLED || mode >= FI_HMEM_P2P_DISABLED)
+            throw Error(mode == FI_HMEM_P2P_DISABLED ? FI_EOPNOTSUPP : FI_EINVAL,
+                        "FI_OPT_FI_HMEM_P2P is %d, and GPU data moves only peer to peer", mode);
+        core_.p2p = mode;
+    }
+    // An endpoint never calls CUDA, whether that is permitted or not.
     return 0;
 }
 

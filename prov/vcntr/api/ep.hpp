@@ -41,11 +41,13 @@ struct EpCore {
     Engine &engine;
     uint64_t caps;
     size_t max_size;
+    bool has_hmem;       ///< a descriptor can be of GPU memory
     uint64_t usable = 0; ///< the directions among the caps, once it is enabled
     /// FI_COMPLETION where completion is not selective.
     uint64_t forced_transmit_flags = 0;
     uint64_t forced_receive_flags = 0;
     PeerCache peers;
+    int p2p = FI_HMEM_P2P_ENABLED; ///< whatever it says, a GPU's data takes no other way
 
     Use<Av> av;
     Use<Cq> transmit_cq;
@@ -85,6 +87,7 @@ private:
     void set_tables();
     uint64_t &defaults_for(uint64_t flags);
     void set_defaults(uint64_t flags);
+    size_t size_of_option(int level, int name) const;
     int get_name(void *address, size_t *size);
     int get_option(int level, int name, void *value, size_t *size);
     int set_option(int level, int name, const void *value, size_t size);
@@ -164,6 +167,11 @@ private:
     uint64_t inject_flags() const
     {
         return (transmit_defaults_ & ~FI_COMPLETION) | FI_INJECT | kInjected;
+    }
+    /// What keeps a GPU's buffer from the short paths.
+    uint64_t memory_flag(const void *descriptor) const
+    {
+        return core_.has_hmem && is_on_gpu(descriptor) ? FI_HMEM : 0;
     }
     template <uint64_t Direction>
     int check(Request &request) const;

@@ -23,8 +23,10 @@ template <auto Function, class... Args>
 int entry(Args... args) noexcept
 {
     try {
-        Function(args...);
-        return 0;
+        if constexpr (std::is_void_v<decltype(Function(args...))>)
+            return Function(args...), 0;
+        else
+            return Function(args...);
     } catch (const std::exception &) {
         return report_exception(FI_LOG_CNTR);
     }
@@ -58,6 +60,13 @@ std::optional<Placement::Wish> wish_in(const fi_vcntr_cntr_attr &attr, size_t co
     return wish;
 }
 
+fi_cntr_attr or_usual(const fi_cntr_attr *attr)
+{
+    fi_cntr_attr usual{};
+    usual.wait_obj = FI_WAIT_UNSPEC;
+    return attr ? *attr : usual;
+}
+
 void open_counters(fid_domain *handle, const fi_cntr_attr *attr, const fi_vcntr_cntr_attr *place,
                    fid_cntr **counters, size_t count, void *context)
 {
@@ -71,17 +80,42 @@ void open_counters(fid_domain *handle, const fi_cntr_attr *attr, const fi_vcntr_
     const size_t stride = place->stride != 0 ? place->stride : sizeof(uint64_t);
     std::optional<Placement::Wish> wish = wish_in(*place, count, stride);
 
-    fi_cntr_attr usual{};
-    usual.wait_obj = FI_WAIT_UNSPEC;
     std::vector<std::unique_ptr<Cntr>> made;
     while (made.size() < count) {
         made.push_back(
-            std::make_unique<Cntr>(domain, attr ? *attr : usual, context, wish ? &*wish : nullptr));
+            std::make_unique<Cntr>(domain, or_usual(attr), context, wish ? &*wish : nullptr));
         if (wish && made.size() < count)
             *wish = {wish->kind, wish->period, wish->value + stride, wish->errors + stride};
     }
     for (std::unique_ptr<Cntr> &counter : made)
         *counters++ = counter.release();
+}
+
+void open_gpu_counter(fid_domain *handle, const fi_cntr_attr *attr, fid_cntr **counter,
+                      fi_vcntr_gpu_cntr *gpu_handle, void *context)
+{
+    Domain &domain = ours<Domain>(handle, "a domain");
+    given(counter, "cntr");
+    auto words = std::make_unique<gpu::Words>();
+    const fi_vcntr_gpu_cntr addresses = words->handle();
+    const Placement::Wish wish{FI_VCNTR_IN_MEMORY,
+                               {},
+                               Word::check(words->word(0), 1, sizeof(uint64_t), "value"),
+                               Word::check(words->word(1), 1, sizeof(uint64_t), "error"),
+                               words->bells()};
+    *counter = new Cntr(domain, or_usual(attr), context, &wish, std::move(words));
+    if (gpu_handle)
+        *gpu_handle = addresses;
+}
+
+void wait_on_stream(fid_cntr *counter, uint64_t threshold, CUstream stream)
+{
+    ours<Cntr>(counter, "a counter").wait_on_stream(threshold, stream);
+}
+
+int add_on_stream(fid_cntr *counter, uint64_t value, CUstream stream)
+{
+    return ours<Cntr>(counter, "a counter").add_on_stream(value, stream);
 }
 
 void query_counter(fid_cntr *counter, fi_vcntr_cntr_info *info)
@@ -114,6 +148,9 @@ fi_vcntr_ops &extension_table()
         op.cntr_arm = entry<arm_counter>;
         op.cntr_flush = entry<flush_counter>;
         op.addr_bind = entry<bind_address>;
+        op.gpu_cntr_open = entry<open_gpu_counter>;
+        op.stream_wait = entry<wait_on_stream>;
+        op.stream_add = entry<add_on_stream>;
     });
     return table;
 }

@@ -4,6 +4,7 @@
 #include "util/setting.hpp"
 #include "vcntr/api/domain.hpp"
 #include "vcntr/api/nic.hpp"
+#include "vcntr/gpu/driver.hpp"
 #include "vcntr/protocol/endpoint.hpp"
 
 #include <cstdlib>
@@ -19,9 +20,10 @@ constexpr uint64_t kReach = FI_LOCAL_COMM | FI_REMOTE_COMM;
 constexpr uint64_t kMessages = FI_MSG | FI_TAGGED;
 constexpr uint64_t kKeyed = FI_RMA | FI_ATOMIC;
 constexpr uint64_t kKeyedDirections = FI_READ | FI_WRITE | kRemoteDirections;
-constexpr uint64_t kTransmitCaps = kMessages | kKeyed | kTransmitDirections | FI_FENCE | FI_TRIGGER;
-constexpr uint64_t kReceiveCaps = kMessages | kKeyed | FI_RECV | kRemoteDirections | FI_RMA_EVENT |
-                                  FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_TRIGGER;
+constexpr uint64_t kTwoWayCaps = kMessages | kKeyed | FI_TRIGGER | FI_HMEM;
+constexpr uint64_t kTransmitCaps = kTwoWayCaps | kTransmitDirections | FI_FENCE;
+constexpr uint64_t kReceiveCaps = kTwoWayCaps | FI_RECV | kRemoteDirections | FI_RMA_EVENT |
+                                  FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
 constexpr uint64_t kCaps = kTransmitCaps | kReceiveCaps | kReach;
 
 constexpr uint64_t kOrders = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |
@@ -254,7 +256,7 @@ Info describe(const Device &device, const Wishes &wishes, uint64_t caps, int mr_
     info->caps = within(device, caps);
     describe_endpoint(*info, wishes, device);
     describe_domain(*info->domain_attr, wishes.domain, device);
-    info->domain_attr->mr_mode = mr_mode;
+    info->domain_attr->mr_mode = mr_mode | (caps & FI_HMEM ? FI_MR_HMEM : 0);
     info->nic = new Nic(device);
     info->fabric_attr->fabric = wishes.fabric.fabric;
     info->fabric_attr->name = duplicate(kProviderName);
@@ -283,6 +285,10 @@ int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
     if ((wishes.caps & kKeyed) && mode == 0)
         return rule_out("for RMA and atomics, domain_attr->mr_mode needs FI_MR_VIRT_ADDR, "
                         "FI_MR_ALLOCATED and FI_MR_PROV_KEY");
+    if ((wishes.caps & FI_HMEM) && !(wishes.domain.mr_mode & FI_MR_HMEM))
+        return rule_out("for FI_HMEM, domain_attr->mr_mode needs FI_MR_HMEM");
+    if (const char *why = wishes.caps & FI_HMEM ? gpu::why_absent() : nullptr)
+        return rule_out(std::string("caps has FI_HMEM, but ") + why);
     const uint64_t caps =
         implied_caps(wishes.caps) & ~(mode == 0 ? kKeyed | kKeyedDirections | FI_RMA_EVENT : 0);
 
@@ -345,7 +351,7 @@ Atomic atomic_of(Atomic::Family family, const fi_datatype &datatype, const fi_op
 
 uint64_t implied_caps(uint64_t asked)
 {
-    uint64_t caps = asked == 0 ? kCaps : asked | kReach | FI_FENCE;
+    uint64_t caps = asked == 0 ? kCaps & ~FI_HMEM : asked | kReach | FI_FENCE;
     if (!(caps & (kMessages | kKeyed)))
         caps |= kMessages | kKeyed;
     // A kind of transfer for which no direction is named has them all.
@@ -379,7 +385,7 @@ std::string mismatch(const fi_info &hints)
 uint64_t within(const Device &device, uint64_t caps)
 {
     if (!device.reads())
-        caps &= ~(FI_READ | FI_REMOTE_READ);
+        caps &= ~(FI_READ | FI_REMOTE_READ | FI_HMEM);
     if (!device.writes())
         caps &= ~(FI_WRITE | FI_REMOTE_WRITE);
     return device.reads() || device.writes() ? caps : caps & ~(kKeyed | FI_RMA_EVENT);

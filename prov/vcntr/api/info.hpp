@@ -38,7 +38,8 @@ inline size_t max_elements(Atomic atomic)
     return wire::kEagerLimit / (atomic.compares() ? 2 : 1) / atomic.element_size();
 }
 
-/// The capabilities that follow from those asked for. None at all stands for everything.
+/// The capabilities that follow from those asked for. None at all stands for all but
+/// FI_HMEM, for which CUDA would have to be started.
 uint64_t implied_caps(uint64_t asked);
 
 /// What in the hints, or in the info for a new object, the provider cannot meet. Empty if nothing.

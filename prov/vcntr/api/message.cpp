@@ -83,9 +83,10 @@ ssize_t Ep::recv(void *buf, size_t len, void *desc, fi_addr_t from, Tag... tag, 
         const bool directed = (core_.caps & FI_DIRECTED_RECV) && from != FI_ADDR_UNSPEC;
         const Peer *source = directed ? core_.known_peer(from) : nullptr;
         return (core_.usable & FI_RECV) && buf && len <= kMaxTransfer && (source || !directed) &&
-               core_.protocol->receive_at_once(
-                   iov, desc, {source, tagging.tag, tagging.ignore}, context,
-                   tagging.applying(receive_defaults_) | core_.forced_receive_flags);
+               core_.protocol->receive_at_once(iov, desc, {source, tagging.tag, tagging.ignore},
+                                               context,
+                                               tagging.applying(receive_defaults_) |
+                                                   core_.forced_receive_flags | memory_flag(desc));
     };
     if (core_.engine.lock().if_favourite(at_once)) [[likely]]
         return 0;

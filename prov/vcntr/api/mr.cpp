@@ -2,30 +2,111 @@
 #include "vcntr/api/mr.hpp"
 
 #include "vcntr/api/info.hpp"
+#include "vcntr/gpu/memory.hpp"
+
+#include <fcntl.h>
 
 namespace vcntr::api {
 namespace {
 
-int verbs_access(const iovec &buffer, uint64_t access)
+// FI_MR_DMABUF and struct fi_mr_dmabuf, which the headers of 1.17 lack.
+constexpr uint64_t kInDmabuf = uint64_t{1} << 40;
+struct DmabufRange {
+    int fd;
+    uint64_t offset;
+    size_t len;
+    void *base_addr;
+};
+
+void check(const Domain &domain, const fi_mr_attr &attr, uint64_t flags)
 {
-    if (access & ~kDirections)
-        throw Error(FI_EINVAL, "0x%" PRIx64 " are no access flags", access & ~kDirections);
-    if (!buffer.iov_base && buffer.iov_len > 0)
-        throw Error(FI_EINVAL, "the buffer is NULL");
+    // All but one are hints. Any region allows a counter at any time.
+    constexpr uint64_t kHmemFlags = kInDmabuf | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC;
+    require_flags(flags, FI_RMA_EVENT | (domain.has_hmem() ? kHmemFlags : 0),
+                  domain.has_hmem() ? "a memory region" : "a region of a domain without FI_HMEM");
+    if (attr.iov_count != 1)
+        throw Error(FI_EINVAL, "a region has one buffer (mr_iov_limit), not %zu", attr.iov_count);
+    if (attr.offset != 0)
+        throw Error(FI_EINVAL, "a region's offset is reserved, and must be 0");
+    given(attr.mr_iov, "the iov");
+    if (attr.access & ~kDirections)
+        throw Error(FI_EINVAL, "0x%" PRIx64 " are no access flags", attr.access & ~kDirections);
+    // The structure has had an auth_key since 1.5.
+    if (FI_VERSION_GE(domain.api_version(), FI_VERSION(1, 5)) && attr.auth_key_size != 0)
+        throw Error(FI_EINVAL, "authorization keys are not supported");
+}
+
+int verbs_access(uint64_t access)
+{
     return (access & (FI_RECV | FI_READ | FI_REMOTE_WRITE) ? IBV_ACCESS_LOCAL_WRITE : 0) |
            (access & FI_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0) |
            (access & FI_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0);
 }
 
+Memory memory_in(const DmabufRange &range)
+{
+    util::Fd own(fcntl(range.fd, F_DUPFD_CLOEXEC, 0));
+    if (!own)
+        throw Error(errno, "cannot keep the dmabuf's fd, %d: %s", range.fd, fi_strerror(errno));
+    return {reinterpret_cast<uintptr_t>(range.base_addr) + range.offset, range.len, true,
+            std::move(own), range.offset};
+}
+
+/// A device that takes no dmabuf may still take the GPU's address, as with nvidia-peermem.
+Region gpu_region(const Device &device, uint64_t address, size_t length, int access)
+{
+    gpu::Exported exported = gpu::export_range(address, length);
+    std::string why = "the GPU cannot export it as a dmabuf";
+    try {
+        if (exported.dmabuf)
+            return {device,
+                    {address, length, true, std::move(exported.dmabuf), exported.offset},
+                    access};
+    } catch (const Error &error) {
+        why = error.what();
+    }
+    try {
+        return {device, {address, length, true}, access};
+    } catch (const Error &error) {
+        throw Error(FI_EOPNOTSUPP,
+                    "the device cannot reach that GPU memory, so use host memory that the GPU "
+                    "maps. By dmabuf: %s. By address: %s",
+                    why.c_str(), error.what());
+    }
+}
+
+Region open_region(const Domain &domain, const fi_mr_attr &attr, uint64_t flags)
+{
+    check(domain, attr, flags);
+    const int access = verbs_access(attr.access);
+    if (flags & kInDmabuf)
+        return {domain.device(), memory_in(*reinterpret_cast<const DmabufRange *>(attr.mr_iov)),
+                access};
+
+    const auto address = reinterpret_cast<uintptr_t>(attr.mr_iov->iov_base);
+    const size_t length = attr.mr_iov->iov_len;
+    if (address == 0 && length > 0)
+        throw Error(FI_EINVAL, "the buffer is NULL");
+    if (domain.has_hmem() && number(attr.iface) != FI_HMEM_SYSTEM && length > 0) {
+        if (number(attr.iface) != FI_HMEM_CUDA)
+            throw Error(FI_ENOSYS, "iface is %u, and the only GPUs are those of FI_HMEM_CUDA",
+                        number(attr.iface));
+        const gpu::InContext scope(attr.device.cuda);
+        if (gpu::is_gpu_memory(address))
+            return gpu_region(domain.device(), address, length, access);
+    }
+    return {domain.device(), {address, length}, access};
+}
+
 } // namespace
 
-Mr::Mr(Domain &domain, const iovec &buffer, uint64_t access, uint64_t requested_key, void *context)
-    : Object(context), domain_(use(domain)),
-      region_(domain.device(), buffer.iov_base, buffer.iov_len, verbs_access(buffer, access))
+Mr::Mr(Domain &domain, const fi_mr_attr &attr, uint64_t flags)
+    : Object(attr.context), domain_(use(domain)), region_(open_region(domain, attr, flags))
 {
     mem_desc = &region_;
     // An endpoint can have RMA although the info that opened its domain had none.
-    key = domain.provides_keys() || (access & kRemoteDirections) ? region_.rkey() : requested_key;
+    key = domain.provides_keys() || (attr.access & kRemoteDirections) ? region_.rkey()
+                                                                      : attr.requested_key;
     const util::Guard guard(domain.engine().lock());
     domain.engine().regions().add(region_);
 }

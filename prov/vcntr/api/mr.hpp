@@ -8,7 +8,7 @@ namespace vcntr::api {
 
 class Mr final : public Object<Mr, fid_mr, FI_CLASS_MR, FI_LOG_MR> {
 public:
-    Mr(Domain &domain, const iovec &buffer, uint64_t access, uint64_t requested_key, void *context);
+    Mr(Domain &domain, const fi_mr_attr &attr, uint64_t flags);
     ~Mr();
 
     int bind(struct fid *other, uint64_t flags);

@@ -86,7 +86,7 @@ template <uint64_t Direction, class Pointer>
 ssize_t Ep::rma_buffer(Pointer buf, size_t len, void *desc, fi_addr_t peer, uint64_t addr,
                        uint64_t key, void *context)
 {
-    if (const SmallWrite write{buf, len, addr, key, context, transmit_flags()};
+    if (const SmallWrite write{buf, len, addr, key, context, transmit_flags() | memory_flag(desc)};
         Direction == FI_WRITE && ((!(write.flags & FI_VCNTR_CNTR) && write_at_once(peer, write)) ||
                                   write_pooled_at_once(peer, write)))
         return 0;
@@ -111,9 +111,13 @@ ssize_t Ep::rma_message(const fi_msg_rma *message, uint64_t flags)
     if (Direction == FI_WRITE && message && message->iov_count == 1 && message->msg_iov &&
         message->rma_iov_count == 1 && message->rma_iov && !(flags & ~kTransmitFlags) &&
         message->rma_iov->len >= message->msg_iov->iov_len) {
-        const SmallWrite write{message->msg_iov->iov_base, message->msg_iov->iov_len,
-                               message->rma_iov->addr,     message->rma_iov->key,
-                               message->context,           flags | core_.forced_transmit_flags};
+        const SmallWrite write{message->msg_iov->iov_base,
+                               message->msg_iov->iov_len,
+                               message->rma_iov->addr,
+                               message->rma_iov->key,
+                               message->context,
+                               flags | core_.forced_transmit_flags |
+                                   (message->desc ? memory_flag(*message->desc) : 0)};
         if ((!(flags & FI_VCNTR_CNTR) && write_at_once(message->addr, write)) ||
             write_pooled_at_once(message->addr, write))
             return 0;

@@ -55,6 +55,22 @@ inline int check_buffers(std::span<const iovec> parts)
     return 0;
 }
 
+/// Checks a request's buffers on a GPU, and gives it FI_HMEM if it has any.
+[[gnu::noinline]] inline int check_gpu_buffers(Request &request, bool written)
+{
+    for (size_t index = 0; index < request.local.size(); ++index) {
+        if (!is_on_gpu(request.descriptors[index]) || request.local[index].iov_len == 0)
+            continue;
+        if (!request.region(index, written ? IBV_ACCESS_LOCAL_WRITE : 0))
+            return refuse(FI_EACCES, "a GPU buffer is outside the region of its descriptor, or "
+                                     "that was not registered for this access");
+        if (!written && (request.flags & FI_INJECT))
+            return refuse(FI_EOPNOTSUPP, "a GPU buffer cannot be copied, as FI_INJECT needs");
+        request.flags |= FI_HMEM;
+    }
+    return 0;
+}
+
 /// Checks the endpoint and the buffers, and sets the request's length.
 template <uint64_t Direction>
 [[gnu::always_inline]] inline int Ep::check(Request &request) const
@@ -64,6 +80,10 @@ template <uint64_t Direction>
     if (const int error = check_buffers(request.local)) [[unlikely]]
         return error;
     request.length = total(request.local, &iovec::iov_len);
+    if (core_.has_hmem && request.descriptors) [[unlikely]]
+        if (const int error =
+                check_gpu_buffers(request, Direction == FI_RECV || Direction == FI_READ))
+            return error;
 
     const bool injects =
         (Direction == FI_SEND || Direction == FI_WRITE) && request.flags & FI_INJECT;

@@ -116,6 +116,27 @@ void Agenda::add_periodic(Counter &counter)
     rouse_();
 }
 
+void Agenda::add_on_gpu(Entry &entry)
+{
+    on_gpu_.insert(entry.counter);
+    follow(entry, true);
+    rouse_();
+}
+
+bool Agenda::urgent() const
+{
+    return std::ranges::any_of(on_gpu_, &Counter::urgent);
+}
+
+void Agenda::fail_gpu_counters(const std::shared_ptr<const void> &entry)
+{
+    // A stream that one releases goes on at once, and may add to another.
+    for (Counter *counter : on_gpu_)
+        counter->mute_bell(true);
+    for (Counter *counter : on_gpu_)
+        counter->count_failure(entry);
+}
+
 void Agenda::remove(Entry &entry)
 {
     follow(entry, false);
@@ -123,6 +144,7 @@ void Agenda::remove(Entry &entry)
         std::erase(due_, &entry);
     triggered_.erase(entry.counter);
     periodic_.erase(entry.counter);
+    on_gpu_.erase(entry.counter);
 }
 
 } // namespace vcntr

@@ -31,6 +31,12 @@ public:
     /// Runs for all counters. If `arm`, it has the device ring when there is more to do.
     Outlook prepare(bool arm);
 
+    bool has_gpu_counters() const { return !on_gpu_.empty(); }
+    /// Whether something waits for a GPU counter.
+    bool urgent() const;
+    /// Counts a failure on each of them, which releases whatever waits for one.
+    void fail_gpu_counters(const std::shared_ptr<const void> &entry);
+
     /// Throws FI_ENOSPC if there are too many.
     template <class T, class... Args>
     Trigger::Owned make(Args &&...args);
@@ -51,6 +57,7 @@ public:
     void add_due(Entry &entry);
     void add_triggered(Counter &counter) { triggered_.insert(&counter); }
     void add_periodic(Counter &counter);
+    void add_on_gpu(Entry &entry);
     void remove(Entry &entry);
     /// Its value has changed, or what it waits for.
     void changed(const Entry &entry)
@@ -76,6 +83,7 @@ private:
     std::vector<Entry *> due_;
     std::set<Counter *> triggered_; ///< those that have ever had triggers
     std::set<Counter *> periodic_;
+    std::set<Counter *> on_gpu_;
     bool running_ = false;
     bool advanced_ = false;
 };

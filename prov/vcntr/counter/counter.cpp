@@ -10,14 +10,16 @@ constexpr unsigned kReadsPerProgress = 4;
 
 Counter::Counter(Driver &driver, Agenda &agenda, fi_wait_obj kind, bool counts_bytes,
                  std::unique_ptr<Placement> placement)
-    : Waitable(driver, kind), counts_bytes_(counts_bytes), attended_(placement != nullptr),
-      agenda_(agenda), placement_(std::move(placement)),
-      in_memory_(placement_ ? placement_->source() : nullptr)
+    : Waitable(driver, kind), bell_(placement ? placement->bell() : nullptr),
+      counts_bytes_(counts_bytes), attended_(placement != nullptr), agenda_(agenda),
+      placement_(std::move(placement)), in_memory_(placement_ ? placement_->source() : nullptr)
 {
     if (in_memory_)
         subscribe(*in_memory_);
     if (placement_ && placement_->kind() == FI_VCNTR_MIRROR_PERIODIC)
         agenda_.add_periodic(*this);
+    if (bell_)
+        agenda_.add_on_gpu(entry_);
 }
 
 Counter::~Counter()
@@ -89,8 +91,35 @@ void Counter::note(uint64_t events, const char *host_reason)
     }
 }
 
+void Counter::hear_bell()
+{
+    if (const uint64_t amount = bell_->take())
+        raise(amount);
+}
+
+[[gnu::noinline]] void Counter::answer_bell()
+{
+    hear_bell();
+    if (entry_.due)
+        agenda_.run();
+}
+
+void Counter::mute_bell(bool muted)
+{
+    hear_bell();
+    bell_->muted = muted;
+}
+
+void Counter::await_on_gpu(uint64_t threshold)
+{
+    bell_->awaited = std::max(bell_->awaited, threshold);
+    attend();
+}
+
 void Counter::refresh()
 {
+    if (bell_)
+        hear_bell();
     if (const uint64_t counted = sample(); counted != shown_)
         show(counted);
     else
@@ -110,8 +139,11 @@ void Counter::attend()
         if (triggers_->any_due())
             agenda_.add_due(entry_);
     }
-    agenda_.follow(entry_, !sources_.empty() && ((placement_ && placement_->follows()) ||
-                                                 (triggers_ && triggers_->any_waiting())));
+    if (bell_ && (value() >= bell_->awaited || errors_ != 0))
+        bell_->awaited = 0;
+    const bool wanted =
+        (placement_ && placement_->follows()) || (triggers_ && triggers_->any_waiting());
+    agenda_.follow(entry_, bell_ || (wanted && !sources_.empty()));
 }
 
 uint64_t Counter::read_errors()
@@ -171,6 +203,8 @@ void Counter::set_errors(uint64_t errors)
 
 void Counter::change_errors(uint64_t errors)
 {
+    if (bell_)
+        mute_bell(errors != 0);
     if (std::exchange(errors_, errors) == errors)
         return;
     ++error_changes_;
@@ -228,7 +262,7 @@ bool Counter::ring_when_wanted()
                                      triggers_ ? triggers_->wanted(errors_) : UINT64_MAX);
     const uint64_t now = sample() + addend_;
     // With nothing more to count, it rings at once.
-    return ring_after(wanted > now ? wanted - now : 0);
+    return ring_after(wanted > now ? wanted - now : 0) && !bell_;
 }
 
 int Counter::wait(uint64_t threshold, int timeout)

@@ -35,6 +35,8 @@ public:
     {
         if ((++reads_ & progress_mask_) == 0)
             progress();
+        if (bell_) [[unlikely]]
+            answer_bell();
         if (const uint64_t counted = sample(); counted != shown_) [[unlikely]]
             show(counted);
         return seen_value_ = value();
@@ -60,6 +62,19 @@ public:
     // Only for a mirror
     void arm_mirror(uint64_t threshold);
     void flush_mirror();
+
+    bool on_gpu() const { return bell_; }
+    // Only for a GPU counter
+    /// A stream has been told to wait for it.
+    void await_on_gpu(uint64_t threshold);
+    bool awaited_on_gpu() const { return bell_ && bell_->awaited != 0; }
+    /// Whether something waits for what only polling finds.
+    bool urgent() const
+    {
+        return awaited_on_gpu() || watched() || (triggers_ && triggers_->any_waiting());
+    }
+    /// Takes in what the GPU has added so far, and drops or takes what comes after.
+    void mute_bell(bool muted);
 
     fi_vcntr_cntr_info describe();
     bool look() override;
@@ -106,6 +121,8 @@ private:
     uint64_t sample_all();
     void show(uint64_t counted);
     void raise(uint64_t amount);
+    void hear_bell();
+    void answer_bell();
     void change_errors(uint64_t errors);
     void rebase(uint64_t amount);
     void attend();
@@ -119,6 +136,7 @@ private:
     uint64_t shown_ = 0; ///< their sum at the last read
     uint64_t addend_ = 0;
     uint64_t errors_ = 0;
+    Bell *bell_;
     bool counts_bytes_;
     bool attended_; ///< it has a placement or triggers
 

@@ -12,6 +12,8 @@ Placement::Placement(const Wish &wish, const Device &device, const Settings &set
     : kind_(wish.kind), value_word_(wish.value), error_word_(wish.errors), period_(wish.period),
       period_end_(util::Clock::now() + period_)
 {
+    if (!wish.bells.empty())
+        bell_.emplace(wish.bells);
     // A device need not do this, and once it has the word nobody else may.
     value_word_.store(0);
     if (error_word_)
@@ -24,6 +26,8 @@ void Placement::count_in_memory(const Device &device, const Settings &settings, 
 {
     reason_ = counts_bytes ? "the device counts operations, not bytes"
                            : settings.why_host_counts(device.why_no_counters());
+    if (!reason_ && bell_ && device.counter_max() != UINT64_MAX)
+        reason_ = "the device's counters wrap, which a stream's wait cannot follow";
     try {
         if (!reason_)
             source_.emplace(device, value_word_.place());
@@ -40,7 +44,7 @@ void Placement::count_in_memory(const Device &device, const Settings &settings, 
 void Placement::follow(uint64_t value, uint64_t errors)
 {
     if (error_word_ && std::exchange(errors_written_, errors) != errors)
-        error_word_.store(errors);
+        follow_errors(errors);
     if (armed_ && value >= *armed_)
         armed_.reset();
     else if (kind_ != FI_VCNTR_MIRROR_ALWAYS)
@@ -48,8 +52,18 @@ void Placement::follow(uint64_t value, uint64_t errors)
     write(value);
 }
 
+void Placement::follow_errors(uint64_t errors)
+{
+    error_word_.store(errors);
+    // A stream watches the value's word alone.
+    const uint64_t mark = bell_ && errors != 0 ? FI_VCNTR_GPU_FAILED : 0;
+    if (const uint64_t change = mark - std::exchange(mark_, mark); change != 0 && source_)
+        source_->add_unseen(change);
+}
+
 void Placement::write(uint64_t value)
 {
+    value += mark_;
     if (std::exchange(written_, value) == value)
         return;
     ++writes_;

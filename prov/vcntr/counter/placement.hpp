@@ -2,6 +2,7 @@
 #pragma once
 
 #include "util/clock.hpp"
+#include "vcntr/counter/bell.hpp"
 #include "vcntr/counter/source.hpp"
 #include "vcntr/counter/word.hpp"
 #include "vcntr/settings.hpp"
@@ -18,6 +19,7 @@ public:
         util::Duration period;
         Word value;
         Word errors;
+        std::span<const uint64_t> bells{}; ///< only a GPU counter has any
     };
 
     /// Zeroes the words. If the device cannot count in memory, it is a mirror of every change, or
@@ -27,6 +29,9 @@ public:
     fi_vcntr_placement kind() const { return kind_; }
     /// Null for a mirror.
     Source *source() { return source_ ? &*source_ : nullptr; }
+
+    /// Null unless it is a GPU counter's.
+    Bell *bell() { return bell_ ? &*bell_ : nullptr; }
 
     /// The lowest value that it would like to hear of, after `value`.
     uint64_t wanted(uint64_t value) const
@@ -48,12 +53,15 @@ public:
 
 private:
     void count_in_memory(const Device &device, const Settings &settings, bool counts_bytes);
+    void follow_errors(uint64_t errors);
 
     fi_vcntr_placement kind_;
     const char *reason_ = nullptr;
     Word value_word_;
     Word error_word_;
     std::optional<Source> source_;
+    std::optional<Bell> bell_;
+    uint64_t mark_ = 0; ///< what the value's word has on top of the value
     uint64_t written_ = 0;
     uint64_t errors_written_ = 0;
     uint64_t writes_ = 0;

@@ -34,6 +34,9 @@ public:
     /// Adds in the device, which on a real one takes a system call. Returns false if it refuses.
     bool add(uint64_t amount);
 
+    /// The same, for the word alone: samples do not show it.
+    void add_unseen(uint64_t amount) { base_ -= add(amount) ? amount : 0; }
+
     /// Has the device signal the eventfd once it has counted `more` since the last sample. Returns
     /// false if it cannot.
     bool notify_after(uint64_t more, int eventfd) const

@@ -29,6 +29,9 @@ public:
     void store(uint64_t value) const
     {
         std::atomic_ref(*place_.address).store(value, std::memory_order_release);
+        // Stores to a device's memory can wait in the CPU, and pass each other there.
+        if (mapping_)
+            std::atomic_thread_fence(std::memory_order_seq_cst);
     }
 
 private:

@@ -159,9 +159,24 @@ Owned<ibv_mr> Device::register_memory(const void *address, size_t length, int ac
     if (length == 0)
         return register_memory(&stand_in, sizeof(stand_in), access & ~IBV_ACCESS_REMOTE_WRITE);
 
-    access &= ~((reads() ? 0 : IBV_ACCESS_REMOTE_READ) | (writes() ? 0 : IBV_ACCESS_REMOTE_WRITE));
-    return own(verbs_.reg_mr(pd_.get(), const_cast<void *>(address), length, access),
+    return own(verbs_.reg_mr(pd_.get(), const_cast<void *>(address), length, possible(access)),
                verbs_.dereg_mr, "register memory");
+}
+
+Owned<ibv_mr> Device::register_dmabuf(int dmabuf, uint64_t offset, uint64_t address, size_t length,
+                                      int access) const
+{
+    errno = EOPNOTSUPP;
+    return own(verbs_.reg_dmabuf_mr ? verbs_.reg_dmabuf_mr(pd_.get(), offset, length, address,
+                                                           dmabuf, possible(access))
+                                    : nullptr,
+               verbs_.dereg_mr, "register a dmabuf");
+}
+
+int Device::possible(int access) const
+{
+    return access & ~(reads() ? 0 : IBV_ACCESS_REMOTE_READ) &
+           ~(writes() ? 0 : IBV_ACCESS_REMOTE_WRITE);
 }
 
 Owned<ibv_comp_channel> Device::create_channel() const

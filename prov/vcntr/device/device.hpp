@@ -64,6 +64,9 @@ public:
     uint64_t counter_max() const { return counter_max_; }
 
     Owned<ibv_mr> register_memory(const void *address, size_t length, int access) const;
+    /// Requests name its first byte by `address`.
+    Owned<ibv_mr> register_dmabuf(int dmabuf, uint64_t offset, uint64_t address, size_t length,
+                                  int access) const;
     /// Null if the device has no completion events.
     Owned<ibv_comp_channel> create_channel() const;
     Owned<ibv_cq> create_cq(int entries, ibv_comp_channel *channel) const;
@@ -91,6 +94,8 @@ public:
     void stop(ibv_qp *qp) const;
 
 private:
+    /// Without the remote access that the device lacks.
+    int possible(int access) const;
     Owned<ibv_context> open() const;
     ibv_device_attr query() const;
     std::optional<efadv_device_attr> query_efa() const;

@@ -56,8 +56,8 @@ void Endpoint::received(Link &link, Bytes message)
         return false;
     ReceiveQueue &receives = matching(header.flags & wire::kTagged).receives;
     auto *op = static_cast<Op *>(receives.first());
-    if (!op || !op->selector.takes(&peer, header.tag) || op->is_multi() || op->local.count != 1 ||
-        body.size() > op->length)
+    if (!op || !op->selector.takes(&peer, header.tag) || op->is_multi() || op->on_gpu() ||
+        op->local.count != 1 || body.size() > op->length)
         return false;
 
     ++peer.expected_sequence;

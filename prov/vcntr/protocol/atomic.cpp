@@ -62,6 +62,8 @@ void Endpoint::serve_atomic(Peer &peer, const wire::Header &header, std::span<co
         const Region *region = engine_.regions().find(span.key);
         if (!region || !region->covers(span.address, span.length, access))
             return acknowledge(peer, header.sequence, FI_EACCES);
+        if (region->on_gpu())
+            return acknowledge(peer, header.sequence, FI_EOPNOTSUPP);
         length += span.length;
         for (Counter *counter : region->counters)
             if (atomic.changes_target() && std::ranges::count(counters, counter) == 0)

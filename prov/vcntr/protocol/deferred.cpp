@@ -61,15 +61,24 @@ void DeferredTransfer::keep_data(std::span<iovec> parts, size_t &offset)
     }
 }
 
+/// A transfer can do without them, unless it is a GPU's.
+void DeferredTransfer::forget_closed_regions()
+{
+    for (size_t index = 0; index < descriptors_.size(); ++index) {
+        if (!descriptors_[index] || regions_.find(keys_[index]) == descriptors_[index])
+            continue;
+        if (call_.request.flags & FI_HMEM)
+            throw Error(FI_EINVAL,
+                        "a region was closed while a GPU's transfer waited for a counter");
+        descriptors_[index] = nullptr;
+    }
+}
+
 bool DeferredTransfer::fire() noexcept
 {
-    // A region may have been closed meanwhile, and a transfer can do without.
-    for (size_t index = 0; index < descriptors_.size(); ++index)
-        if (descriptors_[index] && regions_.find(keys_[index]) != descriptors_[index])
-            descriptors_[index] = nullptr;
-
     ssize_t result = 0;
     try {
+        forget_closed_regions();
         result = endpoint_.post(call_);
     } catch (const std::exception &) {
         result = report_exception(FI_LOG_EP_DATA);
@@ -95,6 +104,21 @@ bool DeferredUpdate::fire() noexcept
     return true;
 }
 
+bool Endpoint::write_at_once(Peer &peer, const Request &request)
+{
+    if (request.local.size() != 1 || request.remote.front().len < request.length ||
+        (request.flags & FI_REMOTE_CQ_DATA))
+        return false;
+    const fi_rma_iov &to = request.remote.front();
+    const SmallWrite write{
+        request.local.front().iov_base, request.length, to.addr, to.key, request.context,
+        request.flags & ~kChoiceFlags};
+    if ((request.flags & kChoiceFlags) == kChoiceFlags)
+        return write_at_once(peer, write, request.counter);
+    return !(request.flags & kChoiceFlags) &&
+           (write_at_once(peer, write) || write_at_once(peer, write, nullptr));
+}
+
 ssize_t Endpoint::post(const Call &call)
 {
     const AtomicRequest &request = call.request;
@@ -104,7 +128,7 @@ ssize_t Endpoint::post(const Call &call)
     case Op::Kind::send:
         return send(*call.peer, request);
     case Op::Kind::write:
-        return write(*call.peer, request);
+        return write_at_once(*call.peer, request) ? 0 : write(*call.peer, request);
     case Op::Kind::read:
         return read(*call.peer, request);
     default:

@@ -19,6 +19,7 @@ private:
     template <class T>
     std::span<T> keep(std::span<const T> list, size_t &offset);
     void keep_data(std::span<iovec> parts, size_t &offset);
+    void forget_closed_regions();
 
     Endpoint &endpoint_;
     const Regions &regions_;

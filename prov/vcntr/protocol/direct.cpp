@@ -11,11 +11,12 @@ ssize_t Endpoint::send_direct(Peer &peer, const Request &request)
     if (const size_t limit = is_srd ? wire::kEagerLimit : peer.max_rdma(); request.length > limit)
         return refuse(FI_EMSGSIZE, "a message to a direct-receive endpoint has at most %zu bytes",
                       limit);
-    const bool staged = request.length <= wire::kEagerLimit;
+    const bool staged = request.length <= wire::kEagerLimit && !(request.flags & FI_HMEM);
     if (!staged && request.local.size() > network_.sizes.sges)
-        return refuse(FI_EINVAL,
-                      "a long message to a direct-receive endpoint has at most %u buffers",
-                      network_.sizes.sges);
+        return refuse(
+            FI_EINVAL,
+            "a long message or one from a GPU has at most %u buffers if its receive is direct",
+            network_.sizes.sges);
 
     OpPool::Draft op = draft(Op::Kind::send, peer, request);
     op->direct = true;
@@ -126,7 +127,7 @@ void Endpoint::filled(Work &receive, Link *link, const ibv_wc &wc)
         op.flags |= FI_REMOTE_CQ_DATA;
         op.immediate = ntohl(wc.imm_data);
     }
-    const int error = good ? 0 : wc.status == IBV_WC_LOC_LEN_ERR ? FI_ETRUNC : FI_EFAULT;
+    const int error = good ? 0 : Inbox::is_overflow(wc.status) ? FI_ETRUNC : FI_EFAULT;
     reporter_.report(op, {error, wc.status});
     drop_receive(op);
 }

@@ -12,6 +12,9 @@ constexpr size_t kUnreaped = size_t{2} * Lane::kSignalEvery;
 /// How far apart a device may show a request's count and its completion entry.
 constexpr std::chrono::milliseconds kLongestLag{100};
 
+/// How often peers are asked if they are alive, while a GPU may be waiting for them.
+constexpr std::chrono::seconds kRollCall{1};
+
 uint8_t inbox_flags(const Endpoint::Options &options)
 {
     if (!options.direct)
@@ -128,6 +131,10 @@ void Endpoint::lost(Link &link)
     deliver_early(peer);
     peer.routes.clear();
     dispatch_unrouted(peer);
+    // No operation fails at a rank that only waits for the peer's writes.
+    if (peer.error() != FI_ECONNRESET && engine_.agenda().has_gpu_counters())
+        if (const auto entry = reporter_.died(peer))
+            engine_.agenda().fail_gpu_counters(entry);
 
     // If the peer was never reached, it has seen none of this, and a new try starts afresh.
     peer.next_sequence = 0;
@@ -144,6 +151,10 @@ void Endpoint::run_timers(util::Time now, bool tick)
     if (!tick)
         return;
     for_each_peer([](Peer &peer) { peer.probe_if_awaited(); });
+    if (engine_.agenda().has_gpu_counters() && now >= next_roll_call_) {
+        next_roll_call_ = now + kRollCall;
+        for_each_peer([](Peer &peer) { peer.check_alive(); });
+    }
     for (Meter &meter : reporter_.meters())
         meter.sample();
     pool_.sample_all();

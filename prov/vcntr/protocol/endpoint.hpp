@@ -142,6 +142,7 @@ private:
     bool cancel_direct(const void *context);
 
     // deferred.cpp
+    bool write_at_once(Peer &peer, const Request &request);
     bool cancel_triggered(const void *context);
 
     // send.cpp
@@ -171,6 +172,7 @@ private:
     void match(Op &op, const Message &message);
     void match(Op &op, Peer &peer, const wire::Header &header, std::span<const std::byte> body);
     void pull(Op &op);
+    void start_read(Op &op);
     void pulled(Op &op, Outcome outcome);
     void finish_receive(Op &op, Outcome outcome);
     void drop_receive(Op &op)
@@ -186,6 +188,10 @@ private:
     Op &carve(Op &buffer, uint64_t length);
     void finish_part(Op &part, Outcome outcome);
     void release_if_done(Op &buffer);
+
+    // landing.cpp
+    void land(Op &receive, std::span<const std::byte> body, bool answers);
+    void landed(Op &receive, Outcome outcome);
 
     // credit.cpp
     Message keep(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
@@ -232,6 +238,7 @@ private:
     size_t loan_limit_;
     size_t loans_ = 0;
     util::Time next_review_ = util::kNever;
+    util::Time next_roll_call_;
     bool stalled_ = false; ///< since the last review, a peek has found nothing or a send no credit
     bool warned_of_limit_ = false;
 
@@ -294,7 +301,8 @@ inline bool Endpoint::has_room(Peer &peer)
                                                         const SmallWrite &write, uint64_t obstacles)
 {
     if (!lane || lane->full() || write.length - 1 >= sizeof(WordWrite::data) ||
-        write.key > UINT32_MAX || (write.flags & (FI_FENCE | FI_COMPLETION | obstacles)) ||
+        write.key > UINT32_MAX ||
+        (write.flags & (FI_FENCE | FI_COMPLETION | FI_HMEM | obstacles)) ||
         peer.outstanding >= reap_at_) [[unlikely]]
         return false;
 
@@ -350,8 +358,8 @@ inline Op &Endpoint::new_receive(void *context, uint64_t flags)
                                                              void *context, uint64_t flags)
 {
     Matching &queues = matching(flags & FI_TAGGED);
-    if (receives_ >= kMaxReceives || (flags & (FI_MULTI_RECV | kSpecialFlags)) || is_direct_ ||
-        !queues.messages.empty())
+    if (receives_ >= kMaxReceives || (flags & (FI_MULTI_RECV | FI_HMEM | kSpecialFlags)) ||
+        is_direct_ || !queues.messages.empty())
         return false;
     Op &op = new_receive(context, flags);
     op.length = buffer.iov_len;

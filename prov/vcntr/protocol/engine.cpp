@@ -22,6 +22,10 @@ constexpr util::Duration kLongestNap = 8ms;
 /// A device counter with no threshold wait, or a CQ with no events, is read at growing intervals.
 constexpr util::Duration kFirstBackOff = 50us;
 constexpr util::Duration kLastBackOff = 10ms;
+/// While something waits for a GPU counter, the thread spins after each advance, and backs off
+/// less.
+constexpr util::Duration kUrgentSpin = 200us;
+constexpr util::Duration kUrgentBackOff = 200us;
 
 } // namespace
 
@@ -84,6 +88,14 @@ void Engine::queue(Counter &counter, Trigger::Owned trigger)
     automate();
     attendance_.mark();
     counter.queue(std::move(trigger));
+    if (counter.on_gpu())
+        hurry();
+}
+
+void Engine::hurry()
+{
+    if (!std::exchange(urgent_, true))
+        network_.doorbell.signal();
 }
 
 void Engine::rouse()
@@ -146,6 +158,8 @@ void Engine::release(Counter &counter)
         const Triggers *triggers = counter.triggers();
         if (counter.holds > 0 || (triggers && (triggers->any_waiting() || triggers->any_due())))
             throw Error(FI_EBUSY, "cannot close it: queued work refers to it");
+        if (counter.awaited_on_gpu())
+            throw Error(FI_EBUSY, "cannot close it: a stream waits for it");
         bool idle = true;
         bool held = false;
         for (Meter *meter : counter.meters()) {
@@ -195,6 +209,8 @@ void Engine::run()
             report_exception(FI_LOG_DOMAIN);
             due = Clock::now() + kTick;
         }
+        if (due <= Clock::now())
+            sched_yield();
     }
 }
 
@@ -204,7 +220,8 @@ Time Engine::work(bool attended, util::Duration &nap)
 {
     const util::Guard guard(lock());
     // To have the device ring for each trigger would cost an application that polls far more.
-    const bool naps = watched_.empty() && (roused_ || (attended && agenda_.busy()));
+    urgent_ = agenda_.urgent();
+    const bool naps = watched_.empty() && !urgent_ && (roused_ || (attended && agenda_.busy()));
     alert_ = true;
     nap = kFirstNap;
 
@@ -227,8 +244,10 @@ Time Engine::work(bool attended, util::Duration &nap)
     bool all_ring = network_.data.fd() >= 0;
     if (!all_ring && std::exchange(entries_seen_, network_.data.taken()) != network_.data.taken())
         back_off_ = {};
-    if (outlook.has_advanced)
+    if (outlook.has_advanced) {
         back_off_ = {};
+        last_advance_ = now;
+    }
     all_ring &= outlook.all_ring || naps;
     // From the back, as a look can end the watch.
     for (size_t index = watched_.size(); index-- > 0;)
@@ -236,7 +255,10 @@ Time Engine::work(bool attended, util::Duration &nap)
     const Time due = std::min(network_.next_timer, outlook.next);
     if (all_ring)
         return due;
-    back_off_ = std::clamp(back_off_ + back_off_ / 4, kFirstBackOff, kLastBackOff);
+    if (urgent_ && now < last_advance_ + kUrgentSpin)
+        return now;
+    back_off_ = std::clamp(back_off_ + back_off_ / 4, kFirstBackOff,
+                           urgent_ ? kUrgentBackOff : kLastBackOff);
     return std::min(due, now + back_off_);
 }
 

@@ -68,6 +68,9 @@ public:
     void automate();
     void queue(Counter &counter, Trigger::Owned trigger);
 
+    /// Something has begun to wait for a GPU counter.
+    void hurry();
+
     // These take the lock themselves, and may wait for peers.
 
     /// Makes progress, and calls `done` under the lock, until that returns true.
@@ -94,6 +97,8 @@ private:
     Agenda agenda_;
     bool roused_ = false; ///< the agenda has changed since the thread last looked
     bool alert_ = false;  ///< the thread will look within a nap of the application's last call
+    bool urgent_ = false; ///< the thread polls for a GPU
+    util::Time last_advance_;
     util::Attendance attendance_;
     bool automatic_;
     std::vector<Waitable *> watched_;

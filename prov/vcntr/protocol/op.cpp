@@ -77,10 +77,19 @@ std::byte *OpPool::borrow(Op &op, size_t size)
     return op.bounce.data;
 }
 
+wire::Span OpPool::expose(Op &landing, std::span<const std::byte> bytes)
+{
+    landing.bounce = landings_.take();
+    landing.holds_memory = true;
+    util::copy(landing.bounce.data, bytes.data(), bytes.size());
+    return {reinterpret_cast<uintptr_t>(landing.bounce.data), bytes.size(), landing.bounce.rkey};
+}
+
 void OpPool::release_memory(Op &op)
 {
     if (op.bounce.data)
-        bounces_.give_back(std::exchange(op.bounce, {}));
+        (op.kind == Op::Kind::landing ? landings_ : bounces_)
+            .give_back(std::exchange(op.bounce, {}));
     for (Registration &mr : op.registrations)
         mr.reset();
     op.hold.reset();

@@ -30,14 +30,15 @@ struct Spans {
 /// An operation of the application's, or a message of the protocol's own. It is its own work
 /// request, one piece after another.
 struct Op : Work, Posted {
-    /// An atomic is a write, or a read if it fetches.
-    enum class Kind : uint8_t { send, write, read, receive, status, other };
+    /// An atomic is a write, or a read if it fetches. A landing fills its parent, on a GPU.
+    enum class Kind : uint8_t { send, write, read, receive, landing, status, other };
     enum class Release : uint8_t { not_yet, full, cancelled };
 
     bool reported() const { return flags & FI_COMPLETION; }     ///< a CQ entry is due on success
     bool has_data() const { return flags & FI_REMOTE_CQ_DATA; } ///< in `immediate`
     bool fenced() const { return flags & FI_FENCE; }
 
+    bool on_gpu() const { return flags & FI_HMEM; }
     bool is_multi() const { return flags & FI_MULTI_RECV; }
     bool is_own() const { return kind >= Kind::status; }
 
@@ -71,6 +72,8 @@ struct Op : Work, Posted {
     bool direct;  ///< it is a send with no header, for an inbox
     bool bounced; ///< it is a read into `bounce`
     bool routed;  ///< the target wants a notice of it for `regions`
+
+    bool answers; ///< it is a receive whose sender is to hear when the data is in place
 
     /// What is sent inline.
     alignas(8) std::array<std::byte, kMaxInline> data;
@@ -132,7 +135,8 @@ public:
     using Draft = std::unique_ptr<Op, Recycler>;
 
     explicit OpPool(const Network &network)
-        : sizes_(network.sizes), bounces_(network.device, kMaxSend)
+        : sizes_(network.sizes), bounces_(network.device, kMaxSend, IBV_ACCESS_LOCAL_WRITE),
+          landings_(network.device, wire::kEagerLimit, IBV_ACCESS_REMOTE_READ)
     {}
 
     [[gnu::always_inline]] Draft take(Op::Kind kind)
@@ -168,6 +172,9 @@ public:
     /// The same, always in a registered buffer.
     std::byte *borrow(Op &op, size_t size);
 
+    /// Copies the bytes to where a landing can read them.
+    wire::Span expose(Op &landing, std::span<const std::byte> bytes);
+
     /// Makes it a message with that header, and returns where the body goes.
     [[gnu::always_inline]] std::byte *stage_message(Op &op, const wire::Header &header,
                                                     size_t body_size)
@@ -201,6 +208,7 @@ private:
     Op *free_ = nullptr;
     Sizes sizes_;
     BufferPool bounces_;
+    BufferPool landings_;
     std::vector<std::unique_ptr<Op[]>> blocks_;
 };
 

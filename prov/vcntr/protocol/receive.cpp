@@ -91,8 +91,10 @@ inline void Endpoint::match(Op &op, Peer &peer, const wire::Header &header, Byte
         op.remote.count = body.size() / sizeof(wire::Span);
         std::memcpy(op.remote.list.data(), body.data(), body.size());
         pull(op);
+    } else if (op.on_gpu() && op.length > 0) [[unlikely]] {
+        land(op, body, header.flags & wire::kAckOnMatch);
     } else {
-        op.local.scatter(body);
+        op.local.scatter(body.first(op.length));
         finish_receive(op, {});
         if (header.flags & wire::kAckOnMatch) [[unlikely]]
             acknowledge(peer, header.sequence, 0);
@@ -113,6 +115,12 @@ void Endpoint::pull(Op &op)
 
     // The acknowledgement's lane connects while the data moves.
     peer.lane(LaneKind::control).open();
+    start_read(op);
+}
+
+/// Reads `remote` into `local`, uncounted.
+void Endpoint::start_read(Op &op)
+{
     op.opcode = IBV_WR_RDMA_READ;
     op.replayable = op.split = true;
     op.send_flags = IBV_SEND_SIGNALED;
@@ -127,13 +135,11 @@ void Endpoint::pulled(Op &op, Outcome outcome)
     // A sender that has given this end up has its buffer back, and SRD cannot keep a read from it.
     if (outcome.error == 0)
         outcome.error = op.peer->error();
-    acknowledge(*op.peer, op.sequence, outcome.error != 0 ? FI_EREMOTEIO : 0);
-    if (outcome.error != 0)
-        op.length = 0;
-    finish_receive(op, outcome);
+    op.answers = true;
+    landed(op, outcome);
 }
 
-inline void Endpoint::finish_receive(Op &op, Outcome outcome)
+void Endpoint::finish_receive(Op &op, Outcome outcome)
 {
     if (outcome.error == 0 && op.overflow > 0) [[unlikely]]
         outcome.error = FI_ETRUNC;

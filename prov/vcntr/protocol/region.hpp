@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/fd.hpp"
 #include "vcntr/device/device.hpp"
 
 #include <unordered_map>
@@ -9,20 +10,30 @@ namespace vcntr {
 
 class Counter;
 
+struct Memory {
+    uint64_t address;
+    size_t length;
+    bool on_gpu = false; ///< only devices can reach it
+    util::Fd dmabuf{};   ///< if there is one, devices reach it through that
+    uint64_t offset = 0;
+};
+
 /// Memory that the application has registered. A descriptor is a pointer to one.
 class Region {
 public:
-    Region(const Device &device, const void *address, size_t length, int access)
-        : device_(device), access_(access), mr_(device.register_memory(address, length, access))
+    Region(const Device &device, Memory memory, int access)
+        : device_(device), memory_(std::move(memory)), access_(access), mr_(register_for(access))
     {}
 
+    bool on_gpu() const { return memory_.on_gpu; }
     uint32_t lkey() const { return mr_->lkey; }
     uint32_t rkey() const { return mr_->rkey; }
 
     bool covers(uint64_t address, uint64_t length, int access) const
     {
-        const uint64_t offset = address - reinterpret_cast<uintptr_t>(mr_->addr);
-        return offset <= mr_->length && length <= mr_->length - offset && !(access & ~access_);
+        const uint64_t offset = address - memory_.address;
+        return offset <= memory_.length && length <= memory_.length - offset &&
+               !(access & ~access_);
     }
 
     /// A key by which a receiver can read a message from here. The application's own key must
@@ -32,18 +43,33 @@ public:
         if (access_ & IBV_ACCESS_REMOTE_READ)
             return rkey();
         if (!readable_)
-            readable_ = device_.register_memory(mr_->addr, mr_->length, IBV_ACCESS_REMOTE_READ);
+            readable_ = register_for(IBV_ACCESS_REMOTE_READ);
         return readable_->rkey;
     }
 
     std::vector<Counter *> counters; ///< of what peers write to it
 
 private:
+    Owned<ibv_mr> register_for(int access) const
+    {
+        if (memory_.dmabuf)
+            return device_.register_dmabuf(memory_.dmabuf.get(), memory_.offset, memory_.address,
+                                           memory_.length, access);
+        return device_.register_memory(reinterpret_cast<void *>(memory_.address), memory_.length,
+                                       access);
+    }
+
     const Device &device_;
+    Memory memory_;
     int access_;
     Owned<ibv_mr> mr_;
     Owned<ibv_mr> readable_;
 };
+
+inline bool is_on_gpu(const void *descriptor)
+{
+    return descriptor && static_cast<const Region *>(descriptor)->on_gpu();
+}
 
 /// A domain's regions by their keys, for the accesses that the host makes on behalf of peers.
 class Regions {

@@ -101,6 +101,15 @@ void Reporter::served_atomic(Peer &peer, bool fetched, uint64_t length,
             counter->count_on_host(1, length);
 }
 
+std::shared_ptr<const void> Reporter::died(Peer &peer) const
+{
+    CompletionQueue *queue = receive_queue ? receive_queue : transmit_queue;
+    if (!queue)
+        return nullptr;
+    return queue->push(
+        CompletionQueue::Failure{{}, source_of(&peer), 0, peer.error(), IBV_WC_SUCCESS});
+}
+
 void Reporter::released(void *context) const
 {
     if (receive_queue)

@@ -69,6 +69,8 @@ public:
     /// `also` are counters of regions that it has changed.
     void served_atomic(Peer &peer, bool fetched, uint64_t length, std::optional<uint32_t> data,
                        std::span<Counter *const> also);
+    /// Queues an error entry that is of no operation, and returns it. Null if there is no queue.
+    std::shared_ptr<const void> died(Peer &peer) const;
     /// A multi-receive buffer is the application's again.
     void released(void *context) const;
 

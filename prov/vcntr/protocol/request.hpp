@@ -24,7 +24,8 @@ struct Request {
     std::span<const fi_rma_iov> remote;
     void *context;
     uint64_t data;
-    uint64_t flags; ///< FI_COMPLETION is set if and only if a CQ entry is due
+    /// FI_COMPLETION is set if and only if a CQ entry is due, and FI_HMEM if a buffer is on a GPU.
+    uint64_t flags;
     uint64_t tag = 0;
     size_t length = 0;          ///< of `local`
     Counter *counter = nullptr; ///< with FI_VCNTR_CNTR

@@ -10,7 +10,7 @@ constexpr unsigned kSolicitEvery = 32;
 /// A small buffer with no descriptor is copied, which is cheaper than registering it.
 bool is_cheaper_to_copy(const Request &request, int access)
 {
-    if (request.length > wire::kEagerLimit)
+    if (request.length > wire::kEagerLimit || (request.flags & FI_HMEM))
         return false;
     for (size_t index = 0; index < request.local.size(); ++index)
         if (request.local[index].iov_len > 0 && !request.region(index, access))
@@ -39,8 +39,8 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
     if (op->has_data() && ++peer.writes_with_data % kSolicitEvery == 0)
         op->send_flags |= IBV_SEND_SOLICITED;
 
-    const bool staged = ops_.fits_inline(*op, request.length) || (request.flags & FI_INJECT) ||
-                        is_cheaper_to_copy(request, 0);
+    const bool staged = (ops_.fits_inline(*op, request.length) && !op->on_gpu()) ||
+                        (request.flags & FI_INJECT) || is_cheaper_to_copy(request, 0);
     if (staged) [[likely]] {
         gather(request.local, ops_.stage(*op, request.length));
     } else {
@@ -135,7 +135,7 @@ void Endpoint::submit_piece(Op &op)
     const bool first = op.offset == 0;
     op.next_piece(op.peer->max_rdma(), network_.sizes.sges);
     const bool last = op.offset == op.length;
-    op.notice = last && op.kind != Op::Kind::receive;
+    op.notice = last && op.kind < Op::Kind::receive;
     if (!last)
         op.send_flags |= IBV_SEND_SIGNALED;
     // The target would take the length of the last piece for that of the whole.
@@ -166,6 +166,11 @@ void Endpoint::transferred(Op &op, Outcome outcome)
     }
     if (op.kind == Op::Kind::receive)
         return pulled(op, outcome);
+    if (op.kind == Op::Kind::landing) {
+        Op &receive = *op.parent;
+        ops_.recycle(op);
+        return landed(receive, outcome);
+    }
 
     if (outcome.error == 0) [[likely]] {
         if (op.bounced)

@@ -9,7 +9,7 @@ namespace vcntr {
 
 ssize_t Endpoint::send(Peer &peer, const Request &request)
 {
-    const bool eager = request.length <= wire::kEagerLimit;
+    const bool eager = request.length <= wire::kEagerLimit && !(request.flags & FI_HMEM);
     const uint64_t cost = wire::kMessageCost + (eager ? request.length : 0);
     if (!has_room(peer)) [[unlikely]]
         return -FI_EAGAIN;

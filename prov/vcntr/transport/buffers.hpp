@@ -11,6 +11,7 @@ namespace vcntr {
 struct Buffer {
     std::byte *data = nullptr;
     uint32_t lkey = 0;
+    uint32_t rkey = 0;
 
     ibv_sge sge(uint32_t length) const { return {reinterpret_cast<uintptr_t>(data), length, lkey}; }
 };
@@ -18,16 +19,16 @@ struct Buffer {
 /// Buffers of one size under one registration.
 class Slab {
 public:
-    Slab(const Device &device, size_t buffer_size, size_t count)
+    Slab(const Device &device, size_t buffer_size, size_t count,
+         int access = IBV_ACCESS_LOCAL_WRITE)
         : stride_((buffer_size + sizeof(Line) - 1) / sizeof(Line)),
           memory_(std::make_unique_for_overwrite<Line[]>(stride_ * count)),
-          region_(device.register_memory(memory_.get(), stride_ * count * sizeof(Line),
-                                         IBV_ACCESS_LOCAL_WRITE))
+          region_(device.register_memory(memory_.get(), stride_ * count * sizeof(Line), access))
     {}
 
     Buffer operator[](size_t index) const
     {
-        return {memory_[index * stride_].bytes, region_->lkey};
+        return {memory_[index * stride_].bytes, region_->lkey, region_->rkey};
     }
 
 private:
@@ -43,7 +44,9 @@ private:
 /// Grows as needed. The buffer that was freed last, and is still in the cache, goes out first.
 class BufferPool {
 public:
-    BufferPool(const Device &device, size_t buffer_size) : device_(device), size_(buffer_size) {}
+    BufferPool(const Device &device, size_t buffer_size, int access)
+        : device_(device), size_(buffer_size), access_(access)
+    {}
 
     Buffer take()
     {
@@ -61,13 +64,14 @@ private:
 
     [[gnu::cold]] void grow()
     {
-        const Slab &slab = slabs_.emplace_back(device_, size_, kPerSlab);
+        const Slab &slab = slabs_.emplace_back(device_, size_, kPerSlab, access_);
         for (size_t index = 0; index < kPerSlab; ++index)
             free_.push_back(slab[index]);
     }
 
     const Device &device_;
     size_t size_;
+    int access_;
     std::vector<Slab> slabs_;
     std::vector<Buffer> free_;
 };

@@ -40,8 +40,7 @@ void Inbox::completed(const ibv_wc &wc, uint32_t cookie)
     if (wc.status != IBV_WC_SUCCESS && hooks_.troubled)
         hooks_.troubled();
     // Any other failure is a sender's or its connection's, and the buffer serves again.
-    if (wc.status == IBV_WC_SUCCESS || wc.status == IBV_WC_LOC_LEN_ERR ||
-        wc.status == IBV_WC_LOC_PROT_ERR)
+    if (wc.status == IBV_WC_SUCCESS || is_overflow(wc.status) || wc.status == IBV_WC_LOC_PROT_ERR)
         hooks_.ended(receive, wc);
     else
         returned_.push(receive);

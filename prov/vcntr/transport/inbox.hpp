@@ -22,6 +22,13 @@ public:
         std::function<void()> troubled;
     };
 
+    /// Whether a receive has failed for a message that was too long. rxe has the last two.
+    static bool is_overflow(ibv_wc_status status)
+    {
+        return status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_QP_OP_ERR ||
+               status == IBV_WC_REM_INV_REQ_ERR;
+    }
+
     Inbox(Network &network, Hooks hooks);
 
     ibv_cq *cq() const { return ticket_.cq(); }

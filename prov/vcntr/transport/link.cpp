@@ -311,6 +311,14 @@ void Link::announce()
     }
 }
 
+void Link::check_alive()
+{
+    if (met_ && error_ == 0 && !announcement_) {
+        announcement_.emplace();
+        ping();
+    }
+}
+
 void Link::ping()
 {
     announcement_->sent(port_.network());

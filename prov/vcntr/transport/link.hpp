@@ -77,6 +77,8 @@ public:
 
     /// Tells the peer of the port's new edition, if it has lanes that they concern.
     void announce();
+    /// Gives the peer up unless it answers, if the two have ever been connected.
+    void check_alive();
     bool announcing() const { return announcement_.has_value(); }
 
     /// Tells the peer that the port is about to close, if it has lanes that end here. A count at

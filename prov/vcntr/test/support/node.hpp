@@ -88,6 +88,7 @@ public:
     fid_ep *open_ep(void *context = nullptr, uint64_t flags = 0);
     fid_ep *open_alias(fid_ep *ep, uint64_t flags);
     fid_mr *open_mr(const void *buffer, size_t size, uint64_t access = any_access);
+    void adopt(fid *object) { objects_.push_back(object); }
     void close(fid *object, Where where = {});
 
     int trywait(fid *object) const { return fi_trywait(fabric, &object, 1); }

@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+# shellcheck shell=bash
+# The gpu suite: the ring allreduce on the stand-in for libcuda, and what needs the CUDA toolkit or
+# a GPU. The Criterion tests run on the stand-in in the unit suite.
+
+: "${source_dir:?}" "${build_root:?}" "${default_build:?}"
+ring=$default_build/fabtests/examples/ring
+cuda_tests=prov/vcntr/test/cuda
+
+# skip_check NAME WHY
+skip_check() {
+    echo "skip $1: $2" | tee -a "${results:?}"
+}
+
+# survivors_end RANKS ARGUMENT...: each must have its own error, not learn of it from the launcher.
+survivors_end() {
+    local output status=0
+    output=$(limited 10 "$ring" -n "$1" "${@:2}" 2>&1) || status=$?
+    echo "$output"
+    ((status == 1)) && (($(grep -c 'a peer of rank . has failed' <<<"$output") == $1 - 1))
+}
+
+# check_ring LABEL PROFILE COUNTERS MEMORY RANKS...
+check_ring() {
+    local label="gpu, $1, $2: ring" ranks
+    local -x SHMVERBS_PROFILE=$2 FI_VCNTR_COUNTERS=$3
+    for ranks in "${@:5}"; do
+        check "$label -n $ranks" expect_output "ok, .* by the stream, in $4" 'ring\[' \
+            limited 120 "$ring" -n "$ranks" -s 300 -i 3
+    done
+    check "$label -d" expect_output "ok, .* by the host, in $4" 'ring\[' limited 120 "$ring" -d -i 3
+    check "$label -k ends the others within 10 s" survivors_end 5 -k 2
+}
+
+check_stand_in() {
+    local -x LD_LIBRARY_PATH=$default_build/$cuda_tests
+    check_ring stand-in rc device 'GPU memory' 2 3 4 5 6 7 8
+    check_ring stand-in plain auto 'GPU memory' 2 3 8
+    check_ring stand-in srd device 'GPU memory' 2 3 8
+    check "gpu, stand-in: ring on a GPU with no dmabuf" \
+        expect_output 'ok, .* in host-mapped memory' 'ring\[' \
+        limited 120 env STAND_IN_GPU=no_dmabuf "$ring" -i 3
+}
+
+# cuda_declarations_agree INCLUDE_DIR: constants by their values, and calls by declaring them again.
+cuda_declarations_agree() {
+    local ours=$source_dir/include/compat/cuda_driver.h dir=$build_root/declarations/cuda
+    mkdir -p "$dir"
+    # Its one structure is its own.
+    sed '/^struct /,$d' "$ours" | awk -f "$source_dir/contrib/lib/declarations.awk" >"$dir/probe.c" &&
+        describe "$dir/ours" "$dir/probe.c" "$ours" >"$dir/ours.txt" &&
+        describe "$dir/real" "$dir/probe.c" "$1/cuda.h" >"$dir/real.txt" &&
+        grep -c . "$dir/ours.txt" && diff -u "$dir/real.txt" "$dir/ours.txt" &&
+        gcc -std=gnu11 -Werror -fsyntax-only -include "$1/cuda.h" -include "$ours" -x c - <<'END'
+#define AGAIN(name, ...) __typeof__(name) *known_##name; CUresult name(__VA_ARGS__);
+CUDA_CALLS(AGAIN)
+cuda_finder cuGetProcAddress_v2;
+END
+}
+
+check_toolkit() {
+    local nvcc
+    if ! nvcc=$(PATH=$PATH:/usr/local/cuda/bin command -v nvcc); then
+        skip_check "gpu, toolkit" "there is no nvcc"
+        return
+    fi
+    check "gpu, toolkit: cuda_driver.h agrees with cuda.h" \
+        cuda_declarations_agree "$(dirname "$(realpath "$nvcc")")/../include"
+    nvcc=("$nvcc" --Werror all-warnings --ptx "-I$source_dir/include")
+    check "gpu, toolkit: nvcc compiles the example's kernel" \
+        "${nvcc[@]}" "$source_dir/fabtests/examples/ring.cu" -o "$ring.ptx"
+    check "gpu, toolkit: nvcc compiles the device header" \
+        "${nvcc[@]}" "$source_dir/$cuda_tests/relay.cu" -o "$default_build/$cuda_tests/relay.ptx"
+}
+
+check_real_gpu() {
+    local why platform
+    why=$("$ring" -n 2 -s 1 -i 1 2>&1 | sed -n 's/.*there is no GPU: //p' | head -n 1) || true
+    [[ $why || -e $ring.ptx ]] || why="there is no nvcc to compile the kernels"
+    if [[ $why ]]; then
+        skip_check "gpu, real: the Criterion tests" "$why"
+        skip_check "gpu, real: the ring allreduce" "$why"
+        return
+    fi
+    for platform in rc:device plain:auto srd:device; do
+        check_criterion "gpu, real, ${platform%:*}" env VCNTR_TEST_GPU=real \
+            "VCNTR_TEST_PROFILE=${platform%:*}" "$default_build/prov/vcntr/test/vcntr_test" \
+            --filter 'gpu_*/*'
+        check_ring real "${platform%:*}" "${platform#*:}" '' 2 4
+    done
+    limited 120 "$ring" -n 2 && limited 120 "$ring" -n 2 -d
+}
+
+suite_gpu() {
+    build_tests default
+    local -x FI_PROVIDER_PATH=$default_build
+    check "gpu, none: ring in host memory" expect_output 'ok, .* in host memory' 'ring\[' \
+        limited 120 "$ring" -H -n 5 -i 3
+    check_stand_in
+    check_toolkit
+    check_real_gpu
+}

@@ -1,0 +1,306 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Counters that streams and kernels wait for and add to.
+#include "support/fixture.hpp"
+#include "support/gpu.hpp"
+
+#include <list>
+#include <unistd.h>
+
+using namespace test;
+
+namespace {
+
+// A node on which the test makes no calls unless it says so.
+struct GpuNode : Node {
+    GpuNode() : Node(gpu_config()) { passive = true; }
+
+    struct Counter {
+        fid_cntr *cntr;
+        fi_vcntr_gpu_cntr handle;
+    };
+
+    Counter open_gpu_cntr()
+    {
+        Counter made{};
+        OK(ops().gpu_cntr_open(domain, nullptr, &made.cntr, &made.handle, nullptr));
+        adopt(&made.cntr->fid);
+        return made;
+    }
+
+    // Of the writes to the buffer.
+    Counter count_arrivals(const GpuBuffer &buffer)
+    {
+        const Counter made = open_gpu_cntr();
+        OK(fi_mr_bind(buffer.region, &made.cntr->fid, FI_REMOTE_WRITE));
+        return made;
+    }
+};
+
+void write_word(Node &from, Node &to, const GpuBuffer &buffer, uint64_t word)
+{
+    POST(fi_inject_write(from.ep, &word, 8, from.address_of(to), buffer.address, buffer.key()));
+}
+
+// A remote write releases a wait, and the add after that fires a write back.
+void echo_through_a_stream(GpuNode &b, uint64_t first_count = 0)
+{
+    Node a;
+    const GpuBuffer inbox(b, 8);
+    fid_cntr *arrived = b.count_arrivals(inbox).cntr, *ready = b.open_gpu_cntr().cntr;
+    OK(fi_cntr_set(arrived, first_count));
+    const Stream stream;
+    constexpr uint64_t rounds = 5;
+    for (uint64_t round = 1; round <= rounds; round++) {
+        transfer(b, a, Call::writemsg).triggered_by(ready, 3 * round).post();
+        OK(b.ops().stream_wait(arrived, first_count + round, stream));
+        OK(b.ops().stream_add(ready, 3, stream));
+    }
+    for (uint64_t round = 1; round <= rounds; round++) {
+        STAYS(a.count(FI_REMOTE_WRITE) == round - 1);
+        write_word(a, b, inbox, round);
+        expect_count(a.counter(FI_REMOTE_WRITE), round);
+    }
+    stream.finish();
+    CHECK_EQ(fi_cntr_read(arrived), first_count + rounds);
+    CHECK_EQ(fi_cntr_read(ready), 3 * rounds);
+}
+
+} // namespace
+
+TEST_ALL_MODES(gpu_counter, a_stream_waits_for_writes_and_fires_writes_with_no_call)
+{
+    GpuNode b;
+    echo_through_a_stream(b);
+}
+
+TEST_ALL_MODES(gpu_counter, it_is_in_gpu_memory_and_counted_there_if_the_device_is_wide_enough)
+{
+    use_stand_in();
+    GpuNode b;
+    Node a;
+    const GpuBuffer inbox(b, 8);
+    const auto [cntr, handle] = b.count_arrivals(inbox);
+    unsigned type = 0;
+    OK(gpu().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   reinterpret_cast<CUdeviceptr>(handle.value)));
+    CHECK_EQ(type, CU_MEMORYTYPE_DEVICE);
+    write_word(a, b, inbox, 1);
+    OK(fi_cntr_wait(cntr, 1, patience_ms));
+    expect_device_count(b, cntr, 1);
+    const fi_vcntr_cntr_info info = b.who_counts(cntr);
+    const bool in_memory = current_mode() == Mode::device && !on_srd();
+    CHECK_EQ(info.placement, in_memory ? FI_VCNTR_IN_MEMORY : FI_VCNTR_MIRROR_ALWAYS);
+    CHECK((info.placement_reason == nullptr) == in_memory && info.memory_reason == nullptr);
+    CHECK_EQ(info.mirror_writes, in_memory ? 0 : 1);
+}
+
+TEST_ALL_MODES(gpu_counter, it_falls_back_to_host_memory_and_says_why)
+{
+    for (const auto &[lack, cause] : {std::pair{"no_dmabuf", "export"}, {"unmappable", "map"}}) {
+        use_stand_in(lack);
+        GpuNode b;
+        Node a;
+        fid_cntr *cntr = b.open_gpu_cntr().cntr;
+        CHECK(std::strstr(b.who_counts(cntr).memory_reason, cause) != nullptr);
+        const Stream stream;
+        OK(b.ops().stream_wait(cntr, 1, stream));
+        Transfer &write = transfer(a, b, Call::write).with_region_counter(cntr);
+        STAYS(!stream.done());
+        write.post();
+        stream.finish();
+        CHECK(write.arrived());
+        expect_device_count(b, cntr, 1);
+    }
+}
+
+TEST_ALL_MODES(gpu_counter, the_host_can_read_wait_set_and_add)
+{
+    GpuNode a;
+    fid_cntr *cntr = a.open_gpu_cntr().cntr;
+    const Stream stream;
+    OK(a.ops().stream_wait(cntr, 10, stream));
+    OK(a.ops().stream_add(cntr, 5, stream));
+    OK(a.ops().stream_wait(cntr, 100, stream));
+    OK(fi_cntr_add(cntr, 9));
+    CHECK_EQ(fi_cntr_wait(cntr, 10, quiet_ms), -FI_ETIMEDOUT);
+    OK(fi_cntr_add(cntr, 1));
+    OK(fi_cntr_wait(cntr, 15, patience_ms));
+    STAYS(!stream.done());
+    OK(fi_cntr_set(cntr, 100));
+    stream.finish();
+    OK(fi_cntr_set(cntr, 0));
+    OK(a.ops().stream_wait(cntr, 1, stream));
+    STAYS(!stream.done());
+    OK(fi_cntr_add(cntr, 1));
+    stream.finish();
+    CHECK_EQ(fi_cntr_read(cntr), 1);
+}
+
+TEST_ALL_MODES(gpu_counter, a_kernel_waits_sees_the_data_and_fires_a_write)
+{
+    GpuNode b;
+    Node a;
+    const GpuBuffer inbox(b, 8), notes(b, 32);
+    const GpuNode::Counter arrived = b.count_arrivals(inbox), ready = b.open_gpu_cntr();
+    const Stream stream;
+    for (uint64_t round = 1; round <= 3; round++) {
+        transfer(b, a, Call::writemsg).triggered_by(ready.cntr, round).post();
+        stream.relay(arrived.handle, round, inbox, notes, ready.handle);
+        STAYS(!stream.done());
+        write_word(a, b, inbox, 100 + round);
+        expect_count(a.counter(FI_REMOTE_WRITE), round);
+        stream.finish();
+        CHECK(notes.word(0) == 1 && notes.word(1) == round && notes.word(2) == 0);
+        CHECK_EQ(notes.word(3), 100 + round);
+    }
+}
+
+TEST_ALL_MODES(gpu_counter, a_failure_releases_streams_and_kernels_until_the_errors_are_cleared)
+{
+    GpuNode a;
+    Node b;
+    const GpuBuffer notes(a, 32);
+    const GpuNode::Counter sent = a.open_gpu_cntr(), other = a.open_gpu_cntr();
+    const Stream waiting, spinning;
+    transfer(a, b, Call::writemsg).counted_by(sent.cntr).post();
+    expect_count(sent.cntr, 1);
+    drain(a.tx_cq);
+    OK(a.ops().stream_wait(sent.cntr, 5, waiting));
+    OK(a.ops().stream_add(sent.cntr, 50, waiting));
+    spinning.relay(sent.handle, 5, notes, notes, other.handle);
+    STAYS(!waiting.done() && !spinning.done());
+
+    const Transfer &bad =
+        transfer(a, b, Call::writemsg).counted_by(sent.cntr).with_bad_key().post();
+    waiting.finish();
+    spinning.finish();
+    CHECK(notes.word(0) == 0 && notes.word(1) == 1 && notes.word(2) == 1);
+    CHECK(fi_cntr_read(sent.cntr) == 1 && fi_cntr_readerr(sent.cntr) == 1);
+    expect_entry(a.tx_cq, &bad, FI_EACCES);
+
+    OK(fi_cntr_seterr(sent.cntr, 0));
+    OK(a.ops().stream_wait(sent.cntr, 2, waiting));
+    OK(a.ops().stream_add(sent.cntr, 7, waiting));
+    STAYS(!waiting.done());
+    transfer(a, b, Call::writemsg).counted_by(sent.cntr).post();
+    waiting.finish();
+    expect_count(sent.cntr, 9);
+}
+
+TEST_ALL_MODES(gpu_counter,
+               a_dead_peer_releases_a_stream_that_only_waits_and_one_that_closes_does_not)
+{
+    setenv("FI_VCNTR_TIMEOUT", "500", 1);
+    Child doomed([](const Channel &parent) {
+        Node peer({.progress = FI_PROGRESS_AUTO});
+        POST(fi_inject(peer.ep, nullptr, 0, peer.insert(parent.get<Name>())));
+        parent.await();
+    });
+    GpuNode a;
+    fid_cntr *arrived = a.open_gpu_cntr().cntr, *ready = a.open_gpu_cntr().cntr;
+    doomed.put(a.name());
+    OK(fi_recv(a.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, &doomed));
+    expect_entry(a.rx_cq, &doomed);
+
+    const Stream stream;
+    OK(a.ops().stream_wait(arrived, 1, stream));
+    OK(a.ops().stream_add(ready, 1, stream));
+    {
+        Node polite;
+        transfer(polite, a, Call::write).run();
+    }
+    STAYS(!stream.done());
+    doomed.kill();
+    stream.finish();
+    expect_entry(a.rx_cq, nullptr, FI_EHOSTUNREACH);
+    CHECK(fi_cntr_readerr(arrived) == 1 && fi_cntr_readerr(ready) == 1 && fi_cntr_read(ready) == 0);
+    CHECK_EQ(a.errors(FI_REMOTE_WRITE), 0);
+}
+
+TEST(gpu_counter, a_31_bit_device_count_neither_holds_a_stream_nor_releases_it_early)
+{
+    need_counters();
+    setenv("SHMVERBS_COUNTER_BITS", "31", 1);
+    GpuNode b;
+    Node a;
+    fid_cntr *cntr = b.open_gpu_cntr().cntr;
+    OK(fi_ep_bind(b.ep, &cntr->fid, FI_REMOTE_WRITE));
+    Transfer &write = transfer(a, b, Call::write).run();
+    const Stream stream;
+    // Each round ends at half of the device's range, or just beyond its wrap.
+    constexpr uint64_t half = uint64_t{1} << 30U;
+    for (uint64_t goal = half + 1; goal < 5 * half; goal += half) {
+        OK(b.ops().stream_wait(cntr, goal, stream));
+        b.device.advance(device_remote_writes, half - 3);
+        expect_count(cntr, goal - 3);
+        for (int i = 0; i < 3; i++) {
+            STAYS(!stream.done());
+            write.post();
+        }
+        stream.finish();
+        expect_count(cntr, goal);
+    }
+    echo_through_a_stream(b, 4 * half - 2);
+}
+
+TEST(gpu_counter, many_streams_add_in_any_order_and_one_too_many_is_told_to_try_again)
+{
+    use_stand_in();
+    GpuNode a;
+    fid_cntr *gate = a.open_gpu_cntr().cntr, *sum = a.open_gpu_cntr().cntr;
+    std::list<Stream> streams(15);
+    uint64_t turn = streams.size();
+    for (const Stream &stream : streams) {
+        OK(a.ops().stream_wait(gate, turn--, stream));
+        OK(a.ops().stream_add(sum, 2, stream));
+        OK(a.ops().stream_add(sum, 1, stream));
+        OK(a.ops().stream_add(gate, 1, stream));
+    }
+    const Stream late;
+    CHECK_EQ(a.ops().stream_add(sum, 100, late), -FI_EAGAIN);
+    REFUSED(fi_close(&sum->fid), -FI_EBUSY);
+    OK(fi_cntr_add(gate, 1));
+    expect_count(sum, 45);
+    OK(a.ops().stream_add(sum, 100, late));
+    expect_count(sum, 145);
+}
+
+TEST(gpu_counter, a_wait_flushes_if_it_can_and_is_refused_if_it_would_have_to)
+{
+    use_stand_in("unordered,flushes");
+    GpuNode a;
+    echo_through_a_stream(a);
+    use_stand_in("unordered");
+    const Stream stream;
+    REFUSED(a.ops().stream_wait(a.open_gpu_cntr().cntr, 0, stream), -FI_EOPNOTSUPP);
+}
+
+TEST(gpu_counter, what_a_stream_cannot_do_is_refused)
+{
+    use_stand_in();
+    GpuNode a;
+    const Stream stream;
+    fid_cntr *cntr = a.open_gpu_cntr().cntr;
+    for (const auto call : {a.ops().stream_wait, a.ops().stream_add}) {
+        REFUSED(call(a.counter(FI_WRITE), 1, stream), -FI_EINVAL);
+        REFUSED(call(nullptr, 1, stream), -FI_EINVAL);
+        REFUSED(call(cntr, FI_VCNTR_GPU_FAILED, stream), -FI_EINVAL);
+        REFUSED(call(cntr, 1, nullptr), -FI_EINVAL);
+        for (const char *obstacle : {"capturing", "no_stream_ops"}) {
+            use_stand_in(obstacle);
+            REFUSED(call(a.open_gpu_cntr().cntr, 1, stream), -FI_EOPNOTSUPP);
+        }
+        use_stand_in();
+    }
+    fid_cntr *none = nullptr;
+    const auto open = [&] {
+        return a.ops().gpu_cntr_open(a.domain, nullptr, &none, nullptr, nullptr);
+    };
+    CHECK_EQ(Background(open).result(), -FI_EOPBADSTATE);
+
+    OK(a.ops().stream_wait(cntr, 1, stream));
+    REFUSED(fi_close(&cntr->fid), -FI_EBUSY);
+    OK(fi_cntr_add(cntr, 1));
+    stream.finish();
+    a.close(&cntr->fid);
+}

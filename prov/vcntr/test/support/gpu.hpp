@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// The GPU: the stand-in of ../cuda, or with VCNTR_TEST_GPU=real the machine's own.
+#pragma once
+
+#include "transfer.hpp"
+
+#include "compat/cuda_driver.h"
+
+#include <optional>
+
+namespace test {
+
+// Loads the driver, and gives the thread a context. Call it before anything asks for a GPU.
+const cuda_calls &gpu();
+// Sets STAND_IN_GPU, and loads the stand-in. Skips the test on a real GPU.
+void use_stand_in(const char *switches = "");
+// Always 0 on a real GPU.
+uint64_t stand_in_calls();
+
+// Loads the driver too.
+Config gpu_config();
+
+// Registered memory of the GPU's, all 0. Where the device cannot reach that on a real GPU, it is
+// host memory that the GPU maps.
+class GpuBuffer {
+public:
+    GpuBuffer(Domain &owner, size_t size, uint64_t access = any_access);
+    ~GpuBuffer();
+    GpuBuffer(const GpuBuffer &) = delete;
+    GpuBuffer &operator=(const GpuBuffer &) = delete;
+
+    void *data() const { return reinterpret_cast<void *>(address); }
+    void *descriptor() const { return fi_mr_desc(region); }
+    uint64_t key() const { return fi_mr_key(region); }
+    void put(const Bytes &bytes) const;
+    Bytes get() const;
+    uint64_t word(size_t index) const;
+    void close_region();
+
+    size_t size;
+    CUdeviceptr address = 0;
+    fid_mr *region = nullptr;
+    bool in_host_memory = false;
+};
+
+int register_on_gpu(const Domain &owner, CUdeviceptr address, size_t size, fid_mr **region,
+                    uint64_t access = any_access);
+
+class Stream {
+public:
+    Stream();
+    ~Stream();
+    Stream(const Stream &) = delete;
+    Stream &operator=(const Stream &) = delete;
+
+    operator CUstream() const { return stream_; }
+    bool done() const;
+    // Makes no call to libfabric.
+    void finish(Where where = {}) const;
+    // The kernel of relay.cu.
+    void relay(fi_vcntr_gpu_cntr in, uint64_t threshold, const GpuBuffer &data,
+               const GpuBuffer &notes, fi_vcntr_gpu_cntr out) const;
+
+private:
+    CUstream stream_ = nullptr;
+};
+
+} // namespace test
