@@ -31,6 +31,7 @@ noinst_HEADERS = include/compat/comp_cntr.h include/compat/cuda_driver.h \
 include prov/util/Makefile.include
 include prov/shmverbs/Makefile.include
 include prov/vcntr/Makefile.include
+include tools/Makefile.include
 include fabtests/Makefile.include
 if HAVE_CRITERION
 include prov/shmverbs/test/Makefile.include

@@ -43,6 +43,7 @@ BEGIN {
     define("named", "writes that name their counter", "at least", 0.8)
     define("triggered", "triggered ping-pong, one way", "at most", 1.2)
     define("many", "queue and fire among 100,000", "at most", 2)
+    define("stats", "8-byte writes with statistics on", "at least", 0.9)
 }
 
 { side = $1 == "vcntr" ? "vcntr" : "peer" }

@@ -4,9 +4,9 @@
 
 : "${source_dir:?}" "${default_build:?}"
 bench_rows=(latency rate bandwidth read wait match tagged-latency tagged-rate tagged-bandwidth put
-    named triggered many)
+    named triggered many stats instructions)
 # The peer of these is another row over vcntr, and that of the rest is the same row over shm.
-declare -A bench_peers=([named]=bound [triggered]=latency [many]=few)
+declare -A bench_peers=([named]=bound [triggered]=latency [many]=few [stats]=rate)
 bench_rounds=10
 
 # fabtest_figure ROW COLUMN SCALE UNIT PROGRAM ARGUMENT...: runs one of fabtests' benchmarks, with
@@ -27,6 +27,7 @@ measure() {
     tagged-rate) fabtest_figure "$1" 7 1 M/s fi_rdm_tagged_bw -S 8 -I 1000000 -w 10000 ;;
     tagged-bandwidth) fabtest_figure "$1" 5 0.001 GB/s fi_rdm_tagged_bw -S 1048576 -I 1000 -W 8 ;;
     put) put_flush 0.1 "$FI_PROVIDER" "FI_SHM_DISABLE_CMA=${FI_SHM_DISABLE_CMA-0}" ;;
+    stats) FI_VCNTR_STATS=all measure rate | sed 's/^rate/stats/' ;;
     match) FI_SHM_RX_SIZE=16384 limited 60 "$default_build/fabtests/vcntr_match" ;;
     *) limited 60 "$default_build/fabtests/vcntr_bench" -t 0.1 "$1" ;;
     esac
@@ -63,6 +64,35 @@ sample_row() {
     done
 }
 
+# own_instructions COUNTERS WINDOWS: prints what the provider's library has run, in all threads, at
+# the initiator and at the target.
+own_instructions() {
+    local dir file
+    dir=$(mktemp -d)
+    FI_VCNTR_COUNTERS=$1 FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build limited 300 \
+        valgrind -q --tool=callgrind --compress-strings=no --compress-pos=no --fair-sched=yes \
+        "--callgrind-out-file=$dir/%p" "$default_build/fabtests/vcntr_writes" "$2" ||
+        die "the writes have failed under callgrind"
+    # The line after a call has the callee's cost.
+    for file in $(find "$dir" -type f | sort -V); do
+        awk '/^ob=/ { ours = /libvcntr-fi/ } /^calls=/ { getline; next }
+            ours && /^[0-9]/ { sum += $2 } END { printf "%d ", sum }' "$file"
+    done
+    rm -r "$dir"
+}
+
+# Two runs differ only in their number of writes.
+count_instructions() {
+    local counters few many windows=2000
+    need_packages valgrind
+    for counters in device host; do
+        few=$(own_instructions "$counters" 100) && many=$(own_instructions "$counters" $((100 + windows)))
+        awk -v who="$counters" -v writes=$((64 * windows)) '{
+            printf "Instructions for a write that the %s counts: %.1f at the initiator, %.1f at the target\n",
+                who, ($3 - $1) / writes, ($4 - $2) / writes }' <<<"$few $many"
+    done
+}
+
 command_bench() {
     local row round samples
     (($# > 0)) || set -- "${bench_rows[@]}"
@@ -79,11 +109,12 @@ command_bench() {
         note "round $round of $bench_rounds"
         for row; do
             # These take seconds, and hardly vary.
-            if [[ $row != @(wait|match) ]] || ((round == 1)); then
+            if [[ $row != @(wait|match|instructions) || ($round == 1 && $row != instructions) ]]; then
                 sample_row "$row"
             fi
         done
     done >"$samples"
     awk -f "$source_dir/contrib/lib/bench.awk" "$samples"
+    ! is_one_of instructions "$@" || count_instructions
     echo "Every sample is in $samples"
 }

@@ -18,7 +18,7 @@ need_build_packages() {
 list_sources() (
     cd "$source_dir" || exit
     printf '%s\n' configure.ac Makefile.am COPYING README.md .clang-format .clang-tidy
-    for folder in include prov fabtests man docs; do
+    for folder in include prov tools fabtests man docs; do
         [[ ! -d $folder ]] || find "$folder" -name .deps -prune -o -type f ! -executable \
             ! -name '*.[oa]' ! -name '*.log' ! -name '*.trs' ! -name .dirstamp -print
     done

@@ -149,6 +149,7 @@ run_fabtests() {
             run_multinode 3 -x "$mode" -p vcntr
     done
     check_examples "fabtests $1"
+    check "fabtests $1: fi_vcntr_stat shows a stuck job" watch_stuck_job shows_what_is_stuck
     for library in '' "$libfabric2"; do
         version=$(libfabric_version "$library")
         check "fabtests $1: fi_pingpong -e rdm, libfabric $version" \
@@ -159,7 +160,7 @@ run_fabtests() {
 
 suite_fabtests() {
     build default
-    need_packages iproute2
+    need_packages iproute2 jq
     need_fabtests
     local -x FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build
     # Most of these programs clear 800 MB before they start.

@@ -43,6 +43,7 @@ suite_kernel() {
     fi
     build_tests default
     build default "${verbs_program:?}"
+    need_packages jq
     need_fabtests
     need_guest stock
 

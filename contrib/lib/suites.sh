@@ -153,6 +153,8 @@ suite_install() {
         check "install: $library does not need libstdc++" \
             expect_output 'NEEDED +libc\.so' 'NEEDED +libstdc' objdump -p "$modules/$library"
     done
+    check "install: fi_vcntr_stat finds the provider" expect_output '^device shmverbs0 ' problem \
+        limited 120 env -i "$dir/prefix/bin/fi_vcntr_stat" devices
     for library in '' "$libfabric2"; do
         local bare=(limited 120 env -i FI_PROVIDER=vcntr "FI_PROVIDER_PATH=$modules"
             ${library:+"LD_LIBRARY_PATH=$library"})

@@ -77,6 +77,39 @@ struct fi_vcntr_cntr_info {
     const char *memory_reason;
 };
 
+/* What a domain's device offers. */
+struct fi_vcntr_device_info {
+    size_t size;                    /* in: sizeof(struct fi_vcntr_device_info) */
+    const char *transport;          /* "RC" or "SRD" */
+    const char *no_counters_reason; /* static text, or NULL if it has completion counters */
+    uint64_t max_count;             /* after which one of those goes on at 0 */
+    uint32_t max_counters;
+    uint32_t max_qps;
+    uint32_t port;
+};
+
+/* A counter set. Close it with fi_close(). */
+struct fid_vcntr_set {
+    struct fid fid;
+};
+
+#define FI_VCNTR_FIGURE_LEVEL 1ULL      /* it is how many there are now, and not a total */
+#define FI_VCNTR_UNAVAILABLE UINT64_MAX /* is read for a figure that the host cannot know */
+
+struct fi_vcntr_figure {
+    const char *name;
+    const char *unit;
+    const char *help; /* follows the unit */
+    uint64_t flags;
+};
+
+/* All of this is static. A later version can have more figures, at the end. */
+struct fi_vcntr_set_kind {
+    const char *name;
+    const struct fi_vcntr_figure *figures;
+    size_t count;
+};
+
 struct CUstream_st; /* a pointer to it is a CUstream, or a cudaStream_t */
 
 /* Pass to fi_open_ops() on a domain to get a struct fi_vcntr_ops. */
@@ -104,6 +137,19 @@ struct fi_vcntr_ops {
     int (*stream_wait)(struct fid_cntr *cntr, uint64_t threshold, struct CUstream_st *stream);
     /* Has the stream add to it. */
     int (*stream_add)(struct fid_cntr *cntr, uint64_t value, struct CUstream_st *stream);
+
+    int (*device_query)(struct fid_domain *domain, struct fi_vcntr_device_info *info);
+
+    /* Describes the kinds of set, from index 0 until -FI_ENOENT. */
+    int (*set_kind)(size_t index, const struct fi_vcntr_set_kind **kind);
+    /* name is for fi_vcntr_stat to show, and can be NULL. */
+    int (*set_open)(struct fid_domain *domain, const char *kind, const char *name,
+                    struct fid_vcntr_set **set);
+    /* Has it count a domain or an endpoint, with FI_ADDR_UNSPEC, or one address of an endpoint. */
+    int (*set_attach)(struct fid_vcntr_set *set, struct fid *target, fi_addr_t addr);
+    /* Reads its first count figures. */
+    int (*set_read)(struct fid_vcntr_set *set, uint64_t *values, size_t count);
+    int (*set_clear)(struct fid_vcntr_set *set);
 };
 
 #ifdef __cplusplus

@@ -3,6 +3,9 @@
 
 #include "util/setting.hpp"
 #include "vcntr/log.hpp"
+#include "vcntr/stats/figures.hpp"
+
+#include <sstream>
 
 namespace vcntr {
 namespace {
@@ -34,6 +37,24 @@ std::optional<int> number_of(const char *name, const char *variable, const char 
     return static_cast<int>(*number);
 }
 
+std::vector<const stats::Kind *> sets_in(const std::string &list)
+{
+    std::vector<const stats::Kind *> sets;
+    std::istringstream items(list == "none" ? "" : list);
+    for (std::string item; std::getline(items, item, ',');) {
+        const std::string name = util::normalised(item);
+        if (name != "all" && !stats::find_kind(name))
+            throw Error(FI_EINVAL,
+                        "FI_VCNTR_STATS is \"%s\"; it must be none, all, or a list of "
+                        "traffic and provider",
+                        list.c_str());
+        for (const stats::Kind &kind : stats::kinds())
+            if ((name == "all" || name == kind.name) && std::ranges::count(sets, &kind) == 0)
+                sets.push_back(&kind);
+    }
+    return sets;
+}
+
 } // namespace
 
 void Settings::define()
@@ -62,12 +83,16 @@ void Settings::define()
     fi_param_define(&provider, "trigger_limit", FI_PARAM_STRING,
                     "Triggered operations and deferred work that a domain keeps waiting "
                     "(default: 262144)");
+    fi_param_define(&provider, "stats", FI_PARAM_STRING,
+                    "The counter sets that fi_vcntr_stat is to show of every domain, endpoint and "
+                    "peer: all, or a list of traffic and provider (default: none)");
 }
 
 Settings::Settings()
     : device(value_of("device")),
       port(number_of("port", "FI_VCNTR_PORT", "a number", 1, UINT8_MAX)),
-      gid_index(number_of("gid_index", "FI_VCNTR_GID_INDEX", "a number", 0, UINT8_MAX))
+      gid_index(number_of("gid_index", "FI_VCNTR_GID_INDEX", "a number", 0, UINT8_MAX)),
+      sets(sets_in(value_of("stats")))
 {
     if (const std::string who = value_of("counters"); who == "device")
         counting = Counting::device;

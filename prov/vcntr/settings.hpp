@@ -4,6 +4,9 @@
 #include <chrono>
 #include <optional>
 #include <string>
+#include <vector>
+
+struct fi_vcntr_set_kind;
 
 namespace vcntr {
 
@@ -32,6 +35,7 @@ struct Settings {
     size_t unexpected_limit = size_t{256} << 20;
     size_t pool_limit = 8;
     size_t trigger_limit = size_t{1} << 18;
+    std::vector<const fi_vcntr_set_kind *> sets; ///< for each domain, endpoint and peer
 };
 
 } // namespace vcntr

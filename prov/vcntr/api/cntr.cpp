@@ -46,6 +46,14 @@ Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placem
         entry.wait = Thunk<&Cntr::wait>::call;
     });
     ops = &table;
+    const util::Guard guard(engine_.lock());
+    engine_.observer().add(*counter_);
+}
+
+Cntr::~Cntr()
+{
+    const util::Guard guard(engine_.lock());
+    engine_.observer().remove(*counter_);
 }
 
 Counter &Cntr::counter_in(const Domain &domain, fid_cntr *handle, const char *name)

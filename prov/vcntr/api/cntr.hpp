@@ -11,6 +11,7 @@ class Cntr final : public Object<Cntr, fid_cntr, FI_CLASS_CNTR, FI_LOG_CNTR> {
 public:
     Cntr(Domain &domain, const fi_cntr_attr &attr, void *context,
          const Placement::Wish *wish = nullptr, std::unique_ptr<gpu::Words> words = nullptr);
+    ~Cntr();
 
     /// The counter behind an argument of that name. Throws unless it is one of the domain's.
     static Counter &counter_in(const Domain &domain, fid_cntr *handle, const char *name);

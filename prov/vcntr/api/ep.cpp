@@ -79,6 +79,7 @@ void EpCore::bind(Av &vector, uint64_t flags)
         throw Error(FI_EINVAL, "the endpoint already has an address vector");
     vector.add_cache(peers);
     av = use(vector);
+    protocol->directory = &vector;
     if (caps & FI_SOURCE)
         protocol->reporter().directory = &vector;
 }

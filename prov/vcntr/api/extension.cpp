@@ -4,6 +4,7 @@
 
 #include "vcntr/api/ep.hpp"
 #include "vcntr/api/info.hpp"
+#include "vcntr/api/set.hpp"
 
 namespace vcntr::api {
 namespace {
@@ -138,6 +139,48 @@ void bind_address(fid_ep *ep, fi_addr_t address, fid_cntr *counter, uint64_t fla
     ours<Ep>(ep, "an endpoint").core().bind(address, ours<Cntr>(counter, "a counter"), flags);
 }
 
+void query_device(fid_domain *domain, fi_vcntr_device_info *info)
+{
+    const Device &device = ours<Domain>(domain, "a domain").device();
+    if (given(info, "info").size < sizeof(*info))
+        throw Error(FI_ETOOSMALL, "info->size is %zu, and must be %zu", info->size, sizeof(*info));
+    *info = {sizeof(*info),
+             device.is_srd() ? "SRD" : "RC",
+             device.why_no_counters(),
+             device.counter_max(),
+             device.max_counters(),
+             static_cast<uint32_t>(device.limits().max_qp),
+             device.port().number()};
+}
+
+int describe_kind(size_t index, const fi_vcntr_set_kind **kind)
+{
+    if (index >= stats::kinds().size())
+        return -FI_ENOENT;
+    given(kind, "kind") = &stats::kinds()[index];
+    return 0;
+}
+
+int open_set(fid_domain *domain, const char *kind, const char *name, fid_vcntr_set **set)
+{
+    return open<Set>(set, ours<Domain>(domain, "a domain"), kind, name);
+}
+
+void attach_set(fid_vcntr_set *set, fid *target, fi_addr_t address)
+{
+    ours<Set>(set, "a set").attach(target, address);
+}
+
+void read_set(fid_vcntr_set *set, uint64_t *values, size_t count)
+{
+    ours<Set>(set, "a set").read(values, count);
+}
+
+void clear_set(fid_vcntr_set *set)
+{
+    ours<Set>(set, "a set").clear();
+}
+
 } // namespace
 
 fi_vcntr_ops &extension_table()
@@ -151,6 +194,12 @@ fi_vcntr_ops &extension_table()
         op.gpu_cntr_open = entry<open_gpu_counter>;
         op.stream_wait = entry<wait_on_stream>;
         op.stream_add = entry<add_on_stream>;
+        op.device_query = entry<query_device>;
+        op.set_kind = entry<describe_kind>;
+        op.set_open = entry<open_set>;
+        op.set_attach = entry<attach_set>;
+        op.set_read = entry<read_set>;
+        op.set_clear = entry<clear_set>;
     });
     return table;
 }

@@ -52,7 +52,7 @@ void Agenda::run(size_t looks)
     size_t kept = 0;
     for (size_t index = 0; index < due_.size(); ++index) {
         Entry *entry = due_[index];
-        entry->due = !entry->counter->triggers()->fire();
+        entry->due = !entry->counter->triggers()->fire(fired_);
         if (entry->due)
             due_[kept++] = entry;
     }

@@ -31,6 +31,9 @@ public:
     /// Runs for all counters. If `arm`, it has the device ring when there is more to do.
     Outlook prepare(bool arm);
 
+    size_t waiting() const { return triggers_; }
+    uint64_t fired() const { return fired_; }
+
     bool has_gpu_counters() const { return !on_gpu_.empty(); }
     /// Whether something waits for a GPU counter.
     bool urgent() const;
@@ -75,6 +78,7 @@ private:
 
     util::BlockPool memory_;
     size_t triggers_ = 0;
+    uint64_t fired_ = 0;
     size_t limit_;
     std::function<void()> rouse_;
 

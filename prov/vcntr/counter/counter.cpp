@@ -270,6 +270,12 @@ int Counter::wait(uint64_t threshold, int timeout)
     // Before the lock, on which the change can overtake this thread.
     const uint64_t changes_before = error_changes_;
     int result = -FI_ETIMEDOUT;
+    Waiter waiter{{}, threshold};
+    const auto leave = [this](Waiter *listed) {
+        const util::Guard guard(driver().lock());
+        waiters_.remove(*listed);
+    };
+    std::unique_ptr<Waiter, decltype(leave)> listed(nullptr, leave);
     Waitable::wait(timeout, [&] {
         driver().progress();
         if (read([] {}) >= threshold) {
@@ -284,6 +290,10 @@ int Counter::wait(uint64_t threshold, int timeout)
             return true;
         }
         wake_at_ = std::min(wake_at_, threshold);
+        if (!listed) {
+            waiters_.push(waiter);
+            listed.reset(&waiter);
+        }
         return false;
     });
     return result;
@@ -326,10 +336,26 @@ bool Counter::ring_after(uint64_t more)
 
 fi_vcntr_cntr_info Counter::describe()
 {
-    fi_vcntr_cntr_info info{};
-    info.size = sizeof(info);
-    info.by_device = sample() + device_addend_;
     driver().progress();
+    return glance().info;
+}
+
+Counter::Glance Counter::glance()
+{
+    const uint64_t counted = sample();
+    Glance glance{{}, counted + addend_, errors_, 0, UINT64_MAX, 0, 0, bell_ ? bell_->awaited : 0};
+    for (const Waiter *waiter = waiters_.first(); waiter; waiter = waiter->after) {
+        ++glance.threads;
+        glance.thread_threshold = std::min(glance.thread_threshold, waiter->threshold);
+    }
+    if (triggers_) {
+        glance.triggers = triggers_->waiting();
+        glance.trigger_threshold = triggers_->wanted(0);
+    }
+
+    fi_vcntr_cntr_info &info = glance.info;
+    info.size = sizeof(info);
+    info.by_device = counted + device_addend_;
     info.by_host = by_host_;
     info.device_events = device_events_;
     info.host_events = host_events_;
@@ -337,7 +363,7 @@ fi_vcntr_cntr_info Counter::describe()
     info.max_word_value = UINT64_MAX;
     if (placement_)
         placement_->describe(info);
-    return info;
+    return glance;
 }
 
 } // namespace vcntr

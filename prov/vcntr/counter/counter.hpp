@@ -77,6 +77,19 @@ public:
     void mute_bell(bool muted);
 
     fi_vcntr_cntr_info describe();
+    /// Its state and what waits for it, each kind with its next threshold.
+    struct Glance {
+        fi_vcntr_cntr_info info;
+        uint64_t value;
+        uint64_t errors;
+        size_t threads;
+        uint64_t thread_threshold;
+        size_t triggers;
+        uint64_t trigger_threshold;
+        uint64_t stream_threshold; ///< the last, or 0
+    };
+    /// It makes no progress.
+    Glance glance();
     bool look() override;
 
     /// Work that is queued, and will move it.
@@ -111,6 +124,11 @@ public:
     util::Time mirror_periodically(util::Time now);
 
 private:
+    /// A thread in wait().
+    struct Waiter : util::List<Waiter>::Links {
+        uint64_t threshold;
+    };
+
     uint64_t value() const { return shown_ + addend_; }
     uint64_t sample()
     {
@@ -145,6 +163,7 @@ private:
     uint64_t seen_errors_ = 0;
     uint64_t fd_value_ = 0;
 
+    util::List<Waiter> waiters_;
     uint64_t wake_at_ = UINT64_MAX; ///< the lowest threshold awaited
     std::atomic<uint64_t> error_changes_ = 0;
     /// The last failure's error entry, until the application has heard of it one way or another.

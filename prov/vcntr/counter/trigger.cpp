@@ -43,12 +43,13 @@ uint64_t Triggers::wanted(uint64_t errors) const
                     deferred_.empty() ? UINT64_MAX : deferred_.begin()->first.first - errors);
 }
 
-bool Triggers::fire()
+bool Triggers::fire(uint64_t &fired)
 {
     while (Trigger *trigger = due_.first()) {
         if (!trigger->fire())
             return false;
         take_due(*trigger);
+        ++fired;
     }
     return true;
 }

@@ -58,6 +58,7 @@ public:
     ~Triggers();
 
     bool any_waiting() const { return !plain_.empty() || !deferred_.empty(); }
+    size_t waiting() const { return plain_.size() + deferred_.size(); }
     bool any_due() const { return due_.first(); }
 
     void add(Trigger::Owned trigger);
@@ -66,7 +67,7 @@ public:
     /// The lowest value at which any that waits becomes due.
     uint64_t wanted(uint64_t errors) const;
     /// Returns false if one has to be tried again, which holds up the rest.
-    bool fire();
+    bool fire(uint64_t &fired);
 
     /// Takes the first deferred work with that threshold and name, if there is any.
     Trigger::Owned take(uint64_t threshold, const void *name);

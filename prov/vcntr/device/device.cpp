@@ -149,6 +149,7 @@ const char *Device::find_counters()
     if ((caps.supported_qp_attach_ops & kNeeded) != kNeeded)
         return "the device's completion counters do not count every operation";
     counter_max_ = caps.max_value;
+    max_counters_ = caps.max_counters;
     return nullptr;
 }
 

@@ -62,6 +62,7 @@ public:
     /// Null if it has the completion counters that the provider needs.
     const char *why_no_counters() const { return why_no_counters_; }
     uint64_t counter_max() const { return counter_max_; }
+    uint32_t max_counters() const { return max_counters_; }
 
     Owned<ibv_mr> register_memory(const void *address, size_t length, int access) const;
     /// Requests name its first byte by `address`.
@@ -113,6 +114,7 @@ private:
     LocalPort port_;
     Owned<ibv_pd> pd_;
     uint64_t counter_max_ = 0;
+    uint32_t max_counters_ = 0;
     const char *why_no_counters_ = nullptr;
 };
 

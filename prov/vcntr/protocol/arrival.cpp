@@ -61,6 +61,7 @@ void Endpoint::received(Link &link, Bytes message)
         return false;
 
     ++peer.expected_sequence;
+    peer.tally.add_message(body.size());
     receives.remove(*op);
     op->describe(peer, header);
     op->length = body.size();

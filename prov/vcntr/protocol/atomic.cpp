@@ -32,6 +32,9 @@ ssize_t Endpoint::atomic(Peer &peer, const AtomicRequest &request)
     }
     gather(request.compares, gather(request.local, body));
 
+    // Its kind covers only the one direction.
+    if (atomic.fetches() && atomic.operands() > 0)
+        peer.tally.add(peer.tally.out, atomic.operands() * op->length);
     plan(*op, false);
     accept(std::move(op));
     return 0;
@@ -81,6 +84,10 @@ void Endpoint::serve_atomic(Peer &peer, const wire::Header &header, std::span<co
                      atomic.fetches() ? result.data() + offset : nullptr, span.length);
         offset += span.length;
     }
+    if (!body.empty())
+        peer.tally.add(peer.tally.in, body.size());
+    if (atomic.fetches())
+        peer.tally.add(peer.tally.out, length);
     reporter_.served_atomic(
         peer, atomic.fetches(), length,
         header.flags & wire::kHasData ? std::optional(header.data) : std::nullopt, counters);

@@ -128,6 +128,8 @@ void Endpoint::plan_pooled(Op &op, bool countable)
 void Endpoint::count_on_host(Op &op)
 {
     op.meter->publish(reporter_.event(op.kind), "there is no queue pair for a further lane");
+    op.peer->tally.device_counted -= op.device_counted;
+    op.peer->tally.host_counted += !op.watched;
     op.pooled = op.device_counted = false;
     op.lane = uncounted(op.lane);
     op.watched = true;

@@ -42,6 +42,7 @@ DeferredTransfer::DeferredTransfer(const Terms &on, Endpoint &endpoint, const Ca
         keep_data(local, offset);
         keep_data(compares, offset);
     }
+    ++endpoint_.triggers.waiting;
 }
 
 template <class T>
@@ -83,6 +84,7 @@ bool DeferredTransfer::fire() noexcept
     } catch (const std::exception &) {
         result = report_exception(FI_LOG_EP_DATA);
     }
+    endpoint_.triggers.fired += result != -FI_EAGAIN ? 1 : 0;
     if (result == 0 || result == -FI_EAGAIN)
         return result == 0;
     try {

@@ -10,6 +10,7 @@ class DeferredTransfer final : public Trigger {
 public:
     /// Keeps the call's lists, and with FI_INJECT its data.
     DeferredTransfer(const Terms &on, Endpoint &endpoint, const Call &call, Engine &engine);
+    ~DeferredTransfer() override { --endpoint_.triggers.waiting; }
 
     bool fire() noexcept override;
     /// Reports it as failed.

@@ -127,6 +127,8 @@ void Endpoint::filled(Work &receive, Link *link, const ibv_wc &wc)
         op.flags |= FI_REMOTE_CQ_DATA;
         op.immediate = ntohl(wc.imm_data);
     }
+    if (op.peer)
+        op.peer->tally.add_message(op.length);
     const int error = good ? 0 : Inbox::is_overflow(wc.status) ? FI_ETRUNC : FI_EFAULT;
     reporter_.report(op, {error, wc.status});
     drop_receive(op);

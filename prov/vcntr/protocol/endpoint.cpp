@@ -52,6 +52,7 @@ void Endpoint::flush()
         catch_up(Lag::counts);
         engine_.agenda().discard([&](const Trigger &trigger) { return trigger.owner == this; });
         reporter_.detach();
+        directory = nullptr;
         for (Matching &queues : matching_)
             while (Posted *receive = queues.receives.first())
                 queues.receives.remove(*receive);

@@ -20,7 +20,7 @@ struct Call {
 
 /// The protocol of an FI_EP_RDM endpoint. Its parts are in the files that are named below. Unless
 /// noted, a call needs the engine's lock.
-class Endpoint final : Port::Client, Engine::Client {
+class Endpoint final : Port::Client, public Engine::Client {
 public:
     struct Options {
         bool is_target; ///< of RMA
@@ -56,6 +56,11 @@ public:
     void cancel(const void *context);
 
     size_t min_multi_receive = 64; ///< FI_OPT_MIN_MULTI_RECV
+    const Directory *directory = nullptr;
+    struct {
+        uint64_t waiting = 0;
+        uint64_t fired = 0;
+    } triggers;
 
     /// The short path for a write of up to 8 bytes that can go at once, and of whose success the
     /// host need not hear. write() opens it. Returns false, and does nothing, if it is closed.
@@ -106,6 +111,14 @@ private:
     void notices_wanted() override { engine_.automate(); }
     void run_timers(util::Time now, bool tick) override;
     void catch_up(Lag lag) override;
+
+    // figures.cpp
+    stats::Figures figures(Peer *peer) override;
+    std::vector<Peer *> peers() override;
+    void describe(stats::Record &record) override;
+    std::string name_of(const Peer &peer) const override;
+    bool moves(const Counter &counter) override;
+    void settle() override;
 
     // counting.cpp
     Meter &bound_meter(Op::Kind kind, const Peer &peer)
@@ -307,6 +320,8 @@ inline bool Endpoint::has_room(Peer &peer)
         return false;
 
     ++peer.outstanding;
+    peer.tally.words.bytes += write.length;
+    ++peer.tally.words.packets;
     lane->submit(WordWrite{util::load_word(write.data, write.length), write.address, write.context,
                            static_cast<uint32_t>(write.key), static_cast<uint32_t>(write.length)});
     return true;
@@ -334,6 +349,9 @@ inline bool Endpoint::has_room(Peer &peer)
     header.tag = send.tag;
     util::copy(ops_.stage_message(op, header, send.length), send.data, send.length);
     peer.charged += cost;
+    peer.tally.out.bytes += send.length;
+    ++peer.tally.out.packets;
+    peer.tally.device_counted += meter.on_device();
     ++peer.outstanding;
     peer.unconfirmed = true;
     lane->submit(op);
@@ -389,6 +407,10 @@ inline void Endpoint::accept(OpPool::Draft op)
 {
     Peer &peer = *op->peer;
     ++peer.outstanding;
+    PeerTally &tally = peer.tally;
+    tally.add(op->kind == Op::Kind::read ? tally.in : tally.out, op->length);
+    tally.device_counted += op->device_counted;
+    tally.host_counted += op->watched;
     if (!op->fenced() && peer.held.empty()) [[likely]]
         return start(*op.release());
     const bool first = peer.held.empty();

@@ -31,9 +31,13 @@ constexpr util::Duration kUrgentBackOff = 200us;
 
 Engine::Engine(const Device &device, const Settings &settings, bool automatic)
     : settings_(settings), network_(device, settings),
-      agenda_(settings.trigger_limit, [this] { rouse(); }), automatic_(automatic),
-      thread_(util::start_thread("vcntr", [this] { run(); }))
-{}
+      agenda_(settings.trigger_limit, [this] { rouse(); }), observer_(network_, agenda_, settings),
+      automatic_(automatic), thread_(util::start_thread("vcntr", [this] { run(); }))
+{
+    const util::Guard guard(lock());
+    if (observer_.publishes())
+        start_ticking();
+}
 
 Engine::~Engine()
 {
@@ -68,12 +72,19 @@ void Engine::unwatch(Waitable &waitable)
 void Engine::add(Client &client)
 {
     clients_.push_back(&client);
+    observer_.add(client);
+    start_ticking();
+}
+
+void Engine::start_ticking()
+{
     next_tick_ = std::min(next_tick_, Clock::now() + kTick);
     network_.wake_by(next_tick_);
 }
 
 void Engine::remove(Client &client)
 {
+    observer_.remove(client);
     std::erase(clients_, &client);
 }
 
@@ -266,12 +277,14 @@ void Engine::run_timers(Time now)
 {
     const bool tick = now >= next_tick_;
     if (tick) {
-        next_tick_ = clients_.empty() ? util::kNever : now + kTick;
+        next_tick_ = clients_.empty() && !observer_.publishes() ? util::kNever : now + kTick;
         network_.registrations.tick();
     }
     network_.next_timer = next_tick_;
     for (Client *client : clients_)
         client->run_timers(now, tick);
+    if (tick && observer_.publishes())
+        observer_.publish();
 }
 
 } // namespace vcntr

@@ -3,6 +3,7 @@
 
 #include "util/attendance.hpp"
 #include "vcntr/counter/counter.hpp"
+#include "vcntr/protocol/observer.hpp"
 #include "vcntr/protocol/region.hpp"
 #include "vcntr/transport/network.hpp"
 
@@ -20,7 +21,7 @@ namespace vcntr {
 class Engine final : public Driver {
 public:
     /// An endpoint.
-    class Client {
+    class Client : public Observer::Subject {
     public:
         /// Called when a time given to Network::wake_by() has come, and at each tick.
         virtual void run_timers(util::Time now, bool tick) = 0;
@@ -42,6 +43,7 @@ public:
     Network &network() { return network_; }
     Regions &regions() { return regions_; }
     Agenda &agenda() { return agenda_; }
+    Observer &observer() { return observer_; }
 
     void progress() override
     {
@@ -63,6 +65,8 @@ public:
 
     void add(Client &client);
     void remove(Client &client);
+    /// There are ticks for as long as there is a client, or anything to publish.
+    void start_ticking();
 
     /// Makes progress automatic from now on.
     void automate();
@@ -95,6 +99,7 @@ private:
     Network network_;
     Regions regions_;
     Agenda agenda_;
+    Observer observer_;
     bool roused_ = false; ///< the agenda has changed since the thread last looked
     bool alert_ = false;  ///< the thread will look within a nap of the application's last call
     bool urgent_ = false; ///< the thread polls for a GPU

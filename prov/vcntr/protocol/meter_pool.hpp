@@ -17,6 +17,7 @@ public:
     /// Before any other call. The port must not outlive this.
     void use(Port &port) { port_ = &port; }
 
+    bool owns(const Meter &meter) const { return meter.pool() == this; }
     /// The meter of no counter.
     Meter &none() { return none_; }
     /// The meter of that counter alone.

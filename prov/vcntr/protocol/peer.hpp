@@ -2,7 +2,8 @@
 #pragma once
 
 #include "vcntr/protocol/op.hpp"
-#include "vcntr/transport/link.hpp"
+#include "vcntr/protocol/tally.hpp"
+#include "vcntr/transport/port.hpp"
 
 #include <algorithm>
 #include <map>
@@ -14,7 +15,8 @@ namespace vcntr {
 /// What an endpoint knows of another.
 struct Peer final : Link {
     Peer(Port &port, const Address &address, std::pmr::memory_resource &memory)
-        : Link(port, address), awaiting_ack(&memory), early(&memory)
+        : Link(port, address), tally{7U + std::min(address.mtu, port.address().mtu)},
+          awaiting_ack(&memory), early(&memory)
     {}
 
     bool lost() const { return error() != 0; }
@@ -34,6 +36,8 @@ struct Peer final : Link {
 
     /// Whether a fence holds operations that will go without any call by the peer's application.
     bool will_release_held() const { return !held.empty() && unmatched == 0; }
+
+    PeerTally tally;
 
     // The application's operations to it
     size_t outstanding = 0; ///< accepted, and not yet finished

@@ -62,9 +62,14 @@ Op &Endpoint::new_receive(const Request &request)
 
 void Endpoint::take_message(Peer &peer, const wire::Header &header, Bytes body)
 {
+    // The data of a rendezvous comes when it is matched.
+    ++peer.tally.messages;
+    if (header.type == wire::Type::eager)
+        peer.tally.add(peer.tally.in_messages, body.size());
     Matching &queues = matching(header.flags & wire::kTagged);
     auto *op = static_cast<Op *>(queues.receives.find(peer, header.tag));
     if (!op) {
+        ++peer.tally.unexpected;
         queues.messages.push(keep(peer, header, body));
     } else if (op->is_multi()) [[unlikely]] {
         match(carve(*op, length_of(header, body)), peer, header, body);
@@ -76,6 +81,7 @@ void Endpoint::take_message(Peer &peer, const wire::Header &header, Bytes body)
 
 void Endpoint::match(Op &op, const Message &message)
 {
+    ++message.from->tally.unexpected_taken;
     message.from->buffered -= wire::cost_of(message.header, message.body);
     match(op, *message.from, message.header, message.body);
 }
@@ -135,6 +141,8 @@ void Endpoint::pulled(Op &op, Outcome outcome)
     // A sender that has given this end up has its buffer back, and SRD cannot keep a read from it.
     if (outcome.error == 0)
         outcome.error = op.peer->error();
+    if (outcome.error == 0)
+        op.peer->tally.add(op.peer->tally.in_messages, op.length);
     op.answers = true;
     landed(op, outcome);
 }
@@ -227,6 +235,7 @@ void Endpoint::discard(const Message &message)
 {
     Peer &peer = *message.from;
     const uint64_t cost = wire::cost_of(message.header, message.body);
+    ++peer.tally.unexpected_taken;
     peer.buffered -= cost;
     if (message.header.flags & wire::kAckOnMatch)
         acknowledge(peer, message.header.sequence, 0);

@@ -62,8 +62,10 @@ inline fi_cq_tagged_entry Reporter::entry_for(const Op &op)
 
 void Reporter::write_entry(const Op &op)
 {
-    if (CompletionQueue *queue = queue_for(op))
+    if (CompletionQueue *queue = queue_for(op)) {
         queue->push(entry_for(op), source_of(op.kind == Op::Kind::receive ? op.peer : nullptr));
+        ++entries_;
+    }
 }
 
 void Reporter::failed(const Op &op, Outcome outcome)
@@ -72,6 +74,7 @@ void Reporter::failed(const Op &op, Outcome outcome)
     CompletionQueue *queue = queue_for(op);
     if (!queue)
         return;
+    ++entries_;
     const auto entry = queue->push(CompletionQueue::Failure{
         entry_for(op), source_of(op.kind == Op::Kind::receive ? op.peer : nullptr),
         outcome.error == FI_ETRUNC ? op.overflow : 0, outcome.error, outcome.status});
@@ -80,8 +83,9 @@ void Reporter::failed(const Op &op, Outcome outcome)
         op.meter->failed(entry);
 }
 
-void Reporter::written(Peer *peer, uint64_t flags, uint32_t data, uint64_t length) const
+void Reporter::written(Peer *peer, uint64_t flags, uint32_t data, uint64_t length)
 {
+    entries_ += receive_queue ? 1 : 0;
     if (receive_queue)
         receive_queue->push({nullptr, flags | FI_REMOTE_CQ_DATA, length, nullptr, data, 0},
                             source_of(peer));
@@ -101,17 +105,19 @@ void Reporter::served_atomic(Peer &peer, bool fetched, uint64_t length,
             counter->count_on_host(1, length);
 }
 
-std::shared_ptr<const void> Reporter::died(Peer &peer) const
+std::shared_ptr<const void> Reporter::died(Peer &peer)
 {
     CompletionQueue *queue = receive_queue ? receive_queue : transmit_queue;
     if (!queue)
         return nullptr;
+    ++entries_;
     return queue->push(
         CompletionQueue::Failure{{}, source_of(&peer), 0, peer.error(), IBV_WC_SUCCESS});
 }
 
-void Reporter::released(void *context) const
+void Reporter::released(void *context)
 {
+    entries_ += receive_queue ? 1 : 0;
     if (receive_queue)
         receive_queue->push({context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL);
 }

@@ -49,6 +49,10 @@ public:
             write_entry(op);
         if (op.watched)
             op.meter->succeeded(1, op.length, op.device_counted);
+        if (op.kind == Op::Kind::receive && op.watched && op.peer) {
+            op.peer->tally.device_counted += op.device_counted;
+            op.peer->tally.host_counted += op.meter->needs_host(op.device_counted);
+        }
     }
 
     /// The same, and faster, for a receive that has succeeded and is no part of another.
@@ -60,19 +64,25 @@ public:
                                  op.length, nullptr, op.has_data() ? op.immediate : 0,
                                  op.selector.tag},
                                 source_of(op.peer));
+            ++entries_;
         }
-        op.meter->succeeded(1, op.length, op.device_counted);
+        if (op.meter->needs_host(false)) {
+            op.meter->succeeded(1, op.length, false);
+            ++op.peer->tally.host_counted;
+        }
     }
 
     /// A peer's operation with CQ data has taken effect. `flags` say what it was.
-    void written(Peer *peer, uint64_t flags, uint32_t data, uint64_t length) const;
+    void written(Peer *peer, uint64_t flags, uint32_t data, uint64_t length);
     /// `also` are counters of regions that it has changed.
     void served_atomic(Peer &peer, bool fetched, uint64_t length, std::optional<uint32_t> data,
                        std::span<Counter *const> also);
     /// Queues an error entry that is of no operation, and returns it. Null if there is no queue.
-    std::shared_ptr<const void> died(Peer &peer) const;
+    std::shared_ptr<const void> died(Peer &peer);
     /// A multi-receive buffer is the application's again.
-    void released(void *context) const;
+    void released(void *context);
+    /// How many it has queued.
+    uint64_t entries() const { return entries_; }
 
     /// Lets go of the queues and counters, so that no operation of its own is reported any more.
     void detach();
@@ -103,6 +113,7 @@ private:
 
     /// The first four are in the order of Op::Kind.
     std::array<Meter, 6> meters_;
+    uint64_t entries_ = 0;
 };
 
 } // namespace vcntr

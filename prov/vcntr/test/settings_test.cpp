@@ -37,10 +37,15 @@ TEST(settings, each_is_declared_with_help_text)
     fi_param *params = nullptr;
     int count = 0;
     OK(fi_getparams(&params, &count));
-    std::vector<std::string> missing{"FI_VCNTR_COUNTERS",         "FI_VCNTR_DEVICE",
-                                     "FI_VCNTR_GID_INDEX",        "FI_VCNTR_PORT",
-                                     "FI_VCNTR_TIMEOUT",          "FI_VCNTR_MR_CACHE_LIMIT",
-                                     "FI_VCNTR_UNEXPECTED_LIMIT", "FI_VCNTR_POOL_LIMIT",
+    std::vector<std::string> missing{"FI_VCNTR_COUNTERS",
+                                     "FI_VCNTR_DEVICE",
+                                     "FI_VCNTR_GID_INDEX",
+                                     "FI_VCNTR_PORT",
+                                     "FI_VCNTR_TIMEOUT",
+                                     "FI_VCNTR_MR_CACHE_LIMIT",
+                                     "FI_VCNTR_UNEXPECTED_LIMIT",
+                                     "FI_VCNTR_POOL_LIMIT",
+                                     "FI_VCNTR_STATS",
                                      "FI_VCNTR_TRIGGER_LIMIT"};
     for (int i = 0; i < count; i++)
         if (std::strlen(params[i].help_string) > 0)
@@ -103,6 +108,11 @@ TEST(settings, bad_pool_limit_is_refused_by_name)
 TEST(settings, bad_trigger_limit_is_refused_by_name)
 {
     expect_bad_values("FI_VCNTR_TRIGGER_LIMIT", {"-1", "99999999999", "none"});
+}
+
+TEST(settings, bad_stats_value_is_refused_by_name)
+{
+    expect_bad_values("FI_VCNTR_STATS", {"flows", "traffic provider", "traffic,,provider", "1"});
 }
 
 TEST(settings, bad_port_is_refused_by_name)

@@ -32,6 +32,10 @@ public:
     /// It is a pooled lane for which there is no QP, and takes no work.
     bool refused() const { return refused_; }
 
+    bool is_open() const { return state_ == State::ready; }
+    /// That of its own QP, if it has one.
+    virtual std::optional<uint32_t> qp_number() const { return std::nullopt; }
+
     /// Starts to connect, ahead of need.
     void open();
     /// Has everything that was submitted so far complete promptly, signalled or not.

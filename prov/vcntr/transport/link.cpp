@@ -120,6 +120,21 @@ void Link::close_word_lanes()
         word_lanes = {};
 }
 
+size_t Link::open_lanes() const
+{
+    size_t count = 0;
+    for_each_lane([&](const Lane &lane) { count += lane.is_open() ? 1 : 0; });
+    return count;
+}
+
+void Link::add_qp_numbers(std::vector<uint32_t> &numbers) const
+{
+    for_each_lane([&](const Lane &lane) {
+        if (const std::optional<uint32_t> number = lane.qp_number())
+            numbers.push_back(*number);
+    });
+}
+
 uint32_t Link::max_rdma() const
 {
     return std::min(address_.max_rdma(), port_.address().max_rdma());

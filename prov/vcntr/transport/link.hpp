@@ -55,6 +55,11 @@ public:
     /// Takes note of an edition of the peer's, if it is news.
     void learn_edition(uint32_t edition);
 
+    /// The peer has opened a lane for RMA of its application's.
+    bool is_rma_target() const { return is_rma_target_; }
+    size_t open_lanes() const;
+    void add_qp_numbers(std::vector<uint32_t> &numbers) const;
+
     /// The longest RDMA request that both devices take.
     uint32_t max_rdma() const;
     /// Makes it on first use.

@@ -100,6 +100,8 @@ public:
     /// Tells the peers that the port is closing.
     void say_goodbye();
 
+    virtual std::vector<uint32_t> qp_numbers() = 0;
+
     /// Runs the timers.
     virtual void tick(util::Time now);
 

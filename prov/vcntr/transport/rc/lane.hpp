@@ -29,6 +29,10 @@ public:
     {
         return std::min(head_ - tail_, signal_every_ - 1 - (signal_at_ - head_));
     }
+    std::optional<uint32_t> qp_number() const override
+    {
+        return qp_ ? std::optional(qp_->qp_num) : std::nullopt;
+    }
     void settle() override;
     void probe() override;
     void cut_off() override;

@@ -21,6 +21,15 @@ RcPort::RcPort(Network &network, Client &client, const PortMeters &meters, uint8
     }
 }
 
+std::vector<uint32_t> RcPort::qp_numbers()
+{
+    std::vector<uint32_t> numbers{handshakes_.qpn()};
+    for (const auto &[inlet, link] : senders_)
+        numbers.push_back(inlet);
+    for_each_link([&](const Link &link) { link.add_qp_numbers(numbers); });
+    return numbers;
+}
+
 void RcPort::start()
 {
     if (!(address_.flags & Address::kDirectReceive))

@@ -24,6 +24,7 @@ private:
         const Meter *meter = nullptr; ///< if it is not the endpoint's
     };
 
+    std::vector<uint32_t> qp_numbers() override;
     void start() override;
     void meter_removed(const Meter &meter) override;
     std::unique_ptr<Lane> make_lane(Link &link, const Path &path, uint32_t slot) override;

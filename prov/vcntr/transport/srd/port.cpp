@@ -33,6 +33,17 @@ std::unique_ptr<SrdQp> SrdPort::make_qp(SrdQp::Preparer preparer, Inbox *inbox)
                                    inbox);
 }
 
+std::vector<uint32_t> SrdPort::qp_numbers()
+{
+    std::vector<uint32_t> numbers{plain_.qpn()};
+    for (const SrdQp *qp : {counted_.get(), inbox_qp_.get()})
+        if (qp)
+            numbers.push_back(qp->qpn());
+    for (const auto &[meter, qp] : metered_)
+        numbers.push_back(qp->qpn());
+    return numbers;
+}
+
 void SrdPort::start()
 {
     counted_.reset();

@@ -26,6 +26,7 @@ private:
         Link *to = nullptr;
     };
 
+    std::vector<uint32_t> qp_numbers() override;
     void start() override;
     void meter_added(const Meter &meter, bool at_target) override;
     void meter_removed(const Meter &meter) override;

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/api/set.hpp"
+
+#include "util/setting.hpp"
+#include "vcntr/api/ep.hpp"
+
+namespace vcntr::api {
+
+Set::Set(Domain &domain, const char *kind, const char *name)
+    : Object(nullptr), domain_(use(domain)), engine_(domain.engine())
+{
+    constexpr size_t kMaxName = 255;
+    const stats::Kind *found = stats::find_kind(util::normalised(kind));
+    if (!found)
+        throw Error(FI_ENOENT, "no kind of set is named \"%s\"", kind ? kind : "");
+    if (name && strnlen(name, kMaxName + 1) > kMaxName)
+        throw Error(FI_EINVAL, "a set's name has at most %zu bytes", kMaxName);
+    const util::Guard guard(engine_.lock());
+    set_.emplace(engine_.observer(), *found, name ? name : "");
+    engine_.start_ticking();
+}
+
+Set::~Set()
+{
+    const util::Guard guard(engine_.lock());
+    set_.reset();
+}
+
+void Set::attach(struct fid *target, fi_addr_t address)
+{
+    Ep *ep = Ep::of(target);
+    const Domain *owner = ep ? ep->core().domain.get() : Domain::of(target);
+    if (!owner || (!ep && address != FI_ADDR_UNSPEC))
+        throw Error(FI_EINVAL,
+                    "a set attaches to a domain, an endpoint, or an address of an endpoint");
+    if (owner != domain_.get())
+        throw Error(FI_EDOMAIN, "the set belongs to another domain");
+
+    const util::Guard guard(engine_.lock());
+    Observer::Scope scope{ep ? &*ep->core().protocol : nullptr};
+    if (address != FI_ADDR_UNSPEC && !(ep->core().av && (scope.peer = ep->core().peer(address))))
+        throw Error(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
+    set_->attach(scope);
+}
+
+void Set::read(uint64_t *values, size_t count)
+{
+    const stats::Kind &kind = set_->kind();
+    given(values, "values");
+    if (count > kind.count)
+        throw Error(FI_EINVAL, "a set of %s has %zu figures, not %zu", kind.name, kind.count,
+                    count);
+    const util::Guard guard(engine_.lock());
+    engine_.progress();
+    const stats::Figures figures = set_->read();
+    for (size_t index = 0; index < count; ++index)
+        values[index] = figures.get(kind.figures[index]);
+}
+
+void Set::clear()
+{
+    const util::Guard guard(engine_.lock());
+    engine_.progress();
+    set_->clear();
+}
+
+} // namespace vcntr::api
