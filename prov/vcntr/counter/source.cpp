@@ -15,6 +15,7 @@ constexpr std::chrono::milliseconds kLongestLag{100};
 bool Source::add(uint64_t amount)
 {
     const uint64_t expected = sample() + amount;
+    const uint64_t raw_goal = raw_ + amount;
     if ((amount & max_) != 0) {
         if (const int error = verbs_.inc_comp_cntr(counter_.get(), amount & max_)) {
             warn(FI_LOG_CNTR, "cannot add to a counter in memory, whose word is now behind: %s",
@@ -26,11 +27,11 @@ bool Source::add(uint64_t amount)
         const util::Time deadline = util::Clock::now() + kLongestLag;
         do
             read_(counter_.get(), &raw_);
-        while (((raw_ - before) & max_) < ((raw_ - expected) & max_) &&
+        while (((raw_ - before) & max_) < ((raw_ - raw_goal) & max_) &&
                util::Clock::now() < deadline);
     }
     // What the device has counted meanwhile is on top.
-    base_ = expected + ((raw_ - expected) & max_) - raw_;
+    base_ = expected + ((raw_ - raw_goal) & max_) - raw_;
     return true;
 }
 

@@ -187,6 +187,25 @@ TEST_ALL_MODES(gpu_counter, a_failure_releases_streams_and_kernels_until_the_err
     expect_count(sent.cntr, 9);
 }
 
+TEST_ALL_MODES(gpu_counter, errors_that_come_and_go_change_no_value_and_fire_nothing)
+{
+    GpuNode a;
+    Node b;
+    fid_cntr *cntr = a.open_gpu_cntr().cntr;
+    transfer(a, b, Call::writemsg).triggered_by(cntr, 4).post();
+    for (uint64_t round = 1; round <= 3; round++) {
+        OK(fi_cntr_adderr(cntr, 1));
+        CHECK_EQ(fi_cntr_read(cntr), round - 1);
+        OK(fi_cntr_add(cntr, 1));
+        CHECK_EQ(fi_cntr_read(cntr), round);
+        OK(fi_cntr_seterr(cntr, 0));
+        CHECK_EQ(fi_cntr_read(cntr), round);
+    }
+    STAYS(b.count(FI_REMOTE_WRITE) == 0);
+    OK(fi_cntr_add(cntr, 1));
+    expect_count(b.counter(FI_REMOTE_WRITE), 1);
+}
+
 TEST_ALL_MODES(gpu_counter,
                a_dead_peer_releases_a_stream_that_only_waits_and_one_that_closes_does_not)
 {
