@@ -50,10 +50,9 @@ Words::Words()
           "allocate host memory for a counter");
     host_.reset(new (memory) HostPart{});
     check(driver().cuMemHostGetDevicePointer(&host_address_, memory, 0), "map host memory");
-    if ((reason_ = move_to_gpu())) {
+    // The GPU's memory stays even if it is of no use, as freeing it would wait for all streams.
+    if ((reason_ = move_to_gpu()))
         exported_ = {};
-        gpu_.reset();
-    }
 }
 
 /// Returns why it cannot, if so.
@@ -83,7 +82,7 @@ void Words::Free::operator()(uint64_t *memory) const
 
 fi_vcntr_word Words::word(size_t index) const
 {
-    if (!gpu_)
+    if (reason_)
         return {&host_->counts[index], 0, 0, 0};
     return {nullptr, FI_VCNTR_WORD_DMABUF, exported_.dmabuf.get(),
             exported_.offset + index * sizeof(uint64_t)};
@@ -98,7 +97,7 @@ CUdeviceptr Words::gpu_address(const uint64_t &in_host_part) const
 fi_vcntr_gpu_cntr Words::handle() const
 {
     const uint64_t *counts =
-        gpu_ ? gpu_.get() : reinterpret_cast<uint64_t *>(gpu_address(host_->counts.front()));
+        reason_ ? reinterpret_cast<uint64_t *>(gpu_address(host_->counts.front())) : gpu_.get();
     return {counts, counts + 1,
             reinterpret_cast<unsigned long long *>(gpu_address(host_->bells.back()))};
 }

@@ -113,6 +113,17 @@ TEST_ALL_MODES(gpu_counter, it_falls_back_to_host_memory_and_says_why)
     }
 }
 
+TEST(gpu_counter, one_that_falls_back_can_be_opened_while_a_stream_waits)
+{
+    use_stand_in("unmappable");
+    GpuNode a;
+    fid_cntr *gate = a.open_gpu_cntr().cntr;
+    const Stream stream;
+    OK(a.ops().stream_wait(gate, 1, stream));
+    CHECK(a.who_counts(a.open_gpu_cntr().cntr).memory_reason != nullptr);
+    OK(fi_cntr_add(gate, 1));
+}
+
 TEST_ALL_MODES(gpu_counter, the_host_can_read_wait_set_and_add)
 {
     GpuNode a;

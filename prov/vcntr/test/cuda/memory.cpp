@@ -68,6 +68,7 @@ CUdeviceptr allocate(size_t bytes, bool on_gpu)
 
 CUresult release(CUdeviceptr address)
 {
+    await_streams();
     const std::lock_guard lock(mutex);
     const auto entry = allocations.extract(address - lead);
     if (!entry)

@@ -2,8 +2,9 @@
 // A stand-in for libcuda.so.1, for tests on a machine with no GPU.
 //
 // Its device memory faults if the CPU touches it, and is exported as a memfd. Each stream is a
-// thread. A call from a thread of vcntr's or shmverbs' aborts the process. STAND_IN_GPU lists what
-// sets its GPU apart from a recent one, and is read at each call:
+// thread. Freeing memory and loading a module wait for all streams. A call from a thread of vcntr's
+// or shmverbs' aborts the process. STAND_IN_GPU lists what sets its GPU apart from a recent one,
+// and is read at each call:
 //
 //   absent         cuInit() finds no device
 //   no_dmabuf      it exports no memory
@@ -26,6 +27,9 @@ bool has(const char *word);
 
 // Where its own threads reach `size` bytes at an address of the GPU's. Null if they do not.
 void *reach(CUdeviceptr address, size_t size = 1);
+
+// Returns once all streams are idle, and aborts if they stay busy.
+void await_streams();
 
 // Takes a launch's parameters, and returns what the stream is to run.
 using Kernel = std::function<void()> (*)(void **parameters);

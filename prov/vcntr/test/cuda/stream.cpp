@@ -2,9 +2,12 @@
 // The stand-in's streams. It has no default stream.
 #include "stand_in.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <memory>
+#include <set>
 #include <thread>
 
 struct CUstream_st {
@@ -57,6 +60,16 @@ private:
 namespace stand_in {
 namespace {
 
+std::mutex streams_mutex;
+std::set<CUstream> streams;
+
+bool all_idle()
+{
+    const std::lock_guard lock(streams_mutex);
+    return std::ranges::all_of(streams,
+                               [](CUstream one) { return one->finish(false) == CUDA_SUCCESS; });
+}
+
 // Null if a stream operation cannot have that word.
 uint64_t *word_for(CUstream stream, CUdeviceptr address)
 {
@@ -93,14 +106,27 @@ CUresult write_word(CUstream stream, CUdeviceptr address, uint64_t value, unsign
 
 } // namespace
 
+void await_streams()
+{
+    for (int waited_ms = 0; !all_idle(); waited_ms++) {
+        if (waited_ms == 10000)
+            die("a call waits for all streams, and one of them is stuck");
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+}
+
 void add_stream_calls(cuda_calls &calls)
 {
     calls.cuStreamCreate = [](CUstream *stream, unsigned) {
         *stream = new CUstream_st;
+        const std::lock_guard lock(streams_mutex);
+        streams.insert(*stream);
         return CUDA_SUCCESS;
     };
     calls.cuStreamDestroy = [](CUstream stream) {
-        delete stream;
+        const std::unique_ptr<CUstream_st> deleted_last(stream);
+        const std::lock_guard lock(streams_mutex);
+        streams.erase(stream);
         return CUDA_SUCCESS;
     };
     calls.cuStreamIsCapturing = [](CUstream, CUstreamCaptureStatus_enum *status) {
@@ -115,6 +141,7 @@ void add_stream_calls(cuda_calls &calls)
 
     // Every module has all the kernels that are built in, and a kernel runs as one thread.
     calls.cuModuleLoad = [](CUmodule *module, const char *) {
+        await_streams();
         *module = nullptr;
         return CUDA_SUCCESS;
     };

@@ -41,6 +41,18 @@ cuda_calls start_driver()
     return calls;
 }
 
+CUfunction relay_kernel()
+{
+    static CUfunction kernel = [] {
+        CUmodule module = nullptr;
+        CUfunction function = nullptr;
+        OK(gpu().cuModuleLoad(&module, (cuda_directory() + "/relay.ptx").c_str()));
+        OK(gpu().cuModuleGetFunction(&function, module, "relay"));
+        return function;
+    }();
+    return kernel;
+}
+
 } // namespace
 
 const cuda_calls &gpu()
@@ -135,6 +147,7 @@ uint64_t GpuBuffer::word(size_t index) const
 
 Stream::Stream()
 {
+    relay_kernel(); // loading it would wait for a stream that waits
     OK(gpu().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING));
 }
 
@@ -161,16 +174,10 @@ void Stream::finish(Where where) const
 void Stream::relay(fi_vcntr_gpu_cntr in, uint64_t threshold, const GpuBuffer &data,
                    const GpuBuffer &notes, fi_vcntr_gpu_cntr out) const
 {
-    static CUfunction kernel = [] {
-        CUmodule module = nullptr;
-        CUfunction function = nullptr;
-        OK(gpu().cuModuleLoad(&module, (cuda_directory() + "/relay.ptx").c_str()));
-        OK(gpu().cuModuleGetFunction(&function, module, "relay"));
-        return function;
-    }();
     CUdeviceptr source = data.address, sink = notes.address;
     std::array<void *, 5> parameters{&in, &threshold, &source, &sink, &out};
-    OK(gpu().cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream_, parameters.data(), nullptr));
+    OK(gpu().cuLaunchKernel(relay_kernel(), 1, 1, 1, 1, 1, 1, 0, stream_, parameters.data(),
+                            nullptr));
 }
 
 } // namespace test
