@@ -28,6 +28,10 @@ std::optional<unsigned> wait_flags()
     if (attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
         CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)
         return CU_STREAM_WAIT_VALUE_GEQ;
+    // If no device can reach the GPU's memory, the data is in the host's.
+    if (attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) == 0 &&
+        attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0)
+        return CU_STREAM_WAIT_VALUE_GEQ;
     return std::nullopt;
 }
 

@@ -305,6 +305,17 @@ TEST(gpu_counter, a_wait_flushes_if_it_can_and_is_refused_if_it_would_have_to)
     REFUSED(a.ops().stream_wait(a.open_gpu_cntr().cntr, 0, stream), -FI_EOPNOTSUPP);
 }
 
+TEST(gpu_counter, a_gpu_that_no_device_can_write_to_needs_no_flush)
+{
+    use_stand_in("no_rdma,no_dmabuf");
+    GpuNode a;
+    fid_cntr *cntr = a.open_gpu_cntr().cntr;
+    const Stream stream;
+    OK(a.ops().stream_wait(cntr, 1, stream));
+    STAYS(!stream.done());
+    OK(fi_cntr_add(cntr, 1));
+}
+
 TEST(gpu_counter, what_a_stream_cannot_do_is_refused)
 {
     use_stand_in();

@@ -27,9 +27,12 @@ CUresult get_attribute(int *value, CUdevice_attribute_enum name, CUdevice)
     case CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES:
         *value = has("flushes");
         return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
+        *value = !has("no_rdma");
+        return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
-        *value = has("unordered") ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE
-                                  : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+        *value = has("unordered") || has("no_rdma") ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE
+                                                    : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
         return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS:
         *value = !has("no_stream_ops");

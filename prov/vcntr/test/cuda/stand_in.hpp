@@ -8,6 +8,7 @@
 //
 //   absent         cuInit() finds no device
 //   no_dmabuf      it exports no memory
+//   no_rdma        it has no GPUDirect RDMA, and so tells of no order of a device's writes
 //   no_pcie_flag   it exports only without the flag for a PCIe mapping
 //   unmappable     the CPU cannot map what it exports, and so neither can shmverbs
 //   no_stream_ops  it has no 64-bit waits and writes
