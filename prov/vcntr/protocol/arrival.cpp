@@ -131,9 +131,6 @@ inline void Endpoint::deliver(Peer &peer, const wire::Header &header, Bytes body
 {
     if (header.type == wire::Type::eager || header.type == wire::Type::rendezvous) [[likely]] {
         take_message(peer, header, body);
-        // A message is delivered once it is here for good: the sender does not wait for a receive.
-        if (header.flags & wire::kAckOnArrival)
-            acknowledge(peer, header.sequence, 0);
     } else if (header.type == wire::Type::atomic) {
         serve_atomic(peer, header, body);
     } else if (header.type == wire::Type::status) {

@@ -60,14 +60,18 @@ Op &Endpoint::new_receive(const Request &request)
     return op;
 }
 
-void Endpoint::take_message(Peer &peer, const wire::Header &header, Bytes body)
+void Endpoint::take_message(Peer &peer, const wire::Header &arrived, Bytes body)
 {
+    wire::Header header = arrived;
     // The data of a rendezvous comes when it is matched.
     ++peer.tally.messages;
     if (header.type == wire::Type::eager)
         peer.tally.add(peer.tally.in_messages, body.size());
     Matching &queues = matching(header.flags & wire::kTagged);
     auto *op = static_cast<Op *>(queues.receives.find(peer, header.tag));
+    // A GPU's buffer is filled later.
+    if (op && op->on_gpu() && (header.flags & wire::kAckOnArrival)) [[unlikely]]
+        header.flags = (header.flags & ~wire::kAckOnArrival) | wire::kAckOnMatch;
     if (!op) {
         ++peer.tally.unexpected;
         queues.messages.push(keep(peer, header, body));
@@ -77,6 +81,9 @@ void Endpoint::take_message(Peer &peer, const wire::Header &header, Bytes body)
         queues.receives.remove(*op);
         match(*op, peer, header, body);
     }
+    // A message is delivered once it is here for good: the sender does not wait for a receive.
+    if (header.flags & wire::kAckOnArrival)
+        acknowledge(peer, header.sequence, 0);
 }
 
 void Endpoint::match(Op &op, const Message &message)

@@ -155,6 +155,24 @@ TEST_ALL_MODES(gpu_memory, messages_go_between_any_two_kinds_expected_or_not)
     b.expect({.recv = done});
 }
 
+TEST_ALL_MODES(gpu_memory, a_short_message_is_delivered_only_once_it_is_on_the_gpu)
+{
+    Node a(gpu_config()), b(gpu_config());
+    // The answer's lane is open by the second, and that from `b` to itself is not.
+    for (const bool on_gpu : {false, true}) {
+        Buffer out(a, 300, false, 1), in(b, 300, on_gpu);
+        OK(fi_recv(b.ep, in.data(), 300, in.descriptor(), FI_ADDR_UNSPEC, &in));
+        const iovec iov{out.data(), 300};
+        const fi_msg message{&iov, nullptr, 1, a.address_of(b), &out, 0};
+        POST(fi_sendmsg(a.ep, &message, FI_DELIVERY_COMPLETE));
+        expect_entry(a.tx_cq, &out);
+        CHECK(in.holds(300, 1));
+        expect_entry(b.rx_cq, &in);
+    }
+    a.expect({.send = 2});
+    b.expect({.recv = 2});
+}
+
 TEST_ALL_MODES(gpu_memory, the_device_counts_writes_and_reads_of_every_size)
 {
     Node a(gpu_config()), b(gpu_config());
