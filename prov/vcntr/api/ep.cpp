@@ -10,8 +10,12 @@
 namespace vcntr::api {
 namespace {
 
-uint64_t checked_caps(const fi_info &info, const Device &device)
+uint64_t checked_caps(const fi_info &info, const Domain &domain)
 {
+    const Device &device = domain.device();
+    // Such a domain takes every region for host memory.
+    if ((info.caps & FI_HMEM) && !domain.has_hmem())
+        throw Error(FI_EINVAL, "cannot open an endpoint with FI_HMEM in a domain without");
     for (const std::string &why : {mismatch(info), mismatch(info, device)})
         if (!why.empty())
             throw Error(FI_EINVAL, "cannot open an endpoint: %s", why.c_str());
@@ -49,7 +53,7 @@ constexpr int kCudaApiPermitted = 10; // FI_OPT_CUDA_API_PERMITTED, which 1.17's
 } // namespace
 
 EpCore::EpCore(Domain &owner, const fi_info &info, uint64_t flags)
-    : domain(use(owner)), engine(owner.engine()), caps(checked_caps(info, owner.device())),
+    : domain(use(owner)), engine(owner.engine()), caps(checked_caps(info, owner)),
       max_size(max_transfer(owner.device())), has_hmem(owner.has_hmem()),
       protocol(engine, options_for(info, caps, flags))
 {}

@@ -386,6 +386,13 @@ TEST(gpu_memory, it_is_offered_only_to_who_asks_and_gives_descriptors)
     CHECK_EQ(mode, FI_HMEM_P2P_REQUIRED);
 }
 
+TEST(gpu_memory, an_endpoint_has_it_only_if_its_domain_does)
+{
+    const Domain with(gpu_config()), without;
+    fid_ep *ep = nullptr;
+    REFUSED(fi_endpoint(without.domain, with.info, &ep, nullptr), -FI_EINVAL);
+}
+
 TEST(gpu_memory, without_a_driver_or_a_gpu_asking_for_one_gives_the_cause)
 {
     static constexpr auto expect_cause = [](const char *cause) {
