@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Counters in the caller's memory or in a dmabuf, on the rc and srd profiles. */
+/* Counters in the caller's memory or in a dmabuf, and regions in one, on rc and srd. */
 #include "srd_fixture.h"
 
 #include <sys/eventfd.h>
@@ -151,4 +151,48 @@ TEST(words, the_rc_profile_places_words_too_and_still_waits_for_a_threshold)
     EQ(ibv_read_err_comp_cntr(counter, &errors), EOPNOTSUPP);
     OK(destroy(a.qp));
     OK(ibv_destroy_comp_cntr(counter));
+}
+
+TEST(words, a_dmabuf_region_is_named_by_its_iova_and_outlives_its_descriptor)
+{
+    enum { LENGTH = 5000 };
+    const uint64_t iova = 16 * MIB + IN_FILE;
+    OK(setenv("SHMVERBS_PROFILE", "rc", 1));
+    connected_pair();
+    const int fd = new_file();
+    uint8_t *file = mmap(NULL, FILE_SIZE, PROT_READ, MAP_SHARED, fd, 0);
+    struct ibv_mr *region = ibv_reg_dmabuf_mr(b.pd, IN_FILE, LENGTH, iova, fd, ALL_ACCESS);
+    CHECK(region);
+    OK(close(fd));
+
+    fill(a.memory, LENGTH, 1);
+    a.peer.memory = iova;
+    POST(a, RDMA_WRITE, .length = LENGTH, .rkey = region->rkey);
+    COMPLETES(a, SUCCESS);
+    CHECK(is_zero(file, IN_FILE) && is_filled(file + IN_FILE, LENGTH, 1));
+
+    struct ibv_sge source = {iova, LENGTH, region->lkey};
+    POST(b, RDMA_WRITE, .sges = &source, .sge_count = 1, .remote_offset = LENGTH);
+    COMPLETES(b, SUCCESS);
+    CHECK(is_filled(a.memory + LENGTH, LENGTH, 1));
+
+    POST(a, RDMA_WRITE, .length = 2, .remote_offset = LENGTH - 1, .rkey = region->rkey);
+    COMPLETES(a, REM_ACCESS_ERR);
+    CHECK(is_zero(file + IN_FILE + LENGTH, FILE_SIZE - IN_FILE - LENGTH));
+    OK(ibv_dereg_mr(region));
+    OK(munmap(file, FILE_SIZE));
+}
+
+SRD_TEST(words, a_dmabuf_region_must_be_within_an_open_file)
+{
+    open_srd_end(&a);
+    const int fd = new_file();
+    REFUSED(ibv_reg_dmabuf_mr(a.pd, 0, 8, 0, -1, 0), EBADF);
+    REFUSED(ibv_reg_dmabuf_mr(a.pd, 0, 0, 0, fd, 0), EINVAL);
+    REFUSED(ibv_reg_dmabuf_mr(a.pd, 8, FILE_SIZE, 8, fd, 0), EINVAL);
+    REFUSED(ibv_reg_dmabuf_mr(a.pd, -8, 16, -8, fd, 0), EINVAL);
+    REFUSED(ibv_reg_dmabuf_mr(a.pd, 0, 8, 0, fd, IBV_ACCESS_REMOTE_WRITE), EINVAL);
+    struct ibv_mr *whole = ibv_reg_dmabuf_mr(a.pd, 0, FILE_SIZE, 0, fd, ALL_ACCESS);
+    CHECK(whole);
+    OK(ibv_dereg_mr(whole));
 }
