@@ -14,22 +14,43 @@ run_shellcheck() (
     grep -rlE '^#!.*bash|^# shellcheck shell=' contrib .ci | xargs -d '\n' shellcheck -x
 )
 
-# clang-tidy stands in for the compiler in a build of its own. So each file gets its real flags,
-# and make checks again only the files that have changed or failed.
+# Prints "SOURCE FLAG..." for each file that a build compiles, with paths as from the lint build.
+# echo stands in for the compilers there, so each file gets its real flags.
+list_compilations() {
+    local source mpi_flags
+    make -s -O -C "$build_root/lint" CC=echo CXX=echo \
+        all-am "${criterion_programs[@]}" "${verbs_program:?}" |
+        sed -nE 's/(.*) -c -o \S+ (\S+)$/\2 \1/p' || return
+    mpi_flags=$(mpicc.openmpi --showme:compile) || return
+    for source in "$source_dir"/fabtests/mpi/*.c; do
+        echo "$source -std=gnu11 -D_GNU_SOURCE -I. -I../src/include ${mpi_flags//-I/-isystem}"
+    done
+}
+
+# Turns those lines into "FLAGS<tab>SOURCES". Nearly all of a C++ file's time goes on its headers,
+# so those of one folder make one unit.
+group_compilations() {
+    awk '{
+            source = group = $1
+            $1 = ""
+            sub(/[^\/]*\.cpp$/, "", group)
+            group = group "\t" $0
+            sources[group] = sources[group] " " source
+        }
+        END { for (group in sources) print group "\t" sources[group] }' | sort -r | cut -f 2-
+}
+
 run_clang_tidy() {
-    local tidy=$source_dir/contrib/lib/tidy-compiler
-    make -s -k -O -C "$build_root/lint" -j "$jobs" "CC=$tidy gcc" "CXX=$tidy g++" \
-        all-am "${criterion_programs[@]}" "${verbs_program:?}"
+    list_compilations | group_compilations | tr '\t' '\n' |
+        in_dir "$build_root/lint" xargs -d '\n' -n 2 -P "$jobs" "$source_dir/contrib/lib/tidy-unit"
 }
 
 lint_all() {
     need_build_packages
-    need_packages clang-format-14 clang-tidy-14 shellcheck
+    need_packages clang-format-14 clang-tidy-14 shellcheck libopenmpi-dev
     check "lint: clang-format" run_clang_format
     check "lint: shellcheck" run_shellcheck
-
-    [[ ! $source_dir/.clang-tidy -nt $build_root/lint/options ]] || rm -rf "$build_root/lint"
-    configure_build lint
+    configure_build lint --disable-dependency-tracking
     check "lint: clang-tidy" run_clang_tidy
 }
 

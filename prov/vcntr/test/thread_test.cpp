@@ -9,7 +9,11 @@ using namespace test;
 namespace {
 
 constexpr uint64_t threads = 4;
-const Config thread_safe{.threading = FI_THREAD_SAFE};
+
+Config thread_safe()
+{
+    return {.threading = FI_THREAD_SAFE};
+}
 
 // Runs the body in each thread, with the thread's number, and drives progress meanwhile.
 void in_threads(const std::function<void(size_t)> &body)
@@ -78,7 +82,7 @@ TEST_ALL_MODES(thread, adds_race_with_operations_without_loss_or_a_step_back)
 TEST(thread, threads_that_take_turns_on_a_counter_miss_no_wakeup)
 {
     constexpr uint64_t turns = 2000;
-    Domain owner(thread_safe);
+    Domain owner(thread_safe());
     for (const fi_wait_obj wait : waitable_objects) {
         fid_cntr *cntr = owner.open_cntr(wait);
         const uint64_t limit = wait == FI_WAIT_YIELD ? turns / 20 : turns;
@@ -94,7 +98,7 @@ TEST(thread, threads_that_take_turns_on_a_counter_miss_no_wakeup)
 
 TEST(thread, threads_open_and_close_objects_beside_traffic)
 {
-    Node a(thread_safe), b;
+    Node a(thread_safe()), b;
     Transfer &write = transfer(a, b, Call::write);
     const Name name = b.name();
     in_threads([&](size_t) {
@@ -118,7 +122,7 @@ TEST_ALL_MODES(thread, errors_are_counted_once_among_threads)
 {
     need_errors_to_spare_others();
     constexpr uint64_t rounds = 30;
-    Node a(thread_safe), b;
+    Node a(thread_safe()), b;
     Transfer &good = transfer(a, b, Call::write);
     Transfer &bad = transfer(a, b, Call::write).with_bad_key();
     in_threads([&](size_t i) {

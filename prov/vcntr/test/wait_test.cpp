@@ -6,7 +6,10 @@ using namespace test;
 
 namespace {
 
-const Config shared_by_threads{.threading = FI_THREAD_SAFE};
+Config shared_by_threads()
+{
+    return {.threading = FI_THREAD_SAFE};
+}
 
 Background wait_for(fid_cntr *cntr, uint64_t threshold)
 {
@@ -66,7 +69,7 @@ TEST_ALL_MODES(wait, timeout_comes_no_earlier_than_asked_and_changes_nothing)
 
 TEST_ALL_MODES(wait, every_event_wakes_a_waiter_on_every_wait_object)
 {
-    Node a(shared_by_threads), b;
+    Node a(shared_by_threads()), b;
     for (const uint64_t event : all_events) {
         for (const fi_wait_obj wait : all_wait_objects) {
             note(wait, event);
@@ -81,7 +84,7 @@ TEST_ALL_MODES(wait, every_event_wakes_a_waiter_on_every_wait_object)
 
 TEST(wait, waiter_wakes_on_a_device_without_the_threshold_wait)
 {
-    Node a(shared_by_threads), b;
+    Node a(shared_by_threads()), b;
     a.device.inject(SHMVERBS_FAULT_THRESHOLD_WAIT, UINT32_MAX);
     for (const uint64_t event : all_events)
         wake_by_event(a, b, a.counter(event), event);
@@ -107,7 +110,7 @@ TEST_ALL_MODES(wait, wait_none_counter_does_not_stop_the_wakeups_of_its_neighbou
 
 TEST_ALL_MODES(wait, adderr_and_seterr_wake_every_waiter_with_eavail)
 {
-    Node a(shared_by_threads);
+    Node a(shared_by_threads());
     a.passive = true;
     for (const fi_wait_obj wait : all_wait_objects) {
         for (fid_cntr *cntr : {a.open_cntr(wait), a.add_counter(FI_WRITE | FI_RECV, wait)}) {
@@ -126,7 +129,7 @@ TEST_ALL_MODES(wait, adderr_and_seterr_wake_every_waiter_with_eavail)
 
 TEST_ALL_MODES(wait, add_set_and_operations_wake_each_waiter_at_its_own_threshold)
 {
-    Node a(shared_by_threads), b;
+    Node a(shared_by_threads()), b;
     a.passive = true;
     Transfer &write = transfer(b, a, Call::write);
     for (const fi_wait_obj wait : all_wait_objects) {
@@ -149,7 +152,7 @@ TEST_ALL_MODES(wait, add_set_and_operations_wake_each_waiter_at_its_own_threshol
 
 TEST_ALL_MODES(wait, failed_operation_wakes_a_waiter_with_eavail)
 {
-    Node a(shared_by_threads), b;
+    Node a(shared_by_threads()), b;
     a.passive = true;
     for (const fi_wait_obj wait : all_wait_objects) {
         fid_cntr *cntr = a.add_counter(FI_WRITE, wait);
