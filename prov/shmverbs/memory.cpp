@@ -3,7 +3,9 @@
 
 #include "shmverbs/limits.hpp"
 
+#include <algorithm>
 #include <cstring>
+#include <fstream>
 #include <memory>
 
 #include <sys/mman.h>
@@ -11,22 +13,49 @@
 #include <unistd.h>
 
 namespace shmverbs {
+namespace {
+
+/// From this size on, reading the list of mappings costs little beside faulting the pages in.
+constexpr size_t kLarge = size_t{16} << 20;
+
+void populate(uintptr_t start, uintptr_t end, int advice)
+{
+    start -= start % sysconf(_SC_PAGESIZE);
+    void *page = reinterpret_cast<void *>(start);
+    if (madvise(page, end - start, advice) == 0)
+        return;
+    // Before Linux 5.14 the advice is unknown. All that can be checked there is the mapping.
+    const bool advice_is_known = madvise(page, 0, advice) == 0;
+    require(!advice_is_known && msync(page, end - start, MS_ASYNC) == 0, EFAULT);
+}
+
+} // namespace
 
 void Regions::touch(void *address, size_t length, unsigned access)
 {
     if (length == 0)
         return;
-    const auto first = reinterpret_cast<uintptr_t>(address);
-    require(first + length > first);
-    const size_t lead = first % sysconf(_SC_PAGESIZE);
-    void *page = reinterpret_cast<void *>(first - lead);
-
+    auto next = reinterpret_cast<uintptr_t>(address);
+    const uintptr_t end = next + length;
+    require(end > next);
     const int advice = access & IBV_ACCESS_LOCAL_WRITE ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-    if (madvise(page, lead + length, advice) == 0)
-        return;
-    // Before Linux 5.14 the advice is unknown. All that can be checked there is the mapping.
-    const bool advice_is_known = madvise(page, 0, advice) == 0;
-    require(!advice_is_known && msync(page, lead + length, MS_ASYNC) == 0, EFAULT);
+
+    if (length >= kLarge) {
+        std::ifstream maps("/proc/self/maps");
+        for (std::string line; next < end && std::getline(maps, line);) {
+            char *rest = nullptr;
+            const uintptr_t from =
+                std::max<uintptr_t>(std::strtoull(line.c_str(), &rest, 16), next);
+            const uintptr_t to = std::min<uintptr_t>(std::strtoull(rest + 1, &rest, 16), end);
+            // In a mapping with no offset, device or inode, one page speaks for all.
+            if (from < to && std::string_view(rest).substr(4).starts_with("p 00000000 00:00 0 ")) {
+                populate(next, from + 1, advice);
+                next = to;
+            }
+        }
+    }
+    if (next < end)
+        populate(next, end, advice);
 }
 
 std::shared_ptr<void> Regions::map(int fd, uint64_t offset, size_t length, unsigned access)

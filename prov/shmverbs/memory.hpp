@@ -49,7 +49,8 @@ inline uint64_t total_length(Sges sges)
 
 class Regions {
 public:
-    /// Faults the pages in, as pinning would, and throws EFAULT where pinning would fail.
+    /// Faults the pages in, as pinning would, and throws EFAULT where pinning would fail. It only
+    /// checks the anonymous memory of a large region, most of which may never be used.
     static void touch(void *address, size_t length, unsigned access);
 
     /// Maps part of a dmabuf, or of any other file. The pointer is to its first byte.

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Regions so large that registration checks their memory without faulting all of it in. */
+#define _GNU_SOURCE
+#include "fixture.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define LARGE ((size_t)256 * MIB)
+
+SUITE(regions, NULL);
+
+static size_t peak_resident_bytes(void)
+{
+    struct rusage usage;
+    OK(getrusage(RUSAGE_SELF, &usage));
+    return (size_t)usage.ru_maxrss * KIB;
+}
+
+TEST(regions, a_large_one_takes_memory_only_where_it_is_used)
+{
+    const size_t before = peak_resident_bytes();
+    config.memory = LARGE;
+    connected_pair();
+    for (size_t length = 8; length <= MIB; length *= 16) {
+        const size_t offset = LARGE - 2 * length;
+        fill(a.memory, length, length);
+        POST(a, RDMA_WRITE, .length = length, .remote_offset = offset);
+        COMPLETES(a, SUCCESS);
+        CHECK(is_filled(b.memory + offset, length, length));
+    }
+    cr_assert_lt(peak_resident_bytes() - before, LARGE / 2);
+}
+
+TEST(regions, one_bad_page_anywhere_in_a_large_one_is_refused)
+{
+    open_end(&a);
+    const size_t page = sysconf(_SC_PAGESIZE);
+    const int empty_file = memfd_create("empty", 0);
+    const size_t offsets[] = {0, LARGE / 2 + page, LARGE - page};
+    for (size_t index = 0; index < COUNT_OF(offsets); ++index) {
+        uint8_t *memory = new_memory(LARGE);
+        uint8_t *bad = memory + offsets[index];
+        OK(munmap(bad, page));
+        REFUSED(ibv_reg_mr(a.pd, memory + 1, LARGE - 2, 0), EFAULT);
+
+        CHECK(mmap(bad, page, PROT_READ, MAP_PRIVATE | MAP_FIXED, empty_file, 0) == bad);
+        REFUSED(ibv_reg_mr(a.pd, memory + 1, LARGE - 2, 0), EFAULT);
+
+        CHECK(mmap(bad, page, PROT_NONE, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS, -1, 0) == bad);
+        REFUSED(ibv_reg_mr(a.pd, memory + 1, LARGE - 2, 0), EFAULT);
+
+        OK(mprotect(bad, page, PROT_READ));
+        REFUSED(ibv_reg_mr(a.pd, memory + 1, LARGE - 2, IBV_ACCESS_LOCAL_WRITE), EFAULT);
+        new_mr(a.pd, memory + 1, LARGE - 2, IBV_ACCESS_REMOTE_READ);
+    }
+    OK(close(empty_file));
+}
