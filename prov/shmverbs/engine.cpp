@@ -53,6 +53,7 @@ Engine::~Engine()
 void Engine::hand_over()
 {
     attendance_.reset();
+    summoned_ = true;
     fall_asleep();
     // What arrived before that has rung no bell.
     if (progress_any())
@@ -153,6 +154,7 @@ void Engine::run()
 {
     int timeout = -1;
     int nap = kFirstNapMs;
+    util::Time nap_end;
     while (!stopping_) {
         std::array<epoll_event, 16> events{};
         const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
@@ -164,11 +166,17 @@ void Engine::run()
             std::this_thread::sleep_for(100ms); // the listener stays readable
         }
 
-        if (attendance_.polling()) {
+        // Each channel still rings once after a nap has begun. By then the application may not have
+        // had a CPU, and to take over would set all of them ringing again.
+        if (!summoned_.exchange(false) && Clock::now() < nap_end) {
+            timeout = util::poll_timeout(nap_end);
+        } else if (attendance_.polling()) {
             attendance_.reset();
+            nap_end = Clock::now() + std::chrono::milliseconds(nap);
             timeout = nap;
             nap = std::min(2 * nap, kLongestNapMs);
         } else {
+            nap_end = {};
             timeout = work();
             nap = kFirstNapMs;
         }
@@ -223,6 +231,7 @@ void Engine::handle(int fd)
 {
     if (fd == kick_.get()) {
         kick_.clear();
+        summoned_ = true;
     } else if (fd == listener_.fd()) {
         if (util::Fd caller = listener_.accept()) {
             const int number = caller.get();

@@ -131,6 +131,7 @@ private:
     Listener listener_;
     util::Fd epoll_;
     util::EventFd kick_;
+    std::atomic<bool> summoned_ = false; ///< the thread's next wake-up ends its nap
     std::atomic<bool> stopping_ = false;
     std::unordered_map<int, util::Fd> callers_; ///< accepted and yet to greet; the thread's own
     std::thread thread_;

@@ -2,6 +2,8 @@
 /* The hooks for tests: faults, pausing, statistics and lists. */
 #include "hooks.h"
 
+#include <unistd.h>
+
 SUITE(faults, connected_pair);
 
 TEST(faults, a_lost_request_is_not_executed_and_those_before_it_are)
@@ -94,6 +96,42 @@ TEST(faults, a_sleeping_peer_is_rung_once_for_a_burst)
     struct ibv_send_wr *bad = NULL;
     OK(ibv_post_send(a.qp, &list[COUNT_OF(list) - 1], &bad));
     CHECK(stats_of(&a).doorbells - before <= 1);
+}
+
+/* `b` polls in spells, as a process that shares its CPU does, and both ends write between them. */
+static bool ring_in_most_rounds(const struct end *other)
+{
+    enum { ROUNDS = 20 };
+    CHECK(stays_quiet(&b));
+    const uint64_t before = stats_of(&a).doorbells + stats_of(other).doorbells;
+    const double start = now_ms();
+    for (int round = 0; round < ROUNDS; ++round) {
+        POST(a, RDMA_WRITE, .length = 8);
+        usleep(50);
+        POST(*other, RDMA_WRITE, .length = 8);
+        usleep(50);
+        struct ibv_wc wc;
+        for (int poll = 0; poll < 64; ++poll)
+            EQ(ibv_poll_cq(b.cq, 1, &wc), 0);
+        COMPLETES(a, SUCCESS);
+        COMPLETES(*other, SUCCESS);
+    }
+    const uint64_t rung = stats_of(&a).doorbells + stats_of(other).doorbells - before;
+    /* Both may ring again whenever a busy machine keeps `b` from polling for a millisecond. */
+    return rung > ROUNDS / 2 + 2 * (uint64_t)(now_ms() - start);
+}
+
+TEST(faults, two_peers_stop_ringing_one_that_polls_in_spells)
+{
+    struct end other, second = sibling(&b);
+    open_end(&other);
+    connect_pair(&other, &second);
+    round_trip(&a);
+    round_trip(&other);
+    int noisy = 0;
+    for (int trial = 0; trial < 11; ++trial)
+        noisy += ring_in_most_rounds(&other);
+    cr_assert_leq(noisy, 5);
 }
 
 TEST(faults, contexts_are_listed_oldest_first)
