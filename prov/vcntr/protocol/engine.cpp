@@ -188,6 +188,7 @@ void Engine::release(Counter &counter)
 void Engine::run()
 {
     Time due = util::kNever;
+    Time next_reset;
     util::Duration nap{};
     while (true) {
         std::array<pollfd, 3> fds{{{network_.doorbell.get(), POLLIN, 0},
@@ -207,10 +208,15 @@ void Engine::run()
         if (stopping_)
             return;
 
-        const bool own_business = doorbell.revents || handshakes.revents || Clock::now() >= due;
+        const Time now = Clock::now();
+        const bool own_business = doorbell.revents || handshakes.revents || now >= due;
         const bool attended = attendance_.polling();
         const bool napping = !own_business && attended;
-        attendance_.reset();
+        // Not at each event: those can come so fast that a busy application polls little between.
+        if (napping || now >= next_reset) {
+            attendance_.reset();
+            next_reset = now + kFirstNap;
+        }
         nap = napping ? std::clamp(2 * nap, kFirstNap, kLongestNap) : 0ms;
         if (napping)
             continue;
@@ -246,11 +252,14 @@ Time Engine::work(bool attended, util::Duration &nap)
     if (now >= network_.next_timer)
         run_timers(now);
 
+    const uint64_t polls = attendance_.polls();
     const Agenda::Outlook outlook = agenda_.prepare(!naps);
     roused_ = false;
     alert_ = naps;
     nap = naps ? kFirstNap : 0ms;
-    attendance_.reset();
+    // The agenda's polls are not the application's.
+    if (attendance_.polls() != polls)
+        attendance_.reset();
 
     bool all_ring = network_.data.fd() >= 0;
     if (!all_ring && std::exchange(entries_seen_, network_.data.taken()) != network_.data.taken())

@@ -6,6 +6,8 @@
 
 #include <complex>
 
+#include <sys/resource.h>
+
 using namespace test;
 
 namespace {
@@ -214,6 +216,40 @@ TEST_ALL_MODES(atomic, base_counts_as_a_write_and_fetch_as_a_read_at_both_ends_a
     b.expect({.remote_write = 2, .remote_read = 2});
     CHECK_EQ(fi_cntr_read(bytes), 32);
     CHECK(drain(a.tx_cq).empty() && drain(b.rx_cq).empty());
+}
+
+TEST(atomic, a_target_that_polls_a_little_between_them_is_spared_a_wakeup_for_each)
+{
+    if (!on_model() || on_srd())
+        skip("the pace is set for shmverbs' RC");
+    using namespace std::chrono;
+    constexpr long rounds = 200;
+    Node a(atomic_config()), b(atomic_config());
+    Target target(a, b, 8);
+    const auto wakeups = [] {
+        rusage usage{};
+        OK(getrusage(RUSAGE_SELF, &usage));
+        return usage.ru_nvcsw;
+    };
+    int noisy = 0;
+    for (uint64_t trial = 1; trial <= 9; trial++) {
+        const long before = wakeups();
+        const auto start = steady_clock::now();
+        for (long round = 0; round < rounds; round++) {
+            const uint64_t one = 1;
+            POST(fi_inject_atomic(a.ep, &one, 1, target.to, target.at(), target.key, FI_UINT64,
+                                  FI_SUM));
+            for (int poll = 0; poll < 8; poll++)
+                fi_cq_read(b.rx_cq, nullptr, 0);
+            for (const auto end = steady_clock::now() + 50us; steady_clock::now() < end;)
+                fi_cq_read(a.tx_cq, nullptr, 0);
+            std::this_thread::yield();
+        }
+        // The threads take over whenever a busy machine keeps this one from polling.
+        noisy += wakeups() - before > rounds / 2 + (steady_clock::now() - start) / 100us;
+        expect_count(a.counter(FI_WRITE), trial * rounds);
+    }
+    CHECK(noisy <= 4);
 }
 
 TEST_ALL_MODES(atomic, they_take_effect_once_and_in_order_despite_losses)
