@@ -28,7 +28,8 @@ use_mpi() {
     mpich5)
         need_conda_mpi mpich
         mpi_compiler=$mpi_prefix/bin/mpicc
-        mpi_launcher=("$mpi_prefix/bin/mpiexec" -launcher fork -hosts 127.0.0.1
+        mpi_launcher=(env "LD_PRELOAD=$mpi_build/one_session.so"
+            "$mpi_prefix/bin/mpiexec" -launcher fork -hosts 127.0.0.1
             -genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1)
         mpi_versions='libfabric 2\.6 and MPICH Version:\s+5\.'
         ;;
@@ -75,7 +76,7 @@ make_mpi() {
     # conda-forge's wrappers would call conda-forge's compiler.
     MPICH_CC=gcc OMPI_CC=gcc make -s -C "$mpi_build" -f "$source_dir/contrib/mpi/programs.mk" \
         -j "$jobs" "CC=$mpi_compiler -Wl,-rpath,$mpi_prefix/lib" "vcntr=$source_dir" \
-        "vcntr_build=$default_build" "outside=$mpi_sources" "$@"
+        "vcntr_build=$default_build" "outside=$mpi_sources" one_session.so "$@"
 }
 
 # on_loopback SECONDS CMD...: as limited, in a network namespace with only a loopback interface if
@@ -100,6 +101,8 @@ mpi_job() (
     # Open MPI names its folder by the user id, which is 0 in every user's namespace.
     TMPDIR=$(mktemp -d) && export TMPDIR || exit
     trap 'cat "$TMPDIR/stderr" >&2; rm -rf "$TMPDIR"' EXIT
+    # UCX is linked in but not used, and each rank would spin for 0.4 s while it hooks mmap.
+    export UCX_MEM_EVENTS=no
     settings=()
     case ${FI_PROVIDER:?} in
     # Open MPI takes these two only by name. Its mtl cannot use sockets, but its btl can.

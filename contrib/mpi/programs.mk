@@ -12,6 +12,8 @@ own_flags = -std=gnu11 -D_GNU_SOURCE -O2 -Wall -Wextra -fPIC
 # Not with CC, which may find other verbs headers than those that the build was configured for.
 device.o: $(own)/device.c $(own)/device.h $(vcntr)/include/infiniband/shmverbs.h
 	gcc $(own_flags) -I$(vcntr)/include -I$(vcntr_build) -c -o $@ $<
+one_session.so: $(own)/one_session.c
+	gcc $(own_flags) -shared -o $@ $<
 witness.so: $(own)/witness.c device.o
 	$(CC) $(own_flags) -shared -o $@ $^
 counted_puts: $(own)/counted_puts.c device.o
