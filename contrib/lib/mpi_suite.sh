@@ -141,12 +141,27 @@ test_mpi() {
     test_mpi_on_rxe
 }
 
+# baseline_of PROGRAM: prints the provider that vcntr is held to.
+baseline_of() {
+    # Open MPI 5 does no RMA over tcp, which lacks atomics. sockets is the nearest that has them.
+    if [[ $mpi/$1 == openmpi5/rma/* ]]; then echo sockets; else echo tcp; fi
+}
+
+# run_over_baseline PROGRAM RANKS OPTION...
+run_over_baseline() {
+    FI_PROVIDER=$(baseline_of "$1") run_mpich_test mpi_job "$@"
+}
+
+# how_it_failed LOG
+how_it_failed() {
+    if grep -aq '^timeout: sending signal' "$1"; then echo "times out"; else echo fails; fi
+}
+
 # compare_with_tcp PROGRAM RANKS OPTION...: a test that fails over tcp too says nothing of vcntr.
 compare_with_tcp() {
-    local name="mpi-all $mpi: $*" start=$SECONDS baseline=tcp log
+    local name="mpi-all $mpi: $*" start=$SECONDS baseline log
     log=$(log_path "$name")
-    # Open MPI 5 does no RMA over tcp, which lacks atomics. sockets is the nearest that has them.
-    [[ $mpi/$1 != openmpi5/rma/* ]] || baseline=sockets
+    baseline=$(baseline_of "$1")
     if [[ ! -x $mpi_build/$1 ]]; then
         record_skip "$name" "it does not build with this MPI"
     elif [[ $* =~ mem=([0-9]+) ]] && ((BASH_REMATCH[1] >= mpich_test_memory)); then
@@ -154,23 +169,29 @@ compare_with_tcp() {
     elif run_mpich_test witnessed_job "$@" >"$log" 2>&1; then
         echo "pass $name" >>"$results"
         echo "ok    $name ($((SECONDS - start)) s)"
-    elif FI_PROVIDER=$baseline run_mpich_test mpi_job "$@" >"$log.$baseline" 2>&1; then
+    elif run_over_baseline "$@" >"$log.$baseline" 2>&1; then
         report_failure "$name" "$log"
     else
-        record_skip "$name" "it fails over $baseline too ($log, and .$baseline)"
+        record_skip "$name" "it $(how_it_failed "$log"), and over $baseline it $(
+            how_it_failed "$log.$baseline") ($log, and .$baseline)"
     fi </dev/null
 }
 
 # test_all_of_mpich LIBRARY
 test_all_of_mpich() {
-    local lines line test programs
+    local lines line test programs probe probes=(pt2pt/anyall rma/test1)
     mapfile -t lines < <(list_mpich_tests | sed "s/^/$1: /" | grep -E -- "${VCNTR_MPI_ONLY-}")
     ((${#lines[@]} > 0)) || return 0
     lines=("${lines[@]#*: }")
     mapfile -t programs < <(printf '%s\n' "${lines[@]%% *}" | sort -u)
 
     use_mpi "$1"
-    step "building the harness with $mpi" make_mpi witness.so mtest.a
+    step "building the harness with $mpi" make_mpi witness.so "${probes[@]}"
+    # A baseline that could run nothing would excuse every failure.
+    for probe in "${probes[@]}"; do
+        check "mpi-all $mpi: $probe passes over $(baseline_of "$probe")" \
+            run_over_baseline "$probe" 2
+    done
     # Some use calls that Open MPI lacks.
     [[ $mpi == mpich5 ]] || programs+=(--ignore-errors)
     step "building MPICH's tests with $mpi" make_mpi "${programs[@]}"
