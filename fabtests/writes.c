@@ -25,7 +25,7 @@ int main(int argc, char **argv)
         for (size_t slot = 0; slot < WINDOW; slot++)
             pair_write_word(&pair, slot, pair.posted);
         do
-            usleep(1000);
+            usleep(200);
         while (fi_cntr_read(pair.written) < pair.posted);
     }
     pair_swap(&pair, &token, sizeof token);

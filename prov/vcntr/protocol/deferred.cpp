@@ -106,21 +106,6 @@ bool DeferredUpdate::fire() noexcept
     return true;
 }
 
-bool Endpoint::write_at_once(Peer &peer, const Request &request)
-{
-    if (request.local.size() != 1 || request.remote.front().len < request.length ||
-        (request.flags & FI_REMOTE_CQ_DATA))
-        return false;
-    const fi_rma_iov &to = request.remote.front();
-    const SmallWrite write{
-        request.local.front().iov_base, request.length, to.addr, to.key, request.context,
-        request.flags & ~kChoiceFlags};
-    if ((request.flags & kChoiceFlags) == kChoiceFlags)
-        return write_at_once(peer, write, request.counter);
-    return !(request.flags & kChoiceFlags) &&
-           (write_at_once(peer, write) || write_at_once(peer, write, nullptr));
-}
-
 ssize_t Endpoint::post(const Call &call)
 {
     const AtomicRequest &request = call.request;
@@ -130,7 +115,7 @@ ssize_t Endpoint::post(const Call &call)
     case Op::Kind::send:
         return send(*call.peer, request);
     case Op::Kind::write:
-        return write_at_once(*call.peer, request) ? 0 : write(*call.peer, request);
+        return write(*call.peer, request);
     case Op::Kind::read:
         return read(*call.peer, request);
     default:

@@ -155,7 +155,6 @@ private:
     bool cancel_direct(const void *context);
 
     // deferred.cpp
-    bool write_at_once(Peer &peer, const Request &request);
     bool cancel_triggered(const void *context);
 
     // send.cpp
@@ -216,6 +215,7 @@ private:
     void serve_atomic(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
 
     // rma.cpp
+    bool write_at_once(Peer &peer, const Request &request);
     Work &make_work(Link &link, const Path &path, const WordWrite &write) override;
     void aim(Op &op, const Request &request, bool staged);
     void start_rma(Op &op);

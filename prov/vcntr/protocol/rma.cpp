@@ -28,8 +28,26 @@ bool has_impossible_key(const Op &op)
 
 } // namespace
 
+/// For a write that has had to take the mutex, or that a counter has fired.
+inline bool Endpoint::write_at_once(Peer &peer, const Request &request)
+{
+    if (request.local.size() != 1 || request.remote.front().len < request.length ||
+        (request.flags & FI_REMOTE_CQ_DATA))
+        return false;
+    const fi_rma_iov &to = request.remote.front();
+    const SmallWrite write{
+        request.local.front().iov_base, request.length, to.addr, to.key, request.context,
+        request.flags & ~kChoiceFlags};
+    if ((request.flags & kChoiceFlags) == kChoiceFlags)
+        return write_at_once(peer, write, request.counter);
+    return !(request.flags & kChoiceFlags) &&
+           (write_at_once(peer, write) || write_at_once(peer, write, nullptr));
+}
+
 ssize_t Endpoint::write(Peer &peer, const Request &request)
 {
+    if (request.length <= sizeof(WordWrite::data) && write_at_once(peer, request))
+        return 0;
     if (!has_room(peer)) [[unlikely]]
         return -FI_EAGAIN;
     OpPool::Draft op = draft(Op::Kind::write, peer, request);

@@ -80,7 +80,7 @@ void RcLane::refuse_words()
 /// Takes back a request that the device has refused. Returns false.
 bool RcLane::unpost()
 {
-    posted_[--head_ % kMaxDepth] = nullptr;
+    works_ -= std::exchange(posted_[--head_ % kMaxDepth], nullptr) ? 1 : 0;
     signal_at_ = head_; // the old value may be lost
     return false;
 }
@@ -152,6 +152,7 @@ void RcLane::completed(const ibv_wc &wc, uint32_t cookie)
 Work *RcLane::pop()
 {
     Work *work = std::exchange(posted_[tail_++ % kMaxDepth], nullptr);
+    --works_;
     return work == &marker ? nullptr : work;
 }
 
@@ -163,7 +164,7 @@ void RcLane::succeed_before(uint32_t index)
     size_t count = 0;
     // The client may close the lane under this loop, and that moves the tail to the head.
     while (static_cast<int32_t>(index - tail_) > 0) {
-        uint32_t tail = tail_;
+        uint32_t tail = works_ > 0 ? tail_ : index;
         while (tail != index && !posted_[tail % kMaxDepth])
             ++tail;
         count += tail - std::exchange(tail_, tail);
@@ -187,6 +188,7 @@ void RcLane::recover(ibv_wc_status status)
     for (uint32_t index = tail_; index != head_; ++index)
         if (Work *&work = posted_[index % kMaxDepth]; !work)
             work = &port_.client().make_work(link_, path_, words_[index % kMaxDepth]);
+    works_ = head_ - tail_;
 
     const bool aborting = state_ == State::aborting;
     Work *first = pop();

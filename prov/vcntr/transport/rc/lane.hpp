@@ -62,6 +62,7 @@ private:
 
     uint32_t head_ = 0;
     uint32_t tail_ = 0;
+    uint32_t works_ = 0; ///< of the requests between the two, those that are no word writes
     uint32_t depth_;
     /// Completion entries free the send queue, so at least this often a request asks for one.
     uint32_t signal_every_;
@@ -118,6 +119,7 @@ private:
 inline bool RcLane::post(ibv_send_wr &wr, unsigned flags, Work &work)
 {
     posted_[head_ % kMaxDepth] = &work;
+    ++works_;
     return post(wr, flags);
 }
 
