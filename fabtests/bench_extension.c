@@ -4,6 +4,8 @@
 
 #include <rdma/fi_ext_vcntr.h>
 
+#define CHAIN 1000
+
 static struct fid_cntr *open_counter(const struct pair *pair)
 {
     struct fi_cntr_attr attr = {.wait_obj = FI_WAIT_NONE};
@@ -69,39 +71,44 @@ double named_writes_per_second(struct bench *bench)
     return rate;
 }
 
-/* Has the next write go when the peer's has arrived that many times. */
-static void queue_write(struct pair *pair, uint64_t arrivals)
+/* Has a write go when the peer's have arrived that many times. */
+static void queue_write(struct pair *pair, uint64_t trip, uint64_t arrivals)
 {
     struct fi_triggered_context context = {.trigger.threshold = {pair->arrived, arrivals}};
-    uint64_t trip = ++pair->posted;
     const struct iovec iov = {&trip, sizeof trip};
     const struct fi_rma_iov to = {pair->peer_sink, sizeof trip, pair->peer_key};
     const struct fi_msg_rma message = {&iov, NULL, 1, pair->peer, &to, 1, &context, 0};
 
     CHECK(fi_writemsg(pair->ep, &message, FI_INJECT | FI_TRIGGER));
+    pair->posted++;
 }
 
-/* A step is a round trip. Each side queues its next write, and polls until that has gone. */
-static double triggered_ping_pong(struct bench *bench, uint64_t steps)
+/* A step is a chain of round trips. Both sides queue it, and only then is it started and timed. */
+static double triggered_chains(struct bench *bench, uint64_t steps)
 {
     struct pair *pair = &bench->pair;
-    const double start = begin(bench);
+    double elapsed = 0;
 
-    bench->expected += steps;
-    while (pair->posted < bench->expected) {
-        const uint64_t arrivals = pair->initiator ? pair->posted : pair->posted + 1;
+    for (uint64_t i = 0; i < steps; i++) {
+        const uint64_t first = bench->expected + 1;
 
-        queue_write(pair, arrivals);
-        pair_poll(pair, pair->arrived, arrivals);
+        bench->expected += CHAIN;
+        for (uint64_t trip = pair->initiator ? first + 1 : first; trip <= bench->expected; trip++)
+            queue_write(pair, trip, pair->initiator ? trip - 1 : trip);
+        const double start = begin(bench);
+        if (pair->initiator)
+            pair_write_word(pair, 0, first);
+        pair_poll(pair, pair->arrived, bench->expected);
+        elapsed += seconds_now() - start;
+        finish(bench, start);
+        expect_word(pair, 0, bench->expected);
     }
-    const double elapsed = finish(bench, start);
-    expect_word(pair, 0, bench->expected);
     return elapsed;
 }
 
 double triggered_microseconds(struct bench *bench)
 {
-    return seconds_per_step(bench, triggered_ping_pong) / 2 * 1e6;
+    return seconds_per_step(bench, triggered_chains) / CHAIN / 2 * 1e6;
 }
 
 static struct {

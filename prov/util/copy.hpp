@@ -40,7 +40,7 @@ inline constexpr size_t kShort = 16;
         return word;
     }
     uint64_t part = 0;
-    copy_short(&part, from, size);
+    copy_short(&part, from, size % sizeof(part));
     return part;
 }
 

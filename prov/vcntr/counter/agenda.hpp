@@ -22,6 +22,8 @@ public:
     bool busy() const { return followed_.first() || !due_.empty(); }
     /// Looks at a few of the counters that the device moves, and fires what is due.
     void run();
+    /// The second half of that.
+    void fire() { run(0); }
 
     struct Outlook {
         util::Time next;   ///< when to run again at the latest

@@ -87,7 +87,7 @@ void Counter::note(uint64_t events, const char *host_reason)
     if (attended_) {
         attend();
         agenda_.changed(entry_);
-        agenda_.run();
+        agenda_.fire();
     }
 }
 
@@ -122,8 +122,6 @@ void Counter::refresh()
         hear_bell();
     if (const uint64_t counted = sample(); counted != shown_)
         show(counted);
-    else
-        attend();
 }
 
 /// Follows a change of the values, or of what waits for them. It calls nothing but the mirror, so
@@ -228,15 +226,17 @@ void Counter::queue(Trigger::Owned trigger)
     }
     triggers_->add(std::move(trigger));
     refresh();
+    attend();
     agenda_.changed(entry_);
     if (entry_.due)
-        agenda_.run();
+        agenda_.fire();
 }
 
 void Counter::arm_mirror(uint64_t threshold)
 {
     placement_->arm(threshold);
     refresh();
+    attend();
     agenda_.changed(entry_);
 }
 

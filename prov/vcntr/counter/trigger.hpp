@@ -43,8 +43,46 @@ protected:
 
 private:
     friend class Agenda;
+    friend class Waiting;
 
+    uint64_t arrival_ = 0;
     class Agenda *agenda_ = nullptr;
+    size_t size_ = 0;
+};
+
+/// Triggers in the order of threshold, and then of arrival. Nearly all come in that order, and
+/// those need no search and no memory.
+class Waiting {
+public:
+    explicit Waiting(std::pmr::memory_resource &memory) : rest_(&memory) {}
+    Waiting(const Waiting &) = delete;
+    Waiting &operator=(const Waiting &) = delete;
+    ~Waiting();
+
+    static bool precedes(const Trigger &one, const Trigger &other) { return key(one) < key(other); }
+
+    size_t size() const { return size_; }
+    /// Null if there is none.
+    Trigger *first() const { return rest_.empty() ? run_.first() : first_of_both(); }
+    void add(Trigger::Owned trigger, uint64_t arrival);
+    Trigger::Owned take_first();
+    /// Takes the first with that threshold and name, if there is any.
+    Trigger::Owned take(uint64_t threshold, const void *name);
+    /// Takes the first that passes the test, if there is any.
+    Trigger::Owned take(const Trigger::Test &test);
+    void discard(const Trigger::Test &test);
+
+private:
+    using Key = std::pair<uint64_t, uint64_t>;
+    using Map = std::pmr::map<Key, Trigger::Owned>;
+
+    static Key key(const Trigger &trigger) { return {trigger.terms.threshold, trigger.arrival_}; }
+    Trigger *first_of_both() const;
+    Trigger::Owned take(Map::iterator entry);
+    void index();
+
+    util::List<Trigger> run_; ///< it owns them
+    Map rest_;
     size_t size_ = 0;
 };
 
@@ -52,12 +90,12 @@ private:
 /// arrival, and fire in that order.
 class Triggers {
 public:
-    explicit Triggers(std::pmr::memory_resource &memory) : plain_(&memory), deferred_(&memory) {}
+    explicit Triggers(std::pmr::memory_resource &memory) : plain_(memory), deferred_(memory) {}
     Triggers(const Triggers &) = delete;
     Triggers &operator=(const Triggers &) = delete;
     ~Triggers();
 
-    bool any_waiting() const { return !plain_.empty() || !deferred_.empty(); }
+    bool any_waiting() const { return waiting() > 0; }
     size_t waiting() const { return plain_.size() + deferred_.size(); }
     bool any_due() const { return due_.first(); }
 
@@ -76,9 +114,6 @@ public:
     void discard(const Trigger::Test &test);
 
 private:
-    using Key = std::pair<uint64_t, uint64_t>;
-    using Waiting = std::pmr::map<Key, Trigger::Owned>;
-
     Trigger::Owned take_due(Trigger &trigger);
 
     Waiting plain_;

@@ -42,6 +42,8 @@ DeferredTransfer::DeferredTransfer(const Terms &on, Endpoint &endpoint, const Ca
         keep_data(local, offset);
         keep_data(compares, offset);
     }
+    if (call.kind == Op::Kind::write && !(request.flags & (FI_ATOMIC | kChoiceFlags)))
+        small_ = request.as_small_write();
     ++endpoint_.triggers.waiting;
 }
 
@@ -79,8 +81,10 @@ bool DeferredTransfer::fire() noexcept
 {
     ssize_t result = 0;
     try {
-        forget_closed_regions();
-        result = endpoint_.post(call_);
+        if (!small_ || !endpoint_.write_at_once(*call_.peer, *small_)) {
+            forget_closed_regions();
+            result = endpoint_.post(call_);
+        }
     } catch (const std::exception &) {
         result = report_exception(FI_LOG_EP_DATA);
     }

@@ -24,6 +24,7 @@ private:
 
     Endpoint &endpoint_;
     const Regions &regions_;
+    std::optional<SmallWrite> small_; ///< to try first
     Call call_;
     Hold<Counter> counter_;
     std::span<void *> descriptors_;

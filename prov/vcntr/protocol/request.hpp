@@ -7,6 +7,7 @@
 
 #include <rdma/fi_ext_vcntr.h>
 
+#include <optional>
 #include <span>
 
 namespace vcntr {
@@ -16,6 +17,16 @@ namespace vcntr {
 inline constexpr uint64_t kChoiceFlags = FI_VCNTR_CNTR | FI_VCNTR_NO_CNTR;
 /// The short paths are not for these.
 inline constexpr uint64_t kSpecialFlags = kChoiceFlags | FI_TRIGGER;
+
+/// A write from one buffer to one place, with no CQ data.
+struct SmallWrite {
+    const void *data;
+    size_t length;
+    uint64_t address;
+    uint64_t key;
+    void *context;
+    uint64_t flags;
+};
 
 /// A data transfer call, in whichever variant it was made. The API has checked it.
 struct Request {
@@ -29,6 +40,15 @@ struct Request {
     uint64_t tag = 0;
     size_t length = 0;          ///< of `local`
     Counter *counter = nullptr; ///< with FI_VCNTR_CNTR
+
+    /// Of a write, if it is one of those. It has none of the flags that choose a counter.
+    std::optional<SmallWrite> as_small_write() const
+    {
+        if (local.size() != 1 || remote.front().len < length || (flags & FI_REMOTE_CQ_DATA))
+            return std::nullopt;
+        return SmallWrite{local.front().iov_base, length,  remote.front().addr,
+                          remote.front().key,     context, flags & ~kChoiceFlags};
+    }
 
     /// The region that a descriptor names, if it allows that access to the buffer.
     Region *region(size_t index, int access) const
@@ -54,16 +74,6 @@ struct AtomicRequest : Request {
     Atomic atomic;
     std::span<const iovec> compares;
     std::span<const iovec> results;
-};
-
-/// A write from one buffer to one place, with no CQ data.
-struct SmallWrite {
-    const void *data;
-    size_t length;
-    uint64_t address;
-    uint64_t key;
-    void *context;
-    uint64_t flags;
 };
 
 /// A message from one buffer.

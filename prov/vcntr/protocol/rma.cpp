@@ -31,17 +31,12 @@ bool has_impossible_key(const Op &op)
 /// For a write that has had to take the mutex, or that a counter has fired.
 inline bool Endpoint::write_at_once(Peer &peer, const Request &request)
 {
-    if (request.local.size() != 1 || request.remote.front().len < request.length ||
-        (request.flags & FI_REMOTE_CQ_DATA))
-        return false;
-    const fi_rma_iov &to = request.remote.front();
-    const SmallWrite write{
-        request.local.front().iov_base, request.length, to.addr, to.key, request.context,
-        request.flags & ~kChoiceFlags};
-    if ((request.flags & kChoiceFlags) == kChoiceFlags)
-        return write_at_once(peer, write, request.counter);
-    return !(request.flags & kChoiceFlags) &&
-           (write_at_once(peer, write) || write_at_once(peer, write, nullptr));
+    const std::optional<SmallWrite> write = request.as_small_write();
+    const uint64_t choice = request.flags & kChoiceFlags;
+    if (write && choice == kChoiceFlags)
+        return write_at_once(peer, *write, request.counter);
+    return write && choice == 0 &&
+           (write_at_once(peer, *write) || write_at_once(peer, *write, nullptr));
 }
 
 ssize_t Endpoint::write(Peer &peer, const Request &request)
