@@ -180,7 +180,7 @@ private:
     Op &new_receive(void *context, uint64_t flags);
     Op &new_receive(const Request &request);
     bool cancel_receive(const void *context);
-    void take_message(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
+    void take_message(Peer &peer, const wire::Header &arrived, std::span<const std::byte> body);
     void match(Op &op, const Message &message);
     void match(Op &op, Peer &peer, const wire::Header &header, std::span<const std::byte> body);
     void pull(Op &op);

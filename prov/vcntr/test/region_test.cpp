@@ -58,6 +58,7 @@ TEST_ALL_MODES(region, a_counter_for_each_region_counts_with_no_call_at_the_targ
     b.passive = true;
     const std::array cntrs{b.open_cntr(), b.open_cntr(), b.open_cntr()};
     std::vector<Transfer *> writes;
+    writes.reserve(cntrs.size());
     for (fid_cntr *cntr : cntrs)
         writes.push_back(&transfer(a, b, Call::inject_write).with_region_counter(cntr));
     Transfer &elsewhere = transfer(a, b, Call::inject_write);
@@ -314,7 +315,7 @@ TEST(region, a_write_on_its_lane_counts_once_on_an_endpoint_counter_that_the_hos
     settle();
     b.expect({.remote_write = 15});
     expect_count(cntr, 10);
-    expect_count(bytes, 15 * 8);
+    expect_count(bytes, uint64_t{15} * 8);
     expect_count(late, 15);
 }
 
