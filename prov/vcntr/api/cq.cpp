@@ -62,7 +62,7 @@ ssize_t Cq::read(void *entries, size_t count)
     return read_from(entries, count, nullptr);
 }
 
-ssize_t Cq::read_from(void *entries, size_t count, fi_addr_t *sources)
+[[gnu::always_inline]] inline ssize_t Cq::read_from(void *entries, size_t count, fi_addr_t *sources)
 {
     if (!entries && count > 0) [[unlikely]]
         return refuse(FI_EINVAL, "the buffer for CQ entries is NULL");

@@ -47,9 +47,14 @@ struct Tagging {
     };
     if (core_.engine.lock().if_favourite(at_once)) [[likely]]
         return 0;
-    const iovec iov = as_iov(send.data, send.length);
-    return post_send(to,
-                     {{&iov, 1}, nullptr, {}, send.context, send.cq_data, send.flags, send.tag});
+    // Apart and by value, so that the short path keeps it in registers.
+    const auto in_full = [](Ep & ep, fi_addr_t peer, SmallSend one) __attribute__((noinline))
+    {
+        const iovec iov = as_iov(one.data, one.length);
+        return ep.post_send(peer,
+                            {{&iov, 1}, nullptr, {}, one.context, one.cq_data, one.flags, one.tag});
+    };
+    return in_full(*this, to, send);
 }
 
 [[gnu::noinline]] ssize_t Ep::post_receive(fi_addr_t from, Request &&request, uint64_t ignore)

@@ -332,7 +332,7 @@ inline bool Endpoint::has_room(Peer &peer)
     constexpr uint64_t kObstacles =
         FI_FENCE | FI_COMPLETION | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | kSpecialFlags;
     const uint64_t cost = wire::kMessageCost + send.length;
-    const Meter &meter = reporter_.meter(Op::Kind::send);
+    Meter &meter = reporter_.meter(Op::Kind::send);
     Lane *lane = peer.open_lane(LaneKind::message);
     if (!lane || send.length > kMaxInline ||
         sizeof(wire::Header) + send.length > network_.sizes.inline_send ||
@@ -341,13 +341,23 @@ inline bool Endpoint::has_room(Peer &peer)
         meter.needs_host(meter.on_device()))
         return false;
 
-    const Request request{{}, nullptr, {}, send.context, send.cq_data, send.flags, 0, send.length};
-    Op &op = *draft(Op::Kind::send, peer, request).release();
+    // Each store counts here, since all of them queue up behind the last message's cache miss.
+    Op &op = ops_.take_for_good(Op::Kind::send);
+    op.peer = &peer;
+    op.context = send.context;
+    op.length = send.length;
+    op.flags = send.flags;
+    op.immediate = static_cast<uint32_t>(send.cq_data);
+    op.meter = &meter;
+    op.opcode = IBV_WR_SEND;
+    op.replayable = true;
     wire::Header header = op.header(wire::Type::eager);
     header.flags |= send.flags & FI_TAGGED ? wire::kTagged : 0;
     header.sequence = peer.next_sequence++;
     header.tag = send.tag;
-    util::copy(ops_.stage_message(op, header, send.length), send.data, send.length);
+    std::byte *message = OpPool::stage_inline(op, sizeof(header) + send.length);
+    header.store(message);
+    util::copy(message + sizeof(header), send.data, send.length);
     peer.charged += cost;
     peer.tally.out.bytes += send.length;
     ++peer.tally.out.packets;
@@ -358,9 +368,9 @@ inline bool Endpoint::has_room(Peer &peer)
     return true;
 }
 
-inline Op &Endpoint::new_receive(void *context, uint64_t flags)
+[[gnu::always_inline]] inline Op &Endpoint::new_receive(void *context, uint64_t flags)
 {
-    Op &op = *ops_.take(Op::Kind::receive).release();
+    Op &op = ops_.take_for_good(Op::Kind::receive);
     ++receives_;
     op.peer = nullptr;
     op.context = context;

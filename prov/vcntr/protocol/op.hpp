@@ -139,7 +139,9 @@ public:
           landings_(network.device, wire::kEagerLimit, IBV_ACCESS_REMOTE_READ)
     {}
 
-    [[gnu::always_inline]] Draft take(Op::Kind kind)
+    [[gnu::always_inline]] Draft take(Op::Kind kind) { return Draft(&take_for_good(kind), {this}); }
+    /// The same, where nothing can fail after it.
+    [[gnu::always_inline]] Op &take_for_good(Op::Kind kind)
     {
         if (!free_) [[unlikely]]
             grow();
@@ -150,7 +152,7 @@ public:
         op->watched = op->device_counted = false;
         op->split = op->holds_memory = op->on_lane = op->awaits_ack = op->acked = false;
         op->pooled = op->direct = op->bounced = op->routed = false;
-        return Draft(op, {this});
+        return *op;
     }
 
     bool fits_inline(const Op &op, size_t size) const
@@ -161,8 +163,12 @@ public:
     /// Makes the operation's work request carry `size` bytes, and returns where they go.
     [[gnu::always_inline]] std::byte *stage(Op &op, size_t size)
     {
-        if (!fits_inline(op, size))
-            return borrow(op, size);
+        return fits_inline(op, size) ? stage_inline(op, size) : borrow(op, size);
+    }
+
+    /// The same, if they are known to fit.
+    [[gnu::always_inline]] static std::byte *stage_inline(Op &op, size_t size)
+    {
         op.send_flags |= IBV_SEND_INLINE;
         op.sge_count = size > 0;
         op.sges[0] = {reinterpret_cast<uintptr_t>(op.data.data()), static_cast<uint32_t>(size), 0};
