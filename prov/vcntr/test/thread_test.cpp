@@ -8,7 +8,7 @@ using namespace test;
 
 namespace {
 
-constexpr uint64_t threads = 4;
+constexpr uint64_t threads = 8;
 
 Config thread_safe()
 {

@@ -15,6 +15,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
+#include <malloc.h>
 #include <mutex>
 #include <sched.h>
 #include <unistd.h>
@@ -200,6 +201,12 @@ bool logged(const char *words)
 {
     const std::lock_guard lock(log_mutex);
     return !log_text.empty() && log_text.find(words) != std::string::npos;
+}
+
+size_t heap_in_use()
+{
+    const struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
 }
 
 double now_ms()

@@ -65,6 +65,9 @@ void clear_log();
 bool logged(const char *words = "");
 void check_refused(int64_t actual, int64_t expected, const char *text, Where where = {});
 
+// 0 under a sanitizer, which has a heap of its own.
+size_t heap_in_use();
+
 double now_ms();
 double process_cpu_ms();
 void sleep_ms(int ms);
