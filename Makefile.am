@@ -21,6 +21,9 @@ TESTS =
 dist_man_MANS = man/fi_vcntr.7 man/fi_ext_vcntr.3
 EXTRA_DIST = COPYING README.md docs
 
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = vcntr.pc
+
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_vcntr.h include/rdma/fi_ext_vcntr_gpu.h
 verbsincludedir = $(includedir)/infiniband

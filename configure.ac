@@ -46,5 +46,5 @@ AS_IF([test -n "$SANITIZE"],
     [SANITIZE="$SANITIZE -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZE])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile vcntr.pc])
 AC_OUTPUT

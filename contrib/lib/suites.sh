@@ -9,7 +9,7 @@ command_test() {
     local suite
     (($# > 0)) || set -- "${default_suites[@]}"
     for suite; do
-        is_one_of "$suite" "${default_suites[@]}" mpi-all sanitize ||
+        is_one_of "$suite" "${default_suites[@]}" mpi-all package sanitize ||
             usage_error "no suite is named '$suite'"
     done
 
@@ -128,9 +128,7 @@ suite_verbs() {
 # plain_install DIR: builds a copy of the sources as a user would, into DIR/prefix. Then removes
 # the copy, so that nothing can work by finding it, and keeps only the demo.
 plain_install() (
-    rm -rf "$1" && mkdir -p "$1/tree" &&
-        list_sources | tar -C "$source_dir" -cf - -T - | tar -C "$1/tree" -xf - &&
-        cd "$1/tree" &&
+    rm -rf "$1" && copy_sources "$1/tree" && cd "$1/tree" &&
         autoreconf -fi && ./configure --prefix="$1/prefix" && make -j "$jobs" install &&
         mv fabtests/vcntr_demo "$1" && cd "$1" && rm -rf tree
 )
