@@ -286,7 +286,7 @@ int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
         return rule_out("for RMA and atomics, domain_attr->mr_mode needs FI_MR_VIRT_ADDR, "
                         "FI_MR_ALLOCATED and FI_MR_PROV_KEY");
     if ((wishes.caps & FI_HMEM) && !(wishes.domain.mr_mode & FI_MR_HMEM))
-        return rule_out("for FI_HMEM, domain_attr->mr_mode needs FI_MR_HMEM");
+        return rule_out("caps has FI_HMEM, for which domain_attr->mr_mode needs FI_MR_HMEM");
     if (const char *why = wishes.caps & FI_HMEM ? gpu::why_absent() : nullptr)
         return rule_out(std::string("caps has FI_HMEM, but ") + why);
     const uint64_t caps =

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Peers that are killed, stopped or exit at any point, and a fork amid traffic.
+#include "support/fixture.hpp"
+
+#include <csignal>
+#include <list>
+#include <random>
+#include <sys/wait.h>
+#include <unistd.h>
+
+using namespace test;
+
+namespace {
+
+struct Contact {
+    pid_t pid;
+    Name name;
+    uint64_t address;
+    uint64_t key;
+};
+
+// Serves writes to one word until the parent signals, and then exits with nothing closed.
+void serve(const Channel &parent)
+{
+    static uint64_t word;
+    Node node({.progress = FI_PROGRESS_AUTO});
+    parent.put(
+        Contact{getpid(), node.name(), remote_address(&word), fi_mr_key(node.open_mr(&word, 8))});
+    parent.await();
+    _exit(EXIT_SUCCESS);
+}
+
+// Writes to a child, on a counter of their own.
+class Flow {
+public:
+    Flow(Node &from, const Child &child)
+        : peer(child.get<Contact>()), from_(from), to_(from.insert(peer.name)),
+          cntr_(from.open_cntr())
+    {
+        OK(from.ops().addr_bind(from.ep, to_, cntr_, FI_WRITE));
+    }
+
+    void write()
+    {
+        const ssize_t result =
+            fi_inject_write(from_.ep, &accepted_, 8, to_, peer.address, peer.key);
+        CHECK(result == 0 || result == -FI_EAGAIN);
+        accepted_ += result == 0 ? 1 : 0;
+    }
+
+    // Waits until each has an outcome.
+    uint64_t failures() const
+    {
+        EVENTUALLY(fi_cntr_read(cntr_) + fi_cntr_readerr(cntr_) >= accepted_);
+        CHECK_EQ(fi_cntr_read(cntr_) + fi_cntr_readerr(cntr_), accepted_);
+        return fi_cntr_readerr(cntr_);
+    }
+
+    const Contact peer;
+
+private:
+    Node &from_;
+    fi_addr_t to_;
+    fid_cntr *cntr_;
+    uint64_t accepted_ = 0;
+};
+
+void stop(pid_t pid)
+{
+    OK(kill(pid, SIGSTOP));
+    CHECK_EQ(waitpid(pid, nullptr, WUNTRACED), pid);
+}
+
+} // namespace
+
+TEST_ALL_MODES(survival, a_peer_that_dies_at_any_point_fails_its_own_operations_alone)
+{
+    need_errors_to_spare_others();
+    setenv("FI_VCNTR_TIMEOUT", "1500", 1);
+    std::list<Child> children;
+    for (int i = 0; i < 6; i++)
+        children.emplace_back(serve);
+    Node a({.selective = true}), healthy;
+    Transfer &other = transfer(a, healthy, Call::writemsg).counted_by(a.open_cntr());
+    uint64_t others = 0;
+
+    std::list<Flow> flows;
+    std::mt19937 dice(1);
+    for (Child &child : children) {
+        // The first dies before the handshake, and the next ones further and further into it.
+        Flow &flow = flows.emplace_back(a, child);
+        const auto microseconds = static_cast<double>(dice() % (1U << (2 * flows.size())));
+        for (const double end = now_ms() + microseconds / 1000; now_ms() < end;)
+            flow.write();
+        if (flows.size() == children.size()) {
+            siginfo_t exited{};
+            child.signal();
+            OK(waitid(P_PID, flow.peer.pid, &exited, WEXITED | WNOWAIT));
+        } else {
+            child.kill();
+        }
+        flow.write();
+        other.post();
+        expect_count(other.cntr, ++others);
+    }
+    for (const Flow &flow : flows)
+        CHECK(flow.failures() > 0);
+    other.post();
+    expect_count(other.cntr, ++others);
+    expect_errors(other.cntr, 0);
+}
+
+TEST_ALL_MODES(survival, a_stopped_peer_holds_up_no_other_and_loses_nothing_once_it_goes_on)
+{
+    setenv("FI_VCNTR_TIMEOUT", "20000", 1);
+    const Child child(serve);
+    Node a({.selective = true}), healthy;
+    Transfer &other = transfer(a, healthy, Call::writemsg).counted_by(a.open_cntr());
+    Flow flow(a, child);
+    // The first stop is before the handshake.
+    for (uint64_t round = 1; round <= 4; round++) {
+        stop(flow.peer.pid);
+        for (int i = 0; i < 2000; i++)
+            flow.write();
+        other.post();
+        expect_count(other.cntr, round);
+        OK(kill(flow.peer.pid, SIGCONT));
+        for (uint64_t i = 0; i < 100 * round; i++)
+            flow.write();
+    }
+    CHECK_EQ(flow.failures(), 0);
+    child.signal();
+}
+
+TEST_ALL_MODES(survival, a_fork_amid_traffic_changes_nothing)
+{
+    Node a, b;
+    Counts here, there;
+    for (const auto [call, size] : cases(plain_calls, some_sizes)) {
+        const Transfer &one = transfer(a, b, call, size).start();
+        const pid_t child = fork();
+        if (child == 0)
+            _exit(EXIT_SUCCESS);
+        here[event_of(call)]++;
+        there[target_event_of(call)]++;
+        a.expect(here);
+        b.expect(there);
+        CHECK(one.arrived());
+        CHECK_EQ(waitpid(child, nullptr, 0), child);
+    }
+}
