@@ -6,6 +6,7 @@
 #include <rdma/fi_tagged.h>
 
 #include <list>
+#include <sys/resource.h>
 
 using namespace test;
 
@@ -258,6 +259,28 @@ TEST_ALL_MODES(trigger, a_cancelled_one_is_reported_and_never_starts)
     expect_entry(a.tx_cq, &kept);
     a.expect({.write = 1}, {.write = 1});
     STAYS(cancelled.untouched());
+}
+
+TEST(trigger, a_counter_is_polled_no_more_once_its_last_is_cancelled)
+{
+    need_counters();
+    Node a(trigger_config()), b;
+    connect(a, b);
+    a.device.inject(SHMVERBS_FAULT_THRESHOLD_WAIT, UINT32_MAX);
+    const auto idle_wakeups = [] {
+        rusage before{}, after{};
+        sleep_ms(200);
+        OK(getrusage(RUSAGE_SELF, &before));
+        sleep_ms(500);
+        OK(getrusage(RUSAGE_SELF, &after));
+        return after.ru_nvcsw - before.ru_nvcsw;
+    };
+    const long usual = idle_wakeups();
+    Transfer &write = transfer(a, b, Call::writemsg).triggered_by(a.counter(FI_REMOTE_WRITE), 1);
+    write.post();
+    OK(fi_cancel(&a.ep->fid, &write));
+    // To poll would add one in 10 ms.
+    CHECK_LE(idle_wakeups(), usual + 25);
 }
 
 TEST_ALL_MODES(trigger, one_that_fails_is_reported_and_the_next_fires)
