@@ -67,9 +67,11 @@ Figures &Figures::operator+=(const Figures &other)
 
 Figures Figures::since(const Figures &earlier) const
 {
+    // An operation that passes from the device to the host is taken out of a total.
     Figures rise = *this;
     for (size_t index = 0; index < kFigures; ++index)
-        rise.values_[index] -= is_level(index) ? 0 : earlier.values_[index];
+        if (!is_level(index))
+            rise.values_[index] -= std::min(earlier.values_[index], values_[index]);
     return rise;
 }
 

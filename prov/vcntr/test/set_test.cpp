@@ -217,11 +217,34 @@ TEST(set, it_counts_from_its_attaching_sums_its_targets_and_outlives_them)
     transfer(a, b, Call::write, 100).run();
     transfer(second, b, Call::write, 1000).run();
     second.shut();
-    both.expect({{"rdma_tx_bytes", 1100}, {"lanes", 1}});
-    domain.expect({{"rdma_tx_bytes", 1110}, {"lanes", 1}});
+    // A target without counters is told of writes on a second lane.
+    const uint64_t lanes = device_has_counters() ? 1 : 2;
+    both.expect({{"rdma_tx_bytes", 1100}, {"lanes", lanes}});
+    domain.expect({{"rdma_tx_bytes", 1110}, {"lanes", lanes}});
     both.clear();
     transfer(a, b, Call::write, 7).run();
     both.expect({{"rdma_tx_bytes", 7}});
+}
+
+TEST(set, an_operation_that_passes_to_the_host_after_a_clear_takes_no_total_below_zero)
+{
+    need_counters();
+    Node a, b;
+    connect(a, b);
+    // These leave no other lane to be opened.
+    transfer(a, b, Call::send, MiB).run();
+    transfer(a, b, Call::writemsg, 8, FI_FENCE).run();
+    const Sets sets(a, &a.ep->fid);
+    fid_cntr *cntr = a.open_cntr();
+    Transfer &unmatched = transfer(a, b, Call::send, MiB).post();
+    transfer(a, b, Call::writemsg, 8, FI_FENCE).counted_by(cntr).post();
+    sets.clear();
+    // On SRD, the counter has its QP already.
+    a.device.inject(SHMVERBS_FAULT_CREATE_QP);
+    unmatched.post_receive();
+    expect_count(cntr, 1);
+    CHECK(on_srd() || a.who_counts(cntr).host_reason != nullptr);
+    sets.expect({{"device_counted_ops", 0}});
 }
 
 TEST(set, bad_calls_are_refused)
