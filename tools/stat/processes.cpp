@@ -6,6 +6,7 @@
 #include "util/fd.hpp"
 #include "util/setting.hpp"
 
+#include <fstream>
 #include <set>
 #include <thread>
 
@@ -47,6 +48,28 @@ std::optional<Records> read_segment(const util::Fd &segment)
     return std::nullopt;
 }
 
+/// The number that a process has for itself, which differs in a container.
+std::optional<uint64_t> inner_pid(const fs::path &process)
+{
+    std::string pid = process.filename();
+    std::ifstream status(process / "status");
+    for (std::string line; std::getline(status, line);)
+        if (line.starts_with("NSpid:"))
+            pid = line.substr(line.find_last_of(":\t ") + 1);
+    return util::number_in(pid, 0, UINT64_MAX);
+}
+
+/// A child of fork() holds its parent's too, and can outlive them. Takes the writer off the head.
+bool is_inherited(Records &records, const fs::path &process)
+{
+    const Field *writer = records.empty() ? nullptr : records.front().find("writer");
+    if (!writer)
+        return false;
+    const bool inherited = writer->number != inner_pid(process);
+    std::erase_if(records.front().fields, [](const Field &one) { return one.name == "writer"; });
+    return inherited;
+}
+
 bool is_sound(const Records &records)
 {
     const auto is_inner = [](const Record &record) {
@@ -65,6 +88,8 @@ bool is_sound(const Records &records)
 void add_segment(Records &all, const fs::path &process, const fs::path &descriptor,
                  std::optional<Records> records)
 {
+    if (records && is_inherited(*records, process))
+        return;
     const Field pid{Field::Role::label, "pid", process.filename()};
     const std::string command = first_line(process / "comm").value_or("");
     if (!records || !is_sound(*records)) {
@@ -93,13 +118,12 @@ void add_segment(Records &all, const fs::path &process, const fs::path &descript
 
 void add_processes(Records &records, std::optional<uint64_t> pid)
 {
-    // A child of fork() holds its parent's too.
-    std::set<ino_t> seen;
     for (const fs::path &process : list("/proc")) {
         if (!util::number_in(process.filename().native(), pid.value_or(1),
                              pid.value_or(UINT64_MAX)) ||
             !is_own(process))
             continue;
+        std::set<ino_t> seen;
         for (const fs::path &descriptor : list(process / "fd")) {
             if (!is_segment(descriptor))
                 continue;

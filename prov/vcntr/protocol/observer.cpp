@@ -3,6 +3,8 @@
 
 #include "vcntr/log.hpp"
 
+#include <unistd.h>
+
 namespace vcntr {
 namespace {
 
@@ -166,7 +168,8 @@ void Observer::publish()
     stats::Records records{Record{"domain"}
                                .label("domain", to_string(number_))
                                .note("device", network_.device.name())
-                               .level("time_ns", now)};
+                               .level("time_ns", now)
+                               .level("writer", getpid())};
     for (const auto &[number, counter] : by_number(counters_))
         records.push_back(describe(*counter, number));
 

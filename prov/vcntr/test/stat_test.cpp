@@ -2,6 +2,7 @@
 // fi_vcntr_stat, looking at the test's own processes and at a sysfs of its making.
 #include "support/fixture.hpp"
 
+#include <fcntl.h>
 #include <filesystem>
 #include <fstream>
 #include <sys/mman.h>
@@ -272,6 +273,29 @@ TEST(stat, a_killed_job_leaves_nothing_and_a_reader_cannot_disturb_a_live_one)
     await_words(about(pid), "rdma_tx_bytes=16");
     job.kill();
     CHECK_EQ(run_stat(about(pid)).status, 1);
+}
+
+TEST(stat, a_forked_process_does_not_pass_for_the_job)
+{
+    setenv("FI_VCNTR_STATS", "all", 1);
+    std::array<int, 2> lifeline{};
+    OK(pipe2(lifeline.data(), O_CLOEXEC));
+    pid_t helper = 0;
+    {
+        const Domain owner;
+        await_words(about(), "kind=traffic");
+        if ((helper = fork()) == 0) {
+            close(lifeline[1]);
+            char none = 0;
+            _exit(static_cast<int>(read(lifeline[0], &none, 1)));
+        }
+        OK(run_stat(about()).status);
+        CHECK_EQ(run_stat(about(helper)).status, 1);
+    }
+    // Only the helper has the segment now.
+    CHECK(!run_stat("processes").has("pid=" + std::to_string(helper) + ' '));
+    close(lifeline[1]);
+    CHECK_EQ(waitpid(helper, nullptr, 0), helper);
 }
 
 TEST(stat, it_does_not_show_another_users_job_even_to_root)
