@@ -121,7 +121,9 @@ TEST_ALL_MODES(stat, a_stuck_job_shows_its_counter_what_waits_and_its_peer)
 
     OK(fi_cntr_add(arrived, 2));
     OK(waiter.result());
-    CHECK(!await_words(about(), "value=5").has("threads_waiting"));
+    // A publication with the value 5 can be from before the waiter woke.
+    OK(fi_cntr_add(arrived, 1));
+    CHECK(!await_words(about(), "value=6").has("threads_waiting"));
 }
 
 TEST(stat, it_has_the_number_of_every_qp)
@@ -132,10 +134,14 @@ TEST(stat, it_has_the_number_of_every_qp)
     Node b;
     connect(a, b);
     transfer(a, b, Call::writemsg).counted_by(a.open_cntr()).post();
-    const std::string text = await_words(about() + "--json", "\"rdma_tx_bytes\":24").text;
-    const size_t start = text.find("\"qps\":\"") + 7;
-    const std::string numbers = text.substr(start, text.find('"', start) - start);
-    CHECK_EQ(std::count(numbers.begin(), numbers.end(), ',') + 1, a.device.stats().qps);
+    const auto listed = [] {
+        const std::string text = await_words(about() + "--json", "\"rdma_tx_bytes\":24").text;
+        const size_t start = text.find("\"qps\":\"") + 7;
+        const std::string numbers = text.substr(start, text.find('"', start) - start);
+        return static_cast<uint64_t>(std::count(numbers.begin(), numbers.end(), ',') + 1);
+    };
+    // A lane can open after a publication.
+    EVENTUALLY(listed() == a.device.stats().qps);
 }
 
 TEST(stat, statistics_are_off_by_default_and_go_with_the_domain)
