@@ -219,8 +219,10 @@ for_each_mpi() {
 }
 
 suite_mpi() {
-    need_packages openmpi-bin libopenmpi-dev hpcc
+    need_packages openmpi-bin libopenmpi-dev hpcc jq
     for_each_mpi mpi test_mpi
+    need_put_flush
+    check "mpi mpich5: fi_vcntr_stat shows an unmodified job" watch_mpi_job
 }
 
 suite_mpi-all() {

@@ -25,6 +25,19 @@ shows_what_is_stuck() {
         any(.type == "set" and .peer == "1" and .rdma_tx_bytes == 8 * 99)'
 }
 
+watch_mpi_job() {
+    local job status=1
+    put_flush 2 vcntr FI_VCNTR_STATS=all &
+    job=$!
+    while ((status != 0)) && kill -0 "$job" 2>/dev/null; do
+        sleep 0.2
+        ! "$stat_tool" processes --json | jq -e '
+            any(.command == "put_flush") and any(.type == "counter" and .by_device > 1000) and
+            any(.type == "set" and .peer and .rdma_tx_bytes > 8000)' || status=0
+    done
+    wait "$job" && return "$status"
+}
+
 # On rxe0. The kernel has each QP that the tool lists.
 qps_are_the_kernels() {
     local ours

@@ -44,8 +44,9 @@ void Channel::send_bytes(const void *bytes, size_t size) const
 
 void Channel::receive_bytes(void *bytes, size_t size, Where where) const
 {
-    check(recv(fd_, bytes, size, MSG_WAITALL) == static_cast<ssize_t>(size),
-          "the other process answers", where);
+    // With a timeout, it is interrupted when the process is stopped and continued.
+    const ssize_t received = TEMP_FAILURE_RETRY(recv(fd_, bytes, size, MSG_WAITALL));
+    check(received == static_cast<ssize_t>(size), "the other process answers", where);
 }
 
 Child::Child(void (*body)(const Channel &parent))
