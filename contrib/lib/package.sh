@@ -36,11 +36,15 @@ END
         rm -f "$package_dir"/*.deb && dpkg-deb --root-owner-group --build "$root" "$package_dir"
 )
 
-command_deb() {
-    (($# == 0)) || usage_error "deb takes no arguments"
+need_deb() {
     need_build_packages
     need_packages dpkg-dev
     step "building the package" build_deb
+}
+
+command_deb() {
+    (($# == 0)) || usage_error "deb takes no arguments"
+    need_deb
     echo "$package_dir"/*.deb
 }
 
@@ -66,7 +70,7 @@ check_installed_deb() {
 
 suite_package() {
     ! dpkg-query -W vcntr >/dev/null 2>&1 || die "this suite would replace the installed vcntr"
-    command_deb
+    need_deb
     need_packages pkgconf
     step "installing the package" as_root dpkg --install "$package_dir"/*.deb
     (check_installed_deb) || echo "fail package: the installed package was not checked" >>"${results:?}"
