@@ -56,7 +56,7 @@ configure_build() {
 build() (
     need_build_packages
     mkdir -p "$build_root"
-    exec 9>"$build_root/lock"
+    exec 9>"$build_root/$1.lock"
     flock 9
     case $1 in
     default) configure_build default ;;
@@ -71,4 +71,22 @@ build_tests() {
     # `all` starts a second make, which would race with this one over any other goal.
     build "$1"
     build "$1" "${criterion_programs[@]}"
+}
+
+# Only the two libraries are built for ThreadSanitizer.
+build_threads() {
+    build threads libvcntr-fi.so libshmverbs.so
+}
+
+command_build() {
+    local name
+    (($# > 0)) || set -- default
+    for name; do
+        case $name in
+        default) build default ;;
+        sanitize) build_tests sanitize ;;
+        threads) build_threads ;;
+        *) usage_error "no build is named '$name'" ;;
+        esac
+    done
 }

@@ -91,11 +91,11 @@ suite_sanitize() {
     check_threads
 }
 
-# Only the two libraries are built for ThreadSanitizer. The tests find them beside their program.
+# The tests find the libraries by the place of their program.
 check_threads() {
     local profile names name dir=$build_root/threads program=prov/vcntr/test/vcntr_test
     build_tests default
-    build threads libvcntr-fi.so libshmverbs.so
+    build_threads
     install -D "$default_build/$program" "$dir/$program"
     names=$("$dir/$program" --alone | grep -E '^thread::|^trigger::.*(crossed|no_calls)') ||
         die "there is no test of threads"
