@@ -129,6 +129,8 @@ TEST_ALL_MODES(survival, a_stopped_peer_holds_up_no_other_and_loses_nothing_once
             flow.write();
     }
     CHECK_EQ(flow.failures(), 0);
+    // To close after the peer has gone could take the whole timeout.
+    a.shut();
     child.signal();
 }
 
