@@ -7,11 +7,6 @@
 ring=$default_build/fabtests/examples/ring
 cuda_tests=prov/vcntr/test/cuda
 
-# skip_check NAME WHY
-skip_check() {
-    echo "skip $1: $2" | tee -a "${results:?}"
-}
-
 # survivors_end RANKS ARGUMENT...: each must have its own error, not learn of it from the launcher.
 survivors_end() {
     local output status=0
@@ -61,7 +56,7 @@ END
 check_toolkit() {
     local nvcc
     if ! nvcc=$(PATH=$PATH:/usr/local/cuda/bin command -v nvcc); then
-        skip_check "gpu, toolkit" "there is no nvcc"
+        record_skip "gpu, toolkit" "there is no nvcc"
         return
     fi
     check "gpu, toolkit: cuda_driver.h agrees with cuda.h" \
@@ -78,8 +73,8 @@ check_real_gpu() {
     why=$("$ring" -n 2 -s 1 -i 1 2>&1 | sed -n 's/.*there is no GPU: //p' | head -n 1) || true
     [[ $why || -e $ring.ptx ]] || why="there is no nvcc to compile the kernels"
     if [[ $why ]]; then
-        skip_check "gpu, real: the Criterion tests" "$why"
-        skip_check "gpu, real: the ring allreduce" "$why"
+        record_skip "gpu, real: the Criterion tests" "$why"
+        record_skip "gpu, real: the ring allreduce" "$why"
         return
     fi
     for platform in rc:device plain:auto srd:device; do

@@ -15,12 +15,6 @@ witnessed_job() {
         mpi_job "$1" "$2" "LD_PRELOAD=${mpi_build:?}/witness.so" "${@:3}"
 }
 
-# record_skip NAME REASON
-record_skip() {
-    echo "skip $1" >>"${results:?}"
-    echo "skip  $1: $2"
-}
-
 # fails_saying REGEX CMD...
 fails_saying() {
     local output status=0

@@ -77,3 +77,9 @@ expect_output() {
     fi
     return 1
 }
+
+# record_skip NAME REASON
+record_skip() {
+    echo "skip $1" >>"${results:?}"
+    echo "skip  $1: $2"
+}

@@ -5,15 +5,21 @@
 : "${default_build:?}"
 stat_tool=$default_build/fi_vcntr_stat
 
+# succeeds_during PID CMD...: tries the command until it succeeds, or that process has gone.
+succeeds_during() {
+    while kill -0 "$1" 2>/dev/null; do
+        sleep 0.2
+        ! "${@:2}" || return 0
+    done
+    return 1
+}
+
 # watch_stuck_job CMD...: succeeds once the command does, while a job of two ranks is stuck.
 watch_stuck_job() {
-    local job status=1
+    local job status=0
     FI_VCNTR_STATS=all "$default_build/fabtests/examples/stuck" &
     job=$!
-    while ((status != 0)) && kill -0 "$job" 2>/dev/null; do
-        sleep 0.2
-        ! "$@" || status=0
-    done
+    succeeds_during "$job" "$@" || status=1
     kill "$job"
     wait "$job"
     return "$status"
@@ -25,16 +31,17 @@ shows_what_is_stuck() {
         any(.type == "set" and .peer == "1" and .rdma_tx_bytes == 8 * 99)'
 }
 
+shows_mpi_puts() {
+    "$stat_tool" processes --json | jq -e '
+        any(.command == "put_flush") and any(.type == "counter" and .by_device > 1000) and
+        any(.type == "set" and .peer and .rdma_tx_bytes > 8000)'
+}
+
 watch_mpi_job() {
-    local job status=1
+    local job status=0
     put_flush 2 vcntr FI_VCNTR_STATS=all &
     job=$!
-    while ((status != 0)) && kill -0 "$job" 2>/dev/null; do
-        sleep 0.2
-        ! "$stat_tool" processes --json | jq -e '
-            any(.command == "put_flush") and any(.type == "counter" and .by_device > 1000) and
-            any(.type == "set" and .peer and .rdma_tx_bytes > 8000)' || status=0
-    done
+    succeeds_during "$job" shows_mpi_puts || status=1
     wait "$job" && return "$status"
 }
 
