@@ -37,16 +37,19 @@ check_stand_in() {
         limited 120 env STAND_IN_GPU=no_dmabuf "$ring" -i 3
 }
 
-# cuda_declarations_agree INCLUDE_DIR: constants by their values, and calls by declaring them again.
+# cuda_declarations_agree NVCC: constants by their values, and calls by declaring them again.
 cuda_declarations_agree() {
-    local ours=$source_dir/include/compat/cuda_driver.h dir=$build_root/declarations/cuda
+    local ours=$source_dir/include/compat/cuda_driver.h dir=$build_root/declarations/cuda real
     mkdir -p "$dir"
+    # NVCC may be a wrapper far from its toolkit, so it is asked where the header is.
+    echo '#include <cuda.h>' >"$dir/where.cu"
+    real=$("$1" -M "$dir/where.cu" | grep -o '/.*/cuda\.h') || return
     # Its one structure is its own.
     sed '/^struct /,$d' "$ours" | awk -f "$source_dir/contrib/lib/declarations.awk" >"$dir/probe.c" &&
         describe "$dir/ours" "$dir/probe.c" "$ours" >"$dir/ours.txt" &&
-        describe "$dir/real" "$dir/probe.c" "$1/cuda.h" >"$dir/real.txt" &&
+        describe "$dir/real" "$dir/probe.c" "$real" >"$dir/real.txt" &&
         grep -c . "$dir/ours.txt" && diff -u "$dir/real.txt" "$dir/ours.txt" &&
-        gcc -std=gnu11 -Werror -fsyntax-only -include "$1/cuda.h" -include "$ours" -x c - <<'END'
+        gcc -std=gnu11 -Werror -fsyntax-only -include "$real" -include "$ours" -x c - <<'END'
 #define AGAIN(name, ...) __typeof__(name) *known_##name; CUresult name(__VA_ARGS__);
 CUDA_CALLS(AGAIN)
 cuda_finder cuGetProcAddress_v2;
@@ -59,8 +62,7 @@ check_toolkit() {
         record_skip "gpu, toolkit" "there is no nvcc"
         return
     fi
-    check "gpu, toolkit: cuda_driver.h agrees with cuda.h" \
-        cuda_declarations_agree "$(dirname "$(realpath "$nvcc")")/../include"
+    check "gpu, toolkit: cuda_driver.h agrees with cuda.h" cuda_declarations_agree "$nvcc"
     nvcc=("$nvcc" --Werror all-warnings --ptx "-I$source_dir/include")
     check "gpu, toolkit: nvcc compiles the example's kernel" \
         "${nvcc[@]}" "$source_dir/fabtests/examples/ring.cu" -o "$ring.ptx"
