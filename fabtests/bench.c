@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/*
- * Times counted writes over the provider that FI_PROVIDER names, and checks counts and data.
- * Prints "ROW FIGURE UNIT" for each row. `contrib/dev bench` compares vcntr with shm.
- */
+/* Runs a program's rows as two pinned processes, and prints "ROW FIGURE UNIT" for each. */
 #define _GNU_SOURCE
 #include "bench.h"
 
@@ -16,28 +13,7 @@
 #define DEFAULT_SECONDS 0.2
 #define MAX_SECONDS 3600
 
-double finish(struct bench *bench, double start)
-{
-    struct pair *pair = &bench->pair;
-
-    pair_poll(pair, pair->written, pair->posted);
-    pair_poll(pair, pair->arrived, bench->expected);
-    pair_barrier(pair);
-    const double elapsed = seconds_now() - start;
-
-    pair_expect_count(pair, pair->written, pair->posted);
-    pair_expect_count(pair, pair->arrived, bench->expected);
-    return elapsed;
-}
-
-double begin(struct bench *bench)
-{
-    pair_barrier(&bench->pair);
-    return seconds_now();
-}
-
-/* Runs the loop and returns the initiator's time on both sides, so that they decide alike. */
-static double run_loop(struct bench *bench, loop_fn *loop, uint64_t steps)
+double run_loop(struct bench *bench, loop_fn *loop, uint64_t steps)
 {
     const double own = loop(bench, steps);
     double other = own;
@@ -60,28 +36,6 @@ double seconds_per_step(struct bench *bench, loop_fn *loop)
     return run_loop(bench, loop, steps) / (double)steps;
 }
 
-static const struct row {
-    const char *name;
-    const char *work;
-    double (*measure)(struct bench *bench);
-    const char *unit;
-    enum fi_wait_obj wait_obj;
-} rows[] = {
-    {"latency", "8-byte write ping-pong, one way", one_way_microseconds, "us", FI_WAIT_NONE},
-    {"rate", "8-byte writes in windows of 64", million_writes_per_second, "M/s", FI_WAIT_NONE},
-    {"bandwidth", "1 MiB writes", gigabytes_per_second, "GB/s", FI_WAIT_NONE},
-    {"read", "fi_cntr_read with no traffic", read_nanoseconds, "ns", FI_WAIT_NONE},
-    {"wait", "CPU while blocked 1 s in fi_cntr_wait", waiting_cpu_percent, "%", FI_WAIT_UNSPEC},
-    {"bound", "fi_writemsg on the endpoint's counter", bound_writes_per_second, "M/s",
-     FI_WAIT_NONE},
-    {"named", "the same with FI_VCNTR_CNTR", named_writes_per_second, "M/s", FI_WAIT_NONE},
-    {"triggered", "latency, with FI_TRIGGER", triggered_microseconds, "us", FI_WAIT_NONE},
-    {"few", "queueing and firing among 100", nanoseconds_among_few, "ns", FI_WAIT_NONE},
-    {"many", "the same among 100,000", nanoseconds_among_many, "ns", FI_WAIT_NONE},
-};
-
-#define ROW_COUNT (sizeof rows / sizeof *rows)
-
 static _Noreturn void usage(void)
 {
     fprintf(stderr,
@@ -89,16 +43,16 @@ static _Noreturn void usage(void)
             "Times each ROW (default: all) for SECONDS (default: %g), on the first two CPUs\n"
             "that it may use.\n\n",
             program_invocation_short_name, DEFAULT_SECONDS);
-    for (size_t i = 0; i < ROW_COUNT; i++)
-        fprintf(stderr, "  %-10s %s\n", rows[i].name, rows[i].work);
+    for (const struct row *row = rows; row->name; row++)
+        fprintf(stderr, "  %-16s %s\n", row->name, row->work);
     exit(2);
 }
 
 static const struct row *find_row(const char *name)
 {
-    for (size_t i = 0; i < ROW_COUNT; i++) {
-        if (strcmp(rows[i].name, name) == 0)
-            return &rows[i];
+    for (const struct row *row = rows; row->name; row++) {
+        if (strcmp(row->name, name) == 0)
+            return row;
     }
     fprintf(stderr, "no row is named '%s'\n", name);
     usage();
@@ -133,11 +87,8 @@ static void pin(int rank)
 
 static void run_row(struct bench *bench, const struct row *row)
 {
-    bench->expected = 0;
-    bench->pair.more_caps = row->measure == triggered_microseconds ? FI_TRIGGER : 0;
-    pair_open(&bench->pair, MIB, row->wait_obj);
-    const double figure = row->measure(bench);
-    pair_close(&bench->pair);
+    bench->expected = bench->pair.posted = 0;
+    const double figure = measure_row(bench, row);
     if (bench->pair.initiator)
         printf("%s %.4f %s\n", row->name, figure, row->unit);
 }
@@ -158,8 +109,8 @@ int main(int argc, char **argv)
     pin(bench.pair.initiator ? 0 : 1);
     for (int i = optind; i < argc; i++)
         run_row(&bench, find_row(argv[i]));
-    for (size_t i = 0; optind == argc && i < ROW_COUNT; i++)
-        run_row(&bench, &rows[i]);
+    for (const struct row *row = rows; optind == argc && row->name; row++)
+        run_row(&bench, row);
     pair_join(&bench.pair);
     return EXIT_SUCCESS;
 }

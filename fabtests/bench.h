@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What the rows of vcntr_bench share. */
+/* What the rows of vcntr_bench and vcntr_bare share. */
 #ifndef FABTESTS_BENCH_H
 #define FABTESTS_BENCH_H
 
@@ -8,6 +8,7 @@
 #include <inttypes.h>
 
 #define SMALL_WINDOW 64
+#define LARGE_WINDOW 8
 
 struct bench {
     struct pair pair;
@@ -15,11 +16,28 @@ struct bench {
     uint64_t expected; /* writes that the peer has posted, or is about to */
 };
 
+struct row {
+    const char *name;
+    const char *work;
+    double (*measure)(struct bench *bench);
+    const char *unit;
+};
+
+/* Each program has these two. The last row has no name. */
+extern const struct row rows[];
+/* Sets up what the row needs, measures it, and tidies up. */
+double measure_row(struct bench *bench, const struct row *row);
+
 /* Runs `steps` steps of a row on both sides. Returns the time that they took the initiator. */
 typedef double loop_fn(struct bench *bench, uint64_t steps);
 
+/* Runs the loop and returns the initiator's time on both sides, so that they decide alike. */
+double run_loop(struct bench *bench, loop_fn *loop, uint64_t steps);
 /* Warms up with ever longer runs, then times one of the length asked for. */
 double seconds_per_step(struct bench *bench, loop_fn *loop);
+
+/* The rest is for rows over libfabric. */
+
 /* Waits for the peer, and returns the time. */
 double begin(struct bench *bench);
 /* Waits until both ends have counted every write. Returns the time since `start`. */

@@ -5,8 +5,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define LARGE_WINDOW 8
-
 /* A step is a round trip. */
 static double ping_pong(struct bench *bench, uint64_t steps)
 {

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * vcntr_bench times counted writes over the provider that FI_PROVIDER names, and checks counts and
+ * data. `contrib/dev bench` compares vcntr with shm.
+ */
+#include "bench.h"
+
+const struct row rows[] = {
+    {"latency", "8-byte write ping-pong, one way", one_way_microseconds, "us"},
+    {"rate", "8-byte writes in windows of 64", million_writes_per_second, "M/s"},
+    {"bandwidth", "1 MiB writes", gigabytes_per_second, "GB/s"},
+    {"read", "fi_cntr_read with no traffic", read_nanoseconds, "ns"},
+    {"wait", "CPU while blocked 1 s in fi_cntr_wait", waiting_cpu_percent, "%"},
+    {"bound", "fi_writemsg on the endpoint's counter", bound_writes_per_second, "M/s"},
+    {"named", "the same with FI_VCNTR_CNTR", named_writes_per_second, "M/s"},
+    {"triggered", "latency, with FI_TRIGGER", triggered_microseconds, "us"},
+    {"few", "queueing and firing among 100", nanoseconds_among_few, "ns"},
+    {"many", "the same among 100,000", nanoseconds_among_many, "ns"},
+    {0},
+};
+
+double measure_row(struct bench *bench, const struct row *row)
+{
+    bench->pair.more_caps = row->measure == triggered_microseconds ? FI_TRIGGER : 0;
+    pair_open(&bench->pair, MIB,
+              row->measure == waiting_cpu_percent ? FI_WAIT_UNSPEC : FI_WAIT_NONE);
+    const double figure = row->measure(bench);
+    pair_close(&bench->pair);
+    return figure;
+}
+
+double finish(struct bench *bench, double start)
+{
+    struct pair *pair = &bench->pair;
+
+    pair_poll(pair, pair->written, pair->posted);
+    pair_poll(pair, pair->arrived, bench->expected);
+    pair_barrier(pair);
+    const double elapsed = seconds_now() - start;
+
+    pair_expect_count(pair, pair->written, pair->posted);
+    pair_expect_count(pair, pair->arrived, bench->expected);
+    return elapsed;
+}
+
+double begin(struct bench *bench)
+{
+    pair_barrier(&bench->pair);
+    return seconds_now();
+}
