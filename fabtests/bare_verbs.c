@@ -134,11 +134,8 @@ static inline void post(struct pair *pair, enum ibv_wr_opcode opcode, const uint
     wr.send_flags = bytes == sizeof *data ? IBV_SEND_INLINE : 0;
     wr.wr.rdma.remote_addr = peer.sink + slot * sizeof *data;
     wr.wr.rdma.rkey = peer.key;
-    if (++pair->posted % SIGNAL_EVERY == 0) {
+    if (++pair->posted % SIGNAL_EVERY == 0)
         wr.send_flags |= IBV_SEND_SIGNALED;
-        if (opcode != IBV_WR_SEND) /* the wait for a message reaps */
-            reap();
-    }
     MUST(!ibv_post_send(qp, &wr, &refused));
 }
 
@@ -171,6 +168,8 @@ static double ping_pong(struct bench *bench, uint64_t steps, enum ibv_wr_opcode 
             post(pair, opcode, &trip, sizeof trip, 0);
         if (opcode == IBV_WR_SEND)
             post_receive();
+        else if (trip % SIGNAL_EVERY == SIGNAL_EVERY / 2)
+            reap();
     }
     return seconds_now() - start;
 }
@@ -198,6 +197,8 @@ static inline double windows(struct bench *bench, uint64_t steps, size_t window,
             post(pair, IBV_WR_RDMA_WRITE, memory.source, bytes, bytes == MIB ? 0 : slot);
         }
         await(written, pair->posted);
+        if (pair->posted % SIGNAL_EVERY == 0)
+            reap();
     }
     if (!pair->initiator) {
         await(arrived, bench->expected);

@@ -32,7 +32,8 @@ struct Segment {
 
     // Written by the requester
     alignas(kApart) std::atomic<uint64_t> responses_done;
-    std::atomic<uint64_t> awaited; ///< the end of a burst that the requester now polls for
+    /// The responder may not rest before it has reached this position.
+    std::atomic<uint64_t> awaited;
 
     alignas(kApart) Ring requests;
     Ring responses;
@@ -95,6 +96,8 @@ public:
         if (peer_asleep_->load(std::memory_order_relaxed)) [[unlikely]]
             ring(rung);
     }
+
+    const std::atomic<bool> *peer_asleep() const { return peer_asleep_; }
 
     /// Cross-memory attach. Returns false, with errno set, unless it has copied all of it.
     bool copy(bool to_peer, std::span<const iovec> local, uint64_t address, size_t length) const;

@@ -84,7 +84,7 @@ auto verb(ibv_context *raw, Body body) noexcept
 {
     return verb([&] {
         Context &context = Context::of(raw);
-        const util::Guard guard(context.engine.lock());
+        const Engine::Guard guard(context.engine);
         return body(context);
     });
 }

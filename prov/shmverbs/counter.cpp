@@ -49,8 +49,6 @@ void Counter::place(const shmverbs_counter_word *count, const shmverbs_counter_w
         value_word_ = std::make_unique<Word>(*count);
     if (errors)
         error_word_ = std::make_unique<Word>(*errors);
-    if (count || errors)
-        read_after = kNoShortcut;
     watch();
     if (zero) {
         set(0);
@@ -115,9 +113,6 @@ void Attachments::attach(const ibv_qp &qp, Counter &counter, uint32_t operations
             counters_[index] = &counter;
     counter.attachments += std::popcount(operations);
     counter.operations |= operations;
-    // A poll need not have looked for the acknowledgements of unsignalled sends.
-    if (operations & IBV_QP_ATTACH_COMP_CNTR_OP_SEND)
-        counter.read_after = Counter::kNoShortcut;
 }
 
 } // namespace shmverbs

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compat/comp_cntr.h"
+#include "util/pace.hpp"
 
 #include <infiniband/shmverbs.h>
 
@@ -38,9 +39,6 @@ private:
 
 class Counter : public ibv_comp_cntr {
 public:
-    /// In `read_after`: every read runs the engine, under its lock.
-    static constexpr uint64_t kNoShortcut = UINT64_MAX;
-
     Counter(ibv_context *owner, uint32_t number, ibv_comp_cntr_type type, uint64_t max)
         : ibv_comp_cntr{owner, number}, max_(max), counts_bytes_(type == IBV_COMP_CNTR_TYPE_BYTES)
     {}
@@ -75,9 +73,17 @@ public:
     /// Held through a set or an increment on the `srd` profile.
     std::mutex &updating() { return updating_; }
 
+    /// Whether a requester moves it.
+    bool counts_requests() const
+    {
+        return operations &
+               (IBV_QP_ATTACH_COMP_CNTR_OP_SEND | IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ |
+                IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE);
+    }
+
     unsigned attachments = 0;
-    uint32_t operations = 0;              ///< all that it has ever been attached for
-    std::atomic<uint64_t> read_after = 0; ///< how many polls its context had seen at the last read
+    uint32_t operations = 0;    ///< all that it has ever been attached for
+    util::Pace *pace = nullptr; ///< its context's, unless it has a word or is of the `srd` profile
 
 private:
     void publish();

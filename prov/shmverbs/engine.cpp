@@ -12,7 +12,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using util::Clock;
-using util::Guard;
 
 /// While the application polls, peers do not ring, and the thread checks at growing intervals that
 /// it still does. Each check interrupts a busy CPU.
@@ -52,7 +51,7 @@ Engine::~Engine()
 
 void Engine::hand_over()
 {
-    attendance_.reset();
+    port_.attendance.reset();
     summoned_ = true;
     fall_asleep();
     // What arrived before that has rung no bell.
@@ -170,8 +169,8 @@ void Engine::run()
         // had a CPU, and to take over would set all of them ringing again.
         if (!summoned_.exchange(false) && Clock::now() < nap_end) {
             timeout = util::poll_timeout(nap_end);
-        } else if (attendance_.polling()) {
-            attendance_.reset();
+        } else if (port_.attendance.polling()) {
+            port_.attendance.reset();
             nap_end = Clock::now() + std::chrono::milliseconds(nap);
             timeout = nap;
             nap = std::min(2 * nap, kLongestNapMs);
@@ -188,15 +187,15 @@ int Engine::work()
 {
     const util::Time start = Clock::now();
     for (util::Time now = start, spin_until = start; now <= spin_until; now = Clock::now()) {
-        if (attendance_.polling() || now > start + kShift)
+        if (port_.attendance.polling() || now > start + kShift)
             return 0;
-        if (const Guard guard(lock_); progress_any())
+        if (const Guard guard(*this); progress_any())
             spin_until = Clock::now() + kSpin;
         if (spin_until != start)
             sched_yield();
     }
 
-    const Guard guard(lock_);
+    const Guard guard(*this);
     fall_asleep();
     util::Time next = Clock::now() < last_look_ ? last_look_ : util::kNever;
     if (progress_any())
@@ -250,7 +249,7 @@ void Engine::greet(util::Fd socket)
     std::optional<Channel> channel = Channel::adopt(std::move(socket));
     if (!channel)
         return;
-    const Guard guard(lock_);
+    const Guard guard(*this);
     if (srd_)
         srd_->accept(std::move(*channel));
     else
@@ -262,7 +261,7 @@ void Engine::hang_up(int fd)
     // Closing is not enough where a forked child shares the socket.
     epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
 
-    const Guard guard(lock_);
+    const Guard guard(*this);
     if (srd_)
         srd_->hang_up(fd, paused_);
     for (const auto &responder : responders_)

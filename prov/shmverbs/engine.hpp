@@ -5,7 +5,6 @@
 #include "shmverbs/requester.hpp"
 #include "shmverbs/responder.hpp"
 #include "shmverbs/srd_nic.hpp"
-#include "util/attendance.hpp"
 #include "util/biased_lock.hpp"
 
 #include <thread>
@@ -22,7 +21,22 @@ public:
     Engine &operator=(const Engine &) = delete;
     ~Engine();
 
+    /// Holds the lock, with no run open.
+    class Guard {
+    public:
+        explicit Guard(Engine &engine) : guard_(engine.lock_) { engine.close_run(); }
+
+    private:
+        util::Guard guard_;
+    };
+    /// For the short paths.
     util::BiasedLock &lock() { return lock_; }
+    void close_run()
+    {
+        if (port_.run.qp) [[unlikely]]
+            static_cast<Qp *>(port_.run.qp)->requester->close_run();
+    }
+
     uint16_t lid() const { return listener_.lid(); }
 
     /// Null on the other profiles. On this one there are no RC requesters or responders.
@@ -35,7 +49,7 @@ public:
     /// The same, where the profile is known not to be `srd`.
     void poll() { polled(progress(port_.must_look())); }
 
-    /// The same, if there is nothing to do. Returns whether that is so.
+    /// The same, if there is nothing to do. Returns whether that is so. A run may be open.
     bool poll_if_idle()
     {
         for (const auto &responder : responders_)
@@ -47,12 +61,9 @@ public:
                     return false;
         if (!courtesy_.can_wait()) [[unlikely]]
             return false;
-        attendance_.mark();
+        port_.attendance.mark();
         return true;
     }
-
-    /// How often that has been. Needs no lock.
-    uint64_t polls() const { return attendance_.polls(); }
 
     /// The application is about to sleep, so the device thread takes over without delay.
     void hand_over();
@@ -77,11 +88,11 @@ public:
 private:
     void polled(bool moved)
     {
-        attendance_.mark(moved ? util::Attendance::kBusy : 1);
-        if (moved)
-            courtesy_.worked();
-        else
-            courtesy_.idled();
+        port_.attendance.mark(moved ? util::Attendance::kBusy : 1);
+        if (!moved)
+            return courtesy_.idled();
+        courtesy_.worked();
+        port_.pace.hurry();
     }
 
     bool progress(bool with_requesters)
@@ -118,7 +129,6 @@ private:
     void retire_responders();
 
     util::BiasedLock lock_;
-    util::Attendance attendance_;
     Courtesy courtesy_;
     bool paused_ = false;
     std::vector<std::unique_ptr<Responder>> responders_;

@@ -3,7 +3,10 @@
 
 #include "shmverbs/faults.hpp"
 #include "shmverbs/memory.hpp"
+#include "shmverbs/run.hpp"
 #include "shmverbs/settings.hpp"
+#include "util/attendance.hpp"
+#include "util/pace.hpp"
 
 namespace shmverbs {
 
@@ -14,13 +17,16 @@ struct Port {
     using Qps = util::HandleTable<Qp, 24>;
 
     /// Looking for an acknowledgement costs the responder a cache miss when it gives one. So if
-    /// nothing is `awaited`, the requesters wait for some polls, or for a send counter's read.
+    /// nothing is `awaited`, the requesters wait for some polls, or for the read of a counter that
+    /// they move.
     void note_posted(uint32_t requests, bool awaited)
     {
         constexpr unsigned kLeisure = 512;
         stats.send_requests += requests;
         polls_to_look = awaited ? 1 : polls_to_look > 0 ? polls_to_look : kLeisure;
+        pace.hurry();
     }
+    void look_now() { polls_to_look = std::min(polls_to_look, 1U); }
     /// Counts a poll, and returns whether it is to run the requesters.
     bool must_look()
     {
@@ -30,6 +36,9 @@ struct Port {
     }
 
     unsigned polls_to_look = 0; ///< 0 if no requester has anything under way
+    util::Pace pace;
+    util::Attendance attendance;
+    Run run;
     Qps qps;
     Regions regions;
     Faults faults;

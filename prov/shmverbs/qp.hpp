@@ -44,12 +44,6 @@ public:
                (wr.send_flags & (IBV_SEND_INLINE | IBV_SEND_FENCE)) == IBV_SEND_INLINE &&
                wr.num_sge == 1 && wr.sg_list->length <= sizeof(Sequel::Payload);
     }
-    /// The same, for one that asks for no completion entry. Its length is not looked at.
-    bool is_follower(const ibv_send_wr &wr) const
-    {
-        return outbound.leads && wr.opcode == IBV_WR_RDMA_WRITE &&
-               wr.send_flags == IBV_SEND_INLINE && wr.num_sge == 1;
-    }
     bool can_lead() const { return cap_.max_inline_data >= sizeof(Sequel::Payload); }
     bool signals(const ibv_send_wr &wr) const
     {

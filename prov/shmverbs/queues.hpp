@@ -51,7 +51,11 @@ public:
     }
     uint64_t &wr_id(uint32_t index) { return ids_[index & mask_]; }
     bool full() const { return head - tail >= depth_; }
-    uint32_t room() const { return depth_ - (head - tail); }
+    /// How many more fit, with their IDs side by side.
+    uint32_t room_for_run() const
+    {
+        return std::min(depth_ - (head - tail), mask_ + 1 - (head & mask_));
+    }
     void clear() { tail = completed = sent = head = 0; }
 
     uint32_t tail = 0;

@@ -76,7 +76,7 @@ void Requester::transmit(Qp &qp)
 {
     list(qp);
     send_posted(qp);
-    channel_.wake_peer(port_.stats.doorbells);
+    call_responder();
     if (stalled_) [[unlikely]]
         advance();
 }
@@ -99,8 +99,7 @@ bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
     qp.outbound.leads = leads;
 
     const auto *data = reinterpret_cast<const void *>(wr.sg_list->addr);
-    const bool unpolled = std::exchange(polls_at_post_, port_.polls_to_look) == port_.polls_to_look;
-    const bool in_burst = unpolled && requests_.position() - done_ > 2 * kLine;
+    const bool in_burst = posts_in_a_row();
     if (in_burst)
         requests_.claim_ahead();
     auto &packet = requests_.next<Packet>();
@@ -117,7 +116,8 @@ bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
     send.end = requests_.position();
     // The queue keeps a copy, in case the responder refuses it.
     util::copy(send.data(), data, length);
-    channel_.wake_peer(port_.stats.doorbells);
+    port_.note_posted(1, send.signalled);
+    call_responder();
     return true;
 }
 
@@ -212,15 +212,21 @@ void Requester::send_datagram(const Qp &qp, Send &send)
     address_packet(packet, send, static_cast<uint32_t>(send.address), 0, 0, 0);
     packet.address = qp.qp_num;
     requests_.publish(packet, send.length);
-    channel_.wake_peer(port_.stats.doorbells);
+    call_responder();
+}
+
+void Requester::end_burst(bool more_likely)
+{
+    burst_ = more_likely ? Burst::expected : Burst::none;
+    channel_.segment().awaited.store(requests_.position() + (more_likely ? 0 : 1),
+                                     std::memory_order_release);
 }
 
 bool Requester::advance()
 {
     Segment &segment = channel_.segment();
-    requests_.end_run();
-    if (std::exchange(in_burst_, false))
-        segment.awaited.store(requests_.position(), std::memory_order_release);
+    if (burst_ == Burst::under_way)
+        end_burst(requests_.position() - burst_begin_ >= kLongBurst);
 
     const bool helped = wants_help() && help();
 
@@ -250,7 +256,7 @@ bool Requester::advance()
         return !qp->listed;
     });
     if (responded || requests_.position() != sent_before)
-        channel_.wake_peer(port_.stats.doorbells);
+        call_responder();
     return moved;
 }
 
@@ -322,7 +328,6 @@ void Requester::split_run(SendQueue &sq, uint32_t index, uint32_t length)
 
 void Requester::spell_out(Qp &qp)
 {
-    requests_.end_run();
     for (uint32_t index = qp.sq.completed; index != qp.sq.head; ++index)
         if (qp.sq[index].followers > 0)
             split_run(qp.sq, index, 1);

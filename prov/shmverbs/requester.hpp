@@ -32,9 +32,9 @@ public:
     bool send_express(Qp &qp, const ibv_send_wr &wr);
     /// The same, and faster still, for one for which Qp::is_sequel() holds.
     bool send_sequel(Qp &qp, const ibv_send_wr &wr);
-    /// The same, and fastest, for one for which Qp::is_follower() holds, if it continues a run.
-    bool send_follower(Qp &qp, const ibv_send_wr &wr);
-    /// Fills in the slots of all the QP's followers, and so ends their runs.
+    /// Takes in the port's run, which is of one of its QPs.
+    void close_run();
+    /// Fills in the slots of all the QP's followers.
     void spell_out(Qp &qp);
     /// Sends as much as fits of what has been posted to an adopted QP.
     void transmit(Qp &qp);
@@ -46,7 +46,7 @@ public:
     {
         // Responses come with a move of `requests_done`.
         const auto &done = channel_.segment().requests_done;
-        return !stalled_ && !in_burst_ &&
+        return !stalled_ && burst_ != Burst::under_way &&
                (done_ == requests_.position() ||
                 (done_ == done.load(std::memory_order_relaxed) && !wants_help()));
     }
@@ -64,6 +64,27 @@ private:
     /// RC leaves this much of the ring to datagrams, which cannot wait for room.
     static constexpr size_t kDatagramRoom = size_t{16} * 1024;
 
+    /// The responder rests during a burst of sequels, and after a long one, since a further one is
+    /// likely. It is told when the requester polls, or sends anything else.
+    enum class Burst : uint8_t { none, under_way, expected };
+    static constexpr size_t kLongBurst = 16 * sizeof(Sequel);
+
+    /// Counts a post. Returns whether it is the third or later since the last poll.
+    bool posts_in_a_row()
+    {
+        const uint64_t polls = port_.attendance.polls();
+        streak_ = std::exchange(polls_at_post_, polls) == polls ? streak_ + 1 : 0;
+        return streak_ >= 2;
+    }
+    void open_run(Qp &qp, Send &first);
+    void end_burst(bool more_likely);
+    /// After anything but a sequel.
+    void call_responder()
+    {
+        if (burst_ != Burst::none) [[unlikely]]
+            end_burst(false);
+        channel_.wake_peer(port_.stats.doorbells);
+    }
     void list(Qp &qp);
     bool wants_help() const
     {
@@ -82,12 +103,13 @@ private:
 
     RingWriter requests_;
     uint64_t done_ = 0;
-    bool stalled_ = false;  ///< some request waits for room, a fence or a timer
-    bool in_burst_ = false; ///< the responder may be resting, and does not know that anyone waits
-    unsigned polls_at_post_ = 0; ///< the port's `polls_to_look` at the last express request
+    bool stalled_ = false; ///< some request waits for room, a fence or a timer
+    Burst burst_ = Burst::none;
+    uint64_t burst_begin_ = 0;
+    uint64_t streak_ = 0;
+    uint64_t polls_at_post_ = 0;
     Lead lead_;
     Qp *leader_ = nullptr; ///< the only QP whose `outbound.leads` can be set
-    Send *run_ = nullptr;  ///< the first of the ring's run
     std::vector<Qp *> busy_;
     Port &port_;
     Channel channel_;
@@ -104,19 +126,28 @@ inline bool Requester::follows_lead(const ibv_send_wr &wr) const
     return wr.wr.rdma.rkey == lead_.key && offset == static_cast<int32_t>(offset);
 }
 
-[[gnu::always_inline]] inline bool Requester::send_follower(Qp &qp, const ibv_send_wr &wr)
+inline void Requester::open_run(Qp &qp, Send &first)
 {
-    if (!requests_.in_run() || wr.sg_list->length != sizeof(uint64_t) || !follows_lead(wr))
-        [[unlikely]]
-        return false;
-    uint64_t word = 0;
-    std::memcpy(&word, reinterpret_cast<const void *>(wr.sg_list->addr), sizeof(word));
-    requests_.publish_in_run(static_cast<int32_t>(wr.wr.rdma.remote_addr - lead_.address), word);
-    qp.sq.wr_id(qp.sq.head) = wr.wr_id;
-    qp.sq.sent = ++qp.sq.head;
-    ++run_->followers;
-    channel_.wake_peer(port_.stats.doorbells);
-    return true;
+    port_.run = {&qp,
+                 0,
+                 std::min<uint64_t>(requests_.room_for_run(), qp.sq.room_for_run()),
+                 lead_.address,
+                 lead_.key,
+                 Sequel::follower_head(Ring::stamp(requests_.position())),
+                 &requests_.next<Sequel>(),
+                 &qp.sq.wr_id(qp.sq.head),
+                 channel_.peer_asleep(),
+                 &first};
+}
+
+inline void Requester::close_run()
+{
+    const auto length = static_cast<uint32_t>(port_.run.length);
+    SendQueue &sq = static_cast<Qp *>(std::exchange(port_.run.qp, nullptr))->sq;
+    sq.sent = sq.head += length;
+    port_.run.first->followers = length;
+    port_.stats.send_requests += length;
+    requests_.skip_run(length);
 }
 
 [[gnu::always_inline]] inline bool Requester::send_sequel(Qp &qp, const ibv_send_wr &wr)
@@ -131,10 +162,14 @@ inline bool Requester::follows_lead(const ibv_send_wr &wr) const
     const auto payload = std::bit_cast<Sequel::Payload>(word);
 
     const uint64_t begin = requests_.position();
-    const bool in_burst = begin - done_ >= 2 * sizeof(Sequel);
-    in_burst_ = in_burst;
-    if (in_burst)
+    const bool in_burst = posts_in_a_row() || burst_ != Burst::none;
+    if (in_burst) {
+        if (std::exchange(burst_, Burst::under_way) != Burst::under_way) {
+            burst_begin_ = begin;
+            requests_.forget_claim();
+        }
         requests_.claim_ahead();
+    }
     auto &sequel = requests_.next<Sequel>();
     sequel.offset = offset;
     sequel.payload = payload;
@@ -146,10 +181,9 @@ inline bool Requester::follows_lead(const ibv_send_wr &wr) const
     send.end = begin + sizeof(Sequel);
     send.immediate = offset;
     std::memcpy(send.data(), &word, sizeof(word));
-    if (in_burst && length == sizeof(word) && !send.signalled) {
-        run_ = &send;
-        requests_.start_run(qp.sq.room());
-    }
+    port_.note_posted(1, in_burst || send.signalled);
+    if (in_burst && length == sizeof(word) && !send.signalled)
+        open_run(qp, send);
     channel_.wake_peer(port_.stats.doorbells);
     return true;
 }

@@ -15,7 +15,7 @@ constexpr uint32_t kLongestRun = 256;
 
 /// Each look at the line that the requester is filling makes it wait to get the line back. So a
 /// responder that has caught up with a burst looks away for this long, unless the requester waits.
-constexpr std::chrono::nanoseconds kRest{600};
+constexpr std::chrono::nanoseconds kRest{1500};
 
 /// The room that a UD receive keeps for the routing header.
 constexpr uint32_t kGrh = sizeof(ibv_grh);
@@ -30,6 +30,31 @@ uint32_t piece_of(Packet &request)
     if (request.flags() & kOffer)
         return offer_of(request).length;
     return request.opcode() == Opcode::read ? request.word : request.size;
+}
+
+/// Serves and pops the sequels of a burst that have full length and lie in the window, and returns
+/// how many those were.
+uint32_t serve_followers(RingReader &reader, const Window &window, uint64_t lead_address)
+{
+    if (window.length < sizeof(Sequel::Payload))
+        return 0;
+    const uint64_t position = reader.position();
+    const uint64_t most =
+        std::min<uint64_t>(kLongestRun, (Ring::last_of_lap(position) - position) / sizeof(Sequel));
+    const uint32_t head = Sequel::follower_head(Ring::stamp(position));
+    Sequel *sequels = &reader.front<Sequel>();
+    const uint64_t base = lead_address - window.iova;
+    const uint64_t last = window.length - sizeof(Sequel::Payload);
+    std::byte *memory = window.memory;
+    uint64_t count = 0;
+    for (; count < most && sequels[count].head() == head; ++count) {
+        const uint64_t offset = base + sequels[count].offset;
+        if (offset > last) [[unlikely]]
+            break;
+        std::memcpy(memory + offset, &sequels[count].payload, sizeof(Sequel::Payload));
+    }
+    reader.pop_sequels(count);
+    return count;
 }
 
 void fail_receive(Qp &qp, ibv_wc_status status)
@@ -91,7 +116,7 @@ bool Responder::serve()
 bool Responder::end_rest()
 {
     const uint64_t awaited = channel_.segment().awaited.load(std::memory_order_acquire);
-    if (awaited >= requests_.position()) {
+    if (awaited > requests_.position()) {
         requests_.prefetch_until(awaited);
     } else {
         const util::Time now = util::Clock::now();
@@ -133,16 +158,18 @@ inline bool Responder::serve_sequels(bool &caught_up)
     uint32_t count = 0;
     uint64_t bytes = 0;
     caught_up = false;
-    for (bool more = true; more && count < kLongestRun; ++count) {
+    for (bool more = true; more && count < kLongestRun;) {
         auto &sequel = reader.front<Sequel>();
         const uint32_t length = std::min<uint32_t>(sequel.length(), sizeof(sequel.payload));
         std::byte *memory = window.resolve(base + sequel.offset, length);
         if (!memory) [[unlikely]]
             break;
         const bool in_burst = sequel.in_burst();
-        reader.pop_sequel();
         util::copy_short(memory, sequel.payload.data(), length);
-        bytes += length;
+        reader.pop_sequels(1);
+        const uint32_t followers = in_burst ? serve_followers(reader, window, base) : 0;
+        count += 1 + followers;
+        bytes += length + followers * sizeof(sequel.payload);
         if (!reader.ready()) {
             caught_up = in_burst;
             more = false;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -97,11 +98,33 @@ struct Sequel : Record {
     uint32_t length() const { return size & 0xf; }
     bool in_burst() const { return size & kInBurst; }
 
+    /// The stamp and size of one of full length in a burst, as one word.
+    static uint32_t follower_head(uint16_t stamp)
+    {
+        return stamp | uint32_t{size_for(sizeof(Payload), true)} << 16;
+    }
+    uint32_t head() { return head_word().load(std::memory_order_acquire); }
+    /// Writes one with that head. The place behind it must be on the same lap.
+    void publish(uint32_t head, int32_t from_lead, const void *data)
+    {
+        std::memcpy(&payload, data, sizeof(payload));
+        offset = from_lead;
+        // The reader looks there next, and old payload must not pass for a stamp.
+        this[1].head_word().store(head - 1, std::memory_order_relaxed);
+        head_word().store(head, std::memory_order_release);
+    }
+
     int32_t offset; ///< from the address of the packet that leads
     Payload payload;
 
 private:
     static constexpr uint16_t kInBurst = 0x4000;
+
+    std::atomic_ref<uint32_t> head_word()
+    {
+        static_assert(std::endian::native == std::endian::little);
+        return std::atomic_ref(*reinterpret_cast<uint32_t *>(this));
+    }
 };
 static_assert(sizeof(Sequel) == 16);
 
@@ -161,13 +184,14 @@ struct Ring {
         return reinterpret_cast<T *>(&bytes[position % kSize]);
     }
     static uint16_t stamp(uint64_t position) { return static_cast<uint16_t>(position / kSize + 1); }
+    static uint64_t last_of_lap(uint64_t position) { return position | (kSize - sizeof(Sequel)); }
 
     alignas(kLine) std::byte bytes[kSize + packet_end(0, kMaxPayload)];
 };
 
 class RingWriter {
 public:
-    static constexpr size_t kClaim = 16 * kLine;
+    static constexpr size_t kClaim = 18 * kLine;
 
     explicit RingWriter(Ring &ring) : ring_(ring) {}
 
@@ -196,6 +220,8 @@ public:
         for (uint64_t line = claimed_ + kLine - kClaim; line < claimed_; line += kLine)
             std::atomic_ref(ring_.at(line)->size).store(0, std::memory_order_relaxed);
     }
+    /// The reader's CPU fetches ahead, so it has taken some of them back once it has caught up.
+    void forget_claim() { claimed_ = 0; }
 
     void publish(Packet &packet, size_t payload, bool in_burst = false)
     {
@@ -206,32 +232,18 @@ public:
         commit(sequel, Sequel::size_for(length, in_burst), position_ + sizeof(Sequel), in_burst);
     }
 
-    /// After a sequel in a burst: lets up to `most` of full length follow, in the lines that are
-    /// claimed and on this lap. Anything else that is published ends the run.
-    void start_run(uint32_t most)
+    /// How many sequels fit the lines that are claimed, on this lap.
+    uint64_t room_for_run() const
     {
-        const uint64_t lap_end = position_ | (Ring::kSize - sizeof(Sequel));
-        run_end_ = std::min({position_ + most * sizeof(Sequel), claimed_, lap_end});
+        const uint64_t end = std::min(claimed_, Ring::last_of_lap(position_));
+        return (std::max(end, position_) - position_) / sizeof(Sequel);
     }
-    void end_run() { run_end_ = 0; }
-    bool in_run() const { return position_ < run_end_; }
-
-    void publish_in_run(int32_t offset, uint64_t payload)
-    {
-        const uint16_t stamp = Ring::stamp(position_);
-        Sequel *sequel = &next<Sequel>();
-        position_ += sizeof(Sequel);
-        sequel->offset = offset;
-        std::memcpy(&sequel->payload, &payload, sizeof(payload));
-        std::atomic_ref(sequel[1].stamp).store(stamp - 1, std::memory_order_relaxed);
-        sequel->size = Sequel::size_for(sizeof(payload), true);
-        std::atomic_ref(sequel->stamp).store(stamp, std::memory_order_release);
-    }
+    /// Moves past those that a Run has written.
+    void skip_run(uint64_t length) { position_ += length * sizeof(Sequel); }
 
 private:
     void commit(Record &record, uint16_t size, uint64_t end, bool in_burst)
     {
-        end_run();
         const uint16_t stamp = Ring::stamp(std::exchange(position_, end));
         // The reader looks at the next place now, and old payload there must not pass for a stamp.
         // A store would cost an idle reader a miss, and a load can cost a busy writer one.
@@ -246,7 +258,6 @@ private:
     Ring &ring_;
     uint64_t position_ = 0;
     uint64_t claimed_ = 0;
-    uint64_t run_end_ = 0;
 };
 
 class RingReader {
@@ -270,11 +281,11 @@ public:
     {
         constexpr size_t kMost = 24 * kLine;
         for (uint64_t line = position_; line < std::min(end, position_ + kMost); line += kLine)
-            __builtin_prefetch(ring_->at(line));
+            (void)std::atomic_ref(ring_->at(line)->stamp).load(std::memory_order_relaxed);
     }
 
     void pop() { move_to(next_->end(position_)); }
-    void pop_sequel() { move_to(position_ + sizeof(Sequel)); }
+    void pop_sequels(uint64_t count) { move_to(position_ + count * sizeof(Sequel)); }
 
 private:
     void move_to(uint64_t position)

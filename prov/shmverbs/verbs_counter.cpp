@@ -8,15 +8,6 @@ using namespace shmverbs;
 
 namespace {
 
-template <auto Field>
-[[gnu::noinline]] int poll_and_read(Engine &engine, const Counter &counter, uint64_t *value)
-{
-    const util::Guard guard(engine.lock());
-    engine.poll();
-    *value = (counter.*Field)();
-    return 0;
-}
-
 /// For a counter of the `srd` profile, or with a word of the application's.
 template <auto Shown>
 [[gnu::noinline]] int read_in_full(const Counter &counter, uint64_t *value)
@@ -27,21 +18,46 @@ template <auto Shown>
     });
 }
 
-/// A read is a load, as on a NIC. It runs the engine only if that has not run since the last read
-/// began, which for a thread that does nothing else is every other time.
+template <auto Field>
+[[gnu::noinline]] int poll_and_read(const Counter &counter, uint64_t *value)
+{
+    Context &context = Context::of(counter.context);
+    const Engine::Guard guard(context.engine);
+    if (counter.counts_requests())
+        context.port.look_now();
+    context.engine.poll();
+    *value = (counter.*Field)();
+    return 0;
+}
+
+template <auto Field>
+[[gnu::noinline]] int look_and_read(const Counter &counter, uint64_t *value)
+{
+    Context &context = Context::of(counter.context);
+    const auto quiet = [&] {
+        if (counter.counts_requests())
+            context.port.look_now();
+        if (!context.engine.poll_if_idle()) [[unlikely]]
+            return false;
+        if (context.port.polls_to_look == 0)
+            context.port.pace.idled(1);
+        return true;
+    };
+    if (!context.engine.lock().if_favourite(quiet)) [[unlikely]]
+        return poll_and_read<Field>(counter, value);
+    *value = (counter.*Field)();
+    return 0;
+}
+
+/// A read runs the engine. When a thread has spun for long, most are only a load, as on a NIC.
 template <auto Field, auto Shown>
 int read(ibv_comp_cntr *raw, uint64_t *value)
 {
-    Engine &engine = Context::of(raw->context).engine;
-    Counter &counter = *static_cast<Counter *>(raw);
-    const uint64_t polls = engine.polls();
-    const uint64_t last = counter.read_after.load(std::memory_order_relaxed);
-    if (polls > last)
-        counter.read_after.store(polls, std::memory_order_relaxed);
-    else if (polls != last) [[unlikely]]
+    const Counter &counter = *static_cast<Counter *>(raw);
+    if (!counter.pace) [[unlikely]]
         return read_in_full<Shown>(counter, value);
-    else if (!engine.lock().if_favourite([&] { return engine.poll_if_idle(); })) [[unlikely]]
-        return poll_and_read<Field>(engine, counter, value);
+    if (!counter.pace->skips()) [[unlikely]]
+        return look_and_read<Field>(counter, value);
     *value = (counter.*Field)();
     return 0;
 }
@@ -94,8 +110,8 @@ ibv_comp_cntr *shmverbs::create_counter(Context &context, const ibv_comp_cntr_in
     auto counter = std::make_unique<Counter>(&context, context.counters_made++, attr.type,
                                              settings.counter_max);
     counter->place(count, errors, !settings.srd.keeps_word);
-    if (settings.is_srd())
-        counter->read_after = Counter::kNoShortcut;
+    if (!settings.is_srd() && !count && !errors)
+        counter->pace = &context.port.pace;
     context.counters.push_back(counter.get());
     return counter.release();
 }
@@ -183,7 +199,7 @@ int shmverbs_list_counters(ibv_context *context, uint32_t op_mask, ibv_comp_cntr
                            int max)
 {
     Context &self = Context::of(context);
-    const util::Guard guard(self.engine.lock());
+    const Engine::Guard guard(self.engine);
     int count = 0;
     for (Counter *counter : self.counters) {
         if (op_mask != 0 && !(counter->operations & op_mask))

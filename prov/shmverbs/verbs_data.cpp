@@ -3,7 +3,7 @@
 #include "shmverbs/context.hpp"
 
 using namespace shmverbs;
-using util::Guard;
+using Guard = Engine::Guard;
 
 namespace {
 
@@ -11,7 +11,7 @@ namespace {
 {
     Context &context = Context::of(raw->context);
     Qp &qp = *static_cast<Qp *>(raw);
-    const Guard guard(context.engine.lock());
+    const Guard guard(context.engine);
     const uint32_t head = qp.sq.head;
     const int error = post_each(
         list, bad, [&](const ibv_send_wr &wr) { return qp.enqueue(wr, context.port.faults); });
@@ -21,23 +21,21 @@ namespace {
 }
 
 /// Gives a lone request to one of the requester's short paths, if it suits that.
-template <auto Suits, auto Send, bool MaySend = false>
+template <auto Suits, auto Send>
 [[gnu::always_inline]] inline bool post_short(ibv_qp *raw, const ibv_send_wr *wr)
 {
     Context &context = Context::of(raw->context);
     Qp &qp = *static_cast<Qp *>(raw);
     return context.engine.lock().if_favourite([&]() __attribute__((always_inline)) {
-        if (!wr || wr->next || context.port.faults.any() || !(qp.*Suits)(*wr) ||
-            !(qp.requester->*Send)(qp, *wr)) [[unlikely]]
-            return false;
-        context.port.note_posted(1, !MaySend || wr->opcode != IBV_WR_SEND || qp.signals(*wr));
-        return true;
+        context.engine.close_run();
+        return wr && !wr->next && !context.port.faults.any() && (qp.*Suits)(*wr) &&
+               (qp.requester->*Send)(qp, *wr);
     });
 }
 
 [[gnu::noinline]] int post_send_packet(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
 {
-    return post_short<&Qp::is_express, &Requester::send_express, true>(qp, wr)
+    return post_short<&Qp::is_express, &Requester::send_express>(qp, wr)
                ? 0
                : post_send_list(qp, wr, bad);
 }
@@ -49,25 +47,45 @@ template <auto Suits, auto Send, bool MaySend = false>
                : post_send_packet(qp, wr, bad);
 }
 
+[[gnu::noinline]] int wake_responder(ibv_qp *qp)
+{
+    Context &context = Context::of(qp->context);
+    const Guard guard(context.engine);
+    if (Requester *requester = static_cast<Qp *>(qp)->requester)
+        requester->channel().wake_peer(context.port.stats.doorbells);
+    return 0;
+}
+
+/// A write that continues a run calls nothing, and so needs no stack frame.
 int post_send(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
 {
-    if (wr && wr->opcode != IBV_WR_RDMA_WRITE)
+    if (!wr || wr->opcode != IBV_WR_RDMA_WRITE)
         return post_send_packet(qp, wr, bad);
-    return post_short<&Qp::is_follower, &Requester::send_follower>(qp, wr)
-               ? 0
-               : post_send_sequel(qp, wr, bad);
+    Context &context = Context::of(qp->context);
+    bool asleep = false;
+    const auto follow = [&]() __attribute__((always_inline))
+    {
+        if (!context.port.run.take(qp, *wr)) [[unlikely]]
+            return false;
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        asleep = context.port.run.responder_asleep->load(std::memory_order_relaxed);
+        return true;
+    };
+    if (!context.engine.lock().if_favourite(follow)) [[unlikely]]
+        return post_send_sequel(qp, wr, bad);
+    return asleep ? wake_responder(qp) : 0;
 }
 
 int post_recv(ibv_qp *qp, ibv_recv_wr *list, ibv_recv_wr **bad)
 {
-    const Guard guard(Context::of(qp->context).engine.lock());
+    const Guard guard(Context::of(qp->context).engine);
     return post_each(
         list, bad, [&](const ibv_recv_wr &wr) { return static_cast<Qp *>(qp)->post_receive(wr); });
 }
 
 int post_srq_recv(ibv_srq *srq, ibv_recv_wr *list, ibv_recv_wr **bad)
 {
-    const Guard guard(Context::of(srq->context).engine.lock());
+    const Guard guard(Context::of(srq->context).engine);
     return post_each(
         list, bad, [&](const ibv_recv_wr &wr) { return static_cast<Srq *>(srq)->queue.post(wr); });
 }
@@ -75,7 +93,7 @@ int post_srq_recv(ibv_srq *srq, ibv_recv_wr *list, ibv_recv_wr **bad)
 [[gnu::noinline]] int poll_busy_cq(ibv_cq *cq, int count, ibv_wc *out)
 {
     Context &context = Context::of(cq->context);
-    const Guard guard(context.engine.lock());
+    const Guard guard(context.engine);
     context.engine.poll();
     const int taken = static_cast<Cq *>(cq)->poll(count, out);
     if (taken > 0)
@@ -123,7 +141,7 @@ int ibv_get_cq_event(ibv_comp_channel *channel, ibv_cq **cq, void **cq_context)
     auto &events = static_cast<CompChannel *>(channel)->events;
     // The semaphore can run ahead of the queue when a CQ is destroyed with an event pending.
     for (eventfd_t one = 0; eventfd_read(channel->fd, &one) == 0;) {
-        const Guard guard(Context::of(channel->context).engine.lock());
+        const Guard guard(Context::of(channel->context).engine);
         if (events.empty())
             continue;
         ++events.front()->unacknowledged_events;
@@ -137,7 +155,7 @@ int ibv_get_cq_event(ibv_comp_channel *channel, ibv_cq **cq, void **cq_context)
 
 void ibv_ack_cq_events(ibv_cq *cq, unsigned nevents)
 {
-    const Guard guard(Context::of(cq->context).engine.lock());
+    const Guard guard(Context::of(cq->context).engine);
     static_cast<Cq *>(cq)->unacknowledged_events -= nevents;
 }
 

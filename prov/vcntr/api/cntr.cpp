@@ -87,14 +87,24 @@ int Cntr::control(int command, void *argument)
     return 0;
 }
 
+[[gnu::always_inline]] inline uint64_t Cntr::read_locked()
+{
+    return counter_->read([this] {
+        const uint64_t before = engine_.network().data.taken();
+        engine_.progress();
+        return engine_.network().data.taken() != before || engine_.agenda().busy();
+    });
+}
+
 uint64_t Cntr::read()
 {
     uint64_t value = 0;
-    const auto read_locked = [&] {
-        value = counter_->read([&] { engine_.progress(); });
+    const auto read = [&]() __attribute__((always_inline))
+    {
+        value = read_locked();
         return true;
     };
-    if (engine_.lock().if_favourite(read_locked)) [[likely]]
+    if (engine_.lock().if_favourite(read)) [[likely]]
         return value;
     return read_by_mutex();
 }
@@ -103,7 +113,7 @@ uint64_t Cntr::read()
 [[gnu::noinline]] uint64_t Cntr::read_by_mutex()
 {
     const util::Guard guard(engine_.lock());
-    return counter_->read([&] { engine_.progress(); });
+    return read_locked();
 }
 
 uint64_t Cntr::read_errors()

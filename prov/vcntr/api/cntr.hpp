@@ -36,6 +36,7 @@ public:
 private:
     uint64_t read();
     uint64_t read_by_mutex();
+    uint64_t read_locked();
     uint64_t read_errors();
     template <void (Counter::*Change)(uint64_t)>
     int update(uint64_t value);

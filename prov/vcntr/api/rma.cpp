@@ -48,14 +48,25 @@ ssize_t Ep::post_rma(fi_addr_t address, Request &&request)
 
 ssize_t Ep::inject_write(const void *buf, size_t len, fi_addr_t to, uint64_t addr, uint64_t key)
 {
-    if (write_at_once(to, {buf, len, addr, key, fid.context, inject_flags()})) [[likely]]
+    // With its length known, and nothing loaded before it is needed, a whole word saves registers.
+    const auto at_once = [&]() __attribute__((always_inline))
+    {
+        Peer *peer = core_.known_peer(to);
+        return peer && buf &&
+               core_.protocol->write_at_once(
+                   *peer, {buf, sizeof(uint64_t), addr, key, fid.context, inject_flags()});
+    };
+    if (len != sizeof(uint64_t)) [[unlikely]]
+        return inject_in_full(buf, len, to, addr, key);
+    if (core_.engine.lock().if_favourite(at_once)) [[likely]]
         return 0;
-    return inject_in_full(buf, len, to, addr, key);
+    return inject_in_full(buf, sizeof(uint64_t), to, addr, key);
 }
 
 ssize_t Ep::inject_in_full(const void *buf, size_t len, fi_addr_t to, uint64_t addr, uint64_t key)
 {
-    if (write_pooled_at_once(to, {buf, len, addr, key, fid.context, inject_flags()}))
+    if (const SmallWrite write{buf, len, addr, key, fid.context, inject_flags()};
+        write_at_once(to, write) || write_pooled_at_once(to, write))
         return 0;
     const iovec iov = as_iov(buf, len);
     const fi_rma_iov remote{addr, len, key};

@@ -2,11 +2,6 @@
 #include "vcntr/counter/counter.hpp"
 
 namespace vcntr {
-namespace {
-
-constexpr unsigned kReadsPerProgress = 4;
-
-} // namespace
 
 Counter::Counter(Driver &driver, Agenda &agenda, fi_wait_obj kind, bool counts_bytes,
                  std::unique_ptr<Placement> placement)
@@ -49,7 +44,7 @@ void Counter::unsubscribe(Source &source)
 /// Follows a change of the sources. `amount` keeps the value as it was.
 void Counter::rebase(uint64_t amount)
 {
-    only_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
+    review_sources();
     addend_ += amount;
     device_addend_ += amount;
     shown_ = sample();
@@ -63,10 +58,16 @@ void Counter::note(uint64_t events, const char *host_reason)
 {
     (host_reason ? host_events_ : device_events_) |= events;
     host_reason_ = host_reason ? host_reason : host_reason_;
+    review_sources();
+}
+
+void Counter::review_sources()
+{
+    only_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
     // Of sends, receives and reads, the host counts some even where the device does.
-    const bool device_alone =
-        host_events_ == 0 && !(device_events_ & (FI_SEND | FI_RECV | FI_READ));
-    progress_mask_ = device_alone ? kReadsPerProgress - 1 : 0;
+    device_alone_ = only_source_ && !bell_ && host_events_ == 0 &&
+                    !(device_events_ & (FI_SEND | FI_RECV | FI_READ));
+    pace_.hurry();
 }
 
 [[gnu::noinline]] uint64_t Counter::sample_all()
@@ -78,10 +79,13 @@ void Counter::note(uint64_t events, const char *host_reason)
 }
 
 /// Whatever else a counted operation causes (a CQ entry, a notice) is done before its count shows.
+/// A peer's operation can cause only a CQ entry, which a read of that CQ would fetch.
 [[gnu::noinline]] void Counter::show(uint64_t counted)
 {
     const uint64_t before = shown_;
-    driver().catch_up(Lag::entries);
+    pace_.hurry();
+    if (!device_alone_ || attended_ || (device_events_ & FI_WRITE))
+        driver().catch_up(Lag::entries);
     // What the host has counted meanwhile is in a word, but not in that sample.
     shown_ = counted + (shown_ - before);
     if (attended_) {
@@ -89,6 +93,11 @@ void Counter::note(uint64_t events, const char *host_reason)
         agenda_.changed(entry_);
         agenda_.fire();
     }
+}
+
+[[gnu::noinline]] void Counter::show_only_source()
+{
+    show(only_source_->extend());
 }
 
 void Counter::hear_bell()
@@ -280,7 +289,7 @@ int Counter::wait(uint64_t threshold, int timeout)
     std::unique_ptr<Waiter, decltype(leave)> listed(nullptr, leave);
     Waitable::wait(timeout, [&] {
         driver().progress();
-        if (read([] {}) >= threshold) {
+        if (take_value() >= threshold) {
             result = 0;
             return true;
         }
@@ -305,7 +314,7 @@ int Counter::try_wait()
 {
     const uint64_t value_before = seen_value_;
     driver().progress();
-    fd_value_ = read([] {});
+    fd_value_ = take_value();
     arm_fd();
     const bool errors_changed = std::exchange(seen_errors_, errors_) != errors_;
     return fd_value_ != value_before || errors_changed ? -FI_EAGAIN : 0;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/pace.hpp"
 #include "vcntr/counter/agenda.hpp"
 #include "vcntr/counter/placement.hpp"
 #include "vcntr/counter/waitable.hpp"
@@ -29,16 +30,14 @@ public:
     Source *in_memory() const { return in_memory_; }
     Placement *placement() const { return placement_.get(); }
 
-    /// The application's read, which makes progress by that call.
+    /// The application's read. `progress` returns whether it has found anything.
     template <class Progress>
-    uint64_t read(Progress progress)
+    [[gnu::always_inline]] uint64_t read(Progress progress)
     {
-        if ((++reads_ & progress_mask_) == 0)
-            progress();
-        if (bell_) [[unlikely]]
-            answer_bell();
-        if (const uint64_t counted = sample(); counted != shown_) [[unlikely]]
-            show(counted);
+        if (!pace_.skips()) [[unlikely]]
+            return read_after(progress);
+        if (!only_source_->stands_at(shown_)) [[unlikely]]
+            show_only_source();
         return seen_value_ = value();
     }
     uint64_t read_errors();
@@ -124,6 +123,8 @@ public:
     util::Time mirror_periodically(util::Time now);
 
 private:
+    static constexpr unsigned kReadsPerProgress = 4;
+
     /// A thread in wait().
     struct Waiter : util::List<Waiter>::Links {
         uint64_t threshold;
@@ -137,7 +138,26 @@ private:
         return sample_all();
     }
     uint64_t sample_all();
+    template <class Progress>
+    [[gnu::noinline]] uint64_t read_after(Progress progress)
+    {
+        if (progress())
+            pace_.hurry();
+        else if (device_alone_)
+            pace_.idled(kReadsPerProgress);
+        return take_value();
+    }
+    uint64_t take_value()
+    {
+        if (bell_) [[unlikely]]
+            answer_bell();
+        if (const uint64_t counted = sample(); counted != shown_) [[unlikely]]
+            show(counted);
+        return seen_value_ = value();
+    }
+    void review_sources();
     void show(uint64_t counted);
+    void show_only_source();
     void raise(uint64_t amount);
     void hear_bell();
     void answer_bell();
@@ -148,9 +168,9 @@ private:
 
     std::vector<Source *> sources_;
     Source *only_source_ = nullptr; ///< set if there is just one
-    /// A value that only the device moves needs no progress, so only one read in a few makes any.
-    unsigned progress_mask_ = 0;
-    unsigned reads_ = 0;
+    /// Only that source moves it, which needs no progress. So only one read in a few makes any.
+    bool device_alone_ = false;
+    util::Pace pace_;
     uint64_t shown_ = 0; ///< their sum at the last read
     uint64_t addend_ = 0;
     uint64_t errors_ = 0;

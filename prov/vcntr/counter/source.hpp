@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 namespace vcntr {
 
@@ -23,10 +24,19 @@ public:
     /// The count. A narrow counter must be sampled at least once per wrap.
     uint64_t sample()
     {
-        const uint64_t before = raw_;
-        read_(counter_.get(), &raw_);
-        order_after_device();
-        if (raw_ < before) [[unlikely]]
+        fetch();
+        return extend();
+    }
+
+    /// A sample in two steps, the second of which is needed only if the first returns false.
+    bool stands_at(const uint64_t &count)
+    {
+        fetch();
+        return base_ + fetched_ == count;
+    }
+    uint64_t extend()
+    {
+        if (std::exchange(raw_, fetched_) > fetched_) [[unlikely]]
             base_ += max_ + 1;
         return base_ + raw_;
     }
@@ -54,8 +64,9 @@ private:
     {}
 
     /// A read is a plain load. What the device wrote before the count must not be loaded before it.
-    static void order_after_device()
+    void fetch()
     {
+        read_(counter_.get(), &fetched_);
 #ifdef __aarch64__
         asm volatile("dmb oshld" ::: "memory");
 #else
@@ -67,6 +78,7 @@ private:
     decltype(Verbs::read_comp_cntr) read_;
     const Verbs &verbs_;
     uint64_t max_;
+    uint64_t fetched_ = 0;
     uint64_t raw_ = 0;
     uint64_t base_ = 0; ///< what its wraps add up to
 };

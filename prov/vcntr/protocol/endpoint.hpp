@@ -320,8 +320,7 @@ inline bool Endpoint::has_room(Peer &peer)
         return false;
 
     ++peer.outstanding;
-    peer.tally.words.bytes += write.length;
-    ++peer.tally.words.packets;
+    peer.tally.add_word(write.length);
     lane->submit(WordWrite{util::load_word(write.data, write.length), write.address, write.context,
                            static_cast<uint32_t>(write.key), static_cast<uint32_t>(write.length)});
     return true;

@@ -20,8 +20,8 @@ Figures Endpoint::figures(Peer *peer)
     }
 
     const PeerTally &tally = peer->tally;
-    figures.set(kTxBytes, tally.out.bytes + tally.words.bytes);
-    figures.set(kTxPackets, tally.out.packets + tally.words.packets);
+    figures.set(kTxBytes, tally.out.bytes + tally.word_bytes());
+    figures.set(kTxPackets, tally.out.packets + tally.words);
     figures.set(kRxBytes, tally.in.bytes + tally.in_messages.bytes);
     figures.set(kRxPackets, tally.in.packets + tally.in_messages.packets);
     // Its writes reach memory without the host.
@@ -32,7 +32,7 @@ Figures Endpoint::figures(Peer *peer)
     figures.set(kRxMessages, tally.messages);
     figures.set(kRxMessageBytes, tally.in_messages.bytes);
     figures.set(kDeviceCounted,
-                tally.device_counted + (port_->counts_own_work() ? tally.words.packets : 0));
+                tally.device_counted + (port_->counts_own_work() ? tally.words : 0));
     figures.set(kHostCounted, tally.host_counted);
     figures.set(kOutstanding, peer->outstanding - (peer->barrier ? 1 : 0));
     figures.set(kLanes, peer->open_lanes());

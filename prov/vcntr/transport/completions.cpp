@@ -9,7 +9,7 @@ namespace vcntr {
 
 Completions::Ticket::Ticket(Completions &owner, Sink &sink, uint32_t entries)
     : owner_(owner), queue_(owner.queue_with_room(entries)), entries_(entries),
-      handle_(owner.sinks_.insert(&sink))
+      first_id_(uint64_t{owner.sinks_.insert(&sink)} << 32)
 {
     owner_.queues_[queue_].room -= entries_;
 }
@@ -17,7 +17,7 @@ Completions::Ticket::Ticket(Completions &owner, Sink &sink, uint32_t entries)
 Completions::Ticket::~Ticket()
 {
     owner_.queues_[queue_].room += entries_;
-    owner_.sinks_.erase(handle_);
+    owner_.sinks_.erase(first_id_ >> 32);
 }
 
 Completions::Completions(const Device &device, uint32_t first_size)

@@ -32,13 +32,13 @@ public:
         ~Ticket();
 
         ibv_cq *cq() const { return owner_.queues_[queue_].cq.get(); }
-        uint64_t wr_id(uint32_t cookie) const { return uint64_t{handle_} << 32 | cookie; }
+        uint64_t wr_id(uint32_t cookie) const { return first_id_ | cookie; }
 
     private:
         Completions &owner_;
         size_t queue_;
         uint32_t entries_;
-        uint32_t handle_;
+        uint64_t first_id_; ///< the sink's handle, in the upper half
     };
 
     Completions(const Device &device, uint32_t first_size);

@@ -41,6 +41,8 @@ RcLane::RcLane(RcPort &port, Link &link, const Path &path, uint32_t slot)
     word_wr_.opcode = IBV_WR_RDMA_WRITE;
     word_wr_.sg_list = &word_sge_;
     word_wr_.num_sge = 1;
+    word_wr_.send_flags = IBV_SEND_INLINE;
+    word_sge_.length = sizeof(WordWrite::data);
 }
 
 void RcLane::submit(Work &work)
@@ -72,17 +74,33 @@ void RcLane::refuse_words()
     pump();
 }
 
+/// Posts the word write at the head, of any length.
+[[gnu::noinline]] void RcLane::post_word()
+{
+    WordWrite &write = words_[head_ % kMaxDepth];
+    ibv_sge sge{reinterpret_cast<uintptr_t>(&write.data), write.length, 0};
+    ibv_send_wr wr; // the fields for other kinds of request are not read
+    wr.next = nullptr;
+    wr.sg_list = &sge;
+    wr.num_sge = 1;
+    wr.opcode = IBV_WR_RDMA_WRITE;
+    wr.imm_data = 0;
+    wr.wr.rdma = {write.remote_address, write.rkey};
+    if (!try_post(wr, IBV_SEND_INLINE)) [[unlikely]]
+        submit_word_later();
+}
+
 [[gnu::noinline]] void RcLane::submit_word_later()
 {
+    unpost();
     submit_later(port_.client().make_work(link_, path_, words_[head_ % kMaxDepth]));
 }
 
-/// Takes back a request that the device has refused. Returns false.
-bool RcLane::unpost()
+/// Takes back a request that the device has refused.
+[[gnu::noinline]] void RcLane::unpost()
 {
     works_ -= std::exchange(posted_[--head_ % kMaxDepth], nullptr) ? 1 : 0;
     signal_at_ = head_; // the old value may be lost
-    return false;
 }
 
 uint32_t RcLane::prepare()

@@ -47,11 +47,12 @@ private:
     bool all_signalled() const { return signal_at_ - head_ == signal_every_ - 1; }
     bool post(Work &work);
     bool post(ibv_send_wr &wr, unsigned flags, Work &work);
-    bool post(ibv_send_wr &wr, unsigned flags);
-    [[gnu::cold]] bool unpost();
+    bool try_post(ibv_send_wr &wr, unsigned flags);
+    void unpost();
     bool post_marker();
     void submit_later(Work &work);
-    [[gnu::cold]] void submit_word_later();
+    void post_word();
+    void submit_word_later();
     void refuse_words();
 
     void completed(const ibv_wc &wc, uint32_t cookie) override;
@@ -75,7 +76,7 @@ private:
 
     /// Stands in `posted_` for a marker.
     static inline Work marker{};
-    ibv_send_wr word_wr_{};
+    ibv_send_wr word_wr_{}; ///< for a whole word, unsignalled
     ibv_sge word_sge_{};
     ibv_send_wr *refused_ = nullptr;
 
@@ -83,16 +84,24 @@ private:
     std::array<WordWrite, kMaxDepth> words_;
 };
 
+/// Stores set the pace here, so the usual write changes little of a request that is kept ready.
 [[gnu::always_inline]] inline void RcLane::submit(const WordWrite &write)
 {
-    WordWrite &kept = words_[head_ % kMaxDepth];
+    const uint32_t index = head_;
+    WordWrite &kept = words_[index % kMaxDepth];
     kept.data = write.data;
+    kept.remote_address = write.remote_address;
     kept.context = write.context;
-    word_wr_.wr.rdma.remote_addr = kept.remote_address = write.remote_address;
-    word_wr_.wr.rdma.rkey = kept.rkey = write.rkey;
-    word_sge_.length = kept.length = write.length;
+    kept.rkey = write.rkey;
+    kept.length = write.length;
+    if (write.length != sizeof(write.data) || index == signal_at_) [[unlikely]]
+        return post_word();
+    word_wr_.wr_id = ticket_->wr_id(index);
+    word_wr_.wr.rdma.remote_addr = write.remote_address;
+    word_wr_.wr.rdma.rkey = write.rkey;
     word_sge_.addr = reinterpret_cast<uintptr_t>(&kept.data);
-    if (!post(word_wr_, IBV_SEND_INLINE)) [[unlikely]]
+    head_ = index + 1;
+    if (ibv_post_send(qp_.get(), &word_wr_, &refused_) != 0) [[unlikely]]
         submit_word_later();
 }
 
@@ -120,19 +129,22 @@ inline bool RcLane::post(ibv_send_wr &wr, unsigned flags, Work &work)
 {
     posted_[head_ % kMaxDepth] = &work;
     ++works_;
-    return post(wr, flags);
+    if (try_post(wr, flags)) [[likely]]
+        return true;
+    unpost();
+    return false;
 }
 
-[[gnu::always_inline]] inline bool RcLane::post(ibv_send_wr &wr, unsigned flags)
+[[gnu::always_inline]] inline bool RcLane::try_post(ibv_send_wr &wr, unsigned flags)
 {
     const uint32_t index = head_++;
-    if ((flags & IBV_SEND_SIGNALED) || index == signal_at_) {
+    if ((flags & IBV_SEND_SIGNALED) || index == signal_at_) [[unlikely]] {
         flags |= IBV_SEND_SIGNALED;
         signal_at_ = index + signal_every_;
     }
     wr.send_flags = flags;
     wr.wr_id = ticket_->wr_id(index);
-    return ibv_post_send(qp_.get(), &wr, &refused_) == 0 || unpost();
+    return ibv_post_send(qp_.get(), &wr, &refused_) == 0;
 }
 
 } // namespace vcntr
