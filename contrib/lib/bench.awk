@@ -20,23 +20,26 @@ function print_row(row,    ours, theirs, ratio, goal, met) {
         goal = bound[row] " " target[row] "x"
         met = bound[row] == "at least" ? ratio >= target[row] : ratio <= target[row]
     }
-    printf columns, work[row], figure(ours, row), figure(theirs, row), sprintf("%.2fx", ratio),
-        goal, met ? "yes" : "NO"
+    printf columns, work[row], figure(row, "floor"), figure(row, "verbs"), figure(row, "vcntr"),
+        figure(row, "peer"), sprintf("%.2fx", ratio), goal, met ? "yes" : "NO"
 }
 
-function figure(value, row) {
+function figure(row, side,    value) {
+    if (!((row, side) in best))
+        return ""
+    value = best[row, side]
     return sprintf(value < 1 ? "%.3f %s" : "%.2f %s", value, unit[row])
 }
 
 BEGIN {
-    columns = "%-34s %11s %11s %7s  %-14s %s\n"
-    define("latency", "8-byte write ping-pong, one way", "at most", 0.8)
-    define("rate", "8-byte writes in windows of 64", "at least", 2)
-    define("bandwidth", "1 MiB writes", "at least", 0.9)
-    define("read", "fi_cntr_read with no traffic", "at most", 1)
+    columns = "%-34s %11s %11s %11s %11s %7s  %-14s %s\n"
+    define("latency", "8-byte write ping-pong, one way", "at most", 0.6)
+    define("rate", "8-byte writes in windows of 64", "at least", 4)
+    define("bandwidth", "1 MiB writes", "at least", 1.2)
+    define("read", "fi_cntr_read with no traffic", "at most", 0.5)
     define("wait", "CPU while blocked in fi_cntr_wait", "alone", 1)
     define("match", "a match among 10,000, reversed", "at most", 1)
-    define("tagged-latency", "fi_rdm_tagged_pingpong, 8 bytes", "at most", 1)
+    define("tagged-latency", "fi_rdm_tagged_pingpong, 8 bytes", "at most", 0.8)
     define("tagged-rate", "fi_rdm_tagged_bw, 8 bytes", "at least", 1)
     define("tagged-bandwidth", "fi_rdm_tagged_bw, 1 MiB", "at least", 1)
     define("put", "MPI_Put and MPI_Win_flush", "at most", 0.8)
@@ -46,7 +49,7 @@ BEGIN {
     define("stats", "8-byte writes with statistics on", "at least", 0.9)
 }
 
-{ side = $1 == "vcntr" ? "vcntr" : "peer" }
+{ side = $1 ~ /^(vcntr|verbs|floor)$/ ? $1 : "peer" }
 
 !(($3, side) in best) || (bound[$3] == "at least" ? $4 > best[$3, side] : $4 < best[$3, side]) {
     best[$3, side] = $4 + 0
@@ -55,7 +58,7 @@ BEGIN {
 }
 
 END {
-    printf columns, "Work", "vcntr", "Peer", "Ratio", "Target", "Met"
+    printf columns, "Work", "Floor", "Verbs", "vcntr", "Peer", "Ratio", "Target", "Met"
     for (i = 1; i <= row_count; i++)
         if (order[i] in unit)
             print_row(order[i])

@@ -7,7 +7,10 @@ bench_rows=(latency rate bandwidth read wait match tagged-latency tagged-rate ta
     named triggered many stats instructions)
 # The peer of these is another row over vcntr, and that of the rest is the same row over shm.
 declare -A bench_peers=([named]=bound [triggered]=latency [many]=few [stats]=rate)
-bench_rounds=10
+# What vcntr_bare calls the same work, which it times on bare verbs and on bare memory.
+declare -A bench_bare=([latency]=latency [rate]=rate [bandwidth]=bandwidth [read]=read
+    [tagged-latency]=messages [put]=flush)
+bench_rounds=15
 
 # fabtest_figure ROW COLUMN SCALE UNIT PROGRAM ARGUMENT...: runs one of fabtests' benchmarks, with
 # each side pinned, and prints a column of its result as "ROW FIGURE UNIT".
@@ -62,6 +65,9 @@ sample_row() {
                 "FI_SHM_DISABLE_CMA=$no_cma"
         done
     done
+    [[ ! -v bench_bare[$1] ]] ||
+        limited 60 "$default_build/fabtests/vcntr_bare" -t 0.1 {verbs,floor}-"${bench_bare[$1]}" |
+        awk -v row="$1" '{ print substr($1, 1, 5), "-", row, $2, $3 }'
 }
 
 # own_instructions COUNTERS WINDOWS: prints what the provider's library has run, in all threads, at
@@ -114,7 +120,8 @@ command_bench() {
             fi
         done
     done >"$samples"
-    awk -f "$source_dir/contrib/lib/bench.awk" "$samples"
+    awk -v "plot=${samples%.log}.svg" -f "$source_dir/contrib/lib/bench.awk" \
+        -f "$source_dir/contrib/lib/plot.awk" "$samples"
     ! is_one_of instructions "$@" || count_instructions
-    echo "Every sample is in $samples"
+    echo "Every sample is in $samples, and a plot is beside it"
 }

@@ -6,8 +6,10 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <deque>
 #include <memory>
+#include <utility>
 
 namespace shmverbs {
 
@@ -34,25 +36,40 @@ public:
     Cq &operator=(const Cq &) = delete;
     ~Cq();
 
-    /// The place for the next entry, which is filled in where it is, and then pushed.
-    Entry &next() { return full() ? lost_ : at(head_); }
-    void push(bool urgent)
-    {
-        overrun_ = full();
-        head_ += overrun_ ? 0 : 1;
-        if (armed_ == Armed::any || (urgent && armed_ == Armed::solicited)) [[unlikely]]
-            notify();
-    }
     void push(const Entry &entry, bool solicited)
     {
-        next() = entry;
-        push(solicited || entry.wc.status != IBV_WC_SUCCESS);
+        add() = entry;
+        announce(solicited || entry.wc.status != IBV_WC_SUCCESS);
+    }
+    /// The same in two steps, for a receive's entry that is filled in where it is.
+    ibv_wc &add_receive()
+    {
+        if (asked_ != asked_end_ && quiet()) [[likely]]
+            return *asked_++;
+        Entry &entry = add();
+        entry.send_queue_tail = nullptr;
+        return entry.wc;
+    }
+    void announce(bool urgent)
+    {
+        if (armed_ == Armed::any || (urgent && armed_ == Armed::solicited)) [[unlikely]]
+            notify();
     }
 
     bool quiet() const { return head_ == tail_ && !overrun_; }
 
     /// Returns the number of entries, or -EOVERFLOW once an overrun queue is empty.
     int poll(int count, ibv_wc *out) { return quiet() ? 0 : take(count, out); }
+    /// The same after `progress`, whose receives go straight to the caller.
+    template <class Progress>
+    int poll(int count, ibv_wc *out, Progress progress)
+    {
+        asked_ = out;
+        asked_end_ = out + std::clamp(count, 0, cqe);
+        progress();
+        const auto given = static_cast<int>(std::exchange(asked_, asked_end_) - out);
+        return given > 0 ? given + std::max(poll(count - given, out + given), 0) : poll(count, out);
+    }
 
     void arm(bool solicited_only);
 
@@ -66,6 +83,11 @@ private:
     enum class Armed { no, solicited, any };
 
     bool full() const { return overrun_ || head_ - tail_ == static_cast<uint32_t>(cqe); }
+    Entry &add()
+    {
+        overrun_ = full();
+        return overrun_ ? lost_ : at(head_++);
+    }
     void notify();
     int take(int count, ibv_wc *out);
     Entry &at(uint32_t index) { return entries_[index & mask_]; }
@@ -76,6 +98,8 @@ private:
     bool overrun_ = false;
     Armed armed_ = Armed::no;
     std::unique_ptr<Entry[]> entries_;
+    ibv_wc *asked_ = nullptr; ///< what is left of the array of a poll that is under way
+    ibv_wc *asked_end_ = nullptr;
     Entry lost_{};
 };
 

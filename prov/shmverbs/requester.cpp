@@ -86,24 +86,14 @@ bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
     const uint32_t length = wr.sg_list->length;
     if (stalled_ || !requests_.has_room(length, done_, kDatagramRoom))
         return false;
-    list(qp);
     const uint32_t psn = qp.attr.sq_psn + qp.sq.head;
-    Send &send = qp.enqueue_express(wr, opcode_of(wr), flags_of(wr));
-    send.immediate = wr.imm_data;
     const bool leads = wr.opcode == IBV_WR_RDMA_WRITE && qp.can_lead();
-    if (leads) {
-        lead_ = {qp.attr.dest_qp_num, psn + 1, send.key, send.address};
-        if (Qp *before = std::exchange(leader_, &qp))
-            before->outbound.leads = false;
-    }
-    qp.outbound.leads = leads;
-
     const auto *data = reinterpret_cast<const void *>(wr.sg_list->addr);
     const bool in_burst = posts_in_a_row();
     if (in_burst)
         requests_.claim_ahead();
+    const uint64_t begin = requests_.position();
     auto &packet = requests_.next<Packet>();
-    // Not from `send`: a load of what has just been stored in parts would wait for the last packet.
     packet.set_route(qp.attr.dest_qp_num, opcode_of(wr), psn,
                      flags_of(wr) | kFirst | (leads ? kLeads : 0));
     packet.remaining = length;
@@ -111,9 +101,20 @@ bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
     packet.word = wr.imm_data;
     packet.address = wr.wr.rdma.remote_addr;
     util::copy(packet.payload(), data, length);
-    send.begin = requests_.position();
     requests_.publish(packet, length, in_burst);
+
+    // Only now, since stores reach the responder in order.
+    list(qp);
+    Send &send = qp.enqueue_express(wr, opcode_of(wr), flags_of(wr));
+    send.immediate = wr.imm_data;
+    send.begin = begin;
     send.end = requests_.position();
+    if (leads) {
+        lead_ = {qp.attr.dest_qp_num, psn + 1, send.key, send.address};
+        if (Qp *before = std::exchange(leader_, &qp))
+            before->outbound.leads = false;
+    }
+    qp.outbound.leads = leads;
     // The queue keeps a copy, in case the responder refuses it.
     util::copy(send.data(), data, length);
     port_.note_posted(1, send.signalled);

@@ -223,18 +223,18 @@ inline bool Responder::serve_sequels(bool &caught_up)
     if (!memory)
         return false;
 
-    Cq::Entry &entry = qp->receive_cq().next();
-    entry = {};
-    entry.wc.wr_id = qp->receives().pop().wr_id;
-    entry.wc.opcode = IBV_WC_RECV;
-    entry.wc.byte_len = length;
-    entry.wc.qp_num = qp->qp_num;
-    entry.wc.src_qp = qp->attr.dest_qp_num;
-    entry.wc.slid = channel_.peer_lid();
+    ibv_wc &wc = qp->receive_cq().add_receive();
+    wc = {};
+    wc.wr_id = qp->receives().pop().wr_id;
+    wc.opcode = IBV_WC_RECV;
+    wc.byte_len = length;
+    wc.qp_num = qp->qp_num;
+    wc.src_qp = qp->attr.dest_qp_num;
+    wc.slid = channel_.peer_lid();
     util::copy(memory, request.payload(), length);
     qp->inbound.advance(1);
     qp->count(IBV_QP_ATTACH_COMP_CNTR_OP_RECV, length);
-    qp->receive_cq().push(request.flags() & kSolicited);
+    qp->receive_cq().announce(request.flags() & kSolicited);
     qp->receives().prefetch();
     return true;
 }

@@ -94,8 +94,7 @@ int post_srq_recv(ibv_srq *srq, ibv_recv_wr *list, ibv_recv_wr **bad)
 {
     Context &context = Context::of(cq->context);
     const Guard guard(context.engine);
-    context.engine.poll();
-    const int taken = static_cast<Cq *>(cq)->poll(count, out);
+    const int taken = static_cast<Cq *>(cq)->poll(count, out, [&] { context.engine.poll(); });
     if (taken > 0)
         context.port.stats.cq_entries += taken;
     return taken;

@@ -44,6 +44,18 @@ inline constexpr size_t kShort = 16;
     return part;
 }
 
+/// memcpy by words. A load that is wider than a recent store waits for all earlier stores.
+template <size_t Size>
+[[gnu::always_inline]] inline void copy_words(void *to, const void *from)
+{
+    static_assert(Size % 8 == 0);
+    if constexpr (Size > 0) {
+        std::memcpy(to, from, 8);
+        copy_words<Size - 8>(static_cast<std::byte *>(to) + 8,
+                             static_cast<const std::byte *>(from) + 8);
+    }
+}
+
 /// memcpy, with null allowed for no bytes.
 [[gnu::always_inline]] inline void copy(void *to, const void *from, size_t size)
 {
@@ -53,16 +65,9 @@ inline constexpr size_t kShort = 16;
         std::memcpy(to, from, size);
         return;
     }
-    // By words. A load that is wider than a recent store waits for all earlier stores.
-    const auto word = [&](size_t offset) __attribute__((always_inline))
-    {
-        std::memcpy(static_cast<std::byte *>(to) + offset,
-                    static_cast<const std::byte *>(from) + offset, 8);
-    };
-    word(0);
-    word(8);
-    word(size - 16);
-    word(size - 8);
+    copy_words<kShort>(to, from);
+    copy_words<kShort>(static_cast<std::byte *>(to) + size - kShort,
+                       static_cast<const std::byte *>(from) + size - kShort);
 }
 
 } // namespace util

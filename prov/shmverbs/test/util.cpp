@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// The lock and the table of handles that the device is built on.
+// The lock, the pace of reads and the table of handles that the device is built on.
 #include "util/biased_lock.hpp"
 #include "util/handle_table.hpp"
+#include "util/pace.hpp"
 
 #include <criterion/criterion.h>
 
@@ -46,7 +47,39 @@ void loses_no_visit(unsigned thread_count, unsigned visits_each)
 
 using SmallTable = util::HandleTable<int, 12>;
 
+/// Reads in vain, with that pause after each, and returns how many of the reads have looked.
+unsigned looks(util::Pace &pace, unsigned reads, std::chrono::microseconds pause = {})
+{
+    unsigned count = 0;
+    for (unsigned read = 0; read < reads; ++read) {
+        if (!pace.skips()) {
+            pace.idled(4);
+            ++count;
+        }
+        if (pause.count() > 0)
+            std::this_thread::sleep_for(pause);
+    }
+    return count;
+}
+
 } // namespace
+
+Test(pace, slow_reads_get_back_to_the_usual_stride_after_a_spin)
+{
+    util::Pace pace;
+    looks(pace, 1000000);
+    looks(pace, 1100, std::chrono::microseconds(1));
+    cr_expect_eq(looks(pace, 400, std::chrono::microseconds(1)), 100);
+}
+
+Test(pace, work_ends_a_spin_at_once)
+{
+    util::Pace pace;
+    looks(pace, 1000000);
+    pace.hurry();
+    cr_expect_eq(looks(pace, 1), 1);
+    cr_expect_eq(looks(pace, 400), 100);
+}
 
 TestSuite(biased_lock, .timeout = 60);
 

@@ -49,7 +49,7 @@ void Endpoint::received(Link &link, Bytes message)
 {
     if (message.size() - sizeof(wire::Header) > wire::kEagerLimit)
         return false;
-    const auto header = parse<wire::Header>(message);
+    const auto header = wire::Header::load(message.data());
     const Bytes body = message.subspan(sizeof(header));
     if (header.type != wire::Type::eager || (header.flags & ~(wire::kTagged | wire::kHasData)) ||
         header.sequence != static_cast<uint32_t>(peer.expected_sequence) || !peer.early.empty())

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/copy.hpp"
 #include "vcntr/counter/waitable.hpp"
 
-#include <cstring>
 #include <deque>
 #include <memory>
 #include <vector>
@@ -76,7 +76,7 @@ private:
     {
         for (size_t index = 0; index < count; ++index) {
             const Success &success = ring_[tail_++ & mask_];
-            std::memcpy(static_cast<Entry *>(entries) + index, &success.entry, sizeof(Entry));
+            util::copy_words<sizeof(Entry)>(static_cast<Entry *>(entries) + index, &success.entry);
             if (sources)
                 sources[index] = success.source;
         }

@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The short paths keep part of their state apart. Every other verb must see all of it. */
+#include "hooks.h"
+
+enum { WORD = 8, RUN = 40 };
+
+static struct ibv_comp_cntr *written;
+
+/* With so many calls, this thread has both devices to itself. */
+static void favoured_pair(void)
+{
+    config.qp.cap.max_send_wr = config.qp.cap.max_recv_wr = 64;
+    config.qp.cap.max_inline_data = WORD;
+    open_pair();
+    written = counter_on(&a, OP(RDMA_WRITE));
+    connect_pair(&a, &b);
+    fill(a.memory, (size_t)RUN * WORD, 1);
+    for (int trip = 0; trip < 1000; ++trip)
+        round_trip(&a);
+}
+
+SUITE(runs, favoured_pair);
+
+static void post_run(void)
+{
+    for (size_t word = 0; word < RUN; ++word)
+        POST(a, RDMA_WRITE, .id = word, .length = WORD, .offset = word * WORD,
+             .remote_offset = word * WORD, .flags = IBV_SEND_INLINE, .unsignalled = true);
+}
+
+TEST(runs, one_lands_with_no_further_call_and_shows_in_the_statistics)
+{
+    const uint64_t before = stats_of(&a).send_requests;
+    post_run();
+    EVENTUALLY(is_filled(b.memory, (size_t)RUN * WORD, 1));
+    EQ(stats_of(&a).send_requests, before + RUN);
+}
+
+TEST(runs, a_move_to_the_error_state_flushes_each_write_of_one)
+{
+    set_paused(&b, true);
+    post_run();
+    move_to(&a, IBV_QPS_ERR);
+    for (size_t word = 0; word < RUN; ++word)
+        EQ(COMPLETES(a, WR_FLUSH_ERR).wr_id, word);
+    CHECK(stays_quiet(&a));
+}
+
+TEST(runs, one_stops_at_the_depth_of_the_queue)
+{
+    post_run();
+    uint32_t posted = RUN;
+    while (posted <= granted.sends && TRY_POST(a, RDMA_WRITE, .length = WORD,
+                                               .flags = IBV_SEND_INLINE, .unsignalled = true) == 0)
+        ++posted;
+    EQ(posted, granted.sends);
+}
+
+TEST(runs, a_counter_that_has_been_read_in_vain_for_long_still_moves)
+{
+    const uint64_t before = count_of(written);
+    uint64_t value = 0;
+    for (int read = 0; read < 100000; ++read)
+        ibv_read_comp_cntr(written, &value);
+    EQ(value, before);
+    post_run();
+    EVENTUALLY(count_of(written) == before + RUN);
+}
+
+TEST(runs, receives_come_in_order_when_a_poll_has_room_for_only_some)
+{
+    for (int round = 0; round < 100; ++round) {
+        for (uint64_t id = 0; id < RUN; ++id)
+            RECEIVE(b, .id = id, .length = WORD);
+        for (uint64_t id = 0; id < RUN; ++id)
+            POST(a, SEND, .length = WORD, .flags = IBV_SEND_INLINE, .unsignalled = id < RUN - 1);
+        for (uint64_t id = 0; id < RUN;) {
+            struct ibv_wc entries[4] = {[3].wr_id = RUN};
+            int count = 0;
+            EVENTUALLY((count = ibv_poll_cq(b.cq, 3, entries)) > 0);
+            EQ(entries[3].wr_id, RUN);
+            for (int index = 0; index < count; ++index)
+                EQ(entries[index].wr_id, id++);
+        }
+        COMPLETES(a, SUCCESS);
+    }
+}
