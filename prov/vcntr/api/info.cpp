@@ -291,6 +291,10 @@ int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
         return rule_out(std::string("caps has FI_HMEM, but ") + why);
     const uint64_t caps =
         implied_caps(wishes.caps) & ~(mode == 0 ? kKeyed | kKeyedDirections | FI_RMA_EVENT : 0);
+    if (wishes.tx.caps & ~caps)
+        return rule_out("tx_attr->caps is no subset of caps");
+    if (wishes.rx.caps & ~caps)
+        return rule_out("rx_attr->caps is no subset of caps");
 
     // Installing vcntr must not take a job on several hosts away from a provider that can run it.
     const Settings settings;
