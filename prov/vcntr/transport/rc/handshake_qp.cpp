@@ -4,16 +4,26 @@
 #include "vcntr/log.hpp"
 
 namespace vcntr {
+namespace {
+
+constexpr uint32_t kLargestMtu = 4096;
+
+uint32_t receive_parts(const Network &network)
+{
+    return std::min<uint32_t>(network.sizes.sges, 2);
+}
+
+} // namespace
 
 HandshakeQp::HandshakeQp(Network &network, uint32_t qkey, Handler handler)
     : network_(network), handler_(std::move(handler)), depth_(network.sizes.handshakes),
       buffers_(network.device, kReceiveSize, size_t{2} * depth_),
-      ticket_(network.handshakes, *this, 2 * depth_)
+      spill_(network.device, kLargestMtu, 1), ticket_(network.handshakes, *this, 2 * depth_)
 {
     ibv_qp_init_attr attr{};
     attr.qp_type = IBV_QPT_UD;
     attr.send_cq = attr.recv_cq = ticket_.cq();
-    attr.cap = {depth_, depth_, 1, 1, 0};
+    attr.cap = {depth_, depth_, 1, receive_parts(network), 0};
     attr.sq_sig_all = 1;
     qp_ = network.device.create_qp(attr, qkey);
     for (uint32_t index = 0; index < depth_; ++index)
@@ -23,8 +33,9 @@ HandshakeQp::HandshakeQp(Network &network, uint32_t qkey, Handler handler)
 
 void HandshakeQp::post_receive(uint32_t index)
 {
-    ibv_sge sge = buffers_[index].sge(kReceiveSize);
-    ibv_recv_wr wr{ticket_.wr_id(index), nullptr, &sge, 1};
+    std::array sges{buffers_[index].sge(kReceiveSize), spill_[0].sge(kLargestMtu)};
+    ibv_recv_wr wr{ticket_.wr_id(index), nullptr, sges.data(),
+                   static_cast<int>(receive_parts(network_))};
     ibv_recv_wr *bad = nullptr;
     if (const int error = ibv_post_recv(qp_.get(), &wr, &bad))
         throw Error(error, "cannot post a receive for handshakes: %s", fi_strerror(error));

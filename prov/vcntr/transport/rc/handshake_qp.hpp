@@ -35,6 +35,9 @@ private:
     uint32_t sends_posted_ = 0;
     uint32_t sends_done_ = 0;
     Slab buffers_;
+    /// A datagram that is too long for its receive stops the QP. So all receives go on into this,
+    /// if the device lets them have a second part.
+    Slab spill_;
     Completions::Ticket ticket_;
     Owned<ibv_qp> qp_;
 };
