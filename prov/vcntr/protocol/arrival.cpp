@@ -34,6 +34,24 @@ bool fits_its_type(wire::Type type, size_t body_size)
     return false;
 }
 
+/// Null if it is sound.
+const char *why_malformed(Bytes message)
+{
+    if (message.size() < sizeof(wire::Header))
+        return "it is shorter than a header";
+    const auto header = parse<wire::Header>(message);
+    const Bytes body = message.subspan(sizeof(header));
+    if (header.type > wire::Type::ack)
+        return "its type is unknown";
+    if (!fits_its_type(header.type, body.size()))
+        return "its length does not suit its type";
+    if (header.type == wire::Type::ack && header.data > FI_ERRNO_MAX)
+        return "it has no error code where one belongs";
+    if (header.type == wire::Type::route && parse<wire::Route>(body).meter == Path::kInbox)
+        return "it routes writes to the inbox";
+    return nullptr;
+}
+
 } // namespace
 
 void Endpoint::received(Link &link, Bytes message)
@@ -74,11 +92,9 @@ void Endpoint::received(Link &link, Bytes message)
 
 [[gnu::noinline]] void Endpoint::take_in_full(Peer &peer, Bytes message)
 {
-    if (message.size() < sizeof(wire::Header) ||
-        !fits_its_type(parse<wire::Type>(message), message.size() - sizeof(wire::Header)))
-        [[unlikely]]
-        return warn(FI_LOG_EP_DATA, "dropping a malformed message of %zu bytes from %s",
-                    message.size(), peer.address().text().c_str());
+    if (const char *why = why_malformed(message)) [[unlikely]]
+        return warn(FI_LOG_EP_DATA, "dropping a malformed message of %zu bytes from %s: %s",
+                    message.size(), peer.address().text().c_str(), why);
 
     const auto header = parse<wire::Header>(message);
     const Bytes body = message.subspan(sizeof(header));

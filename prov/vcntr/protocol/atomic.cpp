@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Atomics. They travel as messages, and the target's engine carries them out in their order.
+#include "vcntr/log.hpp"
 #include "vcntr/protocol/endpoint.hpp"
 
 #include <cstring>
@@ -42,12 +43,17 @@ ssize_t Endpoint::atomic(Peer &peer, const AtomicRequest &request)
 
 void Endpoint::serve_atomic(Peer &peer, const wire::Header &header, std::span<const std::byte> body)
 {
+    const auto decline = [&](int error, const char *why) {
+        warn(FI_LOG_EP_DATA, "refusing an atomic from %s: %s", peer.address().text().c_str(), why);
+        acknowledge(peer, header.sequence, error);
+    };
     const auto form = std::bit_cast<wire::AtomicForm>(header.tag);
     const Atomic atomic = form.atomic;
     const size_t element = atomic.element_size();
-    if (element == 0 || form.spans > wire::kMaxSpans ||
-        body.size() < form.spans * sizeof(wire::Span))
-        return acknowledge(peer, header.sequence, FI_EOPNOTSUPP);
+    if (element == 0)
+        return decline(FI_EOPNOTSUPP, "there is no such operation");
+    if (form.spans > wire::kMaxSpans || body.size() < form.spans * sizeof(wire::Span))
+        return decline(FI_EOPNOTSUPP, "its list of targets is too long, or cut short");
     Spans targets{form.spans, {}};
     util::copy(targets.list.data(), body.data(), targets.all().size_bytes());
     body = body.subspan(targets.all().size_bytes());
@@ -59,21 +65,21 @@ void Endpoint::serve_atomic(Peer &peer, const wire::Header &header, std::span<co
     std::vector<Counter *> counters;
     for (const wire::Span &span : targets.all()) {
         if (span.length > wire::kEagerLimit - length || span.length % element != 0)
-            return acknowledge(peer, header.sequence, FI_EMSGSIZE);
+            return decline(FI_EMSGSIZE, "a target's length is too great, or splits an element");
         if (span.length == 0)
             continue;
         const Region *region = engine_.regions().find(span.key);
         if (!region || !region->covers(span.address, span.length, access))
-            return acknowledge(peer, header.sequence, FI_EACCES);
+            return decline(FI_EACCES, "no region allows it");
         if (region->on_gpu())
-            return acknowledge(peer, header.sequence, FI_EOPNOTSUPP);
+            return decline(FI_EOPNOTSUPP, "its target is in GPU memory");
         length += span.length;
         for (Counter *counter : region->counters)
             if (atomic.changes_target() && std::ranges::count(counters, counter) == 0)
                 counters.push_back(counter);
     }
     if (body.size() != atomic.operands() * length)
-        return acknowledge(peer, header.sequence, FI_EMSGSIZE);
+        return decline(FI_EMSGSIZE, "its operands do not match its targets");
 
     std::array<std::byte, wire::kEagerLimit> result;
     size_t offset = 0;

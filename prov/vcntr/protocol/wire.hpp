@@ -135,7 +135,7 @@ template <class T>
 T parse(std::span<const std::byte> bytes)
 {
     T value;
-    std::memcpy(&value, bytes.data(), sizeof(value));
+    std::memcpy(&value, bytes.first(sizeof(value)).data(), sizeof(value));
     return value;
 }
 

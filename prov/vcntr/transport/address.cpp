@@ -36,7 +36,7 @@ const char *Address::why_unusable(const Device &device) const
         return "it is not a vcntr address";
     if (version != kWireVersion)
         return "its vcntr speaks another version of the protocol";
-    if (mtu < IBV_MTU_256 || mtu > IBV_MTU_4096 || rdma_bits >= 32)
+    if (mtu < IBV_MTU_256 || mtu > IBV_MTU_4096 || rdma_bits >= 32 || qpn > kMax24Bits)
         return "it is damaged";
 
     const Address own = of(device);

@@ -14,6 +14,8 @@ namespace vcntr {
 static_assert(std::endian::native == std::endian::little, "the wire formats are little-endian");
 
 inline constexpr uint8_t kWireVersion = 1;
+/// The largest QP number, and the largest PSN.
+inline constexpr uint32_t kMax24Bits = 0xffffff;
 
 /// An endpoint's name: the QP that takes its handshakes.
 struct Address {

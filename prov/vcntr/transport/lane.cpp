@@ -7,7 +7,6 @@
 namespace vcntr {
 namespace {
 
-constexpr uint32_t kPsnMask = 0xffffff;
 /// A peer that answers handshakes but takes no work is given up after this many connections.
 constexpr unsigned kMaxBreakdowns = 16;
 
@@ -23,7 +22,7 @@ void Lane::open()
         return;
     state_ = State::connecting;
     epoch_ = link_.next_epoch();
-    psn_ = port_.network().random() & kPsnMask;
+    psn_ = port_.network().random() & kMax24Bits;
     retry_ = {};
     request();
 }

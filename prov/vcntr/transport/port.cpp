@@ -12,6 +12,20 @@ namespace {
 constexpr uint32_t kQkeyMask = 0x7fffffff;
 constexpr std::chrono::milliseconds kGoodbyeWait{10};
 
+/// Null if it is sound.
+const char *why_malformed(const Handshake &packet, const Device &device)
+{
+    if (const char *why = packet.from.why_unusable(device))
+        return why;
+    if (packet.type > Handshake::Type::refuse)
+        return "its type is unknown";
+    if (static_cast<size_t>(packet.lane) >= kLaneKinds || packet.slot > Handshake::kMaxSlots)
+        return "there is no such lane";
+    if (packet.qpn > kMax24Bits || packet.psn > kMax24Bits)
+        return "its QP number or its PSN has more than 24 bits";
+    return nullptr;
+}
+
 } // namespace
 
 std::unique_ptr<Port> Port::open(Network &network, Client &client, const PortMeters &meters,
@@ -131,12 +145,11 @@ void Port::send(Link &link, Handshake &packet)
 void Port::handle(std::span<const std::byte> bytes) noexcept
 try {
     Handshake packet;
-    if (bytes.size() == sizeof(packet))
+    const bool whole = bytes.size() == sizeof(packet);
+    if (whole)
         std::memcpy(&packet, bytes.data(), sizeof(packet));
-    if (bytes.size() != sizeof(packet) || packet.from.why_unusable(network_.device) ||
-        packet.type > Handshake::Type::refuse || static_cast<size_t>(packet.lane) >= kLaneKinds ||
-        packet.slot > Handshake::kMaxSlots)
-        warn(FI_LOG_EP_CTRL, "dropping a malformed handshake");
+    if (const char *why = whole ? why_malformed(packet, network_.device) : "its length is wrong")
+        warn(FI_LOG_EP_CTRL, "dropping a handshake: %s", why);
     else if (enabled_ && (packet.type == Handshake::Type::request || links_.contains(packet.from)))
         link(packet.from).handle(packet);
 } catch (const std::exception &) {

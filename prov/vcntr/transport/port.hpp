@@ -145,6 +145,8 @@ protected:
             client_.written(from, ntohl(wc.imm_data), wc.byte_len);
         else if (from && wc.byte_len > 0) // an empty send is a marker
             client_.received(*from, {buffer, wc.byte_len});
+        else if (wc.byte_len > 0) [[unlikely]]
+            warn(FI_LOG_EP_DATA, "dropping a message: its sender has opened no lane");
     } catch (const std::exception &) {
         report_exception(FI_LOG_EP_DATA);
     }

@@ -168,6 +168,8 @@ void RcPort::completed(const ibv_wc &wc, uint32_t cookie)
     // A failed receive is the sender's to repeat.
     if (wc.status == IBV_WC_SUCCESS)
         deliver(link_at(wc.qp_num), wc, buffers_[cookie].data);
+    else if (wc.status == IBV_WC_LOC_LEN_ERR) [[unlikely]]
+        warn(FI_LOG_EP_DATA, "dropping a packet that is longer than any message");
     free_receive(cookie);
 }
 

@@ -146,6 +146,8 @@ void SrdQp::completed(const ibv_wc &wc, uint32_t cookie)
         // A failed receive is the sender's to repeat.
         if (wc.status == IBV_WC_SUCCESS)
             receiver_(wc, buffers_[index - slots_.size()].data);
+        else if (wc.status == IBV_WC_LOC_LEN_ERR) [[unlikely]]
+            warn(FI_LOG_EP_DATA, "dropping a packet that is longer than any message");
         post_receive(index - slots_.size());
     }
     if (!working() && flushed()) [[unlikely]]
