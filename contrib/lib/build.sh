@@ -52,7 +52,7 @@ configure_build() {
     echo "${options[*]}" >"$dir/options"
 }
 
-# build default|sanitize|threads [MAKE_ARGUMENT...]
+# build default|sanitize|threads|fuzz [MAKE_ARGUMENT...]
 build() (
     need_build_packages
     mkdir -p "$build_root"
@@ -62,6 +62,10 @@ build() (
     default) configure_build default ;;
     sanitize) configure_build sanitize --enable-sanitizers 'CFLAGS=-g -O1' 'CXXFLAGS=-g1 -O1' ;;
     threads) configure_build threads --enable-sanitizers=thread 'CXXFLAGS=-g1 -O1 -Wno-tsan' ;;
+    fuzz)
+        configure_build fuzz --enable-sanitizers --disable-werror CC=clang-14 CXX=clang++-14 \
+            'CXXFLAGS=-gline-tables-only -O1 -D_GLIBCXX_ASSERTIONS'
+        ;;
     esac
     make -s -C "$build_root/$1" -j "$jobs" "${@:2}" >&2 || die "the $1 build failed"
 )

@@ -19,7 +19,7 @@ run_shellcheck() (
 list_compilations() {
     local source mpi_flags
     make -s -O -C "$build_root/lint" CC=echo CXX=echo \
-        all-am "${criterion_programs[@]}" "${verbs_program:?}" |
+        all-am "${criterion_programs[@]}" "${verbs_program:?}" "${fuzz_program:?}" |
         sed -nE 's/(.*) -c -o \S+ (\S+)$/\2 \1/p' || return
     mpi_flags=$(mpicc.openmpi --showme:compile) || return
     for source in "$source_dir"/fabtests/mpi/*.c; do

@@ -9,7 +9,7 @@ command_test() {
     local suite
     (($# > 0)) || set -- "${default_suites[@]}"
     for suite; do
-        is_one_of "$suite" "${default_suites[@]}" mpi-all package sanitize ||
+        is_one_of "$suite" "${default_suites[@]}" fuzz mpi-all package sanitize ||
             usage_error "no suite is named '$suite'"
     done
 

@@ -35,6 +35,7 @@ struct Operation {
 
 Mode running_mode = Mode::environment;
 bool in_child = false;
+bool aborts = false;
 bool skipped = false;
 thread_local std::array<char, 200> noted_case;
 thread_local Operation noted_operation;
@@ -117,9 +118,11 @@ void fail(Where where, const std::string &what)
     __lsan_disable();
 #endif
     if (in_child)
-        std::fprintf(stderr, "in the child: %s\n", text.c_str());
+        std::fprintf(stderr, "%s%s\n", aborts ? "" : "in the child: ", text.c_str());
     else
         criterion_test_die("%s", text.c_str());
+    if (aborts)
+        std::abort();
     _exit(EXIT_FAILURE);
 }
 
@@ -178,6 +181,11 @@ void note_operation(const char *call, size_t size, uint64_t flags)
 void report_to_stderr()
 {
     in_child = true;
+}
+
+void report_by_aborting()
+{
+    in_child = aborts = true;
 }
 
 void capture_log()

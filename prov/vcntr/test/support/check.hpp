@@ -58,6 +58,8 @@ void note_operation(const char *call, size_t size, uint64_t flags);
 
 // From now on a failure prints its message and exits, for Criterion cannot hear a forked child.
 void report_to_stderr();
+// The same, but it aborts, which has libFuzzer save the input.
+void report_by_aborting();
 
 // The provider's log. Capturing starts libfabric.
 void capture_log();

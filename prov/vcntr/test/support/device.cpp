@@ -9,10 +9,9 @@
 #include <unistd.h>
 
 namespace test {
-namespace {
 
 // The library is not linked, because its ibv_* would interpose on those that libfabric uses.
-void *find_symbol(const char *name)
+void *shmverbs_symbol(const char *name)
 {
     static void *const library =
         dlopen((build_directory() + "/libshmverbs.so").c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -21,10 +20,6 @@ void *find_symbol(const char *name)
         fail({}, std::string("cannot load libshmverbs.so for ") + name);
     return symbol;
 }
-
-#define SHMVERBS(function) reinterpret_cast<decltype(&(function))>(find_symbol(#function))
-
-} // namespace
 
 std::string build_directory()
 {

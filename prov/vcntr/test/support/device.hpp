@@ -20,6 +20,9 @@ constexpr uint32_t device_remote_reads = IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_
 // Holds libvcntr-fi.so and libshmverbs.so.
 std::string build_directory();
 
+void *shmverbs_symbol(const char *name);
+#define SHMVERBS(function) reinterpret_cast<decltype(&(function))>(test::shmverbs_symbol(#function))
+
 // Oldest first.
 std::vector<ibv_context *> open_contexts();
 

@@ -3,7 +3,6 @@
 // `--alone SUITE::NAME` runs one test in this very process, and `--alone` lists them. That is for
 // a debugger, and for ThreadSanitizer, under which Criterion cannot map its memory.
 #include "check.hpp"
-#include "device.hpp"
 
 #include <criterion/options.h>
 
@@ -49,15 +48,6 @@ int run_alone(const char *name)
 int main(int argc, char **argv)
 {
     test::select_platform();
-    for (const char *name : {"FI_LOG_PROV", "FI_LOG_SUBSYS", "FI_HOOK"})
-        unsetenv(name);
-    setenv("FI_PROVIDER", "vcntr", 1);
-    setenv("FI_PROVIDER_PATH", test::build_directory().c_str(), 1);
-    setenv("FI_LOG_LEVEL", "warn", 1);
-    // Debian's libfabric links the PSM libraries, whose signal handlers would hide a crash.
-    setenv("IPATH_NO_BACKTRACE", "1", 1);
-    setenv("HFI_NO_BACKTRACE", "1", 1);
-
     if (argc > 1 && std::strcmp(argv[1], "--alone") == 0)
         return run_alone(argv[2]);
     criterion_test_set *tests = criterion_initialize();

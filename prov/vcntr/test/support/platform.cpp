@@ -2,6 +2,7 @@
 #include "platform.hpp"
 
 #include "check.hpp"
+#include "device.hpp"
 
 #include <array>
 #include <cstdlib>
@@ -31,6 +32,15 @@ void use_first_device()
 
 void select_platform()
 {
+    for (const char *name : {"FI_LOG_PROV", "FI_LOG_SUBSYS", "FI_HOOK"})
+        unsetenv(name);
+    setenv("FI_PROVIDER", "vcntr", 1);
+    setenv("FI_PROVIDER_PATH", build_directory().c_str(), 1);
+    setenv("FI_LOG_LEVEL", "warn", 1);
+    // Debian's libfabric links the PSM libraries, whose signal handlers would hide a crash.
+    setenv("IPATH_NO_BACKTRACE", "1", 1);
+    setenv("HFI_NO_BACKTRACE", "1", 1);
+
     for (const char *name : {"FI_VCNTR_TIMEOUT", "SHMVERBS_DIRECT_COPY", "SHMVERBS_COUNTER_BITS"})
         unsetenv(name);
     setenv("SHMVERBS_PROFILE", profile.c_str(), 1);

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Handshakes of every kind, while the application's calls have lanes connecting and in use.
+#include "subject.hpp"
+
+namespace test {
+namespace {
+
+constexpr size_t longest_datagram = 4096;
+
+Handshake next_handshake(Input &input, const RawPeer &peer, Handshake::Type type)
+{
+    Handshake packet = peer.handshake(type);
+    packet.flags = input.below(4);
+    packet.lane = static_cast<vcntr::LaneKind>(input.below(vcntr::kLaneKinds));
+    packet.epoch = input.below(8);
+    packet.qpn = input.mostly(packet.qpn);
+    packet.slot = input.mostly<uint32_t>(input.below(3));
+    packet.to = input.rarely() ? vcntr::Path::kInbox : input.below(3);
+    packet.edition = input.mostly<uint32_t>(input.below(3));
+    return packet;
+}
+
+} // namespace
+
+void fuzz_handshake(Input input)
+{
+    Subject subject(input);
+    RawPeer &peer = subject.peer;
+    peer.accepts_lanes = input.below(2) == 0;
+    peer.flags = input.below(4);
+    uint32_t sequence = 0;
+    for (int step = 0; step < max_steps && !input.empty(); step++) {
+        const uint8_t choice = input.below(12);
+        if (choice <= static_cast<uint8_t>(Handshake::Type::refuse)) {
+            const Handshake sound = next_handshake(input, peer, Handshake::Type{choice});
+            const Bytes bytes = input.damaged(packet(sound), longest_datagram);
+            // That name is for the check that the endpoint still answers.
+            if (bytes.size() != sizeof sound || Address::read(bytes.data()).rdma_bits != 0)
+                peer.tell(bytes);
+        } else if (choice == 7) {
+            subject.run();
+        } else if (choice == 8) {
+            // It has the endpoint's writes ask for pooled lanes.
+            const wire::Header header{
+                .type = wire::Type::route, .sequence = sequence++, .tag = peer.window().key};
+            peer.send(packet(header, wire::Route{input.below(3), input.below(4), input.below(3)}));
+        } else {
+            subject.act(input);
+        }
+    }
+    subject.run();
+}
+
+} // namespace test
