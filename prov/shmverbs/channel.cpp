@@ -23,7 +23,7 @@ namespace {
 using util::checked;
 
 /// Part of every name, so that builds with different segments never meet.
-constexpr int kSegmentVersion = 2;
+constexpr int kSegmentVersion = 3;
 
 struct Name {
     explicit Name(uint16_t lid)

@@ -108,7 +108,7 @@ void Engine::transmit_datagrams(Qp &qp)
 {
     while (qp.sq.sent != qp.sq.head) {
         Send &send = qp.sq[qp.sq.sent++];
-        if (!send.is_inline && !port_.regions.readable(qp.pd, send.sges())) {
+        if (send.place == Send::Place::sges && !port_.regions.readable(qp.pd, send.sges())) {
             qp.fail_send(IBV_WC_LOC_PROT_ERR);
             return;
         }

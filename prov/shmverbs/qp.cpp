@@ -131,8 +131,8 @@ int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
         send.key = wr.wr.rdma.rkey;
     }
 
-    send.is_inline = wr.send_flags & IBV_SEND_INLINE;
-    if (send.is_inline) {
+    send.place = wr.send_flags & IBV_SEND_INLINE ? Send::Place::queue : Send::Place::sges;
+    if (send.place == Send::Place::queue) {
         if (length > cap_.max_inline_data || send.opcode == Opcode::read)
             return EINVAL;
         std::byte *to = send.data();

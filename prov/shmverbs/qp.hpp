@@ -51,7 +51,7 @@ public:
     }
 
     /// Queues such a request as already sent, all but its data and its place in the ring.
-    Send &enqueue_express(const ibv_send_wr &wr, Opcode opcode, uint8_t flags)
+    Send &enqueue_express(const ibv_send_wr &wr, Opcode opcode, uint8_t flags, Send::Place place)
     {
         const bool signalled = signals(wr);
         const uint32_t length = wr.sg_list->length;
@@ -63,7 +63,7 @@ public:
         send.length = length;
         send.opcode = opcode;
         send.flags = flags;
-        send.is_inline = true;
+        send.place = place;
         send.fenced = false;
         send.loss = Loss::none;
         send.signalled = signalled;

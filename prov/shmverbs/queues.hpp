@@ -14,6 +14,9 @@ namespace shmverbs {
 
 /// A posted send. Its inline data or its list of SGEs follows it.
 struct Send {
+    /// Where its data is. A packet keeps that for it, unless it has to be sent again.
+    enum class Place : uint8_t { sges, queue, packet };
+
     uint64_t address;
     uint64_t begin; ///< the ring positions of its packets
     uint64_t end;
@@ -21,7 +24,7 @@ struct Send {
     uint32_t key;
     Opcode opcode;
     uint8_t flags; ///< PacketFlag
-    bool is_inline;
+    Place place;
     bool fenced;
     Loss loss;
     bool signalled;

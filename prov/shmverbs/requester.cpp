@@ -105,7 +105,7 @@ bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
 
     // Only now, since stores reach the responder in order.
     list(qp);
-    Send &send = qp.enqueue_express(wr, opcode_of(wr), flags_of(wr));
+    Send &send = qp.enqueue_express(wr, opcode_of(wr), flags_of(wr), Send::Place::packet);
     send.immediate = wr.imm_data;
     send.begin = begin;
     send.end = requests_.position();
@@ -115,8 +115,6 @@ bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
             before->outbound.leads = false;
     }
     qp.outbound.leads = leads;
-    // The queue keeps a copy, in case the responder refuses it.
-    util::copy(send.data(), data, length);
     port_.note_posted(1, send.signalled);
     call_responder();
     return true;
@@ -139,7 +137,7 @@ inline void Requester::send_posted(Qp &qp)
 
 inline bool Requester::fill(const Qp &qp, Send &send, std::byte *to, uint32_t size) const
 {
-    if (!send.is_inline)
+    if (send.place == Send::Place::sges)
         return port_.regions.gather(qp.pd, send.sges(), qp.outbound.offset, {to, size});
     util::copy(to, send.data(), size);
     return true;
@@ -329,9 +327,16 @@ void Requester::split_run(SendQueue &sq, uint32_t index, uint32_t length)
 
 void Requester::spell_out(Qp &qp)
 {
-    for (uint32_t index = qp.sq.completed; index != qp.sq.head; ++index)
-        if (qp.sq[index].followers > 0)
+    for (uint32_t index = qp.sq.completed; index != qp.sq.head; ++index) {
+        Send &send = qp.sq[index];
+        if (send.followers > 0)
             split_run(qp.sq, index, 1);
+        if (send.place == Send::Place::packet) {
+            auto &packet = *channel_.segment().requests.at<Packet>(send.begin);
+            util::copy(send.data(), packet.payload(), send.length);
+            send.place = Send::Place::queue;
+        }
+    }
 }
 
 void Requester::handle(Packet &response)

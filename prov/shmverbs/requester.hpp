@@ -34,7 +34,7 @@ public:
     bool send_sequel(Qp &qp, const ibv_send_wr &wr);
     /// Takes in the port's run, which is of one of its QPs.
     void close_run();
-    /// Fills in the slots of all the QP's followers.
+    /// Copies to the QP's queue what only the ring has of its requests.
     void spell_out(Qp &qp);
     /// Sends as much as fits of what has been posted to an adopted QP.
     void transmit(Qp &qp);
@@ -176,7 +176,7 @@ inline void Requester::close_run()
     requests_.publish(sequel, length, in_burst);
 
     // Only now, since stores reach the responder in order.
-    Send &send = qp.enqueue_express(wr, Opcode::write, 0);
+    Send &send = qp.enqueue_express(wr, Opcode::write, 0, Send::Place::queue);
     send.begin = begin;
     send.end = begin + sizeof(Sequel);
     send.immediate = offset;

@@ -119,6 +119,9 @@ bool Responder::end_rest()
     if (awaited > requests_.position()) {
         requests_.prefetch_until(awaited);
     } else {
+        // The clock takes several times as long as a poll.
+        if (++polls_at_rest_ % 4 != 0)
+            return false;
         const util::Time now = util::Clock::now();
         if (rest_until_ == util::Time{})
             rest_until_ = now + kRest;

@@ -59,6 +59,7 @@ private:
 
     RingReader requests_;
     bool resting_ = false;
+    unsigned polls_at_rest_ = 0;
     util::Time rest_until_;
     Lead lead_;
     bool helped_ = false; ///< the requester has taken half of the offer at the front

@@ -5,6 +5,7 @@
 
 #include "vcntr/api/ep.hpp"
 #include "vcntr/api/info.hpp"
+#include "vcntr/protocol/short_paths.hpp"
 
 namespace vcntr::api {
 

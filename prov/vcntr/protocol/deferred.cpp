@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/protocol/deferred.hpp"
 
+#include "vcntr/protocol/short_paths.hpp"
+
 namespace vcntr {
 namespace {
 

@@ -6,7 +6,6 @@
 #include "vcntr/protocol/meter_pool.hpp"
 #include "vcntr/protocol/peer.hpp"
 #include "vcntr/protocol/reporter.hpp"
-#include "vcntr/transport/rc/lane.hpp"
 
 namespace vcntr {
 
@@ -61,6 +60,8 @@ public:
         uint64_t waiting = 0;
         uint64_t fired = 0;
     } triggers;
+
+    // These four are in short_paths.hpp.
 
     /// The short path for a write of up to 8 bytes that can go at once, and of whose success the
     /// host need not hear. write() opens it. Returns false, and does nothing, if it is closed.
@@ -159,6 +160,8 @@ private:
 
     // send.cpp
     void offer(Op &op, const wire::Header &header, const Request &request);
+    Op &new_inject(Peer &peer, void *context, size_t length, uint64_t flags);
+    Work &make_work(Link &link, const ShortSend &send) override;
     void start_send(Op &op);
     void send_own(Peer &peer, wire::Header header, std::span<const std::byte> body = {});
     void sent(Op &op, Outcome outcome);
@@ -296,77 +299,6 @@ inline bool Endpoint::has_room(Peer &peer)
         op.send_flags |= IBV_SEND_SIGNALED;
 }
 
-[[gnu::always_inline]] inline bool Endpoint::write_at_once(Peer &peer, const SmallWrite &write)
-{
-    return write_word(peer, peer.word_lane, write, kSpecialFlags);
-}
-
-[[gnu::always_inline]] inline bool Endpoint::write_at_once(Peer &peer, const SmallWrite &write,
-                                                           const void *counter)
-{
-    for (const Link::WordLane &known : peer.word_lanes)
-        if (known.choice == counter && known.key == write.key)
-            return write_word(peer, known.lane, write, FI_TRIGGER | FI_VCNTR_NO_CNTR);
-    return false;
-}
-
-[[gnu::always_inline]] inline bool Endpoint::write_word(Peer &peer, RcLane *lane,
-                                                        const SmallWrite &write, uint64_t obstacles)
-{
-    if (!lane || lane->full() || write.length - 1 >= sizeof(WordWrite::data) ||
-        write.key > UINT32_MAX ||
-        (write.flags & (FI_FENCE | FI_COMPLETION | FI_HMEM | obstacles)) ||
-        peer.outstanding >= reap_at_) [[unlikely]]
-        return false;
-
-    ++peer.outstanding;
-    peer.tally.add_word(write.length);
-    lane->submit(WordWrite{util::load_word(write.data, write.length), write.address, write.context,
-                           static_cast<uint32_t>(write.key), static_cast<uint32_t>(write.length)});
-    return true;
-}
-
-[[gnu::always_inline]] inline bool Endpoint::send_at_once(Peer &peer, const SmallSend &send)
-{
-    constexpr uint64_t kObstacles =
-        FI_FENCE | FI_COMPLETION | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | kSpecialFlags;
-    const uint64_t cost = wire::kMessageCost + send.length;
-    Meter &meter = reporter_.meter(Op::Kind::send);
-    Lane *lane = peer.open_lane(LaneKind::message);
-    if (!lane || send.length > kMaxInline ||
-        sizeof(wire::Header) + send.length > network_.sizes.inline_send ||
-        (send.flags & kObstacles) || peer.outstanding >= reap_at_ || !peer.has_credit(cost) ||
-        !peer.held.empty() || peer.status_owed || peer.lost() || !peer.sends_plainly ||
-        meter.needs_host(meter.on_device()))
-        return false;
-
-    // Each store counts here, since all of them queue up behind the last message's cache miss.
-    Op &op = ops_.take_for_good(Op::Kind::send);
-    op.peer = &peer;
-    op.context = send.context;
-    op.length = send.length;
-    op.flags = send.flags;
-    op.immediate = static_cast<uint32_t>(send.cq_data);
-    op.meter = &meter;
-    op.opcode = IBV_WR_SEND;
-    op.replayable = true;
-    wire::Header header = op.header(wire::Type::eager);
-    header.flags |= send.flags & FI_TAGGED ? wire::kTagged : 0;
-    header.sequence = peer.next_sequence++;
-    header.tag = send.tag;
-    std::byte *message = OpPool::stage_inline(op, sizeof(header) + send.length);
-    header.store(message);
-    util::copy(message + sizeof(header), send.data, send.length);
-    peer.charged += cost;
-    peer.tally.out.bytes += send.length;
-    ++peer.tally.out.packets;
-    peer.tally.device_counted += meter.on_device();
-    ++peer.outstanding;
-    peer.unconfirmed = true;
-    lane->submit(op);
-    return true;
-}
-
 [[gnu::always_inline]] inline Op &Endpoint::new_receive(void *context, uint64_t flags)
 {
     Op &op = ops_.take_for_good(Op::Kind::receive);
@@ -378,22 +310,6 @@ inline bool Endpoint::has_room(Peer &peer)
     op.watched = true;
     op.parent = nullptr;
     return op;
-}
-
-[[gnu::always_inline]] inline bool Endpoint::receive_at_once(const iovec &buffer, void *descriptor,
-                                                             const Selector &selector,
-                                                             void *context, uint64_t flags)
-{
-    Matching &queues = matching(flags & FI_TAGGED);
-    if (receives_ >= kMaxReceives || (flags & (FI_MULTI_RECV | FI_HMEM | kSpecialFlags)) ||
-        is_direct_ || !queues.messages.empty())
-        return false;
-    Op &op = new_receive(context, flags);
-    op.length = buffer.iov_len;
-    op.selector = selector;
-    op.take_buffers({{&buffer, 1}, &descriptor, {}, context, 0, flags}, IBV_ACCESS_LOCAL_WRITE);
-    queues.receives.push(op);
-    return true;
 }
 
 [[gnu::always_inline]] inline void Endpoint::release_credit(Peer &peer, uint64_t cost)

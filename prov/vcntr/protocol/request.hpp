@@ -4,6 +4,7 @@
 #include "util/copy.hpp"
 #include "vcntr/protocol/arithmetic.hpp"
 #include "vcntr/protocol/region.hpp"
+#include "vcntr/protocol/wire.hpp"
 
 #include <rdma/fi_ext_vcntr.h>
 
@@ -78,6 +79,16 @@ struct AtomicRequest : Request {
 
 /// A message from one buffer.
 struct SmallSend {
+    [[gnu::always_inline]] wire::Header header(uint32_t sequence) const
+    {
+        return {.type = wire::Type::eager,
+                .flags = static_cast<uint8_t>((flags & FI_REMOTE_CQ_DATA ? wire::kHasData : 0) |
+                                              (flags & FI_TAGGED ? wire::kTagged : 0)),
+                .sequence = sequence,
+                .data = static_cast<uint32_t>(cq_data),
+                .tag = tag};
+    }
+
     const void *data;
     size_t length;
     uint64_t tag;

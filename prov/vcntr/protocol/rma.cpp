@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Reads and writes.
-#include "vcntr/protocol/endpoint.hpp"
+#include "vcntr/protocol/short_paths.hpp"
 
 namespace vcntr {
 namespace {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Sending messages: the application's, and the protocol's own.
 #include "vcntr/log.hpp"
-#include "vcntr/protocol/endpoint.hpp"
+#include "vcntr/protocol/short_paths.hpp"
 
 #include <cstring>
 
@@ -60,6 +60,15 @@ void Endpoint::offer(Op &op, const wire::Header &header, const Request &request)
 
     const auto spans = std::as_bytes(op.local.all());
     std::memcpy(ops_.stage_message(op, header, spans.size()), spans.data(), spans.size());
+}
+
+Work &Endpoint::make_work(Link &link, const ShortSend &send)
+{
+    const bool tagged = wire::Header::load(send.bytes.data()).flags & wire::kTagged;
+    Op &op = new_inject(static_cast<Peer &>(link), send.context, send.length - sizeof(wire::Header),
+                        tagged ? FI_TAGGED : 0);
+    util::copy(OpPool::stage_inline(op, send.length), send.bytes.data(), send.length);
+    return op;
 }
 
 void Endpoint::start_send(Op &op)

@@ -25,7 +25,8 @@ public:
     virtual ~Lane() = default;
 
     virtual void submit(Work &work) = 0;
-    /// Returns itself if it takes word writes. When that ends, it closes its link's word lanes.
+    /// Returns itself if it takes word writes, or as a lane for messages, short sends. When that
+    /// ends, it closes its link's word lanes.
     virtual RcLane *allow_words() { return nullptr; }
 
     const Path &path() const { return path_; }

@@ -115,7 +115,7 @@ void Link::add_word_lane(const WordLane &lane)
 
 void Link::close_word_lanes()
 {
-    word_lane = nullptr;
+    word_lane = short_lane = nullptr;
     if (std::exchange(next_word_lane_, 0) != 0)
         word_lanes = {};
 }

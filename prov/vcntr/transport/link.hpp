@@ -36,7 +36,10 @@ public:
 
     /// The lane that takes word writes which the endpoints' own meters count, if any does.
     RcLane *word_lane = nullptr;
-    /// A lane that takes those with one key for which the client has made one choice of counter.
+    /// The same for short sends.
+    RcLane *short_lane = nullptr;
+    /// A lane that takes word writes with one key for which the client has made one choice of
+    /// counter.
     struct WordLane {
         RcLane *lane;
         const void *choice;

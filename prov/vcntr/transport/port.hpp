@@ -33,9 +33,10 @@ public:
 
         virtual void completed(Work &work, Outcome outcome) = 0;
         /// In place of that, for what did not ask to be signalled and has succeeded. `count` is of
-        /// the list and of word writes.
+        /// the list, and of word writes or short sends.
         virtual void succeeded_silently(Link &link, util::Queue<Work> work, size_t count) = 0;
         virtual Work &make_work(Link &link, const Path &path, const WordWrite &write) = 0;
+        virtual Work &make_work(Link &link, const ShortSend &send) = 0;
         /// A pooled lane cannot be made. This is what it was given, and has not posted.
         virtual void given_back(Link &link, util::Queue<Work> work) = 0;
         /// The link has been heard for the first time, or has a new edition.

@@ -93,6 +93,13 @@ struct WordWrite {
     uint32_t length;
 };
 
+/// The same for an unsignalled send that fits a cache line with these.
+struct ShortSend {
+    std::array<std::byte, 48> bytes;
+    void *context; ///< the client's
+    uint64_t length;
+};
+
 /// How a work request has ended.
 struct Outcome {
     int error = 0; ///< a positive FI_E* code

@@ -36,13 +36,14 @@ Verdict judge(ibv_wc_status status, const Work *work)
 
 RcLane::RcLane(RcPort &port, Link &link, const Path &path, uint32_t slot)
     : Lane(port, link, path, slot), depth_(port.network().sizes.lane_depth),
+      shorts_depth_(std::min(depth_, kMaxDepth / 2)),
       signal_every_(std::min(kSignalEvery, depth_ / 2)), signal_at_(signal_every_ - 1)
 {
-    word_wr_.opcode = IBV_WR_RDMA_WRITE;
-    word_wr_.sg_list = &word_sge_;
-    word_wr_.num_sge = 1;
-    word_wr_.send_flags = IBV_SEND_INLINE;
-    word_sge_.length = sizeof(WordWrite::data);
+    ready_wr_.opcode = carries_rma(path.kind) ? IBV_WR_RDMA_WRITE : IBV_WR_SEND;
+    ready_wr_.sg_list = &ready_sge_;
+    ready_wr_.num_sge = 1;
+    ready_wr_.send_flags = IBV_SEND_INLINE;
+    ready_sge_.length = sizeof(WordWrite::data);
 }
 
 void RcLane::submit(Work &work)
@@ -53,8 +54,8 @@ void RcLane::submit(Work &work)
 
 RcLane *RcLane::allow_words()
 {
-    if (state_ != State::ready || !waiting_.empty() || notices_ || read_last_ ||
-        port_.network().sizes.inline_write < sizeof(WordWrite::data))
+    if (state_ != State::ready || !waiting_.empty() || (notices_ && carries_rma(path_.kind)) ||
+        read_last_ || port_.network().sizes.inline_write < sizeof(WordWrite::data))
         return nullptr;
     takes_words_ = true;
     return this;
@@ -87,13 +88,20 @@ void RcLane::refuse_words()
     wr.imm_data = 0;
     wr.wr.rdma = {write.remote_address, write.rkey};
     if (!try_post(wr, IBV_SEND_INLINE)) [[unlikely]]
-        submit_word_later();
+        submit_kept_later();
 }
 
-[[gnu::noinline]] void RcLane::submit_word_later()
+[[gnu::noinline]] void RcLane::submit_kept_later()
 {
     unpost();
-    submit_later(port_.client().make_work(link_, path_, words_[head_ % kMaxDepth]));
+    submit_later(make_work(head_));
+}
+
+Work &RcLane::make_work(uint32_t index)
+{
+    if (carries_rma(path_.kind))
+        return port_.client().make_work(link_, path_, words_[index % kMaxDepth]);
+    return port_.client().make_work(link_, short_at(index));
 }
 
 /// Takes back a request that the device has refused.
@@ -166,7 +174,7 @@ void RcLane::completed(const ibv_wc &wc, uint32_t cookie)
         pump();
 }
 
-/// Takes the oldest request off the ring, which must not be a word write. Null for a marker.
+/// Takes the oldest request off the ring, which must have a Work. Null for a marker.
 Work *RcLane::pop()
 {
     Work *work = std::exchange(posted_[tail_++ % kMaxDepth], nullptr);
@@ -205,7 +213,7 @@ void RcLane::recover(ibv_wc_status status)
 {
     for (uint32_t index = tail_; index != head_; ++index)
         if (Work *&work = posted_[index % kMaxDepth]; !work)
-            work = &port_.client().make_work(link_, path_, words_[index % kMaxDepth]);
+            work = &make_work(index);
     works_ = head_ - tail_;
 
     const bool aborting = state_ == State::aborting;

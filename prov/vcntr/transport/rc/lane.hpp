@@ -24,6 +24,9 @@ public:
     bool full() const { return head_ - tail_ == depth_; }
     /// Only on one of the link's word lanes, and only if that is not full.
     void submit(const WordWrite &write);
+    /// Only on the link's short lane: the place for a send, if there is room, and its posting.
+    ShortSend *next_short() { return head_ - tail_ < shorts_depth_ ? &short_at(head_) : nullptr; }
+    void submit(ShortSend &send);
 
     uint32_t silent() const override
     {
@@ -45,6 +48,8 @@ private:
     void wind_down() override;
 
     bool all_signalled() const { return signal_at_ - head_ == signal_every_ - 1; }
+    ShortSend &short_at(uint32_t index) { return shorts_[index % shorts_.size()]; }
+    Work &make_work(uint32_t index);
     bool post(Work &work);
     bool post(ibv_send_wr &wr, unsigned flags, Work &work);
     bool try_post(ibv_send_wr &wr, unsigned flags);
@@ -52,7 +57,7 @@ private:
     bool post_marker();
     void submit_later(Work &work);
     void post_word();
-    void submit_word_later();
+    void submit_kept_later();
     void refuse_words();
 
     void completed(const ibv_wc &wc, uint32_t cookie) override;
@@ -63,8 +68,9 @@ private:
 
     uint32_t head_ = 0;
     uint32_t tail_ = 0;
-    uint32_t works_ = 0; ///< of the requests between the two, those that are no word writes
+    uint32_t works_ = 0; ///< of the requests between the two, those that have a Work
     uint32_t depth_;
+    uint32_t shorts_depth_;
     /// Completion entries free the send queue, so at least this often a request asks for one.
     uint32_t signal_every_;
     uint32_t signal_at_; ///< this request will, if none before it does
@@ -76,12 +82,16 @@ private:
 
     /// Stands in `posted_` for a marker.
     static inline Work marker{};
-    ibv_send_wr word_wr_{}; ///< for a whole word, unsignalled
-    ibv_sge word_sge_{};
+    ibv_send_wr ready_wr_{}; ///< for a whole word that is unsignalled, or for any short send
+    ibv_sge ready_sge_{};
     ibv_send_wr *refused_ = nullptr;
 
-    std::array<Work *, kMaxDepth> posted_{}; ///< null where `words_` has the request, or none has
-    std::array<WordWrite, kMaxDepth> words_;
+    std::array<Work *, kMaxDepth> posted_{}; ///< null where the lane keeps the request, or has none
+    /// The first is of a lane for RMA.
+    union alignas(64) {
+        std::array<WordWrite, kMaxDepth> words_;
+        std::array<ShortSend, kMaxDepth / 2> shorts_;
+    };
 };
 
 /// Stores set the pace here, so the usual write changes little of a request that is kept ready.
@@ -96,13 +106,21 @@ private:
     kept.length = write.length;
     if (write.length != sizeof(write.data) || index == signal_at_) [[unlikely]]
         return post_word();
-    word_wr_.wr_id = ticket_->wr_id(index);
-    word_wr_.wr.rdma.remote_addr = write.remote_address;
-    word_wr_.wr.rdma.rkey = write.rkey;
-    word_sge_.addr = reinterpret_cast<uintptr_t>(&kept.data);
+    ready_wr_.wr_id = ticket_->wr_id(index);
+    ready_wr_.wr.rdma.remote_addr = write.remote_address;
+    ready_wr_.wr.rdma.rkey = write.rkey;
+    ready_sge_.addr = reinterpret_cast<uintptr_t>(&kept.data);
     head_ = index + 1;
-    if (ibv_post_send(qp_.get(), &word_wr_, &refused_) != 0) [[unlikely]]
-        submit_word_later();
+    if (ibv_post_send(qp_.get(), &ready_wr_, &refused_) != 0) [[unlikely]]
+        submit_kept_later();
+}
+
+[[gnu::always_inline]] inline void RcLane::submit(ShortSend &send)
+{
+    ready_sge_.addr = reinterpret_cast<uintptr_t>(&send.bytes);
+    ready_sge_.length = send.length;
+    if (!try_post(ready_wr_, IBV_SEND_INLINE)) [[unlikely]]
+        submit_kept_later();
 }
 
 [[gnu::always_inline]] inline bool RcLane::post(Work &work)
