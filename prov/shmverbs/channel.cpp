@@ -162,6 +162,7 @@ std::optional<Channel> Channel::adopt(util::Fd socket)
     Greeting greeting;
     const ssize_t size = recvmsg(socket.get(), &greeting.message, MSG_CMSG_CLOEXEC);
     const cmsghdr *rights = size > 0 ? CMSG_FIRSTHDR(&greeting.message) : nullptr;
+    require(rights || !(greeting.message.msg_flags & MSG_CTRUNC), EMFILE);
     if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof(int)))
         return std::nullopt;
     int descriptor = -1;

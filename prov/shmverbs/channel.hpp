@@ -77,6 +77,7 @@ public:
     /// Makes a segment and hands it to the context at `to`. Empty if nobody is there.
     static std::optional<Channel> connect(uint16_t from, uint16_t to);
     /// Takes the segment from a readable, newly accepted socket. Empty if the caller sent none.
+    /// Throws if out of descriptors.
     static std::optional<Channel> adopt(util::Fd socket);
 
     Segment &segment() const { return *segment_; }

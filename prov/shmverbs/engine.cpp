@@ -23,6 +23,8 @@ constexpr auto kSettle = 10us;
 constexpr auto kSpin = 20us;
 /// How long it works before it looks at its sockets.
 constexpr auto kShift = 1ms;
+/// How long callers wait after one could not be accepted, which is for want of descriptors.
+constexpr auto kDeafness = 50ms;
 
 } // namespace
 
@@ -122,15 +124,16 @@ void Engine::transmit_datagrams(Qp &qp)
 
 Requester *Engine::reach(uint16_t lid) noexcept
 {
-    for (const auto &requester : requesters_)
-        if (requester->channel().peer_lid() == lid)
-            return requester.get();
     try {
+        Requester *&known = by_lid_[lid];
+        if (known)
+            return known;
         std::optional<Channel> channel = kUnicastLids.contains(lid) ? dial(lid) : std::nullopt;
-        if (!channel)
-            return nullptr;
-        return requesters_.emplace_back(std::make_unique<Requester>(port_, std::move(*channel)))
-            .get();
+        if (channel)
+            known =
+                requesters_.emplace_back(std::make_unique<Requester>(port_, std::move(*channel)))
+                    .get();
+        return known;
     } catch (const std::bad_alloc &) {
         return nullptr;
     }
@@ -140,13 +143,50 @@ std::optional<Channel> Engine::dial(uint16_t lid) noexcept
 {
     try {
         std::optional<Channel> channel = Channel::connect(listener_.lid(), lid);
-        if (channel)
+        if (channel) {
             watch(channel->fd());
+            complained_ = false;
+        }
         return channel;
     } catch (const std::exception &error) {
-        (void)std::fprintf(stderr, "shmverbs: cannot reach LID %u: %s\n", lid, error.what());
+        complain("reach", error);
         return std::nullopt;
     }
+}
+
+void Engine::complain(const char *action, const std::exception &error)
+{
+    if (!complained_.exchange(true))
+        (void)std::fprintf(stderr, "shmverbs: cannot %s a peer: %s\n", action, error.what());
+}
+
+/// Waits for the sockets, and handles those that are ready.
+void Engine::await_events(int timeout)
+{
+    if (deaf_until_ != util::kNever) {
+        const int left = util::poll_timeout(deaf_until_);
+        timeout = timeout < 0 ? left : std::min(timeout, left);
+        if (left == 0)
+            set_deaf_until(util::kNever);
+    }
+    std::array<epoll_event, 16> events{};
+    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
+    for (int index = 0; index < count; ++index) {
+        try {
+            handle(events[index].data.fd);
+        } catch (const std::exception &error) {
+            complain("accept", error);
+            set_deaf_until(Clock::now() + kDeafness); // the listener stays readable
+        }
+    }
+}
+
+void Engine::set_deaf_until(util::Time time)
+{
+    deaf_until_ = time;
+    epoll_event event{time == util::kNever ? uint32_t{EPOLLIN} : 0, {}};
+    event.data.fd = listener_.fd();
+    epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, listener_.fd(), &event);
 }
 
 void Engine::run()
@@ -155,15 +195,7 @@ void Engine::run()
     int nap = kFirstNapMs;
     util::Time nap_end;
     while (!stopping_) {
-        std::array<epoll_event, 16> events{};
-        const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
-        try {
-            for (int index = 0; index < count; ++index)
-                handle(events[index].data.fd);
-        } catch (const std::exception &error) {
-            (void)std::fprintf(stderr, "shmverbs: cannot accept a peer: %s\n", error.what());
-            std::this_thread::sleep_for(100ms); // the listener stays readable
-        }
+        await_events(timeout);
 
         // Each channel still rings once after a nap has begun. By then the application may not have
         // had a CPU, and to take over would set all of them ringing again.
@@ -249,6 +281,7 @@ void Engine::greet(util::Fd socket)
     std::optional<Channel> channel = Channel::adopt(std::move(socket));
     if (!channel)
         return;
+    complained_ = false;
     const Guard guard(*this);
     if (srd_)
         srd_->accept(std::move(*channel));
@@ -271,6 +304,7 @@ void Engine::hang_up(int fd)
         if (requester->channel().fd() != fd)
             return false;
         requester->hang_up();
+        by_lid_.erase(requester->channel().peer_lid());
         return true;
     });
 }

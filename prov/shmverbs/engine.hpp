@@ -118,8 +118,11 @@ private:
     void transmit_datagrams(Qp &qp);
     Requester *reach(uint16_t lid) noexcept;
     std::optional<Channel> dial(uint16_t lid) noexcept;
+    void complain(const char *action, const std::exception &error);
 
     void run();
+    void await_events(int timeout);
+    void set_deaf_until(util::Time time);
     int work();
     void fall_asleep();
     void watch(int fd);
@@ -138,12 +141,15 @@ private:
     std::unique_ptr<srd::Nic> srd_;
     bool may_be_asleep_ = true; ///< the thread has not been kicked since it last went to sleep
 
+    std::unordered_map<uint16_t, Requester *> by_lid_; ///< null if nobody was there
     Listener listener_;
     util::Fd epoll_;
     util::EventFd kick_;
     std::atomic<bool> summoned_ = false; ///< the thread's next wake-up ends its nap
     std::atomic<bool> stopping_ = false;
     std::unordered_map<int, util::Fd> callers_; ///< accepted and yet to greet; the thread's own
+    util::Time deaf_until_ = util::kNever;      ///< while the thread accepts nobody; its own
+    std::atomic<bool> complained_ = false;      ///< of a failure, since the last new channel
     std::thread thread_;
 };
 

@@ -187,7 +187,7 @@ TEST(fault, unanswered_handshake_fails_the_operations_no_earlier_than_the_timeou
     CHECK(logged());
 }
 
-TEST(fault, running_out_of_qps_at_either_end_gives_an_outcome)
+TEST(fault, running_out_of_qps_at_either_end_gives_an_outcome_and_later_operations_work)
 {
     if (on_srd())
         skip("on SRD a peer takes no QP");
@@ -198,7 +198,9 @@ TEST(fault, running_out_of_qps_at_either_end_gives_an_outcome)
             const Device &device = at_target ? b.device : a.device;
             device.inject(SHMVERBS_FAULT_CREATE_QP, count);
             expect_an_outcome(a, transfer(a, b, Call::write));
-            CHECK(device.stats().faults > 0);
+            CHECK(device.stats().faults > 0 && logged("cannot create a queue pair"));
+            device.inject(SHMVERBS_FAULT_CREATE_QP, 0);
+            transfer(a, b, Call::write).run();
         }
     }
 }
