@@ -30,7 +30,8 @@ struct Settings {
     std::optional<int> port;
     std::optional<int> gid_index;
     Counting counting = Counting::automatic;
-    std::chrono::milliseconds timeout{4000};
+    /// With a tick to probe a dead peer, and RC's second of retries, this stays under 5 s.
+    std::chrono::milliseconds timeout{3500};
     size_t cache_limit = size_t{1024} << 20;
     size_t unexpected_limit = size_t{256} << 20;
     size_t pool_limit = 8;

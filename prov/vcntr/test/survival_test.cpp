@@ -30,23 +30,31 @@ void serve(const Channel &parent)
     _exit(EXIT_SUCCESS);
 }
 
-// Writes to a child, on a counter of their own.
+// Transfers to a child, on a counter of their own.
 class Flow {
 public:
     Flow(Node &from, const Child &child)
         : peer(child.get<Contact>()), from_(from), to_(from.insert(peer.name)),
           cntr_(from.open_cntr())
     {
-        OK(from.ops().addr_bind(from.ep, to_, cntr_, FI_WRITE));
+        OK(from.ops().addr_bind(from.ep, to_, cntr_, FI_SEND | FI_WRITE));
     }
 
-    void write()
+    void write() { count(fi_inject_write(from_.ep, &accepted_, 8, to_, peer.address, peer.key)); }
+
+    // Leaves a long message with the peer, which has no receive for it.
+    void send_unmatched()
     {
-        const ssize_t result =
-            fi_inject_write(from_.ep, &accepted_, 8, to_, peer.address, peer.key);
-        CHECK(result == 0 || result == -FI_EAGAIN);
-        accepted_ += result == 0 ? 1 : 0;
+        static const Bytes message(MiB);
+        for (const size_t size : {MiB, size_t{8}})
+            POST(fi_send(from_.ep, message.data(), size, nullptr, to_, nullptr));
+        accepted_ += 2;
+        expect_count(cntr_, accepted_ - 1);
+        settle();
     }
+
+    // The provider sends a message again, so its error takes longer than a write's.
+    void send() { count(fi_inject(from_.ep, &accepted_, 8, to_)); }
 
     // Waits until each has an outcome.
     uint64_t failures() const
@@ -57,8 +65,15 @@ public:
     }
 
     const Contact peer;
+    double died_ms = 0;
 
 private:
+    void count(ssize_t result)
+    {
+        CHECK(result == 0 || result == -FI_EAGAIN);
+        accepted_ += result == 0 ? 1 : 0;
+    }
+
     Node &from_;
     fi_addr_t to_;
     fid_cntr *cntr_;
@@ -73,10 +88,11 @@ void stop(pid_t pid)
 
 } // namespace
 
-TEST_ALL_MODES(survival, a_peer_that_dies_at_any_point_fails_its_own_operations_alone)
+TEST_ALL_MODES(survival, a_peer_that_dies_at_any_point_fails_its_own_operations_alone_within_5_s)
 {
     need_errors_to_spare_others();
-    setenv("FI_VCNTR_TIMEOUT", "1500", 1);
+    setenv("FI_VCNTR_POOL_LIMIT", "16", 1); // two device counters for each flow
+    Child awaited(serve);
     std::list<Child> children;
     for (int i = 0; i < 6; i++)
         children.emplace_back(serve);
@@ -99,12 +115,21 @@ TEST_ALL_MODES(survival, a_peer_that_dies_at_any_point_fails_its_own_operations_
         } else {
             child.kill();
         }
+        flow.died_ms = now_ms();
         flow.write();
+        flow.send();
         other.post();
         expect_count(other.cntr, ++others);
     }
-    for (const Flow &flow : flows)
+    // Nothing is posted to the last after its death.
+    flows.emplace_back(a, awaited).send_unmatched();
+    awaited.kill();
+    flows.back().died_ms = now_ms();
+
+    for (const Flow &flow : flows) {
         CHECK(flow.failures() > 0);
+        CHECK_LE(now_ms() - flow.died_ms, 5000);
+    }
     other.post();
     expect_count(other.cntr, ++others);
     expect_errors(other.cntr, 0);
