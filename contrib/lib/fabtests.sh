@@ -149,6 +149,8 @@ run_fabtests() {
             run_multinode 3 -x "$mode" -p vcntr
     done
     check_examples "fabtests $1"
+    check "fabtests $1: 64 ranks all-to-all on two CPUs" expect_output '^ok, 64 ranks' \
+        'alltoall\[' limited 120 "$default_build/fabtests/vcntr_alltoall" 64 3
     check "fabtests $1: fi_vcntr_stat shows a stuck job" watch_stuck_job shows_what_is_stuck
     for library in '' "$libfabric2"; do
         version=$(libfabric_version "$library")

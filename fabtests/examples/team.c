@@ -209,7 +209,7 @@ void team_meet(const struct team *team)
         team_check(team);
         if (failed)
             team_yield(team);
-        usleep(100);
+        usleep(25 * team->size);
     }
 }
 

@@ -14,7 +14,7 @@
 #include <rdma/fi_ext_vcntr.h>
 #include <rdma/fi_rma.h>
 
-#define MAX_RANKS 8
+#define MAX_RANKS 64
 
 struct team {
     int rank;

@@ -2,6 +2,9 @@
 // Many peers, counters and triggers.
 #include "support/fixture.hpp"
 
+#include <list>
+#include <span>
+
 using namespace test;
 
 namespace {
@@ -71,4 +74,31 @@ TEST(scale, memory_is_linear_in_counters_and_in_triggers)
         OK(fi_cntr_add(work.triggering_cntr, count));
         CHECK_EQ(node.count(FI_READ), count);
     });
+}
+
+TEST(scale, memory_is_linear_in_connected_peers)
+{
+    std::vector<size_t> bytes;
+    for (const size_t count : {6, 60}) {
+        Node hub;
+        Domain far;
+        std::list<Endpoint> peers;
+        std::vector<Transfer *> transfers;
+        // The first peer also pays for what the two domains need once.
+        for (size_t i = 0; i <= count; i++) {
+            Endpoint &peer = peers.emplace_back(far, Config{});
+            for (const Call call : {Call::inject, Call::inject_write}) {
+                transfers.push_back(&transfer(hub, peer, call));
+                transfers.push_back(&transfer(peer, hub, call));
+            }
+        }
+        const auto run = [](std::span<Transfer *> some) {
+            for (Transfer *one : some)
+                one->run();
+        };
+        run(std::span(transfers).first(4));
+        bytes.push_back(growth([&] { run(std::span(transfers).subspan(4)); }));
+    }
+    CHECK(bytes[0] > 0);
+    CHECK_LE(bytes[1], 15 * bytes[0]);
 }
