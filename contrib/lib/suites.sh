@@ -61,6 +61,23 @@ unit_platforms=(
     'srd SHMVERBS_SRD=entry_first,keeps_word,no_events,no_inline_write'
 )
 
+# check_full_dev_shm PROFILE PROGRAM: kills a peer amid traffic, with a /dev/shm of its own that has
+# room for a name but not for a byte.
+check_full_dev_shm() {
+    local name="unit vcntr, $1: a full /dev/shm does no harm, and nothing is left there"
+    local unshare=(unshare --map-root-user --mount)
+    if ! "${unshare[@]}" mount -t tmpfs shm /dev/shm 2>/dev/null; then
+        record_skip "$name" "mounting in a namespace is not permitted"
+        return
+    fi
+    # shellcheck disable=SC2016 # for the inner shell
+    VCNTR_TEST_PROFILE=$1 check "$name" limited 120 "${unshare[@]}" sh -exc '
+        mount -t tmpfs -o nr_blocks=1 shm /dev/shm
+        echo >/dev/shm/filler
+        "$0" --alone process::peer_killed_amid_traffic_leaves_no_operation_unaccounted
+        test "$(ls -A /dev/shm)" = filler' "$2"
+}
+
 suite_unit() {
     local platform settings program=$default_build/prov/vcntr/test/vcntr_test
     build_tests default
@@ -73,6 +90,9 @@ suite_unit() {
         read -ra settings <<<"VCNTR_TEST_PROFILE=$platform"
         check_criterion "unit vcntr, libfabric $(libfabric_version "${libfabric2:?}"), $platform" \
             env "LD_LIBRARY_PATH=$libfabric2" "${settings[@]}" "$program"
+    done
+    for platform in rc plain srd; do
+        check_full_dev_shm "$platform" "$program"
     done
 }
 
@@ -137,6 +157,12 @@ exports_only_its_entry_point() {
     nm -D --defined-only --format=just-symbols "$1" | sed 's/@.*//' | diff - <(echo fi_prov_ini)
 }
 
+# Symbols of type A are the names of the versions.
+exports_the_pinned_verbs() {
+    nm -D --defined-only "$1" | awk '$2 != "A" { print $3 }' | LC_ALL=C sort |
+        diff - <(grep -v '^#' "$source_dir/prov/shmverbs/test/exports")
+}
+
 suite_install() {
     local dir=$build_root/install library version
     local modules=$dir/prefix/lib/libfabric
@@ -147,6 +173,8 @@ suite_install() {
     check "install: autoreconf, configure, make install" plain_install "$dir"
     check "install: the provider exports only fi_prov_ini" \
         exports_only_its_entry_point "$modules/libvcntr-fi.so"
+    check "install: shmverbs exports the pinned symbols and versions" \
+        exports_the_pinned_verbs "$modules/libshmverbs.so"
     for library in libvcntr-fi.so libshmverbs.so; do
         check "install: $library does not need libstdc++" \
             expect_output 'NEEDED +libc\.so' 'NEEDED +libstdc' objdump -p "$modules/$library"
