@@ -53,20 +53,68 @@ run_distcheck() (
         make -j "$jobs" distcheck
 )
 
+# check_mpi_job NAME PROGRAM [RUNNER...]: builds an MPI program as PROGRAM, and runs a job of it.
+check_mpi_job() {
+    use_mpi openmpi4
+    step "building an MPI program" "${mpi_compiler:?}" -D_GNU_SOURCE \
+        "$source_dir/fabtests/mpi/put_flush.c" -o "$2"
+    FI_PROVIDER=vcntr check "$1: an MPI job uses it" \
+        expect_output 'mtl:ofi:prov: vcntr' 'MPI_ERR' \
+        "${@:3}" mpi_job 60 2 OMPI_MCA_opal_common_ofi_verbose=1 "$2" 0.01
+}
+
 # With the package installed, and no setting but the provider's name.
 check_installed_deb() {
-    local program=$package_dir/put_flush
     check "package: fi_info -p vcntr" expect_output '^provider: vcntr$' fi_getinfo fi_info -p vcntr
     check "package: a program builds with pkg-config" sh -c \
         "echo 'int main(void) { return 0; }' | gcc -include rdma/fi_ext_vcntr.h -x c - \
             \$(pkg-config --cflags --libs vcntr) -o '$package_dir/empty'"
-    use_mpi openmpi4
-    step "building an MPI program" "${mpi_compiler:?}" -D_GNU_SOURCE \
-        "$source_dir/fabtests/mpi/put_flush.c" -o "$program"
-    FI_PROVIDER=vcntr check "package: an MPI job uses it" \
-        expect_output 'mtl:ofi:prov: vcntr' 'MPI_ERR' \
-        mpi_job 60 2 OMPI_MCA_opal_common_ofi_verbose=1 "$program" 0.01
+    check_mpi_job package "$package_dir/put_flush"
 }
+
+# as_user HOME CMD...: runs CMD in HOME, with a bare environment and the README's FI_PROVIDER_PATH,
+# and as nobody if this is root. CMD can be mpi_job.
+# shellcheck disable=SC2154 # use_mpi sets the launcher
+as_user() {
+    local drop=() definitions
+    ((EUID != 0)) || drop=(setpriv --reuid=65534 --regid=65534 --clear-groups)
+    definitions=$(
+        declare -f limited on_loopback mpi_job
+        declare -p mpi_launcher FI_PROVIDER 2>/dev/null || true
+    )
+    in_dir "$1" "${drop[@]}" env -i "HOME=$1" PATH=/usr/bin:/usr/sbin:/bin:/sbin \
+        "FI_PROVIDER_PATH=$1/.local/lib/libfabric" bash -c "$definitions"$'\n"$@"' bash "${@:2}"
+}
+
+unpack_tarball() {
+    tar -xf "$package_dir"/dist/vcntr-*.tar.gz -C "$1" --strip-components=1
+}
+
+# It has what is committed, and no more.
+unpack_clone() {
+    git clone --quiet --no-hardlinks "$source_dir" "$1"
+}
+
+# install_as_user tarball|clone HOME: follows the README, and then removes the sources.
+install_as_user() {
+    local prepare=true
+    [[ $1 == tarball ]] || prepare='autoreconf -fi'
+    mkdir "$2/vcntr" && "unpack_$1" "$2/vcntr" &&
+        { ((EUID != 0)) || chown -R 65534:65534 "$2"; } &&
+        as_user "$2" sh -ec "cd vcntr; $prepare; ./configure --prefix=\$HOME/.local
+            make -j $jobs install; cd; rm -rf vcntr"
+}
+
+# check_user_install tarball|clone
+check_user_install() (
+    local name="package, from a $1" home
+    home=$(mktemp -d)
+    trap 'rm -rf "$home"' EXIT
+    check "$name: an ordinary user installs it" install_as_user "$1" "$home"
+    check "$name: fi_info -p vcntr" \
+        expect_output '^provider: vcntr$' fi_getinfo as_user "$home" fi_info -p vcntr
+    check_mpi_job "$name" "$home/put_flush" as_user "$home"
+)
 
 suite_package() {
     ! dpkg-query -W vcntr >/dev/null 2>&1 || die "this suite would replace the installed vcntr"
@@ -76,4 +124,10 @@ suite_package() {
     (check_installed_deb) || echo "fail package: the installed package was not checked" >>"${results:?}"
     step "removing the package" as_root dpkg --purge vcntr
     check "package: make distcheck" run_distcheck
+    check_user_install tarball
+    if [[ -e $source_dir/.git ]]; then
+        check_user_install clone
+    else
+        record_skip "package, from a clone" "the sources are not in git"
+    fi
 }
