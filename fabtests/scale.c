@@ -2,6 +2,7 @@
 /*
  * The time for each peer, counter and trigger, with the usual number of them and with ten times
  * that. Where the whole grows linearly, the two are alike. Each is the best of a few runs.
+ * The time of an empty poll is for one call, among that many peers.
  */
 #include "common.h"
 
@@ -99,7 +100,8 @@ static void time_peers(size_t count, double *seconds)
         char name[FI_NAME_MAX];
         open_node(&peers[i]);
         CHECK(fi_getname(&peers[i].ep->fid, name, &(size_t){sizeof name}));
-        CHECK(fi_av_insert(hub.av, name, 1, NULL, 0, NULL) - 1);
+        if (fi_av_insert(hub.av, name, 1, NULL, 0, NULL) != 1)
+            fail("fi_av_insert refused the address of peer %zu", i);
     }
     lap();
     write_to_all(peers, count);
@@ -107,9 +109,12 @@ static void time_peers(size_t count, double *seconds)
     for (int round = 0; round < ROUNDS; round++)
         write_to_all(peers, count);
     seconds[1] = lap() / ROUNDS;
+    for (size_t i = 0; i < ROUNDS * count; i++)
+        (void)fi_cq_read(hub.cq, NULL, 0);
+    seconds[2] = lap() / ROUNDS;
     for (size_t i = 0; i < count; i++)
         close_node(&peers[i]);
-    seconds[2] = lap();
+    seconds[3] = lap();
     free(peers);
 }
 
@@ -167,7 +172,7 @@ static const struct subject {
     void (*time)(size_t count, double *seconds);
     const char *phases[PHASES];
 } subjects[] = {
-    {"peers", 32, time_peers, {"first write", "later write", "close"}},
+    {"peers", 32, time_peers, {"first write", "later write", "an empty poll", "close"}},
     {"counters", 4096, time_counters, {"open", "queue a trigger", "fire it", "close"}},
     {"triggers", 20000, time_triggers, {"queue", "fire"}},
 };
