@@ -88,6 +88,7 @@ TEST(scale, memory_is_linear_in_connected_peers)
         for (size_t i = 0; i <= count; i++) {
             Endpoint &peer = peers.emplace_back(far, Config{});
             for (const Call call : {Call::inject, Call::inject_write}) {
+                transfer(peer, peer, call).run(); // for the endpoint's own pools
                 transfers.push_back(&transfer(hub, peer, call));
                 transfers.push_back(&transfer(peer, hub, call));
             }
@@ -100,5 +101,6 @@ TEST(scale, memory_is_linear_in_connected_peers)
         bytes.push_back(growth([&] { run(std::span(transfers).subspan(4)); }));
     }
     CHECK(bytes[0] > 0);
-    CHECK_LE(bytes[1], 15 * bytes[0]);
+    // CQs grow in large steps.
+    CHECK_LE(bytes[1], 20 * bytes[0]);
 }
