@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 # Turns lines of "PROVIDER SETTING ROW FIGURE UNIT" into a table of vcntr's best and its peer's.
+# A line "round N" comes before those of each round.
 
 # kind is "at most" or "at least" for a ratio to the peer, and "alone" for a limit on vcntr's figure.
 function define(row, text, kind, limit) {
@@ -21,7 +22,25 @@ function print_row(row,    ours, theirs, ratio, goal, met) {
         met = bound[row] == "at least" ? ratio >= target[row] : ratio <= target[row]
     }
     printf columns, work[row], figure(row, "floor"), figure(row, "verbs"), figure(row, "vcntr"),
-        figure(row, "peer"), sprintf("%.2fx", ratio), goal, met ? "yes" : "NO"
+        figure(row, "peer"), sprintf("%.2fx", ratio), goal, met ? "yes" : "NO",
+        sprintf("%.2fx", median_ratio(row))
+}
+
+function beats(row, one, other) {
+    return bound[row] == "at least" ? one > other : one < other
+}
+
+# Of the ratios of each round's best samples.
+function median_ratio(row,    r, count, place, ratio, sorted) {
+    for (r = 1; r <= round; r++) {
+        if (!((row, "vcntr", r) in best))
+            continue
+        ratio = best[row, "vcntr", r] / best[row, "peer", r]
+        for (place = ++count; place > 1 && sorted[place - 1] > ratio; place--)
+            sorted[place] = sorted[place - 1]
+        sorted[place] = ratio
+    }
+    return sorted[int((count + 1) / 2)]
 }
 
 function figure(row, side,    value) {
@@ -32,7 +51,7 @@ function figure(row, side,    value) {
 }
 
 BEGIN {
-    columns = "%-34s %11s %11s %11s %11s %7s  %-14s %s\n"
+    columns = "%-34s %11s %11s %11s %11s %7s  %-14s %-4s %s\n"
     define("latency", "8-byte write ping-pong, one way", "at most", 0.6)
     define("rate", "8-byte writes in windows of 64", "at least", 4)
     define("bandwidth", "1 MiB writes", "at least", 1.2)
@@ -49,16 +68,25 @@ BEGIN {
     define("stats", "8-byte writes with statistics on", "at least", 0.9)
 }
 
+$1 == "round" {
+    round = $2
+    next
+}
+
 { side = $1 ~ /^(vcntr|verbs|floor)$/ ? $1 : "peer" }
 
-!(($3, side) in best) || (bound[$3] == "at least" ? $4 > best[$3, side] : $4 < best[$3, side]) {
+!(($3, side, round) in best) || beats($3, $4, best[$3, side, round]) {
+    best[$3, side, round] = $4 + 0
+}
+
+!(($3, side) in best) || beats($3, $4, best[$3, side]) {
     best[$3, side] = $4 + 0
     setting[$3, side] = $1 " " $2
     unit[$3] = $5
 }
 
 END {
-    printf columns, "Work", "Floor", "Verbs", "vcntr", "Peer", "Ratio", "Target", "Met"
+    printf columns, "Work", "Floor", "Verbs", "vcntr", "Peer", "Ratio", "Target", "Met", "Median"
     for (i = 1; i <= row_count; i++)
         if (order[i] in unit)
             print_row(order[i])

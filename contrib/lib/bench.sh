@@ -113,6 +113,7 @@ command_bench() {
     samples=$(log_path bench)
     for ((round = 1; round <= bench_rounds; round++)); do
         note "round $round of $bench_rounds"
+        echo "round $round"
         for row; do
             # These take seconds, and hardly vary.
             if [[ $row != @(wait|match|instructions) || ($round == 1 && $row != instructions) ]]; then

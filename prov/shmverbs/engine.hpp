@@ -103,12 +103,14 @@ private:
                 moved |= responder->progress();
         if (!with_requesters)
             return moved;
+        bool awaited = false;
         bool requesting = false;
         for (const auto &requester : requesters_) {
             moved |= requester->progress();
+            awaited |= requester->awaited();
             requesting |= !requester->finished();
         }
-        port_.polls_to_look = requesting ? 1 : 0;
+        port_.polls_to_look = awaited ? 1 : requesting ? Port::kLeisure : 0;
         return moved;
     }
 

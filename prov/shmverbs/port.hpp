@@ -15,13 +15,13 @@ class Qp;
 /// What a context's requesters and responders work on. Each context is a port of its own.
 struct Port {
     using Qps = util::HandleTable<Qp, 24>;
+    static constexpr unsigned kLeisure = 512;
 
     /// Looking for an acknowledgement costs the responder a cache miss when it gives one. So if
     /// nothing is `awaited`, the requesters wait for some polls, or for the read of a counter that
     /// they move.
     void note_posted(uint32_t requests, bool awaited)
     {
-        constexpr unsigned kLeisure = 512;
         stats.send_requests += requests;
         polls_to_look = awaited ? 1 : polls_to_look > 0 ? polls_to_look : kLeisure;
         pace.hurry();

@@ -115,7 +115,7 @@ bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
             before->outbound.leads = false;
     }
     qp.outbound.leads = leads;
-    port_.note_posted(1, send.signalled);
+    note_posted(send.signalled);
     call_responder();
     return true;
 }
@@ -190,6 +190,7 @@ inline bool Requester::send_piece(Qp &qp, Send &send)
 
     const uint64_t position = requests_.position();
     requests_.publish(packet, payload);
+    awaited_end_ = requests_.position();
     if (offset == 0)
         send.begin = position;
     if (piece == remaining) {

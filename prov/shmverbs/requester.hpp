@@ -42,6 +42,8 @@ public:
     void send_datagram(const Qp &qp, Send &send);
 
     bool finished() const { return !stalled_ && done_ == requests_.position(); }
+    /// Whether anyone is likely to be waiting for what it has not finished.
+    bool awaited() const { return stalled_ || done_ < awaited_end_; }
     bool idle() const
     {
         // Responses come with a move of `requests_done`.
@@ -76,6 +78,12 @@ private:
         streak_ = std::exchange(polls_at_post_, polls) == polls ? streak_ + 1 : 0;
         return streak_ >= 2;
     }
+    void note_posted(bool awaited)
+    {
+        port_.note_posted(1, awaited);
+        if (awaited)
+            awaited_end_ = requests_.position();
+    }
     void open_run(Qp &qp, Send &first);
     void end_burst(bool more_likely);
     /// After anything but a sequel.
@@ -103,6 +111,7 @@ private:
 
     RingWriter requests_;
     uint64_t done_ = 0;
+    uint64_t awaited_end_ = 0;
     bool stalled_ = false; ///< some request waits for room, a fence or a timer
     Burst burst_ = Burst::none;
     uint64_t burst_begin_ = 0;
@@ -148,6 +157,7 @@ inline void Requester::close_run()
     port_.run.first->followers = length;
     port_.stats.send_requests += length;
     requests_.skip_run(length);
+    awaited_end_ = requests_.position();
 }
 
 [[gnu::always_inline]] inline bool Requester::send_sequel(Qp &qp, const ibv_send_wr &wr)
@@ -181,7 +191,7 @@ inline void Requester::close_run()
     send.end = begin + sizeof(Sequel);
     send.immediate = offset;
     std::memcpy(send.data(), &word, sizeof(word));
-    port_.note_posted(1, in_burst || send.signalled);
+    note_posted(in_burst || send.signalled);
     if (in_burst && length == sizeof(word) && !send.signalled)
         open_run(qp, send);
     channel_.wake_peer(port_.stats.doorbells);
