@@ -11,6 +11,19 @@ void (*harness)(test::Input);
 
 } // namespace
 
+// shmverbs yields when it polls in vain, for a peer in another process. Here this thread is the
+// peer too, and on a busy machine it would lose a time slice for each packet.
+extern "C" int sched_yield() noexcept
+{
+    return 0;
+}
+
+// The runtime guesses the bounds of a loaded library's thread-local storage, as GCC's does.
+extern "C" const char *__asan_default_options()
+{
+    return "intercept_tls_get_addr=0";
+}
+
 extern "C" int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     const std::map<std::string, void (*)(test::Input)> harnesses{
