@@ -4,7 +4,7 @@
 
 : "${source_dir:?}" "${default_build:?}" "${mpi_sources:?}"
 mpi_libraries=(mpich5 openmpi4 openmpi5)
-mpi_timeout=120
+mpi_timeout=${VCNTR_MPI_SECONDS:-120}
 
 # A test of MPICH's that asks for more gigabytes than this is skipped.
 mpich_test_memory=8

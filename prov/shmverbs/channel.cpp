@@ -25,6 +25,11 @@ using util::checked;
 /// Part of every name, so that builds with different segments never meet.
 constexpr int kSegmentVersion = 3;
 
+/// A segment starts a little way into its file, at one of these steps. A poll reads the same part
+/// of each, and at one offset those would all compete for one set of the cache.
+constexpr size_t kLeadStep = Segment::kApart;
+constexpr size_t kLeadLimit = 4096;
+
 struct Name {
     explicit Name(uint16_t lid)
     {
@@ -111,14 +116,14 @@ uint64_t subnet_prefix()
     return hash;
 }
 
-Channel::Channel(util::Fd socket, const util::Fd &memory, Role role, uint16_t peer_lid)
+Channel::Channel(util::Fd socket, const util::Fd &memory, size_t lead, Role role, uint16_t peer_lid)
     : socket_(std::move(socket)), peer_lid_(peer_lid), peer_pid_(peer_of(socket_).pid)
 {
-    void *mapping =
-        mmap(nullptr, sizeof(Segment), PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
+    const size_t size = lead + sizeof(Segment);
+    void *mapping = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
     require(mapping != MAP_FAILED, errno);
-    segment_.reset(static_cast<Segment *>(mapping));
-    madvise(mapping, sizeof(Segment), MADV_DONTFORK);
+    segment_.reset(reinterpret_cast<Segment *>(static_cast<std::byte *>(mapping) + lead));
+    madvise(mapping, size, MADV_DONTFORK);
 
     self_asleep_ = &segment_->requester_asleep;
     peer_asleep_ = &segment_->responder_asleep;
@@ -129,7 +134,8 @@ Channel::Channel(util::Fd socket, const util::Fd &memory, Role role, uint16_t pe
 
 void Channel::Unmap::operator()(Segment *segment) const
 {
-    munmap(segment, sizeof(Segment));
+    const size_t lead = reinterpret_cast<uintptr_t>(segment) % kLeadLimit;
+    munmap(reinterpret_cast<std::byte *>(segment) - lead, lead + sizeof(Segment));
 }
 
 std::optional<Channel> Channel::connect(uint16_t from, uint16_t to)
@@ -140,8 +146,9 @@ std::optional<Channel> Channel::connect(uint16_t from, uint16_t to)
         return std::nullopt;
 
     const util::Fd memory(checked(memfd_create("shmverbs", MFD_CLOEXEC), "memfd_create"));
-    checked(ftruncate(memory.get(), sizeof(Segment)), "ftruncate");
-    Channel channel(std::move(socket), memory, Role::requester, to);
+    const size_t lead = (from + to) * kLeadStep % kLeadLimit;
+    checked(ftruncate(memory.get(), static_cast<off_t>(lead + sizeof(Segment))), "ftruncate");
+    Channel channel(std::move(socket), memory, lead, Role::requester, to);
     channel.segment().probe_address = reinterpret_cast<uintptr_t>(&channel.segment().probe_address);
 
     Greeting greeting;
@@ -170,10 +177,12 @@ std::optional<Channel> Channel::adopt(util::Fd socket)
     const util::Fd memory(descriptor);
 
     struct stat file {};
-    if (size != sizeof(greeting.lid) || fstat(descriptor, &file) != 0 ||
-        file.st_size != sizeof(Segment))
+    if (size != sizeof(greeting.lid) || fstat(descriptor, &file) != 0)
         return std::nullopt;
-    return Channel(std::move(socket), memory, Role::responder, greeting.lid);
+    const size_t lead = file.st_size - sizeof(Segment);
+    if (lead >= kLeadLimit || lead % kLeadStep != 0)
+        return std::nullopt;
+    return Channel(std::move(socket), memory, lead, Role::responder, greeting.lid);
 }
 
 [[gnu::noinline]] void Channel::ring(uint64_t &rung)

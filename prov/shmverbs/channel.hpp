@@ -117,7 +117,7 @@ private:
     };
     enum class Role { requester, responder };
 
-    Channel(util::Fd socket, const util::Fd &memory, Role role, uint16_t peer_lid);
+    Channel(util::Fd socket, const util::Fd &memory, size_t lead, Role role, uint16_t peer_lid);
     void ring(uint64_t &rung);
 
     std::unique_ptr<Segment, Unmap> segment_;
