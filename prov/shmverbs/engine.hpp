@@ -92,7 +92,7 @@ private:
         if (!moved)
             return courtesy_.idled();
         courtesy_.worked();
-        port_.pace.hurry();
+        port_.pace.hurry(1); // the read that follows has its news
     }
 
     bool progress(bool with_requesters)

@@ -8,8 +8,8 @@
 
 namespace util {
 
-/// Says which reads of a counter are to look for work as well. Few need to once a thread has read
-/// in vain for some microseconds, for as long as its reads follow each other closely.
+/// Says which reads of a counter are to look for work as well. While a thread does nothing but read
+/// in vain, ever fewer do: what it waits for is found later by less than 1% of the wait.
 class Pace {
 public:
     /// Counts a read, and returns whether that need not look. It alone needs no lock.
@@ -22,41 +22,39 @@ public:
         return true;
     }
 
-    /// The next read is to look.
-    void hurry()
+    /// Something has happened, so there is a look after that many reads.
+    void hurry(unsigned skips = 0)
     {
-        idle_ = 0;
-        left_.store(0, std::memory_order_relaxed);
+        reads_ = stride_ = 0;
+        left_.store(skips, std::memory_order_relaxed);
     }
 
-    /// A look has found nothing. Until the thread has spun for long, one read in `stride` looks.
-    void idled(unsigned stride)
+    /// A look has found nothing. At most one read in `usual` looks.
+    void idled(unsigned usual)
     {
-        if (++idle_ >= kPatience) [[unlikely]] {
-            if (idle_ % kSpell == 0)
-                time_spell(stride);
-            stride = tight_ ? kSparse : stride;
-        }
+        if (reads_ >= kSpell) [[unlikely]]
+            end_spell();
+        const unsigned stride = std::max(usual, stride_);
+        reads_ += stride;
         left_.store(stride - 1, std::memory_order_relaxed);
     }
 
 private:
-    static constexpr unsigned kSparse = 32;
-    /// In looks: before it first reads the clock, and between two readings.
-    static constexpr unsigned kPatience = 512;
-    static constexpr unsigned kSpell = 16;
-    static constexpr std::chrono::nanoseconds kTightRead{40};
+    static constexpr unsigned kLongestStride = 128;
+    /// So many reads are timed together.
+    static constexpr unsigned kSpell = 512;
+    static constexpr std::chrono::nanoseconds kSlowRead{40};
 
-    [[gnu::noinline]] void time_spell(unsigned stride)
+    [[gnu::noinline]] void end_spell()
     {
         const Time now = Clock::now();
-        tight_ =
-            now - std::exchange(since_, now) < kSpell * (tight_ ? kSparse : stride) * kTightRead;
+        const bool spins = now - std::exchange(since_, now) < std::exchange(reads_, 0) * kSlowRead;
+        stride_ = spins ? std::min(stride_ + kSpell / kLongestStride, kLongestStride) : 0;
     }
 
     std::atomic<unsigned> left_ = 0;
-    bool tight_ = false;
-    uint64_t idle_ = 0;
+    unsigned reads_ = 0;
+    unsigned stride_ = 0;
     Time since_;
 };
 

@@ -68,7 +68,7 @@ Test(pace, slow_reads_get_back_to_the_usual_stride_after_a_spin)
 {
     util::Pace pace;
     looks(pace, 1000000);
-    looks(pace, 1100, std::chrono::microseconds(1));
+    looks(pace, 1300, std::chrono::microseconds(1));
     cr_expect_eq(looks(pace, 400, std::chrono::microseconds(1)), 100);
 }
 

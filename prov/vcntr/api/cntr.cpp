@@ -89,10 +89,10 @@ int Cntr::control(int command, void *argument)
 
 [[gnu::always_inline]] inline uint64_t Cntr::read_locked()
 {
-    return counter_->read([this] {
-        const uint64_t before = engine_.network().data.taken();
-        engine_.progress();
-        return engine_.network().data.taken() != before || engine_.agenda().busy();
+    return counter_->read([&engine = engine_] {
+        const uint64_t before = engine.work_done();
+        engine.progress();
+        return engine.work_done() != before;
     });
 }
 

@@ -95,7 +95,13 @@ ssize_t Ep::recv(void *buf, size_t len, void *desc, fi_addr_t from, Tag... tag, 
     };
     if (core_.engine.lock().if_favourite(at_once)) [[likely]]
         return 0;
-    return recvv<Tag...>(&iov, &desc, 1, from, tag..., context);
+    // Apart and by value, so that the short path keeps them in registers.
+    const auto in_full = [](Ep & ep, iovec one, void *descriptor, fi_addr_t source, Tag... tags,
+                            void *own) __attribute__((noinline))
+    {
+        return ep.recvv<Tag...>(&one, &descriptor, 1, source, tags..., own);
+    };
+    return in_full(*this, iov, desc, from, tag..., context);
 }
 
 template <class... Tag>

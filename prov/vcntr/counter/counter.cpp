@@ -84,7 +84,7 @@ void Counter::review_sources()
 {
     const uint64_t before = shown_;
     pace_.hurry();
-    if (!device_alone_ || attended_ || (device_events_ & FI_WRITE))
+    if (!device_alone_ || (device_events_ & FI_WRITE))
         driver().catch_up(Lag::entries);
     // What the host has counted meanwhile is in a word, but not in that sample.
     shown_ = counted + (shown_ - before);

@@ -36,6 +36,7 @@ public:
     {
         if (!pace_.skips()) [[unlikely]]
             return read_after(progress);
+        only_source_->fetch();
         if (!only_source_->stands_at(shown_)) [[unlikely]]
             show_only_source();
         return seen_value_ = value();

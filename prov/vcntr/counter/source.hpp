@@ -28,10 +28,20 @@ public:
         return extend();
     }
 
-    /// A sample in two steps, the second of which is needed only if the first returns false.
-    bool stands_at(const uint64_t &count)
+    // The steps of that. The last is not needed if the count stands where it stood.
+
+    /// A read is a plain load. What the device wrote before the count must not be loaded before it.
+    void fetch()
     {
-        fetch();
+        read_(counter_.get(), &fetched_);
+#ifdef __aarch64__
+        asm volatile("dmb oshld" ::: "memory");
+#else
+        std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+    }
+    bool stands_at(uint64_t count) const
+    {
         return base_ + fetched_ == count;
     }
     uint64_t extend()
@@ -45,7 +55,10 @@ public:
     bool add(uint64_t amount);
 
     /// The same, for the word alone: samples do not show it.
-    void add_unseen(uint64_t amount) { base_ -= add(amount) ? amount : 0; }
+    void add_unseen(uint64_t amount)
+    {
+        base_ -= add(amount) ? amount : 0;
+    }
 
     /// Has the device signal the eventfd once it has counted `more` since the last sample. Returns
     /// false if it cannot.
@@ -62,17 +75,6 @@ private:
         : counter_(std::move(counter)), read_(device.verbs().read_comp_cntr),
           verbs_(device.verbs()), max_(device.counter_max())
     {}
-
-    /// A read is a plain load. What the device wrote before the count must not be loaded before it.
-    void fetch()
-    {
-        read_(counter_.get(), &fetched_);
-#ifdef __aarch64__
-        asm volatile("dmb oshld" ::: "memory");
-#else
-        std::atomic_thread_fence(std::memory_order_acquire);
-#endif
-    }
 
     Owned<ibv_comp_cntr> counter_;
     decltype(Verbs::read_comp_cntr) read_;

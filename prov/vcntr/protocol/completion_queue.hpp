@@ -69,6 +69,9 @@ private:
             take<fi_cq_msg_entry>(entries, count, sources);
         else
             take<fi_cq_entry>(entries, count, sources);
+        // Entries that are used again at once stay in the cache.
+        if (head_ == tail_)
+            head_ = tail_ = 0;
         return static_cast<ssize_t>(count);
     }
     template <class Entry>

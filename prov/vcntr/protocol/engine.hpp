@@ -58,6 +58,9 @@ public:
         network_.data.poll();
     }
 
+    /// Changes with each completion entry and each trigger.
+    uint64_t work_done() const { return network_.data.taken() + agenda_.fired(); }
+
     void catch_up(Lag lag) override;
     void watch(Waitable &waitable) override;
     void unwatch(Waitable &waitable) override;

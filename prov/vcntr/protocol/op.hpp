@@ -75,23 +75,24 @@ struct Op : Work, Posted {
 
     bool answers; ///< it is a receive whose sender is to hear when the data is in place
 
-    /// What is sent inline.
-    alignas(8) std::array<std::byte, kMaxInline> data;
-
     uint32_t sequence;
     int ack_error;
+    Op *parent; ///< the multi-receive buffer of which this receive is a part, if any
+    Spans local;
+
+    /// What is sent inline. A small receive needs nothing from here on.
+    alignas(8) std::array<std::byte, kMaxInline> data;
+
     Buffer bounce;
     uint64_t offset;   ///< bytes that earlier pieces have covered
     uint64_t overflow; ///< bytes of a message that did not fit this receive
-    Spans local;
     Spans remote;
     wire::Span stage; ///< if not empty, the provider's copy, which the pieces use for `local`
     std::array<Registration, wire::kMaxSpans> registrations;
     Hold<Meter> hold; ///< on a pooled meter, unless it is on a lane that starts there
     wire::Notice::Of regions;
 
-    Op *parent; ///< the multi-receive buffer of which this receive is a part, if any
-    // Of such a buffer
+    // Of a multi-receive buffer
     size_t least_room;
     uint32_t parts; ///< that have not finished
     bool used;
