@@ -82,8 +82,10 @@ public:
     }
 
     unsigned attachments = 0;
-    uint32_t operations = 0;    ///< all that it has ever been attached for
-    util::Pace *pace = nullptr; ///< its context's, unless it has a word or is of the `srd` profile
+    uint32_t operations = 0; ///< all that it has ever been attached for
+    /// Stands for the context's in a counter that has a word, or is of the `srd` profile.
+    static inline util::Pace never_skips;
+    util::Pace *pace = &never_skips;
 
 private:
     void publish();

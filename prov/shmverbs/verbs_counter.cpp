@@ -54,10 +54,9 @@ template <auto Field, auto Shown>
 int read(ibv_comp_cntr *raw, uint64_t *value)
 {
     const Counter &counter = *static_cast<Counter *>(raw);
-    if (!counter.pace) [[unlikely]]
-        return read_in_full<Shown>(counter, value);
     if (!counter.pace->skips()) [[unlikely]]
-        return look_and_read<Field>(counter, value);
+        return counter.pace == &Counter::never_skips ? read_in_full<Shown>(counter, value)
+                                                     : look_and_read<Field>(counter, value);
     *value = (counter.*Field)();
     return 0;
 }

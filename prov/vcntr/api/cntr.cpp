@@ -89,7 +89,8 @@ int Cntr::control(int command, void *argument)
 
 [[gnu::always_inline]] inline uint64_t Cntr::read_locked()
 {
-    return counter_->read([&engine = engine_] {
+    return counter_->read([](Driver &driver) {
+        auto &engine = static_cast<Engine &>(driver);
         const uint64_t before = engine.work_done();
         engine.progress();
         return engine.work_done() != before;

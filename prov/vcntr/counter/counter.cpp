@@ -95,9 +95,10 @@ void Counter::review_sources()
     }
 }
 
-[[gnu::noinline]] void Counter::show_only_source()
+[[gnu::noinline]] uint64_t Counter::read_moved()
 {
     show(only_source_->extend());
+    return seen_value_ = value();
 }
 
 void Counter::hear_bell()

@@ -30,7 +30,8 @@ public:
     Source *in_memory() const { return in_memory_; }
     Placement *placement() const { return placement_.get(); }
 
-    /// The application's read. `progress` returns whether it has found anything.
+    /// The application's read. `progress` takes the driver, and returns whether it has found
+    /// anything.
     template <class Progress>
     [[gnu::always_inline]] uint64_t read(Progress progress)
     {
@@ -38,7 +39,7 @@ public:
             return read_after(progress);
         only_source_->fetch();
         if (!only_source_->stands_at(shown_)) [[unlikely]]
-            show_only_source();
+            return read_moved();
         return seen_value_ = value();
     }
     uint64_t read_errors();
@@ -142,7 +143,7 @@ private:
     template <class Progress>
     [[gnu::noinline]] uint64_t read_after(Progress progress)
     {
-        if (progress())
+        if (progress(driver()))
             pace_.hurry();
         else if (device_alone_)
             pace_.idled(kReadsPerProgress);
@@ -158,7 +159,7 @@ private:
     }
     void review_sources();
     void show(uint64_t counted);
-    void show_only_source();
+    uint64_t read_moved();
     void raise(uint64_t amount);
     void hear_bell();
     void answer_bell();
