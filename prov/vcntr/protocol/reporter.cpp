@@ -60,12 +60,17 @@ inline fi_cq_tagged_entry Reporter::entry_for(const Op &op)
     return entry;
 }
 
+std::shared_ptr<const void> Reporter::push(CompletionQueue &queue,
+                                           const CompletionQueue::Failure &failure)
+{
+    ++entries_;
+    return queue.push(failure);
+}
+
 void Reporter::write_entry(const Op &op)
 {
-    if (CompletionQueue *queue = queue_for(op)) {
-        queue->push(entry_for(op), source_of(op.kind == Op::Kind::receive ? op.peer : nullptr));
-        ++entries_;
-    }
+    if (CompletionQueue *queue = queue_for(op))
+        push(*queue, entry_for(op), op.kind == Op::Kind::receive ? op.peer : nullptr);
 }
 
 void Reporter::failed(const Op &op, Outcome outcome)
@@ -74,10 +79,9 @@ void Reporter::failed(const Op &op, Outcome outcome)
     CompletionQueue *queue = queue_for(op);
     if (!queue)
         return;
-    ++entries_;
-    const auto entry = queue->push(CompletionQueue::Failure{
-        entry_for(op), source_of(op.kind == Op::Kind::receive ? op.peer : nullptr),
-        outcome.error == FI_ETRUNC ? op.overflow : 0, outcome.error, outcome.status});
+    const auto entry =
+        push(*queue, {entry_for(op), source_of(op.kind == Op::Kind::receive ? op.peer : nullptr),
+                      outcome.error == FI_ETRUNC ? op.overflow : 0, outcome.error, outcome.status});
     // Of receives, only a look is not watched.
     if (op.watched || op.kind != Op::Kind::receive)
         op.meter->failed(entry);
@@ -85,10 +89,8 @@ void Reporter::failed(const Op &op, Outcome outcome)
 
 void Reporter::written(Peer *peer, uint64_t flags, uint32_t data, uint64_t length)
 {
-    entries_ += receive_queue ? 1 : 0;
     if (receive_queue)
-        receive_queue->push({nullptr, flags | FI_REMOTE_CQ_DATA, length, nullptr, data, 0},
-                            source_of(peer));
+        push(*receive_queue, {nullptr, flags | FI_REMOTE_CQ_DATA, length, nullptr, data, 0}, peer);
     else
         warn(FI_LOG_EP_DATA, "remote CQ data has arrived, but no CQ is bound for FI_RECV");
 }
@@ -110,16 +112,13 @@ std::shared_ptr<const void> Reporter::died(Peer &peer)
     CompletionQueue *queue = receive_queue ? receive_queue : transmit_queue;
     if (!queue)
         return nullptr;
-    ++entries_;
-    return queue->push(
-        CompletionQueue::Failure{{}, source_of(&peer), 0, peer.error(), IBV_WC_SUCCESS});
+    return push(*queue, {{}, source_of(&peer), 0, peer.error(), IBV_WC_SUCCESS});
 }
 
 void Reporter::released(void *context)
 {
-    entries_ += receive_queue ? 1 : 0;
     if (receive_queue)
-        receive_queue->push({context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL);
+        push(*receive_queue, {context, FI_MULTI_RECV, 0, nullptr, 0, 0}, nullptr);
 }
 
 void Reporter::detach()

@@ -60,11 +60,10 @@ public:
     {
         if (op.reported() && receive_queue) {
             const uint64_t kind = op.flags & FI_TAGGED ? FI_TAGGED : FI_MSG;
-            receive_queue->push({op.context, FI_RECV | kind | (op.flags & FI_REMOTE_CQ_DATA),
-                                 op.length, nullptr, op.has_data() ? op.immediate : 0,
-                                 op.selector.tag},
-                                source_of(op.peer));
-            ++entries_;
+            push(*receive_queue,
+                 {op.context, FI_RECV | kind | (op.flags & FI_REMOTE_CQ_DATA), op.length, nullptr,
+                  op.has_data() ? op.immediate : 0, op.selector.tag},
+                 op.peer);
         }
         if (op.meter->needs_host(false)) {
             op.meter->succeeded(1, op.length, false);
@@ -108,6 +107,14 @@ private:
             peer->index = directory->index_of(peer->address());
         return peer->index;
     }
+    [[gnu::always_inline]] void push(CompletionQueue &queue, const fi_cq_tagged_entry &entry,
+                                     Peer *source)
+    {
+        queue.push(entry, source_of(source));
+        ++entries_;
+    }
+    std::shared_ptr<const void> push(CompletionQueue &queue,
+                                     const CompletionQueue::Failure &failure);
     void write_entry(const Op &op);
     void failed(const Op &op, Outcome outcome);
 
