@@ -244,7 +244,7 @@ void Engine::fall_asleep()
 {
     bool changed = srd_ && srd_->fall_asleep();
     for (const auto &responder : responders_)
-        changed |= responder->channel().fall_asleep();
+        changed |= responder->fall_asleep();
     for (const auto &requester : requesters_)
         changed |= requester->channel().fall_asleep();
     if (changed)

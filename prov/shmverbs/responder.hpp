@@ -20,6 +20,13 @@ public:
     /// Returns whether it served anything.
     bool progress() { return !idle() && serve(); }
 
+    /// As the channel's. It ends a rest, as nobody would ring for what has arrived during that.
+    bool fall_asleep()
+    {
+        resting_ = false;
+        return channel_.fall_asleep();
+    }
+
     /// Serves all that can be, without a rest.
     void drain();
 
