@@ -37,12 +37,16 @@ void send_through_loss(Node &a, Node &b, const Device &device, shmverbs_fault_ki
 void expect_an_outcome(Node &a, Transfer &operation)
 {
     const uint64_t event = event_of(operation.call);
+    fid_cntr *const target = operation.to.counter(target_event_of(operation.call));
+    const uint64_t targeted = fi_cntr_read(target);
     ssize_t result = 0;
     EVENTUALLY((result = operation.try_post()) != -FI_EAGAIN);
     if (result == 0) {
         const bool failed = next_entry(a.tx_cq).err != 0;
         a.expect(only(event, failed ? 0 : 1), only(event, failed ? 1 : 0));
         CHECK(failed || operation.arrived());
+        if (!failed)
+            expect_count(target, targeted + 1);
     } else {
         CHECK(logged());
         a.expect({});
