@@ -106,6 +106,12 @@ public:
     void unsubscribe(Source &source);
     /// Notes for the query who counts those events. There is no reason if the device does.
     void note(uint64_t events, const char *host_reason);
+    /// A write has been posted that can need progress: to be sent, or to be counted `on_host`.
+    void expect(bool on_host)
+    {
+        device_alone_ &= !on_host;
+        pace_.hurry();
+    }
     void count_on_host(uint64_t operations, uint64_t bytes)
     {
         const uint64_t amount = counts_bytes_ ? bytes : operations;

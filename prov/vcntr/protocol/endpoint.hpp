@@ -297,6 +297,8 @@ inline bool Endpoint::has_room(Peer &peer)
     op.watched = op.meter->needs_host(op.device_counted);
     if (op.watched || op.reported())
         op.send_flags |= IBV_SEND_SIGNALED;
+    if (op.kind == Op::Kind::write)
+        op.meter->expect(op.watched);
 }
 
 [[gnu::always_inline]] inline Op &Endpoint::new_receive(void *context, uint64_t flags)

@@ -218,6 +218,27 @@ TEST_ALL_MODES(atomic, base_counts_as_a_write_and_fetch_as_a_read_at_both_ends_a
     CHECK(drain(a.tx_cq).empty() && drain(b.rx_cq).empty());
 }
 
+TEST(atomic, the_first_read_after_its_answer_counts_it_though_the_thread_has_spun_on_the_counter)
+{
+    if (!on_model() || on_srd())
+        skip("only on shmverbs' RC has an answer arrived once it is sent");
+    Node a(atomic_config()), b(atomic_config());
+    Target target(a, b, 8);
+    fid_cntr *const written = a.counter(FI_WRITE);
+    const uint64_t one = 1;
+    for (uint64_t round = 1; round <= 5; round++) {
+        for (int read = 0; read < 200000; read++)
+            fi_cntr_read(written);
+        POST(target.base(FI_SUM, one));
+        expect_count(b.counter(FI_REMOTE_WRITE), round);
+        CHECK(drain(b.rx_cq).empty());
+        // The first opens the lanes.
+        if (round > 1)
+            CHECK_EQ(fi_cntr_read(written), round);
+        expect_count(written, round);
+    }
+}
+
 TEST(atomic, a_target_that_polls_a_little_between_them_is_spared_a_wakeup_for_each)
 {
     if (!on_model() || on_srd())

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Many small operations of every kind, among bad keys and broken connections.
-// VCNTR_TEST_OPERATIONS says how many. For more than a test's time allows, run it with --alone.
+// VCNTR_TEST_OPERATIONS says how many: `contrib/dev test soak` asks for 100 million.
 #include "support/fixture.hpp"
 
 #include <rdma/fi_atomic.h>
