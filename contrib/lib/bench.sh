@@ -4,7 +4,7 @@
 
 : "${source_dir:?}" "${default_build:?}"
 bench_rows=(latency rate bandwidth read wait match tagged-latency tagged-rate tagged-bandwidth put
-    named triggered many stats instructions)
+    named triggered many stats instructions scale)
 # The peer of these is another row over vcntr, and that of the rest is the same row over shm.
 declare -A bench_peers=([named]=bound [triggered]=latency [many]=few [stats]=rate)
 # What vcntr_bare calls the same work, which it times on bare verbs and on bare memory.
@@ -99,6 +99,15 @@ count_instructions() {
     done
 }
 
+measure_scale() {
+    local profile
+    for profile in rc srd; do
+        printf '\nAt ten times the usual numbers, on %s:\n' "$profile"
+        SHMVERBS_PROFILE=$profile FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build \
+            limited 300 "$default_build/fabtests/vcntr_scale"
+    done
+}
+
 command_bench() {
     local row round samples
     (($# > 0)) || set -- "${bench_rows[@]}"
@@ -115,14 +124,16 @@ command_bench() {
         note "round $round of $bench_rounds"
         echo "round $round"
         for row; do
-            # These take seconds, and hardly vary.
-            if [[ $row != @(wait|match|instructions) || ($round == 1 && $row != instructions) ]]; then
-                sample_row "$row"
-            fi
+            case $row in
+            instructions | scale) ;;
+            wait | match) ((round > 1)) || sample_row "$row" ;; # they take seconds, and hardly vary
+            *) sample_row "$row" ;;
+            esac
         done
     done >"$samples"
     awk -v "plot=${samples%.log}.svg" -f "$source_dir/contrib/lib/bench.awk" \
         -f "$source_dir/contrib/lib/plot.awk" "$samples"
     ! is_one_of instructions "$@" || count_instructions
+    ! is_one_of scale "$@" || measure_scale
     echo "Every sample is in $samples, and a plot is beside it"
 }

@@ -63,12 +63,19 @@ check_mpi_job() {
         "${@:3}" mpi_job 60 2 OMPI_MCA_opal_common_ofi_verbose=1 "$2" 0.01
 }
 
+# check_pkg_config NAME PROGRAM [RUNNER...]: it links only if pkg-config has named libfabric.
+check_pkg_config() {
+    # shellcheck disable=SC2016 # for the inner shell
+    check "$1: a program builds with pkg-config" "${@:3}" sh -ec '
+        flags=$(pkg-config --cflags --libs vcntr)
+        echo "int main(void) { return !fi_version(); }" |
+            gcc -include rdma/fi_ext_vcntr.h -x c - $flags -o "$0"' "$2"
+}
+
 # With the package installed, and no setting but the provider's name.
 check_installed_deb() {
     check "package: fi_info -p vcntr" expect_output '^provider: vcntr$' fi_getinfo fi_info -p vcntr
-    check "package: a program builds with pkg-config" sh -c \
-        "echo 'int main(void) { return 0; }' | gcc -include rdma/fi_ext_vcntr.h -x c - \
-            \$(pkg-config --cflags --libs vcntr) -o '$package_dir/empty'"
+    check_pkg_config package "$package_dir/program"
     check_mpi_job package "$package_dir/put_flush"
 }
 
@@ -113,6 +120,8 @@ check_user_install() (
     check "$name: an ordinary user installs it" install_as_user "$1" "$home"
     check "$name: fi_info -p vcntr" \
         expect_output '^provider: vcntr$' fi_getinfo as_user "$home" fi_info -p vcntr
+    check_pkg_config "$name" "$home/program" \
+        as_user "$home" env "PKG_CONFIG_PATH=$home/.local/lib/pkgconfig"
     check_mpi_job "$name" "$home/put_flush" as_user "$home"
 )
 

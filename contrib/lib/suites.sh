@@ -9,7 +9,7 @@ command_test() {
     local suite
     (($# > 0)) || set -- "${default_suites[@]}"
     for suite; do
-        is_one_of "$suite" "${default_suites[@]}" fuzz mpi-all package sanitize ||
+        is_one_of "$suite" "${default_suites[@]}" fuzz mpi-all package sanitize soak ||
             usage_error "no suite is named '$suite'"
     done
 
@@ -125,6 +125,17 @@ check_threads() {
                 "LD_LIBRARY_PATH=$libfabric2" "LD_PRELOAD=$(g++ -print-file-name=libtsan.so)" \
                 "$dir/$program" --alone "$name"
         done
+    done
+}
+
+suite_soak() {
+    local profile
+    build_tests default
+    for profile in rc plain srd; do
+        check "soak, $profile: 100 million operations" limited 1800 env \
+            "VCNTR_TEST_PROFILE=$profile" VCNTR_TEST_OPERATIONS=100000000 \
+            "$default_build/prov/vcntr/test/vcntr_test" --alone \
+            soak::every_operation_has_one_outcome_and_the_right_data_and_memory_stays_flat
     done
 }
 
