@@ -85,3 +85,35 @@ TEST(runs, receives_come_in_order_when_a_poll_has_room_for_only_some)
         COMPLETES(a, SUCCESS);
     }
 }
+
+/* Calls that are no polls, so that this thread has the device to itself again. */
+static void regain_favour(const struct end *end)
+{
+    for (int call = 0; call < 300; ++call)
+        stats_of(end);
+}
+
+TEST(runs, a_write_after_one_lands_at_a_target_that_has_stopped_polling)
+{
+    const size_t offset = (size_t)RUN * WORD;
+    fill(a.memory + offset, WORD, 2);
+    for (int round = 0; round < 20; ++round) {
+        struct ibv_wc entry;
+        memset(b.memory, 0, offset + WORD);
+        /* The target's thread naps, and the initiator's goes to sleep. */
+        for (const double end = now_ms() + QUIET_MS; now_ms() < end;)
+            OK(ibv_poll_cq(b.cq, 1, &entry));
+        regain_favour(&a);
+        post_run();
+        while (!is_filled(b.memory, offset, 1))
+            OK(ibv_poll_cq(b.cq, 1, &entry));
+
+        sleep_ms(2);
+        regain_favour(&a);
+        POST(a, RDMA_WRITE, .length = WORD, .offset = offset, .remote_offset = offset,
+             .flags = IBV_SEND_INLINE);
+        sleep_ms(QUIET_MS);
+        COMPLETES(a, SUCCESS);
+        CHECK(is_filled(b.memory + offset, WORD, 2));
+    }
+}
