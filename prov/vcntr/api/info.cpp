@@ -282,19 +282,17 @@ int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
         return rule_out("domain_attr->domain is another provider's");
 
     const int mode = rma_mode(version, wishes.domain.mr_mode);
-    if ((wishes.caps & kKeyed) && mode == 0)
+    // A context's must be among the endpoint's, but programs name some only there.
+    const uint64_t asked = wishes.caps | wishes.tx.caps | wishes.rx.caps;
+    if ((asked & kKeyed) && mode == 0)
         return rule_out("for RMA and atomics, domain_attr->mr_mode needs FI_MR_VIRT_ADDR, "
                         "FI_MR_ALLOCATED and FI_MR_PROV_KEY");
-    if ((wishes.caps & FI_HMEM) && !(wishes.domain.mr_mode & FI_MR_HMEM))
+    if ((asked & FI_HMEM) && !(wishes.domain.mr_mode & FI_MR_HMEM))
         return rule_out("caps has FI_HMEM, for which domain_attr->mr_mode needs FI_MR_HMEM");
-    if (const char *why = wishes.caps & FI_HMEM ? gpu::why_absent() : nullptr)
+    if (const char *why = asked & FI_HMEM ? gpu::why_absent() : nullptr)
         return rule_out(std::string("caps has FI_HMEM, but ") + why);
-    const uint64_t caps =
-        implied_caps(wishes.caps) & ~(mode == 0 ? kKeyed | kKeyedDirections | FI_RMA_EVENT : 0);
-    if (wishes.tx.caps & ~caps)
-        return rule_out("tx_attr->caps is no subset of caps");
-    if (wishes.rx.caps & ~caps)
-        return rule_out("rx_attr->caps is no subset of caps");
+    const uint64_t caps = implied_caps(implied_caps(wishes.caps) | asked) &
+                          ~(mode == 0 ? kKeyed | kKeyedDirections | FI_RMA_EVENT : 0);
 
     // Installing vcntr must not take a job on several hosts away from a provider that can run it.
     const Settings settings;
@@ -407,6 +405,10 @@ std::string mismatch(const fi_info &hints, const Device &device)
     // Asking for a kind of transfer is asking for its directions, but asking for none is not.
     const uint64_t asked = hints.caps & kKeyed ? implied_caps(hints.caps) : hints.caps;
     limits.among("caps", asked, within(device, kCaps));
+    if (hints.tx_attr)
+        limits.among("tx_attr->caps", hints.tx_attr->caps, within(device, kCaps));
+    if (hints.rx_attr)
+        limits.among("rx_attr->caps", hints.rx_attr->caps, within(device, kCaps));
     if (hints.ep_attr)
         limits.at_most("ep_attr->max_msg_size", hints.ep_attr->max_msg_size, max_transfer(device));
     if (hints.domain_attr)

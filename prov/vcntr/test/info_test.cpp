@@ -117,14 +117,14 @@ TEST(info, hint_that_cannot_be_met_gives_enodata_and_is_named_in_the_log)
         DEMAND(ep_attr->max_msg_size, SIZE_MAX),
         DEMAND(ep_attr->max_order_waw_size, inject_size + 1),
         DEMAND(ep_attr->tx_ctx_cnt, 2),
-        DEMAND(tx_attr->caps, FI_TAGGED),
+        DEMAND(tx_attr->caps, FI_COLLECTIVE),
         DEMAND(tx_attr->msg_order, FI_ORDER_WAW),
         DEMAND(tx_attr->op_flags, FI_COMMIT_COMPLETE),
         DEMAND(tx_attr->inject_size, inject_size + 1),
         DEMAND(tx_attr->iov_limit, 5),
         DEMAND(tx_attr->rma_iov_limit, 5),
         DEMAND(tx_attr->size, SIZE_MAX),
-        DEMAND(rx_attr->caps, FI_MSG | FI_MULTI_RECV),
+        DEMAND(rx_attr->caps, FI_MSG | FI_RMA_PMEM),
         DEMAND(rx_attr->comp_order, FI_ORDER_STRICT),
         DEMAND(rx_attr->iov_limit, 5),
         DEMAND(rx_attr->size, SIZE_MAX),
@@ -154,6 +154,18 @@ TEST(info, caps_of_a_context_may_name_the_directions_that_caps_implies)
     query.hints->tx_attr->caps = FI_MSG | FI_SEND | FI_RMA | FI_WRITE;
     query.hints->rx_attr->caps = FI_MSG | FI_RECV | FI_RMA | FI_REMOTE_WRITE;
     OK(query.ask());
+}
+
+TEST(info, caps_that_only_a_context_asks_for_are_given)
+{
+    Query query({.caps = FI_MSG});
+    query.hints->tx_attr->caps = FI_SEND | FI_TAGGED;
+    query.hints->rx_attr->caps = FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
+    OK(query.ask());
+    const uint64_t receiving = FI_MSG | FI_RECV | query.hints->rx_attr->caps;
+    CHECK_EQ(query.info->caps & (receiving | FI_TAGGED | FI_RMA), receiving | FI_TAGGED);
+    CHECK_EQ(query.info->rx_attr->caps & receiving, receiving);
+    CHECK(query.info->tx_attr->caps & FI_TAGGED);
 }
 
 TEST(info, only_the_primary_capabilities_that_are_asked_for_are_given)
