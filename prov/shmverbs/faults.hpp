@@ -16,11 +16,11 @@ public:
     {
         require(static_cast<unsigned>(fault.kind) < SHMVERBS_FAULT_KINDS);
         pending_[fault.kind] = fault;
-        any_ = true;
+        review();
     }
 
-    /// False until the first fault is injected: a quick test for the data path.
-    bool any() const { return any_; }
+    /// Whether a request or its acknowledgement is yet to be lost, which the short paths cannot do.
+    bool loses() const { return loses_; }
 
     /// Called on each occasion for a fault, with the counter operation if it is a request.
     bool hits(shmverbs_fault_kind kind, uint32_t operation = ~0U)
@@ -34,15 +34,22 @@ public:
         }
         --fault.count;
         ++hit_;
+        review();
         return true;
     }
 
     uint64_t hit() const { return hit_; }
 
 private:
+    void review()
+    {
+        loses_ = pending_[SHMVERBS_FAULT_LOSE_REQUEST].count > 0 ||
+                 pending_[SHMVERBS_FAULT_LOSE_ACK].count > 0;
+    }
+
     std::array<shmverbs_fault, SHMVERBS_FAULT_KINDS> pending_{};
     uint64_t hit_ = 0;
-    bool any_ = false;
+    bool loses_ = false;
 };
 
 } // namespace shmverbs

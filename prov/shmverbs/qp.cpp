@@ -154,7 +154,7 @@ int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
     send.fenced = wr.send_flags & IBV_SEND_FENCE;
     send.loss = Loss::none;
     send.followers = 0;
-    if (faults.any() && qp_type == IBV_QPT_RC && state == IBV_QPS_RTS) [[unlikely]]
+    if (faults.loses() && qp_type == IBV_QPT_RC && state == IBV_QPS_RTS) [[unlikely]]
         send.loss = loss_for(send.opcode, faults);
     ++sq.head;
     outbound.leads = false;

@@ -28,7 +28,7 @@ template <auto Suits, auto Send>
     Qp &qp = *static_cast<Qp *>(raw);
     return context.engine.lock().if_favourite([&]() __attribute__((always_inline)) {
         context.engine.close_run();
-        return wr && !wr->next && !context.port.faults.any() && (qp.*Suits)(*wr) &&
+        return wr && !wr->next && !context.port.faults.loses() && (qp.*Suits)(*wr) &&
                (qp.requester->*Send)(qp, *wr);
     });
 }

@@ -27,7 +27,8 @@ struct Slot {
 
 class Soak {
 public:
-    // Every thousandth operation has a bad key, and every fiftieth window a fault.
+    // Every thousandth operation has a bad key, and every fiftieth window a fault. Every fourth
+    // window is of one kind, so that bursts form.
     void run_window()
     {
         const bool faulty = dice_() % 50 == 0;
@@ -35,8 +36,9 @@ public:
             a_.device.inject(dice_() % 2 == 0 ? SHMVERBS_FAULT_LOSE_REQUEST
                                               : SHMVERBS_FAULT_LOSE_ACK,
                              1, 0, dice_() % (window / 2));
+        const uint64_t only = dice_() % 16;
         for (Slot &slot : slots_) {
-            const auto kind = static_cast<Kind>(dice_() % 4);
+            const auto kind = static_cast<Kind>(only < 4 ? only : dice_() % 4);
             slot = {kind, kind != Kind::send && dice_() % 1000 == 0, false, dice_() | 1U, 0, 0};
             slot.source = slot.value;
             post(slot);
