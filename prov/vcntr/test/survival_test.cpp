@@ -42,6 +42,12 @@ public:
 
     void write() { count(fi_inject_write(from_.ep, &accepted_, 8, to_, peer.address, peer.key)); }
 
+    void write_for(uint64_t microseconds)
+    {
+        for (const double end = now_ms() + static_cast<double>(microseconds) / 1e3; now_ms() < end;)
+            write();
+    }
+
     // Leaves a long message with the peer, which has no receive for it.
     void send_unmatched()
     {
@@ -105,9 +111,7 @@ TEST_ALL_MODES(survival, a_peer_that_dies_at_any_point_fails_its_own_operations_
     for (Child &child : children) {
         // The first dies before the handshake, and the next ones further and further into it.
         Flow &flow = flows.emplace_back(a, child);
-        const auto microseconds = static_cast<double>(dice() % (1U << (2 * flows.size())));
-        for (const double end = now_ms() + microseconds / 1000; now_ms() < end;)
-            flow.write();
+        flow.write_for(dice() % (1U << (2 * flows.size())));
         if (flows.size() == children.size()) {
             siginfo_t exited{};
             child.signal();
@@ -138,25 +142,35 @@ TEST_ALL_MODES(survival, a_peer_that_dies_at_any_point_fails_its_own_operations_
 TEST_ALL_MODES(survival, a_stopped_peer_holds_up_no_other_and_loses_nothing_once_it_goes_on)
 {
     setenv("FI_VCNTR_TIMEOUT", "20000", 1);
-    const Child child(serve);
+    setenv("FI_VCNTR_POOL_LIMIT", "16", 1);
+    std::list<Child> children;
+    for (int i = 0; i < 5; i++)
+        children.emplace_back(serve);
     Node a({.selective = true}), healthy;
     Transfer &other = transfer(a, healthy, Call::writemsg).counted_by(a.open_cntr());
-    Flow flow(a, child);
-    // The first stop is before the handshake.
-    for (uint64_t round = 1; round <= 4; round++) {
-        stop(flow.peer.pid);
-        for (int i = 0; i < 2000; i++)
-            flow.write();
-        other.post();
-        expect_count(other.cntr, round);
-        OK(kill(flow.peer.pid, SIGCONT));
-        for (uint64_t i = 0; i < 100 * round; i++)
-            flow.write();
+    uint64_t others = 0;
+
+    std::list<Flow> flows;
+    std::mt19937 dice(1);
+    for (const Child &child : children) {
+        // The first stops before the handshake, and the next ones further and further into it.
+        Flow &flow = flows.emplace_back(a, child);
+        for (int round = 0; round < 2; round++) {
+            if (round > 0 || flows.size() > 1)
+                flow.write_for(dice() % (1U << (2 * flows.size())));
+            stop(flow.peer.pid);
+            for (int i = 0; i < 2000; i++)
+                flow.write();
+            other.post();
+            expect_count(other.cntr, ++others);
+            OK(kill(flow.peer.pid, SIGCONT));
+        }
+        CHECK_EQ(flow.failures(), 0);
     }
-    CHECK_EQ(flow.failures(), 0);
-    // To close after the peer has gone could take the whole timeout.
+    // To close after the peers have gone could take the whole timeout.
     a.shut();
-    child.signal();
+    for (const Child &child : children)
+        child.signal();
 }
 
 TEST_ALL_MODES(survival, a_fork_amid_traffic_changes_nothing)
