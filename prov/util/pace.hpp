@@ -9,7 +9,8 @@
 namespace util {
 
 /// Says which reads of a counter are to look for work as well. While a thread does nothing but read
-/// in vain, ever fewer do: what it waits for is found later by less than 1% of the wait.
+/// in vain, ever fewer do: what it waits for is found later by less than 1% of the wait, as long as
+/// it keeps its speed.
 class Pace {
 public:
     /// Counts a read, and returns whether that need not look. It alone needs no lock.
