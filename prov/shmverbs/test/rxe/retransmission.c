@@ -110,6 +110,23 @@ TEST(rxe_duplicates, a_read_is_replayed_after_an_empty_write)
     EQ(count_of(served), 1);
 }
 
+/* The first duplicates are answered for the whole write, long before its tail is due again. */
+TEST(rxe_duplicates, a_write_that_has_counted_is_read_no_further)
+{
+    struct ibv_comp_cntr *written = counter_on(&a, OP(RDMA_WRITE));
+    connect_pair(&a, &b);
+    POST(a, RDMA_WRITE, .length = MIB);
+    COMPLETES(a, SUCCESS);
+
+    struct ibv_sge parts[] = {{(uintptr_t)a.memory, MIB - 8, a.mr->lkey},
+                              {(uintptr_t)a.memory, 8, stale_key(&a)}};
+    rewind_requester();
+    POST(a, RDMA_WRITE, .sges = parts, .sge_count = COUNT_OF(parts));
+    COMPLETES(a, SUCCESS);
+    EQ(count_of(written), 2);
+    round_trip(&a);
+}
+
 /* These need `rxe-pair PERCENT`. */
 static void lossy_pair(void)
 {
