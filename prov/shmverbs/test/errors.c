@@ -16,7 +16,7 @@ static void fails(enum ibv_wr_opcode opcode, struct work work, enum ibv_wc_statu
         connect_pair(&c, &d);
         OK(post_work(&c, opcode, work));
         COMPLETES_WITH(c, status);
-        EQ(state_of(&c), IBV_QPS_ERR);
+        STOPS(c);
         CHECK(is_zero((is_read ? a : b).memory, MIB));
     }
 }
@@ -184,6 +184,8 @@ TEST(errors, a_dead_pair_works_again_after_a_reset)
 {
     POST(a, RDMA_WRITE, .length = 8, .rkey = stale_key(&b));
     COMPLETES(a, REM_ACCESS_ERR);
+    STOPS(a);
+    STOPS(b);
     for (enum ibv_qp_state state = IBV_QPS_RESET; state <= IBV_QPS_RTS; ++state) {
         move_to(&a, state);
         move_to(&b, state);

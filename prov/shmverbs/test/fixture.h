@@ -126,6 +126,8 @@ int step_mask(const struct end *end, enum ibv_qp_state to); /* what the step req
 int modify(const struct end *end, enum ibv_qp_state to, int mask);
 void move_to(const struct end *end, enum ibv_qp_state to);
 enum ibv_qp_state state_of(const struct end *end);
+/* A device may tell of an error before it stops the QP. */
+#define STOPS(end) EVENTUALLY(state_of(&(end)) == IBV_QPS_ERR)
 
 /* Connects `a` to a new process that makes no calls. Nothing may be open yet. */
 pid_t connect_to_process(void);

@@ -137,5 +137,9 @@ TEST(processes, an_idle_connection_takes_under_one_percent_of_a_core)
     for (int count = 0; count < repeats(1000); ++count)
         round_trip(count % 2 ? &a : &b);
     CHECK(stays_quiet(&a));
-    cr_assert_lt(cpu_ms_while_sleeping(500), 5);
+    /* An emulated guest bills its processes for the time that the host takes away. */
+    if (on_rxe())
+        EVENTUALLY(cpu_ms_while_sleeping(500) < 5);
+    else
+        cr_assert_lt(cpu_ms_while_sleeping(500), 5);
 }

@@ -80,7 +80,7 @@ TEST(retry, with_no_rnr_retries_a_send_fails_and_only_the_sender_dies)
     connect_pair(&a, &b);
     POST(a, SEND);
     COMPLETES(a, RNR_RETRY_EXC_ERR);
-    EQ(state_of(&a), IBV_QPS_ERR);
+    STOPS(a);
     EQ(state_of(&b), IBV_QPS_RTS);
 }
 
