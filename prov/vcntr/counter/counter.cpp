@@ -90,8 +90,8 @@ void Counter::review_sources()
     shown_ = counted + (shown_ - before);
     if (attended_) {
         attend();
-        agenda_.changed(entry_);
         agenda_.fire();
+        agenda_.changed(entry_);
     }
 }
 

@@ -123,6 +123,9 @@ bool Triggers::fire(uint64_t &fired)
         take_due(*trigger);
         ++fired;
     }
+    for (const Trigger *next : {plain_.first(), deferred_.first()})
+        if (next)
+            next->prefetch();
     return true;
 }
 

@@ -34,6 +34,8 @@ public:
 
     /// Returns false if it has to be tried again later.
     virtual bool fire() noexcept = 0;
+    /// It is the next to fire. A long chain outgrows the cache, so it can fetch what it will need.
+    virtual void prefetch() const {}
 
     const Terms terms;
     const void *const owner; ///< its endpoint, if it has one

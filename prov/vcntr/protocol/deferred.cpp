@@ -102,6 +102,14 @@ bool DeferredTransfer::fire() noexcept
     }
 }
 
+void DeferredTransfer::prefetch() const
+{
+    __builtin_prefetch(&call_.peer);
+    __builtin_prefetch(after); // whose threshold is looked at first
+    if (small_)
+        __builtin_prefetch(small_->data);
+}
+
 bool DeferredUpdate::fire() noexcept
 {
     try {

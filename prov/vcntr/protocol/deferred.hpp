@@ -13,6 +13,7 @@ public:
     ~DeferredTransfer() override { --endpoint_.triggers.waiting; }
 
     bool fire() noexcept override;
+    void prefetch() const override;
     /// Reports it as failed.
     void fail(int error) { endpoint_.reject(call_, error); }
 
