@@ -107,7 +107,7 @@ TEST_ALL_MODES(reuse, source_and_its_region_may_go_once_the_count_shows)
     Node a({.selective = true}), b;
     for (const auto [call, size] : cases(all_calls, some_sizes)) {
         // The fault of stock rxe that docs/kernel.md names. It takes several packets.
-        if (loses_packets() && !device_has_counters() && event_of(call) != FI_READ && size > 4096)
+        if (loses_packets() && !device_has_counters() && event_of(call) == FI_WRITE && size > 4096)
             continue;
         Transfer &operation = transfer(a, b, call, size);
         Bytes &local = event_of(call) == FI_READ ? operation.sink : operation.source;
