@@ -87,6 +87,8 @@ struct shmverbs_stats {
     uint64_t qps;
     uint64_t counters;
     uint64_t regions;
+    uint64_t channels;        /* one for each peer and direction that has been used */
+    uint64_t polled_channels; /* of those, the ones that a poll looks at */
 };
 
 int shmverbs_query_stats(struct ibv_context *context, struct shmverbs_stats *stats);

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/channel.hpp"
 
-#include "shmverbs/limits.hpp"
-
 #include <array>
 #include <cstdio>
 #include <cstring>
@@ -12,7 +10,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -23,12 +20,11 @@ namespace {
 using util::checked;
 
 /// Part of every name, so that builds with different segments never meet.
-constexpr int kSegmentVersion = 3;
+constexpr int kSegmentVersion = 4;
 
 /// A segment starts a little way into its file, at one of these steps. A poll reads the same part
 /// of each, and at one offset those would all compete for one set of the cache.
 constexpr size_t kLeadStep = Segment::kApart;
-constexpr size_t kLeadLimit = 4096;
 
 struct Name {
     explicit Name(uint16_t lid)
@@ -43,20 +39,59 @@ struct Name {
     socklen_t size;
 };
 
-/// The first message on a socket: the requester's LID, and the segment's descriptor.
-struct Greeting {
-    Greeting()
+/// The first message each way on a socket, which comes with shared memory: the requester's LID and
+/// the segment, or nothing of meaning and the board.
+class Letter {
+public:
+    Letter()
     {
-        message.msg_iov = &data;
-        message.msg_iovlen = 1;
-        message.msg_control = control.data();
-        message.msg_controllen = control.size();
+        message_.msg_iov = &data_;
+        message_.msg_iovlen = 1;
+        message_.msg_control = control_.data();
+        message_.msg_controllen = control_.size();
+    }
+
+    bool send(int socket, const util::Fd &enclosed)
+    {
+        cmsghdr *rights = CMSG_FIRSTHDR(&message_);
+        rights->cmsg_level = SOL_SOCKET;
+        rights->cmsg_type = SCM_RIGHTS;
+        rights->cmsg_len = CMSG_LEN(sizeof(int));
+        const int descriptor = enclosed.get();
+        std::memcpy(CMSG_DATA(rights), &descriptor, sizeof(descriptor));
+        return sendmsg(socket, &message_, MSG_NOSIGNAL) == sizeof(lid);
+    }
+
+    /// Returns what recvmsg() does. The bytes go to `lid`, unless it is given a place for them.
+    ssize_t receive(int socket, std::span<char> place = {})
+    {
+        if (!place.empty())
+            data_ = {place.data(), place.size()};
+        const ssize_t count = recvmsg(socket, &message_, MSG_CMSG_CLOEXEC);
+        const cmsghdr *rights = count > 0 ? CMSG_FIRSTHDR(&message_) : nullptr;
+        if (rights && rights->cmsg_type == SCM_RIGHTS &&
+            rights->cmsg_len == CMSG_LEN(sizeof(int))) {
+            int descriptor = -1;
+            std::memcpy(&descriptor, CMSG_DATA(rights), sizeof(descriptor));
+            memory = util::Fd(descriptor);
+        }
+        return count;
+    }
+    bool lacked_descriptor() const { return !memory && (message_.msg_flags & MSG_CTRUNC); }
+    /// 0 if none has come.
+    size_t memory_size() const
+    {
+        struct stat file {};
+        return memory && fstat(memory.get(), &file) == 0 ? file.st_size : 0;
     }
 
     uint16_t lid = 0;
-    iovec data{&lid, sizeof(lid)};
-    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-    msghdr message{};
+    util::Fd memory;
+
+private:
+    iovec data_{&lid, sizeof(lid)};
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control_{};
+    msghdr message_{};
 };
 
 util::Fd open_socket()
@@ -117,25 +152,13 @@ uint64_t subnet_prefix()
 }
 
 Channel::Channel(util::Fd socket, const util::Fd &memory, size_t lead, Role role, uint16_t peer_lid)
-    : socket_(std::move(socket)), peer_lid_(peer_lid), peer_pid_(peer_of(socket_).pid)
+    : segment_(map<Segment>(memory, lead)), peer_wishes_(&segment_->of_responder),
+      own_wishes_(&segment_->of_requester), socket_(std::move(socket)), peer_lid_(peer_lid),
+      peer_pid_(peer_of(socket_).pid)
 {
-    const size_t size = lead + sizeof(Segment);
-    void *mapping = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
-    require(mapping != MAP_FAILED, errno);
-    segment_.reset(reinterpret_cast<Segment *>(static_cast<std::byte *>(mapping) + lead));
-    madvise(mapping, size, MADV_DONTFORK);
-
-    self_asleep_ = &segment_->requester_asleep;
-    peer_asleep_ = &segment_->responder_asleep;
     if (role == Role::responder)
-        std::swap(self_asleep_, peer_asleep_);
+        std::swap(own_wishes_, peer_wishes_);
     fall_asleep();
-}
-
-void Channel::Unmap::operator()(Segment *segment) const
-{
-    const size_t lead = reinterpret_cast<uintptr_t>(segment) % kLeadLimit;
-    munmap(reinterpret_cast<std::byte *>(segment) - lead, lead + sizeof(Segment));
 }
 
 std::optional<Channel> Channel::connect(uint16_t from, uint16_t to)
@@ -145,49 +168,42 @@ std::optional<Channel> Channel::connect(uint16_t from, uint16_t to)
     if (::connect(socket.get(), name.get(), name.size) != 0 || peer_of(socket).uid != geteuid())
         return std::nullopt;
 
-    const util::Fd memory(checked(memfd_create("shmverbs", MFD_CLOEXEC), "memfd_create"));
     const size_t lead = (from + to) * kLeadStep % kLeadLimit;
-    checked(ftruncate(memory.get(), static_cast<off_t>(lead + sizeof(Segment))), "ftruncate");
+    const util::Fd memory = create_memory(lead + sizeof(Segment));
     Channel channel(std::move(socket), memory, lead, Role::requester, to);
     channel.segment().probe_address = reinterpret_cast<uintptr_t>(&channel.segment().probe_address);
 
-    Greeting greeting;
-    greeting.lid = from;
-    cmsghdr *rights = CMSG_FIRSTHDR(&greeting.message);
-    rights->cmsg_level = SOL_SOCKET;
-    rights->cmsg_type = SCM_RIGHTS;
-    rights->cmsg_len = CMSG_LEN(sizeof(int));
-    const int descriptor = memory.get();
-    std::memcpy(CMSG_DATA(rights), &descriptor, sizeof(descriptor));
-    if (sendmsg(channel.fd(), &greeting.message, MSG_NOSIGNAL) != sizeof(greeting.lid))
+    Letter greeting;
+    greeting.lid = channel.requester_lid_ = from;
+    if (!greeting.send(channel.fd(), memory))
         return std::nullopt;
     return channel;
 }
 
-std::optional<Channel> Channel::adopt(util::Fd socket)
+std::optional<Channel> Channel::adopt(util::Fd socket, const util::Fd &board)
 {
-    Greeting greeting;
-    const ssize_t size = recvmsg(socket.get(), &greeting.message, MSG_CMSG_CLOEXEC);
-    const cmsghdr *rights = size > 0 ? CMSG_FIRSTHDR(&greeting.message) : nullptr;
-    require(rights || !(greeting.message.msg_flags & MSG_CTRUNC), EMFILE);
-    if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof(int)))
+    Letter greeting;
+    const ssize_t size = greeting.receive(socket.get());
+    require(!greeting.lacked_descriptor(), EMFILE);
+    const size_t lead = greeting.memory_size() - sizeof(Segment);
+    if (size != sizeof(greeting.lid) || lead >= kLeadLimit || lead % kLeadStep != 0)
         return std::nullopt;
-    int descriptor = -1;
-    std::memcpy(&descriptor, CMSG_DATA(rights), sizeof(descriptor));
-    const util::Fd memory(descriptor);
+    // Without it, the requester's ring is just never parked.
+    Letter().send(socket.get(), board);
+    return Channel(std::move(socket), greeting.memory, lead, Role::responder, greeting.lid);
+}
 
-    struct stat file {};
-    if (size != sizeof(greeting.lid) || fstat(descriptor, &file) != 0)
-        return std::nullopt;
-    const size_t lead = file.st_size - sizeof(Segment);
-    if (lead >= kLeadLimit || lead % kLeadStep != 0)
-        return std::nullopt;
-    return Channel(std::move(socket), memory, lead, Role::responder, greeting.lid);
+void Channel::use_board(Mapping<Board> board)
+{
+    board_ = std::move(board);
+    segment_->can_call = true;
 }
 
 [[gnu::noinline]] void Channel::ring(uint64_t &rung)
 {
-    if (!peer_asleep_->exchange(false))
+    const uint8_t wishes = peer_wishes_->exchange(0);
+    const bool asleep = (wishes & kCall) && board_ && board_->call(requester_lid_);
+    if (!asleep && !(wishes & kRing))
         return;
     const char bell = 0;
     send(fd(), &bell, sizeof(bell), MSG_NOSIGNAL);
@@ -227,11 +243,19 @@ void Channel::withdraw(Offer &offer) const
     await_copy(offer.state);
 }
 
-bool take_doorbells(int socket)
+News take_doorbells(int socket)
 {
     std::array<char, 64> bells{};
-    const ssize_t count = recv(socket, bells.data(), bells.size(), 0);
-    return count > 0 || (count < 0 && (errno == EAGAIN || errno == EINTR));
+    Letter answer;
+    const ssize_t count = answer.receive(socket, bells);
+    News news{count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR), nullptr};
+    try {
+        if (answer.memory_size() == sizeof(Board))
+            news.board = map<Board>(answer.memory);
+    } catch (const std::system_error &) {
+        // The responder goes on polling this ring.
+    }
+    return news;
 }
 
 } // namespace shmverbs

@@ -2,10 +2,10 @@
 // How contexts find each other, share a segment, and wake each other.
 #pragma once
 
+#include "shmverbs/board.hpp"
+#include "shmverbs/mapping.hpp"
 #include "shmverbs/ring.hpp"
-#include "util/fd.hpp"
 
-#include <memory>
 #include <optional>
 #include <span>
 
@@ -13,6 +13,10 @@
 #include <sys/uio.h>
 
 namespace shmverbs {
+
+/// What one end wants the other to do at its next change: a set of these.
+enum Wish : uint8_t { kRing = 1, kCall = 2 };
+using Wishes = std::atomic<uint8_t>;
 
 /// The memory that carries one context's requests to another, and the responses back.
 struct Segment {
@@ -22,8 +26,9 @@ struct Segment {
     // Seldom written
     uint64_t probe_address; ///< where the requester has this word
     std::atomic<bool> offers_work;
-    std::atomic<bool> requester_asleep;
-    std::atomic<bool> responder_asleep;
+    std::atomic<bool> can_call; ///< the requester has the responder's board
+    Wishes of_requester;
+    Wishes of_responder;
 
     // Written by the responder. One position acknowledges all the requests before it.
     alignas(kApart) std::atomic<uint64_t> requests_done;
@@ -77,28 +82,33 @@ public:
     /// Makes a segment and hands it to the context at `to`. Empty if nobody is there.
     static std::optional<Channel> connect(uint16_t from, uint16_t to);
     /// Takes the segment from a readable, newly accepted socket. Empty if the caller sent none.
-    /// Throws if out of descriptors.
-    static std::optional<Channel> adopt(util::Fd socket);
+    /// Answers with the context's board. Throws if out of descriptors.
+    static std::optional<Channel> adopt(util::Fd socket, const util::Fd &board);
 
     Segment &segment() const { return *segment_; }
     int fd() const { return socket_.get(); }
     uint16_t peer_lid() const { return peer_lid_; }
 
     /// Asks the peer to ring at its next change. Returns whether that request is new.
-    bool fall_asleep() { return !self_asleep_->exchange(true); }
+    bool fall_asleep() { return !(own_wishes_->fetch_or(kRing) & kRing); }
+    /// Asks the requester to call on the board at its next change, if it can. Returns whether that
+    /// request stood already.
+    bool ask_for_call() { return segment_->can_call && (own_wishes_->fetch_or(kCall) & kCall); }
+    bool will_call() const { return own_wishes_->load() & kCall; }
+    void use_board(Mapping<Board> board);
 
-    /// Rings if the peer has asked for it, and adds that to `rung`.
+    /// Does what the peer has asked for, and adds a ring to `rung`.
     ///
-    /// There is no fence between the change and this look at the flag, so a peer that is just
-    /// falling asleep can be missed. It therefore looks once more, a little later.
+    /// There is no fence between the change and this look, so a peer that is just asking can be
+    /// missed. It therefore looks at the ring once more, a little later.
     void wake_peer(uint64_t &rung)
     {
         std::atomic_signal_fence(std::memory_order_seq_cst);
-        if (peer_asleep_->load(std::memory_order_relaxed)) [[unlikely]]
+        if (peer_wishes_->load(std::memory_order_relaxed) != 0) [[unlikely]]
             ring(rung);
     }
 
-    const std::atomic<bool> *peer_asleep() const { return peer_asleep_; }
+    const Wishes *peer_wishes() const { return peer_wishes_; }
 
     /// Cross-memory attach. Returns false, with errno set, unless it has copied all of it.
     bool copy(bool to_peer, std::span<const iovec> local, uint64_t address, size_t length) const;
@@ -112,23 +122,26 @@ public:
     void withdraw(Offer &offer) const;
 
 private:
-    struct Unmap {
-        void operator()(Segment *segment) const;
-    };
     enum class Role { requester, responder };
 
     Channel(util::Fd socket, const util::Fd &memory, size_t lead, Role role, uint16_t peer_lid);
     void ring(uint64_t &rung);
 
-    std::unique_ptr<Segment, Unmap> segment_;
-    std::atomic<bool> *peer_asleep_;
-    std::atomic<bool> *self_asleep_;
+    Mapping<Segment> segment_;
+    Wishes *peer_wishes_;
+    Wishes *own_wishes_;
+    Mapping<Board> board_; ///< the responder's, at the requester
     util::Fd socket_;
+    uint16_t requester_lid_ = 0;
     uint16_t peer_lid_;
     pid_t peer_pid_;
 };
 
-/// Reads a channel's socket empty. Returns false if the peer has hung up.
-bool take_doorbells(int socket);
+/// What has come on a channel's socket, besides doorbells.
+struct News {
+    bool hung_up;
+    Mapping<Board> board; ///< once, at a requester, unless that lacks the means to take it
+};
+News take_doorbells(int socket);
 
 } // namespace shmverbs

@@ -24,15 +24,16 @@ public:
         return true;
     }
 
-    /// The same, but it yields if it is time.
-    void idled()
+    /// The same, but it yields if it is time. Returns whether it has.
+    bool idled()
     {
         if (can_wait())
-            return;
+            return false;
         const util::Time start = util::Clock::now();
         sched_yield();
         const bool taken = util::Clock::now() - start > kTaken;
         patience_ = interval_ = taken ? kLeast : std::min(2 * interval_, kMost);
+        return true;
     }
 
 private:

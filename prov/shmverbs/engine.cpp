@@ -33,7 +33,9 @@ Engine::Engine(Port &port)
       epoll_(util::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"))
 {
     if (port.settings.is_srd())
-        srd_ = std::make_unique<srd::Nic>(port, [this](uint16_t lid) { return dial(lid); });
+        srd_ =
+            std::make_unique<srd::Nic>(port, *board_, [this](uint16_t lid) { return dial(lid); });
+    board_->asleep = true;
     watch(listener_.fd());
     watch(kick_.get());
     thread_ = util::start_thread("shmverbs", [this] { run(); });
@@ -45,9 +47,9 @@ Engine::~Engine()
     kick_.signal();
     thread_.join();
     // The application need not have destroyed its QPs or regions.
-    for (const auto &requester : requesters_)
+    for (Requester *requester : roster_.requesters.active())
         requester->withdraw_offers([](const Offer &) { return true; });
-    for (const auto &responder : responders_)
+    for (Responder *responder : roster_.responders.active())
         responder->await_help([](const Packet &) { return true; });
 }
 
@@ -70,23 +72,33 @@ void Engine::leave_srd()
 void Engine::pause(bool paused)
 {
     paused_ = paused;
-    retire_responders();
+    for (Responder *responder : std::vector(roster_.responders.active()))
+        retire(*responder);
     kick_.signal();
+}
+
+void Engine::count_channels(shmverbs_stats &stats)
+{
+    with_roster([&](const auto &roster) {
+        stats.channels = roster.requesters.size() + roster.responders.size();
+        stats.polled_channels =
+            roster.requesters.active().size() + roster.responders.active().size();
+    });
 }
 
 void Engine::withdraw_offers(uint32_t lkey)
 {
     if (srd_)
         srd_->withdraw_offers(lkey);
-    for (const auto &requester : requesters_)
+    for (Requester *requester : roster_.requesters.active())
         requester->withdraw_offers([&](const Offer &offer) { return offer.lkey == lkey; });
-    for (const auto &responder : responders_)
+    for (Responder *responder : roster_.responders.active())
         responder->await_help([&](const Packet &request) { return request.key == lkey; });
 }
 
 void Engine::await_help(const Qp &qp) const
 {
-    for (const auto &responder : responders_)
+    for (Responder *responder : roster_.responders.active())
         responder->await_help([&](const Packet &request) { return request.qpn() == qp.qp_num; });
 }
 
@@ -125,15 +137,14 @@ void Engine::transmit_datagrams(Qp &qp)
 Requester *Engine::reach(uint16_t lid) noexcept
 {
     try {
-        Requester *&known = by_lid_[lid];
-        if (known)
+        if (Requester *known = roster_.requester_for(lid)) {
+            roster_.enlist(*known);
             return known;
+        }
         std::optional<Channel> channel = kUnicastLids.contains(lid) ? dial(lid) : std::nullopt;
-        if (channel)
-            known =
-                requesters_.emplace_back(std::make_unique<Requester>(port_, std::move(*channel)))
-                    .get();
-        return known;
+        if (!channel)
+            return nullptr;
+        return &roster_.requesters.add(std::make_unique<Requester>(port_, std::move(*channel)));
     } catch (const std::bad_alloc &) {
         return nullptr;
     }
@@ -218,36 +229,38 @@ void Engine::run()
 int Engine::work()
 {
     const util::Time start = Clock::now();
-    for (util::Time now = start, spin_until = start; now <= spin_until; now = Clock::now()) {
-        if (port_.attendance.polling() || now > start + kShift)
-            return 0;
-        if (const Guard guard(*this); progress_any())
-            spin_until = Clock::now() + kSpin;
+    util::Time spin_until = start;
+    for (util::Time now = start; !port_.attendance.polling() && now <= start + kShift;
+         now = Clock::now()) {
+        {
+            const Guard guard(*this);
+            const bool tired = now > spin_until;
+            if (tired) {
+                sweep();
+                fall_asleep();
+            }
+            if (progress_any()) {
+                spin_until = Clock::now() + kSpin;
+            } else if (tired && now >= last_look_) {
+                may_be_asleep_ = true;
+                return util::poll_timeout(
+                    with_roster([](auto &roster) { return roster.next_timer(); }));
+            }
+        }
         if (spin_until != start)
             sched_yield();
     }
+    return 0;
+}
 
-    const Guard guard(*this);
-    fall_asleep();
-    util::Time next = Clock::now() < last_look_ ? last_look_ : util::kNever;
-    if (progress_any())
-        return 0;
-    for (const auto &requester : requesters_)
-        next = std::min(next, requester->next_timer());
-    if (srd_)
-        next = std::min(next, srd_->next_timer());
-    may_be_asleep_ = true;
-    return util::poll_timeout(next);
+[[gnu::noinline]] void Engine::sweep()
+{
+    with_roster([](auto &roster) { roster.sweep(); });
 }
 
 void Engine::fall_asleep()
 {
-    bool changed = srd_ && srd_->fall_asleep();
-    for (const auto &responder : responders_)
-        changed |= responder->fall_asleep();
-    for (const auto &requester : requesters_)
-        changed |= requester->channel().fall_asleep();
-    if (changed)
+    if (with_roster([](auto &roster) { return roster.fall_asleep(); }))
         last_look_ = Clock::now() + kSettle;
 }
 
@@ -271,14 +284,20 @@ void Engine::handle(int fd)
         }
     } else if (auto caller = callers_.extract(fd)) {
         greet(std::move(caller.mapped()));
-    } else if (!take_doorbells(fd)) {
+    } else if (News news = take_doorbells(fd); news.hung_up) {
         hang_up(fd);
+    } else {
+        board_->asleep = false;
+        if (!news.board)
+            return;
+        const Guard guard(*this);
+        with_roster([&](auto &roster) { roster.introduce(fd, std::move(news.board)); });
     }
 }
 
 void Engine::greet(util::Fd socket)
 {
-    std::optional<Channel> channel = Channel::adopt(std::move(socket));
+    std::optional<Channel> channel = Channel::adopt(std::move(socket), board_memory_);
     if (!channel)
         return;
     complained_ = false;
@@ -286,7 +305,7 @@ void Engine::greet(util::Fd socket)
     if (srd_)
         srd_->accept(std::move(*channel));
     else
-        responders_.push_back(std::make_unique<Responder>(port_, std::move(*channel)));
+        roster_.responders.add(std::make_unique<Responder>(port_, std::move(*channel)));
 }
 
 void Engine::hang_up(int fd)
@@ -295,30 +314,25 @@ void Engine::hang_up(int fd)
     epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
 
     const Guard guard(*this);
-    if (srd_)
+    if (srd_) {
         srd_->hang_up(fd, paused_);
-    for (const auto &responder : responders_)
-        responder->hung_up |= responder->channel().fd() == fd;
-    retire_responders();
-    std::erase_if(requesters_, [&](const auto &requester) {
-        if (requester->channel().fd() != fd)
-            return false;
+    } else if (Responder *responder = roster_.responders.find(fd)) {
+        responder->hung_up = true;
+        roster_.responders.enlist(*responder);
+        retire(*responder);
+    } else if (Requester *requester = roster_.requesters.find(fd)) {
         requester->hang_up();
-        by_lid_.erase(requester->channel().peer_lid());
-        return true;
-    });
+        roster_.requesters.remove(*requester);
+    }
 }
 
-void Engine::retire_responders()
+void Engine::retire(Responder &responder)
 {
-    if (paused_)
+    if (paused_ || !responder.hung_up)
         return;
-    std::erase_if(responders_, [](const auto &responder) {
-        // Datagrams that the peer saw complete are still to be delivered.
-        if (responder->hung_up)
-            responder->drain();
-        return responder->hung_up;
-    });
+    // Datagrams that the peer saw complete are still to be delivered.
+    responder.drain();
+    roster_.responders.remove(responder);
 }
 
 } // namespace shmverbs

@@ -52,11 +52,13 @@ public:
     /// The same, if there is nothing to do. Returns whether that is so. A run may be open.
     bool poll_if_idle()
     {
-        for (const auto &responder : responders_)
+        if (roster_.called()) [[unlikely]]
+            return false;
+        for (Responder *responder : roster_.responders.active())
             if (!responder->idle()) [[unlikely]]
                 return false;
         if (port_.must_look()) [[unlikely]]
-            for (const auto &requester : requesters_)
+            for (Requester *requester : roster_.requesters.active())
                 if (!requester->idle())
                     return false;
         if (!courtesy_.can_wait()) [[unlikely]]
@@ -71,10 +73,10 @@ public:
     /// Starts what has been posted to a QP.
     void transmit(Qp &qp)
     {
-        if (qp.requester && qp.state == IBV_QPS_RTS) [[likely]]
-            qp.requester->transmit(qp);
-        else
-            transmit_unconnected(qp);
+        if (!qp.requester || qp.state != IBV_QPS_RTS) [[unlikely]]
+            return transmit_unconnected(qp);
+        roster_.enlist(*qp.requester);
+        qp.requester->transmit(qp);
     }
 
     /// When this returns, no peer is copying to or from that region.
@@ -84,28 +86,41 @@ public:
     void await_help(const Qp &qp) const;
 
     void pause(bool paused);
+    void count_channels(shmverbs_stats &stats);
 
 private:
     void polled(bool moved)
     {
         port_.attendance.mark(moved ? util::Attendance::kBusy : 1);
-        if (!moved)
-            return courtesy_.idled();
-        courtesy_.worked();
-        port_.pace.hurry(1); // the read that follows has its news
+        if (moved) {
+            courtesy_.worked();
+            port_.pace.hurry(1); // the read that follows has its news
+        }
+        // Seldom, as it reads the clock.
+        if (moved ? ++busy_polls_ == 0 : courtesy_.idled()) [[unlikely]]
+            sweep();
     }
+
+    /// Calls `use` with the profile's roster.
+    template <class Use>
+    auto with_roster(Use use)
+    {
+        return srd_ ? use(srd_->roster()) : use(roster_);
+    }
+    void sweep();
 
     bool progress(bool with_requesters)
     {
         bool moved = false;
+        roster_.answer();
         if (!paused_) [[likely]]
-            for (const auto &responder : responders_)
+            for (Responder *responder : roster_.responders.active())
                 moved |= responder->progress();
         if (!with_requesters)
             return moved;
         bool awaited = false;
         bool requesting = false;
-        for (const auto &requester : requesters_) {
+        for (Requester *requester : roster_.requesters.active()) {
             moved |= requester->progress();
             awaited |= requester->awaited();
             requesting |= !requester->finished();
@@ -131,19 +146,20 @@ private:
     void handle(int fd);
     void greet(util::Fd socket);
     void hang_up(int fd);
-    void retire_responders();
+    void retire(Responder &responder);
 
     util::BiasedLock lock_;
     Courtesy courtesy_;
     bool paused_ = false;
-    std::vector<std::unique_ptr<Responder>> responders_;
-    std::vector<std::unique_ptr<Requester>> requesters_;
+    uint8_t busy_polls_ = 0;
     Port &port_;
+    util::Fd board_memory_ = create_memory(sizeof(Board));
+    Mapping<Board> board_ = map<Board>(board_memory_);
+    Roster<Requester, Responder> roster_{*board_};
     util::Time last_look_; ///< the thread owes the rings a look at or after this time
     std::unique_ptr<srd::Nic> srd_;
     bool may_be_asleep_ = true; ///< the thread has not been kicked since it last went to sleep
 
-    std::unordered_map<uint16_t, Requester *> by_lid_; ///< null if nobody was there
     Listener listener_;
     util::Fd epoll_;
     util::EventFd kick_;

@@ -48,6 +48,13 @@ Requester::Requester(Port &port, Channel channel)
       responses_(channel_.segment().responses), can_help_(port.settings.direct_copy)
 {}
 
+void Requester::park()
+{
+    parked = true;
+    if (leader_)
+        leader_->outbound.leads = false;
+}
+
 void Requester::adopt(Qp &qp)
 {
     busy_.reserve(adopted_.size() + 1);
@@ -84,7 +91,7 @@ void Requester::transmit(Qp &qp)
 bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
 {
     const uint32_t length = wr.sg_list->length;
-    if (stalled_ || !requests_.has_room(length, done_, kDatagramRoom))
+    if (stalled_ || parked || !requests_.has_room(length, done_, kDatagramRoom))
         return false;
     const uint32_t psn = qp.attr.sq_psn + qp.sq.head;
     const bool leads = wr.opcode == IBV_WR_RDMA_WRITE && qp.can_lead();

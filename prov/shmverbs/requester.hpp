@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "shmverbs/channel.hpp"
 #include "shmverbs/port.hpp"
 #include "shmverbs/qp.hpp"
+#include "shmverbs/roster.hpp"
 #include "util/copy.hpp"
 
 #include <functional>
@@ -15,13 +15,16 @@ namespace shmverbs {
 ///
 /// The responder refuses a request that it cannot serve yet, and every later one of that QP, so
 /// that no QP holds up the others. The requester then goes back and sends them again, as RC does.
-class Requester {
+class Requester : public Rostered {
 public:
     Requester(Port &port, Channel channel);
     Requester(const Requester &) = delete;
     Requester &operator=(const Requester &) = delete;
 
     Channel &channel() { return channel_; }
+    uint64_t position() const { return requests_.position(); }
+    /// Closes the short paths too.
+    void park();
 
     /// Connects an RC QP, until release().
     void adopt(Qp &qp);
@@ -145,7 +148,7 @@ inline void Requester::open_run(Qp &qp, Send &first)
                  Sequel::follower_head(Ring::stamp(requests_.position())),
                  &requests_.next<Sequel>(),
                  &qp.sq.wr_id(qp.sq.head),
-                 channel_.peer_asleep(),
+                 channel_.peer_wishes(),
                  &first};
 }
 

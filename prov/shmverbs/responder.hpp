@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "shmverbs/channel.hpp"
 #include "shmverbs/port.hpp"
 #include "shmverbs/qp.hpp"
+#include "shmverbs/roster.hpp"
 
 #include <functional>
 
 namespace shmverbs {
 
 /// Executes the requests that one other context sends to this one.
-class Responder {
+class Responder : public Rostered {
 public:
     Responder(Port &port, Channel channel);
 
     Channel &channel() { return channel_; }
+    uint64_t position() const { return requests_.position(); }
+    bool finished() const { return idle() && !hung_up; }
 
     bool idle() const { return !resting_ && !requests_.ready(); }
     /// Returns whether it served anything.

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "shmverbs/ring.hpp"
+#include "shmverbs/channel.hpp"
 
 #include <infiniband/verbs.h>
 
@@ -39,7 +39,7 @@ struct Run {
     uint32_t head; ///< of each sequel
     Sequel *sequels;
     uint64_t *ids; ///< in the send queue
-    const std::atomic<bool> *responder_asleep;
+    const Wishes *responder_wishes;
     Send *first; ///< the sequel that they follow
 };
 

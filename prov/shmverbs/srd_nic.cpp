@@ -67,11 +67,14 @@ Requester *Nic::reach(const Route &route)
     if (route.subnet != port_.subnet || !kSrdNumbers.contains(route.context))
         return nullptr;
     const auto number = static_cast<uint16_t>(route.context);
-    if (const auto found = requesters_.find(number); found != requesters_.end())
-        return &found->second;
+    if (Requester *known = roster_.requester_for(number)) {
+        roster_.enlist(*known);
+        return known;
+    }
     std::optional<Channel> channel = dial_(number);
-    return channel ? &requesters_.try_emplace(number, port_, std::move(*channel)).first->second
-                   : nullptr;
+    if (!channel)
+        return nullptr;
+    return &roster_.requesters.add(std::make_unique<Requester>(port_, std::move(*channel)));
 }
 
 int Nic::poll(Cq &cq, int count, ibv_wc *out)
@@ -95,11 +98,12 @@ bool Nic::progress(bool paused)
 {
     bool moved = busy();
     port_.reports.progress();
+    roster_.answer();
     if (!paused)
-        for (Responder &responder : responders_)
-            moved |= responder.progress();
-    for (auto &[number, requester] : requesters_)
-        moved |= requester.progress();
+        for (Responder *responder : roster_.responders.active())
+            moved |= responder->progress();
+    for (Requester *requester : roster_.requesters.active())
+        moved |= requester->progress();
     moved |= busy();
 
     while (port_.outcomes.ready()) {
@@ -132,8 +136,8 @@ void Nic::fail(Qp &qp)
 /// Returns every request of the QP's that has not been reported, executed or not.
 std::vector<Outcome> Nic::abandon(const Qp &qp)
 {
-    for (auto &[number, requester] : requesters_)
-        requester.abandon(&qp, IBV_WC_WR_FLUSH_ERR);
+    for (Requester *requester : roster_.requesters.active())
+        requester->abandon(&qp, IBV_WC_WR_FLUSH_ERR);
     std::vector<Outcome> abandoned;
     port_.outcomes.erase_if([&](const Outcome &outcome) {
         if (outcome.qp == &qp)
@@ -143,47 +147,29 @@ std::vector<Outcome> Nic::abandon(const Qp &qp)
     return abandoned;
 }
 
-util::Time Nic::next_timer() const
+void Nic::accept(Channel channel)
 {
-    util::Time next = util::kNever;
-    for (const auto &[number, requester] : requesters_)
-        next = std::min(next, requester.next_timer());
-    return next;
-}
-
-bool Nic::fall_asleep()
-{
-    bool changed = false;
-    for (Responder &responder : responders_)
-        changed |= responder.channel().fall_asleep();
-    for (auto &[number, requester] : requesters_)
-        changed |= requester.channel().fall_asleep();
-    return changed;
+    roster_.responders.add(std::make_unique<Responder>(port_, std::move(channel)));
 }
 
 void Nic::hang_up(int fd, bool paused)
 {
-    responders_.remove_if([&](Responder &responder) {
-        const bool gone = responder.channel().fd() == fd;
+    if (Responder *responder = roster_.responders.find(fd)) {
         // What is on the wire still arrives.
-        for (bool more = gone && !paused; more;)
-            more = responder.progress();
-        return gone;
-    });
-
-    const auto found = std::find_if(requesters_.begin(), requesters_.end(),
-                                    [&](auto &entry) { return entry.second.channel().fd() == fd; });
-    if (found == requesters_.end())
-        return;
-    found->second.progress();
-    found->second.abandon(nullptr, IBV_WC_RESP_TIMEOUT_ERR);
-    requesters_.erase(found);
+        for (bool more = !paused; more;)
+            more = responder->progress();
+        roster_.responders.remove(*responder);
+    } else if (Requester *requester = roster_.requesters.find(fd)) {
+        requester->progress();
+        requester->abandon(nullptr, IBV_WC_RESP_TIMEOUT_ERR);
+        roster_.requesters.remove(*requester);
+    }
 }
 
 void Nic::withdraw_offers(uint32_t lkey)
 {
-    for (auto &[number, requester] : requesters_)
-        requester.withdraw_offers([&](const Offer &offer) { return offer.lkey == lkey; });
+    for (Requester *requester : roster_.requesters.active())
+        requester->withdraw_offers([&](const Offer &offer) { return offer.lkey == lkey; });
 }
 
 } // namespace shmverbs::srd

@@ -4,8 +4,6 @@
 #include "shmverbs/srd_requester.hpp"
 #include "shmverbs/srd_responder.hpp"
 
-#include <list>
-
 namespace shmverbs::srd {
 
 /// The `srd` profile's part of an engine, which runs it and holds its lock for every call.
@@ -14,9 +12,12 @@ public:
     /// Opens a channel to the context with that number, if there is one.
     using Dial = std::function<std::optional<Channel>(uint16_t)>;
 
-    Nic(shmverbs::Port &port, Dial dial) : port_(port), dial_(std::move(dial)) {}
+    Nic(shmverbs::Port &port, Board &board, Dial dial)
+        : port_(port), dial_(std::move(dial)), roster_(board)
+    {}
 
     Addresses &addresses() { return port_.addresses; }
+    Roster<Requester, Responder> &roster() { return roster_; }
 
     Qp *create_qp(ibv_qp_init_attr_ex &init, uint16_t efa_flags);
     void modify_qp(Qp &qp, const ibv_qp_attr &change, unsigned mask);
@@ -32,11 +33,8 @@ public:
     bool progress(bool paused);
     /// Whether there is work that no peer will ring for.
     bool busy() const { return !port_.outcomes.empty() || port_.reports.lagging(); }
-    util::Time next_timer() const;
-    /// As Channel's, for all of them.
-    bool fall_asleep();
 
-    void accept(Channel channel) { responders_.emplace_back(port_, std::move(channel)); }
+    void accept(Channel channel);
     void hang_up(int fd, bool paused);
     /// When this returns, no peer is copying to or from that region.
     void withdraw_offers(uint32_t lkey);
@@ -50,8 +48,7 @@ private:
 
     Port port_;
     Dial dial_;
-    std::map<uint16_t, Requester> requesters_;
-    std::list<Responder> responders_;
+    Roster<Requester, Responder> roster_;
     std::array<uint16_t, Port::kMaxQps> generations_{}; ///< the next of each QP number
 };
 

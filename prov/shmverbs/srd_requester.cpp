@@ -42,7 +42,7 @@ void Requester::queue(Flights::iterator flight)
         queue_.push_back(flight->first);
 }
 
-bool Requester::progress()
+bool Requester::advance()
 {
     Segment &segment = channel_.segment();
     done_ = segment.requests_done.load(std::memory_order_acquire);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "shmverbs/roster.hpp"
 #include "shmverbs/srd_port.hpp"
 #include "shmverbs/srd_wire.hpp"
 
@@ -10,7 +11,7 @@ namespace shmverbs::srd {
 
 /// Sends the requests of all a context's QPs to one other context. Each request fares on its own:
 /// long ones take turns, and one that finds no receive is put aside.
-class Requester {
+class Requester : public Rostered {
 public:
     Requester(Port &port, Channel channel);
     Requester(const Requester &) = delete;
@@ -18,11 +19,14 @@ public:
     ~Requester();
 
     Channel &channel() { return channel_; }
+    uint64_t position() const { return requests_.position(); }
+    /// Responses come before `done_` moves.
+    bool finished() const { return flights_.empty() && retries_.empty() && done_ == position(); }
 
     /// Takes a request whose length has been checked.
     void start(const Request &request);
     /// Returns whether anything moved.
-    bool progress();
+    bool progress() { return !finished() && advance(); }
     util::Time next_timer() const;
 
     /// Gives up the requests of a QP, or of all if it is null, with that outcome. Pieces that are
@@ -59,6 +63,7 @@ private:
     };
 
     void queue(Flights::iterator flight);
+    bool advance();
     bool transmit();
     Step step(uint64_t ticket, Flight &flight);
     ibv_wc_status check(const Request &request) const;

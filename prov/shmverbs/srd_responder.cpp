@@ -17,7 +17,7 @@ Responder::Responder(Port &port, Channel channel)
     channel_.segment().offers_work = port.common.settings.direct_copy && channel_.can_copy();
 }
 
-bool Responder::progress()
+bool Responder::serve()
 {
     for (; requests_.ready(); requests_.pop()) {
         turns_.push(requests_.position());

@@ -68,7 +68,7 @@ int post_send(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
         if (!context.port.run.take(qp, *wr)) [[unlikely]]
             return false;
         std::atomic_signal_fence(std::memory_order_seq_cst);
-        asleep = context.port.run.responder_asleep->load(std::memory_order_relaxed);
+        asleep = context.port.run.responder_wishes->load(std::memory_order_relaxed) != 0;
         return true;
     };
     if (!context.engine.lock().if_favourite(follow)) [[unlikely]]

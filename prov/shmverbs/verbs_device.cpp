@@ -181,5 +181,6 @@ int shmverbs_query_stats(ibv_context *context, shmverbs_stats *stats)
         stats->qps = self.engine.srd() ? self.engine.srd()->qps() : self.port.qps.size();
         stats->counters = self.counters.size();
         stats->regions = self.port.regions.size();
+        self.engine.count_channels(*stats);
     });
 }
