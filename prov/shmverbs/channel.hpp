@@ -94,6 +94,8 @@ public:
     /// Asks the requester to call on the board at its next change, if it can. Returns whether that
     /// request stood already.
     bool ask_for_call() { return segment_->can_call && (own_wishes_->fetch_or(kCall) & kCall); }
+    /// For a channel that is parked, of which the board tells whether to ring.
+    void cancel_ring() { own_wishes_->fetch_and(kCall); }
     bool will_call() const { return own_wishes_->load() & kCall; }
     void use_board(Mapping<Board> board);
 

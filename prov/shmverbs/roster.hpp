@@ -68,8 +68,10 @@ public:
         std::erase_if(active_, [&](Member *member) {
             const uint64_t position = member->position();
             if (std::exchange(member->swept_at, position) == position && member->finished() &&
-                may_park(*member))
+                may_park(*member)) {
+                member->channel().cancel_ring();
                 member->park();
+            }
             return member->parked;
         });
     }
