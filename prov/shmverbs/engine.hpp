@@ -50,7 +50,7 @@ public:
     void poll() { polled(progress(port_.must_look())); }
 
     /// The same, if there is nothing to do. Returns whether that is so. A run may be open.
-    bool poll_if_idle()
+    [[gnu::always_inline]] bool poll_if_idle()
     {
         if (roster_.called()) [[unlikely]]
             return false;
@@ -116,6 +116,8 @@ private:
         if (!paused_) [[likely]]
             for (Responder *responder : roster_.responders.active())
                 moved |= responder->progress();
+        if (moved)
+            port_.next_line.fetch_for_reply();
         if (!with_requesters)
             return moved;
         bool awaited = false;

@@ -3,6 +3,7 @@
 
 #include "shmverbs/faults.hpp"
 #include "shmverbs/memory.hpp"
+#include "shmverbs/next_line.hpp"
 #include "shmverbs/run.hpp"
 #include "shmverbs/settings.hpp"
 #include "util/attendance.hpp"
@@ -36,6 +37,7 @@ struct Port {
     }
 
     unsigned polls_to_look = 0; ///< 0 if no requester has anything under way
+    NextLine next_line;
     util::Pace pace;
     util::Attendance attendance;
     Run run;

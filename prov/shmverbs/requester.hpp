@@ -84,6 +84,7 @@ private:
     void note_posted(bool awaited)
     {
         port_.note_posted(1, awaited);
+        port_.next_line.posted_before(&requests_.next<Record>());
         if (awaited)
             awaited_end_ = requests_.position();
     }

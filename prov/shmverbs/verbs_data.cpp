@@ -59,9 +59,11 @@ template <auto Suits, auto Send>
 /// A write that continues a run calls nothing, and so needs no stack frame.
 int post_send(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
 {
-    if (!wr || wr->opcode != IBV_WR_RDMA_WRITE)
-        return post_send_packet(qp, wr, bad);
     Context &context = Context::of(qp->context);
+    if (!wr || wr->opcode != IBV_WR_RDMA_WRITE) {
+        context.port.next_line.fetch();
+        return post_send_packet(qp, wr, bad);
+    }
     bool asleep = false;
     const auto follow = [&]() __attribute__((always_inline))
     {
