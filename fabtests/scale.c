@@ -2,20 +2,28 @@
 /*
  * The time for each peer, counter and trigger, with the usual number of them and with ten times
  * that. Where the whole grows linearly, the two are alike. Each is the best of a few runs.
- * The time of an empty poll is for one call, among that many peers.
+ * An empty poll, and a write to one peer while the others are idle, are timed for one call.
+ *
+ * Each peer has a domain, and so threads, of its own, and all share the host's CPUs. The row of
+ * bare threads is what it takes just to wake that many.
  */
 #include "common.h"
 
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_trigger.h>
 
-enum { RUNS = 3, PHASES = 4, ROUNDS = 100 };
+enum { RUNS = 3, PHASES = 5, ROUNDS = 100, CALLS = 20000 };
 
 /* An endpoint in a domain of its own. */
 struct node {
@@ -109,13 +117,60 @@ static void time_peers(size_t count, double *seconds)
     for (int round = 0; round < ROUNDS; round++)
         write_to_all(peers, count);
     seconds[1] = lap() / ROUNDS;
-    for (size_t i = 0; i < ROUNDS * count; i++)
+    for (int call = 0; call < CALLS; call++)
+        write_to_all(peers, 1);
+    seconds[2] = lap() / CALLS * (double)count;
+    for (int call = 0; call < CALLS; call++)
         (void)fi_cq_read(hub.cq, NULL, 0);
-    seconds[2] = lap() / ROUNDS;
+    seconds[3] = lap() / CALLS * (double)count;
     for (size_t i = 0; i < count; i++)
         close_node(&peers[i]);
-    seconds[3] = lap();
+    seconds[4] = lap();
     free(peers);
+}
+
+struct sleeper {
+    pthread_t thread;
+    int sockets[2];
+};
+
+static atomic_size_t wakes;
+
+static void *count_wakes(void *argument)
+{
+    const struct sleeper *sleeper = argument;
+
+    for (char byte = 0; read(sleeper->sockets[1], &byte, 1) == 1;)
+        wakes++;
+    return NULL;
+}
+
+static void time_threads(size_t count, double *seconds)
+{
+    struct sleeper *sleepers = allocate(count, sizeof *sleepers);
+
+    for (size_t i = 0; i < count; i++) {
+        if (socketpair(AF_UNIX, SOCK_STREAM, 0, sleepers[i].sockets) != 0 ||
+            pthread_create(&sleepers[i].thread, NULL, count_wakes, &sleepers[i]) != 0)
+            fail("cannot start thread %zu", i);
+    }
+    lap();
+    for (int round = 0; round < ROUNDS; round++) {
+        wakes = 0;
+        for (size_t i = 0; i < count; i++) {
+            if (write(sleepers[i].sockets[0], "", 1) != 1)
+                fail("cannot wake thread %zu", i);
+        }
+        while (wakes < count)
+            sched_yield();
+    }
+    seconds[0] = lap() / ROUNDS;
+    for (size_t i = 0; i < count; i++) {
+        close(sleepers[i].sockets[0]);
+        pthread_join(sleepers[i].thread, NULL);
+        close(sleepers[i].sockets[1]);
+    }
+    free(sleepers);
 }
 
 /* Has `to` go up by 1 when `from` reaches the threshold. */
@@ -172,7 +227,11 @@ static const struct subject {
     void (*time)(size_t count, double *seconds);
     const char *phases[PHASES];
 } subjects[] = {
-    {"peers", 32, time_peers, {"first write", "later write", "an empty poll", "close"}},
+    {"peers",
+     32,
+     time_peers,
+     {"first write", "later write", "write to one", "an empty poll", "close"}},
+    {"threads", 32, time_threads, {"wake a bare one"}},
     {"counters", 4096, time_counters, {"open", "queue a trigger", "fire it", "close"}},
     {"triggers", 20000, time_triggers, {"queue", "fire"}},
 };

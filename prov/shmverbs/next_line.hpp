@@ -6,10 +6,19 @@
 
 namespace shmverbs {
 
-/// A guess at the cache line to which a context will post next.
-///
-/// The peer polls that line, so to get it takes about as long as to answer a request. The two can
-/// overlap, unless the answer is so slow that the peer has the line back by then.
+/// Starts to take a cache line from a peer that polls it, which can take as long as all the work
+/// before the store. It is in vain if that work is so long that the peer has the line back. The
+/// line need not be mapped.
+inline void fetch_to_write(const void *line)
+{
+#ifdef __x86_64__
+    asm volatile("prefetchw (%0)" ::"r"(line)); // the built-in would ask for a shared copy
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
+/// A guess at the line to which a context will post next.
 class NextLine {
 public:
     void posted_before(const void *line)
@@ -18,16 +27,8 @@ public:
         replies_ = true;
     }
 
-    /// It alone needs no lock. The line need not be mapped any more.
-    void fetch() const
-    {
-        const void *line = line_.load(std::memory_order_relaxed);
-#ifdef __x86_64__
-        asm volatile("prefetchw (%0)" ::"r"(line)); // the built-in would ask for a shared copy
-#else
-        __builtin_prefetch(line, 1);
-#endif
-    }
+    /// It alone needs no lock.
+    void fetch() const { fetch_to_write(line_.load(std::memory_order_relaxed)); }
 
     /// Something has arrived. Once for each post, so that a mere target takes nothing from a peer.
     void fetch_for_reply()

@@ -79,6 +79,7 @@ bool Responder::serve()
     if (resting_ && !end_rest())
         return false;
 
+    fetch_to_write(&channel_.segment().requests_done);
     const uint64_t start = requests_.position();
     const bool was_helped = helped_;
     int64_t budget = kBatchBytes;
