@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// When a thread that finds no work gives up its CPU.
 #pragma once
 
 #include "util/clock.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include <sched.h>
 
@@ -44,6 +46,47 @@ private:
 
     unsigned interval_ = kLeast;
     unsigned patience_ = kLeast;
+};
+
+/// After work the device thread looks for more for a while, and yields in between, as that is
+/// cheaper than to be woken.
+///
+/// But a thread that yields to one that computes waits for the end of a time slice, where one that
+/// is woken would cut in. So after a long yield it goes straight to sleep, until `crowded_until`.
+class Lingering {
+public:
+    explicit Lingering(util::Time &crowded_until) : crowded_until_(crowded_until) {}
+
+    void worked()
+    {
+        looks_left_ = kFewestLooks;
+        until_ = util::Clock::now() + kShortest;
+    }
+
+    /// Returns whether to look again.
+    bool goes_on()
+    {
+        const util::Time now = util::Clock::now();
+        if (now < crowded_until_)
+            return std::exchange(looks_left_, 0) == kFewestLooks;
+        if (looks_left_ == 0 && now >= until_)
+            return false;
+        looks_left_ -= looks_left_ > 0 ? 1 : 0;
+        sched_yield();
+        if (util::Clock::now() - now > kLongYield)
+            crowded_until_ = now + kCrowded;
+        return true;
+    }
+
+private:
+    static constexpr unsigned kFewestLooks = 3;
+    static constexpr std::chrono::microseconds kShortest{20};
+    static constexpr std::chrono::microseconds kLongYield{500};
+    static constexpr std::chrono::milliseconds kCrowded{200};
+
+    util::Time &crowded_until_;
+    util::Time until_;
+    unsigned looks_left_ = 0;
 };
 
 } // namespace shmverbs

@@ -17,11 +17,11 @@ using util::Clock;
 /// it still does. Each check interrupts a busy CPU.
 constexpr int kFirstNapMs = 1;
 constexpr int kLongestNapMs = 8;
-/// A peer that has just missed the request to ring has its packet in view within this time.
-constexpr auto kSettle = 10us;
-/// How long the thread waits for more work before it sleeps.
-constexpr auto kSpin = 20us;
-/// How long it works before it looks at its sockets.
+/// A peer that has just missed the request to ring nearly always has its packet in view within the
+/// first of these. The thread wakes for the second, in case it has not.
+constexpr auto kSettle = 2us;
+constexpr auto kLastLook = 20ms;
+/// How long the thread works before it looks at its sockets.
 constexpr auto kShift = 1ms;
 /// How long callers wait after one could not be accepted, which is for want of descriptors.
 constexpr auto kDeafness = 50ms;
@@ -228,29 +228,30 @@ void Engine::run()
 /// Returns how long the thread may then sleep.
 int Engine::work()
 {
-    const util::Time start = Clock::now();
-    util::Time spin_until = start;
-    for (util::Time now = start; !port_.attendance.polling() && now <= start + kShift;
-         now = Clock::now()) {
-        {
-            const Guard guard(*this);
-            const bool tired = now > spin_until;
-            if (tired) {
-                sweep();
-                fall_asleep();
-            }
-            if (progress_any()) {
-                spin_until = Clock::now() + kSpin;
-            } else if (tired && now >= last_look_) {
-                may_be_asleep_ = true;
-                return util::poll_timeout(
-                    with_roster([](auto &roster) { return roster.next_timer(); }));
-            }
+    const util::Time shift_end = Clock::now() + kShift;
+    Lingering lingering(crowded_until_);
+    do {
+        if (port_.attendance.polling())
+            return 0;
+        if (const Guard guard(*this); progress_any()) {
+            if (Clock::now() > shift_end)
+                return 0;
+            lingering.worked();
         }
-        if (spin_until != start)
-            sched_yield();
-    }
-    return 0;
+    } while (lingering.goes_on());
+
+    const Guard guard(*this);
+    sweep();
+    fall_asleep();
+    const util::Time now = Clock::now();
+    while (Clock::now() < asked_at_ + kSettle)
+        continue;
+    if (progress_any())
+        return 0;
+    may_be_asleep_ = true;
+    const util::Time last_look = now < asked_at_ + kLastLook ? asked_at_ + kLastLook : util::kNever;
+    return util::poll_timeout(
+        std::min(last_look, with_roster([](auto &roster) { return roster.next_timer(); })));
 }
 
 [[gnu::noinline]] void Engine::sweep()
@@ -261,7 +262,7 @@ int Engine::work()
 void Engine::fall_asleep()
 {
     if (with_roster([](auto &roster) { return roster.fall_asleep(); }))
-        last_look_ = Clock::now() + kSettle;
+        asked_at_ = Clock::now();
 }
 
 void Engine::watch(int fd)

@@ -158,7 +158,7 @@ private:
     util::Fd board_memory_ = create_memory(sizeof(Board));
     Mapping<Board> board_ = map<Board>(board_memory_);
     Roster<Requester, Responder> roster_{*board_};
-    util::Time last_look_; ///< the thread owes the rings a look at or after this time
+    util::Time asked_at_; ///< when a peer was last asked to ring
     std::unique_ptr<srd::Nic> srd_;
     bool may_be_asleep_ = true; ///< the thread has not been kicked since it last went to sleep
 
@@ -169,6 +169,7 @@ private:
     std::atomic<bool> stopping_ = false;
     std::unordered_map<int, util::Fd> callers_; ///< accepted and yet to greet; the thread's own
     util::Time deaf_until_ = util::kNever;      ///< while the thread accepts nobody; its own
+    util::Time crowded_until_;                  ///< for its Lingering
     std::atomic<bool> complained_ = false;      ///< of a failure, since the last new channel
     std::thread thread_;
 };
