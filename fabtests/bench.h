@@ -56,6 +56,9 @@ double million_writes_per_second(struct bench *bench);
 double gigabytes_per_second(struct bench *bench);
 double read_nanoseconds(struct bench *bench);
 double waiting_cpu_percent(struct bench *bench);
+/* These two need automatic progress. */
+double microseconds_to_sleeper(struct bench *bench);
+double microseconds_to_busy(struct bench *bench);
 
 /* Those for vcntr alone, in bench_extension.c */
 double bound_writes_per_second(struct bench *bench);

@@ -11,6 +11,8 @@ const struct row rows[] = {
     {"bandwidth", "1 MiB writes", gigabytes_per_second, "GB/s"},
     {"read", "fi_cntr_read with no traffic", read_nanoseconds, "ns"},
     {"wait", "CPU while blocked 1 s in fi_cntr_wait", waiting_cpu_percent, "%"},
+    {"asleep", "a lone write to a process that sleeps", microseconds_to_sleeper, "us"},
+    {"busy", "the same to one that computes", microseconds_to_busy, "us"},
     {"bound", "fi_writemsg on the endpoint's counter", bound_writes_per_second, "M/s"},
     {"named", "the same with FI_VCNTR_CNTR", named_writes_per_second, "M/s"},
     {"triggered", "latency, with FI_TRIGGER", triggered_microseconds, "us"},

@@ -5,6 +5,9 @@
 #include <time.h>
 #include <unistd.h>
 
+/* Long enough for a thread of the target's to have gone back to sleep. */
+#define PAUSE_SECONDS 100e-6
+
 /* A step is a round trip. */
 static double ping_pong(struct bench *bench, uint64_t steps)
 {
@@ -88,6 +91,41 @@ static double idle_reads(struct bench *bench, uint64_t steps)
     return elapsed;
 }
 
+/* A step is a write and its count, after a pause that is not timed. The target sleeps. */
+static double lone_writes(struct bench *bench, uint64_t steps)
+{
+    struct pair *pair = &bench->pair;
+    double elapsed = 0;
+
+    if (!pair->initiator)
+        return 0;
+
+    for (uint64_t i = 0; i < steps; i++) {
+        const double pause_end = seconds_now() + PAUSE_SECONDS;
+        while (seconds_now() < pause_end)
+            continue;
+        const double start = seconds_now();
+        pair_write_word(pair, 0, pair->posted + 1);
+        pair_poll(pair, pair->written, pair->posted);
+        elapsed += seconds_now() - start;
+    }
+    return elapsed;
+}
+
+/* The same, but the target keeps its CPU busy, with no call, until it sees the last write. */
+static double lone_writes_to_busy(struct bench *bench, uint64_t steps)
+{
+    const struct pair *pair = &bench->pair;
+
+    if (pair->initiator)
+        return lone_writes(bench, steps);
+
+    bench->expected += steps;
+    while (__atomic_load_n(pair->sink.words, __ATOMIC_ACQUIRE) != bench->expected)
+        continue;
+    return 0;
+}
+
 double one_way_microseconds(struct bench *bench)
 {
     return seconds_per_step(bench, ping_pong) / 2 * 1e6;
@@ -107,6 +145,16 @@ double read_nanoseconds(struct bench *bench)
 {
     ping_pong(bench, 1); /* so that the counter has a live connection behind it */
     return seconds_per_step(bench, idle_reads) * 1e9;
+}
+
+double microseconds_to_sleeper(struct bench *bench)
+{
+    return seconds_per_step(bench, lone_writes) * 1e6;
+}
+
+double microseconds_to_busy(struct bench *bench)
+{
+    return seconds_per_step(bench, lone_writes_to_busy) * 1e6;
 }
 
 static double cpu_seconds_of_all_threads(void)

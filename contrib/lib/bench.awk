@@ -62,6 +62,7 @@ BEGIN {
     define("tagged-rate", "fi_rdm_tagged_bw, 8 bytes", "at least", 1)
     define("tagged-bandwidth", "fi_rdm_tagged_bw, 1 MiB", "at least", 1)
     define("put", "MPI_Put and MPI_Win_flush", "at most", 0.8)
+    define("busy", "a write to a process that computes", "at most", 2)
     define("named", "writes that name their counter", "at least", 0.8)
     define("triggered", "triggered ping-pong, one way", "at most", 1.2)
     define("many", "queue and fire among 100,000", "at most", 2)

@@ -4,9 +4,9 @@
 
 : "${source_dir:?}" "${default_build:?}"
 bench_rows=(latency rate bandwidth read wait match tagged-latency tagged-rate tagged-bandwidth put
-    named triggered many stats instructions scale)
+    busy named triggered many stats instructions scale)
 # The peer of these is another row over vcntr, and that of the rest is the same row over shm.
-declare -A bench_peers=([named]=bound [triggered]=latency [many]=few [stats]=rate)
+declare -A bench_peers=([busy]=asleep [named]=bound [triggered]=latency [many]=few [stats]=rate)
 # What vcntr_bare calls the same work, which it times on bare verbs and on bare memory.
 declare -A bench_bare=([latency]=latency [rate]=rate [bandwidth]=bandwidth [read]=read
     [tagged-latency]=messages [put]=flush)
