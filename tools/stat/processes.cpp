@@ -23,7 +23,7 @@ bool is_segment(const fs::path &descriptor)
 {
     std::error_code gone;
     return fs::read_symlink(descriptor, gone) ==
-           std::string("/memfd:") + kSegmentName + " (deleted)";
+           std::string("/memfd:").append(kSegmentName).append(" (deleted)");
 }
 
 /// Root could look into any process, but that is not this tool's business.
