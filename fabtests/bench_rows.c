@@ -24,6 +24,8 @@ const struct row rows[] = {
 double measure_row(struct bench *bench, const struct row *row)
 {
     bench->pair.more_caps = row->measure == triggered_microseconds ? FI_TRIGGER : 0;
+    bench->pair.auto_progress =
+        row->measure == microseconds_to_sleeper || row->measure == microseconds_to_busy;
     pair_open(&bench->pair, MIB,
               row->measure == waiting_cpu_percent ? FI_WAIT_UNSPEC : FI_WAIT_NONE);
     const double figure = row->measure(bench);

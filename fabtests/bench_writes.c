@@ -91,14 +91,10 @@ static double idle_reads(struct bench *bench, uint64_t steps)
     return elapsed;
 }
 
-/* A step is a write and its count, after a pause that is not timed. The target sleeps. */
-static double lone_writes(struct bench *bench, uint64_t steps)
+/* A step is a write and its count, after a pause that is not timed. */
+static double time_lone_writes(struct pair *pair, uint64_t steps)
 {
-    struct pair *pair = &bench->pair;
     double elapsed = 0;
-
-    if (!pair->initiator)
-        return 0;
 
     for (uint64_t i = 0; i < steps; i++) {
         const double pause_end = seconds_now() + PAUSE_SECONDS;
@@ -112,18 +108,34 @@ static double lone_writes(struct bench *bench, uint64_t steps)
     return elapsed;
 }
 
-/* The same, but the target keeps its CPU busy, with no call, until it sees the last write. */
+/* The target makes no call until the last write. It sleeps, or keeps its CPU busy. */
+static double lone_writes(struct bench *bench, uint64_t steps, bool busy)
+{
+    struct pair *pair = &bench->pair;
+    double elapsed = 0;
+
+    if (pair->initiator) {
+        elapsed = time_lone_writes(pair, steps);
+    } else {
+        bench->expected += steps;
+        while (busy && __atomic_load_n(pair->sink.words, __ATOMIC_ACQUIRE) != bench->expected)
+            continue;
+    }
+    pair_swap(pair, &(char){0}, 1);
+    finish(bench, 0);
+    if (!pair->initiator)
+        expect_word(pair, 0, bench->expected);
+    return elapsed;
+}
+
+static double lone_writes_to_sleeper(struct bench *bench, uint64_t steps)
+{
+    return lone_writes(bench, steps, false);
+}
+
 static double lone_writes_to_busy(struct bench *bench, uint64_t steps)
 {
-    const struct pair *pair = &bench->pair;
-
-    if (pair->initiator)
-        return lone_writes(bench, steps);
-
-    bench->expected += steps;
-    while (__atomic_load_n(pair->sink.words, __ATOMIC_ACQUIRE) != bench->expected)
-        continue;
-    return 0;
+    return lone_writes(bench, steps, true);
 }
 
 double one_way_microseconds(struct bench *bench)
@@ -149,7 +161,7 @@ double read_nanoseconds(struct bench *bench)
 
 double microseconds_to_sleeper(struct bench *bench)
 {
-    return seconds_per_step(bench, lone_writes) * 1e6;
+    return seconds_per_step(bench, lone_writes_to_sleeper) * 1e6;
 }
 
 double microseconds_to_busy(struct bench *bench)

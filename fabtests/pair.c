@@ -91,7 +91,7 @@ void pair_barrier(struct pair *pair)
 }
 
 /* Asks for as little as the job needs, so that a provider can take its fastest path. */
-static struct fi_info *find_provider(uint64_t more_caps)
+static struct fi_info *find_provider(const struct pair *pair)
 {
     struct fi_info *hints = fi_allocinfo();
     struct fi_info *info = NULL;
@@ -99,11 +99,11 @@ static struct fi_info *find_provider(uint64_t more_caps)
 
     if (!hints)
         fail("out of memory");
-    hints->caps = FI_RMA | FI_WRITE | FI_REMOTE_WRITE | FI_RMA_EVENT | more_caps;
+    hints->caps = FI_RMA | FI_WRITE | FI_REMOTE_WRITE | FI_RMA_EVENT | pair->more_caps;
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->inject_size = sizeof(uint64_t);
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
-    hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+    hints->domain_attr->data_progress = pair->auto_progress ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
     hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 
     /* With this, the providers of libfabric 2 read a counter without taking a lock. */
@@ -175,7 +175,7 @@ static void meet_peer(struct pair *pair)
 
 void pair_open(struct pair *pair, size_t bytes, enum fi_wait_obj wait_obj)
 {
-    pair->info = find_provider(pair->more_caps);
+    pair->info = find_provider(pair);
     CHECK(fi_fabric(pair->info->fabric_attr, &pair->fabric, NULL));
     CHECK(fi_domain(pair->fabric, pair->info, &pair->domain, NULL));
     open_region(pair, &pair->source, bytes, FI_WRITE);

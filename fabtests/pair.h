@@ -26,7 +26,9 @@ struct pair {
     bool initiator; /* the parent process; its child is the target */
     pid_t child;
     int socket;
-    uint64_t more_caps; /* for the next pair_open() */
+    /* For the next pair_open() */
+    uint64_t more_caps;
+    bool auto_progress;
 
     struct fi_info *info;
     struct fid_fabric *fabric;
