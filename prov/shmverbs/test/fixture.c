@@ -154,6 +154,11 @@ static struct address exchange(int socket, struct address address)
 
 pid_t connect_to_process(void)
 {
+    return connect_to_worker(NULL);
+}
+
+pid_t connect_to_worker(void (*work)(void))
+{
     int sockets[2];
     OK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets));
     const pid_t process = fork();
@@ -167,10 +172,12 @@ pid_t connect_to_process(void)
     exchange(socket, a.peer); /* both are ready */
     close(sockets[0]);
     close(sockets[1]);
-    if (process == 0)
-        for (;;)
-            pause();
-    return process;
+    if (process != 0)
+        return process;
+    if (work)
+        work();
+    for (;;)
+        pause();
 }
 
 void stop_process(pid_t process)

@@ -131,6 +131,8 @@ enum ibv_qp_state state_of(const struct end *end);
 
 /* Connects `a` to a new process that makes no calls. Nothing may be open yet. */
 pid_t connect_to_process(void);
+/* The same, but the process first runs `work`, on its own `a`. */
+pid_t connect_to_worker(void (*work)(void));
 void stop_process(pid_t process);
 void kill_process(pid_t process);
 

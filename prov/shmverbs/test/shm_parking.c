@@ -172,9 +172,33 @@ TEST(parking, a_peer_that_dies_is_forgotten_and_fails_the_next_request)
     COMPLETES(a, RETRY_EXC_ERR);
 }
 
+static void write_once(void)
+{
+    round_trip(&a);
+}
+
+TEST(parking, a_requester_that_dies_during_a_pause_is_forgotten_after_it)
+{
+    const pid_t peer = connect_to_worker(write_once);
+    EVENTUALLY(stats_of(&a).channels == 1);
+    EVENTUALLY(polled_after_a_while(&a) == 0);
+    set_paused(&a, true);
+    kill_process(peer);
+    poll_for(&a, QUIET_MS);
+    EQ(stats_of(&a).channels, 1);
+    set_paused(&a, false);
+    EVENTUALLY(stats_of(&a).channels == 0);
+}
+
+static void poll_for_ever(void)
+{
+    for (;;)
+        poll_for(&a, 1);
+}
+
 TEST(parking, a_requester_with_no_descriptor_for_the_board_goes_on_being_served)
 {
-    const pid_t peer = connect_to_process();
+    const pid_t peer = connect_to_worker(poll_for_ever);
     stop_process(peer);
     POST(a, RDMA_WRITE, .length = 8);
     struct rlimit files;

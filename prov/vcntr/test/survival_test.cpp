@@ -30,6 +30,47 @@ void serve(const Channel &parent)
     _exit(EXIT_SUCCESS);
 }
 
+// Calls exit() with nothing closed, and stays until the parent signals. Streams are flushed last,
+// so the provider's threads then run on after every destructor.
+void serve_while_exiting(const Channel &parent)
+{
+    static uint64_t word;
+    Node node({.progress = FI_PROGRESS_AUTO});
+    parent.put(
+        Contact{getpid(), node.name(), remote_address(&word), fi_mr_key(node.open_mr(&word, 8))});
+    cookie_io_functions_t functions{};
+    functions.write = [](void *cookie, const char *, size_t size) {
+        static_cast<Channel *>(cookie)->signal();
+        static_cast<Channel *>(cookie)->await();
+        return static_cast<ssize_t>(size);
+    };
+    Channel channel = parent;
+    FILE *last = fopencookie(&channel, "w", functions);
+    CHECK(last && fputc('!', last) != EOF);
+    parent.await();
+    std::exit(EXIT_SUCCESS);
+}
+
+// Writes in bursts until the parent signals, and then says how many there were.
+void write_in_bursts(const Channel &parent)
+{
+    Node node({.selective = true});
+    parent.put(getpid());
+    const auto target = parent.get<Contact>();
+    const fi_addr_t to = node.insert(target.name);
+    std::mt19937 dice(1);
+    uint64_t accepted = 0;
+    do {
+        for (int i = 0; i < 20; i++, accepted++)
+            POST(fi_inject_write(node.ep, &accepted, 8, to, target.address, target.key));
+        expect_count(node.counter(FI_WRITE), accepted);
+        usleep(dice() % 2 * 4000); // long enough to be taken for idle
+    } while (!parent.has_news());
+    parent.await();
+    parent.put(accepted);
+    parent.await();
+}
+
 // Transfers to a child, on a counter of their own.
 class Flow {
 public:
@@ -171,6 +212,45 @@ TEST_ALL_MODES(survival, a_stopped_peer_holds_up_no_other_and_loses_nothing_once
     a.shut();
     for (const Child &child : children)
         child.signal();
+}
+
+TEST_ALL_MODES(survival, a_stopped_initiator_holds_up_no_other_and_each_of_its_writes_counts_once)
+{
+    constexpr uint64_t stops = 20;
+    setenv("FI_VCNTR_TIMEOUT", "20000", 1);
+    Child child(write_in_bursts);
+    uint64_t word = 0;
+    Node a, healthy;
+    const auto pid = child.get<pid_t>();
+    child.put(Contact{getpid(), a.name(), remote_address(&word), fi_mr_key(a.open_mr(&word, 8))});
+    std::mt19937 dice(1);
+    for (uint64_t round = 0; round < stops; round++) {
+        const double until = now_ms() + static_cast<double>(dice() % (1U << (round % 14))) / 1e3;
+        while (now_ms() < until)
+            a.count(FI_REMOTE_WRITE);
+        stop(pid);
+        transfer(healthy, a, Call::send).run();
+        OK(kill(pid, SIGCONT));
+    }
+    child.signal();
+    EVENTUALLY(child.has_news());
+    a.expect({.recv = stops, .remote_write = child.get<uint64_t>()});
+    child.signal();
+}
+
+TEST_ALL_MODES(survival, a_process_that_calls_exit_with_everything_open_serves_to_its_end)
+{
+    Child child(serve_while_exiting);
+    Node a({.selective = true});
+    Flow flow(a, child);
+    flow.write_for(1000);
+    child.signal();
+    child.await();
+    flow.write_for(1000);
+    flow.send();
+    CHECK_EQ(flow.failures(), 0);
+    a.shut();
+    child.signal();
 }
 
 TEST_ALL_MODES(survival, a_fork_amid_traffic_changes_nothing)
