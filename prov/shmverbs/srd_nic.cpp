@@ -47,6 +47,8 @@ void Nic::post(Qp &qp)
             qp.complete_send({request, IBV_WC_WR_FLUSH_ERR});
         }
     }
+    for (Requester *requester : roster_.requesters.active())
+        requester->send_queued();
 }
 
 void Nic::start(const Request &request)

@@ -32,6 +32,10 @@ void Requester::start(const Request &request)
 {
     queue(
         flights_.emplace(++tickets_, Flight{request, static_cast<uint32_t>(request.length)}).first);
+}
+
+void Requester::send_queued()
+{
     if (transmit())
         channel_.wake_peer(port_.common.stats.doorbells);
 }

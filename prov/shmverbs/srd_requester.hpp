@@ -23,8 +23,10 @@ public:
     /// Responses come before `done_` moves.
     bool finished() const { return flights_.empty() && retries_.empty() && done_ == position(); }
 
-    /// Takes a request whose length has been checked.
+    /// Queues a request whose length has been checked.
     void start(const Request &request);
+    /// Sends what is queued, and only then wakes the peer, whose thread may take this one's CPU.
+    void send_queued();
     /// Returns whether anything moved.
     bool progress() { return !finished() && advance(); }
     util::Time next_timer() const;

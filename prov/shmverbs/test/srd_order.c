@@ -1,6 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* SRD keeps no order, and lets no request hold up another. */
+#define _GNU_SOURCE
 #include "srd_fixture.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
 
 SUITE(srd_order, use_srd);
 
@@ -82,7 +87,7 @@ SRD_TEST(srd_order, ordered_keeps_a_short_write_behind_a_long_one)
     OK(memcmp(b.memory, a.memory + 8, 8));
 }
 
-SRD_TEST(srd_order, of_two_writes_back_to_back_the_first_often_lands_last)
+static void check_that_the_first_of_two_often_lands_last(void)
 {
     enum { ROUNDS = 200 };
     srd_pair();
@@ -99,6 +104,33 @@ SRD_TEST(srd_order, of_two_writes_back_to_back_the_first_often_lands_last)
         overtaken += b.memory[0] == 1;
     }
     CHECK(overtaken >= ROUNDS / 10 && overtaken <= ROUNDS * 9 / 10);
+}
+
+SRD_TEST(srd_order, of_two_writes_back_to_back_the_first_often_lands_last)
+{
+    check_that_the_first_of_two_often_lands_last();
+}
+
+static void *compute(void *done)
+{
+    while (!atomic_load((atomic_bool *)done))
+        continue;
+    return NULL;
+}
+
+/* There the target's thread sleeps, and takes the poster's CPU as soon as it is woken. */
+SRD_TEST(srd_order, a_batch_is_reordered_on_a_crowded_cpu_too)
+{
+    static atomic_bool done;
+    pthread_t rival;
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    OK(sched_setaffinity(0, sizeof(one), &one));
+    OK(pthread_create(&rival, NULL, compute, &done));
+    check_that_the_first_of_two_often_lands_last();
+    done = true;
+    OK(pthread_join(rival, NULL));
 }
 
 SRD_TEST(srd_order, a_lone_request_lands_with_no_further_call_at_either_end)
