@@ -103,7 +103,7 @@ static void check_that_the_first_of_two_often_lands_last(void)
         COMPLETES(a, SUCCESS);
         overtaken += b.memory[0] == 1;
     }
-    CHECK(overtaken >= ROUNDS / 10 && overtaken <= ROUNDS * 9 / 10);
+    CHECK(overtaken >= ROUNDS / 5 && overtaken <= ROUNDS * 9 / 10);
 }
 
 SRD_TEST(srd_order, of_two_writes_back_to_back_the_first_often_lands_last)
