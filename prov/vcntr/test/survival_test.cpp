@@ -19,13 +19,17 @@ struct Contact {
     uint64_t key;
 };
 
+Contact expose(Node &node, uint64_t &word)
+{
+    return {getpid(), node.name(), remote_address(&word), fi_mr_key(node.open_mr(&word, 8))};
+}
+
 // Serves writes to one word until the parent signals, and then exits with nothing closed.
 void serve(const Channel &parent)
 {
     static uint64_t word;
     Node node({.progress = FI_PROGRESS_AUTO});
-    parent.put(
-        Contact{getpid(), node.name(), remote_address(&word), fi_mr_key(node.open_mr(&word, 8))});
+    parent.put(expose(node, word));
     parent.await();
     _exit(EXIT_SUCCESS);
 }
@@ -36,8 +40,7 @@ void serve_while_exiting(const Channel &parent)
 {
     static uint64_t word;
     Node node({.progress = FI_PROGRESS_AUTO});
-    parent.put(
-        Contact{getpid(), node.name(), remote_address(&word), fi_mr_key(node.open_mr(&word, 8))});
+    parent.put(expose(node, word));
     cookie_io_functions_t functions{};
     functions.write = [](void *cookie, const char *, size_t size) {
         static_cast<Channel *>(cookie)->signal();
@@ -222,7 +225,7 @@ TEST_ALL_MODES(survival, a_stopped_initiator_holds_up_no_other_and_each_of_its_w
     uint64_t word = 0;
     Node a, healthy;
     const auto pid = child.get<pid_t>();
-    child.put(Contact{getpid(), a.name(), remote_address(&word), fi_mr_key(a.open_mr(&word, 8))});
+    child.put(expose(a, word));
     std::mt19937 dice(1);
     for (uint64_t round = 0; round < stops; round++) {
         const double until = now_ms() + static_cast<double>(dice() % (1U << (round % 14))) / 1e3;
