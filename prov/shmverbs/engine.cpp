@@ -23,6 +23,8 @@ constexpr auto kSettle = 2us;
 constexpr auto kLastLook = 20ms;
 /// How long the thread works before it looks at its sockets.
 constexpr auto kShift = 1ms;
+/// How often it looks at stranded QPs.
+constexpr int kReviewMs = 1;
 /// How long callers wait after one could not be accepted, which is for want of descriptors.
 constexpr auto kDeafness = 50ms;
 
@@ -104,7 +106,7 @@ void Engine::await_help(const Qp &qp) const
 
 void Engine::transmit_unconnected(Qp &qp)
 {
-    if (qp.sq.completed == qp.sq.head)
+    if (qp.sq.completed == qp.sq.head || qp.is_stranded())
         return;
     if (qp.state == IBV_QPS_ERR) {
         qp.enter_error();
@@ -114,8 +116,16 @@ void Engine::transmit_unconnected(Qp &qp)
         requester->adopt(qp);
         requester->transmit(qp);
     } else {
-        qp.fail_send(IBV_WC_RETRY_EXC_ERR);
+        strand(qp);
     }
+}
+
+void Engine::strand(Qp &qp)
+{
+    if (qp.has_empty_cqs())
+        return qp.fail_send(IBV_WC_RETRY_EXC_ERR);
+    stranded_.add(qp);
+    kick_.signal();
 }
 
 void Engine::transmit_datagrams(Qp &qp)
@@ -206,7 +216,11 @@ void Engine::run()
     int nap = kFirstNapMs;
     util::Time nap_end;
     while (!stopping_) {
-        await_events(timeout);
+        await_events(stranded_.any() && timeout != 0 ? kReviewMs : timeout);
+        if (stranded_.any()) {
+            const Guard guard(*this);
+            stranded_.review();
+        }
 
         // Each channel still rings once after a nap has begun. By then the application may not have
         // had a CPU, and to take over would set all of them ringing again.
@@ -322,7 +336,7 @@ void Engine::hang_up(int fd)
         roster_.responders.enlist(*responder);
         retire(*responder);
     } else if (Requester *requester = roster_.requesters.find(fd)) {
-        requester->hang_up();
+        requester->hang_up(stranded_);
         roster_.requesters.remove(*requester);
     }
 }

@@ -134,6 +134,7 @@ private:
     bool progress_any() { return srd_ ? srd_->progress(paused_) : progress(true); }
 
     void transmit_unconnected(Qp &qp);
+    void strand(Qp &qp);
     void transmit_datagrams(Qp &qp);
     Requester *reach(uint16_t lid) noexcept;
     std::optional<Channel> dial(uint16_t lid) noexcept;
@@ -158,6 +159,7 @@ private:
     util::Fd board_memory_ = create_memory(sizeof(Board));
     Mapping<Board> board_ = map<Board>(board_memory_);
     Roster<Requester, Responder> roster_{*board_};
+    Stranded stranded_{port_.qps};
     util::Time asked_at_; ///< when a peer was last asked to ring
     std::unique_ptr<srd::Nic> srd_;
     bool may_be_asleep_ = true; ///< the thread has not been kicked since it last went to sleep

@@ -173,6 +173,13 @@ void Qp::reset()
     inbound = {};
 }
 
+util::Duration Qp::ack_timeout() const
+{
+    constexpr uint8_t kInPlaceOfNever = 14;
+    return std::chrono::nanoseconds{uint64_t{4096}
+                                    << (attr.timeout ? attr.timeout : kInPlaceOfNever)};
+}
+
 void Qp::enter_error()
 {
     state = IBV_QPS_ERR;

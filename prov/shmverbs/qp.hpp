@@ -95,7 +95,11 @@ public:
     /// Completes it with `wc`, of which this fills in the identifiers.
     void complete_receive(ibv_wc wc, bool solicited);
     Cq &receive_cq() const { return *static_cast<Cq *>(recv_cq); }
+    bool has_empty_cqs() const { return send_queue_cq().quiet() && receive_cq().quiet(); }
 
+    /// How long one try waits for an answer.
+    util::Duration ack_timeout() const;
+    bool is_stranded() const { return outbound.gives_up_at != util::kNever; }
     void enter_error();
 
     void count(uint32_t operation, uint64_t bytes, uint32_t requests = 1)
@@ -114,7 +118,8 @@ public:
         bool leads = false;
         bool backing_off = false;
         util::Time resume_at;
-        uint32_t retried_index = 0; ///< the request to which the two counts below belong
+        util::Time gives_up_at = util::kNever; ///< on a peer that is gone
+        uint32_t retried_index = 0;            ///< the request to which the two counts below belong
         uint8_t retries = 0;
         uint8_t rnr_retries = 0;
     };

@@ -15,12 +15,6 @@ util::Duration rnr_delay(uint32_t code)
     return (code % 2 == 0 || code == 1 ? 10us : 15us) * (1U << (code / 2));
 }
 
-util::Duration ack_timeout(uint8_t code)
-{
-    constexpr uint8_t kInPlaceOfNever = 14;
-    return 4096ns * (uint64_t{1} << (code == 0 ? kInPlaceOfNever : code));
-}
-
 /// Every earlier request that is not complete is taken for a read.
 uint32_t other_reads(const Qp &qp)
 {
@@ -390,7 +384,7 @@ void Requester::handle_refusal(Qp &qp, uint32_t index, const Packet &response)
     case Opcode::unreachable:
         if (qp.attr.timeout != 0 && outbound.retries++ == qp.attr.retry_cnt)
             return qp.fail_send(IBV_WC_RETRY_EXC_ERR);
-        delay = ack_timeout(qp.attr.timeout);
+        delay = qp.ack_timeout();
         break;
     case Opcode::again:
         break;
@@ -430,14 +424,15 @@ void Requester::withdraw_offers(const std::function<bool(const Offer &)> &which)
     }
 }
 
-void Requester::hang_up()
+void Requester::hang_up(Stranded &stranded)
 {
     advance();
     while (!adopted_.empty()) {
         Qp &qp = *adopted_.back();
-        if (qp.sq.completed != qp.sq.head)
-            qp.fail_send(IBV_WC_RETRY_EXC_ERR);
+        spell_out(qp);
         release(qp);
+        if (qp.sq.completed != qp.sq.head)
+            stranded.add(qp);
     }
 }
 

@@ -4,6 +4,7 @@
 #include "shmverbs/port.hpp"
 #include "shmverbs/qp.hpp"
 #include "shmverbs/roster.hpp"
+#include "shmverbs/stranded.hpp"
 #include "util/copy.hpp"
 
 #include <functional>
@@ -62,8 +63,8 @@ public:
     /// When this returns, the responder has finished with those offers or will never take them.
     void withdraw_offers(const std::function<bool(const Offer &)> &which);
 
-    /// The responder is gone: fails whatever it left undone, and releases every QP.
-    void hang_up();
+    /// The responder is gone: releases every QP, and strands those that still have requests.
+    void hang_up(Stranded &stranded);
 
 private:
     /// RC leaves this much of the ring to datagrams, which cannot wait for room.

@@ -107,6 +107,65 @@ TEST(processes, a_peer_that_died_before_the_first_request_fails_it)
     COMPLETES(a, RETRY_EXC_ERR);
 }
 
+/* Leaves a completion in the CQ, and a request for a dead peer that was posted before or after. */
+static void outlive_peer(bool posts_first)
+{
+    const pid_t peer = connect_to_process();
+    OK(ibv_req_notify_cq(a.cq, 0));
+    POST(a, RDMA_WRITE, .length = 8);
+    CHECK(readable(a.channel->fd, PATIENCE_MS));
+    if (posts_first)
+        POST(a, SEND, .length = 8);
+    kill_process(peer);
+    sleep_ms(QUIET_MS);
+    if (!posts_first)
+        POST(a, SEND, .length = 8);
+    POST(a, RDMA_WRITE, .length = 8);
+}
+
+/* ibv_srq_pingpong relies on it: it posts more sends than its peer waits for. */
+static void fails_only_after_the_last_completion(bool posts_first)
+{
+    config.link.retry_cnt = 6;
+    config.link.timeout = 16; /* 268 ms */
+    outlive_peer(posts_first);
+    sleep_ms(QUIET_MS);
+    struct ibv_wc entries[3];
+    EQ(ibv_poll_cq(a.cq, COUNT_OF(entries), entries), 1);
+    EQ(entries[0].status, IBV_WC_SUCCESS);
+    COMPLETES(a, RETRY_EXC_ERR);
+    COMPLETES(a, WR_FLUSH_ERR);
+}
+
+TEST(processes, a_death_does_not_fail_a_request_at_once)
+{
+    fails_only_after_the_last_completion(true);
+}
+
+TEST(processes, a_request_to_the_dead_does_not_fail_at_once)
+{
+    fails_only_after_the_last_completion(false);
+}
+
+TEST(processes, a_death_stops_a_qp_whose_cq_is_never_polled)
+{
+    config.link.retry_cnt = 1;
+    outlive_peer(true);
+    STOPS(a);
+}
+
+TEST(processes, a_qp_that_waits_for_the_dead_can_be_reset_and_used_again)
+{
+    config.link.retry_cnt = 6;
+    outlive_peer(true);
+    move_to(&a, IBV_QPS_RESET);
+    move_to(&a, IBV_QPS_INIT);
+    open_end(&b);
+    connect_pair(&a, &b);
+    sleep_ms(QUIET_MS);
+    round_trip(&a);
+}
+
 TEST(processes, a_dead_peer_leaves_no_descriptor_or_mapping)
 {
     const pid_t peer = connect_to_process();
