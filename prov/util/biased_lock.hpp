@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/remote_fence.hpp"
+
 #include <array>
 #include <atomic>
 #include <mutex>
 
-#include <linux/membarrier.h>
 #include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 namespace util {
 
@@ -73,8 +72,6 @@ public:
 private:
     static constexpr unsigned kStreakForFavour = 256;
 
-    static long membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0); }
-
     /// Enters if the seat is the caller's, and still the favourite.
     bool enter(Seat &seat)
     {
@@ -93,7 +90,7 @@ private:
         mutex_.lock();
         if (Seat *seat = favourite_.load(std::memory_order_relaxed); seat != &nobody_) {
             favourite_.store(&nobody_);
-            membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+            RemoteFence::raise();
             while (seat->inside.load(std::memory_order_acquire))
                 sched_yield();
             streak_ = 0;
@@ -125,7 +122,7 @@ private:
     std::mutex mutex_;
     const void *last_ = nullptr;
     unsigned streak_ = 0;
-    const bool can_favour_ = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0;
+    const bool can_favour_ = RemoteFence::prepare();
 };
 
 using Guard = BiasedLock::Guard;

@@ -40,6 +40,14 @@ public:
         left_.store(stride - 1, std::memory_order_relaxed);
     }
 
+    /// How many reads need not look, if a thread has spun for long. Otherwise 0.
+    unsigned spinners_skips() const
+    {
+        return stride_ > 0 ? left_.load(std::memory_order_relaxed) : 0;
+    }
+    /// Those are counted elsewhere.
+    void forgo_skips() { left_.store(0, std::memory_order_relaxed); }
+
 private:
     static constexpr unsigned kLongestStride = 128;
     /// So many reads are timed together.

@@ -99,6 +99,13 @@ int Cntr::control(int command, void *argument)
 
 uint64_t Cntr::read()
 {
+    if (Memo &memo = counter_->memo(); memo.holds()) [[likely]]
+        return memo.value();
+    return read_by_favour();
+}
+
+[[gnu::noinline]] uint64_t Cntr::read_by_favour()
+{
     uint64_t value = 0;
     const auto read = [&]() __attribute__((always_inline))
     {

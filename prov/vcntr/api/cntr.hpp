@@ -35,6 +35,7 @@ public:
 
 private:
     uint64_t read();
+    uint64_t read_by_favour();
     uint64_t read_by_mutex();
     uint64_t read_locked();
     uint64_t read_errors();

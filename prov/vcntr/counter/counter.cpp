@@ -37,6 +37,7 @@ void Counter::subscribe(Source &source)
 
 void Counter::unsubscribe(Source &source)
 {
+    memo_.revoke();
     if (std::erase(sources_, &source) > 0)
         rebase(source.sample());
 }
@@ -67,7 +68,7 @@ void Counter::review_sources()
     // Of sends, receives and reads, the host counts some even where the device does.
     device_alone_ = only_source_ && !bell_ && host_events_ == 0 &&
                     !(device_events_ & (FI_SEND | FI_RECV | FI_READ));
-    pace_.hurry();
+    hurry();
 }
 
 [[gnu::noinline]] uint64_t Counter::sample_all()
@@ -83,7 +84,7 @@ void Counter::review_sources()
 [[gnu::noinline]] void Counter::show(uint64_t counted)
 {
     const uint64_t before = shown_;
-    pace_.hurry();
+    hurry();
     if (!device_alone_ || (device_events_ & FI_WRITE))
         driver().catch_up(Lag::entries);
     // What the host has counted meanwhile is in a word, but not in that sample.
@@ -93,12 +94,6 @@ void Counter::review_sources()
         agenda_.fire();
         agenda_.changed(entry_);
     }
-}
-
-[[gnu::noinline]] uint64_t Counter::read_moved()
-{
-    show(only_source_->extend());
-    return seen_value_ = value();
 }
 
 void Counter::hear_bell()
@@ -165,6 +160,7 @@ uint64_t Counter::read_errors()
 
 [[gnu::noinline]] void Counter::raise(uint64_t amount)
 {
+    memo_.drop();
     if (in_memory_ && in_memory_->add(amount)) {
         shown_ += amount;
         device_addend_ -= amount;

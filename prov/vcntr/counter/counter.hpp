@@ -3,6 +3,7 @@
 
 #include "util/pace.hpp"
 #include "vcntr/counter/agenda.hpp"
+#include "vcntr/counter/memo.hpp"
 #include "vcntr/counter/placement.hpp"
 #include "vcntr/counter/waitable.hpp"
 
@@ -37,11 +38,12 @@ public:
     {
         if (!pace_.skips()) [[unlikely]]
             return read_after(progress);
-        only_source_->fetch();
-        if (!only_source_->stands_at(shown_)) [[unlikely]]
-            return read_moved();
+        if (const uint64_t counted = only_source_->sample(); counted != shown_) [[unlikely]]
+            show(counted);
         return seen_value_ = value();
     }
+    /// To be asked before that, and before the lock is taken.
+    Memo &memo() { return memo_; }
     uint64_t read_errors();
 
     void add(uint64_t amount);
@@ -110,12 +112,13 @@ public:
     void expect(bool on_host)
     {
         device_alone_ &= !on_host;
-        pace_.hurry();
+        hurry();
     }
     void count_on_host(uint64_t operations, uint64_t bytes)
     {
         const uint64_t amount = counts_bytes_ ? bytes : operations;
         by_host_ += amount;
+        memo_.drop();
         if (watched() || attended_) [[unlikely]]
             raise(amount);
         else
@@ -150,10 +153,20 @@ private:
     [[gnu::noinline]] uint64_t read_after(Progress progress)
     {
         if (progress(driver()))
-            pace_.hurry();
+            hurry();
         else if (device_alone_)
             pace_.idled(kReadsPerProgress);
-        return take_value();
+        const uint64_t value = take_value();
+        if (const unsigned skips = pace_.spinners_skips();
+            skips > 0 && memo_.note(*only_source_, value, skips))
+            pace_.forgo_skips();
+        return value;
+    }
+    /// The next read makes progress.
+    void hurry()
+    {
+        pace_.hurry();
+        memo_.drop();
     }
     uint64_t take_value()
     {
@@ -165,7 +178,6 @@ private:
     }
     void review_sources();
     void show(uint64_t counted);
-    uint64_t read_moved();
     void raise(uint64_t amount);
     void hear_bell();
     void answer_bell();
@@ -179,6 +191,7 @@ private:
     /// Only that source moves it, which needs no progress. So only one read in a few makes any.
     bool device_alone_ = false;
     util::Pace pace_;
+    Memo memo_;
     uint64_t shown_ = 0; ///< their sum at the last read
     uint64_t addend_ = 0;
     uint64_t errors_ = 0;

@@ -31,7 +31,7 @@ bool Source::add(uint64_t amount)
                util::Clock::now() < deadline);
     }
     // What the device has counted meanwhile is on top.
-    base_ = expected + ((raw_ - raw_goal) & max_) - raw_;
+    count_.store(expected + ((raw_ - raw_goal) & max_), std::memory_order_relaxed);
     return true;
 }
 

@@ -24,31 +24,23 @@ public:
     /// The count. A narrow counter must be sampled at least once per wrap.
     uint64_t sample()
     {
-        fetch();
-        return extend();
+        if (uint64_t raw; fetch(raw) && raw != raw_)
+            advance(raw);
+        return count_.load(std::memory_order_relaxed);
     }
 
-    // The steps of that. The last is not needed if the count stands where it stood.
-
-    /// A read is a plain load. What the device wrote before the count must not be loaded before it.
-    void fetch()
+    struct Reading {
+        uint64_t raw;
+        uint64_t count;
+    };
+    Reading last_reading() const { return {raw_, count_.load(std::memory_order_relaxed)}; }
+    /// Whether it has not moved since. It alone needs no lock.
+    bool rests_at(const Reading &reading) const
     {
-        read_(counter_.get(), &fetched_);
-#ifdef __aarch64__
-        asm volatile("dmb oshld" ::: "memory");
-#else
-        std::atomic_thread_fence(std::memory_order_acquire);
-#endif
-    }
-    bool stands_at(uint64_t count) const
-    {
-        return base_ + fetched_ == count;
-    }
-    uint64_t extend()
-    {
-        if (std::exchange(raw_, fetched_) > fetched_) [[unlikely]]
-            base_ += max_ + 1;
-        return base_ + raw_;
+        // The count tells of a whole wrap.
+        uint64_t raw;
+        return fetch(raw) && raw == reading.raw &&
+               count_.load(std::memory_order_relaxed) == reading.count;
     }
 
     /// Adds in the device, which on a real one takes a system call. Returns false if it refuses.
@@ -57,7 +49,8 @@ public:
     /// The same, for the word alone: samples do not show it.
     void add_unseen(uint64_t amount)
     {
-        base_ -= add(amount) ? amount : 0;
+        if (add(amount))
+            count_.store(last_reading().count - amount, std::memory_order_relaxed);
     }
 
     /// Has the device signal the eventfd once it has counted `more` since the last sample. Returns
@@ -76,13 +69,30 @@ private:
           verbs_(device.verbs()), max_(device.counter_max())
     {}
 
+    /// A read is a plain load. What the device wrote before the count must not be loaded before it.
+    bool fetch(uint64_t &raw) const
+    {
+        const int error = read_(counter_.get(), &raw);
+#ifdef __aarch64__
+        asm volatile("dmb oshld" ::: "memory");
+#else
+        std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+        return error == 0;
+    }
+    void advance(uint64_t raw)
+    {
+        const uint64_t wrap = raw < raw_ ? max_ + 1 : 0;
+        count_.store(last_reading().count + wrap + raw - raw_, std::memory_order_relaxed);
+        raw_ = raw;
+    }
+
     Owned<ibv_comp_cntr> counter_;
     decltype(Verbs::read_comp_cntr) read_;
     const Verbs &verbs_;
     uint64_t max_;
-    uint64_t fetched_ = 0;
     uint64_t raw_ = 0;
-    uint64_t base_ = 0; ///< what its wraps add up to
+    std::atomic<uint64_t> count_ = 0; ///< at the last sample
 };
 
 } // namespace vcntr
