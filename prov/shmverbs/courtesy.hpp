@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <sched.h>
+#include <sys/resource.h>
 
 namespace shmverbs {
 
@@ -33,19 +34,41 @@ public:
             return false;
         const util::Time start = util::Clock::now();
         sched_yield();
-        const bool taken = util::Clock::now() - start > kTaken;
-        patience_ = interval_ = taken ? kLeast : std::min(2 * interval_, kMost);
+        yielded(util::Clock::now() - start);
         return true;
+    }
+
+    void yielded(util::Duration took)
+    {
+        const bool taken = took > kTaken && has_switched();
+        patience_ = interval_ = taken ? kLeast : std::min(2 * interval_, kMost);
     }
 
 private:
     static constexpr unsigned kLeast = 16;
     static constexpr unsigned kMost = 8192;
-    /// Longer than the call takes by itself, and shorter than two switches and a peer's polls.
+    /// Shorter than two switches and a peer's polls. On most machines the call alone is shorter.
     static constexpr std::chrono::nanoseconds kTaken{1500};
+    static constexpr unsigned kTrustedYields = 15;
+
+    /// Whether another thread has had the CPU since the last time. On a crowded one it seldom asks.
+    bool has_switched()
+    {
+        if (trust_ > 0) {
+            --trust_;
+            return true;
+        }
+        rusage usage{};
+        getrusage(RUSAGE_THREAD, &usage);
+        const bool switched = std::exchange(switches_, usage.ru_nivcsw) != usage.ru_nivcsw;
+        trust_ = switched && interval_ == kLeast ? kTrustedYields : 0;
+        return switched;
+    }
 
     unsigned interval_ = kLeast;
     unsigned patience_ = kLeast;
+    unsigned trust_ = 0;
+    long switches_ = 0;
 };
 
 /// After work the device thread looks for more for a while, and yields in between, as that is

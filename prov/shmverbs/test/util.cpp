@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// The lock, the pace of reads and the table of handles that the device is built on.
+// The lock, the pace of reads and yields, and the table of handles that the device is built on.
+#include "shmverbs/courtesy.hpp"
 #include "util/biased_lock.hpp"
 #include "util/handle_table.hpp"
 #include "util/pace.hpp"
@@ -107,6 +108,20 @@ Test(biased_lock, another_thread_waits_for_the_favourite_to_leave)
     }
     other.join();
     cr_assert_eq(room.visits, 1001);
+}
+
+Test(courtesy, a_slow_yield_that_nobody_took_is_no_sign_of_a_crowd)
+{
+    shmverbs::Courtesy courtesy;
+    unsigned most_polls = 0;
+    for (int yield = 0; yield < 1000; ++yield) {
+        courtesy.yielded(std::chrono::microseconds(5));
+        unsigned polls = 0;
+        while (courtesy.can_wait())
+            ++polls;
+        most_polls = std::max(most_polls, polls);
+    }
+    cr_assert_geq(most_polls, 1000);
 }
 
 TestSuite(handle_table, .timeout = 60);
