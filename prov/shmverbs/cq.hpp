@@ -2,6 +2,7 @@
 // Completion queues and their event channels.
 #pragma once
 
+#include "util/expect.hpp"
 #include "util/fd.hpp"
 
 #include <infiniband/verbs.h>
@@ -52,11 +53,11 @@ public:
     }
     void announce(bool urgent)
     {
-        if (armed_ == Armed::any || (urgent && armed_ == Armed::solicited)) [[unlikely]]
+        if (util::seldom(armed_ != Armed::no) && (urgent || armed_ == Armed::any))
             notify();
     }
 
-    bool quiet() const { return head_ == tail_ && !overrun_; }
+    bool quiet() const { return util::usually(head_ == tail_) && util::usually(!overrun_); }
 
     /// Returns the number of entries, or -EOVERFLOW once an overrun queue is empty.
     int poll(int count, ibv_wc *out) { return quiet() ? 0 : take(count, out); }
@@ -68,6 +69,8 @@ public:
         asked_end_ = out + std::clamp(count, 0, cqe);
         progress();
         const auto given = static_cast<int>(std::exchange(asked_, asked_end_) - out);
+        if (quiet())
+            return given;
         return given > 0 ? given + std::max(poll(count - given, out + given), 0) : poll(count, out);
     }
 

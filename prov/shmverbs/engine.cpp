@@ -104,6 +104,20 @@ void Engine::await_help(const Qp &qp) const
         responder->await_help([&](const Packet &request) { return request.qpn() == qp.qp_num; });
 }
 
+[[gnu::noinline]] bool Engine::progress_requesters()
+{
+    bool moved = false;
+    bool awaited = false;
+    bool requesting = false;
+    for (Requester *requester : roster_.requesters.active()) {
+        moved |= requester->progress();
+        awaited |= requester->awaited();
+        requesting |= !requester->finished();
+    }
+    port_.polls_to_look = awaited ? 1 : requesting ? Port::kLeisure : 0;
+    return moved;
+}
+
 void Engine::transmit_unconnected(Qp &qp)
 {
     if (qp.sq.completed == qp.sq.head || qp.is_stranded())

@@ -47,7 +47,7 @@ public:
     /// Runs the engine on behalf of a polling application.
     void poll_any() { polled(progress_any()); }
     /// The same, where the profile is known not to be `srd`.
-    void poll() { polled(progress(port_.must_look())); }
+    [[gnu::always_inline]] void poll() { polled(progress(port_.must_look())); }
 
     /// The same, if there is nothing to do. Returns whether that is so. A run may be open.
     [[gnu::always_inline]] bool poll_if_idle()
@@ -89,7 +89,7 @@ public:
     void count_channels(shmverbs_stats &stats);
 
 private:
-    void polled(bool moved)
+    [[gnu::always_inline]] void polled(bool moved)
     {
         port_.attendance.mark(moved ? util::Attendance::kBusy : 1);
         if (moved) {
@@ -97,7 +97,7 @@ private:
             port_.pace.hurry(1); // the read that follows has its news
         }
         // Seldom, as it reads the clock.
-        if (moved ? ++busy_polls_ == 0 : courtesy_.idled()) [[unlikely]]
+        if (util::usually(moved) ? ++busy_polls_ == 0 : courtesy_.idled()) [[unlikely]]
             sweep();
     }
 
@@ -109,27 +109,20 @@ private:
     }
     void sweep();
 
-    bool progress(bool with_requesters)
+    [[gnu::always_inline]] bool progress(bool with_requesters)
     {
         bool moved = false;
         roster_.answer();
         if (!paused_) [[likely]]
             for (Responder *responder : roster_.responders.active())
                 moved |= responder->progress();
-        if (moved)
+        if (moved) [[likely]]
             port_.next_line.fetch_for_reply();
-        if (!with_requesters)
-            return moved;
-        bool awaited = false;
-        bool requesting = false;
-        for (Requester *requester : roster_.requesters.active()) {
-            moved |= requester->progress();
-            awaited |= requester->awaited();
-            requesting |= !requester->finished();
-        }
-        port_.polls_to_look = awaited ? 1 : requesting ? Port::kLeisure : 0;
+        if (with_requesters) [[unlikely]]
+            moved |= progress_requesters();
         return moved;
     }
+    bool progress_requesters();
 
     bool progress_any() { return srd_ ? srd_->progress(paused_) : progress(true); }
 

@@ -33,7 +33,7 @@ public:
     /// Something has arrived. Once for each post, so that a mere target takes nothing from a peer.
     void fetch_for_reply()
     {
-        if (std::exchange(replies_, false))
+        if (std::exchange(replies_, false)) [[likely]]
             fetch();
     }
 

@@ -26,15 +26,20 @@ static_assert(
         IBV_WR_SEND_WITH_IMM == 3 && IBV_WR_RDMA_READ == 4,
     "the requests that the device has: a pair of each kind, the odd one with an immediate");
 
-inline Opcode opcode_of(const ibv_send_wr &wr)
+constexpr Opcode opcode_of(ibv_wr_opcode kind)
 {
-    return static_cast<Opcode>(wr.opcode / 2);
+    return static_cast<Opcode>(kind / 2);
 }
 
-inline uint8_t flags_of(const ibv_send_wr &wr)
+constexpr bool has_immediate(ibv_wr_opcode kind)
 {
-    return (wr.opcode % 2 != 0 ? kImmediate : 0) |
-           (wr.send_flags & IBV_SEND_SOLICITED ? kSolicited : 0);
+    return kind % 2 != 0;
+}
+
+constexpr uint8_t flags_of(ibv_wr_opcode kind, unsigned send_flags)
+{
+    return (has_immediate(kind) ? kImmediate : 0) |
+           (send_flags & IBV_SEND_SOLICITED ? kSolicited : 0);
 }
 
 /// The completion of the receive that a request has consumed, but for its identifiers.

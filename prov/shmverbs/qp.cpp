@@ -115,8 +115,8 @@ int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
         return ENOMEM;
 
     Send &send = sq[sq.head];
-    send.opcode = opcode_of(wr);
-    send.flags = flags_of(wr);
+    send.opcode = opcode_of(wr.opcode);
+    send.flags = flags_of(wr.opcode, wr.send_flags);
 
     const Sges sges(wr.sg_list, wr.num_sge);
     const uint64_t length = total_length(sges);

@@ -28,10 +28,10 @@ public:
         counters_.attach(*this, counter, operations);
     }
 
-    /// Whether it is a valid send or write of inline data from one buffer, which there is room for.
+    /// Whether a send or write is valid, of inline data from one buffer, and there is room for it.
     bool is_express(const ibv_send_wr &wr) const
     {
-        return requester && wr.num_sge == 1 && wr.opcode <= IBV_WR_SEND_WITH_IMM &&
+        return requester && wr.num_sge == 1 &&
                (wr.send_flags & (IBV_SEND_INLINE | IBV_SEND_FENCE)) == IBV_SEND_INLINE &&
                wr.sg_list->length <= cap_.max_inline_data && state == IBV_QPS_RTS && !sq.full();
     }

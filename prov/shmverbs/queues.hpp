@@ -121,14 +121,6 @@ public:
     const Receive &pop() { return slots_[tail_++ & mask_]; }
     void clear() { tail_ = head_; }
 
-    /// Buffers take turns, so the next but one has long left the cache.
-    void prefetch() const
-    {
-        if (const Receive &later = slots_[(tail_ + 1) & mask_];
-            head_ - tail_ > 1 && later.sge_count)
-            __builtin_prefetch(reinterpret_cast<const void *>(later.list[0].addr), 1);
-    }
-
 private:
     uint32_t head_ = 0;
     uint32_t tail_ = 0;

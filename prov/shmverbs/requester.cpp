@@ -67,12 +67,6 @@ void Requester::release(Qp &qp)
         leader_ = nullptr;
 }
 
-void Requester::list(Qp &qp)
-{
-    if (!std::exchange(qp.listed, true))
-        busy_.push_back(&qp);
-}
-
 void Requester::transmit(Qp &qp)
 {
     list(qp);
@@ -80,45 +74,6 @@ void Requester::transmit(Qp &qp)
     call_responder();
     if (stalled_) [[unlikely]]
         advance();
-}
-
-bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
-{
-    const uint32_t length = wr.sg_list->length;
-    if (stalled_ || parked || !requests_.has_room(length, done_, kDatagramRoom))
-        return false;
-    const uint32_t psn = qp.attr.sq_psn + qp.sq.head;
-    const bool leads = wr.opcode == IBV_WR_RDMA_WRITE && qp.can_lead();
-    const auto *data = reinterpret_cast<const void *>(wr.sg_list->addr);
-    const bool in_burst = posts_in_a_row();
-    if (in_burst)
-        requests_.claim_ahead();
-    const uint64_t begin = requests_.position();
-    auto &packet = requests_.next<Packet>();
-    packet.set_route(qp.attr.dest_qp_num, opcode_of(wr), psn,
-                     flags_of(wr) | kFirst | (leads ? kLeads : 0));
-    packet.remaining = length;
-    packet.key = wr.wr.rdma.rkey;
-    packet.word = wr.imm_data;
-    packet.address = wr.wr.rdma.remote_addr;
-    util::copy(packet.payload(), data, length);
-    requests_.publish(packet, length, in_burst);
-
-    // Only now, since stores reach the responder in order.
-    list(qp);
-    Send &send = qp.enqueue_express(wr, opcode_of(wr), flags_of(wr), Send::Place::packet);
-    send.immediate = wr.imm_data;
-    send.begin = begin;
-    send.end = requests_.position();
-    if (leads) {
-        lead_ = {qp.attr.dest_qp_num, psn + 1, send.key, send.address};
-        if (Qp *before = std::exchange(leader_, &qp))
-            before->outbound.leads = false;
-    }
-    qp.outbound.leads = leads;
-    note_posted(send.signalled);
-    call_responder();
-    return true;
 }
 
 inline void Requester::send_posted(Qp &qp)

@@ -33,6 +33,7 @@ public:
 
     /// Posts and sends a request for which Qp::is_express() holds, in one pass. Returns false, and
     /// does nothing, if it would have to wait.
+    template <ibv_wr_opcode Kind>
     bool send_express(Qp &qp, const ibv_send_wr &wr);
     /// The same, and faster still, for one for which Qp::is_sequel() holds.
     bool send_sequel(Qp &qp, const ibv_send_wr &wr);
@@ -98,7 +99,11 @@ private:
             end_burst(false);
         channel_.wake_peer(port_.stats.doorbells);
     }
-    void list(Qp &qp);
+    void list(Qp &qp)
+    {
+        if (!std::exchange(qp.listed, true)) [[unlikely]]
+            busy_.push_back(&qp);
+    }
     bool wants_help() const
     {
         return channel_.segment().help_wanted.load(std::memory_order_relaxed) != helped_;
@@ -163,6 +168,50 @@ inline void Requester::close_run()
     port_.stats.send_requests += length;
     requests_.skip_run(length);
     awaited_end_ = requests_.position();
+}
+
+template <ibv_wr_opcode Kind>
+[[gnu::always_inline]] inline bool Requester::send_express(Qp &qp, const ibv_send_wr &wr)
+{
+    const uint32_t length = wr.sg_list->length;
+    if (stalled_ || parked || !requests_.has_room(length, done_, kDatagramRoom)) [[unlikely]]
+        return false;
+    const uint32_t psn = qp.attr.sq_psn + qp.sq.head;
+    const bool leads = Kind == IBV_WR_RDMA_WRITE && qp.can_lead();
+    const uint8_t flags = flags_of(Kind, wr.send_flags);
+    const auto *data = reinterpret_cast<const void *>(wr.sg_list->addr);
+    const bool in_burst = posts_in_a_row();
+    if (in_burst)
+        requests_.claim_ahead();
+    const uint64_t begin = requests_.position();
+    auto &packet = requests_.next<Packet>();
+    packet.set_route(qp.attr.dest_qp_num, opcode_of(Kind), psn,
+                     flags | kFirst | (leads ? kLeads : 0));
+    packet.remaining = length;
+    if constexpr (opcode_of(Kind) == Opcode::write) {
+        packet.key = wr.wr.rdma.rkey;
+        packet.address = wr.wr.rdma.remote_addr;
+    }
+    if constexpr (has_immediate(Kind))
+        packet.word = wr.imm_data;
+    util::copy(packet.payload(), data, length);
+    requests_.publish(packet, length, in_burst);
+
+    // Only now, since stores reach the responder in order.
+    list(qp);
+    Send &send = qp.enqueue_express(wr, opcode_of(Kind), flags, Send::Place::packet);
+    send.immediate = wr.imm_data;
+    send.begin = begin;
+    send.end = requests_.position();
+    if (leads) {
+        lead_ = {qp.attr.dest_qp_num, psn + 1, send.key, send.address};
+        if (Qp *before = std::exchange(leader_, &qp))
+            before->outbound.leads = false;
+    }
+    qp.outbound.leads = leads;
+    note_posted(send.signalled);
+    call_responder();
+    return true;
 }
 
 [[gnu::always_inline]] inline bool Requester::send_sequel(Qp &qp, const ibv_send_wr &wr)

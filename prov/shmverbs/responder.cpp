@@ -74,11 +74,36 @@ Responder::Responder(Port &port, Channel channel)
     channel_.segment().offers_work = port.settings.direct_copy && channel_.can_copy();
 }
 
-bool Responder::serve()
+/// A lone send is what a program most often waits for.
+[[gnu::noinline]] bool Responder::serve()
 {
-    if (resting_ && !end_rest())
+    if (resting_ && !end_rest()) [[unlikely]]
         return false;
+    if (requests_.front().is_sequel() || requests_.front<Packet>().opcode() != Opcode::send)
+        return serve_batch();
+    return serve_send();
+}
 
+[[gnu::noinline]] bool Responder::serve_send()
+{
+    auto &request = requests_.front<Packet>();
+    if (!receive_at_once(request)) [[unlikely]]
+        return serve_batch();
+    requests_.pop_packet();
+    if (requests_.ready()) [[unlikely]]
+        serve_batch();
+    acknowledge();
+    return true;
+}
+
+inline void Responder::acknowledge()
+{
+    channel_.segment().requests_done.store(requests_.position(), std::memory_order_release);
+    channel_.wake_peer(port_.stats.doorbells);
+}
+
+[[gnu::noinline]] bool Responder::serve_batch()
+{
     fetch_to_write(&channel_.segment().requests_done);
     const uint64_t start = requests_.position();
     const bool was_helped = helped_;
@@ -104,8 +129,7 @@ bool Responder::serve()
     if (requests_.position() == start)
         return helped_ && !was_helped;
 
-    channel_.segment().requests_done.store(requests_.position(), std::memory_order_release);
-    channel_.wake_peer(port_.stats.doorbells);
+    acknowledge();
     if (in_burst) {
         resting_ = true;
         rest_until_ = {};
@@ -142,8 +166,10 @@ void Responder::drain()
 
 inline bool Responder::is_next(const Qp *qp, uint32_t psn) const
 {
-    return qp && qp->qp_type == IBV_QPT_RC && qp->can_receive() &&
-           qp->attr.ah_attr.dlid == channel_.peer_lid() && qp->inbound.psn == psn;
+    return util::usually(qp) && util::usually(qp->qp_type == IBV_QPT_RC) &&
+           util::usually(qp->can_receive()) &&
+           util::usually(qp->attr.ah_attr.dlid == channel_.peer_lid()) &&
+           util::usually(qp->inbound.psn == psn);
 }
 
 /// Serves and pops a run of sequels, whose QP and key need only one check. Sets `caught_up` if that
@@ -211,20 +237,20 @@ inline bool Responder::serve_sequels(bool &caught_up)
 
 /// The short path for a send in one packet, which fits the first buffer of the next receive.
 /// Returns false, having done nothing, for any other.
-[[gnu::noinline]] bool Responder::receive_at_once(Packet &request)
+[[gnu::always_inline]] inline bool Responder::receive_at_once(Packet &request)
 {
     Qp *qp = port_.qps.find(request.qpn());
     const uint32_t length = request.size;
     if ((request.flags() & ~kSolicited) != kFirst || length != request.remaining ||
-        !is_next(qp, request.psn()) || qp->inbound.receive || qp->receives().empty())
+        !is_next(qp, request.psn()) || qp->inbound.receive || qp->receives().empty()) [[unlikely]]
         return false;
     const Receive &receive = qp->receives().front();
     const ibv_sge &sge = receive.list[0];
-    if (receive.sge_count == 0 || length > sge.length)
+    if (receive.sge_count == 0 || length > sge.length) [[unlikely]]
         return false;
     std::byte *memory = port_.regions.window(qp->receive_pd(), sge.lkey, IBV_ACCESS_LOCAL_WRITE)
                             .resolve(sge.addr, sge.length);
-    if (!memory)
+    if (!memory) [[unlikely]]
         return false;
 
     ibv_wc &wc = qp->receive_cq().add_receive();
@@ -239,7 +265,6 @@ inline bool Responder::serve_sequels(bool &caught_up)
     qp->inbound.advance(1);
     qp->count(IBV_QP_ATTACH_COMP_CNTR_OP_RECV, length);
     qp->receive_cq().announce(request.flags() & kSolicited);
-    qp->receives().prefetch();
     return true;
 }
 

@@ -4,6 +4,7 @@
 #include "shmverbs/port.hpp"
 #include "shmverbs/qp.hpp"
 #include "shmverbs/roster.hpp"
+#include "util/expect.hpp"
 
 #include <functional>
 
@@ -18,9 +19,9 @@ public:
     uint64_t position() const { return requests_.position(); }
     bool finished() const { return idle() && !hung_up; }
 
-    bool idle() const { return !resting_ && !requests_.ready(); }
+    bool idle() const { return util::usually(!resting_) && util::usually(!requests_.ready()); }
     /// Returns whether it served anything.
-    bool progress() { return !idle() && serve(); }
+    bool progress() { return util::usually(resting_ || requests_.ready()) && serve(); }
 
     /// As the channel's. It ends a rest, as nobody would ring for what has arrived during that.
     bool fall_asleep()
@@ -48,6 +49,9 @@ private:
     };
 
     bool serve();
+    bool serve_send();
+    bool serve_batch();
+    void acknowledge();
     bool end_rest();
     bool is_next(const Qp *qp, uint32_t psn) const;
     bool serve_sequels(bool &caught_up);

@@ -285,6 +285,7 @@ public:
     }
 
     void pop() { move_to(next_->end(position_)); }
+    void pop_packet() { move_to(packet_end(position_, next_->size)); }
     void pop_sequels(uint64_t count) { move_to(position_ + count * sizeof(Sequel)); }
 
 private:

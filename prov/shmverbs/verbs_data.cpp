@@ -28,23 +28,37 @@ template <auto Suits, auto Send>
     Qp &qp = *static_cast<Qp *>(raw);
     return context.engine.lock().if_favourite([&]() __attribute__((always_inline)) {
         context.engine.close_run();
-        return wr && !wr->next && !context.port.faults.loses() && (qp.*Suits)(*wr) &&
-               (qp.requester->*Send)(qp, *wr);
+        return util::usually(!wr->next) && util::usually(!context.port.faults.loses()) &&
+               (qp.*Suits)(*wr) && (qp.requester->*Send)(qp, *wr);
     });
 }
 
+template <ibv_wr_opcode Kind>
 [[gnu::noinline]] int post_send_packet(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
 {
-    return post_short<&Qp::is_express, &Requester::send_express>(qp, wr)
+    return post_short<&Qp::is_express, &Requester::send_express<Kind>>(qp, wr)
                ? 0
                : post_send_list(qp, wr, bad);
+}
+
+/// Anything but a plain write.
+int post_send_other(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
+{
+    Context::of(qp->context).port.next_line.fetch();
+    if (wr && wr->opcode == IBV_WR_SEND) [[likely]]
+        return post_send_packet<IBV_WR_SEND>(qp, wr, bad);
+    if (wr && wr->opcode == IBV_WR_SEND_WITH_IMM)
+        return post_send_packet<IBV_WR_SEND_WITH_IMM>(qp, wr, bad);
+    if (wr && wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+        return post_send_packet<IBV_WR_RDMA_WRITE_WITH_IMM>(qp, wr, bad);
+    return post_send_list(qp, wr, bad);
 }
 
 [[gnu::noinline]] int post_send_sequel(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
 {
     return post_short<&Qp::is_sequel, &Requester::send_sequel>(qp, wr)
                ? 0
-               : post_send_packet(qp, wr, bad);
+               : post_send_packet<IBV_WR_RDMA_WRITE>(qp, wr, bad);
 }
 
 [[gnu::noinline]] int wake_responder(ibv_qp *qp)
@@ -60,10 +74,8 @@ template <auto Suits, auto Send>
 int post_send(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
 {
     Context &context = Context::of(qp->context);
-    if (!wr || wr->opcode != IBV_WR_RDMA_WRITE) {
-        context.port.next_line.fetch();
-        return post_send_packet(qp, wr, bad);
-    }
+    if (!wr || wr->opcode != IBV_WR_RDMA_WRITE)
+        return post_send_other(qp, wr, bad);
     bool asleep = false;
     const auto follow = [&]() __attribute__((always_inline))
     {
@@ -96,7 +108,8 @@ int post_srq_recv(ibv_srq *srq, ibv_recv_wr *list, ibv_recv_wr **bad)
 {
     Context &context = Context::of(cq->context);
     const Guard guard(context.engine);
-    const int taken = static_cast<Cq *>(cq)->poll(count, out, [&] { context.engine.poll(); });
+    const int taken = static_cast<Cq *>(cq)->poll(
+        count, out, [&]() __attribute__((always_inline)) { context.engine.poll(); });
     if (taken > 0)
         context.port.stats.cq_entries += taken;
     return taken;

@@ -114,7 +114,7 @@ void build_send(Qp &qp, const ibv_send_wr &wr)
 {
     Request &request = qp.begin_request(wr.wr_id, wr.send_flags, Opcode::send);
     require((wr.opcode == IBV_WR_SEND || wr.opcode == IBV_WR_SEND_WITH_IMM) && wr.num_sge >= 0);
-    request.flags = flags_of(wr);
+    request.flags = flags_of(wr.opcode, wr.send_flags);
     request.immediate = wr.imm_data;
     qp.set_destination(wr.wr.ud.ah, wr.wr.ud.remote_qpn, wr.wr.ud.remote_qkey);
 

@@ -64,7 +64,7 @@ ssize_t Cq::read(void *entries, size_t count)
 
 [[gnu::always_inline]] inline ssize_t Cq::read_from(void *entries, size_t count, fi_addr_t *sources)
 {
-    if (!entries && count > 0) [[unlikely]]
+    if (util::seldom(!entries) && count > 0)
         return refuse(FI_EINVAL, "the buffer for CQ entries is NULL");
     const util::Guard guard(engine_.lock());
     if (count == 0 || queue_->size() < count)

@@ -171,7 +171,7 @@ private:
     /// What keeps a GPU's buffer from the short paths.
     uint64_t memory_flag(const void *descriptor) const
     {
-        return core_.has_hmem && is_on_gpu(descriptor) ? FI_HMEM : 0;
+        return util::seldom(core_.has_hmem) && is_on_gpu(descriptor) ? FI_HMEM : 0;
     }
     template <uint64_t Direction>
     int check(Request &request) const;

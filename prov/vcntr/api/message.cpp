@@ -42,7 +42,7 @@ struct Tagging {
     const auto at_once = [&]() __attribute__((always_inline))
     {
         Peer *peer = core_.known_peer(to);
-        return peer && send.data && (core_.usable & FI_SEND) &&
+        return peer && send.data && util::usually(core_.usable & FI_SEND) &&
                core_.protocol->send_at_once(*peer, send);
     };
     if (core_.engine.lock().if_favourite(at_once)) [[likely]]
@@ -87,7 +87,8 @@ ssize_t Ep::recv(void *buf, size_t len, void *desc, fi_addr_t from, Tag... tag, 
     {
         const bool directed = (core_.caps & FI_DIRECTED_RECV) && from != FI_ADDR_UNSPEC;
         const Peer *source = directed ? core_.known_peer(from) : nullptr;
-        return (core_.usable & FI_RECV) && buf && len <= kMaxTransfer && (source || !directed) &&
+        return util::usually(core_.usable & FI_RECV) && buf && len <= kMaxTransfer &&
+               util::usually(source || !directed) &&
                core_.protocol->receive_at_once(iov, desc, {source, tagging.tag, tagging.ignore},
                                                context,
                                                tagging.applying(receive_defaults_) |

@@ -3,6 +3,7 @@
 
 #include "util/block_pool.hpp"
 #include "util/clock.hpp"
+#include "util/expect.hpp"
 #include "vcntr/counter/trigger.hpp"
 
 #include <set>
@@ -19,7 +20,7 @@ public:
     /// After a call of `rouse`, the driver must call prepare() soon.
     Agenda(size_t limit, std::function<void()> rouse) : limit_(limit), rouse_(std::move(rouse)) {}
 
-    bool busy() const { return followed_.first() || !due_.empty(); }
+    bool busy() const { return util::seldom(followed_.first()) || util::seldom(!due_.empty()); }
     /// Looks at a few of the counters that the device moves, and fires what is due.
     void run();
     /// The second half of that.

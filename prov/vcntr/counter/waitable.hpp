@@ -4,6 +4,7 @@
 
 #include "util/biased_lock.hpp"
 #include "util/clock.hpp"
+#include "util/expect.hpp"
 #include "util/fd.hpp"
 
 #include <rdma/fi_eq.h>
@@ -66,7 +67,7 @@ protected:
 
     bool has_sleepers() const { return sleepers_ > 0; }
     bool fd_armed() const { return fd_armed_; }
-    bool watched() const { return has_sleepers() || fd_armed_; }
+    bool watched() const { return util::seldom(has_sleepers()) || util::seldom(fd_armed_); }
 
     void wake_sleepers();
     /// Makes the descriptor readable if it is armed, and disarms it.

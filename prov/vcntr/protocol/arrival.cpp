@@ -80,11 +80,9 @@ void Endpoint::received(Link &link, Bytes message)
 
     ++peer.expected_sequence;
     peer.tally.add_message(body.size());
-    receives.remove(*op);
-    op->describe(peer, header);
-    op->length = body.size();
+    receives.remove_first();
     util::copy(reinterpret_cast<void *>(op->local.list[0].address), body.data(), body.size());
-    reporter_.received(*op);
+    reporter_.received(*op, peer, header, body.size());
     drop_receive(*op);
     release_credit(peer, wire::kMessageCost + body.size());
     return true;

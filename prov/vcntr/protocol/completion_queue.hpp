@@ -61,7 +61,7 @@ private:
     ssize_t take(void *entries, size_t count, fi_addr_t *sources)
     {
         count = std::min(count, size());
-        if (entry_size_ == sizeof(fi_cq_tagged_entry))
+        if (entry_size_ == sizeof(fi_cq_tagged_entry)) [[likely]]
             take<fi_cq_tagged_entry>(entries, count, sources);
         else if (entry_size_ == sizeof(fi_cq_data_entry))
             take<fi_cq_data_entry>(entries, count, sources);

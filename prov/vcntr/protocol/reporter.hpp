@@ -55,19 +55,21 @@ public:
         }
     }
 
-    /// The same, and faster, for a receive that has succeeded and is no part of another.
-    void received(const Op &op)
+    /// The same, and faster, for a receive that is no part of another, and has taken that message.
+    [[gnu::always_inline]] void received(const Op &op, Peer &from, const wire::Header &header,
+                                         size_t length)
     {
-        if (op.reported() && receive_queue) {
-            const uint64_t kind = op.flags & FI_TAGGED ? FI_TAGGED : FI_MSG;
+        if (op.reported() && receive_queue) [[likely]] {
+            const bool has_data = util::seldom(header.flags & wire::kHasData);
+            const uint64_t flags = FI_RECV | (op.flags & FI_TAGGED ? FI_TAGGED : FI_MSG) |
+                                   (has_data ? FI_REMOTE_CQ_DATA : 0);
             push(*receive_queue,
-                 {op.context, FI_RECV | kind | (op.flags & FI_REMOTE_CQ_DATA), op.length, nullptr,
-                  op.has_data() ? op.immediate : 0, op.selector.tag},
-                 op.peer);
+                 {op.context, flags, length, nullptr, has_data ? header.data : 0, header.tag},
+                 &from);
         }
-        if (op.meter->needs_host(false)) {
-            op.meter->succeeded(1, op.length, false);
-            ++op.peer->tally.host_counted;
+        if (op.meter->needs_host(false)) [[unlikely]] {
+            op.meter->succeeded(1, length, false);
+            ++from.tally.host_counted;
         }
     }
 
@@ -101,7 +103,7 @@ private:
     fi_cq_tagged_entry entry_for(const Op &op);
     fi_addr_t source_of(Peer *peer) const
     {
-        if (!directory || !peer)
+        if (!directory || !peer) [[likely]]
             return FI_ADDR_NOTAVAIL;
         if (std::exchange(peer->index_edition, directory->edition) != directory->edition)
             peer->index = directory->index_of(peer->address());

@@ -53,7 +53,23 @@ void Completions::poll_further()
         poll(queues_[index].cq.get());
 }
 
-void Completions::drain(ibv_cq *cq, int count)
+[[gnu::always_inline]] inline void Completions::hand_on(const ibv_wc &wc) noexcept
+try {
+    ++taken_;
+    if (Sink *sink = sinks_.find(wc.wr_id >> 32)) [[likely]]
+        sink->completed(wc, static_cast<uint32_t>(wc.wr_id));
+} catch (const std::exception &) {
+    report_exception(FI_LOG_EP_DATA);
+}
+
+[[gnu::noinline]] void Completions::take(ibv_cq *cq, int count)
+{
+    if (count != 1 || device_.is_srd()) [[unlikely]]
+        return drain(cq, count);
+    hand_on(batch_.front());
+}
+
+[[gnu::noinline]] void Completions::drain(ibv_cq *cq, int count)
 {
     // All that was there at the start, but not an endless stream.
     for (int left = cq->cqe; count != 0; count = fetch(cq)) {
@@ -62,15 +78,8 @@ void Completions::drain(ibv_cq *cq, int count)
         if (count < 0 && !stale)
             return warn(FI_LOG_CQ, "%s: cannot poll a completion queue (%d)",
                         device_.name().c_str(), count);
-        for (const ibv_wc &wc : std::span(batch_).first(stale ? 0 : count)) {
-            ++taken_;
-            try {
-                if (Sink *sink = sinks_.find(wc.wr_id >> 32))
-                    sink->completed(wc, static_cast<uint32_t>(wc.wr_id));
-            } catch (const std::exception &) {
-                report_exception(FI_LOG_EP_DATA);
-            }
-        }
+        for (const ibv_wc &wc : std::span(batch_).first(stale ? 0 : count))
+            hand_on(wc);
         left -= std::max(count, 1);
         if (left <= 0 || (count < static_cast<int>(batch_.size()) && !device_.is_srd()))
             return;

@@ -72,10 +72,12 @@ private:
     void poll(ibv_cq *cq)
     {
         if (const int count = fetch(cq)) [[unlikely]]
-            drain(cq, count);
+            take(cq, count);
     }
     void poll_further();
+    void take(ibv_cq *cq, int count);
     void drain(ibv_cq *cq, int count);
+    void hand_on(const ibv_wc &wc) noexcept;
     size_t queue_with_room(uint32_t entries);
 
     ibv_cq *first_ = nullptr;

@@ -142,9 +142,9 @@ protected:
     [[gnu::always_inline]] void deliver(Link *from, const ibv_wc &wc,
                                         const std::byte *buffer) noexcept
     try {
-        if (wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM)
+        if (wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM) [[unlikely]]
             client_.written(from, ntohl(wc.imm_data), wc.byte_len);
-        else if (from && wc.byte_len > 0) // an empty send is a marker
+        else if (from && wc.byte_len > 0) [[likely]] // an empty send is a marker
             client_.received(*from, {buffer, wc.byte_len});
         else if (wc.byte_len > 0) [[unlikely]]
             warn(FI_LOG_EP_DATA, "dropping a message: its sender has opened no lane");

@@ -9,6 +9,7 @@ namespace vcntr {
 RcPort::RcPort(Network &network, Client &client, const PortMeters &meters, uint8_t flags)
     : Port(network, client, meters, flags),
       buffers_(network.device, kMaxSend, network.sizes.receives), receives_(network.sizes.receives),
+      batch_((network.sizes.receives + kBatches - 1) / kBatches),
       ticket_(network.data, *this, network.sizes.receives),
       srq_(network.device.create_srq(network.sizes.receives)),
       handshakes_(network, address_.qkey, [this](auto packet) { handle(packet); })
@@ -154,7 +155,7 @@ void RcPort::close(Inlet &inlet)
 
 Link *RcPort::link_at(uint32_t qpn)
 {
-    if (last_sender_.first != qpn) {
+    if (last_sender_.first != qpn) [[unlikely]] {
         const auto found = senders_.find(qpn);
         if (found == senders_.end())
             return nullptr;
@@ -166,7 +167,7 @@ Link *RcPort::link_at(uint32_t qpn)
 void RcPort::completed(const ibv_wc &wc, uint32_t cookie)
 {
     // A failed receive is the sender's to repeat.
-    if (wc.status == IBV_WC_SUCCESS)
+    if (wc.status == IBV_WC_SUCCESS) [[likely]]
         deliver(link_at(wc.qp_num), wc, buffers_[cookie].data);
     else if (wc.status == IBV_WC_LOC_LEN_ERR) [[unlikely]]
         warn(FI_LOG_EP_DATA, "dropping a packet that is longer than any message");
@@ -175,9 +176,8 @@ void RcPort::completed(const ibv_wc &wc, uint32_t cookie)
 
 inline void RcPort::free_receive(uint32_t index)
 {
-    constexpr size_t kBatches = 16;
     receives_[index].wr.next = std::exchange(unposted_, &receives_[index].wr);
-    if (++unposted_count_ * kBatches >= receives_.size())
+    if (++unposted_count_ >= batch_) [[unlikely]]
         post_receives();
 }
 

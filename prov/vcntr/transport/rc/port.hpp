@@ -17,6 +17,8 @@ public:
     Owned<ibv_qp> create_lane_qp(const Path &path, ibv_cq *cq) const;
 
 private:
+    static constexpr size_t kBatches = 16; ///< of receives
+
     /// The QP at which a lane of the peer's ends.
     struct Inlet {
         Owned<ibv_qp> qp;
@@ -51,6 +53,7 @@ private:
     std::vector<Receive> receives_;
     ibv_recv_wr *unposted_ = nullptr; ///< they go to the device in batches
     size_t unposted_count_ = 0;
+    size_t batch_;
     Completions::Ticket ticket_;
     Owned<ibv_srq> srq_;
     Owned<ibv_srq> inbox_srq_;
