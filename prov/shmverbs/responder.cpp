@@ -74,22 +74,23 @@ Responder::Responder(Port &port, Channel channel)
     channel_.segment().offers_work = port.settings.direct_copy && channel_.can_copy();
 }
 
-/// A lone send is what a program most often waits for.
+/// A lone write or send is what a program most often waits for.
 [[gnu::noinline]] bool Responder::serve()
 {
     if (resting_ && !end_rest()) [[unlikely]]
         return false;
-    if (requests_.front().is_sequel() || requests_.front<Packet>().opcode() != Opcode::send)
-        return serve_batch();
-    return serve_send();
+    if (requests_.front().is_sequel())
+        return requests_.front<Sequel>().is_lone_word() ? serve_first<&Responder::take_word>()
+                                                        : serve_batch();
+    return requests_.front<Packet>().opcode() == Opcode::send ? serve_first<&Responder::take_send>()
+                                                              : serve_batch();
 }
 
-[[gnu::noinline]] bool Responder::serve_send()
+template <bool (Responder::*Take)()>
+bool Responder::serve_first()
 {
-    auto &request = requests_.front<Packet>();
-    if (!receive_at_once(request)) [[unlikely]]
+    if (!(this->*Take)()) [[unlikely]]
         return serve_batch();
-    requests_.pop_packet();
     if (requests_.ready()) [[unlikely]]
         serve_batch();
     acknowledge();
@@ -117,13 +118,14 @@ inline void Responder::acknowledge()
         } else {
             auto &request = requests_.front<Packet>();
             in_burst = false;
+            budget -= kPacketCost + piece_of(request);
+            if (request.opcode() == Opcode::send && take_send())
+                continue;
             if (request.flags() & kLeads)
                 lead_ = {request.qpn(), request.psn() + 1, request.key, request.address};
-            if (request.opcode() == Opcode::send && receive_at_once(request))
-                budget -= kPacketCost + request.size;
-            else if (budget -= kPacketCost + piece_of(request); !serve_packet(request))
+            if (!serve_packet(request))
                 break;
-            requests_.pop();
+            requests_.pop_packet();
         }
     } while (budget > 0 && !in_burst && requests_.ready());
     if (requests_.position() == start)
@@ -172,15 +174,29 @@ inline bool Responder::is_next(const Qp *qp, uint32_t psn) const
            util::usually(qp->inbound.psn == psn);
 }
 
+/// What the next sequel may write to, through the lead's QP.
+[[gnu::always_inline]] inline Window Responder::lead_window(const Qp *qp) const
+{
+    if (!is_next(qp, lead_.psn & kPsnMask) || !(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
+        [[unlikely]]
+        return {};
+    return port_.regions.window(qp->pd, lead_.key, IBV_ACCESS_REMOTE_WRITE);
+}
+
+[[gnu::always_inline]] inline void Responder::count_sequels(Qp &qp, uint32_t count, uint64_t bytes)
+{
+    lead_.psn += count;
+    qp.inbound.advance(count);
+    qp.count(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE, bytes, count);
+}
+
 /// Serves and pops a run of sequels, whose QP and key need only one check. Sets `caught_up` if that
 /// was all of a burst so far. Returns false, having done nothing, if there is no room for a
 /// response.
 inline bool Responder::serve_sequels(bool &caught_up)
 {
     Qp *qp = port_.qps.find(lead_.qpn);
-    Window window;
-    if (is_next(qp, lead_.psn & kPsnMask) && (qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
-        window = port_.regions.window(qp->pd, lead_.key, IBV_ACCESS_REMOTE_WRITE);
+    const Window window = lead_window(qp);
 
     // In locals, since the copies could alias anything else.
     RingReader reader = requests_;
@@ -211,9 +227,7 @@ inline bool Responder::serve_sequels(bool &caught_up)
         return serve_in_full(requests_.front<Sequel>());
 
     requests_ = reader;
-    lead_.psn += count;
-    qp->inbound.advance(count);
-    qp->count(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE, bytes, count);
+    count_sequels(*qp, count, bytes);
     return true;
 }
 
@@ -235,10 +249,26 @@ inline bool Responder::serve_sequels(bool &caught_up)
     return true;
 }
 
-/// The short path for a send in one packet, which fits the first buffer of the next receive.
-/// Returns false, having done nothing, for any other.
-[[gnu::always_inline]] inline bool Responder::receive_at_once(Packet &request)
+/// Serves and pops a sequel of full length. Returns false, having done nothing, if it is to fail.
+[[gnu::always_inline]] inline bool Responder::take_word()
 {
+    fetch_to_write(&channel_.segment().requests_done);
+    const auto &sequel = requests_.front<Sequel>();
+    Qp *qp = port_.qps.find(lead_.qpn);
+    std::byte *memory =
+        lead_window(qp).resolve(lead_.address + sequel.offset, sizeof(sequel.payload));
+    if (!memory) [[unlikely]]
+        return false;
+    std::memcpy(memory, &sequel.payload, sizeof(sequel.payload));
+    requests_.pop_sequels(1);
+    count_sequels(*qp, 1, sizeof(sequel.payload));
+    return true;
+}
+
+/// The same for a send in one packet, which fits the first buffer of the next receive.
+[[gnu::always_inline]] inline bool Responder::take_send()
+{
+    auto &request = requests_.front<Packet>();
     Qp *qp = port_.qps.find(request.qpn());
     const uint32_t length = request.size;
     if ((request.flags() & ~kSolicited) != kFirst || length != request.remaining ||
@@ -265,6 +295,7 @@ inline bool Responder::serve_sequels(bool &caught_up)
     qp->inbound.advance(1);
     qp->count(IBV_QP_ATTACH_COMP_CNTR_OP_RECV, length);
     qp->receive_cq().announce(request.flags() & kSolicited);
+    requests_.pop_packet();
     return true;
 }
 

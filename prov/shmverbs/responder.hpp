@@ -49,14 +49,18 @@ private:
     };
 
     bool serve();
-    bool serve_send();
+    template <bool (Responder::*Take)()>
+    [[gnu::noinline]] bool serve_first();
     bool serve_batch();
     void acknowledge();
     bool end_rest();
     bool is_next(const Qp *qp, uint32_t psn) const;
+    Window lead_window(const Qp *qp) const;
+    void count_sequels(Qp &qp, uint32_t count, uint64_t bytes);
     bool serve_sequels(bool &caught_up);
     bool serve_in_full(Sequel &sequel);
-    bool receive_at_once(Packet &request);
+    bool take_word();
+    bool take_send();
     bool serve_packet(Packet &request);
     Answer execute(Packet &request, Packet &response);
     Answer transfer(Qp &qp, Packet &request, uint32_t piece, Packet &response);

@@ -97,6 +97,7 @@ struct Sequel : Record {
     }
     uint32_t length() const { return size & 0xf; }
     bool in_burst() const { return size & kInBurst; }
+    bool is_lone_word() const { return size == size_for(sizeof(Payload), false); }
 
     /// The stamp and size of one of full length in a burst, as one word.
     static uint32_t follower_head(uint16_t stamp)

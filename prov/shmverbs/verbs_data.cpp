@@ -74,7 +74,7 @@ int post_send_other(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
 int post_send(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
 {
     Context &context = Context::of(qp->context);
-    if (!wr || wr->opcode != IBV_WR_RDMA_WRITE)
+    if (!wr || wr->opcode != IBV_WR_RDMA_WRITE) [[unlikely]]
         return post_send_other(qp, wr, bad);
     bool asleep = false;
     const auto follow = [&]() __attribute__((always_inline))
@@ -87,7 +87,7 @@ int post_send(ibv_qp *qp, ibv_send_wr *wr, ibv_send_wr **bad)
     };
     if (!context.engine.lock().if_favourite(follow)) [[unlikely]]
         return post_send_sequel(qp, wr, bad);
-    return asleep ? wake_responder(qp) : 0;
+    return util::seldom(asleep) ? wake_responder(qp) : 0;
 }
 
 int post_recv(ibv_qp *qp, ibv_recv_wr *list, ibv_recv_wr **bad)

@@ -37,7 +37,7 @@ Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placem
                place(domain, attr, wish))
 {
     static constinit auto table = make_table<fi_ops_cntr>([](fi_ops_cntr &entry) {
-        entry.read = Thunk<&Cntr::read>::call;
+        entry.read = recall;
         entry.readerr = Thunk<&Cntr::read_errors>::call;
         entry.add = Thunk<&Cntr::update<&Counter::add>>::call;
         entry.set = Thunk<&Cntr::update<&Counter::set>>::call;
@@ -97,14 +97,20 @@ int Cntr::control(int command, void *argument)
     });
 }
 
-uint64_t Cntr::read()
+/// The memo throws nothing, so this needs no Thunk.
+uint64_t Cntr::recall(fid_cntr *handle)
 {
-    if (Memo &memo = counter_->memo(); memo.holds()) [[likely]]
+    if (Memo &memo = static_cast<Cntr *>(handle)->counter_->memo(); memo.holds()) [[likely]]
         return memo.value();
-    return read_by_favour();
+    return read_anew(handle);
 }
 
-[[gnu::noinline]] uint64_t Cntr::read_by_favour()
+[[gnu::noinline]] uint64_t Cntr::read_anew(fid_cntr *handle)
+{
+    return Thunk<&Cntr::read>::call(handle);
+}
+
+uint64_t Cntr::read()
 {
     uint64_t value = 0;
     const auto read = [&]() __attribute__((always_inline))

@@ -34,8 +34,9 @@ public:
     int add_on_stream(uint64_t value, CUstream stream);
 
 private:
+    static uint64_t recall(fid_cntr *handle);
+    static uint64_t read_anew(fid_cntr *handle);
     uint64_t read();
-    uint64_t read_by_favour();
     uint64_t read_by_mutex();
     uint64_t read_locked();
     uint64_t read_errors();

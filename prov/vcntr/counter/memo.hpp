@@ -17,13 +17,12 @@ public:
     /// Whether value() is still right. These two alone need no lock.
     [[gnu::always_inline]] bool holds()
     {
-        if (reader_.load(std::memory_order_relaxed) != __builtin_thread_pointer() || uses_ == 0)
-            [[unlikely]]
+        if (util::seldom(!is_reader()) || util::seldom(uses_ == 0))
             return false;
         inside_.store(true, std::memory_order_relaxed);
         std::atomic_signal_fence(std::memory_order_seq_cst);
         const Source *source = source_.load(std::memory_order_relaxed);
-        const bool holds = source && source->rests_at(reading_);
+        const bool holds = util::usually(source) && source->rests_at(reading_, fetched_);
         inside_.store(false, std::memory_order_release);
         if (!holds) [[unlikely]] {
             uses_ = 0;
@@ -40,7 +39,7 @@ public:
     {
         if (!reader_.load(std::memory_order_relaxed))
             reader_ = util::RemoteFence::prepare() ? __builtin_thread_pointer() : this;
-        if (reader_.load(std::memory_order_relaxed) != __builtin_thread_pointer())
+        if (!is_reader())
             return false;
         reading_ = source.last_reading();
         value_ = value;
@@ -56,7 +55,7 @@ public:
     void revoke()
     {
         drop();
-        if (!std::exchange(noted_, false) || reader_ == __builtin_thread_pointer())
+        if (!std::exchange(noted_, false) || is_reader())
             return;
         util::RemoteFence::raise();
         while (inside_.load(std::memory_order_acquire))
@@ -64,6 +63,11 @@ public:
     }
 
 private:
+    bool is_reader() const
+    {
+        return reader_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
+    }
+
     std::atomic<const void *> reader_ = nullptr;
     std::atomic<const Source *> source_ = nullptr;
     std::atomic<bool> inside_ = false;
@@ -73,6 +77,7 @@ private:
     unsigned uses_ = 0;
     Source::Reading reading_{};
     uint64_t value_ = 0;
+    uint64_t fetched_ = 0; ///< not on the stack, where it would prevent a tail call
 };
 
 } // namespace vcntr

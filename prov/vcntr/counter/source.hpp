@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/expect.hpp"
 #include "vcntr/device/device.hpp"
 
 #include <algorithm>
@@ -24,7 +25,7 @@ public:
     /// The count. A narrow counter must be sampled at least once per wrap.
     uint64_t sample()
     {
-        if (uint64_t raw; fetch(raw) && raw != raw_)
+        if (uint64_t raw; util::usually(fetch(raw)) && util::seldom(raw != raw_))
             advance(raw);
         return count_.load(std::memory_order_relaxed);
     }
@@ -34,13 +35,12 @@ public:
         uint64_t count;
     };
     Reading last_reading() const { return {raw_, count_.load(std::memory_order_relaxed)}; }
-    /// Whether it has not moved since. It alone needs no lock.
-    bool rests_at(const Reading &reading) const
+    /// Whether it has not moved since. It alone needs no lock. The device is read into `raw`.
+    bool rests_at(const Reading &reading, uint64_t &raw) const
     {
         // The count tells of a whole wrap.
-        uint64_t raw;
-        return fetch(raw) && raw == reading.raw &&
-               count_.load(std::memory_order_relaxed) == reading.count;
+        return util::usually(fetch(raw)) && util::usually(raw == reading.raw) &&
+               util::usually(count_.load(std::memory_order_relaxed) == reading.count);
     }
 
     /// Adds in the device, which on a real one takes a system call. Returns false if it refuses.
