@@ -52,7 +52,14 @@ private:
     static constexpr unsigned kLongestStride = 128;
     /// So many reads are timed together.
     static constexpr unsigned kSpell = 512;
+    /// A sanitizer slows reads down, and would otherwise never see what follows from a spin.
+#if defined(__SANITIZE_THREAD__)
+    static constexpr std::chrono::nanoseconds kSlowRead{4000};
+#elif defined(__SANITIZE_ADDRESS__)
+    static constexpr std::chrono::nanoseconds kSlowRead{400};
+#else
     static constexpr std::chrono::nanoseconds kSlowRead{40};
+#endif
 
     [[gnu::noinline]] void end_spell()
     {

@@ -127,7 +127,7 @@ static void outlive_peer(bool posts_first)
 static void fails_only_after_the_last_completion(bool posts_first)
 {
     config.link.retry_cnt = 6;
-    config.link.timeout = 16; /* 268 ms */
+    config.link.timeout = on_rxe() ? 16 : 20; /* shmverbs must not wait for 7 times 4 s */
     outlive_peer(posts_first);
     sleep_ms(QUIET_MS);
     struct ibv_wc entries[3];
