@@ -159,6 +159,8 @@ TEST(processes, a_qp_that_waits_for_the_dead_can_be_reset_and_used_again)
     config.link.retry_cnt = 6;
     outlive_peer(true);
     move_to(&a, IBV_QPS_RESET);
+    for (struct ibv_wc wc; ibv_poll_cq(a.cq, 1, &wc) > 0;)
+        continue; /* rxe keeps the entries of a QP that is reset */
     move_to(&a, IBV_QPS_INIT);
     open_end(&b);
     connect_pair(&a, &b);
