@@ -68,7 +68,7 @@ uint64_t device_requests(void)
     for (int i = list_contexts(contexts); i-- > 0;) {
         struct shmverbs_stats stats;
 
-        if (FIND(shmverbs_query_stats)(contexts[i], &stats) != 0)
+        if (FIND(shmverbs_query_stats)(contexts[i], &stats, sizeof stats) != 0)
             errx(EXIT_FAILURE, "shmverbs_query_stats failed");
         sum += stats.send_requests;
     }

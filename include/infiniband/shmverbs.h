@@ -91,7 +91,8 @@ struct shmverbs_stats {
     uint64_t polled_channels; /* of those, the ones that a poll looks at */
 };
 
-int shmverbs_query_stats(struct ibv_context *context, struct shmverbs_stats *stats);
+/* Fills `size` bytes, with zeros past the end of the library's structure, which may grow there. */
+int shmverbs_query_stats(struct ibv_context *context, struct shmverbs_stats *stats, size_t size);
 
 /* These two store up to max objects, oldest first, and return how many there are. */
 

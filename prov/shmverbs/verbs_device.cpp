@@ -173,14 +173,16 @@ int shmverbs_pause(ibv_context *context, int paused)
     return verb(context, [&](Context &self) { self.engine.pause(paused); });
 }
 
-int shmverbs_query_stats(ibv_context *context, shmverbs_stats *stats)
+int shmverbs_query_stats(ibv_context *context, shmverbs_stats *stats, size_t size)
 {
     return verb(context, [&](Context &self) {
-        *stats = self.port.stats;
-        stats->faults = self.port.faults.hit();
-        stats->qps = self.engine.srd() ? self.engine.srd()->qps() : self.port.qps.size();
-        stats->counters = self.counters.size();
-        stats->regions = self.port.regions.size();
-        self.engine.count_channels(*stats);
+        shmverbs_stats all = self.port.stats;
+        all.faults = self.port.faults.hit();
+        all.qps = self.engine.srd() ? self.engine.srd()->qps() : self.port.qps.size();
+        all.counters = self.counters.size();
+        all.regions = self.port.regions.size();
+        self.engine.count_channels(all);
+        std::memset(stats, 0, size);
+        std::memcpy(stats, &all, std::min(size, sizeof(all)));
     });
 }

@@ -14,7 +14,7 @@
 static inline struct shmverbs_stats stats_of(const struct end *end)
 {
     struct shmverbs_stats stats;
-    OK(shmverbs_query_stats(end->context, &stats));
+    OK(shmverbs_query_stats(end->context, &stats, sizeof stats));
     return stats;
 }
 

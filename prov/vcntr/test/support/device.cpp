@@ -71,7 +71,7 @@ void Device::drop_handshakes(uint32_t count, uint32_t skip) const
 shmverbs_stats Device::stats() const
 {
     shmverbs_stats stats{};
-    OK(SHMVERBS(shmverbs_query_stats)(model(), &stats));
+    OK(SHMVERBS(shmverbs_query_stats)(model(), &stats, sizeof stats));
     return stats;
 }
 
