@@ -71,7 +71,7 @@ public:
         const auto given = static_cast<int>(std::exchange(asked_, asked_end_) - out);
         if (quiet())
             return given;
-        return given > 0 ? given + std::max(poll(count - given, out + given), 0) : poll(count, out);
+        return given > 0 ? given + std::max(take(count - given, out + given), 0) : take(count, out);
     }
 
     void arm(bool solicited_only);

@@ -92,7 +92,7 @@ bool Responder::serve_first()
     if (!(this->*Take)()) [[unlikely]]
         return serve_batch();
     if (requests_.ready()) [[unlikely]]
-        serve_batch();
+        serve_batch(); // which acknowledges nothing if it has to wait
     acknowledge();
     return true;
 }

@@ -21,7 +21,7 @@ public:
 
     bool idle() const { return util::usually(!resting_) && util::usually(!requests_.ready()); }
     /// Returns whether it served anything.
-    bool progress() { return util::usually(resting_ || requests_.ready()) && serve(); }
+    bool progress() { return !idle() && serve(); }
 
     /// As the channel's. It ends a rest, as nobody would ring for what has arrived during that.
     bool fall_asleep()

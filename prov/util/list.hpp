@@ -31,13 +31,6 @@ public:
         (item.after ? item.after->before : last_) = item.before;
     }
 
-    /// The same, and faster, for the first.
-    void pop()
-    {
-        first_ = first_->after;
-        (first_ ? first_->before : last_) = nullptr;
-    }
-
 private:
     T *first_ = nullptr;
     T *last_ = nullptr;

@@ -118,11 +118,10 @@ public:
     {
         const uint64_t amount = counts_bytes_ ? bytes : operations;
         by_host_ += amount;
-        memo_.drop();
         if (watched() || attended_) [[unlikely]]
-            raise(amount);
-        else
-            addend_ += amount;
+            return raise(amount);
+        memo_.drop();
+        addend_ += amount;
     }
     /// `entry` lives until the application has read the CQ's error entry.
     void count_failure(const std::shared_ptr<const void> &entry);

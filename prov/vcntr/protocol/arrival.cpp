@@ -80,7 +80,7 @@ void Endpoint::received(Link &link, Bytes message)
 
     ++peer.expected_sequence;
     peer.tally.add_message(body.size());
-    receives.remove_first();
+    receives.remove(*op);
     util::copy(reinterpret_cast<void *>(op->local.list[0].address), body.data(), body.size());
     reporter_.received(*op, peer, header, body.size());
     drop_receive(*op);

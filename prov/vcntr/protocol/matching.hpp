@@ -103,14 +103,6 @@ public:
             unindex(receive);
     }
 
-    void remove_first()
-    {
-        const Posted &receive = *list_.first();
-        list_.pop();
-        if (receive.order < indexed_before_) [[unlikely]]
-            unindex(receive);
-    }
-
 private:
     Posted *look_up(const Peer &from, uint64_t tag);
     void unindex(const Posted &receive);
