@@ -40,7 +40,7 @@ Record describe(fi_info &info)
     record.note("transport", device.transport)
         .note("completion_counters", device.no_counters_reason ? "no" : "yes")
         .note("reason", device.no_counters_reason ? device.no_counters_reason : "")
-        .level("port", device.port);
+        .note("port", std::to_string(device.port));
     if (!device.no_counters_reason)
         record.level("max_counters", device.max_counters).level("max_count", device.max_count);
     return record.level("max_qps", device.max_qps)

@@ -125,14 +125,17 @@ void show(const Options &options, const Records &devices, History &history)
         add_ports(records);
     if (options.print != as_prometheus)
         add_rates(records, history);
+    for (Record &record : records)
+        std::erase_if(record.fields, [](const Field &field) { return field.name == "time_ns"; });
 
     std::string text = options.print(records);
-    if (options.print == as_text && no_process)
-        text += "None of your processes has statistics on: run one with FI_VCNTR_STATS=all.\n";
     if (options.print == as_text && options.interval)
         text = isatty(STDOUT_FILENO) ? "\033[H\033[2J" + text : text + '\n';
     if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
         throw std::runtime_error(std::string("cannot write: ") + std::strerror(errno));
+    if (options.print == as_text && no_process)
+        std::fputs("None of your processes has statistics on: run one with FI_VCNTR_STATS=all.\n",
+                   stderr);
 }
 
 } // namespace

@@ -6,10 +6,14 @@
 #include <array>
 #include <cstdio>
 
+#include <unistd.h>
+
 namespace vcntr::stats {
 namespace {
 
 using Role = Field::Role;
+
+constexpr size_t kTerminalWidth = 100;
 
 /// Takes the first character off UTF-8 text. A byte that begins none gives U+FFFD.
 char32_t take_character(std::string_view &text, std::string_view &bytes)
@@ -64,21 +68,20 @@ std::string digits(const Field &field, const char *if_unavailable)
 }
 
 /// A record within a domain is indented, and does not repeat the domain's labels.
-std::string line_for(const Record &record)
+std::string line_for(const Record &record, size_t width)
 {
-    constexpr size_t kWidth = 100;
     const bool inner = record.type != "domain" && record.find("domain");
     const std::string indent = inner ? "  " : "";
     std::string text;
     std::string line = indent + record.type;
     for (const Field &field : record.fields) {
-        if ((inner && (field.name == "pid" || field.name == "domain")) || field.name == "time_ns" ||
+        if ((inner && (field.name == "pid" || field.name == "domain")) ||
             (field.role == Role::note && field.text.empty()))
             continue;
         const std::string item =
             (line == indent + field.name ? "" : field.name + '=') +
             (field.is_text() ? word(field.text) : digits(field, "unavailable"));
-        if (line.size() + 1 + item.size() > kWidth)
+        if (line.size() + 1 + item.size() > width)
             text += std::exchange(line, indent + "   ") + '\n';
         (line += ' ') += item;
     }
@@ -99,9 +102,10 @@ std::string labels_of(const Record &record, bool with_notes)
 
 std::string as_text(const Records &records)
 {
+    const size_t width = isatty(STDOUT_FILENO) ? kTerminalWidth : SIZE_MAX;
     std::string text;
     for (const Record &record : records)
-        text += line_for(record);
+        text += line_for(record, width);
     return text;
 }
 

@@ -28,6 +28,12 @@ std::string names_of(uint64_t events)
     return names;
 }
 
+/// The scope tells apart sets that count the same traffic.
+Record set_of(const char *scope)
+{
+    return Record{"set"}.label("scope", scope);
+}
+
 Record with_figures(Record record, const stats::Kind &kind, const Figures &figures)
 {
     record.label("kind", kind.name);
@@ -173,20 +179,21 @@ void Observer::publish()
     for (const auto &[number, counter] : by_number(counters_))
         records.push_back(describe(*counter, number));
 
-    add_automatic_sets(records, {"set"}, {});
+    add_automatic_sets(records, set_of("domain"), {});
     for (const auto &[number, endpoint] : by_number(endpoints_)) {
-        endpoint->describe(
-            records.emplace_back(Record{"endpoint"}.label("endpoint", to_string(number))));
-        const Record head = Record{"set"}.label("endpoint", to_string(number));
-        add_automatic_sets(records, head, {endpoint});
+        const std::string name = to_string(number);
+        endpoint->describe(records.emplace_back(Record{"endpoint"}.label("endpoint", name)));
+        add_automatic_sets(records, set_of("endpoint").label("endpoint", name), {endpoint});
         for (Peer *peer : automatic_.empty() ? std::vector<Peer *>() : endpoint->peers())
-            add_automatic_sets(records, Record(head).label("peer", endpoint->name_of(*peer)),
-                               {endpoint, peer});
+            add_automatic_sets(
+                records,
+                set_of("peer").label("endpoint", name).label("peer", endpoint->name_of(*peer)),
+                {endpoint, peer});
         endpoint->settle();
     }
     for (const Set *set : sets_)
         records.push_back(with_figures(
-            Record{"set"}.label("set", to_string(set->number_)).label("name", set->label_),
+            set_of("program").label("set", to_string(set->number_)).label("name", set->label_),
             set->kind_, set->read()));
     segment_->write(records);
 }

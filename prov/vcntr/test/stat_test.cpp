@@ -126,6 +126,36 @@ TEST_ALL_MODES(stat, a_stuck_job_shows_its_counter_what_waits_and_its_peer)
     CHECK(!await_words(about(), "value=6").has("threads_waiting"));
 }
 
+TEST(stat, records_keep_their_fields_and_take_one_line_each)
+{
+    setenv("FI_VCNTR_STATS", "traffic", 1);
+    Node a;
+    unsetenv("FI_VCNTR_STATS");
+    Node b;
+    connect(a, b);
+    await_words(about(), "scope=peer");
+
+    // Leaves each field's name, with a quote if its value is text.
+    const Output json = run_stat(about() + "devices processes --json" + R"sh( | sed -E '
+        s/"type":"(\w+)"/\1/g; s/,"(\w+)":"[^"]*"/ \1"/g; s/,"(\w+)":\w+/ \1/g')sh");
+    json.expect(std::string(R"({device device" transport" completion_counters" reason" port" )") +
+                (device_has_counters() ? "max_counters max_count " : "") +
+                "max_qps max_regions max_message_bytes}");
+    json.expect(R"({domain pid" domain" device" command" age_ms})");
+    json.expect(R"({counter pid" domain" counter" endpoints" device_events" host_events" )"
+                R"(host_reason" value errors by_device by_host})");
+    json.expect(R"({endpoint pid" domain" endpoint" address" qps" receives_posted})");
+    for (const std::string labels : {"", R"(endpoint" )", R"(endpoint" peer" )"})
+        json.expect(R"({set pid" domain" scope" )" + labels + R"(kind" rdma_tx_bytes )");
+
+    const Output types = run_stat(about() + "| awk '{ print $1 }' | sort -u | xargs");
+    CHECK(types.text == "counter domain endpoint set\n");
+    const Output metrics = run_stat(about() + "--prometheus");
+    for (const std::string scope : {"domain", "endpoint", "peer"})
+        metrics.expect("scope=\"" + scope + '"');
+    CHECK(!metrics.has("time_ns"));
+}
+
 TEST(stat, it_has_the_number_of_every_qp)
 {
     setenv("FI_VCNTR_STATS", "all", 1);
@@ -153,7 +183,7 @@ TEST(stat, statistics_are_off_by_default_and_go_with_the_domain)
         fid_vcntr_set *set = nullptr;
         OK(a.ops().set_open(a.domain, "traffic", "mine", &set));
         a.adopt(&set->fid);
-        await_words(about(), "set 1 name=mine kind=traffic");
+        await_words(about(), "set scope=program set=1 name=mine kind=traffic");
     }
     CHECK_EQ(run_stat(about()).status, 1);
 }
