@@ -57,8 +57,7 @@ enum shmverbs_fault_kind {
     /* shmverbs_req_notify_comp_cntr() fails with EOPNOTSUPP. */
     SHMVERBS_FAULT_THRESHOLD_WAIT,
     /* This context is refused access to a peer's memory, for a copy that it has begun. */
-    SHMVERBS_FAULT_DIRECT_COPY,
-    SHMVERBS_FAULT_KINDS
+    SHMVERBS_FAULT_DIRECT_COPY
 };
 
 struct shmverbs_fault {

@@ -56,7 +56,7 @@ struct fi_vcntr_cntr_attr {
 
 /* Who counts a counter, and where. */
 struct fi_vcntr_cntr_info {
-    size_t size; /* in: sizeof(struct fi_vcntr_cntr_info) */
+    size_t size; /* in: sizeof(struct fi_vcntr_cntr_info); out: the bytes that were filled */
 
     /* The events (FI_WRITE, ...) that the device has been given to count, and those of the host. */
     uint64_t device_events;
@@ -79,13 +79,14 @@ struct fi_vcntr_cntr_info {
 
 /* What a domain's device offers. */
 struct fi_vcntr_device_info {
-    size_t size;                    /* in: sizeof(struct fi_vcntr_device_info) */
+    size_t size;                    /* as that of fi_vcntr_cntr_info */
     const char *transport;          /* "RC" or "SRD" */
     const char *no_counters_reason; /* static text, or NULL if it has completion counters */
     uint64_t max_count;             /* after which one of those goes on at 0 */
     uint32_t max_counters;
     uint32_t max_qps;
     uint32_t port;
+    uint32_t reserved;
 };
 
 /* A counter set. Close it with fi_close(). */

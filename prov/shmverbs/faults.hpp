@@ -14,7 +14,7 @@ class Faults {
 public:
     void inject(const shmverbs_fault &fault)
     {
-        require(static_cast<unsigned>(fault.kind) < SHMVERBS_FAULT_KINDS);
+        require(static_cast<unsigned>(fault.kind) < kKinds);
         pending_[fault.kind] = fault;
         review();
     }
@@ -41,13 +41,15 @@ public:
     uint64_t hit() const { return hit_; }
 
 private:
+    static constexpr unsigned kKinds = SHMVERBS_FAULT_DIRECT_COPY + 1;
+
     void review()
     {
         loses_ = pending_[SHMVERBS_FAULT_LOSE_REQUEST].count > 0 ||
                  pending_[SHMVERBS_FAULT_LOSE_ACK].count > 0;
     }
 
-    std::array<shmverbs_fault, SHMVERBS_FAULT_KINDS> pending_{};
+    std::array<shmverbs_fault, kKinds> pending_{};
     uint64_t hit_ = 0;
     bool loses_ = false;
 };

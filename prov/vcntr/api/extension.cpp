@@ -77,7 +77,8 @@ void open_counters(fid_domain *handle, const fi_cntr_attr *attr, const fi_vcntr_
     if (count == 0 || count > kMaxObjects)
         throw Error(FI_EINVAL, "count is %zu; it must be from 1 to %zu", count, kMaxObjects);
     if (given(place, "place").size < sizeof(*place) || place->size > kMaxAttrSize)
-        throw Error(FI_EINVAL, "place->size is %zu, and must be %zu", place->size, sizeof(*place));
+        throw Error(place->size > kMaxAttrSize ? FI_EINVAL : FI_ETOOSMALL,
+                    "place->size is %zu, and must be %zu", place->size, sizeof(*place));
     const size_t stride = place->stride != 0 ? place->stride : sizeof(uint64_t);
     std::optional<Placement::Wish> wish = wish_in(*place, count, stride);
 
@@ -150,7 +151,8 @@ void query_device(fid_domain *domain, fi_vcntr_device_info *info)
              device.counter_max(),
              device.max_counters(),
              static_cast<uint32_t>(device.limits().max_qp),
-             device.port().number()};
+             device.port().number(),
+             0};
 }
 
 int describe_kind(size_t index, const fi_vcntr_set_kind **kind)

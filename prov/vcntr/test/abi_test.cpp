@@ -78,6 +78,45 @@ TEST(abi, structures_with_a_size_keep_their_members_in_place)
     AT(fi_vcntr_ops, set_clear, 112);
 }
 
+TEST(abi, calls_take_the_first_sizes_and_later_ones_and_fill_no_more_than_they_say)
+{
+    Domain owner;
+    fid_cntr *counter = owner.open_cntr();
+    constexpr uint64_t untouched = 0x5a5a5a5a5a5a5a5a;
+    const auto check_query = [&]<class Info>(auto *handle, int (*query)(decltype(handle), Info *),
+                                             size_t first_size) {
+        alignas(Info) std::array<uint64_t, 64> words;
+        const auto call = [&](size_t size) {
+            words.fill(untouched);
+            words[0] = size;
+            return query(handle, reinterpret_cast<Info *>(words.data()));
+        };
+        REFUSED(call(first_size - 8), -FI_ETOOSMALL);
+        OK(call(first_size));
+        CHECK(words[0] == first_size && words[first_size / 8] == untouched);
+        OK(call(sizeof words));
+        CHECK(words[0] == sizeof(Info) && words[sizeof(Info) / 8] == untouched);
+    };
+    check_query(counter, owner.ops().cntr_query, 88);
+    check_query(owner.domain, owner.ops().device_query, 48);
+
+    std::array<uint64_t, 64> words{};
+    const auto open = [&](size_t size) {
+        words[0] = size;
+        const auto *place = reinterpret_cast<fi_vcntr_cntr_attr *>(words.data());
+        const int result =
+            owner.ops().cntr_open(owner.domain, nullptr, place, &counter, 1, nullptr);
+        if (result == 0)
+            owner.adopt(&counter->fid);
+        return result;
+    };
+    REFUSED(open(64), -FI_ETOOSMALL);
+    OK(open(sizeof words));
+    words[72 / 8] = words.back() = 1;
+    OK(open(72));
+    REFUSED(open(sizeof words), -FI_ENOSYS);
+}
+
 TEST(abi, figures_keep_their_places)
 {
     const Domain owner;

@@ -368,6 +368,8 @@ TEST(placement, a_bad_word_or_attribute_is_refused_and_changes_nothing)
     REFUSED(open(place), -FI_EINVAL);
     place = placed(FI_VCNTR_MIRROR_ALWAYS, page.address(0));
     place.size = 8;
+    REFUSED(open(place), -FI_ETOOSMALL);
+    place.size = SIZE_MAX;
     REFUSED(open(place), -FI_EINVAL);
     CHECK(cntrs[0] == nullptr && page[0] == page[2] && page[1] == page[2]);
 
