@@ -11,11 +11,7 @@ namespace util {
 /// from reordering.
 struct RemoteFence {
     /// Returns whether the kernel has it. This must have succeeded before the first raise().
-    static bool prepare()
-    {
-        static const bool prepared = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0;
-        return prepared;
-    }
+    static bool prepare() { return membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0; }
     static void raise() { membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED); }
 
 private:
