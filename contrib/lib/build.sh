@@ -18,6 +18,7 @@ need_build_packages() {
 list_sources() (
     cd "$source_dir" || exit
     printf '%s\n' configure.ac Makefile.am vcntr.pc.in COPYING README.md .clang-format .clang-tidy
+    find contrib .ci -type f
     for folder in include prov tools fabtests man docs; do
         [[ ! -d $folder ]] || find "$folder" -name .deps -prune -o -type f ! -executable \
             ! -name '*.[oa]' ! -name '*.log' ! -name '*.trs' ! -name .dirstamp -print

@@ -53,6 +53,10 @@ run_distcheck() (
         make -j "$jobs" distcheck
 )
 
+tarball_has_every_source() {
+    ! list_sources | grep -vxFf <(tar -tf "$package_dir"/dist/vcntr-*.tar.gz | cut -d / -f 2-)
+}
+
 # check_mpi_job NAME PROGRAM [RUNNER...]: builds an MPI program as PROGRAM, and runs a job of it.
 check_mpi_job() {
     use_mpi openmpi4
@@ -133,6 +137,7 @@ suite_package() {
     (check_installed_deb) || echo "fail package: the installed package was not checked" >>"${results:?}"
     step "removing the package" as_root dpkg --purge vcntr
     check "package: make distcheck" run_distcheck
+    check "package: the tarball has every source file" tarball_has_every_source
     check_user_install tarball
     if [[ -e $source_dir/.git ]]; then
         check_user_install clone
