@@ -70,7 +70,8 @@ void Settings::define()
                     "Who counts completions: device, host, or auto for the device wherever it can "
                     "(default: auto)");
     fi_param_define(&provider, "timeout", FI_PARAM_STRING,
-                    "Milliseconds that a peer has to answer a handshake (default: 3500)");
+                    "Milliseconds that a peer has to answer, and that a close waits for operations "
+                    "(default: 3500)");
     fi_param_define(&provider, "mr_cache_limit", FI_PARAM_STRING,
                     "MiB of buffers without descriptors that a domain keeps registered, or 0 for "
                     "none (default: 1024)");
