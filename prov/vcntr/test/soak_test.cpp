@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// Many small operations of every kind, among bad keys and broken connections.
+// Many operations of every kind, among bad keys and broken connections.
 // VCNTR_TEST_OPERATIONS says how many: `contrib/dev test soak` asks for 100 million.
 #include "support/fixture.hpp"
 
 #include <rdma/fi_atomic.h>
+#include <rdma/fi_tagged.h>
 
 #include <random>
 
@@ -13,7 +14,10 @@ namespace {
 
 constexpr size_t window = 256;
 
-enum class Kind { write, read, send, atomic };
+constexpr size_t long_size = 20000;
+
+enum class Kind { write, read, atomic, send, tagged };
+constexpr uint64_t kinds = 5;
 
 // Its address is its context. Each kind moves `value` from `source` to `sink`.
 struct Slot {
@@ -28,7 +32,7 @@ struct Slot {
 class Soak {
 public:
     // Every thousandth operation has a bad key, and every fiftieth window a fault. Every fourth
-    // window is of one kind, so that bursts form.
+    // window is of one kind, so that bursts form. Each has a long message too.
     void run_window()
     {
         const bool faulty = dice_() % 50 == 0;
@@ -36,10 +40,11 @@ public:
             a_.device.inject(dice_() % 2 == 0 ? SHMVERBS_FAULT_LOSE_REQUEST
                                               : SHMVERBS_FAULT_LOSE_ACK,
                              1, 0, dice_() % (window / 2));
-        const uint64_t only = dice_() % 16;
+        const uint64_t only = dice_() % (4 * kinds);
+        post_long_message();
         for (Slot &slot : slots_) {
-            const auto kind = static_cast<Kind>(only < 4 ? only : dice_() % 4);
-            slot = {kind, kind != Kind::send && dice_() % 1000 == 0, false, dice_() | 1U, 0, 0};
+            const auto kind = static_cast<Kind>(only < kinds ? only : dice_() % kinds);
+            slot = {kind, kind < Kind::send && dice_() % 1000 == 0, false, dice_() | 1U, 0, 0};
             slot.source = slot.value;
             post(slot);
             accepted_++;
@@ -47,6 +52,7 @@ public:
         EVENTUALLY(fi_cntr_read(done_) + fi_cntr_readerr(done_) >= accepted_);
         EVENTUALLY(b_.count(FI_RECV) >= messages_);
         check_outcomes(faulty || !errors_spare_others());
+        check_target();
         clear_log();
     }
 
@@ -68,6 +74,10 @@ private:
             messages_++;
             OK(fi_recv(b_.ep, &slot.sink, 8, nullptr, FI_ADDR_UNSPEC, nullptr));
             return POST(fi_send(a_.ep, &slot.source, 8, here_, to_, &slot));
+        case Kind::tagged:
+            messages_++;
+            OK(fi_trecv(b_.ep, &slot.sink, 8, nullptr, FI_ADDR_UNSPEC, slot.value, 0, nullptr));
+            return POST(fi_tinject(a_.ep, &slot.source, 8, to_, slot.value));
         case Kind::atomic:
             // A sum shows if it is done twice.
             return POST(
@@ -75,9 +85,34 @@ private:
         }
     }
 
+    // No slot has its tag.
+    void post_long_message()
+    {
+        std::ranges::fill(long_source_, static_cast<uint8_t>(++windows_));
+        OK(fi_trecv(b_.ep, long_sink_.data(), long_size, nullptr, FI_ADDR_UNSPEC, 0, 0, nullptr));
+        POST(fi_tsend(a_.ep, long_source_.data(), long_size, nullptr, to_, 0, nullptr));
+        messages_++;
+        accepted_++;
+    }
+
+    // It can count what has failed on a broken connection, but nothing with a bad key.
+    void check_target()
+    {
+        for (const Slot &slot : slots_)
+            if (slot.kind < Kind::send && !slot.bad_key)
+                (slot.failed
+                     ? in_doubt_
+                     : served_)[slot.kind == Kind::read ? FI_REMOTE_READ : FI_REMOTE_WRITE]++;
+        for (const uint64_t event : {FI_REMOTE_WRITE, FI_REMOTE_READ}) {
+            EVENTUALLY(b_.count(event) >= served_[event]);
+            CHECK_LE(b_.count(event), served_[event] + in_doubt_[event]);
+        }
+    }
+
     void check_outcomes(bool in_doubt)
     {
         for (const Entry &entry : drain(a_.tx_cq)) {
+            CHECK(entry.op_context != nullptr);
             Slot &slot = *static_cast<Slot *>(entry.op_context);
             CHECK(entry.err != 0 && !std::exchange(slot.failed, true));
             CHECK(slot.bad_key || (in_doubt && slot.kind <= Kind::read));
@@ -86,6 +121,7 @@ private:
         CHECK_EQ(fi_cntr_readerr(done_), failures_);
         CHECK_EQ(fi_cntr_read(done_), accepted_ - failures_);
         CHECK_EQ(b_.count(FI_RECV), messages_);
+        CHECK(long_sink_ == long_source_);
         for (const Slot &slot : slots_)
             CHECK(slot.bad_key ? slot.failed && slot.sink == 0
                                : slot.failed || slot.sink == slot.value);
@@ -95,9 +131,14 @@ private:
             }
     }
 
-    static Config config() { return {.caps = FI_MSG | FI_RMA | FI_ATOMIC, .selective = true}; }
+    static Config config()
+    {
+        return {.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_RMA_EVENT, .selective = true};
+    }
 
     std::array<Slot, window> slots_{};
+    Bytes long_source_ = Bytes(long_size);
+    Bytes long_sink_ = Bytes(long_size);
     Node a_{config()};
     Node b_{config()};
     fi_addr_t to_ = a_.address_of(b_);
@@ -108,6 +149,9 @@ private:
     uint64_t accepted_ = 0;
     uint64_t failures_ = 0;
     uint64_t messages_ = 0;
+    uint64_t windows_ = 0;
+    Counts served_;
+    Counts in_doubt_;
 };
 
 } // namespace

@@ -74,6 +74,31 @@ void write_in_bursts(const Channel &parent)
     parent.await();
 }
 
+constexpr uint64_t writes_per_round = 21;
+
+// Until it is killed. The word at the target has the number of the last round that has begun there.
+void write_and_read_in_rounds(const Channel &parent)
+{
+    static uint64_t word;
+    Node node({.selective = true});
+    parent.put(expose(node, word));
+    const auto rounds = parent.get<Contact>();
+    const auto bulk = parent.get<Contact>();
+    const fi_addr_t to = node.insert(rounds.name);
+    Bytes data(MiB);
+    void *desc = fi_mr_desc(node.open_mr(data.data(), MiB));
+    parent.signal();
+    for (uint64_t round = 1;; round++) {
+        for (uint64_t i = 1; i < writes_per_round; i++)
+            POST(fi_inject_write(node.ep, &round, 8, to, rounds.address, rounds.key));
+        expect_count(node.counter(FI_WRITE), round * writes_per_round - 1);
+        POST(fi_write(node.ep, data.data(), MiB, desc, to, bulk.address, bulk.key, nullptr));
+        expect_count(node.counter(FI_WRITE), round * writes_per_round);
+        POST(fi_read(node.ep, data.data(), MiB, desc, to, bulk.address, bulk.key, nullptr));
+        expect_count(node.counter(FI_READ), round);
+    }
+}
+
 // Transfers to a child, on a counter of their own.
 class Flow {
 public:
@@ -136,6 +161,17 @@ void stop(pid_t pid)
     CHECK_EQ(waitpid(pid, nullptr, WUNTRACED), pid);
 }
 
+// For a child of fork(), which then has held all that it inherited, and has run the destructors.
+[[noreturn]] void stop_and_exit()
+{
+    raise(SIGSTOP);
+#ifdef __SANITIZE_ADDRESS__
+    _exit(EXIT_SUCCESS); // another thread can have held the sanitizer's locks
+#else
+    std::exit(EXIT_SUCCESS);
+#endif
+}
+
 } // namespace
 
 TEST_ALL_MODES(survival, a_peer_that_dies_at_any_point_fails_its_own_operations_alone_within_5_s)
@@ -181,6 +217,60 @@ TEST_ALL_MODES(survival, a_peer_that_dies_at_any_point_fails_its_own_operations_
     other.post();
     expect_count(other.cntr, ++others);
     expect_errors(other.cntr, 0);
+}
+
+TEST_ALL_MODES(survival, an_initiator_that_dies_at_any_point_leaves_its_target_working_and_counting)
+{
+    need_errors_to_spare_others();
+    setenv("FI_VCNTR_POOL_LIMIT", "16", 1);
+    std::list<Child> children;
+    for (int i = 0; i < 7; i++)
+        children.emplace_back(write_and_read_in_rounds);
+    std::list<uint64_t> rounds;
+    Bytes memory(MiB);
+    Node a({.selective = true}), healthy;
+    const Contact bulk{getpid(), a.name(), remote_address(memory.data()),
+                       fi_mr_key(a.open_mr(memory.data(), MiB))};
+
+    std::list<Flow> flows;
+    std::mt19937 dice(1);
+    for (Child &child : children) {
+        // The first ones die in the handshake, and the last three most likely in a long copy.
+        const uint64_t before = a.count(FI_REMOTE_WRITE);
+        Flow &flow = flows.emplace_back(a, child);
+        child.put(expose(a, rounds.emplace_back()));
+        child.put(bulk);
+        child.await();
+        if (flows.size() + 3 > children.size())
+            EVENTUALLY(a.count(FI_REMOTE_WRITE) > before + 2 * writes_per_round);
+        const auto microseconds =
+            static_cast<double>(dice() % (8U << (2 * std::min(flows.size(), size_t{4}))));
+        for (const double end = now_ms() + microseconds / 1e3; now_ms() < end;)
+            a.count(FI_REMOTE_WRITE);
+        child.kill();
+        flow.died_ms = now_ms();
+        flow.send();
+        transfer(healthy, a, Call::send).run();
+    }
+    for (const Flow &flow : flows) {
+        CHECK_EQ(flow.failures(), 1);
+        CHECK_LE(now_ms() - flow.died_ms, 5000);
+    }
+
+    uint64_t begun = 0, finished = 0;
+    for (const uint64_t round : rounds) {
+        begun += round;
+        finished += round > 0 ? round - 1 : 0;
+    }
+    const uint64_t counted = a.count(FI_REMOTE_WRITE);
+    CHECK(finished > 0);
+    CHECK_LE(counted, begun * writes_per_round);
+    // The host hears of writes from their initiator.
+    if (current_mode() == Mode::device)
+        CHECK_LE(finished * writes_per_round, counted);
+    transfer(healthy, a, Call::write, MiB).run();
+    expect_count(a.counter(FI_REMOTE_WRITE), counted + 1);
+    expect_count(a.counter(FI_RECV), children.size());
 }
 
 TEST_ALL_MODES(survival, a_stopped_peer_holds_up_no_other_and_loses_nothing_once_it_goes_on)
@@ -264,12 +354,16 @@ TEST_ALL_MODES(survival, a_fork_amid_traffic_changes_nothing)
         const Transfer &one = transfer(a, b, call, size).start();
         const pid_t child = fork();
         if (child == 0)
-            _exit(EXIT_SUCCESS);
+            stop_and_exit();
         here[event_of(call)]++;
         there[target_event_of(call)]++;
         a.expect(here);
         b.expect(there);
         CHECK(one.arrived());
-        CHECK_EQ(waitpid(child, nullptr, 0), child);
+
+        int status = -1;
+        CHECK_EQ(waitpid(child, nullptr, WUNTRACED), child);
+        OK(kill(child, SIGCONT));
+        CHECK(waitpid(child, &status, 0) == child && status == 0);
     }
 }
