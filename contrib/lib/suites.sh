@@ -157,11 +157,10 @@ suite_verbs() {
 }
 
 # plain_install DIR: builds a copy of the sources as a user would, into DIR/prefix. Then removes
-# the copy, so that nothing can work by finding it, and keeps only the demo. It omits -g and -O2,
-# for speed.
+# the copy, so that nothing can work by finding it, and keeps only the demo. It omits -g, for speed.
 plain_install() (
     rm -rf "$1" && copy_sources "$1/tree" && cd "$1/tree" &&
-        autoreconf -fi && ./configure --prefix="$1/prefix" CFLAGS= CXXFLAGS= &&
+        autoreconf -fi && ./configure --prefix="$1/prefix" CXXFLAGS=-O2 &&
         make -j "$jobs" install && mv fabtests/vcntr_demo "$1" && cd "$1" && rm -rf tree
 )
 
