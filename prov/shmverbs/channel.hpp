@@ -23,10 +23,17 @@ struct Segment {
     /// Keeps words with different writers out of one pair of lines, which CPUs fetch together.
     static constexpr size_t kApart = 2 * kLine;
 
+    bool wants_offer_of(uint32_t request_length) const
+    {
+        return offers_work.load(std::memory_order_acquire) &&
+               request_length >= shortest_offered.load(std::memory_order_relaxed);
+    }
+
     // Seldom written
     uint64_t probe_address; ///< where the requester has this word
     std::atomic<bool> offers_work;
-    std::atomic<bool> can_call; ///< the requester has the responder's board
+    std::atomic<uint32_t> shortest_offered; ///< the responder's advice, as the length of a request
+    std::atomic<bool> can_call;             ///< the requester has the responder's board
     Wishes of_requester;
     Wishes of_responder;
 

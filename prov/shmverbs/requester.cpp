@@ -39,7 +39,7 @@ void address_packet(Packet &packet, const Send &send, uint32_t qpn, uint32_t psn
 
 Requester::Requester(Port &port, Channel channel)
     : requests_(channel.segment().requests), port_(port), channel_(std::move(channel)),
-      responses_(channel_.segment().responses), can_help_(port.settings.direct_copy)
+      responses_(channel_.segment().responses), can_help_(port.settings.may_copy_directly())
 {}
 
 void Requester::park()
@@ -116,8 +116,7 @@ inline bool Requester::send_piece(Qp &qp, Send &send)
 
     // The first contiguous part of what remains, if that is worth offering.
     ibv_sge direct{};
-    if (remaining >= Offer::kShortest &&
-        channel_.segment().offers_work.load(std::memory_order_relaxed)) {
+    if (remaining >= Offer::kShortest && channel_.segment().wants_offer_of(send.length)) {
         const auto first = [&](const std::byte *memory, size_t size, uint32_t lkey) {
             if (direct.length == 0)
                 direct = {reinterpret_cast<uintptr_t>(memory), static_cast<uint32_t>(size), lkey};

@@ -71,7 +71,8 @@ Responder::Responder(Port &port, Channel channel)
     : requests_(channel.segment().requests), responses_(channel.segment().responses), port_(port),
       channel_(std::move(channel))
 {
-    channel_.segment().offers_work = port.settings.direct_copy && channel_.can_copy();
+    advise();
+    channel_.segment().offers_work = port.settings.may_copy_directly() && channel_.can_copy();
 }
 
 /// A lone write or send is what a program most often waits for.
@@ -305,7 +306,9 @@ inline bool Responder::serve_sequels(bool &caught_up)
     if (helped_ && offer_of(request).second_half.load() == Offer::copying)
         return false;
     Segment &segment = channel_.segment();
-    const bool returns_data = request.opcode() == Opcode::read && !(request.flags() & kOffer);
+    const Way way = request.flags() & kOffer ? Way::direct : Way::ring;
+    race_.begin(way, request.remaining);
+    const bool returns_data = request.opcode() == Opcode::read && way == Way::ring;
     const size_t reply = returns_data ? request.word : 0;
     if (!responses_.has_room(reply, responses_done_)) [[unlikely]] {
         responses_done_ = segment.responses_done.load(std::memory_order_acquire);
@@ -324,7 +327,22 @@ inline bool Responder::serve_sequels(bool &caught_up)
         responses_.publish(response, answer.opcode == Opcode::read_data ? reply : 0);
         segment.responses_made.store(responses_.position(), std::memory_order_release);
     }
+    if (answer.refuses())
+        race_.abandon();
+    else if (!helped_ && race_.served(piece_of(request)))
+        advise();
     return !helped_;
+}
+
+void Responder::advise()
+{
+    if (port_.settings.direct_copy != DirectCopy::if_faster)
+        return;
+    const uint32_t shortest = race_.advice() == Way::direct ? Race<>::kShortest : UINT32_MAX;
+    // A store would take the line from the requester, which reads it at each post.
+    auto &advice = channel_.segment().shortest_offered;
+    if (advice.load(std::memory_order_relaxed) != shortest)
+        advice.store(shortest, std::memory_order_relaxed);
 }
 
 inline Responder::Answer Responder::execute(Packet &request, Packet &response)
@@ -353,7 +371,7 @@ inline Responder::Answer Responder::execute(Packet &request, Packet &response)
                               : transfer(*qp, request, piece, response);
     if (answer.later())
         return answer;
-    if (answer.needed && answer.opcode != Opcode::read_data) [[unlikely]]
+    if (answer.refuses()) [[unlikely]]
         qp->inbound.offset = 0;
     else if (piece == request.remaining)
         finish(*qp, request, qp->inbound.offset + piece);

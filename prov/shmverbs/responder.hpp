@@ -3,6 +3,7 @@
 
 #include "shmverbs/port.hpp"
 #include "shmverbs/qp.hpp"
+#include "shmverbs/race.hpp"
 #include "shmverbs/roster.hpp"
 #include "util/expect.hpp"
 
@@ -42,6 +43,7 @@ private:
     /// What to tell the requester.
     struct Answer {
         bool later() const { return !needed && opcode == Opcode::again; }
+        bool refuses() const { return needed && opcode != Opcode::read_data; }
 
         bool needed = false;
         Opcode opcode = Opcode::failed;
@@ -62,6 +64,7 @@ private:
     bool take_word();
     bool take_send();
     bool serve_packet(Packet &request);
+    void advise();
     Answer execute(Packet &request, Packet &response);
     Answer transfer(Qp &qp, Packet &request, uint32_t piece, Packet &response);
     Answer receive(Qp &qp, Packet &request, uint32_t piece);
@@ -84,6 +87,7 @@ private:
     uint64_t responses_done_ = 0;
     Port &port_;
     Channel channel_;
+    Race<> race_;
 };
 
 } // namespace shmverbs

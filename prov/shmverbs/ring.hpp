@@ -144,7 +144,7 @@ struct Lead {
 struct Offer {
     enum State : uint32_t { open, copying, closed, failed };
 
-    /// Below this, two copies through the ring beat the system call of one direct copy.
+    /// Of a piece. Which requests are worth offering at all is for the responder's Race to say.
     static constexpr uint32_t kShortest = 32 * 1024;
     /// Bounds how long the responder holds its lock.
     static constexpr uint32_t kLongest = 1024 * 1024;

@@ -47,12 +47,14 @@ std::optional<Profile> profile_named(const std::string &word)
     return std::nullopt;
 }
 
-std::optional<bool> boolean(const std::string &word)
+std::optional<DirectCopy> when_to_copy(const std::string &word)
 {
+    if (word == "auto")
+        return DirectCopy::if_faster;
     if (word == "1" || word == "yes" || word == "on" || word == "true")
-        return true;
+        return DirectCopy::always;
     if (word == "0" || word == "no" || word == "off" || word == "false")
-        return false;
+        return DirectCopy::never;
     return std::nullopt;
 }
 
@@ -170,7 +172,7 @@ Settings::Settings()
     const Switches switches = read_switches();
     srd = is_srd() ? switches : Switches{};
     counters = profile != Profile::plain && !srd.no_counters;
-    direct_copy = read("SHMVERBS_DIRECT_COPY", true, "0 or 1", boolean);
+    direct_copy = read("SHMVERBS_DIRECT_COPY", DirectCopy::if_faster, "auto, 0 or 1", when_to_copy);
     const auto bits =
         read<uint64_t>("SHMVERBS_COUNTER_BITS", is_srd() ? 31 : 64, "from 8 to 64", width);
     counter_max = UINT64_MAX >> (64 - bits);

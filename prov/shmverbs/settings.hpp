@@ -6,6 +6,7 @@
 namespace shmverbs {
 
 enum class Profile { rc, plain, srd };
+enum class DirectCopy { never, always, if_faster };
 
 /// SHMVERBS_SRD. shmverbs(7) says what each does.
 struct Switches {
@@ -32,11 +33,12 @@ struct Settings {
     static Profile peek_profile();
 
     bool is_srd() const { return profile == Profile::srd; }
+    bool may_copy_directly() const { return direct_copy != DirectCopy::never; }
 
     Profile profile;
     Switches srd; ///< all off on the other profiles
     bool counters;
-    bool direct_copy;
+    DirectCopy direct_copy;
     uint64_t counter_max;
     uint64_t seed;
     Limits limits;

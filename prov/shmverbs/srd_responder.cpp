@@ -14,7 +14,8 @@ Responder::Responder(Port &port, Channel channel)
     : port_(port), channel_(std::move(channel)), requests_(channel_.segment().requests),
       responses_(channel_.segment().responses), turns_(port.common.settings, Stream::execution)
 {
-    channel_.segment().offers_work = port.common.settings.direct_copy && channel_.can_copy();
+    channel_.segment().offers_work =
+        port.common.settings.may_copy_directly() && channel_.can_copy();
 }
 
 bool Responder::serve()

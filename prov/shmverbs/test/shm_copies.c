@@ -106,7 +106,18 @@ static void require_direct_copy(void)
     COMPLETES(a, SUCCESS);
 }
 
-SUITE(direct, large_pair);
+static void always_copy_directly(void)
+{
+    OK(setenv("SHMVERBS_DIRECT_COPY", "1", 1));
+}
+
+static void direct_pair(void)
+{
+    always_copy_directly();
+    large_pair();
+}
+
+SUITE(direct, direct_pair);
 
 TEST(direct, only_large_transfers_are_copied_directly)
 {
@@ -220,7 +231,7 @@ TEST(direct, nothing_lands_after_deregistration_or_destruction_in_mid_stream)
     }
 }
 
-SUITE(abandoned, NULL);
+SUITE(abandoned, always_copy_directly);
 
 /* Not a TEST: the objects of a closed context cannot be destroyed. */
 Test(abandoned, closing_the_device_withdraws_a_waiting_copy)
@@ -242,6 +253,7 @@ Test(abandoned, closing_the_device_withdraws_a_waiting_copy)
 
 static void large_process(void)
 {
+    always_copy_directly();
     config.memory = 8 * MIB;
     connect_to_process();
 }
@@ -277,4 +289,47 @@ TEST(shared_copies, a_requester_that_fails_its_half_leaves_it_to_the_responder)
     unsigned seed = 0;
     EVENTUALLY((write_and_read_back(++seed), stats_of(&a).faults == 1));
     write_and_read_back(++seed);
+}
+
+static void racing_pair(void)
+{
+    OK(setenv("SHMVERBS_DIRECT_COPY", " Auto ", 1));
+    large_pair();
+}
+
+SUITE(either_way, racing_pair);
+
+TEST(either_way, a_request_below_128_kib_takes_the_rings)
+{
+    require_direct_copy();
+    transfer(IBV_WR_RDMA_WRITE, 128 * KIB - 1, 1);
+    EQ(stats_of(&b).direct_copies, 1);
+    transfer(IBV_WR_RDMA_WRITE, 128 * KIB, 1);
+    EQ(stats_of(&b).direct_copies, 2);
+}
+
+/* Whichever way leads, the other gets trials. The advice changes in the middle of a request. */
+static void takes_both_ways(enum ibv_wr_opcode opcode)
+{
+    enum { REQUESTS = 6, PIECES = 5 };
+    require_direct_copy();
+    for (int request = 0; request < REQUESTS; ++request)
+        transfer(opcode, PIECES * MIB - request, 1);
+    const uint64_t copies = stats_of(&b).direct_copies - 1;
+    CHECK(copies > 0 && copies < (uint64_t)REQUESTS * PIECES);
+}
+
+TEST(either_way, sends_arrive_whole)
+{
+    takes_both_ways(IBV_WR_SEND_WITH_IMM);
+}
+
+TEST(either_way, writes_arrive_whole)
+{
+    takes_both_ways(IBV_WR_RDMA_WRITE_WITH_IMM);
+}
+
+TEST(either_way, reads_arrive_whole)
+{
+    takes_both_ways(IBV_WR_RDMA_READ);
 }
