@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/requester.hpp"
 
+#include <algorithm>
+
 namespace shmverbs {
 namespace {
 
@@ -45,8 +47,7 @@ Requester::Requester(Port &port, Channel channel)
 void Requester::park()
 {
     parked = true;
-    if (leader_)
-        leader_->outbound.leads = false;
+    end_lead();
 }
 
 void Requester::adopt(Qp &qp)
@@ -129,7 +130,8 @@ inline bool Requester::send_piece(Qp &qp, Send &send)
     const uint32_t piece = offers ? direct.length : std::min<uint32_t>(remaining, kMaxPayload);
     const size_t payload = offers ? sizeof(Offer) : is_read ? 0 : piece;
 
-    if (!requests_.has_room(payload, done_, kDatagramRoom)) [[unlikely]]
+    full_ = full_ || !requests_.has_room(payload, done_, kDatagramRoom);
+    if (full_) [[unlikely]]
         return false;
     auto &packet = requests_.next<Packet>();
     if (offers) {
@@ -201,18 +203,33 @@ bool Requester::advance()
     done_ = done;
 
     const uint64_t sent_before = requests_.position();
-    stalled_ = false;
-    std::erase_if(busy_, [&](Qp *qp) {
-        complete_before(*qp, done);
-        if (qp->outbound.backing_off && util::Clock::now() >= qp->outbound.resume_at)
-            qp->outbound.backing_off = false;
-        send_posted(*qp);
-        qp->listed = qp->sq.completed != qp->sq.head || qp->outbound.leads;
-        return !qp->listed;
-    });
+    take_turns();
     if (responded || requests_.position() != sent_before)
         call_responder();
     return moved;
+}
+
+/// Each QP completes and sends what it can. If the ring fills up, the first that has got none of it
+/// is the first next time, and until then no other takes what room is left.
+inline void Requester::take_turns()
+{
+    stalled_ = full_ = false;
+    ptrdiff_t had_turn = 0;
+    std::erase_if(busy_, [&](Qp *qp) {
+        complete_before(*qp, done_);
+        if (qp->outbound.backing_off && util::Clock::now() >= qp->outbound.resume_at)
+            qp->outbound.backing_off = false;
+        const uint64_t start = requests_.position();
+        send_posted(*qp);
+        qp->listed = qp->sq.completed != qp->sq.head || qp->outbound.leads;
+        if (qp->listed && (!full_ || requests_.position() != start))
+            ++had_turn;
+        return !qp->listed;
+    });
+    if (full_) [[unlikely]] {
+        std::ranges::rotate(busy_, busy_.begin() + had_turn);
+        end_lead();
+    }
 }
 
 /// Copies the second half of the offer that the responder is at, unless that has got to it first.

@@ -104,6 +104,11 @@ private:
         if (!std::exchange(qp.listed, true)) [[unlikely]]
             busy_.push_back(&qp);
     }
+    void end_lead()
+    {
+        if (leader_)
+            leader_->outbound.leads = false;
+    }
     bool wants_help() const
     {
         return channel_.segment().help_wanted.load(std::memory_order_relaxed) != helped_;
@@ -112,6 +117,7 @@ private:
     bool follows_lead(const ibv_send_wr &wr) const;
     void split_run(SendQueue &sq, uint32_t index, uint32_t length);
     bool advance();
+    void take_turns();
     void handle(Packet &response);
     void handle_refusal(Qp &qp, uint32_t index, const Packet &response);
     void complete_before(Qp &qp, uint64_t position);
@@ -123,6 +129,7 @@ private:
     uint64_t done_ = 0;
     uint64_t awaited_end_ = 0;
     bool stalled_ = false; ///< some request waits for room, a fence or a timer
+    bool full_ = false;    ///< one waits for room
     Burst burst_ = Burst::none;
     uint64_t burst_begin_ = 0;
     uint64_t streak_ = 0;
@@ -205,8 +212,8 @@ template <ibv_wr_opcode Kind>
     send.end = requests_.position();
     if (leads) {
         lead_ = {qp.attr.dest_qp_num, psn + 1, send.key, send.address};
-        if (Qp *before = std::exchange(leader_, &qp))
-            before->outbound.leads = false;
+        end_lead();
+        leader_ = &qp;
     }
     qp.outbound.leads = leads;
     note_posted(send.signalled);
