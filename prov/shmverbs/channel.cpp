@@ -20,7 +20,7 @@ namespace {
 using util::checked;
 
 /// Part of every name, so that builds with different segments never meet.
-constexpr int kSegmentVersion = 4;
+constexpr int kSegmentVersion = 5;
 
 /// A segment starts a little way into its file, at one of these steps. A poll reads the same part
 /// of each, and at one offset those would all compete for one set of the cache.
