@@ -31,7 +31,8 @@ public:
     /// Before each attempt at a piece, with what remains of its request.
     void begin(Way way, uint32_t remaining)
     {
-        if (way != way_)
+        // A short part of a request takes the rings whatever the advice, and counts against that.
+        if (way == Way::direct && way_ == Way::ring)
             abandon();
         if (left_ > 0 || remaining < kShortest)
             return;

@@ -116,7 +116,7 @@ Test(race, a_short_request_is_no_heat_and_a_long_one_is_several)
     cr_expect_eq(track.serve(Way::ring, 3 * Race::kLongestHeat + 1), 3);
 }
 
-Test(race, a_heat_that_is_abandoned_or_changes_its_way_is_not_judged)
+Test(race, a_heat_that_is_abandoned_or_leaves_the_rings_is_not_judged)
 {
     Race race;
     race.begin(Way::ring, Race::kShortest);
@@ -127,4 +127,13 @@ Test(race, a_heat_that_is_abandoned_or_changes_its_way_is_not_judged)
     race.served(kPiece);
     race.begin(Way::direct, Race::kShortest - kPiece);
     cr_expect_not(race.served(Race::kShortest - kPiece));
+}
+
+Test(race, a_direct_heat_takes_in_a_short_part_that_takes_the_rings)
+{
+    Race race;
+    race.begin(Way::direct, Race::kShortest);
+    race.served(Race::kShortest - kPiece);
+    race.begin(Way::ring, kPiece);
+    cr_expect(race.served(kPiece));
 }
