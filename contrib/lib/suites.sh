@@ -83,6 +83,9 @@ suite_unit() {
     build_tests default
     need_libfabric2
     check_criterion "unit shmverbs" "$default_build/prov/shmverbs/test/shmverbs_test"
+    # By default, how much is copied directly depends on the machine.
+    SHMVERBS_DIRECT_COPY=1 check_criterion "unit shmverbs, SHMVERBS_DIRECT_COPY=1" \
+        "$default_build/prov/shmverbs/test/shmverbs_test"
     # The suites that show a difference between versions, as each test takes long to start here.
     check_criterion "unit vcntr, libfabric $(libfabric_version ''), rc" "$program" \
         --filter '@(av|client|cntr|cq|eq|exactly_once|info|misuse|settings)/*'

@@ -308,15 +308,23 @@ TEST(either_way, a_request_below_128_kib_takes_the_rings)
     EQ(stats_of(&b).direct_copies, 2);
 }
 
-/* Whichever way leads, the other gets trials. The advice changes in the middle of a request. */
+enum { PIECES = 5 };
+
+static uint64_t pieces_copied_directly(enum ibv_wr_opcode opcode)
+{
+    const uint64_t before = stats_of(&b).direct_copies;
+    transfer(opcode, PIECES * MIB - 1, 1);
+    return stats_of(&b).direct_copies - before;
+}
+
+/* The rings get a trial, and whichever way wins that, the direct copy comes back. */
 static void takes_both_ways(enum ibv_wr_opcode opcode)
 {
-    enum { REQUESTS = 6, PIECES = 5 };
     require_direct_copy();
-    for (int request = 0; request < REQUESTS; ++request)
-        transfer(opcode, PIECES * MIB - request, 1);
-    const uint64_t copies = stats_of(&b).direct_copies - 1;
-    CHECK(copies > 0 && copies < (uint64_t)REQUESTS * PIECES);
+    for (int request = 0; pieces_copied_directly(opcode) == PIECES; ++request)
+        CHECK(request < 4);
+    for (int request = 0; pieces_copied_directly(opcode) == 0; ++request)
+        CHECK(request < 4);
 }
 
 TEST(either_way, sends_arrive_whole)

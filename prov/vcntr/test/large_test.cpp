@@ -53,4 +53,5 @@ TEST(large, transfers_work_when_direct_copy_is_refused)
     b.device.inject(SHMVERBS_FAULT_DIRECT_COPY, UINT32_MAX);
     for (const Call call : plain_calls)
         transfer(a, b, call, 9 * MiB + 1).run();
+    CHECK(a.device.stats().faults + b.device.stats().faults > 0);
 }

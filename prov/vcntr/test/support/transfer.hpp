@@ -46,9 +46,9 @@ constexpr size_t KiB = 1024;
 constexpr size_t MiB = 1024 * KiB;
 // Also the eager limit.
 constexpr size_t inject_size = 8 * KiB;
-// Both sides of each limit: inline, eager and direct copy.
-inline constexpr std::array<size_t, 12> all_sizes{0,    1,    8,    128,   129,   4000,
-                                                  8191, 8192, 8193, 32767, 32768, MiB + 3};
+// Both sides of each limit: inline, eager, and direct copy on SRD and on RC.
+inline constexpr std::array<size_t, 13> all_sizes{0,    1,    8,     128,   129,       4000,   8191,
+                                                  8192, 8193, 32767, 32768, 128 * KiB, MiB + 3};
 // One size for each way to travel.
 inline constexpr std::array<size_t, 4> some_sizes{8, 4000, 20000, 300000};
 
