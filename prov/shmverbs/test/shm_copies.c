@@ -321,10 +321,8 @@ static uint64_t pieces_copied_directly(enum ibv_wr_opcode opcode)
 static void takes_both_ways(enum ibv_wr_opcode opcode)
 {
     require_direct_copy();
-    for (int request = 0; pieces_copied_directly(opcode) == PIECES; ++request)
-        CHECK(request < 4);
-    for (int request = 0; pieces_copied_directly(opcode) == 0; ++request)
-        CHECK(request < 4);
+    EVENTUALLY(pieces_copied_directly(opcode) < PIECES);
+    EVENTUALLY(pieces_copied_directly(opcode) > 0);
 }
 
 TEST(either_way, sends_arrive_whole)

@@ -16,7 +16,9 @@ static void two_qps(void)
     struct end its_peer = sibling(&b);
     connect_pair(&other, &its_peer);
     round_trip(&other);
-    round_trip(&a);
+    /* Sequels are only for a thread that has had the context to itself for a while. */
+    for (int count = 0; count < 1000; ++count)
+        round_trip(&a);
     set_paused(&b, true);
 }
 
@@ -60,10 +62,11 @@ TEST(turns, short_requests_do_not_take_the_room_that_a_long_one_waits_for)
     other_lands_before_the_stream_ends();
 }
 
-/* These leave a little room, which is too little for the other QP. */
+/* The long requests leave too little room for the other QP, and plenty for sequels. */
 TEST(turns, nor_do_sequels)
 {
-    stream((RING - LONG - LONG / 2) / 16, 8, IBV_SEND_INLINE);
+    stream(RING / LONG - 2, LONG, 0);
+    stream(2, 8, IBV_SEND_INLINE);
     post_other();
     other_lands_before_the_stream_ends();
 }
