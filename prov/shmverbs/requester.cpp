@@ -227,7 +227,7 @@ inline void Requester::take_turns()
         return !qp->listed;
     });
     if (full_) [[unlikely]] {
-        std::ranges::rotate(busy_, busy_.begin() + had_turn);
+        std::rotate(busy_.begin(), busy_.begin() + had_turn, busy_.end());
         end_lead();
     }
 }
