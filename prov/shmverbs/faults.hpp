@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shmverbs/limits.hpp"
+#include "util/enum.hpp"
 
 #include <infiniband/shmverbs.h>
 
@@ -14,7 +15,7 @@ class Faults {
 public:
     void inject(const shmverbs_fault &fault)
     {
-        require(static_cast<unsigned>(fault.kind) < kKinds);
+        require(util::number(fault.kind) < kKinds);
         pending_[fault.kind] = fault;
         review();
     }

@@ -2,6 +2,7 @@
 // C++ objects behind libfabric's C tables.
 #pragma once
 
+#include "util/enum.hpp"
 #include "vcntr/log.hpp"
 
 #include <atomic>
@@ -12,6 +13,8 @@
 #include <utility>
 
 namespace vcntr::api {
+
+using util::number;
 
 /// `Thunk<&T::member>::call` is a table entry for that member. Its first parameter is whichever
 /// pointer to the object's fid the table has. An exception is logged and becomes the result.
@@ -152,16 +155,6 @@ T &given(T *pointer, const char *name)
     if (!pointer)
         throw Error(FI_EINVAL, "%s is NULL", name);
     return *pointer;
-}
-
-/// The number in an enumeration, which from C need not be one that C++ lets it hold.
-template <class Enum>
-unsigned number(const Enum &value)
-{
-    unsigned bits = 0;
-    static_assert(sizeof(bits) == sizeof(value));
-    std::memcpy(&bits, &value, sizeof(bits));
-    return bits;
 }
 
 /// Throws FI_EBADFLAGS unless all the flags are among the allowed.
