@@ -40,6 +40,14 @@ struct ibv_comp_cntr *shmverbs_create_comp_cntr(struct ibv_context *context,
  */
 int shmverbs_req_notify_comp_cntr(struct ibv_comp_cntr *counter, uint64_t threshold, int eventfd);
 
+/*
+ * Returns ECONNREFUSED if it is certain that a UD or SRD QP is gone for good, and otherwise 0. It
+ * never waits for the peer. A QP is gone if its context is closed, or its process has ended. On rc
+ * and plain it is also gone if a datagram from this context has lately found no QP with that
+ * number and Q_Key.
+ */
+int shmverbs_query_peer(struct ibv_ah *ah, uint32_t qpn, uint32_t qkey);
+
 /* The rest is for tests. */
 
 enum shmverbs_fault_kind {

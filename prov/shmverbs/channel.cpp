@@ -2,42 +2,23 @@
 #include "shmverbs/channel.hpp"
 
 #include <array>
-#include <cstdio>
 #include <cstring>
 #include <random>
 #include <string_view>
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sched.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 namespace shmverbs {
 namespace {
 
 using util::checked;
 
-/// Part of every name, so that builds with different segments never meet.
-constexpr int kSegmentVersion = 5;
-
 /// A segment starts a little way into its file, at one of these steps. A poll reads the same part
 /// of each, and at one offset those would all compete for one set of the cache.
 constexpr size_t kLeadStep = Segment::kApart;
-
-struct Name {
-    explicit Name(uint16_t lid)
-    {
-        const int length = std::snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1,
-                                         "shmverbs%d/%u/%u", kSegmentVersion, geteuid(), lid);
-        size = offsetof(sockaddr_un, sun_path) + 1 + length;
-    }
-    const sockaddr *get() const { return reinterpret_cast<const sockaddr *>(&address); }
-
-    sockaddr_un address{AF_UNIX, {}};
-    socklen_t size;
-};
 
 /// The first message each way on a socket, which comes with shared memory: the requester's LID and
 /// the segment, or nothing of meaning and the board.
@@ -94,23 +75,9 @@ private:
     msghdr message_{};
 };
 
-util::Fd open_socket()
-{
-    return util::Fd(
-        checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket"));
-}
-
-ucred peer_of(const util::Fd &socket)
-{
-    ucred peer{};
-    socklen_t size = sizeof(peer);
-    checked(getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size), "getsockopt");
-    return peer;
-}
-
 } // namespace
 
-Listener::Listener(Numbers lids) : socket_(open_socket())
+Listener::Listener(Numbers lids) : socket_(Socket::open())
 {
     std::random_device random;
     const unsigned start = random() % lids.count;
@@ -126,11 +93,20 @@ Listener::Listener(Numbers lids) : socket_(open_socket())
     require(false, EADDRINUSE);
 }
 
-util::Fd Listener::accept()
+Listener::~Listener()
 {
-    util::Fd caller(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    require(caller || errno == EAGAIN || errno == ECONNABORTED, errno);
-    return caller && peer_of(caller).uid == geteuid() ? std::move(caller) : util::Fd();
+    // A forked child would keep the callers in the backlog waiting.
+    if (socket_.shut_down())
+        while (Socket(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC)))
+            continue;
+}
+
+Socket Listener::accept()
+{
+    const int accepted = accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    require(accepted >= 0 || errno == EAGAIN || errno == ECONNABORTED, errno);
+    Socket caller(accepted);
+    return caller && caller.peer().uid == geteuid() ? std::move(caller) : Socket();
 }
 
 uint64_t subnet_prefix()
@@ -151,23 +127,18 @@ uint64_t subnet_prefix()
     return hash;
 }
 
-Channel::Channel(util::Fd socket, const util::Fd &memory, size_t lead, Role role, uint16_t peer_lid)
+Channel::Channel(Socket socket, const util::Fd &memory, size_t lead, Role role, uint16_t peer_lid)
     : segment_(map<Segment>(memory, lead)), peer_wishes_(&segment_->of_responder),
       own_wishes_(&segment_->of_requester), socket_(std::move(socket)), peer_lid_(peer_lid),
-      peer_pid_(peer_of(socket_).pid)
+      peer_pid_(socket_.peer().pid)
 {
     if (role == Role::responder)
         std::swap(own_wishes_, peer_wishes_);
     fall_asleep();
 }
 
-std::optional<Channel> Channel::connect(uint16_t from, uint16_t to)
+std::optional<Channel> Channel::open(Socket socket, uint16_t from, uint16_t to)
 {
-    util::Fd socket = open_socket();
-    const Name name(to);
-    if (::connect(socket.get(), name.get(), name.size) != 0 || peer_of(socket).uid != geteuid())
-        return std::nullopt;
-
     const size_t lead = (from + to) * kLeadStep % kLeadLimit;
     const util::Fd memory = create_memory(lead + sizeof(Segment));
     Channel channel(std::move(socket), memory, lead, Role::requester, to);
@@ -180,7 +151,7 @@ std::optional<Channel> Channel::connect(uint16_t from, uint16_t to)
     return channel;
 }
 
-std::optional<Channel> Channel::adopt(util::Fd socket, const util::Fd &board)
+std::optional<Channel> Channel::adopt(Socket socket, const util::Fd &board)
 {
     Letter greeting;
     const ssize_t size = greeting.receive(socket.get());
@@ -231,8 +202,7 @@ bool Channel::can_copy() const
 
 void Channel::await_copy(const std::atomic<Offer::State> &state) const
 {
-    pollfd hang_up{fd(), 0, 0};
-    while (state.load() == Offer::copying && poll(&hang_up, 1, 0) != 1)
+    while (state.load() == Offer::copying && !socket_.has_hung_up() && !socket_.peer_has_ended())
         sched_yield();
 }
 

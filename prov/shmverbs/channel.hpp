@@ -3,8 +3,10 @@
 #pragma once
 
 #include "shmverbs/board.hpp"
+#include "shmverbs/bounces.hpp"
 #include "shmverbs/mapping.hpp"
 #include "shmverbs/ring.hpp"
+#include "shmverbs/socket.hpp"
 
 #include <optional>
 #include <span>
@@ -47,6 +49,8 @@ struct Segment {
     /// The responder may not rest before it has reached this position.
     std::atomic<uint64_t> awaited;
 
+    alignas(kApart) Bounces bounces;
+
     alignas(kApart) Ring requests;
     Ring responses;
 };
@@ -63,20 +67,23 @@ inline constexpr Numbers kUnicastLids{1, 0xbfff};
 /// An SRD context has no LID. It takes one that no RC context has, and shows it only in its GID.
 inline constexpr Numbers kSrdNumbers{0xc000, 0x3fff};
 
-/// A context's name on this host: an abstract socket, which vanishes with its process.
+/// A context's name on this host: an abstract socket.
 class Listener {
 public:
     /// Claims a free LID.
     explicit Listener(Numbers lids);
+    Listener(const Listener &) = delete;
+    Listener &operator=(const Listener &) = delete;
+    ~Listener();
 
     uint16_t lid() const { return lid_; }
     int fd() const { return socket_.get(); }
 
     /// The next caller that belongs to this user, if there is one. Throws if out of descriptors.
-    util::Fd accept();
+    Socket accept();
 
 private:
-    util::Fd socket_;
+    Socket socket_;
     uint16_t lid_ = 0;
 };
 
@@ -86,14 +93,16 @@ uint64_t subnet_prefix();
 /// One end of a segment. Its socket carries doorbells, and hangs up when the peer goes.
 class Channel {
 public:
-    /// Makes a segment and hands it to the context at `to`. Empty if nobody is there.
-    static std::optional<Channel> connect(uint16_t from, uint16_t to);
+    /// Makes a segment and hands it to the context at `to`, to which the socket is connected. Empty
+    /// if that cannot be done just now. Throws if out of descriptors or memory.
+    static std::optional<Channel> open(Socket socket, uint16_t from, uint16_t to);
     /// Takes the segment from a readable, newly accepted socket. Empty if the caller sent none.
     /// Answers with the context's board. Throws if out of descriptors.
-    static std::optional<Channel> adopt(util::Fd socket, const util::Fd &board);
+    static std::optional<Channel> adopt(Socket socket, const util::Fd &board);
 
     Segment &segment() const { return *segment_; }
     int fd() const { return socket_.get(); }
+    const Socket &socket() const { return socket_; }
     uint16_t peer_lid() const { return peer_lid_; }
 
     /// Asks the peer to ring at its next change. Returns whether that request is new.
@@ -133,14 +142,14 @@ public:
 private:
     enum class Role { requester, responder };
 
-    Channel(util::Fd socket, const util::Fd &memory, size_t lead, Role role, uint16_t peer_lid);
+    Channel(Socket socket, const util::Fd &memory, size_t lead, Role role, uint16_t peer_lid);
     void ring(uint64_t &rung);
 
     Mapping<Segment> segment_;
     Wishes *peer_wishes_;
     Wishes *own_wishes_;
     Mapping<Board> board_; ///< the responder's, at the requester
-    util::Fd socket_;
+    Socket socket_;
     uint16_t requester_lid_ = 0;
     uint16_t peer_lid_;
     pid_t peer_pid_;

@@ -71,6 +71,30 @@ void Engine::leave_srd()
         kick_.signal();
 }
 
+bool Engine::is_gone(uint16_t lid, uint32_t qpn, uint32_t qkey)
+{
+    const Channel *known = with_roster([&](auto &roster) -> const Channel * {
+        auto *requester = roster.requester_for(lid);
+        return requester ? &requester->channel() : nullptr;
+    });
+    // A hang-up alone proves nothing: only the listener speaks for the context.
+    if (known && !known->socket().has_hung_up() && !known->socket().peer_has_ended())
+        return known->segment().bounces.has(qpn, qkey);
+    try {
+        return !(srd_ ? kSrdNumbers : kUnicastLids).contains(lid) || dialer_.dial(lid).gone;
+    } catch (const std::exception &) {
+        return false;
+    }
+}
+
+void Engine::announce(const Qp &qp)
+{
+    if (qp.qp_type == IBV_QPT_UD)
+        roster_.responders.for_each([&](Responder &responder) {
+            responder.channel().segment().bounces.remove(qp.qp_num, qp.attr.qkey);
+        });
+}
+
 void Engine::pause(bool paused)
 {
     paused_ = paused;
@@ -177,7 +201,10 @@ Requester *Engine::reach(uint16_t lid) noexcept
 std::optional<Channel> Engine::dial(uint16_t lid) noexcept
 {
     try {
-        std::optional<Channel> channel = Channel::connect(listener_.lid(), lid);
+        Reached<Socket> reached = dialer_.dial(lid);
+        if (!reached.link)
+            return std::nullopt;
+        std::optional<Channel> channel = Channel::open(std::move(reached.link), this->lid(), lid);
         if (channel) {
             watch(channel->fd());
             complained_ = false;
@@ -306,7 +333,7 @@ void Engine::handle(int fd)
         kick_.clear();
         summoned_ = true;
     } else if (fd == listener_.fd()) {
-        if (util::Fd caller = listener_.accept()) {
+        if (Socket caller = listener_.accept()) {
             const int number = caller.get();
             watch(number);
             callers_.emplace(number, std::move(caller));
@@ -324,7 +351,7 @@ void Engine::handle(int fd)
     }
 }
 
-void Engine::greet(util::Fd socket)
+void Engine::greet(Socket socket)
 {
     std::optional<Channel> channel = Channel::adopt(std::move(socket), board_memory_);
     if (!channel)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shmverbs/courtesy.hpp"
+#include "shmverbs/dialer.hpp"
 #include "shmverbs/requester.hpp"
 #include "shmverbs/responder.hpp"
 #include "shmverbs/srd_nic.hpp"
@@ -85,6 +86,11 @@ public:
     /// When this returns, no peer is copying for a request that it has made to that QP.
     void await_help(const Qp &qp) const;
 
+    /// Whether it is certain that the context with that LID is gone, or has no such UD QP.
+    bool is_gone(uint16_t lid, uint32_t qpn, uint32_t qkey);
+    /// To be called when a QP has been modified.
+    void announce(const Qp &qp);
+
     void pause(bool paused);
     void count_channels(shmverbs_stats &stats);
 
@@ -140,7 +146,7 @@ private:
     void fall_asleep();
     void watch(int fd);
     void handle(int fd);
-    void greet(util::Fd socket);
+    void greet(Socket socket);
     void hang_up(int fd);
     void retire(Responder &responder);
 
@@ -158,14 +164,15 @@ private:
     bool may_be_asleep_ = true; ///< the thread has not been kicked since it last went to sleep
 
     Listener listener_;
+    Dialer dialer_;
     util::Fd epoll_;
     util::EventFd kick_;
     std::atomic<bool> summoned_ = false; ///< the thread's next wake-up ends its nap
     std::atomic<bool> stopping_ = false;
-    std::unordered_map<int, util::Fd> callers_; ///< accepted and yet to greet; the thread's own
-    util::Time deaf_until_ = util::kNever;      ///< while the thread accepts nobody; its own
-    util::Time crowded_until_;                  ///< for its Lingering
-    std::atomic<bool> complained_ = false;      ///< of a failure, since the last new channel
+    std::unordered_map<int, Socket> callers_; ///< accepted and yet to greet; the thread's own
+    util::Time deaf_until_ = util::kNever;    ///< while the thread accepts nobody; its own
+    util::Time crowded_until_;                ///< for its Lingering
+    std::atomic<bool> complained_ = false;    ///< of a failure, since the last new channel
     std::thread thread_;
 };
 

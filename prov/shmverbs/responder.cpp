@@ -349,8 +349,7 @@ inline Responder::Answer Responder::execute(Packet &request, Packet &response)
 {
     Qp *qp = port_.qps.find(request.qpn());
     if (request.opcode() == Opcode::datagram) [[unlikely]] {
-        if (qp)
-            deliver_datagram(*qp, request);
+        take_datagram(qp, request);
         return {};
     }
 
@@ -499,12 +498,18 @@ inline void Responder::finish(Qp &qp, const Packet &request, uint32_t length)
                             request.flags() & kSolicited);
 }
 
+void Responder::take_datagram(Qp *qp, Packet &request)
+{
+    // A QP in RESET has yet to get its Q_Key.
+    if (!qp || qp->qp_type != IBV_QPT_UD ||
+        (qp->state != IBV_QPS_RESET && qp->attr.qkey != request.key))
+        channel_.segment().bounces.add(request.qpn(), request.key);
+    else if (qp->can_receive() && qp->claim_receive())
+        deliver_datagram(*qp, request);
+}
+
 void Responder::deliver_datagram(Qp &qp, Packet &request)
 {
-    if (qp.qp_type != IBV_QPT_UD || !qp.can_receive() || qp.attr.qkey != request.key ||
-        !qp.claim_receive())
-        return;
-
     const Sges sges = qp.inbound.receive->sges();
     const uint32_t length = kGrh + request.size;
     if (length > total_length(sges))

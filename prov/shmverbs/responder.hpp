@@ -71,6 +71,7 @@ private:
     Answer take_offer(Qp &qp, Packet &request, std::span<const iovec> local);
     bool copy_shared(Offer &offer, bool to_peer, const iovec &local);
     void finish(Qp &qp, const Packet &request, uint32_t length);
+    void take_datagram(Qp *qp, Packet &request);
     void deliver_datagram(Qp &qp, Packet &request);
     /// Leaves the request where it is, to be executed again.
     static Answer later() { return {false, Opcode::again}; }

@@ -34,6 +34,14 @@ public:
         return found != owned_.end() ? found->second.get() : nullptr;
     }
 
+    /// Visits the parked ones too.
+    template <class Visit>
+    void for_each(Visit visit) const
+    {
+        for (const auto &[fd, member] : owned_)
+            visit(*member);
+    }
+
     Member &add(std::unique_ptr<Member> owned)
     {
         Member &member = *owned;

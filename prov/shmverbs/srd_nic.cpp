@@ -66,7 +66,7 @@ void Nic::start(const Request &request)
 
 Requester *Nic::reach(const Route &route)
 {
-    if (route.subnet != port_.subnet || !kSrdNumbers.contains(route.context))
+    if (!is_local(route))
         return nullptr;
     const auto number = static_cast<uint16_t>(route.context);
     if (Requester *known = roster_.requester_for(number)) {

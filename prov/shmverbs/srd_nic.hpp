@@ -19,6 +19,12 @@ public:
     Addresses &addresses() { return port_.addresses; }
     Roster<Requester, Responder> &roster() { return roster_; }
 
+    /// Whether a context of this device could be at the end of that route.
+    bool is_local(const Route &route) const
+    {
+        return route.subnet == port_.subnet && kSrdNumbers.contains(route.context);
+    }
+
     Qp *create_qp(ibv_qp_init_attr_ex &init, uint16_t efa_flags);
     void modify_qp(Qp &qp, const ibv_qp_attr &change, unsigned mask);
     void destroy_qp(Qp *qp);

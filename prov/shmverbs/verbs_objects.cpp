@@ -172,6 +172,17 @@ int ibv_destroy_ah(ibv_ah *ah)
     });
 }
 
+int shmverbs_query_peer(ibv_ah *ah, uint32_t qpn, uint32_t qkey)
+{
+    Engine &engine = Context::of(ah->context).engine;
+    const Engine::Guard guard(engine);
+    if (!engine.srd())
+        return engine.is_gone(static_cast<Ah *>(ah)->lid, qpn, qkey) ? ECONNREFUSED : 0;
+    const srd::Route &route = static_cast<srd::Ah *>(ah)->route;
+    return !engine.srd()->is_local(route) || engine.is_gone(route.context, qpn, qkey) ? ECONNREFUSED
+                                                                                      : 0;
+}
+
 ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *qp_init_attr)
 {
     return verb(pd->context, [&](Context &context) -> ibv_qp * {
@@ -195,6 +206,7 @@ int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask)
         context.engine.poll();
         context.engine.await_help(*static_cast<Qp *>(qp));
         static_cast<Qp *>(qp)->modify(*attr, attr_mask);
+        context.engine.announce(*static_cast<Qp *>(qp));
     });
 }
 
