@@ -3,9 +3,9 @@
 
 #include "util/thread.hpp"
 #include "vcntr/log.hpp"
+#include "vcntr/transport/maps_file.hpp"
 
 #include <cstring>
-#include <fstream>
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
@@ -18,6 +18,21 @@
 namespace vcntr {
 namespace {
 
+constexpr Extent kEverything{0, UINTPTR_MAX};
+
+/// The size and alignment of the address space that glibc reserves for a heap of a thread's arena.
+constexpr uintptr_t kArenaHeap = uintptr_t{64} << 20;
+
+size_t page_size()
+{
+    return sysconf(_SC_PAGESIZE);
+}
+
+uffdio_range range_of(Extent extent)
+{
+    return {extent.start, extent.size()};
+}
+
 /// Before Linux 5.12, a write after fork() can part a process from its pinned pages, unreported.
 bool fork_keeps_pinned_pages()
 {
@@ -25,43 +40,65 @@ bool fork_keeps_pinned_pages()
     return uname(&system) == 0 && strverscmp(system.release, "5.12") >= 0;
 }
 
-MappingWatch::Mappings mappings_of(Extent extent)
+Extent last_page_of_heap()
 {
+    const uintptr_t start = (reinterpret_cast<uintptr_t>(sbrk(0)) - 1) & ~(page_size() - 1);
+    return {start, start + page_size()};
+}
+
+/// What /proc/self/maps says of a buffer.
+struct Survey {
+    Extent mappings{}; ///< all in which it lies, or else one that cannot be watched
+    bool watchable = false;
+    std::optional<Extent> reserve{}; ///< into which they grow, if they are an arena's heap
+    size_t lines_read = 0;
+};
+
+Survey survey(Extent buffer)
+{
+    MapsFile maps;
     Extent whole{};
-    std::ifstream maps("/proc/self/maps");
-    for (std::string line; !whole.contains(extent) && std::getline(maps, line);) {
-        char *rest = nullptr;
-        const uintptr_t start = std::strtoull(line.c_str(), &rest, 16);
-        const Extent mapping{start, std::strtoull(rest + 1, &rest, 16)};
-        if (!mapping.overlaps(extent))
+    while (!whole.contains(buffer)) {
+        const auto mapping = maps.next();
+        if (!mapping || mapping->extent.start >= buffer.end)
+            return {.mappings = buffer, .lines_read = maps.lines_read()};
+        const Extent extent = mapping->extent;
+        if (!extent.overlaps(buffer))
             continue;
-        // The permissions, then no offset, device or inode.
-        if (!std::string_view(rest).substr(4).starts_with("p 00000000 00:00 0 "))
-            return {mapping, false};
-        whole = {whole.end == mapping.start ? whole.start : mapping.start, mapping.end};
+        if (!mapping->anonymous)
+            return {.mappings = extent, .lines_read = maps.lines_read()};
+        whole = {whole.end == extent.start ? whole.start : extent.start, extent.end};
     }
-    return {whole.contains(extent) ? whole : extent, whole.contains(extent)};
+    const auto next = maps.next();
+    const bool is_reserve = next && next->anonymous && !next->accessible &&
+                            next->extent.start == whole.end && next->extent.end % kArenaHeap == 0 &&
+                            next->extent.size() < kArenaHeap;
+    return {whole, true, is_reserve ? std::optional(next->extent) : std::nullopt,
+            maps.lines_read()};
 }
 
 } // namespace
 
-MappingWatch *MappingWatch::instance()
+std::shared_ptr<MappingWatch> MappingWatch::share()
 {
-    // It lasts as long as the process. A forked child has neither its thread nor its reports.
     static constinit std::mutex mutex;
-    static constinit MappingWatch *watch = nullptr;
-    static constinit pid_t owner = 0;
+    static constinit std::weak_ptr<MappingWatch> *current = nullptr;
 
     const std::lock_guard guard(mutex);
-    if (std::exchange(owner, getpid()) == getpid())
-        return watch;
-    watch = nullptr;
     try {
-        watch = new MappingWatch;
+        if (!current)
+            current = new std::weak_ptr<MappingWatch>;
+        std::shared_ptr<MappingWatch> watch = current->lock();
+        // A forked child has neither the thread nor the reports of its parent's.
+        if (!watch || watch->owner_ != getpid()) {
+            watch.reset(new MappingWatch, retire);
+            *current = watch;
+        }
+        return watch;
     } catch (const std::exception &error) {
         inform(FI_LOG_MR, "registrations will not be cached: %s", error.what());
+        return nullptr;
     }
-    return watch;
 }
 
 MappingWatch::MappingWatch()
@@ -76,67 +113,194 @@ MappingWatch::MappingWatch()
     api.features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP;
     util::checked(ioctl(reports_.get(), UFFDIO_API, &api), "userfaultfd's events");
 
-    const size_t page = sysconf(_SC_PAGESIZE);
-    void *probe = mmap(nullptr, page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    probe_ = {reinterpret_cast<uintptr_t>(probe), reinterpret_cast<uintptr_t>(probe) + page};
-    if (probe == MAP_FAILED || !enrol(probe_) || !all_reported())
+    void *page = mmap(nullptr, page_size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    util::checked(page == MAP_FAILED ? -1 : 0, "mmap");
+    probe_.reset(page);
+    const bool works = enrol(probe()) && all_reported();
+    // If this constructor throws, nobody is there to read that the page is unmapped.
+    uffdio_range range = range_of(probe());
+    ioctl(reports_.get(), UFFDIO_UNREGISTER, &range);
+    if (!works)
         throw Error(FI_ENOSYS, "userfaultfd has no write protection here");
-    util::start_thread("vcntr-maps", [this] { run(); }).detach();
+    reader_ = util::start_thread("vcntr-maps", [this] { run(); });
+}
+
+/// To close the descriptor is not enough. A forked child can hold it open, and then memory stays
+/// enrolled, and whoever unmaps it waits for a reader. So the reader stays if any may be left.
+void MappingWatch::retire(MappingWatch *watch)
+{
+    // In a child, the descriptors act on the parent's memory and thread.
+    if (watch->owner_ != getpid())
+        return;
+    // A mapping can move behind a pass, which is reported, or grow during one, which is not.
+    for (int quiet_passes = 0; quiet_passes < 2;) {
+        const Cursor before = watch->logged();
+        if (!watch->withdraw_all()) {
+            warn(FI_LOG_MR, "memory stays enrolled with userfaultfd: cannot read /proc/self/maps");
+            return;
+        }
+        while (!watch->all_reported() && errno == EAGAIN)
+            sched_yield();
+        quiet_passes = watch->logged() == before ? quiet_passes + 1 : 0;
+    }
+    watch->stop_.signal();
+    watch->reader_.join();
+    delete watch;
+}
+
+void MappingWatch::UnmapPage::operator()(void *page) const
+{
+    munmap(page, page_size());
+}
+
+Extent MappingWatch::probe() const
+{
+    const auto start = reinterpret_cast<uintptr_t>(probe_.get());
+    return {start, start + page_size()};
 }
 
 /// In the mode of write protection, which is never applied, so that no page fault is reported.
 bool MappingWatch::enrol(Extent extent) const
 {
-    uffdio_register request{{extent.start, extent.end - extent.start}, UFFDIO_REGISTER_MODE_WP, 0};
+    uffdio_register request{range_of(extent), UFFDIO_REGISTER_MODE_WP, 0};
     return ioctl(reports_.get(), UFFDIO_REGISTER, &request) == 0;
 }
 
-MappingWatch::Mappings MappingWatch::watch(Extent extent) const
+MappingWatch::Outcome MappingWatch::watch(Extent buffer)
 {
-    // A part of a mapping would split it, and mremap() cannot move the pieces as one.
-    const Mappings before = mappings_of(extent);
-    if (!before.watchable || !enrol(before.extent))
-        return {before.extent, false};
-    // Again, since another thread may have made a hole before that, and the kernel skips holes.
-    return mappings_of(extent);
+    // The heap grows without a seam as long as its last page is not enrolled.
+    const Extent heap_end = last_page_of_heap();
+    Cursor start = 0;
+    {
+        const std::lock_guard guard(mutex_);
+        if (enrolments_.covers(buffer))
+            return {.watched = true};
+        if (withdrawing_ || buffer.overlaps(heap_end) || !enrolments_.afford(buffer))
+            return {};
+        start = logged_;
+    }
+
+    // Other mappings are enrolled whole, since mremap() cannot move the pieces of one together.
+    const Survey before = survey(buffer);
+    Extent wanted = before.mappings;
+    if (wanted.contains(heap_end) && buffer.end <= heap_end.start)
+        wanted.end = heap_end.start;
+    Survey after{.mappings = before.mappings};
+    if (before.watchable && enrol(wanted)) {
+        if (before.reserve)
+            enrol(*before.reserve);
+        // Again, since another thread may have made a hole before that, and the kernel skips holes.
+        after = survey(buffer);
+    }
+
+    const std::lock_guard guard(mutex_);
+    enrolments_.charge(before.lines_read + after.lines_read);
+    if (!after.watchable)
+        return {.unwatchable = after.mappings};
+    if (log_has(after.mappings, start))
+        return {};
+    enrolments_.add(after.mappings);
+    return {.watched = true};
+}
+
+/// False only if no userfaultfd has the anonymous mapping. The request has no effect on such
+/// memory, and the kernel tells the two cases apart by how it refuses.
+bool MappingWatch::may_be_enrolled(Extent mapping) const
+{
+    uffdio_continue request{{mapping.start, page_size()}, UFFDIO_CONTINUE_MODE_DONTWAKE, 0};
+    return ioctl(reports_.get(), UFFDIO_CONTINUE, &request) == 0 || errno != ENOENT;
+}
+
+/// It goes by the kernel's list, since enrolled mappings move and grow. False if that is unread.
+bool MappingWatch::withdraw_all()
+{
+    MapsFile maps;
+    while (const auto mapping = maps.next()) {
+        uffdio_range range = range_of(mapping->extent);
+        // Older kernels would withdraw what another userfaultfd has, but none enrols that again.
+        if (mapping->anonymous && may_be_enrolled(mapping->extent) && enrol(mapping->extent))
+            ioctl(reports_.get(), UFFDIO_UNREGISTER, &range);
+    }
+    const std::lock_guard guard(mutex_);
+    enrolments_.charge(maps.lines_read());
+    return !maps.failed();
 }
 
 bool MappingWatch::all_reported() const
 {
-    // The kernel refuses this from the start of a change until its report has been read.
-    uffdio_writeprotect nothing{{probe_.start, probe_.end - probe_.start},
-                                UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
-    return ioctl(reports_.get(), UFFDIO_WRITEPROTECT, &nothing) == 0;
+    // The kernel gives EAGAIN from the start of a change until its report has been read. Only
+    // after that does it look whether the page is enrolled.
+    uffdio_writeprotect nothing{range_of(probe()), UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+    return ioctl(reports_.get(), UFFDIO_WRITEPROTECT, &nothing) == 0 || errno == ENOENT;
 }
 
-MappingWatch::Changes MappingWatch::changes_since(Cursor &cursor)
+std::optional<Extent> MappingWatch::next_change(Cursor &cursor)
 {
-    Changes changes;
     const std::lock_guard guard(mutex_);
-    if (logged_ - cursor > log_.size()) {
-        changes.list[changes.count++] = {0, UINTPTR_MAX};
-        cursor = logged_;
-    }
-    for (; cursor != logged_; ++cursor)
-        changes.list[changes.count++] = log_[cursor % log_.size()];
-    return changes;
+    if (cursor == logged_)
+        return std::nullopt;
+    if (logged_ - cursor <= log_.size())
+        return log_[cursor++ % log_.size()];
+    cursor = logged_;
+    return kEverything;
+}
+
+bool MappingWatch::has_changed(Extent extent, Cursor since)
+{
+    const std::lock_guard guard(mutex_);
+    return log_has(extent, since);
+}
+
+bool MappingWatch::log_has(Extent extent, Cursor since) const
+{
+    if (logged_ - since > log_.size())
+        return true;
+    for (; since != logged_; ++since)
+        if (log_[since % log_.size()].overlaps(extent))
+            return true;
+    return false;
+}
+
+MappingWatch::Cursor MappingWatch::logged()
+{
+    const std::lock_guard guard(mutex_);
+    return logged_;
 }
 
 void MappingWatch::run()
 {
-    for (pollfd readable{reports_.get(), POLLIN, 0}; !(readable.revents & POLLNVAL);
-         poll(&readable, 1, -1)) {
-        // The read lets the other thread go on, so nobody may look between that and the entry.
+    std::array<pollfd, 2> fds{{{reports_.get(), POLLIN, 0}, {stop_.get(), POLLIN, 0}}};
+    const auto &[reports, stop] = fds;
+    for (; !(reports.revents & POLLNVAL) && !stop.revents; poll(fds.data(), fds.size(), -1)) {
+        if (read_reports())
+            continue;
+        withdraw_all();
         const std::lock_guard guard(mutex_);
-        uffd_msg report{};
-        while (read(reports_.get(), &report, sizeof(report)) == sizeof(report)) {
-            const auto &[from, to, length] = report.arg.remap;
-            log_[logged_++ % log_.size()] =
-                report.event == UFFD_EVENT_REMAP
-                    ? Extent{from, from + length}
-                    : Extent{report.arg.remove.start, report.arg.remove.end};
+        withdrawing_ = false;
+    }
+}
+
+/// False if all memory is to be withdrawn. Nothing counts as watched from then on.
+bool MappingWatch::read_reports()
+{
+    // The read lets the other thread go on, so nobody may look between that and the entry.
+    const std::lock_guard guard(mutex_);
+    uffd_msg report{};
+    while (read(reports_.get(), &report, sizeof(report)) == sizeof(report)) {
+        const auto &[from, to, length] = report.arg.remap;
+        const Extent change = report.event == UFFD_EVENT_REMAP
+                                  ? Extent{from, from + length}
+                                  : Extent{report.arg.remove.start, report.arg.remove.end};
+        log(change);
+        // Memory whose pages are only discarded stays enrolled.
+        if (report.event != UFFD_EVENT_REMOVE && !enrolments_.remove(change)) {
+            log(kEverything);
+            enrolments_.clear();
+            withdrawing_ = true;
+            return false;
         }
     }
+    return true;
 }
 
 } // namespace vcntr

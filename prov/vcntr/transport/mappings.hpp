@@ -2,65 +2,78 @@
 #pragma once
 
 #include "util/fd.hpp"
+#include "vcntr/transport/enrolments.hpp"
 
 #include <array>
-#include <cstdint>
+#include <memory>
 #include <mutex>
+#include <optional>
+#include <thread>
 
 namespace vcntr {
-
-/// Addresses from `start` up to `end`.
-struct Extent {
-    uintptr_t start;
-    uintptr_t end;
-
-    bool contains(Extent other) const { return start <= other.start && other.end <= end; }
-    bool overlaps(Extent other) const { return start < other.end && other.start < end; }
-};
 
 /// Tells when memory of the process has lost its pages: by munmap, mremap, madvise, brk, or a
 /// mapping on top of it. The kernel reports those through userfaultfd, however they are called.
 ///
 /// The thread that causes one sleeps until the report is read, and may hold malloc's locks. So a
-/// thread of the watch's own reads them, into a log of fixed size.
+/// thread of the watch's own reads them, into a log of fixed size. Neither that thread nor any
+/// that holds the watch's lock may allocate or free memory.
 class MappingWatch {
 public:
     /// Where a reader is in the log.
     using Cursor = uint64_t;
 
-    struct Changes {
-        std::array<Extent, 64> list;
-        size_t count = 0;
+    struct Outcome {
+        bool watched = false;
+        std::optional<Extent> unwatchable{}; ///< a mapping for which to ask again is of no use
     };
 
-    /// The one of this process, or null if the kernel cannot or will not report changes.
-    static MappingWatch *instance();
+    /// The one of this process, or null if the kernel cannot or will not report changes. When the
+    /// last holder lets go, no memory stays enrolled, and its thread and descriptors are gone.
+    static std::shared_ptr<MappingWatch> share();
 
-    /// The whole mappings in which an extent lies, or else one of them that cannot be watched.
-    struct Mappings {
-        Extent extent;
-        bool watchable;
-    };
+    /// Watches the mappings in which a buffer lies, if all are private and anonymous, since others
+    /// can lose pages unreported. It also declines when enrolments have cost too much.
+    Outcome watch(Extent buffer);
 
-    /// Starts to watch them, if all are private and anonymous. Others can lose pages unreported.
-    Mappings watch(Extent extent) const;
+    /// The change at the cursor, which this moves on. Too many are given as one of everything.
+    std::optional<Extent> next_change(Cursor &cursor);
+    bool has_changed(Extent extent, Cursor since);
 
-    /// The changes since the cursor, which this moves on. Too many are given as one of everything.
-    Changes changes_since(Cursor &cursor);
-
-    /// If this is true, a later changes_since() has every change that any thread has made so far.
-    /// A mapping is gone, and its address free for another, before the report is even queued.
+    /// If this is true, the log has every change that any thread has made so far. A mapping is
+    /// gone, and its address free for another, before the report is even queued.
     bool all_reported() const;
 
 private:
-    MappingWatch();
-    bool enrol(Extent extent) const;
-    void run();
+    struct UnmapPage {
+        void operator()(void *page) const;
+    };
 
+    MappingWatch();
+    static void retire(MappingWatch *watch);
+
+    Extent probe() const;
+    bool enrol(Extent extent) const;
+    bool may_be_enrolled(Extent mapping) const;
+    bool withdraw_all();
+    Cursor logged();
+    void run();
+    bool read_reports();
+
+    // These need the lock.
+    void log(Extent change) { log_[logged_++ % log_.size()] = change; }
+    bool log_has(Extent extent, Cursor since) const;
+
+    const pid_t owner_ = getpid();
+    std::unique_ptr<void, UnmapPage> probe_; ///< a page of no use but to all_reported()
     util::Fd reports_;
-    Extent probe_{}; ///< a page of no use but to all_reported()
+    util::EventFd stop_;
+    std::thread reader_;
+
     std::mutex mutex_;
-    decltype(Changes::list) log_{};
+    Enrolments enrolments_;
+    bool withdrawing_ = false;
+    std::array<Extent, 64> log_{};
     Cursor logged_ = 0;
 };
 

@@ -4,7 +4,6 @@
 #include "vcntr/log.hpp"
 
 #include <algorithm>
-#include <span>
 
 #include <sys/resource.h>
 
@@ -14,47 +13,128 @@ namespace {
 /// A search looks at so many of the entries that start at or before a buffer.
 constexpr int kCandidates = 8;
 
-size_t size_of(Extent extent)
+size_t share_of_lockable(const Device &device)
 {
-    return extent.end - extent.start;
+    constexpr unsigned kShare = 4;
+    rlimit lockable{};
+    if (device.verbs().host_local || getrlimit(RLIMIT_MEMLOCK, &lockable) != 0)
+        return SIZE_MAX;
+    return lockable.rlim_cur / kShare;
 }
 
 } // namespace
 
-Registrations::Registrations(const Device &device, size_t limit) : device_(device), limit_(limit)
-{
-    constexpr unsigned kShare = 4;
-    if (rlimit lockable{}; !device.verbs().host_local && getrlimit(RLIMIT_MEMLOCK, &lockable) == 0)
-        limit_ = std::min<size_t>(limit_, lockable.rlim_cur / kShare);
-}
+/// Holds the lock. The entries that are dropped under it are deregistered after it is released.
+class Registrations::Guard {
+public:
+    explicit Guard(Registrations &cache) : cache_(cache), lock_(cache.mutex_) {}
+    ~Guard()
+    {
+        cache_.idle_.store(cache_.entries_.empty() && cache_.unwatchable_.empty(),
+                           std::memory_order_relaxed);
+    }
+
+    void take(Entries::iterator entry) { dropped_.splice(dropped_.end(), cache_.entries_, entry); }
+
+private:
+    Registrations &cache_;
+    Entries dropped_; ///< before the lock, so that it is destroyed after it
+    std::lock_guard<std::mutex> lock_;
+};
+
+Registrations::Registrations(const Device &device, size_t limit)
+    : device_(device), limit_(std::min(limit, share_of_lockable(device)))
+{}
 
 void Registrations::tick()
 {
+    Guard guard(*this);
     unwatchable_.clear();
-    drop_stale();
+    if (mappings_)
+        drop_stale(guard);
 }
 
 Registration Registrations::get(Extent buffer, int access)
 {
-    if (!mappings_ && limit_ > 0 && !(mappings_ = MappingWatch::instance()))
-        limit_ = 0;
-    if (size_of(buffer) > limit_ || !mappings_->all_reported())
+    const MappingWatch *changes = limit_ > 0 && buffer.size() <= limit_ ? mappings() : nullptr;
+    if (!changes || !changes->all_reported())
         return make(buffer, access);
 
-    drop_stale();
-    if (Registration found = find(buffer, access))
-        return found;
+    MappingWatch::Cursor seen = 0;
+    {
+        Guard guard(*this);
+        drop_stale(guard);
+        if (Registration found = find(buffer, access))
+            return found;
+        seen = cursor_;
+    }
     // In this order, so that no change falls between the two.
-    if (!watch(buffer))
-        return make(buffer, access);
+    const bool watched = watch(buffer);
     Registration made = make(buffer, access);
-
-    while (entries_.size() == kMaxEntries || held_ + size_of(buffer) > limit_)
-        drop(std::prev(entries_.end()));
-    entries_.push_front({buffer, access, made});
-    by_start_.emplace(buffer.start, entries_.begin());
-    held_ += size_of(buffer);
+    if (watched)
+        keep({buffer, access, made}, seen);
     return made;
+}
+
+Registration Registrations::make(Extent buffer, int access)
+{
+    const auto *address = reinterpret_cast<const void *>(buffer.start);
+    // Another thread that fails at the same time can empty the cache first.
+    const bool held_any = holds_any();
+    try {
+        return device_.register_memory(address, buffer.size(), access);
+    } catch (const Error &error) {
+        // The cache may be what has used up the memory that can be locked.
+        if (error.code().value != FI_ENOMEM || !(held_any || holds_any()))
+            throw;
+    }
+    for (Guard guard(*this); !entries_.empty();)
+        drop(entries_.begin(), guard);
+    return device_.register_memory(address, buffer.size(), access);
+}
+
+MappingWatch *Registrations::mappings()
+{
+    const Guard guard(*this);
+    if (!std::exchange(has_sought_watch_, true))
+        mappings_ = MappingWatch::share();
+    return mappings_.get();
+}
+
+bool Registrations::holds_any()
+{
+    const Guard guard(*this);
+    return !entries_.empty();
+}
+
+bool Registrations::watch(Extent buffer)
+{
+    if (const Guard guard(*this);
+        std::ranges::any_of(unwatchable_, [&](Extent mapping) { return mapping.overlaps(buffer); }))
+        return false;
+    const MappingWatch::Outcome outcome = mappings_->watch(buffer);
+    if (outcome.unwatchable) {
+        const Guard guard(*this);
+        unwatchable_.push_back(*outcome.unwatchable);
+    }
+    return outcome.watched;
+}
+
+void Registrations::keep(Entry entry, MappingWatch::Cursor registered_after)
+{
+    const Extent buffer = entry.extent;
+    Entries added;
+    added.push_back(std::move(entry));
+
+    Guard guard(*this);
+    // Other threads can have taken changes from the log while this one registered.
+    if (mappings_->has_changed(buffer, registered_after))
+        return;
+    while (entries_.size() == kMaxEntries || held_ + buffer.size() > limit_)
+        drop(std::prev(entries_.end()), guard);
+    by_start_.emplace(buffer.start, added.begin());
+    entries_.splice(entries_.begin(), added);
+    held_ += buffer.size();
 }
 
 Registration Registrations::find(Extent buffer, int access)
@@ -62,7 +142,8 @@ Registration Registrations::find(Extent buffer, int access)
     auto place = by_start_.upper_bound(buffer.start);
     for (int left = kCandidates; left > 0 && place != by_start_.begin(); --left) {
         const Entries::iterator entry = (--place)->second;
-        if (entry->extent.contains(buffer) && entry->access == access) {
+        const bool only_reads = access == 0 && entry->access == IBV_ACCESS_LOCAL_WRITE;
+        if (entry->extent.contains(buffer) && (entry->access == access || only_reads)) {
             entries_.splice(entries_.begin(), entries_, entry);
             return entry->registration;
         }
@@ -70,55 +151,22 @@ Registration Registrations::find(Extent buffer, int access)
     return nullptr;
 }
 
-bool Registrations::watch(Extent buffer)
+void Registrations::drop_stale(Guard &guard)
 {
-    if (std::ranges::any_of(watched_, [&](Extent mapping) { return mapping.contains(buffer); }))
-        return true;
-    if (std::ranges::any_of(unwatchable_, [&](Extent mapping) { return mapping.overlaps(buffer); }))
-        return false;
-    const MappingWatch::Mappings found = mappings_->watch(buffer);
-    std::vector<Extent> &known = found.watchable ? watched_ : unwatchable_;
-    std::erase_if(known, [&](Extent other) { return found.extent.contains(other); });
-    known.push_back(found.extent);
-    return found.watchable;
-}
-
-Registration Registrations::make(Extent buffer, int access)
-{
-    const auto *address = reinterpret_cast<const void *>(buffer.start);
-    try {
-        return device_.register_memory(address, size_of(buffer), access);
-    } catch (const Error &error) {
-        // The cache may be what has used up the memory that can be locked.
-        if (error.code().value != FI_ENOMEM || entries_.empty())
-            throw;
-    }
-    while (!entries_.empty())
-        drop(entries_.begin());
-    return device_.register_memory(address, size_of(buffer), access);
-}
-
-void Registrations::drop_stale()
-{
-    if (!mappings_)
-        return;
-    const MappingWatch::Changes changes = mappings_->changes_since(cursor_);
-    for (const Extent change : std::span(changes.list).first(changes.count)) {
-        std::erase_if(watched_, [&](Extent mapping) { return mapping.overlaps(change); });
+    while (const std::optional<Extent> change = mappings_->next_change(cursor_))
         for (auto entry = entries_.begin(); entry != entries_.end();)
-            if (const auto current = entry++; current->extent.overlaps(change))
-                drop(current);
-    }
+            if (const auto current = entry++; current->extent.overlaps(*change))
+                drop(current, guard);
 }
 
-void Registrations::drop(Entries::iterator entry)
+void Registrations::drop(Entries::iterator entry, Guard &guard)
 {
     auto place = by_start_.lower_bound(entry->extent.start);
     while (place->second != entry)
         ++place;
     by_start_.erase(place);
-    held_ -= size_of(entry->extent);
-    entries_.erase(entry);
+    held_ -= entry->extent.size();
+    guard.take(entry);
 }
 
 } // namespace vcntr

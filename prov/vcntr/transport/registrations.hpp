@@ -4,8 +4,10 @@
 #include "vcntr/device/device.hpp"
 #include "vcntr/transport/mappings.hpp"
 
+#include <atomic>
 #include <list>
 #include <map>
+#include <mutex>
 
 namespace vcntr {
 
@@ -13,17 +15,25 @@ namespace vcntr {
 using Registration = std::shared_ptr<const ibv_mr>;
 
 /// Registers the buffers that come with no descriptor, and keeps the registrations for as long as
-/// their memory keeps its pages.
+/// their memory keeps its pages. Any thread may call it at any time, and none waits while another
+/// registers or deregisters memory.
 class Registrations {
 public:
     /// It keeps up to `limit` bytes, and leaves most of the memory that can be locked to others.
     Registrations(const Device &device, size_t limit);
 
-    /// One that covers the buffer, with exactly that access.
+    /// One that covers the buffer. `access` is 0 or IBV_ACCESS_LOCAL_WRITE.
     Registration get(Extent buffer, int access);
+
+    /// A new one of exactly that buffer and access, which the cache does not keep. If no more
+    /// memory can be locked, this empties the cache and tries again.
+    Registration make(Extent buffer, int access);
 
     /// Lets go of memory that the process no longer has, and forgets what could not be watched.
     void tick();
+
+    /// True if tick() has nothing to do. It takes no lock.
+    bool idle() const { return idle_.load(std::memory_order_relaxed); }
 
 private:
     static constexpr size_t kMaxEntries = 1024;
@@ -34,21 +44,29 @@ private:
         Registration registration;
     };
     using Entries = std::list<Entry>;
+    class Guard;
 
-    Registration find(Extent buffer, int access);
+    MappingWatch *mappings();
     bool watch(Extent buffer);
-    Registration make(Extent buffer, int access);
-    void drop_stale();
-    void drop(Entries::iterator entry);
+    void keep(Entry entry, MappingWatch::Cursor registered_after);
+    bool holds_any();
+
+    // These need the lock.
+    Registration find(Extent buffer, int access);
+    void drop_stale(Guard &guard);
+    void drop(Entries::iterator entry, Guard &guard);
 
     const Device &device_;
-    size_t limit_;
-    size_t held_ = 0;
-    MappingWatch *mappings_ = nullptr; ///< null until it is first needed
+    const size_t limit_;
+    std::atomic<bool> idle_ = true;
+
+    std::mutex mutex_;
+    bool has_sought_watch_ = false;
+    std::shared_ptr<MappingWatch> mappings_; ///< set at most once, when it is first needed
     MappingWatch::Cursor cursor_ = 0;
-    std::vector<Extent> watched_;
     std::vector<Extent> unwatchable_; ///< finding that out is slow, and to be wrong is harmless
-    Entries entries_;                 ///< the one that was used last comes first
+    size_t held_ = 0;
+    Entries entries_; ///< the one that was used last comes first
     std::multimap<uintptr_t, Entries::iterator> by_start_;
 };
 
