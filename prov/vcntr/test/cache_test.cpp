@@ -4,8 +4,14 @@
 // cache shows in the memory that the process has pinned.
 #include "support/fixture.hpp"
 
+#include <algorithm>
+#include <filesystem>
 #include <fstream>
+#include <linux/userfaultfd.h>
+#include <list>
 #include <malloc.h>
+#include <memory>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -46,9 +52,7 @@ struct Bench {
     {
         const uint64_t before = on_model() ? a.device.stats().registrations : 0;
         std::memcpy(memory, pattern(length, ++seed).data(), length);
-        POST(
-            fi_write(a.ep, memory, length, nullptr, to, remote_address(sink.data()), key, nullptr));
-        expect_entry(a.tx_cq, nullptr);
+        write(memory, length);
         CHECK(has_pattern(sink.data(), length, seed));
 
         std::memcpy(sink.data(), pattern(length, ++seed).data(), length);
@@ -56,6 +60,13 @@ struct Bench {
         expect_entry(a.tx_cq, nullptr);
         CHECK(has_pattern(memory, length, seed));
         return on_model() ? static_cast<int64_t>(a.device.stats().registrations - before) : -1;
+    }
+
+    void write(const void *memory, size_t length = size)
+    {
+        POST(
+            fi_write(a.ep, memory, length, nullptr, to, remote_address(sink.data()), key, nullptr));
+        expect_entry(a.tx_cq, nullptr);
     }
 
     void expect(uint8_t *memory, int64_t registrations, size_t length = size, Where where = {})
@@ -72,11 +83,84 @@ struct Bench {
 
 void need_userfaultfd()
 {
-    constexpr int user_mode_only = 1;
-    const long fd = syscall(SYS_userfaultfd, user_mode_only);
+    const long fd = syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY);
     if (fd < 0)
         skip("this system has no userfaultfd");
     close(static_cast<int>(fd));
+}
+
+void need_glibc_malloc()
+{
+#ifdef __SANITIZE_ADDRESS__
+    skip("the sanitizer has a malloc of its own");
+#endif
+}
+
+// A userfaultfd of the application's.
+class OwnUserfaultfd {
+public:
+    OwnUserfaultfd() : fd_(static_cast<int>(syscall(SYS_userfaultfd, UFFD_USER_MODE_ONLY)))
+    {
+        uffdio_api api{UFFD_API, 0, 0};
+        OK(ioctl(fd_, UFFDIO_API, &api));
+    }
+    ~OwnUserfaultfd() { close(fd_); }
+    OwnUserfaultfd(const OwnUserfaultfd &) = delete;
+    OwnUserfaultfd &operator=(const OwnUserfaultfd &) = delete;
+
+    // False if another has the memory.
+    bool take(const void *memory, size_t length = size) const
+    {
+        uffdio_register request{{remote_address(memory), length}, UFFDIO_REGISTER_MODE_WP, 0};
+        return ioctl(fd_, UFFDIO_REGISTER, &request) == 0;
+    }
+
+private:
+    int fd_;
+};
+
+int64_t count_entries(const char *path)
+{
+    return std::distance(std::filesystem::directory_iterator(path), {});
+}
+
+int64_t count_mappings()
+{
+    std::ifstream maps("/proc/self/maps");
+    return std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
+}
+
+// By all threads, from files of every kind.
+int64_t bytes_read()
+{
+    std::ifstream io("/proc/self/io");
+    std::string name;
+    int64_t bytes = 0;
+    if (!(io >> name >> bytes))
+        skip("this system has no /proc/self/io");
+    return bytes;
+}
+
+// Long enough to be registered, and too short for malloc to map it.
+constexpr size_t block = 20000;
+constexpr int blocks = 3000;
+// What the rationing of enrolments allows in that many transfers, with room to spare.
+constexpr int64_t few_mappings = 150;
+
+// Writes from each block of a growing heap. Returns how many mappings that adds.
+int64_t grow_heap(Bench &bench)
+{
+    std::vector<Bytes> kept;
+    kept.reserve(blocks);
+    const int64_t before = count_mappings();
+    for (int i = 0; i < blocks; i++)
+        bench.write(kept.emplace_back(block).data(), block);
+    const int64_t added = count_mappings() - before;
+
+    // The cache still serves the heap.
+    uint8_t *hot = kept[blocks - 100].data();
+    EVENTUALLY(bench.use(hot, block) <= 0);
+    return added;
 }
 
 } // namespace
@@ -116,9 +200,7 @@ TEST(cache, real_device_keeps_a_buffer_pinned_until_it_is_unmapped)
 
 TEST(cache, memory_that_malloc_has_given_back_is_registered_anew)
 {
-#ifdef __SANITIZE_ADDRESS__
-    skip("the sanitizer has a malloc of its own");
-#endif
+    need_glibc_malloc();
     need_userfaultfd();
     Bench bench;
     // From a mapping of its own, and then from the heap, whose free pages a trim discards.
@@ -193,6 +275,40 @@ TEST(cache, address_that_another_thread_is_still_unmapping_is_not_a_hit)
     }
 }
 
+TEST(cache, threads_that_replace_their_buffers_at_once_get_no_stale_hit)
+{
+    need_userfaultfd();
+    constexpr size_t threads = 3;
+    constexpr int rounds = 300;
+    const Config config{.threading = FI_THREAD_SAFE};
+    Bytes sink(threads * size);
+    Domain owner(config);
+    Node target;
+    const uint64_t key = fi_mr_key(target.open_mr(sink.data(), sink.size()));
+    std::list<Endpoint> endpoints;
+    while (endpoints.size() < threads)
+        connect(endpoints.emplace_back(owner, config), target);
+
+    const uint64_t before = on_model() ? owner.device.stats().registrations : 0;
+    std::list<Background> writers;
+    for (Endpoint &from : endpoints)
+        writers.emplace_back([&from, key, to = from.address_of(target), memory = map(),
+                              part = &sink[writers.size() * size]] {
+            for (int round = 1; round <= rounds; round++) {
+                std::memcpy(map(memory), pattern(size, round).data(), size);
+                POST(fi_write(from.ep, memory, size, nullptr, to, remote_address(part), key,
+                              nullptr));
+                expect_entry(from.tx_cq, nullptr);
+                EVENTUALLY(has_pattern(part, size, round));
+            }
+            return 0;
+        });
+    for (const Background &writer : writers)
+        OK(writer.result());
+    if (on_model())
+        CHECK_EQ(owner.device.stats().registrations - before, threads * rounds);
+}
+
 TEST(cache, shared_memory_is_never_cached_since_others_can_take_its_pages)
 {
     Bench bench;
@@ -256,4 +372,153 @@ TEST(cache, limit_of_0_turns_it_off)
     uint8_t *memory = map();
     bench.expect(memory, 2);
     bench.expect(memory, 2);
+}
+
+TEST(cache, buffer_that_has_been_read_into_is_not_registered_again_for_a_write)
+{
+    need_userfaultfd();
+    Bench bench;
+    uint8_t *memory = map();
+    POST(fi_read(bench.a.ep, memory, size, nullptr, bench.to, remote_address(bench.sink.data()),
+                 bench.key, nullptr));
+    expect_entry(bench.a.tx_cq, nullptr);
+    bench.expect(memory, 0);
+}
+
+TEST(cache, growing_heap_stays_in_one_piece)
+{
+    need_glibc_malloc();
+    need_userfaultfd();
+    // Criterion runs a test in a process's first thread, which has the heap of brk().
+    Bench bench;
+    CHECK_LE(grow_heap(bench), 8);
+}
+
+TEST(cache, growing_arena_of_a_thread_stays_in_one_piece)
+{
+    need_glibc_malloc();
+    need_userfaultfd();
+    const Background thread([] {
+        Bench bench;
+        CHECK_LE(grow_heap(bench), 8);
+        return 0;
+    });
+}
+
+TEST(cache, heap_that_is_trimmed_as_it_grows_gains_few_mappings)
+{
+    need_glibc_malloc();
+    need_userfaultfd();
+    Bench bench;
+    std::vector<Bytes> kept;
+    kept.reserve(blocks);
+    const int64_t before = count_mappings();
+    for (int i = 0; i < blocks; i++) {
+        kept.emplace_back(block);
+        bench.write(Bytes(size).data(), block);
+        malloc_trim(0);
+    }
+    CHECK_LE(count_mappings() - before, few_mappings);
+}
+
+TEST(cache, mappings_that_are_made_side_by_side_still_merge)
+{
+    need_userfaultfd();
+    Bench bench;
+    const int64_t before = count_mappings();
+    for (int i = 0; i < blocks; i++) {
+        uint8_t *memory = map();
+        memory[0] = 1;
+        bench.write(memory, block);
+    }
+    CHECK_LE(count_mappings() - before, few_mappings);
+}
+
+TEST(cache, mapping_whose_blocks_are_replaced_stays_in_few_pieces_and_gives_no_stale_hit)
+{
+    need_userfaultfd();
+    Bench bench;
+    std::vector<uint8_t *> parts;
+    for (int i = 0; i < blocks; i++)
+        *parts.emplace_back(map()) = 1;
+    const int64_t before = count_mappings();
+    for (int i = 1; i < blocks; i += 2) {
+        bench.use(parts[i], block);
+        OK(munmap(parts[i], size));
+        *map(parts[i]) = 1;
+        bench.expect(parts[i], 2, block);
+    }
+    CHECK_LE(count_mappings() - before, few_mappings);
+}
+
+TEST(cache, fresh_buffers_do_not_each_cost_a_reading_of_all_mappings)
+{
+    need_userfaultfd();
+    Bench bench;
+    for (int i = 0; i < 10000; i++)
+        OK(mprotect(map(), size / 2, PROT_READ));
+    auto *const memory = static_cast<uint8_t *>(secluded_address()) + 16 * size;
+
+    const int64_t start = bytes_read();
+    count_mappings();
+    const int64_t one_reading = bytes_read() - start;
+    for (int i = 0; i < 300; i++) {
+        bench.write(map(memory));
+        OK(munmap(memory, size));
+    }
+    CHECK_LE(bytes_read() - start, 8 * one_reading);
+}
+
+TEST(cache, last_domain_leaves_no_memory_enrolled_and_no_thread_or_descriptor)
+{
+    need_userfaultfd();
+    OK(Query().ask());
+    const int64_t descriptors = count_entries("/proc/self/fd");
+    const int64_t threads = count_entries("/proc/self/task");
+    uint8_t *memory = map();
+    for (int round = 0; round < 2; round++) {
+        {
+            Bench last;
+            last.expect(memory, 2);
+            Bench().expect(memory, 2);
+            last.expect(memory, 0);
+            CHECK(!OwnUserfaultfd().take(memory));
+        }
+        CHECK(OwnUserfaultfd().take(memory));
+        CHECK_EQ(count_entries("/proc/self/fd"), descriptors);
+        EVENTUALLY(count_entries("/proc/self/task") <= threads);
+    }
+}
+
+TEST(cache, last_domain_gives_up_moved_memory_too_while_a_child_holds_the_descriptor)
+{
+    need_userfaultfd();
+    auto bench = std::make_unique<Bench>();
+    uint8_t *memory = map();
+    auto *const stayed = map(memory + 16 * size);
+    auto *const moved = memory + 32 * size;
+    bench->use(memory);
+    bench->use(stayed);
+    CHECK(mremap(memory, size, 4 * size, MREMAP_MAYMOVE | MREMAP_FIXED, moved) == moved);
+    const Child child([](const Channel &parent) { parent.await(); });
+    bench.reset();
+
+    CHECK(OwnUserfaultfd().take(stayed));
+    CHECK(OwnUserfaultfd().take(moved, 4 * size));
+    OK(munmap(moved, 4 * size));
+    child.signal();
+}
+
+TEST(cache, memory_that_the_application_has_enrolled_is_not_cached_and_stays_its_own)
+{
+    need_userfaultfd();
+    const OwnUserfaultfd own;
+    uint8_t *memory = map();
+    CHECK(own.take(memory));
+    {
+        Bench bench;
+        bench.expect(memory, 2);
+        bench.expect(memory, 2);
+    }
+    CHECK(!OwnUserfaultfd().take(memory));
 }
