@@ -12,6 +12,8 @@ module_cxxflags += -fno-tree-slp-vectorize
 # Both libraries are loaded with dlopen, into programs that may bring an older libstdc++. They are
 # linked as programs with -shared, because libtool drops -static-libstdc++.
 module_ldflags = $(AM_LDFLAGS) -shared -static-libstdc++ -Wl,-z,nodelete -Wl,-Bsymbolic
+# To bind a symbol at its first call takes up to 3 KiB of the caller's stack.
+module_ldflags += -Wl,-z,now
 moduleexecdir = $(libdir)/libfabric
 
 moduleexec_PROGRAMS =

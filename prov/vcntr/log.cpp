@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/log.hpp"
 
+#include "vcntr/roomy_stack.hpp"
+
 #include <array>
 #include <cstdarg>
 #include <cstdio>
@@ -19,10 +21,14 @@ Line printed(const char *format, va_list arguments)
 }
 
 template <class T>
-void log(fi_log_level level, fi_log_subsys subsystem, const At<T> &at, const char *text)
+void log(fi_log_level level, fi_log_subsys subsystem, const At<T> &at, const char *format,
+         va_list arguments)
 {
     if (fi_log_enabled(&provider, level, subsystem))
-        fi_log(&provider, level, subsystem, at.function, at.line, "%s\n", text);
+        on_roomy_stack([&] {
+            fi_log(&provider, level, subsystem, at.function, at.line, "%s\n",
+                   printed(format, arguments).data());
+        });
 }
 
 } // namespace
@@ -31,7 +37,7 @@ void warn(At<fi_log_subsys> where, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    log(FI_LOG_WARN, where.value, where, printed(format, arguments).data());
+    log(FI_LOG_WARN, where.value, where, format, arguments);
     va_end(arguments);
 }
 
@@ -39,7 +45,7 @@ void inform(At<fi_log_subsys> where, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    log(FI_LOG_INFO, where.value, where, printed(format, arguments).data());
+    log(FI_LOG_INFO, where.value, where, format, arguments);
     va_end(arguments);
 }
 
@@ -47,7 +53,7 @@ int refuse(At<int> code, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    log(FI_LOG_WARN, FI_LOG_EP_DATA, code, printed(format, arguments).data());
+    log(FI_LOG_WARN, FI_LOG_EP_DATA, code, format, arguments);
     va_end(arguments);
     return -code.value;
 }
@@ -66,7 +72,7 @@ int report_exception(At<fi_log_subsys> where) noexcept
     try {
         throw;
     } catch (const Error &error) {
-        log(FI_LOG_WARN, where.value, error.code(), error.what());
+        warn({where.value, error.code().function, error.code().line}, "%s", error.what());
         return -error.code().value;
     } catch (const std::system_error &error) {
         warn(where, "%s", error.what());

@@ -4,6 +4,7 @@
 #include "vcntr/api/cntr.hpp"
 #include "vcntr/api/cq.hpp"
 #include "vcntr/api/eq.hpp"
+#include "vcntr/roomy_stack.hpp"
 
 namespace vcntr::api {
 
@@ -22,7 +23,8 @@ Fabric::Fabric(void *context) : Object(context)
 
 int Fabric::open_domain(fi_info *info, fid_domain **domain, void *context)
 {
-    return open<Domain>(domain, *this, given(info, "info"), context);
+    on_roomy_stack([&] { open<Domain>(domain, *this, given(info, "info"), context); });
+    return 0;
 }
 
 int Fabric::open_domain_with(fi_info *info, fid_domain **domain, uint64_t flags, void *context)

@@ -6,6 +6,7 @@
 #include "vcntr/api/nic.hpp"
 #include "vcntr/gpu/driver.hpp"
 #include "vcntr/protocol/endpoint.hpp"
+#include "vcntr/roomy_stack.hpp"
 
 #include <cstdlib>
 #include <cstring>
@@ -428,7 +429,9 @@ int get_info(uint32_t version, const char * /*node*/, const char * /*service*/, 
              const fi_info *hints, fi_info **list) noexcept
 {
     try {
-        return list_offers(version, hints, list);
+        int result = 0;
+        on_roomy_stack([&] { result = list_offers(version, hints, list); });
+        return result;
     } catch (const std::exception &) {
         return report_exception(FI_LOG_CORE);
     }
