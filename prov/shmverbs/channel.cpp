@@ -44,11 +44,11 @@ public:
     }
 
     /// Returns what recvmsg() does. The bytes go to `lid`, unless it is given a place for them.
-    ssize_t receive(int socket, std::span<char> place = {})
+    ssize_t receive(int socket, int flags, std::span<char> place = {})
     {
         if (!place.empty())
             data_ = {place.data(), place.size()};
-        const ssize_t count = recvmsg(socket, &message_, MSG_CMSG_CLOEXEC);
+        const ssize_t count = recvmsg(socket, &message_, flags | MSG_CMSG_CLOEXEC);
         const cmsghdr *rights = count > 0 ? CMSG_FIRSTHDR(&message_) : nullptr;
         if (rights && rights->cmsg_type == SCM_RIGHTS &&
             rights->cmsg_len == CMSG_LEN(sizeof(int))) {
@@ -127,8 +127,8 @@ uint64_t subnet_prefix()
     return hash;
 }
 
-Channel::Channel(Socket socket, const util::Fd &memory, size_t lead, Role role, uint16_t peer_lid)
-    : segment_(map<Segment>(memory, lead)), peer_wishes_(&segment_->of_responder),
+Channel::Channel(Socket socket, Mapping<Segment> segment, Role role, uint16_t peer_lid)
+    : segment_(std::move(segment)), peer_wishes_(&segment_->of_responder),
       own_wishes_(&segment_->of_requester), socket_(std::move(socket)), peer_lid_(peer_lid),
       peer_pid_(socket_.peer().pid)
 {
@@ -141,7 +141,7 @@ std::optional<Channel> Channel::open(Socket socket, uint16_t from, uint16_t to)
 {
     const size_t lead = (from + to) * kLeadStep % kLeadLimit;
     const util::Fd memory = create_memory(lead + sizeof(Segment));
-    Channel channel(std::move(socket), memory, lead, Role::requester, to);
+    Channel channel(std::move(socket), map<Segment>(memory, lead), Role::requester, to);
     channel.segment().probe_address = reinterpret_cast<uintptr_t>(&channel.segment().probe_address);
 
     Letter greeting;
@@ -151,17 +151,19 @@ std::optional<Channel> Channel::open(Socket socket, uint16_t from, uint16_t to)
     return channel;
 }
 
-std::optional<Channel> Channel::adopt(Socket socket, const util::Fd &board)
+std::optional<Channel> Channel::adopt(Socket &socket, const util::Fd &board)
 {
     Letter greeting;
-    const ssize_t size = greeting.receive(socket.get());
+    const ssize_t size = greeting.receive(socket.get(), MSG_PEEK);
     require(!greeting.lacked_descriptor(), EMFILE);
     const size_t lead = greeting.memory_size() - sizeof(Segment);
     if (size != sizeof(greeting.lid) || lead >= kLeadLimit || lead % kLeadStep != 0)
         return std::nullopt;
+    Mapping<Segment> segment = map<Segment>(greeting.memory, lead);
+    recv(socket.get(), &greeting.lid, sizeof(greeting.lid), 0);
     // Without it, the requester's ring is just never parked.
     Letter().send(socket.get(), board);
-    return Channel(std::move(socket), greeting.memory, lead, Role::responder, greeting.lid);
+    return Channel(std::move(socket), std::move(segment), Role::responder, greeting.lid);
 }
 
 void Channel::use_board(Mapping<Board> board)
@@ -200,24 +202,32 @@ bool Channel::can_copy() const
            word == segment_->probe_address;
 }
 
+bool Channel::is_copying(const std::atomic<Offer::State> &state) const
+{
+    return state.load() == Offer::copying && !socket_.has_hung_up() && !socket_.peer_has_ended();
+}
+
 void Channel::await_copy(const std::atomic<Offer::State> &state) const
 {
-    while (state.load() == Offer::copying && !socket_.has_hung_up() && !socket_.peer_has_ended())
+    while (is_copying(state))
         sched_yield();
 }
 
-void Channel::withdraw(Offer &offer) const
+bool Channel::withdraw(Offer &offer, Wait wait) const
 {
     Offer::State state = Offer::open;
     offer.state.compare_exchange_strong(state, Offer::closed);
+    if (wait == Wait::no)
+        return !is_copying(offer.state);
     await_copy(offer.state);
+    return true;
 }
 
 News take_doorbells(int socket)
 {
     std::array<char, 64> bells{};
     Letter answer;
-    const ssize_t count = answer.receive(socket, bells);
+    const ssize_t count = answer.receive(socket, 0, bells);
     News news{count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR), nullptr};
     try {
         if (answer.memory_size() == sizeof(Board))

@@ -90,6 +90,9 @@ private:
 /// The subnet prefix, which two contexts share if and only if they can reach each other.
 uint64_t subnet_prefix();
 
+/// Whether to wait for a peer that is in the middle of a copy.
+enum class Wait : bool { no, yes };
+
 /// One end of a segment. Its socket carries doorbells, and hangs up when the peer goes.
 class Channel {
 public:
@@ -97,8 +100,9 @@ public:
     /// if that cannot be done just now. Throws if out of descriptors or memory.
     static std::optional<Channel> open(Socket socket, uint16_t from, uint16_t to);
     /// Takes the segment from a readable, newly accepted socket. Empty if the caller sent none.
-    /// Answers with the context's board. Throws if out of descriptors.
-    static std::optional<Channel> adopt(Socket socket, const util::Fd &board);
+    /// Answers with the context's board. If out of descriptors or memory it throws, and leaves the
+    /// socket as it was.
+    static std::optional<Channel> adopt(Socket &socket, const util::Fd &board);
 
     Segment &segment() const { return *segment_; }
     int fd() const { return socket_.get(); }
@@ -134,15 +138,20 @@ public:
     /// all.
     bool can_copy() const;
 
-    /// Waits for the peer to finish a copy, or to die.
+    /// Whether the peer is in the middle of a copy, and alive.
+    bool is_copying(const std::atomic<Offer::State> &state) const;
+    /// Waits until it is not.
     void await_copy(const std::atomic<Offer::State> &state) const;
-    /// When this returns, the responder has finished with the offer or will never take it.
-    void withdraw(Offer &offer) const;
+    /// Returns true if the responder has finished with the offer or will never take it.
+    bool withdraw(Offer &offer, Wait wait) const;
+
+    /// Readable once the peer's process has ended. Only a requester has one, if any can be spared.
+    util::Fd lifeline;
 
 private:
     enum class Role { requester, responder };
 
-    Channel(Socket socket, const util::Fd &memory, size_t lead, Role role, uint16_t peer_lid);
+    Channel(Socket socket, Mapping<Segment> segment, Role role, uint16_t peer_lid);
     void ring(uint64_t &rung);
 
     Mapping<Segment> segment_;

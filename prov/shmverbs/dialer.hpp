@@ -7,14 +7,6 @@
 
 namespace shmverbs {
 
-/// What an attempt to reach a context has given. With no link, the context is either gone for good
-/// or cannot be reached just now.
-template <class Link>
-struct Reached {
-    Link link{};
-    bool gone = false;
-};
-
 /// Connects to other contexts, and tells one that is gone from one that is only busy.
 class Dialer {
 public:

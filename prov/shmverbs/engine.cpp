@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include <sys/epoll.h>
+#include <sys/resource.h>
 
 namespace shmverbs {
 namespace {
@@ -27,6 +28,19 @@ constexpr auto kShift = 1ms;
 constexpr int kReviewMs = 1;
 /// How long callers wait after one could not be accepted, which is for want of descriptors.
 constexpr auto kDeafness = 50ms;
+/// The pause before another try at peers that could not be reached, and how often it doubles.
+constexpr auto kFirstRedial = 4ms;
+constexpr unsigned kRedialDoublings = 5;
+/// How often it asks about the processes for which it has no lifeline.
+constexpr auto kPatrol = 200ms;
+
+/// Lifelines are a luxury, and leave most of a process's descriptors to channels.
+bool can_spare(const util::Fd &descriptor)
+{
+    rlimit files{};
+    return getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+           static_cast<rlim_t>(descriptor.get()) < files.rlim_cur / 4;
+}
 
 } // namespace
 
@@ -38,8 +52,8 @@ Engine::Engine(Port &port)
         srd_ =
             std::make_unique<srd::Nic>(port, *board_, [this](uint16_t lid) { return dial(lid); });
     board_->asleep = true;
-    watch(listener_.fd());
-    watch(kick_.get());
+    watch(listener_.fd(), EPOLLIN);
+    watch(kick_.get(), EPOLLIN);
     thread_ = util::start_thread("shmverbs", [this] { run(); });
 }
 
@@ -112,14 +126,15 @@ void Engine::count_channels(shmverbs_stats &stats)
     });
 }
 
-void Engine::withdraw_offers(uint32_t lkey)
+bool Engine::try_withdraw(uint32_t lkey)
 {
-    if (srd_)
-        srd_->withdraw_offers(lkey);
+    bool withdrawn = !srd_ || srd_->try_withdraw(lkey);
     for (Requester *requester : roster_.requesters.active())
-        requester->withdraw_offers([&](const Offer &offer) { return offer.lkey == lkey; });
-    for (Responder *responder : roster_.responders.active())
-        responder->await_help([&](const Packet &request) { return request.key == lkey; });
+        withdrawn &= requester->withdraw_offers(
+            [&](const Offer &offer) { return offer.lkey == lkey; }, Wait::no);
+    for (const Responder *responder : roster_.responders.active())
+        withdrawn &= !responder->is_helped_with(lkey);
+    return withdrawn;
 }
 
 void Engine::await_help(const Qp &qp) const
@@ -144,16 +159,28 @@ void Engine::await_help(const Qp &qp) const
 
 void Engine::transmit_unconnected(Qp &qp)
 {
-    if (qp.sq.completed == qp.sq.head || qp.is_stranded())
+    if (qp.sq.completed == qp.sq.head || qp.is_stranded() || qp.outbound.unreached)
         return;
     if (qp.state == IBV_QPS_ERR) {
         qp.enter_error();
     } else if (qp.qp_type == IBV_QPT_UD) {
         transmit_datagrams(qp);
-    } else if (Requester *requester = reach(qp.attr.ah_attr.dlid)) {
+    } else if (const auto [requester, gone] = reach(qp.attr.ah_attr.dlid); requester) {
         requester->adopt(qp);
         requester->transmit(qp);
+    } else if (gone) {
+        strand(qp);
     } else {
+        await_channel(qp);
+    }
+}
+
+void Engine::await_channel(Qp &qp) noexcept
+{
+    try {
+        unreached_.push_back(qp.qp_num);
+        qp.outbound.unreached = true;
+    } catch (const std::bad_alloc &) {
         strand(qp);
     }
 }
@@ -174,46 +201,121 @@ void Engine::transmit_datagrams(Qp &qp)
             qp.fail_send(IBV_WC_LOC_PROT_ERR);
             return;
         }
-        Requester *requester =
-            port_.faults.hits(SHMVERBS_FAULT_DROP_DATAGRAM) ? nullptr : reach(send.address >> 32);
+        Requester *requester = port_.faults.hits(SHMVERBS_FAULT_DROP_DATAGRAM)
+                                   ? nullptr
+                                   : reach(send.address >> 32).link;
         if (requester)
             requester->send_datagram(qp, send);
         qp.complete_send();
     }
 }
 
-Requester *Engine::reach(uint16_t lid) noexcept
+Reached<Requester *> Engine::reach(uint16_t lid) noexcept
 {
     try {
         if (Requester *known = roster_.requester_for(lid)) {
             roster_.enlist(*known);
-            return known;
+            return {known};
         }
-        std::optional<Channel> channel = kUnicastLids.contains(lid) ? dial(lid) : std::nullopt;
+        if (!kUnicastLids.contains(lid))
+            return {.gone = true};
+        auto [channel, gone] = dial(lid);
         if (!channel)
-            return nullptr;
-        return &roster_.requesters.add(std::make_unique<Requester>(port_, std::move(*channel)));
+            return {.gone = gone};
+        return {&roster_.requesters.add(std::make_unique<Requester>(port_, std::move(*channel)))};
     } catch (const std::bad_alloc &) {
-        return nullptr;
+        redial_later();
+        return {};
     }
 }
 
-std::optional<Channel> Engine::dial(uint16_t lid) noexcept
+Reached<std::optional<Channel>> Engine::dial(uint16_t lid) noexcept
 {
     try {
-        Reached<Socket> reached = dialer_.dial(lid);
-        if (!reached.link)
-            return std::nullopt;
-        std::optional<Channel> channel = Channel::open(std::move(reached.link), this->lid(), lid);
-        if (channel) {
-            watch(channel->fd());
+        auto [socket, gone] = dialer_.dial(lid);
+        if (gone)
+            return {.gone = true};
+        // A backlog can be full, and the kernel limits how many descriptors a user has in transit.
+        if (auto channel =
+                socket ? Channel::open(std::move(socket), this->lid(), lid) : std::nullopt) {
+            watch(channel->fd(), EPOLLIN);
+            watch_process(*channel);
             complained_ = false;
+            return {std::move(channel)};
         }
-        return channel;
     } catch (const std::exception &error) {
         complain("reach", error);
-        return std::nullopt;
     }
+    redial_later();
+    return {};
+}
+
+void Engine::redial_later()
+{
+    if (redial_.set(kFirstRedial * (1U << std::min(redials_, kRedialDoublings))))
+        kick_.signal();
+}
+
+void Engine::redial()
+{
+    ++redials_;
+    try {
+        if (srd_)
+            srd_->redial();
+    } catch (const std::bad_alloc &) {
+        redial_later();
+    }
+    for (const uint32_t number : std::exchange(unreached_, {})) {
+        if (Qp *qp = port_.qps.find(number); qp && std::exchange(qp->outbound.unreached, false)) {
+            port_.note_posted(0, true);
+            transmit(*qp);
+        }
+    }
+    if (!redial_.is_set())
+        redials_ = 0;
+}
+
+/// A socket does not hang up with its process if a forked child has it too.
+void Engine::watch_process(Channel &channel)
+{
+    if (channel.socket().peer().pid == getpid())
+        return;
+    // It reports once, as it stays in the set after its close if this process has forked.
+    if (util::Fd process = channel.socket().open_peer();
+        process && can_spare(process) &&
+        watch(EPOLL_CTL_ADD, process.get(), EPOLLIN | EPOLLONESHOT, -channel.peer_lid()))
+        channel.lifeline = std::move(process);
+    else if (patrol_.set(kPatrol))
+        kick_.signal();
+}
+
+/// Makes the channels with that context hang up, if its process has ended.
+void Engine::bury(uint16_t lid)
+{
+    const auto check = [&](const auto &crew) {
+        for (auto *member : crew.group(lid))
+            if (const Channel &channel = member->channel();
+                channel.peer_lid() == lid && channel.socket().peer_has_ended())
+                channel.socket().shut_down();
+    };
+    with_roster([&](auto &roster) {
+        check(roster.requesters);
+        check(roster.responders);
+    });
+}
+
+/// Asks about the peers that have requests and no lifeline.
+void Engine::patrol()
+{
+    with_roster([&](auto &roster) {
+        roster.requesters.for_each([&](auto &requester) {
+            if (requester.channel().lifeline)
+                return;
+            patrol_.set(kPatrol);
+            if (!requester.finished())
+                bury(requester.channel().peer_lid());
+        });
+    });
 }
 
 void Engine::complain(const char *action, const std::exception &error)
@@ -225,12 +327,9 @@ void Engine::complain(const char *action, const std::exception &error)
 /// Waits for the sockets, and handles those that are ready.
 void Engine::await_events(int timeout)
 {
-    if (deaf_until_ != util::kNever) {
-        const int left = util::poll_timeout(deaf_until_);
-        timeout = timeout < 0 ? left : std::min(timeout, left);
-        if (left == 0)
-            set_deaf_until(util::kNever);
-    }
+    if (deafness_.take())
+        set_deaf(false);
+    timeout = deafness_.limit(redial_.limit(patrol_.limit(timeout)));
     std::array<epoll_event, 16> events{};
     const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
     for (int index = 0; index < count; ++index) {
@@ -238,17 +337,18 @@ void Engine::await_events(int timeout)
             handle(events[index].data.fd);
         } catch (const std::exception &error) {
             complain("accept", error);
-            set_deaf_until(Clock::now() + kDeafness); // the listener stays readable
+            deafness_.set(kDeafness);
+            set_deaf(true); // the listener stays readable
         }
     }
 }
 
-void Engine::set_deaf_until(util::Time time)
+void Engine::set_deaf(bool deaf)
 {
-    deaf_until_ = time;
-    epoll_event event{time == util::kNever ? uint32_t{EPOLLIN} : 0, {}};
-    event.data.fd = listener_.fd();
-    epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, listener_.fd(), &event);
+    watch(EPOLL_CTL_MOD, listener_.fd(), deaf ? 0 : uint32_t{EPOLLIN}, listener_.fd());
+    if (!deaf)
+        for (const auto &[fd, caller] : callers_)
+            watch(EPOLL_CTL_MOD, fd, EPOLLIN | EPOLLONESHOT, fd);
 }
 
 void Engine::run()
@@ -261,6 +361,15 @@ void Engine::run()
         if (stranded_.any()) {
             const Guard guard(*this);
             stranded_.review();
+        }
+        if (redial_.take()) {
+            const Guard guard(*this);
+            redial();
+            summoned_ = true;
+        }
+        if (patrol_.take()) {
+            const Guard guard(*this);
+            patrol();
         }
 
         // Each channel still rings once after a nap has begun. By then the application may not have
@@ -320,26 +429,36 @@ void Engine::fall_asleep()
         asked_at_ = Clock::now();
 }
 
-void Engine::watch(int fd)
+/// An event is named by its descriptor, or that of a lifeline by the negative of its peer's LID.
+bool Engine::watch(int operation, int fd, uint32_t events, int name)
 {
-    epoll_event event{EPOLLIN, {}};
-    event.data.fd = fd;
-    util::checked(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event), "epoll_ctl");
+    epoll_event event{events, {}};
+    event.data.fd = name;
+    return epoll_ctl(epoll_.get(), operation, fd, &event) == 0;
+}
+
+void Engine::watch(int fd, uint32_t events)
+{
+    if (!watch(EPOLL_CTL_ADD, fd, events, fd))
+        throw std::system_error(errno, std::generic_category(), "epoll_ctl");
 }
 
 void Engine::handle(int fd)
 {
-    if (fd == kick_.get()) {
+    if (fd < 0) {
+        const Guard guard(*this);
+        bury(-fd);
+    } else if (fd == kick_.get()) {
         kick_.clear();
         summoned_ = true;
     } else if (fd == listener_.fd()) {
         if (Socket caller = listener_.accept()) {
             const int number = caller.get();
-            watch(number);
+            watch(number, EPOLLIN | EPOLLONESHOT);
             callers_.emplace(number, std::move(caller));
         }
-    } else if (auto caller = callers_.extract(fd)) {
-        greet(std::move(caller.mapped()));
+    } else if (callers_.contains(fd)) {
+        greet(fd);
     } else if (News news = take_doorbells(fd); news.hung_up) {
         hang_up(fd);
     } else {
@@ -351,9 +470,11 @@ void Engine::handle(int fd)
     }
 }
 
-void Engine::greet(Socket socket)
+/// If it throws for want of a descriptor, the caller waits for the end of the deafness.
+void Engine::greet(int fd)
 {
-    std::optional<Channel> channel = Channel::adopt(std::move(socket), board_memory_);
+    std::optional<Channel> channel = Channel::adopt(callers_.at(fd), board_memory_);
+    callers_.erase(fd);
     if (!channel)
         return;
     complained_ = false;
@@ -362,6 +483,7 @@ void Engine::greet(Socket socket)
         srd_->accept(std::move(*channel));
     else
         roster_.responders.add(std::make_unique<Responder>(port_, std::move(*channel)));
+    watch(EPOLL_CTL_MOD, fd, EPOLLIN, fd);
 }
 
 void Engine::hang_up(int fd)

@@ -3,6 +3,7 @@
 
 #include "shmverbs/courtesy.hpp"
 #include "shmverbs/dialer.hpp"
+#include "shmverbs/reminder.hpp"
 #include "shmverbs/requester.hpp"
 #include "shmverbs/responder.hpp"
 #include "shmverbs/srd_nic.hpp"
@@ -80,8 +81,8 @@ public:
         qp.requester->transmit(qp);
     }
 
-    /// When this returns, no peer is copying to or from that region.
-    void withdraw_offers(uint32_t lkey);
+    /// Returns true if no peer is copying to or from that region, or will.
+    bool try_withdraw(uint32_t lkey);
 
     /// When this returns, no peer is copying for a request that it has made to that QP.
     void await_help(const Qp &qp) const;
@@ -135,18 +136,25 @@ private:
     void transmit_unconnected(Qp &qp);
     void strand(Qp &qp);
     void transmit_datagrams(Qp &qp);
-    Requester *reach(uint16_t lid) noexcept;
-    std::optional<Channel> dial(uint16_t lid) noexcept;
+    void await_channel(Qp &qp) noexcept;
+    Reached<Requester *> reach(uint16_t lid) noexcept;
+    Reached<std::optional<Channel>> dial(uint16_t lid) noexcept;
+    void redial_later();
+    void redial();
+    void watch_process(Channel &channel);
+    void bury(uint16_t lid);
+    void patrol();
     void complain(const char *action, const std::exception &error);
 
     void run();
     void await_events(int timeout);
-    void set_deaf_until(util::Time time);
+    void set_deaf(bool deaf);
     int work();
     void fall_asleep();
-    void watch(int fd);
+    bool watch(int operation, int fd, uint32_t events, int name);
+    void watch(int fd, uint32_t events);
     void handle(int fd);
-    void greet(Socket socket);
+    void greet(int fd);
     void hang_up(int fd);
     void retire(Responder &responder);
 
@@ -165,12 +173,16 @@ private:
 
     Listener listener_;
     Dialer dialer_;
+    std::vector<uint32_t> unreached_; ///< the RC QPs that wait for a channel
+    unsigned redials_ = 0;            ///< in a row
+    Reminder redial_;
+    Reminder patrol_;
+    Reminder deafness_; ///< set while the thread accepts nobody
     util::Fd epoll_;
     util::EventFd kick_;
     std::atomic<bool> summoned_ = false; ///< the thread's next wake-up ends its nap
     std::atomic<bool> stopping_ = false;
     std::unordered_map<int, Socket> callers_; ///< accepted and yet to greet; the thread's own
-    util::Time deaf_until_ = util::kNever;    ///< while the thread accepts nobody; its own
     util::Time crowded_until_;                ///< for its Lingering
     std::atomic<bool> complained_ = false;    ///< of a failure, since the last new channel
     std::thread thread_;

@@ -18,13 +18,28 @@ namespace {
 /// From this size on, reading the list of mappings costs little beside faulting the pages in.
 constexpr size_t kLarge = size_t{16} << 20;
 
+/// The kernel holds the process's lock on its mappings for the whole of one call, and the engine
+/// needs that to map a new peer's rings or to allocate. So a call covers no more than this.
+constexpr size_t kStep = size_t{2} << 20;
+
+/// The start must be that of a page.
+bool advise(uintptr_t start, uintptr_t end, int advice)
+{
+    for (uintptr_t stop = 0; start < end; start = stop) {
+        stop = start + std::min<uintptr_t>(end - start, kStep - start % kStep);
+        if (madvise(reinterpret_cast<void *>(start), stop - start, advice) != 0)
+            return false;
+    }
+    return true;
+}
+
 void populate(uintptr_t start, uintptr_t end, int advice)
 {
     start -= start % sysconf(_SC_PAGESIZE);
-    void *page = reinterpret_cast<void *>(start);
-    if (madvise(page, end - start, advice) == 0)
+    if (advise(start, end, advice))
         return;
     // Before Linux 5.14 the advice is unknown. All that can be checked there is the mapping.
+    void *page = reinterpret_cast<void *>(start);
     const bool advice_is_known = madvise(page, 0, advice) == 0;
     require(!advice_is_known && msync(page, end - start, MS_ASYNC) == 0, EFAULT);
 }
@@ -66,10 +81,18 @@ std::shared_ptr<void> Regions::map(int fd, uint64_t offset, size_t length, unsig
     require(length > 0 && offset <= size && length <= size - offset);
     const size_t lead = offset % sysconf(_SC_PAGESIZE);
     const int protection = PROT_READ | (access & IBV_ACCESS_LOCAL_WRITE ? PROT_WRITE : 0);
-    void *pages = mmap(nullptr, lead + length, protection, MAP_SHARED | MAP_POPULATE, fd,
-                       static_cast<off_t>(offset - lead));
+    void *pages =
+        mmap(nullptr, lead + length, protection, MAP_SHARED, fd, static_cast<off_t>(offset - lead));
     require(pages != MAP_FAILED, errno);
-    return {static_cast<std::byte *>(pages) + lead, [=](void *) { munmap(pages, lead + length); }};
+    // Either advice only saves time later, and some files take neither.
+    const auto start = reinterpret_cast<uintptr_t>(pages);
+    advise(start, start + lead + length, MADV_POPULATE_READ);
+    const auto unmap = [=](void *) {
+        if (length > kStep)
+            advise(start, start + lead + length, MADV_DONTNEED);
+        munmap(pages, lead + length);
+    };
+    return {static_cast<std::byte *>(pages) + lead, unmap};
 }
 
 Mr *Regions::add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned access)
@@ -93,11 +116,11 @@ Mr *Regions::add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned a
     return region.release();
 }
 
-void Regions::remove(Mr *region)
+std::unique_ptr<Mr> Regions::remove(Mr *region)
 {
     table_.erase(region->lkey);
     --static_cast<Pd *>(region->pd)->users;
-    delete region;
+    return std::unique_ptr<Mr>(region);
 }
 
 bool Regions::readable(const ibv_pd *pd, Sges sges) const

@@ -2,7 +2,7 @@
 // Protection domains and memory regions. Every access to user memory is checked here.
 #pragma once
 
-#include "util/handle_table.hpp"
+#include "shmverbs/key_table.hpp"
 
 #include <infiniband/verbs.h>
 
@@ -57,7 +57,8 @@ public:
     static std::shared_ptr<void> map(int fd, uint64_t offset, size_t length, unsigned access);
 
     Mr *add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned access);
-    void remove(Mr *region);
+    /// Makes its key invalid, and hands it over.
+    std::unique_ptr<Mr> remove(Mr *region);
     size_t size() const { return table_.size(); }
 
     Window window(const ibv_pd *pd, uint32_t key, unsigned access) const
@@ -98,7 +99,7 @@ public:
                  std::span<const std::byte> from) const;
 
 private:
-    util::HandleTable<Mr, 32> table_;
+    KeyTable<Mr> table_;
 };
 
 } // namespace shmverbs

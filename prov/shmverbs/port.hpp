@@ -7,6 +7,7 @@
 #include "shmverbs/run.hpp"
 #include "shmverbs/settings.hpp"
 #include "util/attendance.hpp"
+#include "util/handle_table.hpp"
 #include "util/pace.hpp"
 
 namespace shmverbs {

@@ -117,6 +117,7 @@ public:
         /// since.
         bool leads = false;
         bool backing_off = false;
+        bool unreached = false; ///< it waits for a channel to its peer
         util::Time resume_at;
         util::Time gives_up_at = util::kNever; ///< on a peer that is gone
         uint32_t retried_index = 0;            ///< the request to which the two counts below belong

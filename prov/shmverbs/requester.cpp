@@ -381,8 +381,9 @@ util::Time Requester::next_timer() const
     return next;
 }
 
-void Requester::withdraw_offers(const std::function<bool(const Offer &)> &which)
+bool Requester::withdraw_offers(const std::function<bool(const Offer &)> &which, Wait wait)
 {
+    bool withdrawn = true;
     for (uint64_t position = done_; position < offers_end_;) {
         Record &record = *channel_.segment().requests.at(position);
         position = record.end(position);
@@ -391,8 +392,9 @@ void Requester::withdraw_offers(const std::function<bool(const Offer &)> &which)
         auto &packet = static_cast<Packet &>(record);
         auto &offer = *reinterpret_cast<Offer *>(packet.payload());
         if ((packet.flags() & kOffer) && which(offer))
-            channel_.withdraw(offer);
+            withdrawn &= channel_.withdraw(offer, wait);
     }
+    return withdrawn;
 }
 
 void Requester::hang_up(Stranded &stranded)

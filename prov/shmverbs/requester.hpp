@@ -61,8 +61,8 @@ public:
     bool progress() { return !idle() && advance(); }
     util::Time next_timer() const;
 
-    /// When this returns, the responder has finished with those offers or will never take them.
-    void withdraw_offers(const std::function<bool(const Offer &)> &which);
+    /// Returns true if the responder has finished with those offers or will never take them.
+    bool withdraw_offers(const std::function<bool(const Offer &)> &which, Wait wait = Wait::yes);
 
     /// The responder is gone: releases every QP, and strands those that still have requests.
     void hang_up(Stranded &stranded);

@@ -486,6 +486,12 @@ void Responder::await_help(const std::function<bool(const Packet &)> &which) con
         channel_.await_copy(offer_of(requests_.front<Packet>()).second_half);
 }
 
+bool Responder::is_helped_with(uint32_t key) const
+{
+    return helped_ && requests_.front<Packet>().key == key &&
+           channel_.is_copying(offer_of(requests_.front<Packet>()).second_half);
+}
+
 inline void Responder::finish(Qp &qp, const Packet &request, uint32_t length)
 {
     qp.inbound.advance(1);

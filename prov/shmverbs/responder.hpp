@@ -37,6 +37,9 @@ public:
     /// When this returns, the requester is not copying for a request that `which` picks.
     void await_help(const std::function<bool(const Packet &)> &which) const;
 
+    /// Whether it is copying to or from that region.
+    bool is_helped_with(uint32_t key) const;
+
     bool hung_up = false; ///< the requester is gone
 
 private:

@@ -20,6 +20,14 @@ struct Name {
     socklen_t size;
 };
 
+/// What an attempt to reach a context has given. With no link, the context is either gone for good
+/// or cannot be reached just now.
+template <class Link>
+struct Reached {
+    Link link{};
+    bool gone = false;
+};
+
 /// A non-blocking stream socket.
 ///
 /// A forked child has a copy of every descriptor, so a close alone tells the other end nothing.

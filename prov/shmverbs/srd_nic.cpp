@@ -58,25 +58,51 @@ void Nic::start(const Request &request)
         port_.outcomes.push({request, IBV_WC_LOC_LEN_ERR});
     else if (request.route.pd != request.qp->qp_base.pd)
         port_.outcomes.push({request, IBV_WC_LOC_QP_OP_ERR});
-    else if (Requester *requester = reach(request.route))
+    else if (!is_local(request.route))
+        send_to(nullptr, request);
+    else if (const auto waiting = unreached_.find(request.route.context);
+             waiting != unreached_.end())
+        waiting->second.push_back(request);
+    else if (const auto reached = reach(request.route.context); reached.link || reached.gone)
+        send_to(reached.link, request);
+    else
+        unreached_[request.route.context].push_back(request);
+}
+
+/// There is no requester if the peer is gone.
+void Nic::send_to(Requester *requester, const Request &request)
+{
+    if (requester)
         requester->start(request);
     else
         port_.outcomes.push({request, IBV_WC_RESP_TIMEOUT_ERR});
 }
 
-Requester *Nic::reach(const Route &route)
+Reached<Requester *> Nic::reach(uint16_t context)
 {
-    if (!is_local(route))
-        return nullptr;
-    const auto number = static_cast<uint16_t>(route.context);
-    if (Requester *known = roster_.requester_for(number)) {
+    if (Requester *known = roster_.requester_for(context)) {
         roster_.enlist(*known);
-        return known;
+        return {known};
     }
-    std::optional<Channel> channel = dial_(number);
+    auto [channel, gone] = dial_(context);
     if (!channel)
-        return nullptr;
-    return &roster_.requesters.add(std::make_unique<Requester>(port_, std::move(*channel)));
+        return {.gone = gone};
+    return {&roster_.requesters.add(std::make_unique<Requester>(port_, std::move(*channel)))};
+}
+
+void Nic::redial()
+{
+    for (auto next = unreached_.begin(); next != unreached_.end();) {
+        const auto waiting = next++;
+        const auto [requester, gone] = reach(waiting->first);
+        if (!requester && !gone)
+            continue;
+        const auto entry = unreached_.extract(waiting);
+        for (const Request &request : entry.mapped())
+            send_to(requester, request);
+        if (requester)
+            requester->send_queued();
+    }
 }
 
 int Nic::poll(Cq &cq, int count, ibv_wc *out)
@@ -146,6 +172,13 @@ std::vector<Outcome> Nic::abandon(const Qp &qp)
             abandoned.push_back(outcome);
         return outcome.qp == &qp;
     });
+    for (auto &[context, requests] : unreached_)
+        std::erase_if(requests, [&](const Request &request) {
+            if (request.qp == &qp)
+                abandoned.push_back({request, IBV_WC_WR_FLUSH_ERR});
+            return request.qp == &qp;
+        });
+    std::erase_if(unreached_, [](const auto &waiting) { return waiting.second.empty(); });
     return abandoned;
 }
 
@@ -168,10 +201,13 @@ void Nic::hang_up(int fd, bool paused)
     }
 }
 
-void Nic::withdraw_offers(uint32_t lkey)
+bool Nic::try_withdraw(uint32_t lkey)
 {
+    bool withdrawn = true;
     for (Requester *requester : roster_.requesters.active())
-        requester->withdraw_offers([&](const Offer &offer) { return offer.lkey == lkey; });
+        withdrawn &= requester->withdraw_offers(
+            [&](const Offer &offer) { return offer.lkey == lkey; }, Wait::no);
+    return withdrawn;
 }
 
 } // namespace shmverbs::srd

@@ -9,8 +9,9 @@ namespace shmverbs::srd {
 /// The `srd` profile's part of an engine, which runs it and holds its lock for every call.
 class Nic {
 public:
-    /// Opens a channel to the context with that number, if there is one.
-    using Dial = std::function<std::optional<Channel>(uint16_t)>;
+    /// Opens a channel to the context with that number. If it cannot just now, it sees to a call of
+    /// redial().
+    using Dial = std::function<Reached<std::optional<Channel>>(uint16_t)>;
 
     Nic(shmverbs::Port &port, Board &board, Dial dial)
         : port_(port), dial_(std::move(dial)), roster_(board)
@@ -42,12 +43,15 @@ public:
 
     void accept(Channel channel);
     void hang_up(int fd, bool paused);
-    /// When this returns, no peer is copying to or from that region.
-    void withdraw_offers(uint32_t lkey);
+    /// Tries again for the requests that wait for a channel.
+    void redial();
+    /// Returns true if no peer is copying to or from that region, or will.
+    bool try_withdraw(uint32_t lkey);
 
 private:
     void start(const Request &request);
-    Requester *reach(const Route &route);
+    Reached<Requester *> reach(uint16_t context);
+    void send_to(Requester *requester, const Request &request);
     void report(const Outcome &outcome);
     void fail(Qp &qp);
     std::vector<Outcome> abandon(const Qp &qp);
@@ -55,7 +59,8 @@ private:
     Port port_;
     Dial dial_;
     Roster<Requester, Responder> roster_;
-    std::array<uint16_t, Port::kMaxQps> generations_{}; ///< the next of each QP number
+    std::map<uint16_t, std::vector<Request>> unreached_; ///< waiting for a channel, by context
+    std::array<uint16_t, Port::kMaxQps> generations_{};  ///< the next of each QP number
 };
 
 } // namespace shmverbs::srd

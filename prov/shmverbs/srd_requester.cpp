@@ -241,11 +241,13 @@ void Requester::abandon(const Qp *qp, ibv_wc_status status)
     });
 }
 
-void Requester::withdraw_offers(const std::function<bool(const Offer &)> &which)
+bool Requester::withdraw_offers(const std::function<bool(const Offer &)> &which, Wait wait)
 {
+    bool withdrawn = true;
     for (const Offered &offered : offers_)
         if (which(*offered.offer))
-            channel_.withdraw(*offered.offer);
+            withdrawn &= channel_.withdraw(*offered.offer, wait);
+    return withdrawn;
 }
 
 } // namespace shmverbs::srd

@@ -34,8 +34,8 @@ public:
     /// Gives up the requests of a QP, or of all if it is null, with that outcome. Pieces that are
     /// in the ring may yet be executed, but none touches this context's memory.
     void abandon(const Qp *qp, ibv_wc_status status);
-    /// When this returns, the responder has finished with those offers or will never take them.
-    void withdraw_offers(const std::function<bool(const Offer &)> &which);
+    /// Returns true if the responder has finished with those offers or will never take them.
+    bool withdraw_offers(const std::function<bool(const Offer &)> &which, Wait wait = Wait::yes);
 
 private:
     struct Flight : Request {

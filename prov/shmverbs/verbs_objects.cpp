@@ -85,10 +85,18 @@ ibv_mr *ibv_reg_mr_iova(ibv_pd *pd, void *addr, size_t length, uint64_t iova, in
 
 int ibv_dereg_mr(ibv_mr *mr)
 {
-    return verb(mr->context, [&](Context &context) {
-        context.engine.withdraw_offers(mr->lkey);
-        context.port.regions.remove(static_cast<Mr *>(mr));
-    });
+    // To unmap a dmabuf takes time, and a peer can be stopped in the middle of a copy. Both are
+    // waited for outside the lock.
+    constexpr std::chrono::microseconds kPause{50};
+    Context &context = Context::of(mr->context);
+    std::unique_ptr<Mr> region;
+    for (;; std::this_thread::sleep_for(kPause)) {
+        const Engine::Guard guard(context.engine);
+        if (!region)
+            region = context.port.regions.remove(static_cast<Mr *>(mr));
+        if (context.engine.try_withdraw(region->lkey))
+            return 0;
+    }
 }
 
 ibv_comp_channel *ibv_create_comp_channel(ibv_context *context)

@@ -4,6 +4,7 @@
 #include "hooks.h"
 #include "transfers.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -249,6 +250,38 @@ Test(abandoned, closing_the_device_withdraws_a_waiting_copy)
     sleep_ms(QUIET_MS);
     CHECK(is_zero(a.memory, MIB));
     kill_process(peer);
+}
+
+static void *deregister(void *mr)
+{
+    return ibv_dereg_mr(mr) == 0 ? NULL : mr;
+}
+
+/* A process stops as it leaves a system call, which is nearly always the one that copies. */
+TEST(abandoned, a_deregistration_that_waits_for_a_stopped_peer_holds_nothing_else_up)
+{
+    const pid_t peer = connect_to_process();
+    round_trip(&a);
+    struct end c = sibling(&a);
+    c.cq = new_cq(&a, 8);
+    c = sibling(&c);
+    open_end(&b);
+    connect_pair(&c, &b);
+
+    struct ibv_mr *mr = ibv_reg_mr(a.pd, a.memory, MIB, ALL_ACCESS);
+    for (int count = 0; count < 250; ++count)
+        POST(a, RDMA_READ, .length = MIB, .lkey = mr->lkey, .unsignalled = true);
+    sleep_ms(2);
+    stop_process(peer);
+    pthread_t thread;
+    OK(pthread_create(&thread, NULL, deregister, mr));
+    sleep_ms(QUIET_MS);
+    round_trip(&c);
+    round_trip(&b);
+    kill_process(peer);
+    void *failure = NULL;
+    OK(pthread_join(thread, &failure));
+    CHECK(!failure);
 }
 
 static void large_process(void)

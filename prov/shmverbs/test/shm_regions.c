@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Regions so large that registration checks their memory without faulting all of it in. */
+/* Keys, and regions so large that registration does not fault all of their memory in. */
 #define _GNU_SOURCE
 #include "fixture.h"
 
@@ -31,6 +31,31 @@ TEST(regions, a_large_one_takes_memory_only_where_it_is_used)
         CHECK(is_filled(b.memory + offset, length, length));
     }
     cr_assert_lt(peak_resident_bytes() - before, LARGE / 2);
+}
+
+TEST(regions, a_key_does_not_come_back_in_a_million_registrations)
+{
+    open_end(&a);
+    const uint32_t stale = stale_key(&a);
+    for (int count = 0; count < 1000000; ++count) {
+        struct ibv_mr *mr = ibv_reg_mr(a.pd, a.memory, 0, ALL_ACCESS);
+        if (!mr || mr->rkey == stale || mr->rkey == a.mr->rkey || ibv_dereg_mr(mr) != 0)
+            cr_assert_fail("registration %d has failed, or has an old key", count);
+    }
+}
+
+TEST(regions, keys_stay_valid_while_many_others_come_and_go)
+{
+    connected_pair();
+    struct ibv_mr *kept[500];
+    for (size_t index = 0; index < COUNT_OF(kept); ++index) {
+        stale_key(&b);
+        kept[index] = new_mr(b.pd, b.memory + index, 1, ALL_ACCESS);
+    }
+    for (size_t index = 0; index < COUNT_OF(kept); ++index) {
+        POST(a, RDMA_WRITE, .length = 1, .remote_offset = index, .rkey = kept[index]->rkey);
+        COMPLETES(a, SUCCESS);
+    }
 }
 
 TEST(regions, one_bad_page_anywhere_in_a_large_one_is_refused)
