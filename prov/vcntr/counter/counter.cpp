@@ -284,7 +284,8 @@ int Counter::wait(uint64_t threshold, int timeout)
         waiters_.remove(*listed);
     };
     std::unique_ptr<Waiter, decltype(leave)> listed(nullptr, leave);
-    Waitable::wait(timeout, [&] {
+    // fi_cntr(3) has no result for a signal.
+    Waitable::wait(timeout, OnSignal::go_on, [&] {
         driver().progress();
         if (take_value() >= threshold) {
             result = 0;

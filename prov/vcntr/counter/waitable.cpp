@@ -50,12 +50,18 @@ void Waitable::wake_sleepers()
     if (!has_sleepers() || std::exchange(woken_, true))
         return;
     ++wakes_;
-    syscall(SYS_futex, &wakes_, FUTEX_WAKE_PRIVATE, INT_MAX);
+    if (sleepers_ > wakers_.size())
+        syscall(SYS_futex, &wakes_, FUTEX_WAKE_PRIVATE, INT_MAX);
+    for (const int waker : wakers_)
+        eventfd_write(waker, 1);
 }
 
-uint32_t Waitable::lie_down()
+uint32_t Waitable::lie_down(int waker)
 {
+    wakers_.reserve(wakers_.size() + (waker >= 0 ? 1 : 0));
     driver_.watch(*this);
+    if (waker >= 0)
+        wakers_.push_back(waker);
     ++sleepers_;
     woken_ = false;
     return wakes_;
@@ -68,8 +74,9 @@ void Waitable::sleep(uint32_t ticket, util::Time deadline)
             deadline == util::kNever ? nullptr : &until, nullptr, FUTEX_BITSET_MATCH_ANY);
 }
 
-void Waitable::get_up()
+void Waitable::get_up(int waker)
 {
+    std::erase(wakers_, waker);
     --sleepers_;
     if (!watched())
         driver_.unwatch(*this);

@@ -6,10 +6,12 @@
 #include "util/clock.hpp"
 #include "util/expect.hpp"
 #include "util/fd.hpp"
+#include "vcntr/counter/signal_watch.hpp"
 
 #include <rdma/fi_eq.h>
 
 #include <optional>
+#include <vector>
 
 namespace vcntr {
 
@@ -61,9 +63,12 @@ public:
 protected:
     Driver &driver() const { return driver_; }
 
+    /// What a wait does when the thread has run a signal handler.
+    enum class OnSignal { go_on, give_up };
+
     /// Calls `ready`, with the lock held, until it returns true or the milliseconds have passed.
     template <class Ready>
-    bool wait(int timeout, Ready ready);
+    void wait(int timeout, OnSignal on_signal, Ready ready);
 
     bool has_sleepers() const { return sleepers_ > 0; }
     bool fd_armed() const { return fd_armed_; }
@@ -87,10 +92,16 @@ private:
     /// Long enough for a round trip or a large copy, which cost less than a sleep.
     static constexpr std::chrono::microseconds kSpin{200};
     static constexpr unsigned kSpinsPerClockRead = 32;
+    /// To watch for signals takes two system calls, which a quick reply is spared. No program can
+    /// tell a signal that comes this early from one that came before its call.
+    static constexpr std::chrono::microseconds kUnwatchedSpin{10};
 
-    uint32_t lie_down();
+    /// `waker` is an eventfd for wake_sleepers() to signal, or -1.
+    uint32_t lie_down(int waker);
     void sleep(uint32_t ticket, util::Time deadline);
-    void get_up();
+    void get_up(int waker);
+    template <class Ready>
+    void sleep_until(util::Time deadline, SignalWatch *signals, Ready &ready);
 
     Driver &driver_;
     fi_wait_obj kind_;
@@ -98,45 +109,63 @@ private:
     bool fd_armed_ = false;
     bool woken_ = false; ///< since anyone last lay down
     std::atomic<uint32_t> wakes_ = 0;
+    std::vector<int> wakers_; ///< of the sleepers that watch for signals
     std::optional<util::EventFd> fd_;
 };
 
 template <class Ready>
-bool Waitable::wait(int timeout, Ready ready)
+void Waitable::wait(int timeout, OnSignal on_signal, Ready ready)
 {
     const auto ready_now = [&] {
         const util::Guard guard(driver_.lock());
         return ready();
     };
     if (ready_now())
-        return true;
+        return;
 
     const util::Time start = util::Clock::now();
     const util::Time deadline =
         timeout < 0 ? util::kNever : start + std::chrono::milliseconds(timeout);
     const bool may_sleep = kind_ == FI_WAIT_UNSPEC || kind_ == FI_WAIT_FD;
     const util::Time spin_end = may_sleep ? std::min(deadline, start + kSpin) : deadline;
+    std::optional<SignalWatch> signals;
+    const auto watch_signals = [&] {
+        if (on_signal == OnSignal::give_up && !signals && timeout != 0)
+            signals.emplace();
+    };
     for (util::Time now = start; now < spin_end; now = util::Clock::now()) {
+        if (!may_sleep || now >= start + kUnwatchedSpin)
+            watch_signals();
         if (kind_ == FI_WAIT_YIELD)
             sched_yield();
+        const bool signalled = !may_sleep && signals && signals->take_pending();
         for (unsigned spin = 0; spin < kSpinsPerClockRead; ++spin)
-            if (ready_now())
-                return true;
+            if (ready_now() || signalled)
+                return;
     }
+    watch_signals();
+    sleep_until(deadline, signals ? &*signals : nullptr, ready);
+}
 
+template <class Ready>
+void Waitable::sleep_until(util::Time deadline, SignalWatch *signals, Ready &ready)
+{
+    const int waker = signals ? signals->waker() : -1;
+    bool signalled = false;
     for (bool slept = false;; slept = true) {
         uint32_t ticket = 0;
         {
             const util::Guard guard(driver_.lock());
             if (slept)
-                get_up();
-            if (ready())
-                return true;
-            if (util::Clock::now() >= deadline)
-                return false;
-            ticket = lie_down();
+                get_up(waker);
+            if (ready() || signalled || util::Clock::now() >= deadline)
+                return;
+            ticket = lie_down(waker);
         }
-        sleep(ticket, deadline);
+        if (signals)
+            signalled = signals->sleep(deadline);
+        else
+            sleep(ticket, deadline);
     }
 }
 

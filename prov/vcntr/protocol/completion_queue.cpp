@@ -24,7 +24,7 @@ ssize_t CompletionQueue::wait(void *entries, size_t count, fi_addr_t *sources, i
     // Before the lock, on which a signal and another waiter can overtake this thread.
     const uint64_t heard_before = signals_heard_;
     ssize_t result = -FI_EAGAIN;
-    Waitable::wait(timeout, [&] {
+    Waitable::wait(timeout, OnSignal::give_up, [&] {
         driver().progress();
         result = read(entries, count, sources);
         if (result != -FI_EAGAIN)

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// fi_cntr_wait and a counter's wait fd: the contract's sixth clause.
+// fi_cntr_wait and a counter's wait fd: the contract's sixth clause. Signals in blocking calls.
 #include "support/fixture.hpp"
+
+#include <csignal>
+#include <sys/resource.h>
+#include <unistd.h>
 
 using namespace test;
 
@@ -33,6 +37,46 @@ void wake_by_event(Node &here, Node &peer, fid_cntr *cntr, uint64_t event, size_
     operation.start();
     OK(waiter.result());
     expect_count(at_peer, peer_count + 1);
+}
+
+std::atomic<int> signals_handled = 0;
+
+void handle_signals(int flags)
+{
+    struct sigaction action {};
+    action.sa_handler = [](int) { signals_handled++; };
+    action.sa_flags = flags;
+    OK(sigaction(SIGUSR1, &action, nullptr));
+}
+
+// A thread in a blocking call.
+class Blocked {
+public:
+    explicit Blocked(const std::function<int64_t()> &call)
+        : thread_([this, call] {
+              id_ = gettid();
+              return call();
+          })
+    {
+        EVENTUALLY(id_ != 0);
+        // A signal that comes before the call does not end it, so the thread must have got there.
+        for (int looks = 0; looks < 5; looks++)
+            STAYS(!done());
+    }
+
+    void send(int signal) const { OK(tgkill(getpid(), id_, signal)); }
+    bool done() const { return thread_.done(); }
+    int64_t result() const { return thread_.result(); }
+
+private:
+    std::atomic<pid_t> id_ = 0;
+    Background thread_;
+};
+
+int64_t read_blocking(fid_cq *cq, int timeout = -1)
+{
+    fi_cq_data_entry entry{};
+    return fi_cq_sread(cq, &entry, 1, nullptr, timeout);
 }
 
 } // namespace
@@ -295,4 +339,94 @@ TEST_ALL_MODES(wait, seterr_puts_an_earlier_failure_behind)
     EVENTUALLY(fi_cq_read(a.tx_cq, nullptr, 0) == -FI_EAVAIL);
     OK(fi_cntr_seterr(a.counter(FI_WRITE), 0));
     CHECK_EQ(fi_cntr_wait(a.counter(FI_WRITE), 1, 1), -FI_ETIMEDOUT);
+}
+
+TEST(wait, a_signal_ends_a_blocking_read_of_any_queue)
+{
+    Domain owner(shared_by_threads());
+    for (const fi_wait_obj wait : waitable_objects) {
+        fid_cq *cq = owner.open_cq(FI_CQ_FORMAT_DATA, wait);
+        fid_eq *eq = owner.open_eq(wait);
+        fi_cq_data_entry entry{};
+        fi_addr_t source = 0;
+        uint32_t event = 0;
+        const std::array<std::function<int64_t()>, 4> reads{
+            [&] { return read_blocking(cq); }, [&] { return read_blocking(cq, 3 * patience_ms); },
+            [&] { return fi_cq_sreadfrom(cq, &entry, 1, &source, nullptr, -1); },
+            [&] { return fi_eq_sread(eq, &event, &entry, sizeof entry, -1, 0); }};
+        for (const int flags : {0, int{SA_RESTART}}) {
+            note_case("wait object " + std::to_string(wait) + ", flags " + std::to_string(flags));
+            handle_signals(flags);
+            for (const auto &read : reads) {
+                const Blocked reader(read);
+                const int before = signals_handled;
+                reader.send(SIGUSR1);
+                CHECK_EQ(reader.result(), -FI_EAGAIN);
+                CHECK_EQ(signals_handled, before + 1);
+            }
+        }
+    }
+}
+
+TEST(wait, a_read_outlasts_signals_that_run_no_handler_and_leaves_the_mask_as_it_was)
+{
+    Domain owner(shared_by_threads());
+    handle_signals(0);
+    for (const fi_wait_obj wait : waitable_objects) {
+        fid_cq *cq = owner.open_cq(FI_CQ_FORMAT_DATA, wait);
+        const Blocked reader([&] {
+            sigset_t mask;
+            sigemptyset(&mask);
+            sigaddset(&mask, SIGUSR1);
+            OK(pthread_sigmask(SIG_SETMASK, &mask, nullptr));
+            const int64_t result = read_blocking(cq);
+            OK(pthread_sigmask(SIG_SETMASK, nullptr, &mask));
+            CHECK(sigismember(&mask, SIGUSR1) == 1 && sigismember(&mask, SIGUSR2) == 0);
+            return result;
+        });
+        reader.send(SIGUSR1);
+        reader.send(SIGWINCH);
+        STAYS(!reader.done());
+        OK(fi_cq_signal(cq));
+        CHECK_EQ(reader.result(), -FI_EAGAIN);
+        CHECK_EQ(signals_handled, 0);
+    }
+}
+
+TEST(wait, a_reader_with_no_descriptor_to_spare_wakes_and_hears_signals)
+{
+    Domain owner(shared_by_threads());
+    handle_signals(SA_RESTART);
+    fid_cq *cq = owner.open_cq(FI_CQ_FORMAT_DATA, FI_WAIT_UNSPEC);
+    rlimit usual{};
+    OK(getrlimit(RLIMIT_NOFILE, &usual));
+    // The limit also bounds how many descriptors poll() takes, so it cannot be 0.
+    const int first_free = dup(STDERR_FILENO);
+    OK(close(first_free));
+    const rlimit none{static_cast<rlim_t>(first_free), usual.rlim_max};
+    OK(setrlimit(RLIMIT_NOFILE, &none));
+    const Blocked woken([&] { return read_blocking(cq); });
+    const Blocked signalled([&] { return read_blocking(cq); });
+    OK(setrlimit(RLIMIT_NOFILE, &usual));
+    signalled.send(SIGUSR1);
+    CHECK_EQ(signalled.result(), -FI_EAGAIN);
+    STAYS(!woken.done());
+    OK(fi_cq_signal(cq));
+    CHECK_EQ(woken.result(), -FI_EAGAIN);
+}
+
+TEST(wait, a_wait_for_a_counter_goes_on_after_a_signal)
+{
+    Domain owner(shared_by_threads());
+    handle_signals(0);
+    for (const fi_wait_obj wait : all_wait_objects) {
+        fid_cntr *cntr = owner.open_cntr(wait);
+        const Blocked waiter([&] { return fi_cntr_wait(cntr, 1, -1); });
+        const int before = signals_handled;
+        waiter.send(SIGUSR1);
+        EVENTUALLY(signals_handled > before);
+        STAYS(!waiter.done());
+        OK(fi_cntr_add(cntr, 1));
+        OK(waiter.result());
+    }
 }
