@@ -38,7 +38,7 @@ Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placem
 {
     static constinit auto table = make_table<fi_ops_cntr>([](fi_ops_cntr &entry) {
         entry.read = recall;
-        entry.readerr = Thunk<&Cntr::read_errors>::call;
+        entry.readerr = count<&Cntr::read_errors, &Counter::known_errors>;
         entry.add = Thunk<&Cntr::update<&Counter::add>>::call;
         entry.set = Thunk<&Cntr::update<&Counter::set>>::call;
         entry.adderr = Thunk<&Cntr::update<&Counter::add_errors>>::call;
@@ -97,7 +97,21 @@ int Cntr::control(int command, void *argument)
     });
 }
 
-/// The memo throws nothing, so this needs no Thunk.
+/// A read has no way to return an error. If its progress fails, the count so far is still right.
+template <uint64_t (Cntr::*Read)(), uint64_t (Counter::*Known)() const>
+uint64_t Cntr::count(fid_cntr *handle) noexcept
+{
+    Cntr &self = *static_cast<Cntr *>(handle);
+    try {
+        return (self.*Read)();
+    } catch (const std::exception &) {
+        report_exception(kSubsystem);
+        const util::Guard guard(self.engine_.lock());
+        return (*self.counter_.*Known)();
+    }
+}
+
+/// The memo throws nothing.
 uint64_t Cntr::recall(fid_cntr *handle)
 {
     if (Memo &memo = static_cast<Cntr *>(handle)->counter_->memo(); memo.holds()) [[likely]]
@@ -107,7 +121,7 @@ uint64_t Cntr::recall(fid_cntr *handle)
 
 [[gnu::noinline]] uint64_t Cntr::read_anew(fid_cntr *handle)
 {
-    return Thunk<&Cntr::read>::call(handle);
+    return count<&Cntr::read, &Counter::known_value>(handle);
 }
 
 uint64_t Cntr::read()

@@ -34,6 +34,8 @@ public:
     int add_on_stream(uint64_t value, CUstream stream);
 
 private:
+    template <uint64_t (Cntr::*Read)(), uint64_t (Counter::*Known)() const>
+    static uint64_t count(fid_cntr *handle) noexcept;
     static uint64_t recall(fid_cntr *handle);
     static uint64_t read_anew(fid_cntr *handle);
     uint64_t read();

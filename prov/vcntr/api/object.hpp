@@ -26,6 +26,7 @@ struct Thunk<Member> {
     template <class Handle>
     static Result call(Handle *handle, Args... args) noexcept
     {
+        static_assert(!std::is_unsigned_v<Result>, "an error code would pass for a count");
         try {
             return (static_cast<T *>(reinterpret_cast<typename T::Fid *>(handle))->*Member)(
                 args...);

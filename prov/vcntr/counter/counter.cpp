@@ -127,8 +127,8 @@ void Counter::refresh()
         hear_bell();
     if (const uint64_t counted = sample(); counted != shown_)
         show(counted);
-    else if (triggers_ && !triggers_->any_waiting())
-        attend(); // the last may have been cancelled
+    else if (triggers_ && (!triggers_->any_waiting() || triggers_->any_due() != entry_.due))
+        attend(); // the last may have been cancelled, or the agenda had no memory for what is due
 }
 
 /// Follows a change of the values, or of what waits for them. It calls nothing but the mirror, so

@@ -45,6 +45,9 @@ public:
     /// To be asked before that, and before the lock is taken.
     Memo &memo() { return memo_; }
     uint64_t read_errors();
+    /// These two make no progress, and do not look at the device.
+    uint64_t known_value() const { return value(); }
+    uint64_t known_errors() const { return errors_; }
 
     void add(uint64_t amount);
     void set(uint64_t value);

@@ -2,7 +2,44 @@
 // The values of a counter, and what it can be bound to.
 #include "support/fixture.hpp"
 
+#include <sys/resource.h>
+
 using namespace test;
+
+namespace {
+
+// While it lives, malloc() has nothing to give.
+class EmptyHeap {
+public:
+    EmptyHeap()
+    {
+        OK(getrlimit(RLIMIT_DATA, &usual_));
+        const rlimit none{1, usual_.rlim_max};
+        OK(setrlimit(RLIMIT_DATA, &none));
+        // The bound is for a kernel that ignores the limit.
+        size_t left = 256 * MiB;
+        for (const size_t size : {64 * KiB, KiB, sizeof(void *)}) {
+            for (void *block = nullptr; left >= 64 * KiB && (block = std::malloc(size));) {
+                *static_cast<void **>(block) = std::exchange(blocks_, block);
+                left -= size;
+            }
+        }
+    }
+    ~EmptyHeap()
+    {
+        setrlimit(RLIMIT_DATA, &usual_);
+        while (blocks_ != nullptr)
+            std::free(std::exchange(blocks_, *static_cast<void **>(blocks_)));
+    }
+    EmptyHeap(const EmptyHeap &) = delete;
+    EmptyHeap &operator=(const EmptyHeap &) = delete;
+
+private:
+    rlimit usual_{};
+    void *blocks_ = nullptr;
+};
+
+} // namespace
 
 TEST(cntr, add_and_set_change_one_value_each)
 {
@@ -195,4 +232,37 @@ TEST_ALL_MODES(cntr, bytes_counter_takes_received_length_and_one_error_per_failu
     b.expect({.recv = 1}, {.recv = 1});
     CHECK(fi_cntr_read(written) == 0 && fi_cntr_readerr(written) == 1);
     CHECK(fi_cntr_read(received) == 100 && fi_cntr_readerr(received) == 1);
+}
+
+TEST(cntr, a_read_returns_the_count_when_memory_has_run_out)
+{
+    if (heap_in_use() == 0)
+        skip("the sanitizer has a malloc of its own");
+    Node a({.caps = FI_MSG | FI_RMA | FI_RMA_EVENT | FI_TRIGGER}), b;
+    connect(a, b);
+    settle();
+    fid_cntr *written = a.counter(FI_WRITE), *follower = a.open_cntr();
+    // The first work that becomes due in a domain takes memory.
+    fi_op_cntr add{follower, 1};
+    fi_deferred_work work{{}, 1, written, nullptr, FI_OP_CNTR_ADD, {}};
+    work.op.cntr = &add;
+    OK(fi_control(&a.domain->fid, FI_QUEUE_WORK, &work));
+    // So do a thread's first exception and the log, so these make room.
+    for (int refusals = 0; refusals < 2000; refusals++)
+        CHECK_EQ(fi_close(&follower->fid), -FI_EBUSY);
+    clear_log();
+
+    uint64_t value = 1, errors = 0;
+    {
+        const EmptyHeap empty;
+        fi_cntr_add(written, 1);
+        for (int reads = 0; reads < 20 && value == 1 && errors == 0; reads++) {
+            value = fi_cntr_read(written);
+            errors = fi_cntr_readerr(written);
+        }
+    }
+    CHECK_EQ(value, 1);
+    CHECK_EQ(errors, 0);
+    OK(fi_cntr_add(written, 0));
+    expect_count(follower, 1);
 }
