@@ -45,9 +45,8 @@ int cancel_work(Domain &domain, const fi_deferred_work &work)
 {
     Counter &counter = Cntr::counter_in(domain, work.triggering_cntr, "triggering_cntr");
     const util::Guard guard(domain.engine().lock());
-    Triggers *triggers = counter.triggers();
     // That it has started already is routine, and not worth a warning.
-    return triggers && triggers->take(work.threshold, &work) ? 0 : -FI_ENOENT;
+    return domain.engine().agenda().take_work(counter, work.threshold, &work) ? 0 : -FI_ENOENT;
 }
 
 int flush_work(Domain &domain, void *argument)

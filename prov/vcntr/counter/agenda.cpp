@@ -17,6 +17,8 @@ void Trigger::Dispose::operator()(Trigger *trigger) const
     Agenda &agenda = *trigger->agenda_;
     const size_t size = trigger->size_;
     void *whole = dynamic_cast<void *>(trigger);
+    if (trigger->named_) [[unlikely]]
+        agenda.names_.remove(*trigger);
     trigger->~Trigger();
     agenda.memory_.deallocate(whole, size);
     --agenda.triggers_;
@@ -78,12 +80,27 @@ Agenda::Outlook Agenda::prepare(bool arm)
     return outlook;
 }
 
-Trigger::Owned Agenda::take(const Trigger::Test &test)
+const Names &Agenda::names()
 {
-    for (Counter *counter : triggered_)
-        if (Trigger::Owned trigger = counter->triggers()->take(test))
-            return trigger;
-    return nullptr;
+    if (!names_.complete && triggers_ > 0) {
+        for (Counter *counter : triggered_)
+            counter->triggers()->name_all();
+        names_.complete = true;
+    }
+    return names_;
+}
+
+Trigger::Owned Agenda::take_operation(const void *owner, const void *name)
+{
+    Trigger *trigger = names().find_operation(owner, name);
+    return trigger ? Triggers::take(*trigger) : nullptr;
+}
+
+Trigger::Owned Agenda::take_work(const Counter &counter, uint64_t threshold, const void *name)
+{
+    const Triggers *home = counter.triggers();
+    Trigger *trigger = home ? names().find_work(*home, threshold, name) : nullptr;
+    return trigger ? Triggers::take(*trigger) : nullptr;
 }
 
 void Agenda::discard(const Trigger::Test &test)
@@ -108,6 +125,13 @@ void Agenda::add_due(Entry &entry)
     if (!entry.due)
         due_.push_back(&entry);
     entry.due = true;
+}
+
+std::unique_ptr<Triggers> Agenda::add_triggered(Counter &counter)
+{
+    auto triggers = std::make_unique<Triggers>(memory_, names_);
+    triggered_.insert(&counter);
+    return triggers;
 }
 
 void Agenda::add_periodic(Counter &counter)

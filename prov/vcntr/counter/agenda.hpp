@@ -48,8 +48,10 @@ public:
     Trigger::Owned make(Args &&...args);
     std::pmr::memory_resource &memory() { return memory_; }
 
-    /// As those of Triggers, for all counters.
-    Trigger::Owned take(const Trigger::Test &test);
+    /// These two take what the searches of Names find, if that is anything.
+    Trigger::Owned take_operation(const void *owner, const void *name);
+    Trigger::Owned take_work(const Counter &counter, uint64_t threshold, const void *name);
+    /// As that of Triggers, for all counters.
     void discard(const Trigger::Test &test);
 
     /// A counter's part in it.
@@ -61,7 +63,8 @@ public:
     /// Says whether the device's counts matter to it.
     void follow(Entry &entry, bool wanted);
     void add_due(Entry &entry);
-    void add_triggered(Counter &counter) { triggered_.insert(&counter); }
+    /// Returns a place for the counter's triggers.
+    std::unique_ptr<Triggers> add_triggered(Counter &counter);
     void add_periodic(Counter &counter);
     void add_on_gpu(Entry &entry);
     void remove(Entry &entry);
@@ -78,8 +81,10 @@ private:
 
     void require_room() const;
     void run(size_t looks);
+    const Names &names();
 
     util::BlockPool memory_;
+    Names names_{memory_};
     size_t triggers_ = 0;
     uint64_t fired_ = 0;
     size_t limit_;

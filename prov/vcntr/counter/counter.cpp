@@ -228,8 +228,7 @@ void Counter::count_failure(const std::shared_ptr<const void> &entry)
 void Counter::queue(Trigger::Owned trigger)
 {
     if (!triggers_) {
-        agenda_.add_triggered(*this);
-        triggers_ = std::make_unique<Triggers>(agenda_.memory());
+        triggers_ = agenda_.add_triggered(*this);
         attended_ = true;
     }
     triggers_->add(std::move(trigger));

@@ -5,11 +5,57 @@
 #include <utility>
 
 namespace vcntr {
+namespace {
+
+uintptr_t number_of(const void *pointer)
+{
+    return reinterpret_cast<uintptr_t>(pointer);
+}
+
+} // namespace
+
+Names::Key Names::key(const Trigger &trigger)
+{
+    const void *scope = trigger.terms.deferred ? trigger.home_ : trigger.owner;
+    return {number_of(trigger.terms.name), number_of(scope), trigger.terms.threshold,
+            trigger.arrival_, number_of(trigger.home_)};
+}
+
+void Names::add(Trigger &trigger)
+{
+    triggers_.emplace(key(trigger), &trigger);
+    trigger.named_ = true;
+}
+
+void Names::remove(Trigger &trigger)
+{
+    triggers_.erase(key(trigger));
+    complete &= !triggers_.empty();
+}
+
+Trigger *Names::find(const void *name, const void *scope, uint64_t lowest) const
+{
+    const auto entry = triggers_.lower_bound({number_of(name), number_of(scope), lowest, 0, 0});
+    const bool found = entry != triggers_.end() && get<0>(entry->first) == number_of(name) &&
+                       get<1>(entry->first) == number_of(scope);
+    return found ? entry->second : nullptr;
+}
+
+Trigger *Names::find_operation(const void *owner, const void *name) const
+{
+    return find(name, owner, 0);
+}
+
+Trigger *Names::find_work(const Triggers &home, uint64_t threshold, const void *name) const
+{
+    Trigger *trigger = find(name, &home, threshold);
+    return trigger && trigger->terms.threshold == threshold ? trigger : nullptr;
+}
 
 Waiting::~Waiting()
 {
     while (size_ > 0)
-        take_first();
+        take(*first());
 }
 
 Trigger *Waiting::first_of_both() const
@@ -18,63 +64,39 @@ Trigger *Waiting::first_of_both() const
     return run_.first() && precedes(*run_.first(), *indexed) ? run_.first() : indexed;
 }
 
-void Waiting::add(Trigger::Owned trigger, uint64_t arrival)
+void Waiting::add(Trigger::Owned trigger)
 {
-    trigger->arrival_ = arrival;
-    if (!run_.last() || precedes(*run_.last(), *trigger))
+    if (!run_.last() || precedes(*run_.last(), *trigger)) {
         run_.push(*trigger.release());
-    else
+    } else {
+        trigger->place_ = Trigger::Place::rest;
         rest_.emplace(key(*trigger), std::move(trigger));
+    }
     ++size_;
 }
 
-Trigger::Owned Waiting::take_first()
-{
-    Trigger *trigger = first();
-    if (trigger != run_.first())
-        return take(rest_.begin());
-    --size_;
-    run_.remove(*trigger);
-    return Trigger::Owned(trigger);
-}
-
-Trigger::Owned Waiting::take(Map::iterator entry)
+Trigger::Owned Waiting::take(Trigger &trigger)
 {
     --size_;
-    return std::move(rest_.extract(entry).mapped());
+    if (trigger.place_ == Trigger::Place::rest)
+        return std::move(rest_.extract(key(trigger)).mapped());
+    run_.remove(trigger);
+    return Trigger::Owned(&trigger);
 }
 
-/// Moves them all to where they can be searched.
-void Waiting::index()
+void Waiting::name_all(Names &names)
 {
-    while (Trigger *trigger = run_.first()) {
-        Trigger::Owned &place = rest_[key(*trigger)];
-        run_.remove(*trigger);
-        place.reset(trigger);
-    }
-}
-
-Trigger::Owned Waiting::take(uint64_t threshold, const void *name)
-{
-    index();
-    for (auto entry = rest_.lower_bound({threshold, 0});
-         entry != rest_.end() && entry->first.first == threshold; ++entry)
-        if (entry->second->terms.name == name)
-            return take(entry);
-    return nullptr;
-}
-
-Trigger::Owned Waiting::take(const Trigger::Test &test)
-{
-    index();
-    const auto found =
-        std::ranges::find_if(rest_, [&](auto &entry) { return test(*entry.second); });
-    return found != rest_.end() ? take(found) : nullptr;
+    for (Trigger *trigger = run_.first(); trigger; trigger = trigger->after)
+        names.add(*trigger);
+    for (const auto &entry : rest_)
+        names.add(*entry.second);
 }
 
 void Waiting::discard(const Trigger::Test &test)
 {
-    index();
+    for (Trigger *next = run_.first(); next;)
+        if (Trigger &trigger = *std::exchange(next, next->after); test(trigger))
+            take(trigger);
     size_ -= std::erase_if(rest_, [&](const auto &entry) { return test(*entry.second); });
 }
 
@@ -87,23 +109,29 @@ Triggers::~Triggers()
 void Triggers::add(Trigger::Owned trigger)
 {
     Waiting &waiting = trigger->terms.deferred ? deferred_ : plain_;
-    waiting.add(std::move(trigger), arrivals_++);
+    trigger->home_ = this;
+    trigger->arrival_ = arrivals_++;
+    if (names_.complete) [[unlikely]]
+        names_.add(*trigger);
+    waiting.add(std::move(trigger));
 }
 
 void Triggers::collect(uint64_t value, uint64_t errors)
 {
     const auto first_due = [](const Waiting &waiting, uint64_t level) {
-        const Trigger *first = waiting.first();
+        Trigger *first = waiting.first();
         return first && first->terms.threshold <= level ? first : nullptr;
     };
     while (any_waiting()) {
-        const Trigger *plain = first_due(plain_, value);
-        const Trigger *deferred =
-            first_due(deferred_, value + std::min(errors, UINT64_MAX - value));
+        Trigger *plain = first_due(plain_, value);
+        Trigger *deferred = first_due(deferred_, value + std::min(errors, UINT64_MAX - value));
         if (!plain && !deferred)
             return;
         const bool plain_first = plain && (!deferred || Waiting::precedes(*plain, *deferred));
-        due_.push(*(plain_first ? plain_ : deferred_).take_first().release());
+        Trigger &trigger =
+            *(plain_first ? plain_.take(*plain) : deferred_.take(*deferred)).release();
+        trigger.place_ = Trigger::Place::due;
+        due_.push(trigger);
     }
 }
 
@@ -135,21 +163,20 @@ Trigger::Owned Triggers::take_due(Trigger &trigger)
     return Trigger::Owned(&trigger);
 }
 
-Trigger::Owned Triggers::take(uint64_t threshold, const void *name)
+Trigger::Owned Triggers::take(Trigger &trigger)
 {
-    for (Trigger *trigger = due_.first(); trigger; trigger = trigger->after)
-        if (trigger->terms.deferred && trigger->terms.name == name)
-            return take_due(*trigger);
-    return deferred_.take(threshold, name);
+    Triggers &home = *trigger.home_;
+    if (trigger.place_ == Trigger::Place::due)
+        return home.take_due(trigger);
+    return (trigger.terms.deferred ? home.deferred_ : home.plain_).take(trigger);
 }
 
-Trigger::Owned Triggers::take(const Trigger::Test &test)
+void Triggers::name_all()
 {
     for (Trigger *trigger = due_.first(); trigger; trigger = trigger->after)
-        if (test(*trigger))
-            return take_due(*trigger);
-    Trigger::Owned found = plain_.take(test);
-    return found ? std::move(found) : deferred_.take(test);
+        names_.add(*trigger);
+    plain_.name_all(names_);
+    deferred_.name_all(names_);
 }
 
 void Triggers::discard(const Trigger::Test &test)

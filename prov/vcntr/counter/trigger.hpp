@@ -9,8 +9,11 @@
 #include <map>
 #include <memory>
 #include <memory_resource>
+#include <tuple>
 
 namespace vcntr {
+
+class Triggers;
 
 class Trigger : public util::List<Trigger>::Links {
 public:
@@ -45,11 +48,44 @@ protected:
 
 private:
     friend class Agenda;
+    friend class Names;
+    friend class Triggers;
     friend class Waiting;
+
+    enum class Place : uint8_t { run, rest, due };
 
     uint64_t arrival_ = 0;
     class Agenda *agenda_ = nullptr;
-    size_t size_ = 0;
+    Triggers *home_ = nullptr;
+    uint32_t size_ = 0;
+    Place place_ = Place::run;
+    bool named_ = false; ///< it is among the Names
+};
+
+/// A domain's triggers by their names. Few programs cancel any, so it is kept only from a cancel
+/// until no trigger is left.
+class Names {
+public:
+    explicit Names(std::pmr::memory_resource &memory) : triggers_(&memory) {}
+
+    /// Whether it has all of the domain's triggers, and so must be given each new one.
+    bool complete = false;
+
+    void add(Trigger &trigger);
+    void remove(Trigger &trigger);
+    /// The endpoint's triggered operation of that name with the lowest threshold, or null.
+    Trigger *find_operation(const void *owner, const void *name) const;
+    /// The counter's first deferred work with that threshold and name, or null.
+    Trigger *find_work(const Triggers &home, uint64_t threshold, const void *name) const;
+
+private:
+    /// The name, the endpoint or the home of deferred work, the threshold, the arrival, the home.
+    using Key = std::tuple<uintptr_t, uintptr_t, uint64_t, uint64_t, uintptr_t>;
+
+    static Key key(const Trigger &trigger);
+    Trigger *find(const void *name, const void *scope, uint64_t lowest) const;
+
+    std::pmr::map<Key, Trigger *> triggers_;
 };
 
 /// Triggers in the order of threshold, and then of arrival. Nearly all come in that order, and
@@ -66,12 +102,9 @@ public:
     size_t size() const { return size_; }
     /// Null if there is none.
     Trigger *first() const { return rest_.empty() ? run_.first() : first_of_both(); }
-    void add(Trigger::Owned trigger, uint64_t arrival);
-    Trigger::Owned take_first();
-    /// Takes the first with that threshold and name, if there is any.
-    Trigger::Owned take(uint64_t threshold, const void *name);
-    /// Takes the first that passes the test, if there is any.
-    Trigger::Owned take(const Trigger::Test &test);
+    void add(Trigger::Owned trigger);
+    Trigger::Owned take(Trigger &trigger);
+    void name_all(Names &names);
     void discard(const Trigger::Test &test);
 
 private:
@@ -80,8 +113,6 @@ private:
 
     static Key key(const Trigger &trigger) { return {trigger.terms.threshold, trigger.arrival_}; }
     Trigger *first_of_both() const;
-    Trigger::Owned take(Map::iterator entry);
-    void index();
 
     util::List<Trigger> run_; ///< it owns them
     Map rest_;
@@ -92,7 +123,9 @@ private:
 /// arrival, and fire in that order.
 class Triggers {
 public:
-    explicit Triggers(std::pmr::memory_resource &memory) : plain_(memory), deferred_(memory) {}
+    Triggers(std::pmr::memory_resource &memory, Names &names)
+        : names_(names), plain_(memory), deferred_(memory)
+    {}
     Triggers(const Triggers &) = delete;
     Triggers &operator=(const Triggers &) = delete;
     ~Triggers();
@@ -109,15 +142,15 @@ public:
     /// Returns false if one has to be tried again, which holds up the rest.
     bool fire(uint64_t &fired);
 
-    /// Takes the first deferred work with that threshold and name, if there is any.
-    Trigger::Owned take(uint64_t threshold, const void *name);
-    /// Takes the first that passes the test, if there is any.
-    Trigger::Owned take(const Trigger::Test &test);
+    /// Takes it from the counter that has it, whether it waits or is due.
+    static Trigger::Owned take(Trigger &trigger);
+    void name_all();
     void discard(const Trigger::Test &test);
 
 private:
     Trigger::Owned take_due(Trigger &trigger);
 
+    Names &names_;
     Waiting plain_;
     Waiting deferred_;
     util::List<Trigger> due_; ///< it owns them

@@ -164,9 +164,7 @@ void Endpoint::reject(const Call &call, int error)
 
 bool Endpoint::cancel_triggered(const void *context)
 {
-    const Trigger::Owned found = engine_.agenda().take([&](const Trigger &trigger) {
-        return trigger.owner == this && !trigger.terms.deferred && trigger.terms.name == context;
-    });
+    const Trigger::Owned found = engine_.agenda().take_operation(this, context);
     if (found)
         static_cast<DeferredTransfer &>(*found).fail(FI_ECANCELED);
     return found != nullptr;

@@ -236,3 +236,29 @@ TEST(deferred, bad_work_is_refused_at_the_call_and_holds_no_counter)
     a.close(&gate->fid);
     a.close(&done->fid);
 }
+
+// A search through what waits would take minutes.
+TEST(deferred, a_quarter_of_a_million_are_cancelled_from_the_back_whether_they_wait_or_are_due)
+{
+    const size_t count = on_model() ? 250000 : 5000;
+    Node a(deferred_config()), b;
+    connect(a, b);
+    fid_cntr *gate = a.open_cntr(), *sum = a.open_cntr();
+    std::vector<Work> works(count, Work(a, gate, 1));
+    for (const bool due : {false, true}) {
+        if (due) {
+            // A write that meets a full queue holds up the work behind it.
+            b.device.pause();
+            Transfer &write = transfer(a, b, Call::write);
+            write.post_until_full();
+            OK(Work(a, gate, 1).write(write, FI_COMPLETION));
+        }
+        for (Work &work : works)
+            OK(work.add(sum, 1));
+        OK(fi_cntr_add(gate, due ? 1 : 0));
+        for (size_t index = count; index-- > 1;)
+            OK(works[index].control(FI_CANCEL_WORK));
+    }
+    b.device.resume();
+    expect_count(sum, 2);
+}

@@ -351,3 +351,53 @@ TEST(trigger, a_bad_one_or_one_too_many_is_refused_at_the_call)
     CHECK(extra.untouched());
     write().triggered_by(gate, 1).run();
 }
+
+// A search through what waits would take minutes.
+TEST(trigger, a_quarter_of_a_million_are_cancelled_from_the_back_whether_they_wait_or_are_due)
+{
+    const size_t count = on_model() ? 250000 : 5000;
+    Node a(trigger_config()), b;
+    connect(a, b);
+    fid_cntr *gate = a.open_cntr();
+    Transfer &write = transfer(a, b, Call::write);
+    const iovec iov{write.source.data(), write.size};
+    const fi_rma_iov remote{write.remote_address, write.size, write.key};
+    std::vector<fi_triggered_context> contexts(count);
+    // Those at the front start if they are due, until the transmit queue is full.
+    constexpr size_t spared = 2000;
+    for (const bool due : {false, true}) {
+        for (size_t index = 0; index < count; index++) {
+            contexts[index] = when(gate, 1 + (due ? index : index % 1000));
+            const fi_msg_rma message{&iov, nullptr,          1, write.address, &remote,
+                                     1,    &contexts[index], 0};
+            OK(fi_writemsg(a.ep, &message, FI_TRIGGER));
+        }
+        if (due) {
+            b.device.pause();
+            OK(fi_cntr_add(gate, count));
+        }
+        for (size_t index = count; index-- > (due ? spared : 0);) {
+            OK(fi_cancel(&a.ep->fid, &contexts[index]));
+            expect_entry(a.tx_cq, &contexts[index], FI_ECANCELED);
+        }
+    }
+    b.device.resume();
+    a.expect({.write = spared}, {.write = 2 * count - spared});
+}
+
+TEST(trigger, a_cancel_takes_one_of_its_own_endpoint_also_of_those_queued_since_the_last)
+{
+    Node a(trigger_config()), b;
+    Endpoint other(a, trigger_config());
+    fid_cntr *gate = a.open_cntr(), *second_gate = a.open_cntr();
+    Transfer &write = transfer(a, b, Call::writemsg).triggered_by(gate, 1).post();
+    OK(fi_cancel(&other.ep->fid, &write));
+    write.triggered_by(second_gate, 1).post().post();
+    for (int cancels = 0; cancels < 2; cancels++) {
+        OK(fi_cancel(&a.ep->fid, &write));
+        expect_entry(a.tx_cq, &write, FI_ECANCELED);
+    }
+    OK(fi_cntr_add(gate, 1));
+    OK(fi_cntr_add(second_gate, 1));
+    a.expect({.write = 1}, {.write = 2});
+}
