@@ -66,11 +66,28 @@ Counter &Cntr::counter_in(const Domain &domain, fid_cntr *handle, const char *na
     return counter->counter();
 }
 
+/// Throws FI_EBUSY if a stream would use its words after a close.
+void Cntr::require_no_stream()
+{
+    // A stream that has just been released needs a moment to pass its wait.
+    constexpr std::chrono::seconds kPatience{1};
+    if (gpu_words_->has_pending_adds())
+        throw Error(FI_EBUSY, "cannot close it: a stream has yet to add to it");
+    const util::Time deadline = util::Clock::now() + kPatience;
+    engine_.wait_until([&] {
+        const bool pending = gpu_words_->has_pending_waits();
+        counter_->refresh();
+        if (pending && (counter_->awaited_on_gpu() || util::Clock::now() >= deadline))
+            throw Error(FI_EBUSY, "cannot close it: a stream waits for it");
+        return !pending;
+    });
+}
+
 int Cntr::close()
 {
     require_unused();
-    if (gpu_words_ && gpu_words_->has_pending_adds())
-        throw Error(FI_EBUSY, "cannot close it: a stream has yet to add to it");
+    if (gpu_words_)
+        require_no_stream();
     engine_.release(*counter_);
     return Object::close();
 }
@@ -185,12 +202,14 @@ gpu::Words &Cntr::gpu_words() const
     return *gpu_words_;
 }
 
-void Cntr::wait_on_stream(uint64_t threshold, CUstream stream)
+int Cntr::wait_on_stream(uint64_t threshold, CUstream stream)
 {
-    gpu_words().enqueue_wait(stream, threshold);
+    if (!gpu_words().enqueue_wait(stream, threshold))
+        return -FI_EAGAIN;
     const util::Guard guard(engine_.lock());
     counter_->await_on_gpu(threshold);
     engine_.hurry();
+    return 0;
 }
 
 int Cntr::add_on_stream(uint64_t value, CUstream stream)

@@ -30,7 +30,7 @@ public:
     void query(fi_vcntr_cntr_info &info);
     void arm_mirror(uint64_t threshold);
     void flush_mirror();
-    void wait_on_stream(uint64_t threshold, CUstream stream);
+    int wait_on_stream(uint64_t threshold, CUstream stream);
     int add_on_stream(uint64_t value, CUstream stream);
 
 private:
@@ -47,6 +47,7 @@ private:
     int wait(uint64_t threshold, int timeout);
 
     gpu::Words &gpu_words() const;
+    void require_no_stream();
 
     Use<Domain> domain_;
     Engine &engine_;

@@ -104,15 +104,15 @@ void open_gpu_counter(fid_domain *handle, const fi_cntr_attr *attr, fid_cntr **c
                                {},
                                Word::check(words->word(0), 1, sizeof(uint64_t), "value"),
                                Word::check(words->word(1), 1, sizeof(uint64_t), "error"),
-                               words->bells()};
+                               {words->bells(), words->promised_bells()}};
     *counter = new Cntr(domain, or_usual(attr), context, &wish, std::move(words));
     if (gpu_handle)
         *gpu_handle = addresses;
 }
 
-void wait_on_stream(fid_cntr *counter, uint64_t threshold, CUstream stream)
+int wait_on_stream(fid_cntr *counter, uint64_t threshold, CUstream stream)
 {
-    ours<Cntr>(counter, "a counter").wait_on_stream(threshold, stream);
+    return ours<Cntr>(counter, "a counter").wait_on_stream(threshold, stream);
 }
 
 int add_on_stream(fid_cntr *counter, uint64_t value, CUstream stream)

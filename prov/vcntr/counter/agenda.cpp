@@ -54,7 +54,7 @@ void Agenda::run(size_t looks)
     size_t kept = 0;
     for (size_t index = 0; index < due_.size(); ++index) {
         Entry *entry = due_[index];
-        entry->due = !entry->counter->triggers()->fire(fired_);
+        entry->due = !entry->counter->triggers()->fire(*entry->counter, fired_);
         if (entry->due)
             due_[kept++] = entry;
     }
@@ -142,23 +142,17 @@ void Agenda::add_periodic(Counter &counter)
 
 void Agenda::add_on_gpu(Entry &entry)
 {
-    on_gpu_.insert(entry.counter);
+    gpu_.add(*entry.counter);
     follow(entry, true);
     rouse_();
 }
 
-bool Agenda::urgent() const
+bool Agenda::cancel(Trigger &trigger)
 {
-    return std::ranges::any_of(on_gpu_, &Counter::urgent);
-}
-
-void Agenda::fail_gpu_counters(const std::shared_ptr<const void> &entry)
-{
-    // A stream that one releases goes on at once, and may add to another.
-    for (Counter *counter : on_gpu_)
-        counter->mute_bell(true);
-    for (Counter *counter : on_gpu_)
-        counter->count_failure(entry);
+    cancelling_ = true;
+    const bool done = trigger.cancel();
+    cancelling_ = false;
+    return done;
 }
 
 void Agenda::remove(Entry &entry)
@@ -168,7 +162,7 @@ void Agenda::remove(Entry &entry)
         std::erase(due_, &entry);
     triggered_.erase(entry.counter);
     periodic_.erase(entry.counter);
-    on_gpu_.erase(entry.counter);
+    gpu_.remove(*entry.counter);
 }
 
 } // namespace vcntr

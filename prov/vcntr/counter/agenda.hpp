@@ -4,6 +4,7 @@
 #include "util/block_pool.hpp"
 #include "util/clock.hpp"
 #include "util/expect.hpp"
+#include "vcntr/counter/gpu_group.hpp"
 #include "vcntr/counter/trigger.hpp"
 
 #include <set>
@@ -37,11 +38,18 @@ public:
     size_t waiting() const { return triggers_; }
     uint64_t fired() const { return fired_; }
 
-    bool has_gpu_counters() const { return !on_gpu_.empty(); }
+    GpuGroup &gpu() { return gpu_; }
+    bool has_gpu_counters() const { return !gpu_.empty(); }
     /// Whether something waits for a GPU counter.
-    bool urgent() const;
-    /// Counts a failure on each of them, which releases whatever waits for one.
-    void fail_gpu_counters(const std::shared_ptr<const void> &entry);
+    bool urgent() const { return gpu_.urgent(); }
+    /// Counts a failure on each of them, which ends the GPU's waits and cancels their work.
+    void fail_gpu_counters(const std::shared_ptr<const void> &entry) { gpu_.fail_all(entry); }
+
+    /// Calls Trigger::cancel(). The failures that are counted meanwhile are that trigger's.
+    bool cancel(Trigger &trigger);
+    bool cancelling() const { return cancelling_; }
+    /// Stands in for the CQ entry of a failure that has none.
+    const std::shared_ptr<const void> &no_entry() const { return no_entry_; }
 
     /// Throws FI_ENOSPC if there are too many.
     template <class T, class... Args>
@@ -95,7 +103,9 @@ private:
     std::vector<Entry *> due_;
     std::set<Counter *> triggered_; ///< those that have ever had triggers
     std::set<Counter *> periodic_;
-    std::set<Counter *> on_gpu_;
+    GpuGroup gpu_;
+    std::shared_ptr<const void> no_entry_ = std::make_shared<char>();
+    bool cancelling_ = false;
     bool running_ = false;
     bool advanced_ = false;
 };

@@ -20,6 +20,8 @@ Counter::Counter(Driver &driver, Agenda &agenda, fi_wait_obj kind, bool counts_b
 Counter::~Counter()
 {
     agenda_.remove(entry_);
+    if (bell_ && own_errors() != 0)
+        agenda_.gpu().one_recovers();
 }
 
 void Counter::leave(Meter &meter)
@@ -98,8 +100,16 @@ void Counter::review_sources()
 
 void Counter::hear_bell()
 {
-    if (const uint64_t amount = bell_->take())
+    const uint64_t amount = bell_->take();
+    if (amount == 0)
+        return;
+    if (!agenda_.gpu().halted()) {
         raise(amount);
+    } else if (errors_ == 0) {
+        adds_dropped_ = true;
+        unheard_failure_ = agenda_.no_entry();
+        show_errors(1);
+    }
 }
 
 [[gnu::noinline]] void Counter::answer_bell()
@@ -109,10 +119,27 @@ void Counter::hear_bell()
         agenda_.run();
 }
 
-void Counter::mute_bell(bool muted)
+void Counter::halt()
 {
     hear_bell();
-    bell_->muted = muted;
+    cancel_work();
+}
+
+void Counter::cancel_work()
+{
+    if (!triggers_)
+        return;
+    triggers_->cancel_all();
+    attend();
+    agenda_.changed(entry_);
+}
+
+void Counter::forget_dropped_adds()
+{
+    if (!std::exchange(adds_dropped_, false))
+        return;
+    unheard_failure_.reset();
+    show_errors(0);
 }
 
 void Counter::await_on_gpu(uint64_t threshold)
@@ -154,6 +181,8 @@ void Counter::attend()
 uint64_t Counter::read_errors()
 {
     driver().progress();
+    if (bell_)
+        answer_bell();
     unheard_failure_.reset();
     return seen_errors_ = errors_;
 }
@@ -194,7 +223,7 @@ void Counter::set(uint64_t value)
 
 void Counter::add_errors(uint64_t amount)
 {
-    change_errors(errors_ + amount);
+    change_errors(own_errors() + amount);
     agenda_.run();
 }
 
@@ -202,15 +231,29 @@ void Counter::set_errors(uint64_t errors)
 {
     driver().progress();
     refresh();
+    forget_dropped_adds();
     unheard_failure_.reset();
+    if (errors == 0)
+        chain_broken_ = moved_after_error = false;
     change_errors(errors);
     agenda_.run();
 }
 
 void Counter::change_errors(uint64_t errors)
 {
-    if (bell_)
-        mute_bell(errors != 0);
+    const uint64_t before = own_errors();
+    if (errors == before)
+        return;
+    if (bell_ && before == 0)
+        agenda_.gpu().one_fails();
+    adds_dropped_ = false;
+    show_errors(errors);
+    if (bell_ && errors == 0)
+        agenda_.gpu().one_recovers();
+}
+
+void Counter::show_errors(uint64_t errors)
+{
     if (std::exchange(errors_, errors) == errors)
         return;
     ++error_changes_;
@@ -222,7 +265,9 @@ void Counter::change_errors(uint64_t errors)
 void Counter::count_failure(const std::shared_ptr<const void> &entry)
 {
     unheard_failure_ = entry;
-    change_errors(errors_ + 1);
+    if (agenda_.cancelling() && !bell_ && !std::exchange(chain_broken_, true))
+        cancel_work();
+    change_errors(own_errors() + 1);
 }
 
 void Counter::queue(Trigger::Owned trigger)
@@ -232,6 +277,8 @@ void Counter::queue(Trigger::Owned trigger)
         attended_ = true;
     }
     triggers_->add(std::move(trigger));
+    if (bell_ ? agenda_.gpu().halted() : chain_broken_) [[unlikely]]
+        triggers_->cancel_waiting();
     refresh();
     attend();
     agenda_.changed(entry_);

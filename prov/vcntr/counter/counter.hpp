@@ -79,8 +79,11 @@ public:
     {
         return awaited_on_gpu() || watched() || (triggers_ && triggers_->any_waiting());
     }
-    /// Takes in what the GPU has added so far, and drops or takes what comes after.
-    void mute_bell(bool muted);
+    // For the GpuGroup
+    /// Takes in what the GPU has added so far, and cancels the work that has not started.
+    void halt();
+    void forget_dropped_adds();
+    void void_gpu_adds() { bell_->void_adds(); }
 
     fi_vcntr_cntr_info describe();
     /// Its state and what waits for it, each kind with its next threshold.
@@ -100,6 +103,8 @@ public:
 
     /// Work that is queued, and will move it.
     size_t holds = 0;
+    /// Work that an error has released has moved it, since its errors were last set to 0.
+    bool moved_after_error = false;
 
     // For meters
     void join(Meter &meter) { meters_.insert(&meter); }
@@ -128,6 +133,8 @@ public:
     }
     /// `entry` lives until the application has read the CQ's error entry.
     void count_failure(const std::shared_ptr<const void> &entry);
+    /// The same for a failure that no CQ reports.
+    void count_failure() { count_failure(agenda_.no_entry()); }
 
     // For the agenda
     /// Returns false if the device cannot ring when a trigger or the mirror needs it.
@@ -183,7 +190,10 @@ private:
     void raise(uint64_t amount);
     void hear_bell();
     void answer_bell();
+    uint64_t own_errors() const { return adds_dropped_ ? 0 : errors_; }
     void change_errors(uint64_t errors);
+    void show_errors(uint64_t errors);
+    void cancel_work();
     void rebase(uint64_t amount);
     void attend();
     bool ring_after(uint64_t more);
@@ -200,6 +210,10 @@ private:
     Bell *bell_;
     bool counts_bytes_;
     bool attended_; ///< it has a placement or triggers
+    /// It has no errors of its own, and shows one so that nobody waits for the GPU's dropped adds.
+    bool adds_dropped_ = false;
+    /// It is no GPU counter, and has errors of cancelled work. The rest of that chain is cancelled.
+    bool chain_broken_ = false;
 
     // What the application last learned, and what the armed descriptor stands for.
     uint64_t seen_value_ = 0;

@@ -12,7 +12,7 @@ Placement::Placement(const Wish &wish, const Device &device, const Settings &set
     : kind_(wish.kind), value_word_(wish.value), error_word_(wish.errors), period_(wish.period),
       period_end_(util::Clock::now() + period_)
 {
-    if (!wish.bells.empty())
+    if (!wish.bells.rung.empty())
         bell_.emplace(wish.bells);
     // A device need not do this, and once it has the word nobody else may.
     value_word_.store(0);

@@ -19,7 +19,7 @@ public:
         util::Duration period;
         Word value;
         Word errors;
-        std::span<const uint64_t> bells{}; ///< only a GPU counter has any
+        Bell::Totals bells{}; ///< only a GPU counter has any
     };
 
     /// Zeroes the words. If the device cannot count in memory, it is a mirror of every change, or

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/counter/trigger.hpp"
 
+#include "vcntr/counter/counter.hpp"
+
 #include <algorithm>
 #include <utility>
 
@@ -131,6 +133,8 @@ void Triggers::collect(uint64_t value, uint64_t errors)
         Trigger &trigger =
             *(plain_first ? plain_.take(*plain) : deferred_.take(*deferred)).release();
         trigger.place_ = Trigger::Place::due;
+        if (trigger.terms.threshold > value) [[unlikely]]
+            trigger.cause_ = Trigger::Cause::errors;
         due_.push(trigger);
     }
 }
@@ -143,13 +147,48 @@ uint64_t Triggers::wanted(uint64_t errors) const
                     deferred ? deferred->terms.threshold - errors : UINT64_MAX);
 }
 
-bool Triggers::fire(uint64_t &fired)
+void Triggers::cancel_waiting()
+{
+    Trigger *last = due_.last();
+    collect(UINT64_MAX, 0);
+    for (Trigger *trigger = last ? last->after : due_.first(); trigger; trigger = trigger->after)
+        trigger->cause_ = Trigger::Cause::cancelled;
+}
+
+void Triggers::cancel_all()
+{
+    for (Trigger *trigger = due_.first(); trigger; trigger = trigger->after)
+        trigger->cause_ = Trigger::Cause::cancelled;
+    cancel_waiting();
+}
+
+/// fi_trigger(3) lets errors release deferred work. That must not reach a GPU counter as a success,
+/// by however many steps.
+[[gnu::cold]] bool Triggers::fire_after_error(Trigger &trigger, uint64_t &fired)
+{
+    Counter *target = trigger.target();
+    if (trigger.cause_ == Trigger::Cause::cancelled || (target && target->on_gpu()))
+        return trigger.agenda_->cancel(trigger);
+    if (!trigger.fire())
+        return false;
+    if (target)
+        target->moved_after_error = true;
+    ++fired;
+    return true;
+}
+
+bool Triggers::fire(const Counter &counter, uint64_t &fired)
 {
     while (Trigger *trigger = due_.first()) {
-        if (!trigger->fire())
-            return false;
+        if (trigger->cause_ != Trigger::Cause::value || counter.moved_after_error) [[unlikely]] {
+            if (!fire_after_error(*trigger, fired))
+                return false;
+        } else {
+            if (!trigger->fire())
+                return false;
+            ++fired;
+        }
         take_due(*trigger);
-        ++fired;
     }
     for (const Trigger *next : {plain_.first(), deferred_.first()})
         if (next)

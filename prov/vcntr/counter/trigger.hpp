@@ -13,6 +13,7 @@
 
 namespace vcntr {
 
+class Counter;
 class Triggers;
 
 class Trigger : public util::List<Trigger>::Links {
@@ -37,6 +38,10 @@ public:
 
     /// Returns false if it has to be tried again later.
     virtual bool fire() noexcept = 0;
+    /// Reports that it will never start. It returns what fire() does.
+    virtual bool cancel() noexcept = 0;
+    /// The counter that it names to count it, or to change. It can be null.
+    virtual Counter *target() const = 0;
     /// It is the next to fire. A long chain outgrows the cache, so it can fetch what it will need.
     virtual void prefetch() const {}
 
@@ -53,12 +58,15 @@ private:
     friend class Waiting;
 
     enum class Place : uint8_t { run, rest, due };
+    /// Why it is due.
+    enum class Cause : uint8_t { value, errors, cancelled };
 
     uint64_t arrival_ = 0;
     class Agenda *agenda_ = nullptr;
     Triggers *home_ = nullptr;
     uint32_t size_ = 0;
     Place place_ = Place::run;
+    Cause cause_ = Cause::value;
     bool named_ = false; ///< it is among the Names
 };
 
@@ -139,8 +147,12 @@ public:
     void collect(uint64_t value, uint64_t errors);
     /// The lowest value at which any that waits becomes due.
     uint64_t wanted(uint64_t errors) const;
-    /// Returns false if one has to be tried again, which holds up the rest.
-    bool fire(uint64_t &fired);
+    /// Makes those that wait due for Trigger::cancel().
+    void cancel_waiting();
+    /// The same, and for those that are due already.
+    void cancel_all();
+    /// Returns false if one has to be tried again, which holds up the rest. They are `counter`'s.
+    bool fire(const Counter &counter, uint64_t &fired);
 
     /// Takes it from the counter that has it, whether it waits or is due.
     static Trigger::Owned take(Trigger &trigger);
@@ -148,6 +160,7 @@ public:
     void discard(const Trigger::Test &test);
 
 private:
+    static bool fire_after_error(Trigger &trigger, uint64_t &fired);
     Trigger::Owned take_due(Trigger &trigger);
 
     Names &names_;

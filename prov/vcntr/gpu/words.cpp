@@ -3,22 +3,10 @@
 
 #include "vcntr/log.hpp"
 
-#include <algorithm>
-#include <atomic>
-
 #include <sys/mman.h>
 
 namespace vcntr::gpu {
 namespace {
-
-CUcontext required_context()
-{
-    CUcontext context = current_context();
-    if (!context)
-        throw Error(FI_EOPBADSTATE, "a GPU counter needs a current CUDA context: call "
-                                    "cudaSetDevice or cuCtxSetCurrent first");
-    return context;
-}
 
 /// The flags of a wait after which the stream sees all that a device has written before the count.
 std::optional<unsigned> wait_flags()
@@ -44,17 +32,11 @@ bool can_map(const util::Fd &dmabuf)
 } // namespace
 
 Words::Words()
-    : context_(required_context()),
-      has_stream_operations_(attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0),
-      wait_flags_(wait_flags()), host_(nullptr, {context_}), gpu_(nullptr, {context_})
+    : has_stream_operations_(attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0),
+      wait_flags_(wait_flags()), host_(*new (block_.host()) HostPart{}),
+      adds_(bells().first(kAddingStreams), gpu_address(host_.bells.front())),
+      waits_(host_.receipts, gpu_address(host_.receipts.front()))
 {
-    void *memory = nullptr;
-    check(driver().cuMemHostAlloc(&memory, sizeof(HostPart),
-                                  CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
-          "allocate host memory for a counter");
-    host_.reset(new (memory) HostPart{});
-    check(driver().cuMemHostGetDevicePointer(&host_address_, memory, 0), "map host memory");
-    // The GPU's memory stays even if it is of no use, as freeing it would wait for all streams.
     if ((reason_ = move_to_gpu()))
         exported_ = {};
 }
@@ -62,48 +44,33 @@ Words::Words()
 /// Returns why it cannot, if so.
 const char *Words::move_to_gpu()
 {
-    CUdeviceptr address = 0;
-    check(driver().cuMemAlloc(&address, sizeof(HostPart::counts)), "allocate a counter");
-    gpu_.reset(reinterpret_cast<uint64_t *>(address));
-    exported_ = export_range(address, sizeof(HostPart::counts));
+    exported_ = export_range(block_.gpu(), sizeof(HostPart::counts));
     if (!exported_.dmabuf)
         return "the GPU cannot export its memory as a dmabuf";
     // The host reads the count, and releases the waiters of a counter that has failed.
     return can_map(exported_.dmabuf) ? nullptr : "the CPU cannot map the GPU's dmabuf";
 }
 
-void Words::Free::operator()(HostPart *memory) const
-{
-    const InContext scope(context);
-    driver().cuMemFreeHost(memory);
-}
-
-void Words::Free::operator()(uint64_t *memory) const
-{
-    const InContext scope(context);
-    driver().cuMemFree(reinterpret_cast<CUdeviceptr>(memory));
-}
-
 fi_vcntr_word Words::word(size_t index) const
 {
     if (reason_)
-        return {&host_->counts[index], 0, 0, 0};
+        return {&host_.counts[index], 0, 0, 0};
     return {nullptr, FI_VCNTR_WORD_DMABUF, exported_.dmabuf.get(),
             exported_.offset + index * sizeof(uint64_t)};
 }
 
 CUdeviceptr Words::gpu_address(const uint64_t &in_host_part) const
 {
-    return host_address_ + reinterpret_cast<uintptr_t>(&in_host_part) -
-           reinterpret_cast<uintptr_t>(host_.get());
+    return block_.mapped_host() + reinterpret_cast<uintptr_t>(&in_host_part) -
+           reinterpret_cast<uintptr_t>(&host_);
 }
 
 fi_vcntr_gpu_cntr Words::handle() const
 {
-    const uint64_t *counts =
-        reason_ ? reinterpret_cast<uint64_t *>(gpu_address(host_->counts.front())) : gpu_.get();
+    const auto *counts =
+        reinterpret_cast<uint64_t *>(reason_ ? gpu_address(host_.counts.front()) : block_.gpu());
     return {counts, counts + 1,
-            reinterpret_cast<unsigned long long *>(gpu_address(host_->bells.back()))};
+            reinterpret_cast<unsigned long long *>(gpu_address(host_.bells.back()))};
 }
 
 void Words::require_usable(CUstream stream) const
@@ -116,7 +83,7 @@ void Words::require_usable(CUstream stream) const
         throw Error(FI_EOPNOTSUPP, "a CUDA graph cannot capture a wait for a counter, or an add");
 }
 
-void Words::enqueue_wait(CUstream stream, uint64_t threshold) const
+bool Words::enqueue_wait(CUstream stream, uint64_t threshold)
 {
     if (threshold >= FI_VCNTR_GPU_FAILED)
         throw Error(FI_EINVAL, "a stream's threshold must be below 2^62");
@@ -124,15 +91,11 @@ void Words::enqueue_wait(CUstream stream, uint64_t threshold) const
     if (!wait_flags_)
         throw Error(FI_EOPNOTSUPP, "this GPU neither orders a device's writes nor flushes them in "
                                    "a stream, so data could be missing after a wait");
-    check(driver().cuStreamWaitValue64(stream, reinterpret_cast<CUdeviceptr>(handle().value),
-                                       threshold, *wait_flags_),
-          "have the stream wait");
-}
-
-bool Words::is_pending(const Ringer &ringer) const
-{
-    uint64_t &bell = host_->bells[&ringer - ringers_.data()];
-    return std::atomic_ref(bell).load(std::memory_order_acquire) != ringer.total;
+    return waits_.raise_after(stream, 1, [&] {
+        check(driver().cuStreamWaitValue64(stream, reinterpret_cast<CUdeviceptr>(handle().value),
+                                           threshold, *wait_flags_),
+              "have the stream wait");
+    });
 }
 
 bool Words::enqueue_add(CUstream stream, uint64_t amount)
@@ -140,36 +103,7 @@ bool Words::enqueue_add(CUstream stream, uint64_t amount)
     if (amount >= FI_VCNTR_GPU_FAILED)
         throw Error(FI_EINVAL, "what a stream adds must be below 2^62");
     require_usable(stream);
-    if (amount == 0)
-        return true;
-
-    std::unique_lock lock(mutex_);
-    const std::thread::id thread = std::this_thread::get_id();
-    auto ringer = std::ranges::find_if(
-        ringers_, [&](const Ringer &one) { return one.stream == stream && one.thread == thread; });
-    if (ringer == ringers_.end())
-        ringer =
-            std::ranges::find_if(ringers_, [&](const Ringer &one) { return !is_pending(one); });
-    if (ringer == ringers_.end())
-        return false;
-    const Ringer mine = *ringer = {stream, thread, ringer->total + amount};
-    // The call blocks while the stream is full, and another thread may have the add that frees it.
-    lock.unlock();
-
-    const CUresult result = driver().cuStreamWriteValue64(
-        stream, gpu_address(host_->bells[ringer - ringers_.begin()]), mine.total, 0);
-    if (result != CUDA_SUCCESS) {
-        lock.lock();
-        ringer->total -= amount;
-    }
-    check(result, "have the stream add");
-    return true;
-}
-
-bool Words::has_pending_adds()
-{
-    const std::lock_guard lock(mutex_);
-    return std::ranges::any_of(ringers_, [&](const Ringer &one) { return is_pending(one); });
+    return amount == 0 || adds_.raise_after(stream, amount, [] {});
 }
 
 } // namespace vcntr::gpu

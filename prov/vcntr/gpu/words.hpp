@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "vcntr/gpu/block.hpp"
 #include "vcntr/gpu/memory.hpp"
+#include "vcntr/gpu/totals.hpp"
 
 #include <rdma/fi_ext_vcntr.h>
 
 #include <array>
-#include <memory>
-#include <mutex>
 #include <span>
-#include <thread>
 
 namespace vcntr::gpu {
 
 /// The memory of a GPU counter, and what streams do with it.
 ///
 /// The value and error words are in GPU memory if the CPU can map that too, and otherwise in host
-/// memory. The bells are in host memory: each is a running total of what the GPU has added.
+/// memory. The bells are in host memory: each is a running total of what the GPU has added. So are
+/// the receipts, which count the waits that streams have passed.
 class Words {
 public:
     /// Allocates them in the thread's current context.
@@ -24,52 +24,44 @@ public:
 
     /// The value is at 0, and the errors at 1.
     fi_vcntr_word word(size_t index) const;
-    std::span<const uint64_t> bells() const { return host_->bells; }
+    std::span<const uint64_t> bells() const { return host_.bells; }
+    /// What the streams' bells will hold when the enqueued adds have run.
+    std::span<const uint64_t> promised_bells() const { return adds_.promised(); }
     fi_vcntr_gpu_cntr handle() const;
     /// Null if they are in GPU memory.
     const char *why_in_host_memory() const { return reason_; }
 
-    void enqueue_wait(CUstream stream, uint64_t threshold) const;
-    /// Returns false if too many streams have adds pending.
+    /// These two return false if too many streams have such operations pending.
+    bool enqueue_wait(CUstream stream, uint64_t threshold);
     bool enqueue_add(CUstream stream, uint64_t amount);
-    bool has_pending_adds();
+    bool has_pending_waits() { return waits_.pending(); }
+    bool has_pending_adds() { return adds_.pending(); }
 
 private:
-    static constexpr size_t kStreams = 15;
+    static constexpr size_t kAddingStreams = 15;
+    static constexpr size_t kWaitingStreams = 256;
 
     struct HostPart {
         std::array<uint64_t, 2> counts;
-        /// The last is that of kernels. A stream can only store, so it needs one of its own.
-        alignas(64) std::array<uint64_t, kStreams + 1> bells;
+        /// The last is that of kernels.
+        alignas(64) std::array<uint64_t, kAddingStreams + 1> bells;
+        std::array<uint64_t, kWaitingStreams> receipts;
     };
-    /// Who is to store to a bell. One handle can stand for another stream in each thread.
-    struct Ringer {
-        CUstream stream;
-        std::thread::id thread;
-        uint64_t total; ///< the last that is enqueued
-    };
-    struct Free {
-        void operator()(HostPart *memory) const;
-        void operator()(uint64_t *memory) const;
-        CUcontext context;
-    };
+    static_assert(sizeof(HostPart) <= Block::kHostSize);
+    static_assert(sizeof(HostPart::counts) <= Block::kGpuSize);
 
     const char *move_to_gpu();
     CUdeviceptr gpu_address(const uint64_t &in_host_part) const;
     void require_usable(CUstream stream) const;
-    bool is_pending(const Ringer &ringer) const;
 
-    CUcontext context_;
+    Block block_;
     bool has_stream_operations_;
     std::optional<unsigned> wait_flags_; ///< none if no wait can make data visible
-    std::unique_ptr<HostPart, Free> host_;
-    CUdeviceptr host_address_ = 0;
-    std::unique_ptr<uint64_t, Free> gpu_;
+    HostPart &host_;
+    Totals adds_;
+    Totals waits_;
     Exported exported_;
     const char *reason_ = nullptr;
-
-    std::mutex mutex_;
-    std::array<Ringer, kStreams> ringers_{};
 };
 
 } // namespace vcntr::gpu

@@ -120,6 +120,25 @@ bool DeferredUpdate::fire() noexcept
     return true;
 }
 
+bool DeferredTransfer::cancel() noexcept
+try {
+    fail(FI_ECANCELED);
+    return true;
+} catch (const std::exception &) {
+    report_exception(FI_LOG_EP_DATA);
+    return false;
+}
+
+bool DeferredUpdate::cancel() noexcept
+{
+    try {
+        counter_->count_failure();
+    } catch (const std::exception &) {
+        report_exception(FI_LOG_CNTR);
+    }
+    return true;
+}
+
 ssize_t Endpoint::post(const Call &call)
 {
     const AtomicRequest &request = call.request;

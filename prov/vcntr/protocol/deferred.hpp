@@ -13,6 +13,8 @@ public:
     ~DeferredTransfer() override { --endpoint_.triggers.waiting; }
 
     bool fire() noexcept override;
+    bool cancel() noexcept override;
+    Counter *target() const override { return counter_.get(); }
     void prefetch() const override;
     /// Reports it as failed.
     void fail(int error) { endpoint_.reject(call_, error); }
@@ -42,6 +44,9 @@ public:
     {}
 
     bool fire() noexcept override;
+    /// It has no CQ, so it counts an error on the counter that it would have changed.
+    bool cancel() noexcept override;
+    Counter *target() const override { return counter_.get(); }
 
 private:
     Hold<Counter> counter_;

@@ -3,7 +3,9 @@
 #include "support/fixture.hpp"
 #include "support/gpu.hpp"
 
+#include <algorithm>
 #include <list>
+#include <set>
 #include <unistd.h>
 
 using namespace test;
@@ -39,6 +41,40 @@ struct GpuNode : Node {
 void write_word(Node &from, Node &to, const GpuBuffer &buffer, uint64_t word)
 {
     POST(fi_inject_write(from.ep, &word, 8, from.address_of(to), buffer.address, buffer.key()));
+}
+
+// Queues it as deferred work, with `done` for its completion counter.
+Transfer &defer_write(Node &from, Node &to, fid_cntr *gate, uint64_t threshold,
+                      fid_cntr *done = nullptr)
+{
+    Transfer &write = transfer(from, to, Call::write);
+    const iovec iov{write.source.data(), write.size};
+    const fi_rma_iov remote{write.remote_address, write.size, write.key};
+    fi_op_rma operation{from.ep, {&iov, nullptr, 1, write.address, &remote, 1, &write, 0}, 0};
+    fi_deferred_work work{{}, threshold, gate, done, FI_OP_WRITE, {}};
+    work.op.rma = &operation;
+    OK(fi_control(&from.domain->fid, FI_QUEUE_WORK, &work));
+    return write;
+}
+
+void defer_add(const Node &at, fid_cntr *gate, uint64_t threshold, fid_cntr *target)
+{
+    fi_op_cntr operation{target, 1};
+    fi_deferred_work work{{}, threshold, gate, nullptr, FI_OP_CNTR_ADD, {}};
+    work.op.cntr = &operation;
+    OK(fi_control(&at.domain->fid, FI_QUEUE_WORK, &work));
+}
+
+// Checks that the CQ reports just these, in any order, and that none has reached its target.
+void expect_cancelled(const Node &at, std::set<const Transfer *> transfers)
+{
+    for (std::set left = transfers; !left.empty();) {
+        const Entry entry = next_entry(at.tx_cq);
+        CHECK_EQ(entry.err, FI_ECANCELED);
+        CHECK_EQ(left.erase(static_cast<const Transfer *>(entry.op_context)), 1);
+    }
+    STAYS(std::ranges::all_of(transfers, &Transfer::untouched));
+    CHECK(drain(at.tx_cq).empty());
 }
 
 // A remote write releases a wait, and the add after that fires a write back.
@@ -203,7 +239,7 @@ TEST_ALL_MODES(gpu_counter, errors_that_come_and_go_change_no_value_and_fire_not
     GpuNode a;
     Node b;
     fid_cntr *cntr = a.open_gpu_cntr().cntr;
-    transfer(a, b, Call::writemsg).triggered_by(cntr, 4).post();
+    const Transfer &write = transfer(a, b, Call::writemsg).triggered_by(cntr, 4).post();
     for (uint64_t round = 1; round <= 3; round++) {
         OK(fi_cntr_adderr(cntr, 1));
         CHECK_EQ(fi_cntr_read(cntr), round - 1);
@@ -212,9 +248,278 @@ TEST_ALL_MODES(gpu_counter, errors_that_come_and_go_change_no_value_and_fire_not
         OK(fi_cntr_seterr(cntr, 0));
         CHECK_EQ(fi_cntr_read(cntr), round);
     }
+    expect_cancelled(a, {&write});
+    transfer(a, b, Call::writemsg).triggered_by(cntr, 4).post();
     STAYS(b.count(FI_REMOTE_WRITE) == 0);
     OK(fi_cntr_add(cntr, 1));
-    expect_count(b.counter(FI_REMOTE_WRITE), 1);
+    b.expect({.remote_write = 1});
+    STAYS(write.untouched());
+}
+
+TEST_ALL_MODES(gpu_counter, after_a_failed_wait_no_add_of_a_stream_or_kernel_fires_anything)
+{
+    GpuNode a;
+    Node b;
+    const GpuBuffer notes(a, 32);
+    const GpuNode::Counter got = a.open_gpu_cntr(), ready = a.open_gpu_cntr();
+    const Stream waiting, spinning;
+    const Transfer &triggered = transfer(a, b, Call::writemsg).triggered_by(ready.cntr, 1).post();
+    const Transfer &deferred = defer_write(a, b, ready.cntr, 2);
+    const Transfer &on_the_failed = defer_write(a, b, got.cntr, 1);
+    OK(a.ops().stream_wait(got.cntr, 1, waiting));
+    OK(a.ops().stream_add(ready.cntr, 1, waiting));
+    spinning.relay(got.handle, 1, notes, notes, ready.handle);
+
+    const Transfer &bad = transfer(a, b, Call::readmsg).counted_by(got.cntr).with_bad_key().post();
+    waiting.finish();
+    spinning.finish();
+    expect_entry(a.tx_cq, &bad, FI_EACCES);
+    expect_cancelled(a, {&triggered, &deferred, &on_the_failed});
+    CHECK_EQ(fi_cntr_read(ready.cntr), 0);
+    b.expect({});
+
+    OK(fi_cntr_seterr(got.cntr, 0));
+    const Transfer &next = transfer(a, b, Call::writemsg).triggered_by(ready.cntr, 2).post();
+    OK(a.ops().stream_add(ready.cntr, 1, waiting));
+    expect_count(ready.cntr, 1);
+    STAYS(next.untouched());
+    OK(a.ops().stream_add(ready.cntr, 1, waiting));
+    b.expect({.remote_write = 1});
+    CHECK(next.arrived());
+}
+
+TEST_ALL_MODES(gpu_counter, work_is_cancelled_until_the_last_error_of_the_domain_is_cleared)
+{
+    GpuNode a, b;
+    fid_cntr *first = a.open_gpu_cntr().cntr, *second = a.open_gpu_cntr().cntr;
+    OK(fi_cntr_adderr(first, 1));
+    OK(fi_cntr_seterr(second, 5));
+    fid_cntr *opened_later = a.open_gpu_cntr().cntr;
+    for (const bool both : {true, false}) {
+        for (const uint64_t threshold : {0, 1, 9})
+            expect_cancelled(
+                a, {&transfer(a, b, Call::writemsg).triggered_by(opened_later, threshold).post(),
+                    &defer_write(a, b, first, threshold)});
+        if (both)
+            OK(fi_cntr_seterr(first, 0));
+    }
+    // Neither the host's counters nor another domain's have a part in it.
+    transfer(a, b, Call::writemsg).triggered_by(a.open_cntr(), 0).run();
+    transfer(b, a, Call::writemsg).triggered_by(b.open_gpu_cntr().cntr, 0).run();
+    a.close(&second->fid);
+    transfer(a, b, Call::writemsg).triggered_by(opened_later, 0).run();
+}
+
+TEST_ALL_MODES(gpu_counter, cancelled_work_cancels_the_chain_behind_it)
+{
+    GpuNode a;
+    Node b;
+    fid_cntr *ready = a.open_gpu_cntr().cntr, *finished = a.open_gpu_cntr().cntr;
+    fid_cntr *added = a.open_cntr(), *written = a.open_cntr();
+    defer_add(a, ready, 1, added);
+    const Transfer &first = defer_write(a, b, added, 1, written);
+    const Transfer &second = defer_write(a, b, written, 1);
+    const Transfer &third = transfer(a, b, Call::writemsg).triggered_by(written, 1).post();
+    defer_add(a, written, 1, finished);
+    const Stream stream;
+    OK(a.ops().stream_wait(finished, 1, stream));
+
+    OK(fi_cntr_adderr(ready, 1));
+    stream.finish();
+    expect_cancelled(a, {&first, &second, &third});
+    CHECK_EQ(fi_cntr_wait(added, 1, patience_ms), -FI_EAVAIL);
+    for (fid_cntr *cntr : {added, written, finished})
+        CHECK(fi_cntr_read(cntr) == 0 && fi_cntr_readerr(cntr) == 1);
+    // The failure can come while a chain is still being queued.
+    expect_cancelled(a, {&defer_write(a, b, written, 1)});
+
+    for (fid_cntr *cntr : {ready, added, written, finished})
+        OK(fi_cntr_seterr(cntr, 0));
+    defer_add(a, ready, 1, added);
+    defer_write(a, b, added, 1, written);
+    defer_add(a, written, 1, finished);
+    OK(a.ops().stream_add(ready, 1, stream));
+    expect_count(finished, 1);
+    b.expect({.remote_write = 1});
+}
+
+TEST_ALL_MODES(gpu_counter, an_error_in_a_chain_of_the_hosts_reaches_it_as_an_error)
+{
+    GpuNode a;
+    Node b;
+    fid_cntr *got = a.open_cntr(), *between = a.open_cntr(), *ready = a.open_gpu_cntr().cntr;
+    for (const bool direct : {true, false}) {
+        if (!direct)
+            defer_add(a, got, 1, between);
+        defer_add(a, direct ? got : between, 1, ready);
+        const Transfer &write = defer_write(a, b, ready, 1);
+        const Transfer &bad = transfer(a, b, Call::readmsg).counted_by(got).with_bad_key().post();
+        expect_entry(a.tx_cq, &bad, FI_EACCES);
+        expect_cancelled(a, {&write});
+        CHECK(fi_cntr_read(ready) == 0 && fi_cntr_readerr(ready) == 1);
+        for (fid_cntr *cntr : {got, between, ready})
+            OK(fi_cntr_seterr(cntr, 0));
+    }
+    defer_add(a, between, 1, ready);
+    expect_count(ready, 1);
+}
+
+TEST_ALL_MODES(gpu_counter, work_that_a_full_queue_has_held_up_is_cancelled_too)
+{
+    GpuNode a;
+    Node b;
+    connect(a, b);
+    fid_cntr *ready = a.open_gpu_cntr().cntr;
+    b.device.pause();
+    const size_t accepted = transfer(a, b, Call::write).post_until_full();
+    const Transfer &held = transfer(a, b, Call::writemsg).triggered_by(ready, 0).post();
+    OK(fi_cntr_adderr(ready, 1));
+    OK(fi_cntr_seterr(ready, 0));
+    b.device.resume();
+    a.expect({.write = accepted}, {.write = 1});
+    STAYS(held.untouched());
+}
+
+TEST_ALL_MODES(gpu_counter, a_wait_for_an_add_that_is_dropped_fails_too)
+{
+    GpuNode a;
+    fid_cntr *got = a.open_gpu_cntr().cntr, *handed_on = a.open_gpu_cntr().cntr;
+    const Stream first, second;
+    OK(a.ops().stream_wait(got, 1, first));
+    OK(a.ops().stream_add(handed_on, 1, first));
+    OK(a.ops().stream_wait(handed_on, 1, second));
+    OK(fi_cntr_adderr(got, 1));
+    second.finish();
+    CHECK_EQ(fi_cntr_wait(handed_on, 1, patience_ms), -FI_EAVAIL);
+    CHECK(fi_cntr_read(handed_on) == 0 && fi_cntr_readerr(handed_on) == 1);
+
+    OK(fi_cntr_seterr(got, 0));
+    CHECK_EQ(fi_cntr_readerr(handed_on), 0);
+    OK(a.ops().stream_wait(handed_on, 1, second));
+    STAYS(!second.done());
+    OK(fi_cntr_add(handed_on, 1));
+}
+
+TEST_ALL_MODES(gpu_counter, an_add_from_before_the_errors_were_cleared_never_counts)
+{
+    GpuNode a;
+    Node b;
+    fid_cntr *got = a.open_gpu_cntr().cntr, *slow = a.open_gpu_cntr().cntr;
+    fid_cntr *ready = a.open_gpu_cntr().cntr;
+    const Stream stream;
+    OK(a.ops().stream_wait(got, 1, stream));
+    OK(a.ops().stream_wait(slow, 1, stream));
+    OK(a.ops().stream_add(ready, 5, stream));
+    OK(fi_cntr_adderr(got, 1));
+    settle();
+    OK(fi_cntr_seterr(got, 0));
+
+    const Transfer &next = transfer(a, b, Call::writemsg).triggered_by(ready, 2).post();
+    OK(a.ops().stream_add(ready, 1, stream));
+    OK(fi_cntr_add(got, 1));
+    OK(fi_cntr_add(slow, 1));
+    stream.finish();
+    CHECK_EQ(fi_cntr_read(ready), 1);
+    STAYS(next.untouched());
+    OK(a.ops().stream_add(ready, 1, stream));
+    b.expect({.remote_write = 1});
+}
+
+TEST_ALL_MODES(gpu_counter, the_death_of_a_bystander_releases_no_work)
+{
+    setenv("FI_VCNTR_TIMEOUT", "1500", 1);
+    Child doomed([](const Channel &parent) {
+        Node peer({.progress = FI_PROGRESS_AUTO});
+        POST(fi_inject(peer.ep, nullptr, 0, peer.insert(parent.get<Name>())));
+        parent.await();
+    });
+    GpuNode a;
+    Node b;
+    doomed.put(a.name());
+    OK(fi_recv(a.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, &doomed));
+    expect_entry(a.rx_cq, &doomed);
+    const Transfer &write = defer_write(a, b, a.open_gpu_cntr().cntr, 1);
+    doomed.kill();
+    expect_cancelled(a, {&write});
+    b.expect({});
+}
+
+TEST(gpu_counter, it_cannot_be_closed_until_every_stream_has_passed_its_wait)
+{
+    GpuNode a;
+    fid_cntr *gate = a.open_gpu_cntr().cntr, *cntr = a.open_gpu_cntr().cntr;
+    const Stream stream;
+    OK(a.ops().stream_wait(gate, 1, stream));
+    OK(a.ops().stream_wait(cntr, 1, stream));
+    // All of this is over before the stream gets there.
+    OK(fi_cntr_adderr(cntr, 1));
+    OK(fi_cntr_seterr(cntr, 0));
+    OK(fi_cntr_set(cntr, 1));
+    OK(fi_cntr_set(cntr, 0));
+    OK(fi_cntr_add(gate, 1));
+    REFUSED(fi_close(&cntr->fid), -FI_EBUSY);
+    CHECK(logged("a stream waits") && !stream.done());
+    OK(fi_cntr_adderr(cntr, 1));
+    stream.finish();
+    OK(fi_cntr_seterr(cntr, 0));
+    a.close(&cntr->fid);
+}
+
+TEST(gpu_counter, one_can_be_closed_and_another_opened_while_a_stream_waits_for_a_third)
+{
+    GpuNode a;
+    fid_cntr *gate = a.open_gpu_cntr().cntr, *cntr = a.open_gpu_cntr().cntr;
+    const Stream stream;
+    OK(a.ops().stream_add(cntr, 7, stream));
+    OK(a.ops().stream_wait(cntr, 7, stream));
+    stream.finish();
+    OK(fi_cntr_adderr(cntr, 1));
+    OK(a.ops().stream_wait(gate, 1, stream));
+    a.close(&cntr->fid);
+
+    cntr = a.open_gpu_cntr().cntr;
+    OK(a.ops().stream_add(cntr, 1, stream));
+    OK(a.ops().stream_wait(cntr, 2, stream));
+    OK(fi_cntr_add(gate, 1));
+    expect_count(cntr, 1);
+    STAYS(!stream.done());
+    OK(fi_cntr_add(cntr, 1));
+}
+
+TEST(gpu_counter, the_null_streams_of_two_gpus_add_independently)
+{
+    use_stand_in("two_gpus");
+    GpuNode a;
+    fid_cntr *gate = a.open_gpu_cntr().cntr, *sum = a.open_gpu_cntr().cntr;
+    OK(a.ops().stream_wait(gate, 1, nullptr));
+    OK(a.ops().stream_add(sum, 10, nullptr));
+
+    CUcontext second = nullptr;
+    OK(gpu().cuDevicePrimaryCtxRetain(&second, 1));
+    OK(gpu().cuCtxPushCurrent(second));
+    OK(a.ops().stream_add(sum, 1, nullptr));
+    OK(gpu().cuStreamSynchronize(nullptr));
+    OK(gpu().cuCtxPopCurrent(&second));
+    const uint64_t early = fi_cntr_read(sum);
+
+    OK(fi_cntr_add(gate, 1));
+    OK(gpu().cuStreamSynchronize(nullptr));
+    CHECK_EQ(early, 1);
+    CHECK_EQ(fi_cntr_read(sum), 11);
+}
+
+TEST(gpu_counter, one_waiting_stream_too_many_is_told_to_try_again)
+{
+    use_stand_in();
+    GpuNode a;
+    fid_cntr *gate = a.open_gpu_cntr().cntr;
+    const std::list<Stream> streams(256);
+    const Stream late;
+    for (const Stream &stream : streams)
+        OK(a.ops().stream_wait(gate, 1, stream));
+    CHECK_EQ(a.ops().stream_wait(gate, 2, late), -FI_EAGAIN);
+    OK(fi_cntr_add(gate, 1));
+    POST(a.ops().stream_wait(gate, 1, late));
 }
 
 TEST_ALL_MODES(gpu_counter,

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// The stand-in's entry point, its device and its one context.
+// The stand-in's entry point, its devices and their primary contexts.
 #include "stand_in.hpp"
 
 #include <array>
@@ -14,11 +14,18 @@ namespace stand_in {
 namespace {
 
 std::atomic<uint64_t> calls_made = 0;
+std::array<CUdevice, 2> devices{0, 1}; // the address of each is its context
+thread_local std::array<CUcontext, 16> contexts;
 thread_local unsigned contexts_pushed = 0;
 
-CUcontext the_context()
+int device_count()
 {
-    return reinterpret_cast<CUcontext>(&calls_made);
+    return has("two_gpus") ? 2 : 1;
+}
+
+CUcontext context_of(CUdevice device)
+{
+    return reinterpret_cast<CUcontext>(&devices.at(device));
 }
 
 CUresult get_attribute(int *value, CUdevice_attribute_enum name, CUdevice)
@@ -59,25 +66,27 @@ cuda_calls make_calls()
         return answer(text, result == CUDA_ERROR_NO_DEVICE ? "no device" : "the stand-in refuses");
     };
     calls.cuDeviceGet = [](CUdevice *device, int ordinal) {
-        return ordinal == 0 ? answer(device, 0) : CUDA_ERROR_INVALID_DEVICE;
+        return ordinal >= 0 && ordinal < device_count() ? answer(device, ordinal)
+                                                        : CUDA_ERROR_INVALID_DEVICE;
     };
-    calls.cuDeviceGetCount = [](int *count) { return answer(count, 1); };
+    calls.cuDeviceGetCount = [](int *count) { return answer(count, device_count()); };
     calls.cuDeviceGetAttribute = get_attribute;
-    calls.cuDevicePrimaryCtxRetain = [](CUcontext *context, CUdevice) {
-        return answer(context, the_context());
+    calls.cuDevicePrimaryCtxRetain = [](CUcontext *context, CUdevice device) {
+        return answer(context, context_of(device));
     };
     calls.cuDevicePrimaryCtxRelease = [](CUdevice) { return CUDA_SUCCESS; };
     calls.cuCtxGetCurrent = [](CUcontext *context) {
-        return answer(context, contexts_pushed > 0 ? the_context() : nullptr);
+        return answer(context, contexts_pushed > 0 ? contexts[contexts_pushed - 1] : nullptr);
     };
-    calls.cuCtxGetDevice = [](CUdevice *device) { return answer(device, 0); };
+    calls.cuCtxGetDevice = [](CUdevice *device) { return answer(device, current_device()); };
     calls.cuCtxPushCurrent = [](CUcontext context) {
-        contexts_pushed += context == the_context() ? 1 : 0;
-        return context == the_context() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+        if (context != context_of(0) && context != context_of(1))
+            return CUDA_ERROR_INVALID_CONTEXT;
+        contexts.at(contexts_pushed++) = context;
+        return CUDA_SUCCESS;
     };
     calls.cuCtxPopCurrent = [](CUcontext *context) {
-        contexts_pushed--;
-        return answer(context, the_context());
+        return answer(context, contexts[--contexts_pushed]);
     };
     add_memory_calls(calls);
     add_stream_calls(calls);
@@ -123,6 +132,11 @@ bool has(const char *word)
 {
     const char *words = std::getenv("STAND_IN_GPU");
     return words != nullptr && std::strstr(words, word) != nullptr;
+}
+
+CUdevice current_device()
+{
+    return *reinterpret_cast<CUdevice *>(contexts[contexts_pushed - 1]);
 }
 
 void die(const char *why)

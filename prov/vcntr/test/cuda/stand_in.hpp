@@ -15,6 +15,7 @@
 //   unordered      it does not order a device's writes, and aborts at a wait that does not flush
 //   flushes        its waits can flush
 //   capturing      every stream is being captured
+//   two_gpus       there is a second GPU, and the context of each has a NULL stream
 #pragma once
 
 #include "compat/cuda_driver.h"
@@ -24,6 +25,8 @@
 namespace stand_in {
 
 bool has(const char *word);
+// That of the thread's current context.
+CUdevice current_device();
 [[noreturn]] void die(const char *why);
 
 // Where its own threads reach `size` bytes at an address of the GPU's. Null if they do not.

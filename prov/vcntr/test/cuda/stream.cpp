@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// The stand-in's streams. It has no default stream.
+// The stand-in's streams.
 #include "stand_in.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <deque>
@@ -70,6 +71,19 @@ bool all_idle()
                                [](CUstream one) { return one->finish(false) == CUDA_SUCCESS; });
 }
 
+// The stream that a handle stands for. Null if there is none.
+CUstream resolved(CUstream stream)
+{
+    static std::array<CUstream, 2> defaults{};
+    if (stream != nullptr || !has("two_gpus"))
+        return stream;
+    const std::lock_guard lock(streams_mutex);
+    CUstream &own = defaults.at(current_device());
+    if (own == nullptr)
+        streams.insert(own = new CUstream_st);
+    return own;
+}
+
 // Null if a stream operation cannot have that word.
 uint64_t *word_for(CUstream stream, CUdeviceptr address)
 {
@@ -80,6 +94,7 @@ uint64_t *word_for(CUstream stream, CUdeviceptr address)
 
 CUresult wait_for_word(CUstream stream, CUdeviceptr address, uint64_t value, unsigned flags)
 {
+    stream = resolved(stream);
     uint64_t *word = word_for(stream, address);
     const bool flush = (flags & CU_STREAM_WAIT_VALUE_FLUSH) != 0;
     if (word == nullptr || (flags & ~CU_STREAM_WAIT_VALUE_FLUSH) != 0 || (flush && !has("flushes")))
@@ -98,6 +113,7 @@ CUresult wait_for_word(CUstream stream, CUdeviceptr address, uint64_t value, uns
 
 CUresult write_word(CUstream stream, CUdeviceptr address, uint64_t value, unsigned flags)
 {
+    stream = resolved(stream);
     uint64_t *word = word_for(stream, address);
     if (word == nullptr || flags != 0)
         return CUDA_ERROR_INVALID_VALUE;
@@ -134,8 +150,8 @@ void add_stream_calls(cuda_calls &calls)
             has("capturing") ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
         return CUDA_SUCCESS;
     };
-    calls.cuStreamQuery = [](CUstream stream) { return stream->finish(false); };
-    calls.cuStreamSynchronize = [](CUstream stream) { return stream->finish(true); };
+    calls.cuStreamQuery = [](CUstream stream) { return resolved(stream)->finish(false); };
+    calls.cuStreamSynchronize = [](CUstream stream) { return resolved(stream)->finish(true); };
     calls.cuStreamWaitValue64 = wait_for_word;
     calls.cuStreamWriteValue64 = write_word;
 
