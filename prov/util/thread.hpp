@@ -2,6 +2,7 @@
 #pragma once
 
 #include <csignal>
+#include <exception>
 #include <memory>
 #include <thread>
 
@@ -20,7 +21,12 @@ std::thread start_thread(const char *name, Body body)
     const auto restore = [](const sigset_t *mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
     const std::unique_ptr<sigset_t, decltype(restore)> restorer(&before, restore);
 
-    std::thread thread(std::move(body));
+    std::thread thread([body = std::move(body)]() mutable {
+        // A loaded library gets a thread's exception state at its first use, and the loader aborts
+        // if there is no memory then.
+        [[maybe_unused]] const volatile int none = std::uncaught_exceptions();
+        body();
+    });
     pthread_setname_np(thread.native_handle(), name);
     return thread;
 }
