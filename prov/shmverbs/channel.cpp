@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstring>
+#include <memory>
 #include <random>
 #include <string_view>
 
@@ -79,8 +80,8 @@ private:
 
 Listener::Listener(Numbers lids) : socket_(Socket::open())
 {
-    std::random_device random;
-    const unsigned start = random() % lids.count;
+    // It takes 5 KiB, which is too much for the stack.
+    const unsigned start = (*std::make_unique<std::random_device>())() % lids.count;
     for (unsigned tried = 0; tried < lids.count; ++tried) {
         lid_ = lids.first + (start + tried) % lids.count;
         const Name name(lid_);

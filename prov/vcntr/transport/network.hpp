@@ -53,7 +53,7 @@ public:
 
     util::EventFd doorbell; ///< wakes the provider's thread
     util::Time next_timer = util::kNever;
-    std::mt19937 random{std::random_device{}()};
+    std::mt19937 random{(*std::make_unique<std::random_device>())()};
 
 private:
     using Gid = std::array<uint8_t, sizeof(ibv_gid)>;
