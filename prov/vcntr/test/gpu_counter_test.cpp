@@ -66,7 +66,7 @@ void defer_add(const Node &at, fid_cntr *gate, uint64_t threshold, fid_cntr *tar
 }
 
 // Checks that the CQ reports just these, in any order, and that none has reached its target.
-void expect_cancelled(const Node &at, std::set<const Transfer *> transfers)
+void expect_cancelled(const Node &at, const std::set<const Transfer *> &transfers)
 {
     for (std::set left = transfers; !left.empty();) {
         const Entry entry = next_entry(at.tx_cq);
