@@ -2,6 +2,7 @@
 #include "shmverbs/memory.hpp"
 
 #include "shmverbs/limits.hpp"
+#include "shmverbs/store.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -141,7 +142,7 @@ bool Regions::scatter(const ibv_pd *pd, Sges sges, uint64_t offset,
 {
     return walk(pd, sges, offset, from.size(), IBV_ACCESS_LOCAL_WRITE,
                 [&](std::byte *to, size_t size, uint32_t) {
-                    std::memcpy(to, from.data(), size);
+                    store(to, from.data(), size);
                     from = from.subspan(size);
                 });
 }

@@ -134,7 +134,8 @@ public:
         }
 
         uint32_t psn = 0;
-        uint32_t offset = 0; ///< into the current message; 0 between messages
+        uint32_t offset = 0;    ///< into the current message; 0 between messages
+        uint32_t remaining = 0; ///< of that message, unless `offset` is 0
         std::optional<Receive> receive;
     };
 

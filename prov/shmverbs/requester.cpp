@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/requester.hpp"
 
+#include "shmverbs/store.hpp"
+
 #include <algorithm>
 
 namespace shmverbs {
@@ -125,6 +127,8 @@ inline bool Requester::send_piece(Qp &qp, Send &send)
         if (!port_.regions.walk(qp.pd, send.sges(), offset, std::min(remaining, Offer::kLongest),
                                 is_read ? IBV_ACCESS_LOCAL_WRITE : 0, first))
             return halt(IBV_WC_LOC_PROT_ERR);
+        if (direct.length < remaining)
+            direct.length -= direct.length % kWord;
     }
     const bool offers = direct.length >= Offer::kShortest;
     const uint32_t piece = offers ? direct.length : std::min<uint32_t>(remaining, kMaxPayload);
@@ -365,7 +369,9 @@ void Requester::handle_refusal(Qp &qp, uint32_t index, const Packet &response)
 
     spell_out(qp);
     qp.sq.sent = index;
-    outbound.offset = 0;
+    outbound.offset = response.opcode() == Opcode::again ? response.word : 0;
+    // Its later pieces that are in the ring are refused as well, and those answers are stale.
+    qp.sq[index].begin = requests_.position();
     outbound.halt = IBV_WC_SUCCESS;
     outbound.leads = false;
     outbound.backing_off = true;

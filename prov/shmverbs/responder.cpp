@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/responder.hpp"
 
+#include "shmverbs/store.hpp"
 #include "util/copy.hpp"
 
 namespace shmverbs {
@@ -212,7 +213,7 @@ inline bool Responder::serve_sequels(bool &caught_up)
         if (!memory) [[unlikely]]
             break;
         const bool in_burst = sequel.in_burst();
-        util::copy_short(memory, sequel.payload.data(), length);
+        store(memory, sequel.payload.data(), length);
         reader.pop_sequels(1);
         const uint32_t followers = in_burst ? serve_followers(reader, window, base) : 0;
         count += 1 + followers;
@@ -354,7 +355,9 @@ inline Responder::Answer Responder::execute(Packet &request, Packet &response)
     }
 
     const bool first = request.flags() & kFirst;
-    if (!is_next(qp, request.psn()) || (!first && qp->inbound.offset == 0)) [[unlikely]]
+    if (!is_next(qp, request.psn()) ||
+        (!first && (qp->inbound.offset == 0 || qp->inbound.remaining != request.remaining)))
+        [[unlikely]]
         return refuse(Opcode::unreachable);
 
     const bool needs_receive = request.opcode() == Opcode::send || (request.flags() & kImmediate);
@@ -370,12 +373,20 @@ inline Responder::Answer Responder::execute(Packet &request, Packet &response)
                               : transfer(*qp, request, piece, response);
     if (answer.later())
         return answer;
-    if (answer.refuses()) [[unlikely]]
+    const auto advance = [&](uint32_t bytes) {
+        qp->inbound.remaining = request.remaining - bytes;
+        return qp->inbound.offset += bytes;
+    };
+    if (answer.refuses()) [[unlikely]] {
+        // The requester goes on from there, so that nothing is stored twice.
+        if (answer.opcode == Opcode::again)
+            return refuse(Opcode::again, advance(answer.word));
         qp->inbound.offset = 0;
-    else if (piece == request.remaining)
+    } else if (piece == request.remaining) {
         finish(*qp, request, qp->inbound.offset + piece);
-    else
-        qp->inbound.offset += piece;
+    } else {
+        advance(piece);
+    }
     return answer;
 }
 
@@ -404,7 +415,7 @@ inline Responder::Answer Responder::transfer(Qp &qp, Packet &request, uint32_t p
         util::copy(response.payload(), memory, piece);
         return {true, Opcode::read_data};
     }
-    util::copy(memory, request.payload(), piece);
+    store(memory, request.payload(), piece);
     return {};
 }
 
@@ -432,11 +443,13 @@ Responder::Answer Responder::receive(Qp &qp, Packet &request, uint32_t piece)
     return refuse(Opcode::failed, IBV_WC_REM_OP_ERR);
 }
 
+/// An answer of `again` has the number of bytes at the start of the piece that have been copied.
 Responder::Answer Responder::take_offer(Qp &qp, Packet &request, std::span<const iovec> local)
 {
     Offer &offer = offer_of(request);
     if (helped_)
-        return offer.second_half.load() == Offer::failed ? refuse(Opcode::again) : Answer{};
+        return offer.second_half.load() == Offer::failed ? refuse(Opcode::again, offer.first_half())
+                                                         : Answer{};
     Offer::State state = Offer::open;
     if (!offer.state.compare_exchange_strong(state, Offer::copying))
         return refuse(Opcode::again);
@@ -445,13 +458,17 @@ Responder::Answer Responder::take_offer(Qp &qp, Packet &request, std::span<const
     const bool to_peer = request.opcode() == Opcode::read;
     const bool shares = request.opcode() != Opcode::send && offer.length >= kMinShared;
     errno = EPERM;
-    const bool copied = !port_.faults.hits(SHMVERBS_FAULT_DIRECT_COPY) &&
-                        (shares ? copy_shared(offer, to_peer, local.front())
-                                : channel_.copy(to_peer, local, offer.address, offer.length));
+    uint32_t copied = 0;
+    if (!port_.faults.hits(SHMVERBS_FAULT_DIRECT_COPY)) {
+        if (shares)
+            copied = copy_shared(offer, to_peer, local.front());
+        else if (channel_.copy(to_peer, local, offer.address, offer.length))
+            copied = offer.length;
+    }
     const int error = errno;
     offer.state.store(Offer::closed);
 
-    if (copied) {
+    if (copied == offer.length) {
         ++port_.stats.direct_copies;
         return helped_ ? later() : Answer{};
     }
@@ -460,11 +477,12 @@ Responder::Answer Responder::take_offer(Qp &qp, Packet &request, std::span<const
     if (error == EFAULT)
         return fail(qp, IBV_WC_REM_OP_ERR);
     channel_.segment().offers_work = false;
-    return refuse(Opcode::again);
+    return refuse(Opcode::again, copied);
 }
 
-/// Copies the first half, and the second too unless the requester has taken that by then.
-bool Responder::copy_shared(Offer &offer, bool to_peer, const iovec &local)
+/// Copies the first half, and the second too unless the requester has taken that by then. Returns
+/// how many bytes that accounts for.
+uint32_t Responder::copy_shared(Offer &offer, bool to_peer, const iovec &local)
 {
     offer.responder_address = reinterpret_cast<uintptr_t>(local.iov_base);
     offer.second_half.store(Offer::open);
@@ -477,7 +495,9 @@ bool Responder::copy_shared(Offer &offer, bool to_peer, const iovec &local)
     const bool copied = copy(0, offer.first_half());
     Offer::State state = Offer::open;
     helped_ = !offer.second_half.compare_exchange_strong(state, Offer::closed);
-    return copied && (helped_ || copy(offer.first_half(), offer.length));
+    if (!copied)
+        return 0;
+    return helped_ || copy(offer.first_half(), offer.length) ? offer.length : offer.first_half();
 }
 
 void Responder::await_help(const std::function<bool(const Packet &)> &which) const

@@ -72,7 +72,7 @@ private:
     Answer transfer(Qp &qp, Packet &request, uint32_t piece, Packet &response);
     Answer receive(Qp &qp, Packet &request, uint32_t piece);
     Answer take_offer(Qp &qp, Packet &request, std::span<const iovec> local);
-    bool copy_shared(Offer &offer, bool to_peer, const iovec &local);
+    uint32_t copy_shared(Offer &offer, bool to_peer, const iovec &local);
     void finish(Qp &qp, const Packet &request, uint32_t length);
     void take_datagram(Qp *qp, Packet &request);
     void deliver_datagram(Qp &qp, Packet &request);

@@ -23,7 +23,7 @@ enum class Opcode : uint8_t {
     read_data,
     not_ready,   ///< no receive was posted; `word` is the responder's RNR timer
     unreachable, ///< a real responder would have stayed silent
-    again,       ///< the offer could not be taken
+    again,       ///< the offer could not be taken; in RC, `word` bytes of the message are done
     failed,      ///< `word` is the requester's ibv_wc_status
     done,        ///< SRD alone answers success too
 };
@@ -149,7 +149,7 @@ struct Offer {
     /// Bounds how long the responder holds its lock.
     static constexpr uint32_t kLongest = 1024 * 1024;
 
-    uint32_t first_half() const { return length / 2; }
+    uint32_t first_half() const { return length / 2 / kLine * kLine; }
 
     /// The responder moves it through `copying`. The requester can close it while it is open.
     std::atomic<State> state;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/srd_requester.hpp"
 
+#include "shmverbs/store.hpp"
+
 namespace shmverbs::srd {
 namespace {
 
@@ -107,14 +109,12 @@ Requester::Step Requester::step(uint64_t ticket, Flight &flight)
     if (flight.status == IBV_WC_SUCCESS)
         flight.status = check(flight);
     const bool failed = flight.status != IBV_WC_SUCCESS;
-    const bool needs_answers = failed || flight.again || flight.unsent == flight.head();
+    const bool needs_answers = failed || (flight.untaken.empty() && flight.unsent == flight.head());
     if (flight.unanswered >= (needs_answers ? 1 : kMostUnanswered))
         return Step::waits;
     if (failed)
         return Step::failed;
 
-    if (std::exchange(flight.again, false))
-        flight.unsent = flight.length;
     if (!send_piece(ticket, flight))
         return Step::no_room;
     return flight.unsent == 0 ? Step::committed : Step::went_on;
@@ -139,11 +139,17 @@ ibv_wc_status Requester::check(const Request &request) const
 bool Requester::send_piece(uint64_t ticket, Flight &flight)
 {
     static_assert(kSrdLimits.message <= kMaxPiece, "only RDMA has several pieces, and one SGE");
-    const uint32_t body = flight.unsent - flight.head();
-    const bool offers = body >= Offer::kShortest && channel_.segment().offers_work.load();
-    const uint32_t piece =
-        body == 0 ? flight.head() : std::min(body, offers ? Offer::kLongest : kMaxPiece);
-    const uint32_t offset = flight.unsent - piece;
+    static_assert(kMaxPiece % kWord == 0 && Offer::kLongest % kWord == 0);
+    const bool resends = !flight.untaken.empty();
+    const Range range =
+        resends ? flight.untaken.front()
+                : Range{flight.unsent == flight.head() ? 0 : flight.head(), flight.unsent};
+    const uint32_t left = range.end - range.begin;
+    const bool offers = left >= Offer::kShortest && channel_.segment().offers_work.load();
+    const uint32_t longest = offers ? Offer::kLongest : kMaxPiece;
+    const uint32_t offset =
+        left <= longest ? range.begin : (range.end - longest + kWord - 1) / kWord * kWord;
+    const uint32_t piece = range.end - offset;
     const bool is_read = flight.opcode == Opcode::read;
     const size_t payload = Frame::payload_for(offers ? sizeof(Offer) : is_read ? 0 : piece);
     if (!requests_.has_room(payload, done_))
@@ -178,7 +184,12 @@ bool Requester::send_piece(uint64_t ticket, Flight &flight)
     frame.piece = piece;
     requests_.publish(frame, payload);
 
-    flight.unsent = offset;
+    if (!resends)
+        flight.unsent = offset;
+    else if (offset == range.begin)
+        flight.untaken.erase(flight.untaken.begin());
+    else
+        flight.untaken.front().end = offset;
     ++flight.unanswered;
     return true;
 }
@@ -193,7 +204,7 @@ void Requester::handle(Frame &response)
 
     auto status = static_cast<ibv_wc_status>(response.word);
     if (response.opcode() == Opcode::again)
-        flight.again = true;
+        flight.untaken.push_back({response.offset, response.offset + response.remaining});
     else if (response.opcode() == Opcode::read_data &&
              !port_.common.regions.scatter(flight.qp->qp_base.pd, flight.sges(), response.offset,
                                            {response.data(), response.piece}))

@@ -38,6 +38,11 @@ public:
     bool withdraw_offers(const std::function<bool(const Offer &)> &which, Wait wait = Wait::yes);
 
 private:
+    struct Range {
+        uint32_t begin;
+        uint32_t end;
+    };
+
     struct Flight : Request {
         /// The length of the piece that commits.
         uint32_t head() const { return std::min<uint64_t>(length, kMaxPiece); }
@@ -45,7 +50,7 @@ private:
         uint32_t unsent = 0;     ///< pieces go from the end, so these are the first bytes
         uint32_t unanswered = 0; ///< pieces
         ibv_wc_status status = IBV_WC_SUCCESS;
-        bool again = false; ///< an offer was not taken
+        std::vector<Range> untaken{}; ///< offers that are to be sent again
         bool queued = false;
         unsigned refusals = 0; ///< for want of a receive
     };

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/srd_responder.hpp"
 
+#include "shmverbs/store.hpp"
+
 namespace shmverbs::srd {
 namespace {
 
@@ -58,6 +60,7 @@ bool Responder::serve(Frame &request)
     const Answer answer = execute(request, response);
     response.set_route(request.qpn(), answer.opcode, 0, 0);
     response.word = answer.status;
+    response.remaining = request.piece;
     response.ticket = request.ticket;
     response.offset = request.offset;
     response.piece = answer.opcode == Opcode::read_data ? request.piece : 0;
@@ -127,7 +130,7 @@ Responder::Answer Responder::transfer(const Qp &qp, Frame &request, Frame &respo
         std::copy_n(memory, request.piece, response.data());
         return {Opcode::read_data};
     }
-    std::copy_n(request.data(), request.piece, memory);
+    store(memory, request.data(), request.piece);
     return {};
 }
 

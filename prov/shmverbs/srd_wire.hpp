@@ -8,7 +8,7 @@ namespace shmverbs::srd {
 
 /// A piece of a request, or the one response that each piece gets. It says all that the responder
 /// needs, so pieces can be executed in any order. `address` and `remaining` are the address and
-/// length of the whole request.
+/// length of the whole request. In a response, `remaining` is the length of the piece.
 ///
 /// The piece at offset 0 *commits* the request: it takes the receive and moves the counters. It is
 /// sent once all the others have succeeded.
