@@ -34,7 +34,7 @@ shows_what_is_stuck() {
 shows_mpi_puts() {
     "$stat_tool" processes --json | jq -e '
         any(.command == "put_flush") and any(.type == "counter" and .by_device > 1000) and
-        any(.type == "set" and .peer and .rdma_tx_bytes > 8000)'
+        any(.type == "set" and .peer and .tx_posted_bytes > 8000)'
 }
 
 watch_mpi_job() {

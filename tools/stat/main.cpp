@@ -26,7 +26,7 @@ constexpr const char *kUsage =
     "  -w, --watch SECONDS  again at that interval, with rates\n"
     "  -n, --count N        only N times\n"
     "      --json           as one JSON array each time\n"
-    "      --prometheus     as Prometheus metrics\n"
+    "      --prometheus     as Prometheus metrics, without --watch\n"
     "  -h, --help           print this text\n";
 
 struct Options {
@@ -109,6 +109,9 @@ Options parse(int argc, char **argv)
         options.parts = {"processes"};
     if (options.count && !options.interval)
         misuse("--count needs --watch");
+    // An exposition has each metric once, so one that followed another would spoil it.
+    if (options.interval && options.print == as_prometheus)
+        misuse("--watch does not go with --prometheus: run it once for each scrape");
     return options;
 }
 

@@ -30,6 +30,7 @@ Endpoint::Options options_for(const fi_info &info, uint64_t caps, uint64_t flags
         throw Error(FI_EINVAL,
                     "a direct-receive endpoint needs the capabilities FI_MSG and FI_RECV");
     return {.is_target = (caps & FI_REMOTE_WRITE) != 0,
+            .is_readable = (caps & FI_REMOTE_READ) != 0,
             .remote_events = (caps & FI_RMA_EVENT) != 0,
             .direct = direct,
             .ordered = info.rx_attr && (info.rx_attr->msg_order & FI_ORDER_SAS),

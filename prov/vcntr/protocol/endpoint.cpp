@@ -28,7 +28,7 @@ Endpoint::Endpoint(Engine &engine, const Options &options)
     : engine_(engine), network_(engine.network()), transmit_depth_(options.transmit_depth),
       transmit_limit_(options.transmit_depth + kUnreaped),
       reap_at_(std::min<size_t>(transmit_limit_, network_.sizes.lane_depth)),
-      is_target_(options.is_target), is_direct_(options.direct),
+      is_target_(options.is_target), is_readable_(options.is_readable), is_direct_(options.direct),
       reporter_(network_.device, engine.settings(), options.remote_events, options.direct),
       pool_(network_.device, engine.settings()), ops_(network_),
       loan_limit_(engine.settings().unexpected_limit),

@@ -23,6 +23,7 @@ class Endpoint final : Port::Client, public Engine::Client {
 public:
     struct Options {
         bool is_target; ///< of RMA
+        bool is_readable;
         bool remote_events;
         bool direct;           ///< its untagged receives go to the device
         bool ordered;          ///< and their messages must come in order
@@ -243,6 +244,7 @@ private:
     int64_t unreapable_ = 0; ///< device counts for which no completion entry will ever come
     bool enabled_ = false;
     bool is_target_;
+    bool is_readable_;
     bool is_direct_;
     Reporter reporter_;
     MeterPool pool_;

@@ -20,11 +20,17 @@ Figures Endpoint::figures(Peer *peer)
     }
 
     const PeerTally &tally = peer->tally;
-    figures.set(kTxBytes, tally.out.bytes + tally.word_bytes());
-    figures.set(kTxPackets, tally.out.packets + tally.words);
+    for (const Figure figure : {kTxBytes, kTxPostedBytes})
+        figures.set(figure, tally.out.bytes + tally.word_bytes());
+    for (const Figure figure : {kTxPackets, kTxPostedPackets})
+        figures.set(figure, tally.out.packets + tally.words);
     figures.set(kRxBytes, tally.in.bytes + tally.in_messages.bytes);
     figures.set(kRxPackets, tally.in.packets + tally.in_messages.packets);
-    // Its writes reach memory without the host.
+    // Its reads and writes reach memory without the host.
+    if (is_readable_ && peer->is_rma_target()) {
+        figures.withhold(kTxBytes);
+        figures.withhold(kTxPackets);
+    }
     if (is_target_ && peer->is_rma_target()) {
         figures.withhold(kRxBytes);
         figures.withhold(kRxPackets);

@@ -9,12 +9,14 @@ namespace {
 constexpr uint64_t kLevel = FI_VCNTR_FIGURE_LEVEL;
 
 constexpr std::array<fi_vcntr_figure, kFigures> kTable{{
-    {"rdma_tx_bytes", "bytes", "of the application's that have been given to send or write", 0},
+    {"rdma_tx_bytes", "bytes", "of the application's that have left, or are to leave", 0},
     {"rdma_tx_packets", "packets", "that those take at the path's MTU", 0},
     {"rdma_rx_bytes", "bytes", "of the application's that have arrived, or are being read", 0},
     {"rdma_rx_packets", "packets", "that those take at the path's MTU", 0},
     {"rx_messages", "messages", "that have arrived", 0},
     {"rx_message_bytes", "bytes", "that have arrived in those", 0},
+    {"tx_posted_bytes", "bytes", "of the application's that have been given to send or write", 0},
+    {"tx_posted_packets", "packets", "that those take at the path's MTU", 0},
 
     {"device_counted_ops", "operations", "of this end's that its device counts", 0},
     {"host_counted_ops", "operations", "of this end's for which the host moves a counter", 0},

@@ -19,6 +19,8 @@ enum Figure : uint8_t {
     kRxPackets,
     kRxMessages,
     kRxMessageBytes,
+    kTxPostedBytes,
+    kTxPostedPackets,
 
     kDeviceCounted,
     kHostCounted,

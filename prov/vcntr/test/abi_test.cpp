@@ -123,7 +123,7 @@ TEST(abi, figures_keep_their_places)
     size_t index = 0;
     for (const char *wanted :
          {"traffic rdma_tx_bytes rdma_tx_packets rdma_rx_bytes rdma_rx_packets rx_messages "
-          "rx_message_bytes ",
+          "rx_message_bytes tx_posted_bytes tx_posted_packets ",
           "provider device_counted_ops host_counted_ops outstanding_ops cq_entries "
           "device_cq_entries lanes unexpected_messages unexpected_waiting triggers_fired "
           "triggers_waiting "}) {

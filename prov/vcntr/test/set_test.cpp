@@ -168,7 +168,7 @@ TEST_ALL_MODES(set, what_the_host_cannot_see_is_unavailable_and_not_zero)
     transfer(c, b, Call::send, 10).run();
     from_a.expect({{"rdma_rx_bytes", unavailable},
                    {"rdma_rx_packets", unavailable},
-                   {"rdma_tx_bytes", 0},
+                   {"tx_posted_bytes", 0},
                    {"cq_entries", unavailable}});
     from_c.expect({{"rdma_rx_bytes", 10}, {"rdma_rx_packets", 1}});
     endpoint.expect({{"rdma_rx_bytes", unavailable},
@@ -177,6 +177,21 @@ TEST_ALL_MODES(set, what_the_host_cannot_see_is_unavailable_and_not_zero)
     CHECK(domain["device_cq_entries"] > 0 && domain["device_cq_entries"] != unavailable);
     b.shut();
     domain.expect({{"rdma_rx_bytes", unavailable}});
+}
+
+TEST_ALL_MODES(set, no_total_leaves_out_what_a_peer_has_read)
+{
+    Node a, c, b({.caps = FI_MSG | FI_RMA | FI_REMOTE_READ});
+    const Sets to_a(b, &b.ep->fid, b.address_of(a)), to_c(b, &b.ep->fid, b.address_of(c));
+    const Sets endpoint(b, &b.ep->fid), domain(b, &b.domain->fid);
+    transfer(b, a, Call::send, 10).run();
+    transfer(b, c, Call::send, 100).run();
+    transfer(a, b, Call::read, 1000).run();
+    for (const Sets *sets : {&to_a, &endpoint, &domain})
+        sets->expect({{"rdma_tx_bytes", unavailable}, {"rdma_tx_packets", unavailable}});
+    to_a.expect({{"tx_posted_bytes", 10}, {"tx_posted_packets", 1}, {"rdma_rx_bytes", 0}});
+    to_c.expect({{"rdma_tx_bytes", 100}, {"rdma_tx_packets", 1}});
+    domain.expect({{"tx_posted_bytes", 110}});
 }
 
 TEST_ALL_MODES(set, levels_show_what_waits_and_a_clear_leaves_them)

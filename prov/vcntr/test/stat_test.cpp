@@ -115,7 +115,7 @@ TEST_ALL_MODES(stat, a_stuck_job_shows_its_counter_what_waits_and_its_peer)
     output.expect(
         R"("threads_waiting":1,"thread_threshold":5,"triggers_waiting":1,"trigger_threshold":70)");
     output.expect(
-        R"("peer":"0","kind":"traffic","rdma_tx_bytes":0,"rdma_tx_packets":0,"rdma_rx_bytes":null)");
+        R"("peer":"0","kind":"traffic","rdma_tx_bytes":null,"rdma_tx_packets":null,"rdma_rx_bytes":null)");
     await_words(about(), "peer=0 kind=traffic rdma_tx_bytes=3000")
         .expect("rdma_rx_bytes=unavailable");
 
@@ -165,7 +165,7 @@ TEST(stat, it_has_the_number_of_every_qp)
     connect(a, b);
     transfer(a, b, Call::writemsg).counted_by(a.open_cntr()).post();
     const auto listed = [] {
-        const std::string text = await_words(about() + "--json", "\"rdma_tx_bytes\":24").text;
+        const std::string text = await_words(about() + "--json", "\"tx_posted_bytes\":24").text;
         const size_t start = text.find("\"qps\":\"") + 7;
         const std::string numbers = text.substr(start, text.find('"', start) - start);
         return static_cast<uint64_t>(std::count(numbers.begin(), numbers.end(), ',') + 1);
@@ -306,7 +306,7 @@ TEST(stat, a_killed_job_leaves_nothing_and_a_reader_cannot_disturb_a_live_one)
     }
     CHECK_EQ(segments, 2);
     job.signal();
-    await_words(about(pid), "rdma_tx_bytes=16");
+    await_words(about(pid), "tx_posted_bytes=16");
     job.kill();
     CHECK_EQ(run_stat(about(pid)).status, 1);
 }
@@ -397,6 +397,7 @@ TEST(stat, bad_arguments_are_refused_with_their_cause)
                                            {"-w nan", "--watch"},
                                            {"-n 2", "--count"},
                                            {"--json --prometheus", "one of"},
+                                           {"-w 1 -n 2 --prometheus", "--watch"},
                                            {"--xml", "--xml"}}) {
         const Output output = run_stat(arguments);
         CHECK_EQ(output.status, 2);
