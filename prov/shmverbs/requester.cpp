@@ -152,6 +152,7 @@ inline bool Requester::send_piece(Qp &qp, Send &send)
     const uint64_t position = requests_.position();
     requests_.publish(packet, payload);
     awaited_end_ = requests_.position();
+    passed_ = 0;
     if (offset == 0)
         send.begin = position;
     if (piece == remaining) {
@@ -168,8 +169,11 @@ void Requester::send_datagram(const Qp &qp, Send &send)
 {
     progress();
     auto &packet = requests_.next<Packet>();
-    if (!requests_.has_room(send.length, done_) || !fill(qp, send, packet.payload(), send.length))
+    const size_t passed = full_ ? passed_ + packet_end(0, send.length) : 0;
+    if (passed > kDatagramRoom || !requests_.has_room(send.length, done_) ||
+        !fill(qp, send, packet.payload(), send.length))
         return;
+    passed_ = passed;
     address_packet(packet, send, static_cast<uint32_t>(send.address), 0, 0, 0);
     packet.address = qp.qp_num;
     requests_.publish(packet, send.length);

@@ -68,7 +68,8 @@ public:
     void hang_up(Stranded &stranded);
 
 private:
-    /// RC leaves this much of the ring to datagrams, which cannot wait for room.
+    /// RC leaves this much of the ring to datagrams, which cannot wait for room. No more than this
+    /// may pass an RC request that waits for room, so a flood cannot keep the ring full.
     static constexpr size_t kDatagramRoom = size_t{16} * 1024;
 
     /// The responder rests during a burst of sequels, and after a long one, since a further one is
@@ -130,6 +131,7 @@ private:
     uint64_t awaited_end_ = 0;
     bool stalled_ = false; ///< some request waits for room, a fence or a timer
     bool full_ = false;    ///< one waits for room
+    size_t passed_ = 0;    ///< bytes that datagrams have taken while it has
     Burst burst_ = Burst::none;
     uint64_t burst_begin_ = 0;
     uint64_t streak_ = 0;

@@ -87,6 +87,28 @@ TEST(rings, a_datagram_finds_room_in_a_ring_that_rc_has_filled)
     COMPLETES(d, SUCCESS);
 }
 
+/* Each datagram that passes keeps the write waiting for as long as it takes to serve. */
+TEST(rings, few_datagrams_pass_a_request_that_waits_for_room)
+{
+    enum { FLOOD = 64 };
+    config.qp.qp_type = IBV_QPT_UD;
+    b.cq = new_cq(&b, FLOOD);
+    struct end c = sibling(&a);
+    struct end d = sibling(&b);
+    connect_pair(&c, &d);
+    for (int count = 0; count < FLOOD; ++count)
+        RECEIVE(d, .length = GRH + KIB);
+    set_paused(&b, true);
+    POST(a, RDMA_WRITE, .length = MIB);
+    for (int count = 0; count < FLOOD; ++count)
+        POST(c, SEND, .length = KIB, .unsignalled = true);
+    set_paused(&b, false);
+    COMPLETES(a, SUCCESS);
+    struct ibv_wc arrivals[FLOOD];
+    const int passed = ibv_poll_cq(d.cq, FLOOD, arrivals);
+    cr_assert(passed > 0 && passed <= 16, "%d KiB have passed", passed);
+}
+
 TEST(rings, a_region_deregistered_in_mid_write_fails_the_write)
 {
     set_paused(&b, true);
