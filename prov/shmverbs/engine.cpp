@@ -28,6 +28,8 @@ constexpr auto kShift = 1ms;
 constexpr int kReviewMs = 1;
 /// How long callers wait after one could not be accepted, which is for want of descriptors.
 constexpr auto kDeafness = 50ms;
+/// How many callers it accepts before it goes back to work.
+constexpr int kCallersInARow = 64;
 /// The pause before another try at peers that could not be reached, and how often it doubles.
 constexpr auto kFirstRedial = 4ms;
 constexpr unsigned kRedialDoublings = 5;
@@ -231,17 +233,23 @@ Reached<Requester *> Engine::reach(uint16_t lid) noexcept
 
 Reached<std::optional<Channel>> Engine::dial(uint16_t lid) noexcept
 {
+    // Calls that are bound to fail would keep the peers from taking those that are in transit.
+    if (congested_)
+        return {};
     try {
         auto [socket, gone] = dialer_.dial(lid);
         if (gone)
             return {.gone = true};
-        // A backlog can be full, and the kernel limits how many descriptors a user has in transit.
-        if (auto channel =
-                socket ? Channel::open(std::move(socket), this->lid(), lid) : std::nullopt) {
-            watch(channel->fd(), EPOLLIN);
-            watch_process(*channel);
-            complained_ = false;
-            return {std::move(channel)};
+        if (socket) {
+            if (std::optional<Channel> channel =
+                    Channel::open(std::move(socket), this->lid(), lid)) {
+                watch(channel->fd(), EPOLLIN);
+                watch_process(*channel);
+                complained_ = false;
+                return {std::move(channel)};
+            }
+            // The kernel limits how many descriptors a user has in transit.
+            congested_ = true;
         }
     } catch (const std::exception &error) {
         complain("reach", error);
@@ -259,6 +267,7 @@ void Engine::redial_later()
 void Engine::redial()
 {
     ++redials_;
+    congested_ = false;
     try {
         if (srd_)
             srd_->redial();
@@ -320,8 +329,13 @@ void Engine::patrol()
 
 void Engine::complain(const char *action, const std::exception &error)
 {
-    if (!complained_.exchange(true))
-        (void)std::fprintf(stderr, "shmverbs: cannot %s a peer: %s\n", action, error.what());
+    if (complained_.exchange(true))
+        return;
+    // fprintf() would put a buffer of 8 KiB on the caller's stack.
+    std::array<char, 160> line{};
+    std::snprintf(line.data(), line.size(), "shmverbs: cannot %s a peer: %.100s\n", action,
+                  error.what());
+    (void)std::fputs(line.data(), stderr);
 }
 
 /// Waits for the sockets, and handles those that are ready.
@@ -330,9 +344,18 @@ void Engine::await_events(int timeout)
     if (deafness_.take())
         set_deaf(false);
     timeout = deafness_.limit(redial_.limit(patrol_.limit(timeout)));
+    for (int round = 0; round < kCallersInARow && handle_events(timeout); ++round)
+        timeout = 0;
+}
+
+/// Returns whether there was a caller.
+bool Engine::handle_events(int timeout)
+{
+    bool called = false;
     std::array<epoll_event, 16> events{};
     const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
     for (int index = 0; index < count; ++index) {
+        called |= events[index].data.fd == listener_.fd();
         try {
             handle(events[index].data.fd);
         } catch (const std::exception &error) {
@@ -341,6 +364,7 @@ void Engine::await_events(int timeout)
             set_deaf(true); // the listener stays readable
         }
     }
+    return called;
 }
 
 void Engine::set_deaf(bool deaf)

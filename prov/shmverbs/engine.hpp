@@ -148,6 +148,7 @@ private:
 
     void run();
     void await_events(int timeout);
+    bool handle_events(int timeout);
     void set_deaf(bool deaf);
     int work();
     void fall_asleep();
@@ -175,6 +176,7 @@ private:
     Dialer dialer_;
     std::vector<uint32_t> unreached_; ///< the RC QPs that wait for a channel
     unsigned redials_ = 0;            ///< in a row
+    bool congested_ = false;          ///< it dials nobody until the next redial
     Reminder redial_;
     Reminder patrol_;
     Reminder deafness_; ///< set while the thread accepts nobody

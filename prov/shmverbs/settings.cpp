@@ -13,6 +13,15 @@
 namespace shmverbs {
 namespace {
 
+/// fprintf() would put a buffer of 8 KiB on the caller's stack.
+void complain(const std::string &name, const char *verb, const std::string &text,
+              const std::string &expected)
+{
+    const std::string line =
+        "shmverbs: " + name + ' ' + verb + " \"" + text + "\"; it must be " + expected + '\n';
+    (void)std::fputs(line.c_str(), stderr);
+}
+
 /// `parse` turns the normalised text into an optional value.
 template <class T, class Parse>
 T read(const char *name, T fallback, const char *expected, Parse parse)
@@ -23,7 +32,7 @@ T read(const char *name, T fallback, const char *expected, Parse parse)
         return fallback;
     const std::optional<T> value = parse(word);
     if (!value)
-        (void)std::fprintf(stderr, "shmverbs: %s is \"%s\"; it must be %s\n", name, text, expected);
+        complain(name, "is", text, expected);
     require(value.has_value());
     return value.value_or(fallback);
 }
@@ -31,8 +40,7 @@ T read(const char *name, T fallback, const char *expected, Parse parse)
 [[noreturn]] void reject_item(const char *name, const std::string &item,
                               const std::string &expected)
 {
-    (void)std::fprintf(stderr, "shmverbs: %s has \"%s\"; it must be %s\n", name, item.c_str(),
-                       expected.c_str());
+    complain(name, "has", item, expected);
     throw std::system_error(EINVAL, std::generic_category());
 }
 

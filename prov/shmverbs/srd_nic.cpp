@@ -175,7 +175,7 @@ std::vector<Outcome> Nic::abandon(const Qp &qp)
     for (auto &[context, requests] : unreached_)
         std::erase_if(requests, [&](const Request &request) {
             if (request.qp == &qp)
-                abandoned.push_back({request, IBV_WC_WR_FLUSH_ERR});
+                abandoned.emplace_back(request, IBV_WC_WR_FLUSH_ERR);
             return request.qp == &qp;
         });
     std::erase_if(unreached_, [](const auto &waiting) { return waiting.second.empty(); });

@@ -159,7 +159,7 @@ static void leave_child(int signal)
 static void prepare_child(void)
 {
     OK(pipe(leash));
-    CHECK(signal(SIGUSR1, leave_child) != SIG_ERR);
+    OK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = leave_child}, NULL));
 }
 
 /* Leaves the peer stopped. */
