@@ -79,9 +79,10 @@ Region open_region(const Domain &domain, const fi_mr_attr &attr, uint64_t flags)
 {
     check(domain, attr, flags);
     const int access = verbs_access(attr.access);
-    if (flags & kInDmabuf)
-        return {domain.device(), memory_in(*reinterpret_cast<const DmabufRange *>(attr.mr_iov)),
-                access};
+    if (flags & kInDmabuf) {
+        const auto &range = *reinterpret_cast<const DmabufRange *>(attr.mr_iov);
+        return {domain.device(), range.len > 0 ? memory_in(range) : Memory{0, 0}, access};
+    }
 
     const auto address = reinterpret_cast<uintptr_t>(attr.mr_iov->iov_base);
     const size_t length = attr.mr_iov->iov_len;

@@ -11,7 +11,7 @@ void Endpoint::bind(Counter &counter, uint64_t flags)
         for (const Meter *meter : {&reporter_.remote_writes(), &reporter_.remote_reads()})
             if (enabled_ && (flags & meter->events()) &&
                 !(meter->on_device() && meter->serves(counter)))
-                port_->want_notices();
+                port_->want_notices(meter->events());
         if (port_->announcing())
             return false;
 
@@ -75,7 +75,7 @@ void Endpoint::enable()
             meter.count_on(network_.device);
     for (const Meter *meter : {&reporter_.remote_writes(), &reporter_.remote_reads()})
         if (meter->needs_host(meter->on_device()))
-            port_->want_notices();
+            port_->want_notices(meter->events());
     for (const auto &[key, region] : engine_.regions().all())
         if (is_target_ && pool_.route(*region, region->counters, reporter_.remote_writes()))
             port_->change_routes();

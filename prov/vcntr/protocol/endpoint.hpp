@@ -110,7 +110,7 @@ private:
     void completed(Work &work, Outcome outcome) override;
     void succeeded_silently(Link &link, util::Queue<Work> work, size_t count) override;
     void lost(Link &link) override;
-    void notices_wanted() override { engine_.automate(); }
+    void notice_due() override { engine_.automate(); }
     void run_timers(util::Time now, bool tick) override;
     void catch_up(Lag lag) override;
 

@@ -245,10 +245,18 @@ Time Engine::work(bool attended, util::Duration &nap)
     // A queue is armed before it is polled, so that no entry falls between the two.
     network_.handshakes.arm(false);
     network_.handshakes.poll();
-    network_.data.arm(!automatic_ && watched_.empty());
-    network_.data.poll();
-
     const Time now = Clock::now();
+    const bool takes_all =
+        automatic_ || !watched_.empty() || (!attended && now < standing_in_until_);
+    const uint64_t taken = network_.data.taken();
+    network_.data.arm(!takes_all);
+    network_.data.poll();
+    // Senders wait while all receives are used up, so the next ones must not lie until a tick.
+    if (!attended && network_.data.taken() != taken) {
+        standing_in_until_ = now + kTick;
+        if (!takes_all)
+            network_.doorbell.signal();
+    }
     if (now >= network_.next_timer)
         run_timers(now);
 

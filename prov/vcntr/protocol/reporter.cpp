@@ -10,8 +10,13 @@ Reporter::Reporter(const Device &device, const Settings &settings, bool remote_e
               Meter(FI_RECV), Meter(FI_REMOTE_WRITE), Meter(FI_REMOTE_READ)}
 {
     const char *obstacle = settings.why_host_counts(device.why_no_counters());
-    const uint64_t counted = FI_SEND | FI_WRITE | FI_READ | (direct ? FI_RECV : 0) |
-                             (remote_events ? FI_REMOTE_WRITE | FI_REMOTE_READ : 0);
+    // A device counts a read when it has served it. The response can still be lost, and the read
+    // be served again or fail.
+    const bool counts_reads = settings.counting == Counting::device;
+    const uint64_t remote = FI_REMOTE_WRITE | (counts_reads ? FI_REMOTE_READ : 0);
+    const uint64_t counted =
+        FI_SEND | FI_WRITE | FI_READ | (direct ? FI_RECV : 0) | (remote_events ? remote : 0);
+    remote_reads().count_on_host("only its initiator knows when a read has arrived");
     try {
         for (Meter &meter : meters_)
             if (!obstacle && (meter.events() & counted))

@@ -18,8 +18,9 @@ struct Handshake {
         refuse,  ///< I have no QP for that pooled lane
     };
     enum Flag : uint8_t {
-        kWantsNotices = 1,
+        kWantsWriteNotices = 1,
         kRoutesByKey = 2, ///< ask me who counts a key before you write to it
+        kWantsReadNotices = 4,
     };
     static constexpr uint32_t kMaxSlots = 128;
 
@@ -34,7 +35,10 @@ struct Handshake {
     uint32_t slot = 0;    ///< from 1, for a pooled lane
     uint32_t to = 0;      ///< as in a Path
     uint32_t edition = 0; ///< counts the changes of the sender's flags and routes
+    /// Where empty RDMA requests go on SRD, which checks their key and address too.
+    uint32_t empty_key = 0;
+    uint64_t empty_address = 0;
 };
-static_assert(sizeof(Handshake) == 60);
+static_assert(sizeof(Handshake) == 72);
 
 } // namespace vcntr

@@ -79,6 +79,16 @@ void Lane::answered(const Handshake &packet)
     }
 }
 
+void Lane::signal_for_notice(Work &work) const
+{
+    const bool reads = work.opcode == IBV_WR_RDMA_READ;
+    work.notice = notices_ & (reads ? Handshake::kWantsReadNotices : Handshake::kWantsWriteNotices);
+    if (!work.notice)
+        return;
+    work.send_flags |= IBV_SEND_SIGNALED;
+    port_.client().notice_due();
+}
+
 void Lane::log_failure(ibv_wc_status status) const
 {
     warn(FI_LOG_EP_DATA, "a request to %s has failed: %s", link_.address().text().c_str(),

@@ -47,8 +47,8 @@ public:
     /// How many of its requests no completion entry will tell of, unless more follow.
     virtual uint32_t silent() const { return 0; }
 
-    /// From now on, signals all that the target may count.
-    void send_notices() { notices_ = true; }
+    /// From now on, signals what the target wants notices of by these flags of a handshake.
+    void send_notices(uint8_t flags) { notices_ = flags; }
 
     /// Takes an accept or a refusal.
     void answered(const Handshake &packet);
@@ -77,9 +77,9 @@ protected:
     /// To be called as work is posted.
     void decide_notice(Work &work) const
     {
-        work.notice &= notices_;
+        work.notice &= notices_ != 0;
         if (work.notice) [[unlikely]]
-            work.send_flags |= IBV_SEND_SIGNALED;
+            signal_for_notice(work);
     }
     void log_failure(ibv_wc_status status) const;
     /// After the lane has closed for an error: connects again if there is work, or gives the peer
@@ -89,7 +89,7 @@ protected:
     void give_back();
 
     State state_ = State::closed;
-    bool notices_ = false;
+    uint8_t notices_ = 0;
     util::Queue<Work> waiting_;
     Port &port_;
     Link &link_;
@@ -101,6 +101,7 @@ protected:
 
 private:
     void request();
+    void signal_for_notice(Work &work) const;
 
     uint32_t slot_;
     bool refused_ = false;

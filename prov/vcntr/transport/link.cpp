@@ -40,8 +40,7 @@ void Link::for_each_lane(Visit visit) const
     std::unique_ptr<Lane> &lane = lanes_[static_cast<size_t>(actual)];
     if (!lane)
         lane = port_.make_lane(*this, {actual}, 0);
-    if (peer_wants_notices_)
-        lane->send_notices();
+    lane->send_notices(notices_);
     by_kind_[static_cast<size_t>(kind)] = lane.get();
     return *lane;
 }
@@ -60,8 +59,7 @@ Lane *Link::pooled_lane(const Path &path)
         return nullptr;
     pooled_.resize(std::max(pooled_.size(), index + 1));
     pooled_[index] = {port_.make_lane(*this, path, index + 1)};
-    if (peer_wants_notices_)
-        pooled_[index].lane->send_notices();
+    pooled_[index].lane->send_notices(notices_);
     return pooled_[index].lane.get();
 }
 
@@ -267,10 +265,11 @@ void Link::handle(const Handshake &packet)
 
 void Link::learn(const Handshake &packet)
 {
-    if ((packet.flags & Handshake::kWantsNotices) && !std::exchange(peer_wants_notices_, true)) {
+    constexpr uint8_t kNotices = Handshake::kWantsWriteNotices | Handshake::kWantsReadNotices;
+    if (const uint8_t further = packet.flags & kNotices & ~notices_) {
+        notices_ |= further;
         close_word_lanes();
-        for_each_lane([](Lane &lane) { lane.send_notices(); });
-        port_.client().notices_wanted();
+        for_each_lane([&](Lane &lane) { lane.send_notices(notices_); });
     }
 
     const bool answers =
@@ -308,6 +307,7 @@ void Link::accept(const Handshake &request)
             return;
         answer.type = Handshake::Type::accept;
         answer.qpn = *qpn;
+        port_.complete(answer);
     } catch (const Error &) {
         if (request.slot == 0)
             throw;

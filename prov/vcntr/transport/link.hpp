@@ -129,7 +129,7 @@ private:
     bool met_ = false;
     bool is_target_ = false;
     bool is_rma_target_ = false; ///< the peer has opened a lane whose RMA this end may count
-    bool peer_wants_notices_ = false;
+    uint8_t notices_ = 0;        ///< the flags by which the peer has asked for them
     bool heard_ = false;
     bool routes_by_key_ = false;
     bool routes_nothing_ = false;

@@ -91,10 +91,12 @@ Link &Port::link(const Address &address)
     return *found->second;
 }
 
-void Port::want_notices()
+void Port::want_notices(uint64_t event)
 {
-    if (!(flags_ & Handshake::kWantsNotices))
-        announce(Handshake::kWantsNotices);
+    const uint8_t flag =
+        event == FI_REMOTE_READ ? Handshake::kWantsReadNotices : Handshake::kWantsWriteNotices;
+    if (!(flags_ & flag))
+        announce(flag);
 }
 
 void Port::change_routes()

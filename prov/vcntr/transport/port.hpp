@@ -13,7 +13,7 @@
 namespace vcntr {
 
 /// The meters whose device counters a port attaches to its QPs. Of the first three, either all have
-/// one or none has, and so for the last two.
+/// one or none has. The last has one only if the one before it has.
 struct PortMeters {
     const Meter &send;
     const Meter &write;
@@ -48,8 +48,8 @@ public:
         virtual void filled(Work &receive, Link *link, const ibv_wc &wc) = 0;
         /// The link has an error. Work that is on its lanes still completes.
         virtual void lost(Link &link) = 0;
-        /// Some peer has begun to want notices.
-        virtual void notices_wanted() = 0;
+        /// Work has been posted whose target waits to hear of its success.
+        virtual void notice_due() = 0;
 
     protected:
         ~Client() = default;
@@ -90,8 +90,8 @@ public:
             visit(*link);
     }
 
-    /// Asks peers for notices of their RMA.
-    void want_notices();
+    /// Asks peers for notices of their RMA. The event is FI_REMOTE_WRITE or FI_REMOTE_READ.
+    void want_notices(uint64_t event);
     /// Has peers ask anew who counts each key that they write to.
     void change_routes();
     /// Whether any peer has yet to take note of those.
@@ -115,6 +115,8 @@ public:
     /// Makes ready for a lane of the peer's, unless it is already. Returns the QP at which that is
     /// to end, or nothing if the request is to go unanswered.
     virtual std::optional<uint32_t> accept(Link &link, const Handshake &request) = 0;
+    /// Adds to an accept what else the transport has to tell.
+    virtual void complete(Handshake & /*accept*/) const {}
     /// Takes in all that has arrived before the handshake that is being handled.
     virtual void take_earlier_messages() {}
     /// Ends the peer's access, as far as the transport can.

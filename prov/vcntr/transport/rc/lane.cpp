@@ -54,8 +54,9 @@ void RcLane::submit(Work &work)
 
 RcLane *RcLane::allow_words()
 {
-    if (state_ != State::ready || !waiting_.empty() || (notices_ && carries_rma(path_.kind)) ||
-        read_last_ || port_.network().sizes.inline_write < sizeof(WordWrite::data))
+    if (state_ != State::ready || !waiting_.empty() ||
+        ((notices_ & Handshake::kWantsWriteNotices) && carries_rma(path_.kind)) || read_last_ ||
+        port_.network().sizes.inline_write < sizeof(WordWrite::data))
         return nullptr;
     takes_words_ = true;
     return this;

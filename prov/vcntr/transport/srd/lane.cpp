@@ -44,7 +44,8 @@ void SrdLane::submit(Work &work)
 
 bool SrdLane::connect(const Handshake &accept)
 {
-    destination_ = {link_.route().get(), accept.qpn, link_.address().qkey};
+    destination_ = {link_.route().get(), accept.qpn, link_.address().qkey, accept.empty_key,
+                    accept.empty_address};
     return true;
 }
 

@@ -20,6 +20,9 @@ uint64_t sender_key(uint16_t handle_number, uint32_t qpn)
 SrdPort::SrdPort(Network &network, Client &client, const PortMeters &meters, uint8_t flags)
     : Port(network, client, meters, flags), letters_(network.sizes.handshakes),
       letter_buffers_(network.device, sizeof(Handshake), letters_.size()),
+      empty_region_(network.device.register_memory(
+          &empty_target_, sizeof(empty_target_),
+          IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)),
       plain_(network, address_.qkey, kMaxSend, std::bind_front(&SrdPort::received, this),
              [](ibv_qp *) {})
 {
@@ -98,6 +101,12 @@ std::optional<uint32_t> SrdPort::accept(Link &link, const Handshake &request)
         return std::nullopt;
     senders_[sender_key(network().device.number_of(link.route().get()), request.qpn)] = &link;
     return qp.qpn();
+}
+
+void SrdPort::complete(Handshake &accept) const
+{
+    accept.empty_key = empty_region_->rkey;
+    accept.empty_address = reinterpret_cast<uintptr_t>(&empty_target_);
 }
 
 void SrdPort::transmit(Link &link, const Handshake &packet)

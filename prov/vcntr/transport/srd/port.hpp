@@ -32,6 +32,7 @@ private:
     void meter_removed(const Meter &meter) override;
     std::unique_ptr<Lane> make_lane(Link &link, const Path &path, uint32_t slot) override;
     std::optional<uint32_t> accept(Link &link, const Handshake &request) override;
+    void complete(Handshake &accept) const override;
     void transmit(Link &link, const Handshake &packet) override;
     bool poll_transmitted() override;
 
@@ -45,6 +46,8 @@ private:
     std::vector<Letter> letters_;
     Letter *last_letter_ = nullptr;
     Slab letter_buffers_;
+    std::byte empty_target_{}; ///< of peers' empty RDMA requests, which is all that it is for
+    Owned<ibv_mr> empty_region_;
     SrdQp plain_;
     std::unique_ptr<SrdQp> counted_;
     std::unique_ptr<SrdQp> inbox_qp_;

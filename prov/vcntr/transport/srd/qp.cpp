@@ -71,6 +71,8 @@ bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag
 {
     if (!working() || free_.empty())
         return false;
+    const uint32_t rkey = work.sge_count > 0 ? work.rkey : to.empty_key;
+    const uint64_t address = work.sge_count > 0 ? work.remote_address : to.empty_address;
     ibv_wr_start(poster_);
     poster_->wr_id = wr_id(free_.back());
     poster_->wr_flags = IBV_SEND_SIGNALED;
@@ -79,11 +81,11 @@ bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag
     else if (work.opcode == IBV_WR_SEND_WITH_IMM)
         ibv_wr_send_imm(poster_, htonl(work.immediate));
     else if (work.opcode == IBV_WR_RDMA_WRITE)
-        ibv_wr_rdma_write(poster_, work.rkey, work.remote_address);
+        ibv_wr_rdma_write(poster_, rkey, address);
     else if (work.opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
-        ibv_wr_rdma_write_imm(poster_, work.rkey, work.remote_address, htonl(work.immediate));
+        ibv_wr_rdma_write_imm(poster_, rkey, address, htonl(work.immediate));
     else
-        ibv_wr_rdma_read(poster_, work.rkey, work.remote_address);
+        ibv_wr_rdma_read(poster_, rkey, address);
 
     // Even RDMA with no data needs a buffer with a valid key.
     const ibv_sge sge = work.sge_count > 0 ? work.sges[0] : buffers_[0].sge(0);

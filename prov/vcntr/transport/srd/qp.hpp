@@ -30,6 +30,9 @@ public:
         ibv_ah *ah;
         uint32_t qpn;
         uint32_t qkey;
+        /// For an empty read or write, whose own key and address need not be valid.
+        uint32_t empty_key = 0;
+        uint64_t empty_address = 0;
     };
 
     using Receiver = std::function<void(const ibv_wc &wc, const std::byte *buffer)>;
