@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <utility>
 
 #include <sched.h>
 
@@ -27,6 +28,15 @@ class BiasedLock {
     };
 
 public:
+    /// Work for a thread to do as soon as it has let go of the lock.
+    class Errand {
+    public:
+        virtual void run() noexcept = 0;
+
+    protected:
+        ~Errand() = default;
+    };
+
     class Guard {
     public:
         explicit Guard(BiasedLock &lock)
@@ -41,10 +51,10 @@ public:
         Guard &operator=(const Guard &) = delete;
         ~Guard()
         {
-            if (seat_) [[likely]]
-                seat_->leave();
+            if (lock_.errand) [[unlikely]]
+                lock_.leave_for_errand(seat_);
             else
-                lock_.mutex_.unlock();
+                lock_.leave(seat_);
         }
 
     private:
@@ -61,13 +71,19 @@ public:
             return false;
         try {
             const bool result = test();
-            seat.leave();
+            if (errand) [[unlikely]]
+                leave_for_errand(&seat);
+            else
+                seat.leave();
             return result;
         } catch (...) {
-            seat.leave();
+            leave_for_errand(&seat);
             throw;
         }
     }
+
+    /// Null unless the thread that holds the lock has set it. Only that thread may use it.
+    Errand *errand = nullptr;
 
 private:
     static constexpr unsigned kStreakForFavour = 256;
@@ -83,6 +99,23 @@ private:
             return true;
         seat.leave();
         return false;
+    }
+
+    /// `seat` is null for the mutex.
+    void leave(Seat *seat)
+    {
+        if (seat) [[likely]]
+            seat->leave();
+        else
+            mutex_.unlock();
+    }
+
+    [[gnu::noinline]] void leave_for_errand(Seat *seat)
+    {
+        Errand *own = std::exchange(errand, nullptr);
+        leave(seat);
+        if (own)
+            own->run();
     }
 
     [[gnu::noinline]] void enter_by_mutex()

@@ -69,15 +69,20 @@ void Settings::define()
     fi_param_define(&provider, "counters", FI_PARAM_STRING,
                     "Who counts completions: device, host, or auto for the device wherever it can "
                     "(default: auto)");
-    fi_param_define(&provider, "timeout", FI_PARAM_STRING,
-                    "Milliseconds that a peer has to answer, and that a close waits for operations "
-                    "(default: 3500)");
+    fi_param_define(
+        &provider, "timeout", FI_PARAM_STRING,
+        "Milliseconds of silence after which a peer is given up, and that a close or a bind "
+        "waits for one (default: 60000)");
     fi_param_define(&provider, "mr_cache_limit", FI_PARAM_STRING,
                     "MiB of buffers without descriptors that a domain keeps registered, or 0 for "
                     "none (default: 1024)");
-    fi_param_define(&provider, "unexpected_limit", FI_PARAM_STRING,
-                    "MiB of unexpected messages that an endpoint takes, beyond 2 from each peer, "
-                    "while it waits for others (default: 256)");
+    fi_param_define(
+        &provider, "unexpected_limit", FI_PARAM_STRING,
+        "MiB of unexpected messages whose data an endpoint takes, beyond 2 from each peer "
+        "(default: 256)");
+    fi_param_define(
+        &provider, "inject_limit", FI_PARAM_STRING,
+        "MiB of injects that an endpoint keeps for receivers which have no room (default: 1024)");
     fi_param_define(&provider, "pool_limit", FI_PARAM_STRING,
                     "Device counters that an endpoint takes, each with lanes of its own, for "
                     "counters of operations, addresses and regions (default: 8)");
@@ -112,6 +117,9 @@ Settings::Settings()
     if (const auto mib = number_of("unexpected_limit", "FI_VCNTR_UNEXPECTED_LIMIT",
                                    "a number of MiB", 0, kMaxMib))
         unexpected_limit = static_cast<size_t>(*mib) << 20;
+    if (const auto mib =
+            number_of("inject_limit", "FI_VCNTR_INJECT_LIMIT", "a number of MiB", 0, kMaxMib))
+        inject_limit = static_cast<size_t>(*mib) << 20;
     if (const auto limit = number_of("pool_limit", "FI_VCNTR_POOL_LIMIT", "a number", 0, kMaxPool))
         pool_limit = *limit;
     if (const auto limit =

@@ -30,10 +30,10 @@ struct Settings {
     std::optional<int> port;
     std::optional<int> gid_index;
     Counting counting = Counting::automatic;
-    /// With a tick to probe a dead peer, and RC's second of retries, this stays under 5 s.
-    std::chrono::milliseconds timeout{3500};
+    std::chrono::milliseconds timeout{60'000};
     size_t cache_limit = size_t{1024} << 20;
     size_t unexpected_limit = size_t{256} << 20;
+    size_t inject_limit = size_t{1024} << 20;
     size_t pool_limit = 8;
     size_t trigger_limit = size_t{1} << 18;
     std::vector<const fi_vcntr_set_kind *> sets; ///< for each domain, endpoint and peer

@@ -69,6 +69,7 @@ std::optional<Verbs> load(const std::string &path, const std::string &efa_path, 
         verbs.query_comp_cntr_caps = nullptr;
     find(verbs.shm_create_comp_cntr, "shmverbs_create_comp_cntr");
     find(verbs.req_notify_comp_cntr, "shmverbs_req_notify_comp_cntr");
+    find(verbs.query_peer, "shmverbs_query_peer");
     find(verbs.reg_dmabuf_mr, "ibv_reg_dmabuf_mr");
     find(verbs.query_gid_ex, "_ibv_query_gid_ex");
 

@@ -69,6 +69,9 @@ struct Verbs {
     /// The threshold wait. Null where there is none.
     decltype(&shmverbs_req_notify_comp_cntr) req_notify_comp_cntr;
 
+    /// Tells whether a peer's QP is gone. Null where the device cannot.
+    decltype(&shmverbs_query_peer) query_peer;
+
     bool host_local; ///< its devices reach only processes on this host
 };
 

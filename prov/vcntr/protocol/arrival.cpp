@@ -9,21 +9,36 @@ namespace {
 using Bytes = std::span<const std::byte>;
 using wire::parse;
 
-bool fits_its_type(wire::Type type, size_t body_size)
+/// A peer that keeps to the protocol's limits cannot make more replies wait than this.
+constexpr size_t kMaxReplies = 4096;
+static_assert(kMaxReplies >= 2 * (wire::kMaxQuestions + 2 * wire::kMaxInquiries) + Lane::kMaxDepth);
+
+bool is_list_of_spans(size_t size)
 {
-    switch (type) {
+    return size > 0 && size % sizeof(wire::Span) == 0 &&
+           size <= wire::kMaxSpans * sizeof(wire::Span);
+}
+
+bool fits_its_type(const wire::Header &header, size_t body_size)
+{
+    switch (header.type) {
     case wire::Type::eager:
     case wire::Type::ack:
         return body_size <= wire::kEagerLimit;
     case wire::Type::rendezvous:
-        return body_size > 0 && body_size % sizeof(wire::Span) == 0 &&
-               body_size <= wire::kMaxSpans * sizeof(wire::Span);
+        return is_list_of_spans(body_size);
+    case wire::Type::contents:
+        return header.flags & wire::kHasSpans ? is_list_of_spans(body_size)
+                                              : body_size <= wire::kEagerLimit;
+    case wire::Type::parked:
     case wire::Type::written:
         return body_size == sizeof(uint64_t);
     case wire::Type::atomic:
         return true; // it gets an answer, whatever is wrong with it
     case wire::Type::barrier:
     case wire::Type::resolve:
+    case wire::Type::fetch:
+    case wire::Type::withdraw:
         return body_size == 0;
     case wire::Type::status:
         return body_size >= sizeof(wire::Status) &&
@@ -41,11 +56,12 @@ const char *why_malformed(Bytes message)
         return "it is shorter than a header";
     const auto header = parse<wire::Header>(message);
     const Bytes body = message.subspan(sizeof(header));
-    if (header.type > wire::Type::ack)
+    if (header.type > wire::Type::withdraw)
         return "its type is unknown";
-    if (!fits_its_type(header.type, body.size()))
+    if (!fits_its_type(header, body.size()))
         return "its length does not suit its type";
-    if (header.type == wire::Type::ack && header.data > FI_ERRNO_MAX)
+    if ((header.type == wire::Type::ack || header.type == wire::Type::contents) &&
+        header.data > FI_ERRNO_MAX)
         return "it has no error code where one belongs";
     if (header.type == wire::Type::route && parse<wire::Route>(body).meter == Path::kInbox)
         return "it routes writes to the inbox";
@@ -70,7 +86,7 @@ void Endpoint::received(Link &link, Bytes message)
     const auto header = wire::Header::load(message.data());
     const Bytes body = message.subspan(sizeof(header));
     if (header.type != wire::Type::eager || (header.flags & ~(wire::kTagged | wire::kHasData)) ||
-        header.sequence != static_cast<uint32_t>(peer.expected_sequence) || !peer.early.empty())
+        !peer.reorder.is_next(header.sequence))
         return false;
     ReceiveQueue &receives = matching(header.flags & wire::kTagged).receives;
     auto *op = static_cast<Op *>(receives.first());
@@ -78,13 +94,14 @@ void Endpoint::received(Link &link, Bytes message)
         op->local.count != 1 || body.size() > op->length)
         return false;
 
-    ++peer.expected_sequence;
-    peer.tally.add_message(body.size());
-    receives.remove(*op);
+    // Only the entry can lack memory, and then all this is done again.
     util::copy(reinterpret_cast<void *>(op->local.list[0].address), body.data(), body.size());
     reporter_.received(*op, peer, header, body.size());
+    peer.reorder.advance();
+    peer.tally.add_message(body.size());
+    receives.remove(*op);
     drop_receive(*op);
-    release_credit(peer, wire::kMessageCost + body.size());
+    release_credit(peer, wire::cost_of(wire::Type::eager, body.size()));
     return true;
 }
 
@@ -96,10 +113,37 @@ void Endpoint::received(Link &link, Bytes message)
 
     const auto header = parse<wire::Header>(message);
     const Bytes body = message.subspan(sizeof(header));
-    if (header.type == wire::Type::ack)
-        acknowledged(peer, header.sequence, static_cast<int>(header.data), body);
-    else
+    if (peer.replies >= kMaxReplies) [[unlikely]]
+        peer.end(FI_EIO, "it asks for more answers than it takes");
+    if (peer.lost()) [[unlikely]]
+        peer.retry();
+    make_room(header);
+
+    if (wire::is_numbered(header.type))
         put_in_order(peer, header, body);
+    else if (header.type == wire::Type::ack)
+        acknowledged(peer, header.sequence, static_cast<int>(header.data), body);
+    else if (header.type == wire::Type::fetch)
+        serve_fetch(peer, header.sequence);
+    else if (header.type == wire::Type::contents)
+        take_contents(peer, header, body);
+    else
+        take_withdrawal(peer, header);
+
+    if (peer.reorder.bytes() > 0) [[unlikely]] {
+        if (peer.reorder.bytes() > Reorder::kMaxBytes)
+            peer.end(FI_EIO, "it has sent more behind a gap in its sequence than it may");
+        // The gaps in the sequence of a peer that has ended will never be filled.
+        deliver_early(peer, peer.ended());
+    }
+}
+
+/// Gets the memory that handling such a message takes, so that it is done wholly or not at all.
+inline void Endpoint::make_room(const wire::Header &header)
+{
+    reporter_.make_room();
+    ops_.make_room(header.type == wire::Type::atomic || header.type == wire::Type::fetch ||
+                   header.type == wire::Type::resolve);
 }
 
 void Endpoint::written(Link *link, uint32_t immediate, uint32_t length)
@@ -109,42 +153,74 @@ void Endpoint::written(Link *link, uint32_t immediate, uint32_t length)
 
 inline void Endpoint::put_in_order(Peer &peer, const wire::Header &header, Bytes body)
 {
-    const auto ahead =
-        static_cast<int32_t>(header.sequence - static_cast<uint32_t>(peer.expected_sequence));
-    if (ahead < 0 || (ahead > 0 && peer.early.contains(peer.expected_sequence + ahead)))
-        [[unlikely]]
+    Reorder &reorder = peer.reorder;
+    const bool is_next = reorder.is_next(header.sequence);
+    const uint64_t number = reorder.widen(header.sequence);
+    if (!is_next && reorder.has_seen(number)) [[unlikely]]
         return; // a replay
-    if (peer.buffered + cost_of(header, body) > wire::kWindow + peer.loan && !peer.lost())
-        [[unlikely]]
-        return peer.fail(FI_EIO, "it has sent more than its credit allows");
+    const wire::Cost cost = wire::cost_of(header.type, body.size());
+    Account &account = peer.accounts[cost.kind];
+    if (!account.admits(cost.amount)) [[unlikely]]
+        return peer.end(FI_EIO, "it has sent more than its credit allows");
 
-    if (ahead == 0) [[likely]] {
-        ++peer.expected_sequence;
-        deliver(peer, header, body);
+    if (is_next) [[likely]] {
+        Op *receive = wire::is_message(header.type) ? find_receive(peer, header, body) : nullptr;
+        reorder.advance();
+        deliver(peer, header, body, receive);
+    } else if (wire::is_ordered(header.type)) {
+        reorder.keep(number, {&peer, header, {body.begin(), body.end()}});
+        account.hold(cost.amount);
     } else {
-        peer.early.emplace(peer.expected_sequence + ahead, keep(peer, header, body));
-    }
-    if (!peer.early.empty()) [[unlikely]]
-        deliver_early(peer);
-}
-
-void Endpoint::deliver_early(Peer &peer)
-{
-    // The gaps in a lost peer's sequence will never be filled.
-    while (!peer.early.empty() &&
-           (peer.early.begin()->first == peer.expected_sequence || peer.lost())) {
-        const auto entry = peer.early.extract(peer.early.begin());
-        const Message &message = entry.mapped();
-        peer.expected_sequence = entry.key() + 1;
-        peer.buffered -= cost_of(message.header, message.body);
-        deliver(peer, message.header, message.body);
+        reorder.skip(number);
+        deliver(peer, header, body, nullptr);
     }
 }
 
-inline void Endpoint::deliver(Peer &peer, const wire::Header &header, Bytes body)
+/// If it runs out of memory, the rest stays for the next call.
+void Endpoint::deliver_early(Peer &peer, bool despite_gaps) noexcept
+try {
+    while (const std::optional<uint64_t> number = peer.reorder.due(despite_gaps)) {
+        const Message &due = *peer.reorder.find(*number);
+        make_room(due.header);
+        Op *receive =
+            wire::is_message(due.header.type) ? find_receive(peer, due.header, due.body) : nullptr;
+        const Message message = peer.reorder.take(*number);
+        const wire::Cost cost = wire::cost_of(message.header.type, message.body.size());
+        peer.accounts[cost.kind].unhold(cost.amount);
+        deliver(peer, message.header, message.body, receive);
+    }
+} catch (const std::exception &) {
+    report_exception(FI_LOG_EP_DATA);
+}
+
+void Endpoint::take_withdrawal(Peer &peer, const wire::Header &header)
 {
-    if (header.type == wire::Type::eager || header.type == wire::Type::rendezvous) [[likely]] {
-        take_message(peer, header, body);
+    const bool answers = header.flags & wire::kAckOnMatch;
+    wire::Cost cost{header.flags & wire::kOfOffer ? wire::kOffers : wire::kData, header.data};
+    if (const auto found = peer.withdrawable.find(header.sequence);
+        found != peer.withdrawable.end()) {
+        Message message = take_unexpected(found->second);
+        message.header.flags = 0; // the answer is below
+        discard(message);
+    } else if (peer.reorder.find(header.tag)) {
+        const Message message = peer.reorder.take(header.tag);
+        cost = wire::cost_of(message.header.type, message.body.size());
+        peer.accounts[cost.kind].unhold(cost.amount);
+        release_credit(peer, cost);
+    } else if (!peer.reorder.has_seen(header.tag)) {
+        peer.reorder.skip(header.tag);
+        release_credit(peer, cost);
+    } else {
+        return; // it has been matched, or needs no match
+    }
+    if (answers)
+        acknowledge(peer, Op::Kind::reply, header.sequence, FI_ECANCELED);
+}
+
+inline void Endpoint::deliver(Peer &peer, const wire::Header &header, Bytes body, Op *receive)
+{
+    if (wire::is_message(header.type)) [[likely]] {
+        take_message(peer, header, body, receive);
     } else if (header.type == wire::Type::atomic) {
         serve_atomic(peer, header, body);
     } else if (header.type == wire::Type::status) {
@@ -155,8 +231,10 @@ inline void Endpoint::deliver(Peer &peer, const wire::Header &header, Bytes body
         take_route(peer, header.tag, parse<wire::Route>(body));
     } else if (header.type == wire::Type::written) {
         reporter_.written(&peer, FI_RMA | FI_REMOTE_WRITE, header.data, parse<uint64_t>(body));
+    } else if (peer.landings > 0) {
+        peer.barrier_behind_landings = header.sequence;
     } else {
-        acknowledge(peer, header.sequence, 0);
+        acknowledge(peer, Op::Kind::reply, header.sequence, 0);
     }
 }
 

@@ -9,11 +9,13 @@ namespace vcntr {
 
 ssize_t Endpoint::atomic(Peer &peer, const AtomicRequest &request)
 {
-    if (!has_room(peer)) [[unlikely]]
+    if (!has_room(peer) || !may_ask(peer)) [[unlikely]]
         return -FI_EAGAIN;
     const Atomic atomic = request.atomic;
     OpPool::Draft op = draft(atomic.fetches() ? Op::Kind::read : Op::Kind::write, peer, request);
+    op->type = wire::Type::atomic;
     op->awaits_ack = true;
+    op->awaits_match = false;
     op->lane = LaneKind::control;
     // The target's application has no reason to poll for it, so it calls on the target's thread.
     op->send_flags = IBV_SEND_SIGNALED | IBV_SEND_SOLICITED;
@@ -37,6 +39,7 @@ ssize_t Endpoint::atomic(Peer &peer, const AtomicRequest &request)
     if (atomic.fetches() && atomic.operands() > 0)
         peer.tally.add(peer.tally.out, atomic.operands() * op->length);
     plan(*op, false);
+    ++peer.questions;
     accept(std::move(op));
     return 0;
 }
@@ -45,7 +48,7 @@ void Endpoint::serve_atomic(Peer &peer, const wire::Header &header, std::span<co
 {
     const auto decline = [&](int error, const char *why) {
         warn(FI_LOG_EP_DATA, "refusing an atomic from %s: %s", peer.address().text().c_str(), why);
-        acknowledge(peer, header.sequence, error);
+        acknowledge(peer, Op::Kind::reply, header.sequence, error);
     };
     const auto form = std::bit_cast<wire::AtomicForm>(header.tag);
     const Atomic atomic = form.atomic;
@@ -62,7 +65,8 @@ void Endpoint::serve_atomic(Peer &peer, const wire::Header &header, std::span<co
     const int access = (atomic.fetches() ? IBV_ACCESS_REMOTE_READ : 0) |
                        (atomic.changes_target() ? IBV_ACCESS_REMOTE_WRITE : 0);
     uint64_t length = 0;
-    std::vector<Counter *> counters;
+    std::vector<Counter *> &counters = served_counters_;
+    counters.clear();
     for (const wire::Span &span : targets.all()) {
         if (span.length > wire::kEagerLimit - length || span.length % element != 0)
             return decline(FI_EMSGSIZE, "a target's length is too great, or splits an element");
@@ -81,7 +85,7 @@ void Endpoint::serve_atomic(Peer &peer, const wire::Header &header, std::span<co
     if (body.size() != atomic.operands() * length)
         return decline(FI_EMSGSIZE, "its operands do not match its targets");
 
-    std::array<std::byte, wire::kEagerLimit> result;
+    std::vector<std::byte> &result = fetched_values_;
     size_t offset = 0;
     for (const wire::Span &span : targets.all()) {
         atomic.apply(reinterpret_cast<std::byte *>(span.address),
@@ -97,7 +101,7 @@ void Endpoint::serve_atomic(Peer &peer, const wire::Header &header, std::span<co
     reporter_.served_atomic(
         peer, atomic.fetches(), length,
         header.flags & wire::kHasData ? std::optional(header.data) : std::nullopt, counters);
-    send_own(peer, {.type = wire::Type::ack, .sequence = header.sequence},
+    send_own(peer, Op::Kind::reply, {.type = wire::Type::ack, .sequence = header.sequence},
              std::span(result).first(atomic.fetches() ? length : 0));
 }
 

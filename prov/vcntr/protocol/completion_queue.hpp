@@ -27,10 +27,15 @@ public:
 
     void push(const fi_cq_tagged_entry &entry, fi_addr_t source)
     {
-        if (head_ - tail_ > mask_) [[unlikely]]
-            grow();
+        make_room();
         ring_[head_++ & mask_] = {entry, source};
         wake_all();
+    }
+    /// After this, the next push of a success cannot fail.
+    void make_room()
+    {
+        if (head_ - tail_ > mask_) [[unlikely]]
+            grow();
     }
     size_t size() const { return head_ - tail_; }
     /// Returns the queue's copy, which lives until it is read.

@@ -26,17 +26,14 @@ ssize_t Endpoint::send_direct(Peer &peer, const Request &request)
         gather(request.local, ops_.stage(*op, request.length));
     } else {
         op->take_buffers(request, 0);
-        op->register_buffers(network_.registrations, 0);
-        op->sge_count = 0;
-        for (const wire::Span &span : op->local.all())
-            if (span.length > 0)
-                op->sges[op->sge_count++] = {span.address, static_cast<uint32_t>(span.length),
-                                             static_cast<uint32_t>(span.key)};
+        op->use_buffers();
     }
     op->opcode = op->has_data() ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
     // A marker could not tell of it while a later one waits for a receive.
     op->send_flags |= IBV_SEND_SIGNALED;
     plan(*op, true);
+    if (!staged && op->lacks_keys())
+        register_buffers(*op, 0, &Endpoint::registered);
     accept(std::move(op));
     return 0;
 }
@@ -99,22 +96,47 @@ ssize_t Endpoint::receive_direct(const Request &request, const Selector &selecto
     op.device_counted = op.meter->on_device();
     op.take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
     try {
-        op.register_buffers(network_.registrations, IBV_ACCESS_LOCAL_WRITE);
-    } catch (const Error &) {
+        if (op.lacks_keys())
+            register_buffers(op, IBV_ACCESS_LOCAL_WRITE, &Endpoint::direct_receive_registered);
+    } catch (const std::exception &) {
         drop_receive(op);
         throw;
     }
-    const wire::Span &buffer = op.local.list[0];
-    op.sge_count = op.length > 0;
-    op.sges[0] = {buffer.address, static_cast<uint32_t>(op.length),
-                  static_cast<uint32_t>(buffer.key)};
-
-    Inbox &inbox = *port_->inbox();
-    inbox.submit(op);
+    direct_receives_.push(op);
+    feed_inbox();
     // An application that counts on the device may make no call that would post the rest.
-    if (inbox.has_waiting())
+    if (direct_receives_.first() && !port_->inbox()->has_room())
         engine_.automate();
     return 0;
+}
+
+void Endpoint::direct_receive_registered(Op &op)
+{
+    // One that was cancelled has left the queue.
+    if (op.verdict != 0 && op.verdict != FI_ECANCELED)
+        direct_receives_.remove(op);
+    if (op.verdict != 0)
+        fail_direct_receive(op, op.verdict);
+    feed_inbox();
+}
+
+void Endpoint::fail_direct_receive(Op &op, int error)
+{
+    op.length = 0;
+    reporter_.report(op, {error});
+    drop_receive(op);
+}
+
+void Endpoint::feed_inbox()
+{
+    while (port_->inbox()->has_room() && !closing_) {
+        auto *op = static_cast<Op *>(direct_receives_.first());
+        if (!op || op->registering)
+            return;
+        direct_receives_.remove(*op);
+        op->use_buffers();
+        port_->inbox()->submit(*op);
+    }
 }
 
 void Endpoint::filled(Work &receive, Link *link, const ibv_wc &wc)
@@ -132,21 +154,19 @@ void Endpoint::filled(Work &receive, Link *link, const ibv_wc &wc)
     const int error = good ? 0 : Inbox::is_overflow(wc.status) ? FI_ETRUNC : FI_EFAULT;
     reporter_.report(op, {error, wc.status});
     drop_receive(op);
+    feed_inbox();
 }
 
 bool Endpoint::cancel_direct(const void *context)
 {
-    Inbox *inbox = port_->inbox();
-    Work *found = inbox ? inbox->withdraw([&](const Work &receive) {
-        return static_cast<const Op &>(receive).context == context;
-    })
-                        : nullptr;
-    if (!found)
+    auto *op = static_cast<Op *>(direct_receives_.find(context));
+    if (!op)
         return false;
-    Op &op = static_cast<Op &>(*found);
-    op.length = 0;
-    reporter_.report(op, {FI_ECANCELED});
-    drop_receive(op);
+    direct_receives_.remove(*op);
+    op->verdict = FI_ECANCELED;
+    if (!op->registering)
+        fail_direct_receive(*op, FI_ECANCELED);
+    feed_inbox();
     return true;
 }
 

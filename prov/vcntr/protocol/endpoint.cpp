@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// An endpoint's life, its fences, and the routing of completions to its parts.
+// An endpoint's life, the loss of its peers, and the routing of completions to its parts.
 #include "vcntr/protocol/endpoint.hpp"
+
+#include <malloc.h>
 
 namespace vcntr {
 namespace {
@@ -14,6 +16,11 @@ constexpr std::chrono::milliseconds kLongestLag{100};
 
 /// How often peers are asked if they are alive, while a GPU may be waiting for them.
 constexpr std::chrono::seconds kRollCall{1};
+
+/// How long a close waits for operations that it may discard, unless one of them completes.
+constexpr std::chrono::milliseconds kGrace{500};
+/// The credit for offers that an endpoint lends even if it has no room for data.
+constexpr size_t kLeastOfferCredit = size_t{32} << 20;
 
 uint8_t inbox_flags(const Endpoint::Options &options)
 {
@@ -30,12 +37,15 @@ Endpoint::Endpoint(Engine &engine, const Options &options)
       reap_at_(std::min<size_t>(transmit_limit_, network_.sizes.lane_depth)),
       is_target_(options.is_target), is_readable_(options.is_readable), is_direct_(options.direct),
       reporter_(network_.device, engine.settings(), options.remote_events, options.direct),
-      pool_(network_.device, engine.settings()), ops_(network_),
-      loan_limit_(engine.settings().unexpected_limit),
+      pool_(network_.device, engine.settings()),
+      ops_(network_, engine.chores()), credit_{{{engine.settings().unexpected_limit},
+                                                {std::max(engine.settings().unexpected_limit,
+                                                          kLeastOfferCredit)}}},
       port_(Port::open(network_, *this, reporter_.port_meters(), inbox_flags(options)))
 {
     pool_.use(*port_);
     engine_.add(*this);
+    ops_.expect_bounces();
 }
 
 Endpoint::~Endpoint()
@@ -47,61 +57,66 @@ Endpoint::~Endpoint()
 void Endpoint::flush()
 {
     // The first progress writes the CQ entries of all that the counters have shown.
-    const util::Time deadline = util::Clock::now() + network_.timeout;
     engine_.wait_until([&] {
         catch_up(Lag::counts);
         engine_.agenda().discard([&](const Trigger &trigger) { return trigger.owner == this; });
         reporter_.detach();
         directory = nullptr;
+        closing_ = true;
         for (Matching &queues : matching_)
             while (Posted *receive = queues.receives.first())
                 queues.receives.remove(*receive);
-        bool idle = true;
-        for_each_peer([&](Peer &peer) {
-            peer.settle();
-            idle &= peer.idle() && peer.unrouted.empty() && !peer.will_release_held();
-        });
-        if (!idle && util::Clock::now() < deadline)
-            return false;
-        for_each_peer([](Peer &peer) { peer.leave(); });
         return true;
     });
+    await_deliveries();
     engine_.wait_until([&] {
         bool leaving = false;
         for_each_peer([&](const Peer &peer) { leaving |= peer.leaving(); });
-        return !leaving;
+        return !leaving && ops_.end_chores();
     });
 }
 
-/// Whether all earlier operations have taken effect at the peer. Sets about it if they have not.
-bool Endpoint::passes_fence(Peer &peer)
+/// Each wait starts anew whenever something that it is for gets through.
+void Endpoint::await_deliveries()
 {
-    // A message completes when the peer's device has it, which is before it is placed.
-    if (peer.nothing_started() && std::exchange(peer.unconfirmed, false) && !peer.lost()) {
-        ++peer.outstanding;
-        peer.barrier = peer.next_sequence;
-        send_own(peer, {.type = wire::Type::barrier});
-    }
-    return peer.nothing_started();
-}
+    size_t last_injects = SIZE_MAX;
+    size_t last_outstanding = SIZE_MAX;
+    util::Time deadline;
+    util::Time end_of_grace;
+    engine_.wait_until([&] {
+        size_t owed = 0;
+        size_t injects = 0;
+        size_t outstanding = 0;
+        bool idle = true;
+        for_each_peer([&](Peer &peer) {
+            peer.settle();
+            owed += peer.owed();
+            injects += peer.injects();
+            outstanding += peer.outstanding;
+            idle &= peer.idle() && peer.unrouted.empty() && !peer.will_release_held();
+        });
+        const util::Time now = util::Clock::now();
+        if (injects < std::exchange(last_injects, injects))
+            deadline = now + network_.timeout;
+        if (outstanding < std::exchange(last_outstanding, outstanding))
+            end_of_grace = now + std::min<util::Duration>(kGrace, network_.timeout);
+        if ((owed > 0 && now < deadline) || (!idle && now < end_of_grace))
+            return false;
 
-void Endpoint::release_held(Peer &peer)
-{
-    // An operation that fails as it starts comes back here.
-    if (std::exchange(peer.releasing, true))
-        return;
-    while (!peer.held.empty() && (!peer.held.front().fenced() || passes_fence(peer))) {
-        --peer.held_count;
-        start(peer.held.pop());
-    }
-    peer.releasing = false;
-    if (!peer.held.empty())
-        peer.settle();
+        for_each_peer([](Peer &peer) {
+            if (const size_t dropped = peer.dropped_injects + peer.injects())
+                warn(FI_LOG_EP_CTRL, "the close has dropped %zu injects to %s, which %s", dropped,
+                     peer.address().text().c_str(),
+                     peer.lost() ? "is lost" : "has taken none within FI_VCNTR_TIMEOUT");
+            peer.leave();
+        });
+        return true;
+    });
 }
 
 std::unique_ptr<Link> Endpoint::make_link(const Address &address)
 {
-    return std::make_unique<Peer>(*port_, address, memory_);
+    return std::make_unique<Peer>(*port_, address);
 }
 
 void Endpoint::completed(Work &work, Outcome outcome)
@@ -118,40 +133,81 @@ void Endpoint::completed(Work &work, Outcome outcome)
 void Endpoint::succeeded_silently(Link &link, util::Queue<Work> work, size_t count)
 {
     // Whatever leaves something to do, be it only memory to free, asks to be signalled.
+    Peer &peer = static_cast<Peer &>(link);
+    for (Work *one = work.empty() ? nullptr : &work.front(); one && peer.discardable > 0;
+         one = one->next)
+        peer.discardable -= !static_cast<Op *>(one)->injected();
     ops_.recycle(work);
-    retire(static_cast<Peer &>(link), count);
+    retire(peer, count);
 }
 
+/// Fails all of the application's work with that peer. The two stay in step, in case the peer comes
+/// back: each message that it may lack or still keep is withdrawn, and the protocol's own wait.
 void Endpoint::lost(Link &link)
 {
     Peer &peer = static_cast<Peer &>(link);
-    while (!peer.awaiting_ack.empty())
-        acknowledged(peer, peer.awaiting_ack.begin()->first, peer.error());
+    const int error = peer.error();
+    while (!peer.awaiting_ack.empty()) {
+        const auto [sequence, op] = *peer.awaiting_ack.begin();
+        withdraw(*op, false);
+        acknowledged(peer, sequence, error);
+    }
     if (peer.barrier)
-        acknowledged(peer, *peer.barrier, peer.error());
-    deliver_early(peer);
+        acknowledged(peer, *peer.barrier, error);
+    while (Op *op = peer.first_held())
+        abandon(*op, error);
+    peer.to_cancel = {};
     peer.routes.clear();
     dispatch_unrouted(peer);
+
+    // Their sends are complete, and what is missing before them may never come.
+    deliver_early(peer, true);
+    while (!peer.fetching.empty())
+        pulled(*peer.fetching.extract(peer.fetching.begin()).mapped(), {error});
+    while (!peer.unpulled.empty())
+        pulled(peer.unpulled.pop(), {error});
+    while (peer.ended() && !peer.unsent.empty())
+        sent_own(peer.unsent.pop());
+
     // No operation fails at a rank that only waits for the peer's writes.
-    if (peer.error() != FI_ECONNRESET && engine_.agenda().has_gpu_counters())
+    if (error != FI_ECONNRESET && engine_.agenda().has_gpu_counters() &&
+        !std::exchange(peer.mourned, true))
         if (const auto entry = reporter_.died(peer))
             engine_.agenda().fail_gpu_counters(entry);
+}
 
-    // If the peer was never reached, it has seen none of this, and a new try starts afresh.
-    peer.next_sequence = 0;
-    peer.unconfirmed = false;
-    peer.charged = peer.refunded;
+void Endpoint::regained(Link &link)
+{
+    Peer &peer = static_cast<Peer &>(link);
+    peer.mourned = false;
+    for (util::Queue<Op> waiting = std::exchange(peer.unsent, {}); !waiting.empty();)
+        submit_own(waiting.pop());
+    release_held(peer);
+    pull_waiting(peer);
+}
+
+void Endpoint::give_memory_back()
+{
+    if (!trimmer_.is_due(credit_[wire::kData].repaid + credit_[wire::kOffers].repaid +
+                         unparked_bytes_))
+        return;
+    ops_.shrink();
+    engine_.chores().add([] { malloc_trim(0); });
 }
 
 void Endpoint::run_timers(util::Time now, bool tick)
 {
     port_->tick(now);
-    if (tick || now >= next_review_)
-        review_credit(now);
-    network_.wake_by(next_review_);
     if (!tick)
         return;
-    for_each_peer([](Peer &peer) { peer.probe_if_awaited(); });
+    for_each_peer([&](Peer &peer) {
+        peer.probe_if_awaited();
+        deliver_early(peer, peer.ended());
+        // The matches of other peers' messages may have made room.
+        if (std::ranges::any_of(peer.accounts, &Account::refused) && !peer.lost())
+            lend(peer);
+    });
+    give_memory_back();
     if (engine_.agenda().has_gpu_counters() && now >= next_roll_call_) {
         next_roll_call_ = now + kRollCall;
         for_each_peer([](Peer &peer) { peer.check_alive(); });

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "util/block_pool.hpp"
 #include "vcntr/protocol/engine.hpp"
+#include "vcntr/protocol/heap_trimmer.hpp"
 #include "vcntr/protocol/meter_pool.hpp"
 #include "vcntr/protocol/peer.hpp"
 #include "vcntr/protocol/reporter.hpp"
+
+#include <set>
 
 namespace vcntr {
 
@@ -42,7 +44,8 @@ public:
     void enable();
     Peer &peer(const Address &address) { return static_cast<Peer &>(port_->link(address)); }
 
-    /// These return 0 or -FI_EAGAIN, or throw if memory cannot be registered.
+    /// These return 0 or -FI_EAGAIN. Buffers are registered once the lock is released, and an
+    /// operation whose buffers cannot be fails like any other.
     ssize_t send(Peer &peer, const Request &request);
     ssize_t write(Peer &peer, const Request &request);
     ssize_t read(Peer &peer, const Request &request);
@@ -85,20 +88,34 @@ public:
     /// Counts those of the operations that start from now on and go to that peer.
     void bind(Peer &peer, Counter &counter, uint64_t flags);
 
-    /// Stops reporting, and waits a bounded time for what has been accepted to get through, here
-    /// and at the peers. Takes the lock itself.
+    /// Stops reporting, and waits until injects have got through, or their peers are given up.
+    /// Other
+    /// operations get a moment. Takes the lock itself.
     void flush();
 
 private:
-    // endpoint.cpp
+    /// What follows a registration. The operation's `verdict` says whether that has worked.
+    using Sequel = void (Endpoint::*)(Op &op);
+
+    // transmit.cpp
     bool has_room(Peer &peer);
     OpPool::Draft draft(Op::Kind kind, Peer &peer, const Request &request);
     void accept(OpPool::Draft op);
+    void hold_back(Op &op);
+    void unhold(Op &op);
     void start(Op &op);
+    void abandon(Op &op, int error);
     void finish(Op &op, Outcome outcome);
     void retire(Peer &peer, size_t count);
     bool passes_fence(Peer &peer);
     void release_held(Peer &peer);
+    void register_buffers(Op &op, int access, Sequel then);
+    void registered(Op &op);
+    bool cancel_transmit(const void *context);
+
+    // endpoint.cpp
+    void await_deliveries();
+    void give_memory_back();
     bool write_word(Peer &peer, RcLane *lane, const SmallWrite &write, uint64_t obstacles);
     template <class Visit>
     void for_each_peer(Visit visit)
@@ -110,6 +127,7 @@ private:
     void completed(Work &work, Outcome outcome) override;
     void succeeded_silently(Link &link, util::Queue<Work> work, size_t count) override;
     void lost(Link &link) override;
+    void regained(Link &link) override;
     void notice_due() override { engine_.automate(); }
     void run_timers(util::Time now, bool tick) override;
     void catch_up(Lag lag) override;
@@ -153,6 +171,9 @@ private:
     void sent_direct(Op &op, Outcome outcome);
     int check_direct(const Request &request, const Selector &selector) const;
     ssize_t receive_direct(const Request &request, const Selector &selector);
+    void direct_receive_registered(Op &op);
+    void fail_direct_receive(Op &op, int error);
+    void feed_inbox();
     void filled(Work &receive, Link *link, const ibv_wc &wc) override;
     bool cancel_direct(const void *context);
 
@@ -160,36 +181,56 @@ private:
     bool cancel_triggered(const void *context);
 
     // send.cpp
-    void offer(Op &op, const wire::Header &header, const Request &request);
+    std::optional<wire::Type> choose_type(Peer &peer, const Request &request);
+    bool has_credit(Peer &peer, wire::Cost cost);
+    bool may_ask(Peer &peer);
     Op &new_inject(Peer &peer, void *context, size_t length, uint64_t flags);
     Work &make_work(Link &link, const ShortSend &send) override;
     void start_send(Op &op);
-    void send_own(Peer &peer, wire::Header header, std::span<const std::byte> body = {});
+    template <class Fill>
+    void send_own(Peer &peer, Op::Kind kind, wire::Header header, size_t size, Fill fill);
+    void send_own(Peer &peer, Op::Kind kind, wire::Header header,
+                  std::span<const std::byte> body = {});
+    void submit_own(Op &op);
     void sent(Op &op, Outcome outcome);
-    void acknowledge(Peer &peer, uint32_t sequence, int error);
+    void sent_own(Op &op);
+    void acknowledge(Peer &peer, Op::Kind kind, uint32_t sequence, int error);
     void acknowledged(Peer &peer, uint32_t sequence, int error,
                       std::span<const std::byte> fetched = {});
+
+    void conclude(Op &op, Outcome outcome);
+    void settle_accounts(const Op &op);
+
+    // offer.cpp
+    void offer(Op &op, const wire::Header &header, const Request &request);
+    void serve_fetch(Peer &peer, uint32_t sequence);
+    void send_spans(Op &op);
+    void withdraw(const Op &op, bool wants_answer);
+    void send_cancellations(Peer &peer);
 
     // arrival.cpp
     void received(Link &link, std::span<const std::byte> message) override;
     void written(Link *link, uint32_t immediate, uint32_t length) override;
     bool take_at_once(Peer &peer, std::span<const std::byte> message);
     void take_in_full(Peer &peer, std::span<const std::byte> message);
+    void make_room(const wire::Header &header);
     void put_in_order(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
-    void deliver_early(Peer &peer);
-    void deliver(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
+    void deliver_early(Peer &peer, bool despite_gaps) noexcept;
+    void deliver(Peer &peer, const wire::Header &header, std::span<const std::byte> body,
+                 Op *receive);
+    void take_withdrawal(Peer &peer, const wire::Header &header);
 
     // receive.cpp
     Matching &matching(bool tagged) { return matching_[tagged ? 1 : 0]; }
     Op &new_receive(void *context, uint64_t flags);
     Op &new_receive(const Request &request);
     bool cancel_receive(const void *context);
-    void take_message(Peer &peer, const wire::Header &arrived, std::span<const std::byte> body);
+    Op *find_receive(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
+    void take_message(Peer &peer, const wire::Header &arrived, std::span<const std::byte> body,
+                      Op *receive);
+    Message take_unexpected(MessageQueue::Messages::iterator message);
     void match(Op &op, const Message &message);
     void match(Op &op, Peer &peer, const wire::Header &header, std::span<const std::byte> body);
-    void pull(Op &op);
-    void start_read(Op &op);
-    void pulled(Op &op, Outcome outcome);
     void finish_receive(Op &op, Outcome outcome);
     void drop_receive(Op &op)
     {
@@ -205,15 +246,16 @@ private:
     void finish_part(Op &part, Outcome outcome);
     void release_if_done(Op &buffer);
 
-    // landing.cpp
+    // pull.cpp
+    void pull(Op &receive);
+    void pull_waiting(Peer &peer);
+    void take_contents(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
+    void start_read(Op &op);
+    void read_registered(Op &op);
+    void pulled(Op &op, Outcome outcome);
     void land(Op &receive, std::span<const std::byte> body, bool answers);
+    void end_landing(Op &receive, Outcome outcome);
     void landed(Op &receive, Outcome outcome);
-
-    // credit.cpp
-    Message keep(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
-    void release_credit(Peer &peer, uint64_t cost);
-    void plan_review(util::Time now);
-    void review_credit(util::Time now);
 
     // atomic.cpp
     void serve_atomic(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
@@ -228,6 +270,8 @@ private:
     void transferred(Op &op, Outcome outcome);
 
     // status.cpp
+    void release_credit(Peer &peer, wire::Cost cost);
+    void lend(Peer &peer);
     void notify_target(const Op &op);
     void notify_regions(const Op &op);
     void owe_status(Peer &peer);
@@ -243,22 +287,29 @@ private:
     size_t receives_ = 0;
     int64_t unreapable_ = 0; ///< device counts for which no completion entry will ever come
     bool enabled_ = false;
+    bool closing_ = false;
     bool is_target_;
     bool is_readable_;
     bool is_direct_;
     Reporter reporter_;
     MeterPool pool_;
     OpPool ops_;
-    util::BlockPool memory_;
-    std::array<Matching, 2> matching_{Matching(memory_), Matching(memory_)};
+    std::array<Matching, 2> matching_;
     std::unordered_map<const void *, Message> claimed_; ///< by context
+    ReceiveQueue direct_receives_;                      ///< for which the inbox has no room yet
+    /// By context, the operations that are held or wait for a match.
+    std::set<std::pair<const void *, Op *>> cancellable_;
+    // Of the atomic that is being served
+    std::vector<std::byte> fetched_values_ = std::vector<std::byte>(wire::kEagerLimit);
+    std::vector<Counter *> served_counters_;
 
-    size_t loan_limit_;
-    size_t loans_ = 0;
-    util::Time next_review_ = util::kNever;
-    util::Time next_roll_call_;
-    bool stalled_ = false; ///< since the last review, a peek has found nothing or a send no credit
+    std::array<CreditPool, wire::kCreditKinds> credit_;
+    size_t exposed_ = 0;          ///< sends that go by rendezvous
+    size_t parked_bytes_ = 0;     ///< what parked injects take now
+    uint64_t unparked_bytes_ = 0; ///< what parked sends and their receives have taken, in all
     bool warned_of_limit_ = false;
+    HeapTrimmer trimmer_;
+    util::Time next_roll_call_;
 
     std::unique_ptr<Port>
         port_; ///< last, so that the device stops before anything that it uses goes
@@ -316,45 +367,55 @@ inline bool Endpoint::has_room(Peer &peer)
     return op;
 }
 
-[[gnu::always_inline]] inline void Endpoint::release_credit(Peer &peer, uint64_t cost)
+[[gnu::always_inline]] inline void Endpoint::release_credit(Peer &peer, wire::Cost cost)
 {
-    /// Credit goes back in amounts of at least this.
-    constexpr uint64_t kRefund = wire::kWindow / 4;
-    peer.matched_lately = true;
-    if (peer.loan > 0) [[unlikely]] {
-        const uint64_t repaid = std::min(peer.loan, cost);
-        peer.loan -= repaid;
-        loans_ -= repaid;
-        cost -= repaid;
-    }
-    peer.ours.released += cost;
-    if (peer.ours.released - peer.released_when_told >= kRefund) [[unlikely]]
+    if (peer.accounts[cost.kind].release(cost.amount, credit_[cost.kind])) [[unlikely]]
         owe_status(peer);
+}
+
+/// Sends a message of the protocol's own, whose body `fill` writes. It waits while the peer is
+/// suspended.
+template <class Fill>
+void Endpoint::send_own(Peer &peer, Op::Kind kind, wire::Header header, size_t size, Fill fill)
+try {
+    if (peer.ended())
+        return;
+    OpPool::Draft op = ops_.take(kind);
+    op->peer = &peer;
+    op->send_flags = IBV_SEND_SIGNALED;
+    // The receiver's application has no reason to poll for most, so they call on its thread.
+    if (header.type != wire::Type::ack && header.type != wire::Type::written)
+        op->send_flags |= IBV_SEND_SOLICITED;
+    if (wire::is_numbered(header.type))
+        header.sequence = peer.next_sequence++;
+    fill(ops_.stage_message(*op, header, size));
+    peer.answers += kind == Op::Kind::notice || kind == Op::Kind::reply ? 1 : 0;
+    peer.replies += kind == Op::Kind::reply ? 1 : 0;
+    submit_own(*op.release());
+} catch (const std::exception &) {
+    // The peer would wait for it for ever.
+    report_exception(FI_LOG_EP_DATA);
+    peer.end(FI_ENOMEM, "there is no memory for a message to it");
 }
 
 inline void Endpoint::accept(OpPool::Draft op)
 {
     Peer &peer = *op->peer;
     ++peer.outstanding;
+    peer.discardable += !op->injected();
     PeerTally &tally = peer.tally;
     tally.add(op->kind == Op::Kind::read ? tally.in : tally.out, op->length);
     tally.device_counted += op->device_counted;
     tally.host_counted += op->watched;
-    if (!op->fenced() && peer.held.empty()) [[likely]]
-        return start(*op.release());
-    const bool first = peer.held.empty();
-    peer.close_word_lanes();
-    peer.held.push(*op.release());
-    ++peer.held_count;
-    if (first)
-        release_held(peer);
+    if (op->fenced() || op->registering || peer.first_held() || peer.lost()) [[unlikely]]
+        hold_back(*op.release());
+    else
+        start(*op.release());
 }
 
 inline void Endpoint::start(Op &op)
 {
-    if (op.peer->lost()) [[unlikely]]
-        finish(op, {op.peer->error()});
-    else if (op.direct) [[unlikely]]
+    if (op.direct) [[unlikely]]
         start_direct(op);
     else if (op.opcode == IBV_WR_SEND)
         start_send(op);
@@ -365,6 +426,9 @@ inline void Endpoint::start(Op &op)
 inline void Endpoint::finish(Op &op, Outcome outcome)
 {
     Peer &peer = *op.peer;
+    peer.discardable -= !op.injected();
+    if (outcome.error != 0) [[unlikely]]
+        peer.dropped_injects += closing_ && op.injected();
     reporter_.report(op, outcome);
     ops_.recycle(op);
     retire(peer, 1);
@@ -373,7 +437,7 @@ inline void Endpoint::finish(Op &op, Outcome outcome)
 inline void Endpoint::retire(Peer &peer, size_t count)
 {
     peer.outstanding -= count;
-    if (!peer.held.empty() && peer.nothing_started()) [[unlikely]]
+    if (peer.first_held() && peer.nothing_started()) [[unlikely]]
         release_held(peer);
 }
 

@@ -32,7 +32,8 @@ constexpr util::Duration kUrgentBackOff = 200us;
 Engine::Engine(const Device &device, const Settings &settings, bool automatic)
     : settings_(settings), network_(device, settings),
       agenda_(settings.trigger_limit, [this] { rouse(); }), observer_(network_, agenda_, settings),
-      automatic_(automatic), thread_(util::start_thread("vcntr", [this] { run(); }))
+      automatic_(automatic), chores_(lock(), [this] { agenda_.fire(); }),
+      thread_(util::start_thread("vcntr", [this] { run(); }))
 {
     const util::Guard guard(lock());
     if (observer_.publishes())
@@ -187,6 +188,7 @@ void Engine::release(Counter &counter)
 
 void Engine::run()
 {
+    chores_.spare_this_thread();
     Time due = util::kNever;
     Time next_reset;
     util::Duration nap{};
@@ -295,7 +297,8 @@ void Engine::run_timers(Time now)
     const bool tick = now >= next_tick_;
     if (tick) {
         next_tick_ = clients_.empty() && !observer_.publishes() ? util::kNever : now + kTick;
-        network_.registrations.tick();
+        if (!network_.registrations.idle())
+            chores_.add([this] { network_.registrations.tick(); });
     }
     network_.next_timer = next_tick_;
     for (Client *client : clients_)

@@ -3,6 +3,7 @@
 
 #include "util/attendance.hpp"
 #include "vcntr/counter/counter.hpp"
+#include "vcntr/protocol/chores.hpp"
 #include "vcntr/protocol/observer.hpp"
 #include "vcntr/protocol/region.hpp"
 #include "vcntr/transport/network.hpp"
@@ -45,6 +46,7 @@ public:
     Regions &regions() { return regions_; }
     Agenda &agenda() { return agenda_; }
     Observer &observer() { return observer_; }
+    Chores &chores() { return chores_; }
 
     void progress() override
     {
@@ -118,6 +120,7 @@ private:
     /// Until then the thread takes each entry as it comes, because the application has left some.
     util::Time standing_in_until_;
     std::atomic<bool> stopping_ = false;
+    Chores chores_;
     std::thread thread_;
 };
 

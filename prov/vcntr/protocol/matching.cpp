@@ -30,14 +30,37 @@ const typename Index::mapped_type *oldest(const Index &index, Pattern pattern, c
 
 } // namespace
 
+/// The oldest receive from that order on, if any.
+Posted *ReceiveQueue::first_from(uint64_t order) const
+{
+    Posted *first = nullptr;
+    for (Posted *receive = list_.last(); receive && receive->order >= order;
+         receive = receive->before)
+        first = receive;
+    return first;
+}
+
+Posted *ReceiveQueue::find(const void *context)
+{
+    listed_before_ = next_order_;
+    for (Posted *receive = first_from(named_before_); receive; receive = receive->after) {
+        by_context_.emplace(std::pair(receive->context, receive->order), receive);
+        named_before_ = receive->order + 1;
+    }
+    const auto found = by_context_.lower_bound({context, 0});
+    return found != by_context_.end() && found->first.first == context ? found->second : nullptr;
+}
+
 Posted *ReceiveQueue::look_up(const Peer &from, uint64_t tag)
 {
-    for (Posted *receive = list_.last(); receive && receive->order >= indexed_before_;
-         receive = receive->before) {
+    // One at a time, so that it can go on after running out of memory.
+    listed_before_ = next_order_;
+    for (Posted *receive = first_from(indexed_before_); receive; receive = receive->after) {
+        size_t &alike = patterns_[Pattern(receive->selector)];
         index_.emplace(key_of(*receive), receive);
-        ++patterns_[Pattern(receive->selector)];
+        ++alike;
+        indexed_before_ = receive->order + 1;
     }
-    indexed_before_ = next_order_;
 
     Posted *best = nullptr;
     for (const auto &[pattern, count] : patterns_)
@@ -48,14 +71,18 @@ Posted *ReceiveQueue::look_up(const Peer &from, uint64_t tag)
 
 void ReceiveQueue::unindex(const Posted &receive)
 {
+    by_context_.erase({receive.context, receive.order});
+    if (receive.order >= indexed_before_)
+        return;
     index_.erase(key_of(receive));
     if (const auto pattern = patterns_.find(Pattern(receive.selector)); --pattern->second == 0)
         patterns_.erase(pattern);
 }
 
-void MessageQueue::push(Message &&message)
+MessageQueue::Messages::iterator MessageQueue::push(Message &&message)
 {
-    list_.emplace_back(std::move(message)).order = next_order_++;
+    message.order = next_order_++;
+    return list_.insert(list_.end(), std::move(message));
 }
 
 std::optional<MessageQueue::Messages::iterator> MessageQueue::find(const Selector &selector)
@@ -75,10 +102,14 @@ std::optional<MessageQueue::Messages::iterator> MessageQueue::look_up(const Sele
 {
     const Pattern pattern(selector);
     uint64_t &indexed_before = patterns_[pattern];
-    for (auto message = list_.end();
-         message != list_.begin() && (--message)->order >= indexed_before;)
+    // Oldest first, so that it can go on after running out of memory.
+    auto message = list_.end();
+    while (message != list_.begin() && std::prev(message)->order >= indexed_before)
+        --message;
+    for (; message != list_.end(); ++message) {
         index_.emplace(key_of(*message, pattern), message);
-    indexed_before = next_order_;
+        indexed_before = message->order + 1;
+    }
 
     const auto *found = oldest(index_, pattern, selector.source, selector.tag);
     return found ? std::optional(*found) : std::nullopt;

@@ -11,7 +11,6 @@
 #include <compare>
 #include <list>
 #include <map>
-#include <memory_resource>
 #include <optional>
 #include <vector>
 
@@ -23,7 +22,7 @@ struct Peer;
 struct Message {
     Peer *from;
     wire::Header header;
-    std::pmr::vector<std::byte> body;
+    std::vector<std::byte> body;
     uint64_t order = 0;
 };
 
@@ -68,13 +67,11 @@ inline constexpr unsigned kShortSearch = 8;
 struct Posted : util::List<Posted>::Links {
     Selector selector;
     uint64_t order;
+    void *context;
 };
 
 class ReceiveQueue {
 public:
-    explicit ReceiveQueue(std::pmr::memory_resource &memory) : index_(&memory), patterns_(&memory)
-    {}
-
     Posted *first() const { return list_.first(); }
 
     void push(Posted &receive)
@@ -96,34 +93,37 @@ public:
         return receive;
     }
 
+    /// The oldest with that context, if any.
+    Posted *find(const void *context);
+
     void remove(Posted &receive)
     {
         list_.remove(receive);
-        if (receive.order < indexed_before_) [[unlikely]]
+        if (receive.order < listed_before_) [[unlikely]]
             unindex(receive);
     }
 
 private:
+    Posted *first_from(uint64_t order) const;
     Posted *look_up(const Peer &from, uint64_t tag);
     void unindex(const Posted &receive);
 
     util::List<Posted> list_;
     uint64_t next_order_ = 0;
     uint64_t indexed_before_ = 0;
-    std::pmr::map<MatchKey, Posted *> index_;
-    std::pmr::map<Pattern, size_t> patterns_; ///< how many in the index have each
+    uint64_t named_before_ = 0;
+    uint64_t listed_before_ = 0; ///< the higher of those two
+    std::map<MatchKey, Posted *> index_;
+    std::map<Pattern, size_t> patterns_; ///< how many in the index have each
+    std::map<std::pair<const void *, uint64_t>, Posted *> by_context_; ///< and then by order
 };
 
 class MessageQueue {
 public:
-    using Messages = std::pmr::list<Message>;
-
-    explicit MessageQueue(std::pmr::memory_resource &memory)
-        : list_(&memory), index_(&memory), patterns_(&memory)
-    {}
+    using Messages = std::list<Message>;
 
     bool empty() const { return list_.empty(); }
-    void push(Message &&message);
+    Messages::iterator push(Message &&message);
 
     /// The oldest that the selector takes, if any.
     std::optional<Messages::iterator> find(const Selector &selector);
@@ -137,14 +137,12 @@ private:
 
     Messages list_;
     uint64_t next_order_ = 0;
-    std::pmr::map<MatchKey, Messages::iterator> index_;
-    std::pmr::map<Pattern, uint64_t> patterns_; ///< each has indexed the messages before that order
+    std::map<MatchKey, Messages::iterator> index_;
+    std::map<Pattern, uint64_t> patterns_; ///< each has indexed the messages before that order
 };
 
 /// Tagged and untagged messages each have one.
 struct Matching {
-    explicit Matching(std::pmr::memory_resource &memory) : receives(memory), messages(memory) {}
-
     ReceiveQueue receives;
     MessageQueue messages;
 };

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/protocol/op.hpp"
 
+#include "vcntr/log.hpp"
+
 #include <algorithm>
 
 namespace vcntr {
 namespace {
+
+constexpr size_t kOpsPerBlock = 64;
 
 /// The spans from `offset` on, and how far into the first of them that is.
 std::pair<std::span<const wire::Span>, uint64_t> seek(std::span<const wire::Span> rest,
@@ -26,8 +30,20 @@ void Spans::scatter(std::span<const std::byte> from) const
     }
 }
 
-void Op::register_buffers(Registrations &source, int access)
+void Op::take_buffers_to_expose(const Request &request)
 {
+    take_buffers(request, 0);
+    holds_memory = true;
+    for (size_t index = 0; index < local.count; ++index) {
+        local.list[index].key = Spans::kNoKey;
+        if (const Region *region = request.region(index, 0); region && region->memory()->dmabuf)
+            dmabufs[index] = region->memory();
+    }
+}
+
+void Op::register_buffers(Network &network, int access)
+{
+    const bool exposes = access & IBV_ACCESS_REMOTE_READ;
     uint64_t left = length;
     for (size_t index = 0; index < local.count; ++index) {
         wire::Span &span = local.list[index];
@@ -35,12 +51,28 @@ void Op::register_buffers(Registrations &source, int access)
         left -= used;
         if (used == 0 || span.key != Spans::kNoKey)
             continue;
+        const Extent extent{span.address, span.address + used};
         Registration &mr = registrations[index];
-        mr = source.get({span.address, span.address + used}, access);
-        span.key = access & IBV_ACCESS_REMOTE_READ ? mr->rkey : mr->lkey;
-        holds_memory = true;
-        // The memory stays pinned until the completion is seen.
-        send_flags |= IBV_SEND_SIGNALED;
+        if (dmabufs[index])
+            mr = dmabufs[index]->register_part(network.device, span.address, used, access);
+        else if (exposes)
+            mr = network.registrations.make(extent, access);
+        else
+            mr = network.registrations.get(extent, access);
+        span.key = exposes ? mr->rkey : mr->lkey;
+    }
+}
+
+void Op::use_buffers()
+{
+    uint64_t left = length;
+    sge_count = 0;
+    for (const wire::Span &span : local.all()) {
+        const uint64_t used = std::min(left, span.length);
+        left -= used;
+        if (used > 0)
+            sges[sge_count++] = {span.address, static_cast<uint32_t>(used),
+                                 static_cast<uint32_t>(span.key)};
     }
 }
 
@@ -67,9 +99,60 @@ void Op::next_piece(uint32_t max_length, size_t max_sges)
     }
 }
 
+OpPool::OpPool(const Network &network, Chores &chores)
+    : sizes_(network.sizes), bounces_(network.device, kMaxSend, IBV_ACCESS_LOCAL_WRITE),
+      landings_(network.device, wire::kEagerLimit, IBV_ACCESS_REMOTE_READ), chores_(chores)
+{}
+
+OpPool::~OpPool()
+{
+    for (const auto &block : blocks_)
+        for (Op &op : std::span(block.get(), kOpsPerBlock))
+            deregister(op);
+}
+
+void OpPool::add_chore(Chores::Step slow, Chores::Step then)
+{
+    if (ended_)
+        return;
+    chores_.add(std::move(slow), [this, then = std::move(then)] {
+        --chores_under_way_;
+        then();
+    });
+    ++chores_under_way_;
+}
+
+/// Has the pool grow before it is empty, so that it need not register memory under the lock.
+void OpPool::stock(BufferPool &pool) noexcept
+try {
+    if (!pool.runs_low() || pool.growing)
+        return;
+    const auto slab = std::make_shared<std::optional<Slab>>();
+    add_chore([slab, &pool] { slab->emplace(pool.make_slab()); },
+              [slab, &pool] {
+                  pool.growing = false;
+                  if (*slab)
+                      pool.add(std::move(**slab));
+              });
+    pool.growing = true;
+} catch (const std::exception &) {
+    report_exception(FI_LOG_MR);
+}
+
+void OpPool::make_room(bool for_buffer)
+{
+    // A part of a multi-receive buffer, an acknowledgement and a status
+    if (!free_ || !free_->next || !free_->next->next) [[unlikely]]
+        grow();
+    if (for_buffer)
+        bounces_.make_room();
+}
+
 std::byte *OpPool::borrow(Op &op, size_t size)
 {
     op.bounce = bounces_.take();
+    if (bounces_.runs_low()) [[unlikely]]
+        stock(bounces_);
     op.holds_memory = true;
     op.send_flags |= IBV_SEND_SIGNALED;
     op.sge_count = size > 0;
@@ -80,27 +163,61 @@ std::byte *OpPool::borrow(Op &op, size_t size)
 wire::Span OpPool::expose(Op &landing, std::span<const std::byte> bytes)
 {
     landing.bounce = landings_.take();
+    stock(landings_);
     landing.holds_memory = true;
     util::copy(landing.bounce.data, bytes.data(), bytes.size());
     return {reinterpret_cast<uintptr_t>(landing.bounce.data), bytes.size(), landing.bounce.rkey};
 }
 
-void OpPool::release_memory(Op &op)
+void OpPool::return_buffer(Op &op)
 {
     if (op.bounce.data)
         (op.kind == Op::Kind::landing ? landings_ : bounces_)
             .give_back(std::exchange(op.bounce, {}));
-    for (Registration &mr : op.registrations)
-        mr.reset();
+}
+
+void OpPool::release_memory(Op &op)
+{
+    return_buffer(op);
     op.hold.reset();
+    op.copy.reset();
+    op.dmabufs = {};
+    deregister(op);
+}
+
+void OpPool::deregister(Op &op) noexcept
+try {
+    if (std::ranges::any_of(op.registrations, [](const Registration &mr) { return mr != nullptr; }))
+        chores_.add([last = std::move(op.registrations)]() mutable { last = {}; });
+} catch (const std::exception &) {
+    report_exception(FI_LOG_MR); // they have gone under the lock
 }
 
 void OpPool::grow()
 {
-    constexpr size_t kPerBlock = 64;
-    Op *block = blocks_.emplace_back(std::make_unique<Op[]>(kPerBlock)).get();
-    for (size_t index = 0; index < kPerBlock; ++index)
+    Op *block = blocks_.emplace_back(std::make_unique<Op[]>(kOpsPerBlock)).get();
+    for (size_t index = 0; index < kOpsPerBlock; ++index)
         recycle(block[index]);
+}
+
+void OpPool::shrink()
+{
+    const auto start = [](const std::unique_ptr<Op[]> &block) { return block.get(); };
+    std::ranges::sort(blocks_, {}, start);
+    std::vector<size_t> unused(blocks_.size());
+    const auto block_of = [&](Op *op) {
+        return std::ranges::upper_bound(blocks_, op, {}, start) - blocks_.begin() - 1;
+    };
+    for (Op *op = free_; op; op = static_cast<Op *>(op->next))
+        ++unused[block_of(op)];
+    for (Op *rest = std::exchange(free_, nullptr); rest;)
+        if (Op *op = std::exchange(rest, static_cast<Op *>(rest->next));
+            unused[block_of(op)] < kOpsPerBlock)
+            op->next = std::exchange(free_, op);
+    for (size_t index = 0; index < blocks_.size(); ++index)
+        if (unused[index] == kOpsPerBlock)
+            blocks_[index].reset();
+    std::erase(blocks_, nullptr);
 }
 
 } // namespace vcntr

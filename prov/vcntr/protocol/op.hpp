@@ -4,6 +4,7 @@
 
 #include "util/queue.hpp"
 #include "vcntr/counter/meter.hpp"
+#include "vcntr/protocol/chores.hpp"
 #include "vcntr/protocol/matching.hpp"
 #include "vcntr/protocol/request.hpp"
 #include "vcntr/protocol/wire.hpp"
@@ -31,7 +32,19 @@ struct Spans {
 /// request, one piece after another.
 struct Op : Work, Posted {
     /// An atomic is a write, or a read if it fetches. A landing fills its parent, on a GPU.
-    enum class Kind : uint8_t { send, write, read, receive, landing, status, other };
+    /// The last four are messages of the protocol's own. The peer needs a notice to complete its
+    /// work, and so a reply, which it has asked for. A request is for this end's sake.
+    enum class Kind : uint8_t {
+        send,
+        write,
+        read,
+        receive,
+        landing,
+        status,
+        notice,
+        reply,
+        request
+    };
     enum class Release : uint8_t { not_yet, full, cancelled };
 
     bool reported() const { return flags & FI_COMPLETION; }     ///< a CQ entry is due on success
@@ -40,6 +53,7 @@ struct Op : Work, Posted {
 
     bool on_gpu() const { return flags & FI_HMEM; }
     bool is_multi() const { return flags & FI_MULTI_RECV; }
+    bool injected() const { return flags & FI_INJECT; }
     bool is_own() const { return kind >= Kind::status; }
 
     /// The header of its message, all but the sequence number and what depends on the type.
@@ -51,10 +65,14 @@ struct Op : Work, Posted {
     }
     /// The same, once it is staged.
     wire::Header &staged_header() const { return *reinterpret_cast<wire::Header *>(sges[0].addr); }
-    bool awaits_match() const { return staged_header().flags & wire::kAckOnMatch; }
+    /// The credit that it takes.
+    wire::Cost cost() const
+    {
+        return kind == Kind::send && !direct ? wire::cost_of(type, length)
+                                             : wire::Cost{wire::kData, 0};
+    }
 
     Peer *peer;
-    void *context;
     uint64_t length;
     uint64_t flags; ///< the request's
     Meter *meter;
@@ -64,7 +82,8 @@ struct Op : Work, Posted {
     bool watched; ///< the host counts its success, or its bytes
     bool device_counted;
     bool split;        ///< it goes by next_piece(), and `offset` is in use
-    bool holds_memory; ///< `bounce`, `registrations` or `hold` is in use
+    bool holds_memory; ///< `bounce`, `registrations`, `dmabufs`, `copy` or `hold` is in use
+    bool registering;  ///< a chore is using `local` and `registrations`
     bool on_lane;
     bool awaits_ack;
     bool acked;
@@ -75,8 +94,15 @@ struct Op : Work, Posted {
 
     bool answers; ///< it is a receive whose sender is to hear when the data is in place
 
-    uint32_t sequence;
-    int ack_error;
+    bool held; ///< it is in its peer's list of that name
+    // Of a message to a peer, if it awaits an acknowledgement
+    bool awaits_match;
+    bool fetched;    ///< it is parked, and its receiver has asked for the data
+    bool withdrawn;  ///< its receiver has been asked to drop it
+    wire::Type type; ///< of a send
+    uint64_t sequence;
+    /// What the acknowledgement has said, or what has become of it while it was registering.
+    int verdict;
     Op *parent; ///< the multi-receive buffer of which this receive is a part, if any
     Spans local;
 
@@ -89,6 +115,9 @@ struct Op : Work, Posted {
     Spans remote;
     wire::Span stage; ///< if not empty, the provider's copy, which the pieces use for `local`
     std::array<Registration, wire::kMaxSpans> registrations;
+    /// For each of `local`, the memory that it is in, if devices reach that through a dmabuf.
+    std::array<std::shared_ptr<const Memory>, wire::kMaxSpans> dmabufs;
+    std::unique_ptr<std::byte[]> copy; ///< of an inject that is parked
     Hold<Meter> hold; ///< on a pooled meter, unless it is on a lane that starts there
     wire::Notice::Of regions;
 
@@ -119,8 +148,24 @@ struct Op : Work, Posted {
                                  region ? region->lkey() : Spans::kNoKey};
         }
     }
-    /// Registers those parts of `local`, up to `length`, that have no key.
-    void register_buffers(Registrations &source, int access);
+    /// The same for a message that its receiver is to read. No key of the application's will do for
+    /// that, as it reaches too far and lasts too long.
+    void take_buffers_to_expose(const Request &request);
+    /// Whether any part of `local`, up to `length`, has no key.
+    bool lacks_keys() const
+    {
+        uint64_t before = 0;
+        for (const wire::Span &span : local.all()) {
+            if (span.key == Spans::kNoKey && span.length > 0 && before < length)
+                return true;
+            before += span.length;
+        }
+        return false;
+    }
+    /// Registers those. It is slow, and needs no lock.
+    void register_buffers(Network &network, int access);
+    /// Sets the work request to all of `local`, as far as `length`.
+    void use_buffers();
     /// Sets the work request to the next piece from `local` and `remote`, and moves `offset` on.
     void next_piece(uint32_t max_length, size_t max_sges);
 };
@@ -135,10 +180,24 @@ public:
     };
     using Draft = std::unique_ptr<Op, Recycler>;
 
-    explicit OpPool(const Network &network)
-        : sizes_(network.sizes), bounces_(network.device, kMaxSend, IBV_ACCESS_LOCAL_WRITE),
-          landings_(network.device, wire::kEagerLimit, IBV_ACCESS_REMOTE_READ)
-    {}
+    OpPool(const Network &network, Chores &chores);
+    OpPool(const OpPool &) = delete;
+    OpPool &operator=(const OpPool &) = delete;
+    /// The device must be done with all operations.
+    ~OpPool();
+
+    /// As Chores::add(), for steps that use an operation or the pool.
+    void add_chore(Chores::Step slow, Chores::Step then);
+    /// Returns false while such a chore is under way. Once it has returned true, it drops them.
+    bool end_chores() { return ended_ = chores_under_way_ == 0; }
+
+    /// After this, the next few operations and one buffer can be taken without fail.
+    void make_room(bool for_buffer);
+    /// These have buffers registered ahead of need.
+    void expect_bounces() { stock(bounces_); }
+    void expect_landings() { stock(landings_); }
+    /// Frees the operations that a burst has left unused.
+    void shrink();
 
     [[gnu::always_inline]] Draft take(Op::Kind kind) { return Draft(&take_for_good(kind), {this}); }
     /// The same, where nothing can fail after it.
@@ -153,6 +212,7 @@ public:
         op->watched = op->device_counted = false;
         op->split = op->holds_memory = op->on_lane = op->awaits_ack = op->acked = false;
         op->pooled = op->direct = op->bounced = op->routed = false;
+        op->registering = op->held = false;
         return *op;
     }
 
@@ -194,6 +254,9 @@ public:
         return message + sizeof(header);
     }
 
+    /// For a message that has been sent, and may wait long for its answer.
+    void return_buffer(Op &op);
+
     void recycle(Op &op)
     {
         if (op.holds_memory)
@@ -211,12 +274,17 @@ public:
 private:
     [[gnu::cold]] void grow();
     void release_memory(Op &op);
+    void deregister(Op &op) noexcept;
+    void stock(BufferPool &pool) noexcept;
 
     Op *free_ = nullptr;
     Sizes sizes_;
     BufferPool bounces_;
     BufferPool landings_;
     std::vector<std::unique_ptr<Op[]>> blocks_;
+    Chores &chores_;
+    size_t chores_under_way_ = 0;
+    bool ended_ = false;
 };
 
 } // namespace vcntr

@@ -15,10 +15,8 @@ uint64_t length_of(const wire::Header &header, Bytes body)
 {
     if (header.type == wire::Type::eager)
         return body.size();
-    uint64_t length = 0;
-    for (; !body.empty(); body = body.subspan(sizeof(wire::Span)))
-        length += std::min(wire::parse<wire::Span>(body).length, UINT64_MAX - length);
-    return length;
+    return header.type == wire::Type::parked ? wire::parse<uint64_t>(body)
+                                             : wire::length_of_spans(body);
 }
 
 } // namespace
@@ -35,18 +33,19 @@ ssize_t Endpoint::receive(const Request &request, const Selector &selector)
     if (is_direct_ && !(request.flags & FI_TAGGED)) [[unlikely]]
         return receive_direct(request, selector);
 
+    // What can run out of memory comes before anything is taken.
+    Matching &queues = matching(request.flags & FI_TAGGED);
+    const auto found = queues.messages.empty() ? std::nullopt : queues.messages.find(selector);
+    if (found)
+        reporter_.make_room();
     Op &op = new_receive(request);
     op.selector = selector;
-
-    Matching &queues = matching(request.flags & FI_TAGGED);
-    if (op.is_multi()) [[unlikely]] {
+    if (op.is_multi()) [[unlikely]]
         post_multi(op);
-    } else if (const auto found =
-                   queues.messages.empty() ? std::nullopt : queues.messages.find(selector)) {
-        match(op, queues.messages.take(*found));
-    } else {
+    else if (found)
+        match(op, take_unexpected(*found));
+    else
         queues.receives.push(op);
-    }
     return 0;
 }
 
@@ -57,39 +56,70 @@ Op &Endpoint::new_receive(const Request &request)
     op.take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
     if (request.flags & kChoiceFlags) [[unlikely]]
         choose_meter(op, request);
+    if (op.on_gpu()) [[unlikely]]
+        ops_.expect_landings();
     return op;
 }
 
-void Endpoint::take_message(Peer &peer, const wire::Header &arrived, Bytes body)
+/// Returns the receive that takes the message. If there is none, it keeps the message as
+/// unexpected. If it throws, it has changed nothing.
+Op *Endpoint::find_receive(Peer &peer, const wire::Header &header, Bytes body)
+{
+    Matching &queues = matching(header.flags & wire::kTagged);
+    if (Posted *receive = queues.receives.find(peer, header.tag))
+        return static_cast<Op *>(receive);
+
+    const auto kept = queues.messages.push({&peer, header, {body.begin(), body.end()}});
+    try {
+        if (header.flags & wire::kAckOnMatch)
+            peer.withdrawable.emplace(header.sequence, kept);
+    } catch (const std::exception &) {
+        queues.messages.take(kept);
+        throw;
+    }
+    const wire::Cost cost = wire::cost_of(header.type, body.size());
+    peer.accounts[cost.kind].hold(cost.amount);
+    ++peer.tally.unexpected;
+    return nullptr;
+}
+
+Message Endpoint::take_unexpected(MessageQueue::Messages::iterator message)
+{
+    if (message->header.flags & wire::kAckOnMatch)
+        message->from->withdrawable.erase(message->header.sequence);
+    return matching(message->header.flags & wire::kTagged).messages.take(message);
+}
+
+/// Goes on from find_receive().
+void Endpoint::take_message(Peer &peer, const wire::Header &arrived, Bytes body, Op *op)
 {
     wire::Header header = arrived;
-    // The data of a rendezvous comes when it is matched.
+    // The data of an offer comes when it is matched.
     ++peer.tally.messages;
     if (header.type == wire::Type::eager)
         peer.tally.add(peer.tally.in_messages, body.size());
-    Matching &queues = matching(header.flags & wire::kTagged);
-    auto *op = static_cast<Op *>(queues.receives.find(peer, header.tag));
+
     // A GPU's buffer is filled later.
     if (op && op->on_gpu() && (header.flags & wire::kAckOnArrival)) [[unlikely]]
         header.flags = (header.flags & ~wire::kAckOnArrival) | wire::kAckOnMatch;
     if (!op) {
-        ++peer.tally.unexpected;
-        queues.messages.push(keep(peer, header, body));
+        lend(peer);
     } else if (op->is_multi()) [[unlikely]] {
         match(carve(*op, length_of(header, body)), peer, header, body);
     } else {
-        queues.receives.remove(*op);
+        matching(header.flags & wire::kTagged).receives.remove(*op);
         match(*op, peer, header, body);
     }
     // A message is delivered once it is here for good: the sender does not wait for a receive.
     if (header.flags & wire::kAckOnArrival)
-        acknowledge(peer, header.sequence, 0);
+        acknowledge(peer, Op::Kind::reply, header.sequence, 0);
 }
 
 void Endpoint::match(Op &op, const Message &message)
 {
     ++message.from->tally.unexpected_taken;
-    message.from->buffered -= wire::cost_of(message.header, message.body);
+    const wire::Cost cost = wire::cost_of(message.header.type, message.body.size());
+    message.from->accounts[cost.kind].unhold(cost.amount);
     match(op, *message.from, message.header, message.body);
 }
 
@@ -100,9 +130,10 @@ inline void Endpoint::match(Op &op, Peer &peer, const wire::Header &header, Byte
     op.length = std::min(op.length, length);
     op.overflow = length - op.length;
 
-    if (header.type == wire::Type::rendezvous) {
-        op.remote.count = body.size() / sizeof(wire::Span);
-        std::memcpy(op.remote.list.data(), body.data(), body.size());
+    if (header.type != wire::Type::eager) {
+        op.remote.count =
+            header.type == wire::Type::rendezvous ? body.size() / sizeof(wire::Span) : 0;
+        std::memcpy(op.remote.list.data(), body.data(), op.remote.all().size_bytes());
         pull(op);
     } else if (op.on_gpu() && op.length > 0) [[unlikely]] {
         land(op, body, header.flags & wire::kAckOnMatch);
@@ -110,48 +141,9 @@ inline void Endpoint::match(Op &op, Peer &peer, const wire::Header &header, Byte
         op.local.scatter(body.first(op.length));
         finish_receive(op, {});
         if (header.flags & wire::kAckOnMatch) [[unlikely]]
-            acknowledge(peer, header.sequence, 0);
+            acknowledge(peer, Op::Kind::notice, header.sequence, 0);
     }
-    release_credit(peer, wire::cost_of(header, body));
-}
-
-void Endpoint::pull(Op &op)
-{
-    Peer &peer = *op.peer;
-    if (peer.lost() || op.length == 0)
-        return pulled(op, {peer.error()});
-    try {
-        op.register_buffers(network_.registrations, IBV_ACCESS_LOCAL_WRITE);
-    } catch (const Error &) {
-        return pulled(op, {-report_exception(FI_LOG_MR)});
-    }
-
-    // The acknowledgement's lane connects while the data moves.
-    peer.lane(LaneKind::control).open();
-    start_read(op);
-}
-
-/// Reads `remote` into `local`, uncounted.
-void Endpoint::start_read(Op &op)
-{
-    op.opcode = IBV_WR_RDMA_READ;
-    op.replayable = op.split = true;
-    op.send_flags = IBV_SEND_SIGNALED;
-    op.lane = LaneKind::bulk;
-    op.offset = 0;
-    op.stage = {};
-    submit_piece(op);
-}
-
-void Endpoint::pulled(Op &op, Outcome outcome)
-{
-    // A sender that has given this end up has its buffer back, and SRD cannot keep a read from it.
-    if (outcome.error == 0)
-        outcome.error = op.peer->error();
-    if (outcome.error == 0)
-        op.peer->tally.add(op.peer->tally.in_messages, op.length);
-    op.answers = true;
-    landed(op, outcome);
+    release_credit(peer, wire::cost_of(header.type, body.size()));
 }
 
 void Endpoint::finish_receive(Op &op, Outcome outcome)
@@ -166,26 +158,25 @@ void Endpoint::finish_receive(Op &op, Outcome outcome)
 
 void Endpoint::cancel(const void *context)
 {
-    if (context && (cancel_receive(context) || cancel_direct(context) || cancel_triggered(context)))
+    if (context && (cancel_receive(context) || cancel_direct(context) || cancel_transmit(context) ||
+                    cancel_triggered(context)))
         engine_.agenda().run();
 }
 
 bool Endpoint::cancel_receive(const void *context)
 {
     for (Matching &queues : matching_) {
-        for (Posted *posted = queues.receives.first(); posted; posted = posted->after) {
-            Op &op = static_cast<Op &>(*posted);
-            if (op.context != context)
-                continue;
-            queues.receives.remove(op);
-            op.length = 0;
-            op.release = Op::Release::cancelled;
-            if (op.is_multi())
-                release_if_done(op);
-            else
-                finish_receive(op, {FI_ECANCELED});
-            return true;
-        }
+        auto *op = static_cast<Op *>(queues.receives.find(context));
+        if (!op)
+            continue;
+        queues.receives.remove(*op);
+        op->length = 0;
+        op->release = Op::Release::cancelled;
+        if (op->is_multi())
+            release_if_done(*op);
+        else
+            finish_receive(*op, {FI_ECANCELED});
+        return true;
     }
     return false;
 }
@@ -201,17 +192,19 @@ ssize_t Endpoint::peek(const Request &request, const Selector &selector)
         return refuse(FI_EINVAL, "context %p has claimed another message", request.context);
     report_look(request, selector.tag, found ? &**found : nullptr);
 
-    if (!found)
-        stalled_ = true;
-    else if (request.flags & FI_DISCARD)
-        discard(messages.take(*found));
-    else if (request.flags & FI_CLAIM)
-        claimed_.emplace(request.context, messages.take(*found));
+    if (found && (request.flags & FI_DISCARD)) {
+        discard(take_unexpected(*found));
+    } else if (found && (request.flags & FI_CLAIM)) {
+        Message &place = claimed_[request.context];
+        place = take_unexpected(*found);
+    }
     return 0;
 }
 
 ssize_t Endpoint::take_claimed(const Request &request)
 {
+    reporter_.make_room();
+    ops_.make_room(false);
     const auto entry = claimed_.extract(request.context);
     if (!entry)
         return refuse(FI_EINVAL, "context %p has claimed no message", request.context);
@@ -241,11 +234,11 @@ void Endpoint::report_look(const Request &request, uint64_t tag, const Message *
 void Endpoint::discard(const Message &message)
 {
     Peer &peer = *message.from;
-    const uint64_t cost = wire::cost_of(message.header, message.body);
+    const wire::Cost cost = wire::cost_of(message.header.type, message.body.size());
     ++peer.tally.unexpected_taken;
-    peer.buffered -= cost;
+    peer.accounts[cost.kind].unhold(cost.amount);
     if (message.header.flags & wire::kAckOnMatch)
-        acknowledge(peer, message.header.sequence, 0);
+        acknowledge(peer, Op::Kind::notice, message.header.sequence, 0);
     release_credit(peer, cost);
 }
 
@@ -263,7 +256,7 @@ void Endpoint::post_multi(Op &buffer)
         const auto found = queues.messages.find(buffer.selector);
         if (!found)
             return;
-        const Message message = queues.messages.take(*found);
+        const Message message = take_unexpected(*found);
         Op &part = carve(buffer, length_of(message.header, message.body));
         if (buffer.release != Op::Release::not_yet)
             return match(part, message);

@@ -4,6 +4,7 @@
 #include "util/fd.hpp"
 #include "vcntr/device/device.hpp"
 
+#include <memory>
 #include <unordered_map>
 
 namespace vcntr {
@@ -11,6 +12,14 @@ namespace vcntr {
 class Counter;
 
 struct Memory {
+    /// Registers a part of it.
+    Owned<ibv_mr> register_part(const Device &device, uint64_t start, size_t size, int access) const
+    {
+        if (dmabuf)
+            return device.register_dmabuf(dmabuf.get(), offset + (start - address), start, size,
+                                          access);
+        return device.register_memory(reinterpret_cast<void *>(start), size, access);
+    }
     uint64_t address;
     size_t length;
     bool on_gpu = false; ///< only devices can reach it
@@ -22,48 +31,34 @@ struct Memory {
 class Region {
 public:
     Region(const Device &device, Memory memory, int access)
-        : device_(device), memory_(std::move(memory)), access_(access), mr_(register_for(access))
+        : memory_(std::make_shared<Memory>(std::move(memory))), address_(memory_->address),
+          length_(memory_->length), on_gpu_(memory_->on_gpu), access_(access),
+          mr_(memory_->register_part(device, address_, length_, access))
     {}
 
-    bool on_gpu() const { return memory_.on_gpu; }
+    /// It can outlive the region.
+    const std::shared_ptr<const Memory> &memory() const { return memory_; }
+    bool on_gpu() const { return on_gpu_; }
     uint32_t lkey() const { return mr_->lkey; }
     uint32_t rkey() const { return mr_->rkey; }
 
     bool covers(uint64_t address, uint64_t length, int access) const
     {
-        const uint64_t offset = address - memory_.address;
-        return offset <= memory_.length && length <= memory_.length - offset &&
-               !(access & ~access_);
-    }
-
-    /// A key by which a receiver can read a message from here. The application's own key must
-    /// allow no more than it asked for, so this may be that of a second registration.
-    uint32_t rendezvous_key()
-    {
-        if (access_ & IBV_ACCESS_REMOTE_READ)
-            return rkey();
-        if (!readable_)
-            readable_ = register_for(IBV_ACCESS_REMOTE_READ);
-        return readable_->rkey;
+        const uint64_t offset = address - address_;
+        return offset <= length_ && length <= length_ - offset && !(access & ~access_);
     }
 
     std::vector<Counter *> counters; ///< of what peers write to it
 
 private:
-    Owned<ibv_mr> register_for(int access) const
-    {
-        if (memory_.dmabuf)
-            return device_.register_dmabuf(memory_.dmabuf.get(), memory_.offset, memory_.address,
-                                           memory_.length, access);
-        return device_.register_memory(reinterpret_cast<void *>(memory_.address), memory_.length,
-                                       access);
-    }
+    std::shared_ptr<const Memory> memory_;
+    // Of that, for the data path
+    uint64_t address_;
+    size_t length_;
+    bool on_gpu_;
 
-    const Device &device_;
-    Memory memory_;
     int access_;
     Owned<ibv_mr> mr_;
-    Owned<ibv_mr> readable_;
 };
 
 inline bool is_on_gpu(const void *descriptor)

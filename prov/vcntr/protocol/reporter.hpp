@@ -73,6 +73,13 @@ public:
         }
     }
 
+    /// After this, the next entry of a receive that succeeds cannot lack memory.
+    void make_room() const
+    {
+        if (receive_queue)
+            receive_queue->make_room();
+    }
+
     /// A peer's operation with CQ data has taken effect. `flags` say what it was.
     void written(Peer *peer, uint64_t flags, uint32_t data, uint64_t length);
     /// `also` are counters of regions that it has changed.

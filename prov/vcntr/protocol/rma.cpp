@@ -54,19 +54,19 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
 
     const bool staged = (ops_.fits_inline(*op, request.length) && !op->on_gpu()) ||
                         (request.flags & FI_INJECT) || is_cheaper_to_copy(request, 0);
-    if (staged) [[likely]] {
+    if (staged) [[likely]]
         gather(request.local, ops_.stage(*op, request.length));
-    } else {
+    else
         op->take_buffers(request, 0);
-        op->register_buffers(network_.registrations, 0);
-    }
     aim(*op, request, staged);
     plan(*op, true);
+    if (!staged && op->lacks_keys())
+        register_buffers(*op, 0, &Endpoint::registered);
     const bool plain = !op->watched && !op->meter->pool();
     accept(std::move(op));
 
     if (Lane *lane = peer.open_lane(LaneKind::rma); lane && !peer.word_lane && plain &&
-                                                    peer.routes_nothing() && peer.held.empty() &&
+                                                    peer.routes_nothing() && !peer.first_held() &&
                                                     !bound_meter(Op::Kind::write, peer).pool())
         peer.word_lane = lane->allow_words();
     return 0;
@@ -74,7 +74,7 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
 
 Work &Endpoint::make_work(Link &link, const Path &path, const WordWrite &write)
 {
-    const Request request{{}, nullptr, {}, write.context, 0, 0, 0, write.length};
+    const Request request{{}, nullptr, {}, write.context, 0, FI_INJECT, 0, write.length};
     Op &op = *draft(Op::Kind::write, static_cast<Peer &>(link), request).release();
     // It is on the lane already, and the address may have got other counters since.
     op.hold.reset();
@@ -101,11 +101,11 @@ ssize_t Endpoint::read(Peer &peer, const Request &request)
     const bool bounced = op->bounced = is_cheaper_to_copy(request, IBV_ACCESS_LOCAL_WRITE);
     if (bounced)
         ops_.borrow(*op, request.length);
-    else
-        op->register_buffers(network_.registrations, IBV_ACCESS_LOCAL_WRITE);
     op->lane = bounced ? LaneKind::bounced : LaneKind::rma;
     aim(*op, request, bounced);
     plan(*op, !bounced);
+    if (!bounced && op->lacks_keys())
+        register_buffers(*op, IBV_ACCESS_LOCAL_WRITE, &Endpoint::registered);
     accept(std::move(op));
     return 0;
 }
@@ -182,7 +182,7 @@ void Endpoint::transferred(Op &op, Outcome outcome)
     if (op.kind == Op::Kind::landing) {
         Op &receive = *op.parent;
         ops_.recycle(op);
-        return landed(receive, outcome);
+        return end_landing(receive, outcome);
     }
 
     if (outcome.error == 0) [[likely]] {
@@ -194,7 +194,7 @@ void Endpoint::transferred(Op &op, Outcome outcome)
             notify_target(op);
         if (op.has_data() && op.opcode == IBV_WR_RDMA_WRITE) [[unlikely]] {
             peer.unconfirmed = true;
-            send_own(peer, {.type = wire::Type::written, .data = op.immediate},
+            send_own(peer, Op::Kind::notice, {.type = wire::Type::written, .data = op.immediate},
                      std::as_bytes(std::span(&op.length, 1)));
         }
     }

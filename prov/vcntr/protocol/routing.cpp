@@ -45,7 +45,7 @@ void Endpoint::dispatch(Op &op)
     if (op.routed)
         engine_.automate();
     // A fence that waits for it has settled the lanes already.
-    if (op.routed || !peer.held.empty())
+    if (op.routed || peer.first_held())
         op.send_flags |= IBV_SEND_SIGNALED;
     if (op.pooled)
         op.hold.reset();
@@ -71,10 +71,14 @@ std::optional<uint32_t> Endpoint::route(Op &op)
             continue;
         if (peer.routes.size() >= kMaxRoutes && peer.unrouted.empty())
             peer.routes.clear();
+        if (peer.resolves >= wire::kMaxInquiries && !peer.routes.contains(span.key))
+            return std::nullopt;
         const auto [entry, is_new] = peer.routes.try_emplace(span.key);
         const std::optional<wire::Route> route = entry->second;
-        if (is_new)
-            send_own(peer, {.type = wire::Type::resolve, .tag = span.key});
+        if (is_new) {
+            ++peer.resolves;
+            send_own(peer, Op::Kind::request, {.type = wire::Type::resolve, .tag = span.key});
+        }
         known &= route.has_value();
         if (route && route->meter != 0 &&
             std::ranges::count(op.regions.meters, route->meter) == 0) {
@@ -114,7 +118,7 @@ void Endpoint::open_word_lane(const Op &op, Lane &lane)
 {
     Peer &peer = *op.peer;
     const uint64_t choice = op.flags & kChoiceFlags;
-    if (op.routed || op.split || op.lane != LaneKind::rma || !peer.held.empty() ||
+    if (op.routed || op.split || op.lane != LaneKind::rma || peer.first_held() ||
         op.meter->needs_host(op.device_counted) ||
         (choice != kChoiceFlags && op.meter != &bound_meter(op.kind, peer)))
         return;
@@ -151,11 +155,15 @@ void Endpoint::routes_changed(Link &link)
 
 void Endpoint::take_route(Peer &peer, uint64_t key, const wire::Route &route)
 {
+    if (peer.resolves == 0)
+        return warn(FI_LOG_EP_DATA, "dropping a route from %s: nobody has asked for it",
+                    peer.address().text().c_str());
+    --peer.resolves;
     peer.learn_edition(route.edition);
     // An older one answers a question that has been asked again.
-    if (route.edition != peer.edition())
-        return;
-    peer.routes[key] = route;
+    if (const auto asked = peer.routes.find(key);
+        asked != peer.routes.end() && route.edition == peer.edition())
+        asked->second = route;
     dispatch_unrouted(peer);
 }
 
@@ -165,7 +173,8 @@ void Endpoint::send_route(Peer &peer, uint64_t key)
 {
     wire::Route route = pool_.route_of(key);
     route.edition = port_->edition();
-    send_own(peer, {.type = wire::Type::route, .tag = key}, std::as_bytes(std::span(&route, 1)));
+    send_own(peer, Op::Kind::reply, {.type = wire::Type::route, .tag = key},
+             std::as_bytes(std::span(&route, 1)));
 }
 
 void Endpoint::reroute(const Region &region)

@@ -45,9 +45,10 @@ namespace vcntr {
     Meter &meter = reporter_.meter(Op::Kind::send);
     if (send.length > kMaxInline ||
         sizeof(wire::Header) + send.length > network_.sizes.inline_send ||
-        (send.flags & kObstacles) || peer.outstanding >= reap_at_ || !peer.has_credit(cost) ||
-        !peer.held.empty() || peer.status_owed || peer.lost() || !peer.sends_plainly ||
-        meter.needs_host(meter.on_device()) || !peer.open_lane(LaneKind::message))
+        (send.flags & kObstacles) || peer.outstanding >= reap_at_ ||
+        !peer.allowances[wire::kData].covers(cost) || peer.first_held() || peer.status_owed ||
+        peer.lost() || !peer.sends_plainly || meter.needs_host(meter.on_device()) ||
+        !peer.open_lane(LaneKind::message))
         return false;
 
     // Each store counts here, since all of them queue up behind the last message's cache miss.
@@ -55,7 +56,7 @@ namespace vcntr {
     {
         send.header(peer.next_sequence++).store(message);
         util::copy(message + sizeof(wire::Header), send.data, send.length);
-        peer.charged += cost;
+        peer.allowances[wire::kData].charge(cost);
         peer.tally.out.bytes += send.length;
         ++peer.tally.out.packets;
         peer.tally.device_counted += meter.on_device();
@@ -88,7 +89,8 @@ namespace vcntr {
     op.peer = &peer;
     op.context = context;
     op.length = length;
-    op.flags = flags;
+    op.flags = flags | FI_INJECT;
+    op.type = wire::Type::eager;
     op.immediate = 0;
     op.meter = &reporter_.meter(Op::Kind::send);
     op.opcode = IBV_WR_SEND;

@@ -16,6 +16,14 @@ void count_increase(Meter &meter, wire::Tally &known, const wire::Tally &told)
 
 } // namespace
 
+/// Lends the peer credit of each kind that it is about to need.
+void Endpoint::lend(Peer &peer)
+{
+    const bool of_data = peer.accounts[wire::kData].lend(credit_[wire::kData]);
+    if (peer.accounts[wire::kOffers].lend(credit_[wire::kOffers]) || of_data)
+        owe_status(peer);
+}
+
 void Endpoint::notify_target(const Op &op)
 {
     wire::Tally &tally = op.kind == Op::Kind::write ? op.peer->ours.writes : op.peer->ours.reads;
@@ -49,16 +57,17 @@ void Endpoint::owe_status(Peer &peer)
 void Endpoint::send_status(Peer &peer)
 {
     peer.status_owed = false;
-    peer.released_when_told = peer.ours.released;
+    if (peer.ended())
+        return peer.notices.clear();
+    peer.ours.credits = {peer.accounts[wire::kData].tell(), peer.accounts[wire::kOffers].tell()};
     ++peer.statuses_on_lane;
-
-    std::array<std::byte, sizeof(wire::Status) + wire::kMaxNotices * sizeof(wire::Notice)> body;
     const auto notices = std::as_bytes(std::span(peer.notices));
-    std::memcpy(body.data(), &peer.ours, sizeof(peer.ours));
-    std::ranges::copy(notices, body.begin() + sizeof(peer.ours));
-    peer.notices.clear();
-    send_own(peer, {.type = wire::Type::status},
-             std::span(body).first(sizeof(peer.ours) + notices.size()));
+    send_own(peer, Op::Kind::status, {.type = wire::Type::status},
+             sizeof(peer.ours) + notices.size(), [&](std::byte *body) {
+                 std::memcpy(body, &peer.ours, sizeof(peer.ours));
+                 std::ranges::copy(notices, body + sizeof(peer.ours));
+                 peer.notices.clear();
+             });
 }
 
 void Endpoint::status_sent(Peer &peer)
@@ -73,7 +82,8 @@ void Endpoint::take_status(Peer &peer, std::span<const std::byte> body)
     for (body = body.subspan(sizeof(status)); !body.empty();
          body = body.subspan(sizeof(wire::Notice)))
         pool_.count(wire::parse<wire::Notice>(body));
-    peer.refunded = std::clamp(status.released, peer.refunded, peer.charged);
+    for (size_t kind = 0; kind < wire::kCreditKinds; ++kind)
+        peer.allowances[kind].hear(status.credits[kind]);
     count_increase(reporter_.remote_writes(), peer.theirs.writes, status.writes);
     count_increase(reporter_.remote_reads(), peer.theirs.reads, status.reads);
 }

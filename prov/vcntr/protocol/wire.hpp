@@ -16,30 +16,62 @@ namespace vcntr::wire {
 inline constexpr size_t kEagerLimit = 8192;
 inline constexpr size_t kMaxSpans = 4;
 
-/// A sender may have this many bytes unmatched at one receiver.
+/// A sender has credit for the data of eager messages, and apart from that for offers: messages
+/// whose data stays with it.
+enum CreditKind : uint8_t { kData, kOffers };
+inline constexpr size_t kCreditKinds = 2;
+/// The credit of each kind with which a sender starts.
 inline constexpr uint64_t kWindow = uint64_t{2} << 20;
-/// What a message costs of that, on top of its eager data.
+/// What a message costs, which is about what a receiver needs to keep it. Eager data comes on top.
 inline constexpr uint64_t kMessageCost = 128;
+inline constexpr uint64_t kOfferCost = 256;
+
+// A receiver has to keep some messages, or its answers to them, that take no credit. So a sender
+// has only so many of each sort unanswered.
+inline constexpr size_t kMaxQuestions = 1280; ///< atomics, and messages with kAckOnArrival
+inline constexpr size_t kMaxInquiries = 256;  ///< each of resolves, fetches and cancellations
 
 enum class Type : uint8_t {
-    // In sequence
+    // They have a sequence number, and are handled in its order.
     eager,      ///< the data follows
     rendezvous, ///< Spans follow, for the receiver to read
-    written,    ///< a split write with CQ data has landed; its 64-bit length follows
-    status,     ///< a Status follows, and then any Notices
+    parked,     ///< the message's 64-bit length follows, and the receiver is to fetch its data
     barrier,    ///< nothing: its acknowledgement says that all before it have been processed
     atomic,     ///< `tag` is an AtomicForm; Spans follow, then the operands, then the comparands
-    resolve,    ///< who counts writes with the key in `tag`?
-    route,      ///< the answer for the key in `tag`: a Route follows
-    // In any order, and harmless to repeat
-    ack, ///< `sequence` has been processed, and `data` is 0 or an FI_E* code; fetched values follow
+    // They have one to tell a repeat by, and are handled as they come.
+    written, ///< a split write with CQ data has landed; its 64-bit length follows
+    status,  ///< a Status follows, and then any Notices
+    resolve, ///< who counts writes with the key in `tag`?
+    route,   ///< the answer for the key in `tag`: a Route follows
+    // They are about the message `sequence`, and harmless to repeat.
+    ack,      ///< it has been processed, and `data` is 0 or an FI_E* code; fetched values follow
+    fetch,    ///< a receive has matched that parked message
+    contents, ///< the answer: `data` is 0 or an FI_E* code, and the data or Spans follow
+    withdraw, ///< drop it unless it is matched; `tag` is its full number, and `data` its cost
 };
+
+constexpr bool is_message(Type type)
+{
+    return type <= Type::parked;
+}
+
+constexpr bool is_ordered(Type type)
+{
+    return type <= Type::atomic;
+}
+
+constexpr bool is_numbered(Type type)
+{
+    return type <= Type::route;
+}
 
 enum Flag : uint8_t {
     kHasData = 1, ///< `data` is the user's CQ data
     kAckOnArrival = 2,
     kAckOnMatch = 4, ///< once a receive has the data, or it is discarded
     kTagged = 8,
+    kHasSpans = 16, ///< of contents: the receiver is to read the data
+    kOfOffer = 32,  ///< of a withdrawal: the cost is of that kind
 };
 
 struct Header {
@@ -93,13 +125,18 @@ struct Tally {
     uint64_t bytes;
 };
 
-/// Running totals, so the latest one says it all.
+struct Credit {
+    uint64_t released;   ///< the cost of your messages that I have matched, or have room for
+    uint64_t refused_at; ///< if this is above that, I have no room for more
+};
+
+/// Running totals, so the highest ones say it all.
 struct Status {
-    uint64_t released; ///< the cost of your messages that I have matched
-    Tally writes;      ///< my RMA to you that has succeeded since you asked for notices
+    std::array<Credit, kCreditKinds> credits;
+    Tally writes; ///< my RMA to you that has succeeded since you asked for notices
     Tally reads;
 };
-static_assert(sizeof(Status) == 40);
+static_assert(sizeof(Status) == 64);
 
 struct Route {
     enum Flag : uint32_t {
@@ -139,11 +176,26 @@ T parse(std::span<const std::byte> bytes)
     return value;
 }
 
-inline uint64_t cost_of(const Header &header, std::span<const std::byte> body)
+/// The sum of the lengths of a list of Spans, or the greatest number if that is less.
+inline uint64_t length_of_spans(std::span<const std::byte> list)
 {
-    if (header.type == Type::eager)
-        return kMessageCost + body.size();
-    return header.type == Type::rendezvous ? kMessageCost : 0;
+    uint64_t length = 0;
+    for (; !list.empty(); list = list.subspan(sizeof(Span)))
+        length += std::min(parse<Span>(list).length, UINT64_MAX - length);
+    return length;
+}
+
+struct Cost {
+    CreditKind kind;
+    uint64_t amount;
+};
+
+/// `length` matters only for an eager message.
+constexpr Cost cost_of(Type type, uint64_t length)
+{
+    if (type == Type::eager)
+        return {kData, kMessageCost + length};
+    return {kOffers, is_message(type) ? kOfferCost : 0};
 }
 
 } // namespace vcntr::wire

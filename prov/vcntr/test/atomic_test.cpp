@@ -424,7 +424,8 @@ TEST_ALL_MODES(atomic, fenced_one_comes_after_an_earlier_write)
     }
 }
 
-TEST_ALL_MODES(atomic, each_has_an_outcome_when_the_target_closes_or_cannot_answer)
+TEST_ALL_MODES(atomic,
+               each_has_an_outcome_when_the_target_closes_and_none_fails_for_lack_of_buffers)
 {
     constexpr uint64_t rounds = 100;
     for (const bool closes : {true, false}) {
@@ -442,6 +443,6 @@ TEST_ALL_MODES(atomic, each_has_an_outcome_when_the_target_closes_or_cannot_answ
                 b.shut();
         }
         EVENTUALLY(a.count(FI_READ) + a.errors(FI_READ) == rounds);
-        CHECK(a.errors(FI_READ) > 0);
+        CHECK_EQ(a.errors(FI_READ) > 0, closes);
     }
 }

@@ -154,6 +154,28 @@ TEST_ALL_MODES(fault, messages_survive_repeated_losses_at_both_ends)
     }
 }
 
+TEST(fault, target_counts_a_read_by_default_only_if_its_initiator_has_the_data)
+{
+    Node a, b;
+    connect(a, b);
+    uint64_t reads = 0;
+    for (const size_t size : some_sizes) {
+        a.device.inject(SHMVERBS_FAULT_LOSE_ACK, 1, device_reads);
+        const fi_addr_t to = a.address_of(b);
+        Bytes there(size), here(size);
+        fid_mr *region = b.open_mr(there.data(), size);
+        POST(fi_read(a.ep, here.data(), size, nullptr, to, remote_address(there.data()),
+                     fi_mr_key(region), &here));
+        expect_entry(a.tx_cq, &here, FI_EIO);
+        // The message follows any notice.
+        transfer(a, b, Call::read, size).run();
+        transfer(a, b, Call::send).run();
+        CHECK_EQ(b.count(FI_REMOTE_READ), ++reads);
+        a.reset();
+    }
+    CHECK(b.who_counts(b.counter(FI_REMOTE_READ)).host_reason != nullptr);
+}
+
 TEST(fault, lost_notice_to_a_counting_host_is_replayed)
 {
     Node a({.mode = Mode::host}), b({.mode = Mode::host});

@@ -3,7 +3,32 @@
 #include "support/fixture.hpp"
 #include "support/tagged.hpp"
 
+#include <list>
+
 using namespace test;
+
+namespace {
+
+// The receiver takes no data beyond each sender's own 2 MiB.
+void leave_no_room()
+{
+    setenv("FI_VCNTR_UNEXPECTED_LIMIT", "0", 1);
+}
+
+// Sends eager messages until one is parked, which is the last. Returns how many there were.
+uint64_t use_up_credit(Endpoint &from, Transfer &message)
+{
+    constexpr int watch_ms = 300;
+    const uint64_t before = from.count(FI_SEND);
+    for (uint64_t sent = 1;; sent++) {
+        message.post();
+        for (Period period(watch_ms); from.count(FI_SEND) < before + sent;)
+            if (!period.step())
+                return sent;
+    }
+}
+
+} // namespace
 
 TEST(flow, queue_takes_tx_size_operations_and_at_most_128_more)
 {
@@ -80,30 +105,129 @@ TEST_ALL_MODES(flow, posting_alone_makes_room_in_a_full_queue)
     a.expect({.write = writes});
 }
 
-TEST_ALL_MODES(flow, unmatched_eager_messages_stop_at_2_mib_and_resume_once_matched)
+TEST_ALL_MODES(flow, receiver_that_makes_no_calls_takes_a_flood_that_is_within_its_limit)
 {
-    Node a, b;
-    connect(a, b);
-    for (const size_t size : {inject_size, size_t{0}}) {
-        const size_t allowed = 2 * MiB / (size + 128);
-        Transfer &message = transfer(a, b, Call::inject, size);
-        // Credit for earlier messages may be on its way back, or held for a batch.
-        size_t accepted = 0;
-        for (; accepted < allowed / 2; accepted++)
-            message.post();
-        accepted += message.post_until_full();
-        CHECK_LE(accepted, allowed + 1);
-        a.expect({.send = accepted});
-        b.expect({});
+    constexpr uint64_t messages = 12000;
+    Node a({.selective = true}), b;
+    b.passive = true;
+    Transfer &message = transfer(a, b, Call::send, inject_size);
+    for (uint64_t i = 0; i < messages; i++)
+        message.post();
+    a.expect({.send = messages});
+    for (uint64_t i = 0; i < messages; i++)
+        message.post_receive();
+    b.expect({.recv = messages});
+}
 
-        transfer(a, b, Call::write).run();
-        for (size_t i = 0; i < accepted; i++)
+TEST_ALL_MODES(flow, messages_past_the_credit_wait_at_the_sender_and_arrive_whole_and_in_order)
+{
+    constexpr uint32_t messages = 3000;
+    constexpr std::array<size_t, 5> sizes{inject_size, 0, 4000, 8, 20000};
+    leave_no_room();
+    Node a(tagged_config()), b(tagged_config());
+    std::list<Letter> out, in;
+    for (uint32_t i = 1; i <= messages; i++) {
+        const size_t size = sizes.at(i % sizes.size());
+        const bool injects = i % 2 == 0 && size <= inject_size;
+        Letter &letter = out.emplace_back(size, i).send(a, b, 1, injects ? FI_INJECT : 0);
+        if (injects)
+            std::ranges::fill(letter.bytes, 0);
+    }
+    Letter awaited, last(8, 1);
+    awaited.receive(b, 2);
+    last.send(a, b, 2);
+    expect_entry(b.rx_cq, &awaited);
+    CHECK_LE(a.count(FI_SEND), messages * 2 / 3);
+
+    for (uint32_t i = 1; i <= messages; i++)
+        in.emplace_back(sizes.at(i % sizes.size())).receive(b, 1);
+    a.expect({.send = messages + 1});
+    b.expect({.recv = messages + 1});
+    uint32_t seed = 0;
+    for (const Letter &letter : in)
+        CHECK(letter.holds(++seed));
+}
+
+TEST(flow, parked_message_can_be_peeked_at_truncated_claimed_and_discarded)
+{
+    leave_no_room();
+    Node a(tagged_config()), b(tagged_config());
+    const uint64_t flood = use_up_credit(a, transfer(a, b, Call::inject, inject_size));
+    Letter first(inject_size, 1), second(inject_size, 2), third(inject_size, 3);
+    first.send(a, b, 1, FI_REMOTE_CQ_DATA, 77);
+    second.send(a, b, 2);
+    third.send(a, b, 3);
+    Letter small(100), whole(inject_size), look;
+    EVENTUALLY((look.receive(b, 3, 0, FI_PEEK | FI_DISCARD), next_entry(b.rx_cq).err == 0));
+    expect_entry(a.tx_cq, &third);
+
+    whole.receive(b, 2, 0, FI_PEEK | FI_CLAIM);
+    CHECK_EQ(expect_entry(b.rx_cq, &whole).len, inject_size);
+    whole.receive(b, 2, 0, FI_CLAIM);
+    expect_entry(b.rx_cq, &whole);
+    CHECK(whole.holds(2));
+
+    small.receive(b, 1);
+    const Entry entry = expect_entry(b.rx_cq, &small, FI_ETRUNC);
+    CHECK(small.holds(1) && entry.data == 77);
+    CHECK_EQ(entry.olen, inject_size - 100);
+    a.expect({.send = flood - 1 + 3});
+    b.shut();
+}
+
+TEST(flow, one_sender_can_use_the_whole_limit_and_another_gets_it_once_that_is_matched)
+{
+    setenv("FI_VCNTR_UNEXPECTED_LIMIT", "6", 1);
+    Node first, second, b;
+    for (Node *a : {&first, &second}) {
+        Transfer &message = transfer(*a, b, Call::inject, inject_size);
+        const uint64_t sent = use_up_credit(*a, message);
+        CHECK_LE(7 * MiB + MiB / 2, sent * inject_size);
+        CHECK_LE(sent * inject_size, 8 * MiB);
+        for (uint64_t i = 0; i < sent; i++)
             message.post_receive();
-        b.expect({.recv = accepted, .remote_write = 1});
-        message.run();
-        a.reset();
+        a->expect({.send = sent});
+        b.expect({.recv = sent});
         b.reset();
     }
+}
+
+TEST(flow, parked_injects_stop_at_their_limit_with_a_warning_and_resume_once_matched)
+{
+    leave_no_room();
+    setenv("FI_VCNTR_INJECT_LIMIT", "4", 1);
+    Node a, b;
+    Transfer &message = transfer(a, b, Call::inject, inject_size);
+    size_t accepted = 0;
+    EVENTUALLY((accepted += message.post_until_full(), logged("raise FI_VCNTR_INJECT_LIMIT")));
+    CHECK_LE(5 * MiB, accepted * inject_size);
+    CHECK_LE(accepted * inject_size, 6 * MiB);
+    for (size_t i = 0; i < accepted; i++)
+        message.post_receive();
+    a.expect({.send = accepted});
+    b.expect({.recv = accepted});
+    message.run();
+}
+
+TEST(flow, unmatched_sends_stop_at_their_limit_with_a_warning_and_resume_once_matched)
+{
+    constexpr uint64_t least = 128 * KiB;
+    leave_no_room();
+    Node a({.selective = true}), b({.selective = true});
+    Transfer &message = transfer(a, b, Call::send, 0);
+    uint64_t accepted = 0;
+    while (!logged("raise FI_VCNTR_UNEXPECTED_LIMIT")) {
+        if (message.try_post() == 0)
+            CHECK_LE(++accepted, 2 * least);
+        else
+            progress();
+    }
+    CHECK_LE(least, accepted);
+    for (uint64_t i = 0; i < accepted; i++)
+        message.post_receive();
+    a.expect({.send = accepted});
+    b.expect({.recv = accepted});
+    message.run();
 }
 
 TEST_ALL_MODES(flow, both_sides_may_flood_each_other_with_far_more_than_the_credit)
@@ -125,7 +249,6 @@ TEST_ALL_MODES(flow, receiver_that_waits_for_a_message_behind_a_flood_gets_it)
     constexpr uint64_t messages = 1000;
     Node a(tagged_config()), b(tagged_config());
     Letter out(inject_size, 1), in(inject_size), last;
-    // The second time shows that the credit is as before.
     for (uint64_t round = 1; round <= 2; round++) {
         last.receive(b, 2);
         for (uint64_t i = 0; i < messages; i++)
@@ -137,7 +260,6 @@ TEST_ALL_MODES(flow, receiver_that_waits_for_a_message_behind_a_flood_gets_it)
         b.expect({.recv = messages + 1});
         b.reset();
     }
-    CHECK_LE(transfer(a, b, Call::inject, inject_size).post_until_full() * inject_size, 3 * MiB);
 }
 
 TEST(flow, both_sides_may_flood_each_other_before_either_receives)
@@ -153,29 +275,6 @@ TEST(flow, both_sides_may_flood_each_other_before_either_receives)
     for (uint64_t i = 0; i < sent; i++)
         there.post_receive();
     b.expect({.send = returned, .recv = sent});
-}
-
-TEST(flow, flood_takes_half_of_the_limit_is_warned_of_and_leaves_room_for_an_awaited_peer)
-{
-    setenv("FI_VCNTR_UNEXPECTED_LIMIT", "6", 1);
-    Node a(tagged_config()), b(tagged_config());
-    Letter awaited;
-    awaited.receive(b, 2);
-    Transfer &message = transfer(a, b, Call::inject, inject_size);
-    size_t accepted = 0;
-    EVENTUALLY((accepted += message.post_until_full(), logged("FI_VCNTR_UNEXPECTED_LIMIT")));
-    CHECK_LE(4 * MiB, accepted * inject_size);
-    CHECK_LE((accepted + message.post_until_full()) * inject_size, 5 * MiB);
-
-    Node other(tagged_config());
-    Transfer &ahead = transfer(other, b, Call::inject, inject_size);
-    for (int i = 0; i < 300; i++)
-        ahead.post();
-    POST(fi_tinject(other.ep, nullptr, 0, other.address_of(b), 2));
-    expect_entry(b.rx_cq, &awaited);
-    for (size_t i = 0; i < accepted; i++)
-        message.post_receive();
-    message.post();
 }
 
 TEST(flow, receiver_that_waits_for_a_write_behind_a_flood_gets_it)
@@ -197,6 +296,8 @@ TEST(flow, long_messages_that_wait_for_receives_do_not_fill_the_queue)
     for (uint64_t i = 0; i < messages; i++)
         out.send(a, b, 1);
     await_arrival(a, b);
+    if (on_model())
+        CHECK_LE(a.device.stats().regions, messages / 2);
     for (uint64_t i = 0; i < messages; i++)
         in.receive(b, 1);
     a.expect({.send = messages});

@@ -173,6 +173,67 @@ TEST_ALL_MODES(gpu_memory, a_short_message_is_delivered_only_once_it_is_on_the_g
     b.expect({.recv = 2});
 }
 
+TEST_ALL_MODES(gpu_memory, a_fence_waits_until_a_short_message_is_on_the_gpu)
+{
+    Node a(gpu_config()), b(gpu_config());
+    need_errors_to_spare_others();
+    connect(a, b);
+    Buffer out(a, 300, false, 1), in(b, 300, true);
+    if (in.device->in_host_memory)
+        skip("the device cannot reach GPU memory");
+    // The message gets there by a read within the receiver's device.
+    b.device.inject(SHMVERBS_FAULT_LOSE_REQUEST, UINT32_MAX, device_reads);
+    OK(fi_recv(b.ep, in.data(), 300, in.descriptor(), FI_ADDR_UNSPEC, &in));
+    POST(fi_inject(a.ep, out.data(), 300, a.address_of(b)));
+    const Transfer &signal = transfer(a, b, Call::writemsg, 8, FI_FENCE).post();
+    for (Period period(300); period.step();)
+        CHECK(signal.untouched());
+    b.device.inject(SHMVERBS_FAULT_LOSE_REQUEST, 0);
+    EVENTUALLY(signal.arrived());
+    CHECK(in.holds(300, 1));
+}
+
+TEST(gpu_memory, parked_messages_go_between_any_two_kinds)
+{
+    constexpr uint64_t ahead = 1100;
+    setenv("FI_VCNTR_UNEXPECTED_LIMIT", "0", 1);
+    Node a(gpu_config()), b(gpu_config());
+    // These use up the credit for data, and the registrations for long messages.
+    const Bytes filler(20000);
+    const fi_addr_t to = a.address_of(b);
+    for (uint64_t i = 0; i < 2 * ahead; i++)
+        POST(fi_tsend(a.ep, filler.data(), i % 2 == 0 ? 4000 : 20000, nullptr, to, 9, nullptr));
+    for (const bool from_gpu : {false, true}) {
+        for (const bool to_gpu : {false, true}) {
+            for (const size_t size : {4000, 20000}) {
+                Buffer out(a, size, from_gpu, 1), in(b, size, to_gpu);
+                POST(fi_send(a.ep, out.data(), size, out.descriptor(), to, &out));
+                OK(fi_recv(b.ep, in.data(), size, in.descriptor(), FI_ADDR_UNSPEC, &in));
+                expect_entry(b.rx_cq, &in);
+                CHECK(in.holds(size, 1));
+                EVENTUALLY(next_entry(a.tx_cq).op_context == &out);
+            }
+        }
+    }
+    a.shut();
+}
+
+TEST(gpu_memory, a_peer_that_is_stopped_is_no_error_on_a_gpu_counter)
+{
+    setenv("FI_VCNTR_TIMEOUT", "1000", 1);
+    Node a(gpu_config()), b(gpu_config());
+    fid_cntr *unused = nullptr;
+    OK(a.ops().gpu_cntr_open(a.domain, nullptr, &unused, nullptr, nullptr));
+    a.adopt(&unused->fid);
+    transfer(a, b, Call::write).run();
+    b.device.pause();
+    for (Period period(4000); period.step();)
+        sleep_ms(10);
+    b.device.resume();
+    transfer(a, b, Call::write).run();
+    CHECK_EQ(fi_cntr_readerr(unused), 0);
+}
+
 TEST_ALL_MODES(gpu_memory, the_device_counts_writes_and_reads_of_every_size)
 {
     Node a(gpu_config()), b(gpu_config());

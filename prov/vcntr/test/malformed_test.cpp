@@ -64,6 +64,10 @@ TEST(malformed, message_is_dropped_and_logged)
                              Bad{Type::rendezvous, 0},
                              Bad{Type::rendezvous, sizeof(wire::Span) + 1},
                              Bad{Type::rendezvous, (wire::kMaxSpans + 1) * sizeof(wire::Span)},
+                             Bad{Type::parked, 7},
+                             Bad{Type::fetch, 1},
+                             Bad{Type::withdraw, 1},
+                             Bad{Type::contents, wire::kEagerLimit + 1},
                              Bad{Type::written, 7},
                              Bad{Type::status, sizeof(wire::Status) - sizeof(wire::Notice)},
                              Bad{Type::status, sizeof(wire::Status) + 1},
@@ -78,7 +82,7 @@ TEST(malformed, message_is_dropped_and_logged)
     }
     target.raw.send(Bytes(sizeof(wire::Header) - 1));
     target.expect_log("it is shorter than a header");
-    target.raw.send(packet(wire::Header{.type = Type{9}}));
+    target.raw.send(packet(wire::Header{.type = Type{13}}));
     target.expect_log("its type is unknown");
     target.raw.send(
         packet(wire::Header{.type = Type::route}, wire::Route{vcntr::Path::kInbox, 1, 0}));
@@ -141,6 +145,46 @@ TEST(malformed, atomic_is_refused_and_logged)
     target.expect_unharmed(sequence);
 }
 
+TEST(malformed, peer_that_sends_on_and_on_behind_a_gap_is_given_up)
+{
+    Target target;
+    const wire::AtomicForm form{{vcntr::Atomic::Family::base, FI_SUM, FI_UINT64}, 1};
+    wire::Header header{.type = Type::atomic, .tag = std::bit_cast<uint64_t>(form)};
+    while (!logged("behind a gap")) {
+        CHECK_LE(++header.sequence, 33 * MiB / wire::kEagerLimit);
+        target.raw.send(packet(header, Bytes(wire::kEagerLimit)));
+    }
+}
+
+TEST(malformed, statuses_behind_a_gap_and_unasked_routes_take_no_memory)
+{
+    Target target;
+    const size_t before = heap_in_use();
+    wire::Header header{};
+    for (header.sequence = 1; header.sequence < 20000; header.sequence++) {
+        const bool routes = header.sequence % 2 == 0;
+        header.type = routes ? Type::route : Type::status;
+        header.tag = header.sequence;
+        clear_log();
+        target.raw.send(routes ? packet(header, wire::Route{}) : packet(header, wire::Status{}));
+    }
+    target.raw.send(
+        packet(wire::Header{.type = Type::route, .sequence = header.sequence}, wire::Route{}));
+    target.expect_log("nobody has asked for it");
+    CHECK_LE(heap_in_use(), before + 128 * KiB);
+    target.expect_unharmed(0);
+}
+
+TEST(malformed, peer_that_asks_on_and_on_but_takes_no_answer_is_given_up)
+{
+    Target target;
+    target.raw.accepts_lanes = false;
+    for (wire::Header header{.type = Type::barrier}; !logged("more answers than it takes");) {
+        target.raw.send(packet(header));
+        CHECK_LE(++header.sequence, 5000);
+    }
+}
+
 TEST(malformed, handshake_is_dropped_and_logged)
 {
     Target target;
@@ -161,7 +205,7 @@ TEST(malformed, handshake_is_dropped_and_logged)
     dropped([](Handshake &it) { it.from.version++; }, "another version");
     dropped([](Handshake &it) { it.from.mtu = 0; }, "it is damaged");
     dropped([](Handshake &it) { it.from.qpn = 1 << 24; }, "it is damaged");
-    dropped([](Handshake &it) { it.type = Handshake::Type{7}; }, "its type is unknown");
+    dropped([](Handshake &it) { it.type = Handshake::Type{8}; }, "its type is unknown");
     dropped([](Handshake &it) { it.lane = vcntr::LaneKind{5}; }, "there is no such lane");
     dropped([](Handshake &it) { it.slot = Handshake::kMaxSlots + 1; }, "there is no such lane");
     dropped([](Handshake &it) { it.qpn = 1 << 24; }, "more than 24 bits");

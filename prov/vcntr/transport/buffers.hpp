@@ -4,6 +4,7 @@
 
 #include "vcntr/device/device.hpp"
 
+#include <bit>
 #include <cstddef>
 
 namespace vcntr {
@@ -48,10 +49,16 @@ public:
         : device_(device), size_(buffer_size), access_(access)
     {}
 
-    Buffer take()
+    /// After this, the next take() cannot fail.
+    void make_room()
     {
         if (free_.empty()) [[unlikely]]
-            grow();
+            add(make_slab());
+    }
+
+    Buffer take()
+    {
+        make_room();
         const Buffer buffer = free_.back();
         free_.pop_back();
         return buffer;
@@ -59,15 +66,22 @@ public:
 
     void give_back(Buffer buffer) { free_.push_back(buffer); }
 
+    // For growing ahead of need. Only add() needs whatever lock guards the pool.
+
+    bool runs_low() const { return free_.size() < kPerSlab / 2; }
+    Slab make_slab() const { return {device_, size_, kPerSlab, access_}; }
+    [[gnu::cold]] void add(Slab slab)
+    {
+        free_.reserve(std::bit_ceil((slabs_.size() + 1) * kPerSlab));
+        const Slab &kept = slabs_.emplace_back(std::move(slab));
+        for (size_t index = 0; index < kPerSlab; ++index)
+            free_.push_back(kept[index]);
+    }
+
+    bool growing = false;
+
 private:
     static constexpr size_t kPerSlab = 32;
-
-    [[gnu::cold]] void grow()
-    {
-        const Slab &slab = slabs_.emplace_back(device_, size_, kPerSlab, access_);
-        for (size_t index = 0; index < kPerSlab; ++index)
-            free_.push_back(slab[index]);
-    }
 
     const Device &device_;
     size_t size_;

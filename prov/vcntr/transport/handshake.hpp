@@ -11,11 +11,12 @@ struct Handshake {
     enum class Type : uint8_t {
         request, ///< give me a QP for this lane of mine
         accept,  ///< here it is
-        ping,    ///< take note of my flags and my edition
+        ping,    ///< take note of my flags, my edition and my era
         pong,    ///< I have, and `epoch` is that edition
         leaving, ///< I am closing: finish what you have posted, and then say goodbye
         goodbye, ///< I will not talk to you again
-        refuse,  ///< I have no QP for that pooled lane
+        refuse,  ///< I have no QP for that lane
+        ready,   ///< my RC QP of that lane is connected, so you can probe it
     };
     enum Flag : uint8_t {
         kWantsWriteNotices = 1,
@@ -35,10 +36,12 @@ struct Handshake {
     uint32_t slot = 0;    ///< from 1, for a pooled lane
     uint32_t to = 0;      ///< as in a Path
     uint32_t edition = 0; ///< counts the changes of the sender's flags and routes
+    uint32_t era = 0;     ///< counts the times that QPs at which your lanes end have stopped
     /// Where empty RDMA requests go on SRD, which checks their key and address too.
-    uint32_t empty_key = 0;
     uint64_t empty_address = 0;
+    uint32_t empty_key = 0;
+    uint32_t padding = 0;
 };
-static_assert(sizeof(Handshake) == 72);
+static_assert(sizeof(Handshake) == 80);
 
 } // namespace vcntr

@@ -40,10 +40,12 @@ void Inbox::completed(const ibv_wc &wc, uint32_t cookie)
     if (wc.status != IBV_WC_SUCCESS && hooks_.troubled)
         hooks_.troubled();
     // Any other failure is a sender's or its connection's, and the buffer serves again.
-    if (wc.status == IBV_WC_SUCCESS || is_overflow(wc.status) || wc.status == IBV_WC_LOC_PROT_ERR)
+    if (wc.status == IBV_WC_SUCCESS || is_overflow(wc.status) || wc.status == IBV_WC_LOC_PROT_ERR) {
+        --count_;
         hooks_.ended(receive, wc);
-    else
+    } else {
         returned_.push(receive);
+    }
     pump();
 }
 
@@ -53,19 +55,6 @@ void Inbox::reclaim()
     for (uint32_t slot = 0; slot < slots_.size(); ++slot)
         if (slots_[slot])
             returned_.push(take(slot));
-}
-
-Work *Inbox::withdraw(const std::function<bool(const Work &)> &test)
-{
-    Work *found = nullptr;
-    for (util::Queue<Work> all = std::exchange(waiting_, {}); !all.empty();) {
-        Work &receive = all.pop();
-        if (!found && test(receive))
-            found = &receive;
-        else
-            waiting_.push(receive);
-    }
-    return found;
 }
 
 } // namespace vcntr

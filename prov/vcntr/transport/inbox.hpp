@@ -9,8 +9,8 @@
 
 namespace vcntr {
 
-/// The application's receives on a direct-receive endpoint. The device has as many as it takes, and
-/// the rest wait here. Of a Work, a receive uses only the first SGE.
+/// The application's receives on a direct-receive endpoint, as many as the device takes. They wait
+/// here while its queue is being replaced. Of a Work, a receive uses only the first SGE.
 class Inbox final : Completions::Sink {
 public:
     struct Hooks {
@@ -33,10 +33,11 @@ public:
 
     ibv_cq *cq() const { return ticket_.cq(); }
     bool has_posted() const { return free_.size() < slots_.size(); }
-    bool has_waiting() const { return !waiting_.empty(); }
+    bool has_room() const { return count_ < slots_.size(); }
 
     void submit(Work &receive)
     {
+        ++count_;
         waiting_.push(receive);
         pump();
     }
@@ -44,8 +45,6 @@ public:
     void pump();
     /// Takes back what is posted to a queue that is gone.
     void reclaim();
-    /// Takes out the first that passes the test, of those that the device does not have.
-    Work *withdraw(const std::function<bool(const Work &)> &test);
 
 private:
     static constexpr uint32_t kIndexBits = 16;
@@ -58,6 +57,7 @@ private:
     std::vector<uint32_t> free_;
     util::Queue<Work> returned_; ///< they are older than any that waits
     util::Queue<Work> waiting_;
+    size_t count_ = 0;      ///< of those in all three places
     uint16_t reclaims_ = 0; ///< in each cookie, to tell an entry that has come too late
     Completions::Ticket ticket_;
 };

@@ -7,8 +7,8 @@
 namespace vcntr {
 namespace {
 
-/// A peer that answers handshakes but takes no work is given up after this many connections.
-constexpr unsigned kMaxBreakdowns = 16;
+/// After this many connections that took no work, a lane pauses before each further one.
+constexpr unsigned kManyBreakdowns = 16;
 
 } // namespace
 
@@ -24,26 +24,44 @@ void Lane::open()
     epoch_ = link_.next_epoch();
     psn_ = port_.network().random() & kMax24Bits;
     retry_ = {};
-    request();
+    denied_ = false;
+    if (breakdowns_ > kManyBreakdowns)
+        retry_.sent(port_.network());
+    else
+        request();
 }
 
 void Lane::request()
 {
+    // Only denials count towards this timeout. The link times a silence.
+    if (!std::exchange(denied_, false))
+        retry_.forgive();
     retry_.sent(port_.network());
     try {
-        link_.tell({.type = Handshake::Type::request,
-                    .lane = path_.kind,
-                    .epoch = epoch_,
-                    .qpn = prepare(),
-                    .psn = psn_,
-                    .slot = slot_,
-                    .to = path_.to});
+        tell(Handshake::Type::request, prepare());
     } catch (const std::exception &) {
-        // What is lacking now may be there at the next try, which only a pooled lane can spare.
         report_exception(FI_LOG_EP_CTRL);
-        if (path_.optional())
-            give_back();
+        deny();
     }
+}
+
+void Lane::tell(Handshake::Type type, uint32_t qpn)
+{
+    link_.tell({.type = type,
+                .lane = path_.kind,
+                .epoch = epoch_,
+                .qpn = qpn,
+                .psn = psn_,
+                .slot = slot_,
+                .to = path_.to});
+}
+
+/// What is lacking now may be there at the next try, which only a pooled lane can spare.
+void Lane::deny()
+{
+    denied_ = true;
+    if (path_.optional())
+        give_back();
 }
 
 void Lane::give_back()
@@ -60,7 +78,7 @@ void Lane::tick(util::Time now)
         return;
     if (now < retry_.due())
         port_.network().wake_by(retry_.due());
-    else if (!retry_.exhausted(port_.network()))
+    else if (!denied_ || !retry_.exhausted(port_.network()))
         request();
     else
         link_.fail(FI_EHOSTUNREACH, "no connection could be made within FI_VCNTR_TIMEOUT");
@@ -70,13 +88,17 @@ void Lane::answered(const Handshake &packet)
 {
     if (state_ != State::connecting || packet.epoch != epoch_)
         return;
-    if (packet.type == Handshake::Type::refuse) {
-        if (path_.optional())
-            give_back();
-    } else if (connect(packet)) {
-        state_ = State::ready;
-        pump();
+    if (packet.type == Handshake::Type::refuse)
+        return deny();
+    try {
+        if (!connect(packet))
+            return;
+    } catch (const Error &) {
+        report_exception(FI_LOG_EP_CTRL);
+        return deny();
     }
+    state_ = State::ready;
+    pump();
 }
 
 void Lane::signal_for_notice(Work &work) const
@@ -97,7 +119,11 @@ void Lane::log_failure(ibv_wc_status status) const
 
 void Lane::reopen(bool path_fault)
 {
-    if (path_fault && ++breakdowns_ > kMaxBreakdowns)
+    const util::Time now = util::Clock::now();
+    if (path_fault && ++breakdowns_ <= kManyBreakdowns)
+        breaking_since_ = now;
+    if (path_fault && breakdowns_ > kManyBreakdowns &&
+        now - breaking_since_ >= port_.network().timeout)
         link_.fail(FI_EIO, "its connections keep breaking");
     else if (!waiting_.empty())
         open();

@@ -34,6 +34,7 @@ public:
     bool refused() const { return refused_; }
 
     bool is_open() const { return state_ == State::ready; }
+    bool connecting() const { return state_ == State::connecting; }
     /// That of its own QP, if it has one.
     virtual std::optional<uint32_t> qp_number() const { return std::nullopt; }
 
@@ -43,6 +44,8 @@ public:
     virtual void settle() {}
     /// Finds out whether the peer is still there, if nothing else will.
     virtual void probe() = 0;
+    /// The QP at its other end may have stopped. Makes sure that later work does not fail for that.
+    virtual void doubt() {}
     bool idle() const { return waiting_.empty() && !has_posted(); }
     /// How many of its requests no completion entry will tell of, unless more follow.
     virtual uint32_t silent() const { return 0; }
@@ -82,6 +85,8 @@ protected:
             signal_for_notice(work);
     }
     void log_failure(ibv_wc_status status) const;
+    /// Sends a handshake about its present connection.
+    void tell(Handshake::Type type, uint32_t qpn);
     /// After the lane has closed for an error: connects again if there is work, or gives the peer
     /// up. `path_fault` says that no request was to blame.
     void reopen(bool path_fault);
@@ -101,11 +106,14 @@ protected:
 
 private:
     void request();
+    void deny();
     void signal_for_notice(Work &work) const;
 
     uint32_t slot_;
     bool refused_ = false;
+    bool denied_ = false; ///< at the last request, one of the two ends lacked what it takes
     Retry retry_;
+    util::Time breaking_since_;
 };
 
 } // namespace vcntr

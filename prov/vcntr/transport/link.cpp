@@ -10,6 +10,10 @@ namespace {
 /// How long a port that closes waits for its peers, which is enough for a few retransmissions.
 constexpr std::chrono::milliseconds kLinger{500};
 constexpr std::chrono::microseconds kDrainPause{200};
+/// How often the connections to a silent peer are tested. An RC probe takes as long to fail.
+constexpr std::chrono::seconds kProbeEvery{1};
+/// How often a lost peer that is back is looked at, until its old lanes have drained.
+constexpr std::chrono::milliseconds kRegainPause{10};
 
 } // namespace
 
@@ -173,9 +177,35 @@ void Link::probe()
             lane->probe();
 }
 
+bool Link::sound_lanes(bool probe)
+{
+    // The marker of a lane for RMA uses up a receive, so those come last.
+    for (const bool rma : {false, true}) {
+        bool any = false;
+        for_each_lane([&](Lane &lane) {
+            if (!lane.is_open() || carries_rma(lane.path().kind) != rma)
+                return;
+            any = true;
+            if (probe)
+                lane.probe();
+        });
+        if (any)
+            return true;
+    }
+    return false;
+}
+
 void Link::fail(int error, const char *why)
 {
     if (error_ != 0)
+        return;
+    lose(error, why);
+    cut_off();
+}
+
+void Link::end(int error, const char *why)
+{
+    if (std::exchange(ended_, true))
         return;
     lose(error, why);
     cut_off();
@@ -187,9 +217,9 @@ void Link::lose(int error, const char *why)
     (error == FI_ECONNRESET && !has_user_work() ? inform : warn)(
         FI_LOG_EP_CTRL, "giving up on %s: %s", address_.text().c_str(), why);
     error_ = error;
-    announcement_.reset();
-
-    // The peer must not go on reading what is about to be reported as failed.
+    is_back_ = false;
+    pings_.reset();
+    silence_.end();
     port_.shut_out(*this);
     for_each_lane([](Lane &lane) { lane.abort(); });
     port_.client().lost(*this);
@@ -199,10 +229,24 @@ void Link::cut_off()
 {
     drain_by_ = util::kNever;
     for_each_lane([](Lane &lane) { lane.cut_off(); });
-    if (met_)
+    if (ended_ && met_)
         say_goodbye();
-    else
-        error_ = 0;
+}
+
+void Link::retry()
+{
+    if (error_ != 0 && !ended_ && !pings_ && !is_back_)
+        start_pings(false);
+}
+
+void Link::regain()
+{
+    inform(FI_LOG_EP_CTRL, "%s answers again", address_.text().c_str());
+    error_ = 0;
+    is_back_ = false;
+    // It has missed what was announced meanwhile, and its lanes may lead to stopped QPs.
+    start_pings(false);
+    port_.client().regained(*this);
 }
 
 void Link::try_to_tell(Handshake::Type type)
@@ -216,16 +260,24 @@ void Link::try_to_tell(Handshake::Type type)
 
 void Link::tell(Handshake packet)
 {
+    packet.era = era_;
     port_.send(*this, packet);
 }
 
 void Link::handle(const Handshake &packet)
 {
     using Type = Handshake::Type;
-    if (error_ != 0) {
+    if (ended_) {
         if (packet.type != Type::goodbye && drain_by_ == util::kNever)
             say_goodbye();
         return;
+    }
+    silence_.end();
+    last_handshake = IBV_WC_SUCCESS;
+    if (error_ != 0 && packet.type != Type::leaving && packet.type != Type::goodbye) {
+        // The peer repeats what it wants an answer to.
+        is_back_ = true;
+        return port_.network().wake_by(util::Clock::now());
     }
     learn(packet);
 
@@ -239,13 +291,16 @@ void Link::handle(const Handshake &packet)
         met_ = true;
         for_each_lane([&](Lane &lane) { lane.answered(packet); });
         break;
+    case Type::ready:
+        port_.confirm(*this, packet);
+        break;
     case Type::ping:
         pong_owed_ = true;
         port_.network().wake_by(util::Clock::now());
         break;
     case Type::pong:
         if (packet.epoch == port_.edition())
-            announcement_.reset();
+            pings_.reset();
         break;
     case Type::leaving:
     case Type::goodbye:
@@ -253,8 +308,8 @@ void Link::handle(const Handshake &packet)
         port_.take_earlier_messages();
         met_ = true;
         if (packet.type == Type::goodbye) {
-            fail(FI_ECONNRESET, "it has closed its endpoint, or given up on this one");
-        } else if (error_ == 0) {
+            end(FI_ECONNRESET, "it has closed its endpoint, or given up on this one");
+        } else if (!std::exchange(ended_, true)) {
             lose(FI_ECONNRESET, "it has closed its endpoint");
             drain_by_ = util::Clock::now() + kLinger;
             run_parting(util::Clock::now());
@@ -272,6 +327,10 @@ void Link::learn(const Handshake &packet)
         for_each_lane([&](Lane &lane) { lane.send_notices(notices_); });
     }
 
+    if (static_cast<int32_t>(packet.era - peers_era_) > 0) {
+        peers_era_ = packet.era;
+        for_each_lane([](Lane &lane) { lane.doubt(); });
+    }
     const bool answers =
         packet.type == Handshake::Type::accept || packet.type == Handshake::Type::refuse;
     const bool first = answers && counted_at_target(packet.lane) && !std::exchange(heard_, true);
@@ -309,8 +368,6 @@ void Link::accept(const Handshake &request)
         answer.qpn = *qpn;
         port_.complete(answer);
     } catch (const Error &) {
-        if (request.slot == 0)
-            throw;
         report_exception(FI_LOG_EP_CTRL);
     }
     is_target_ = true;
@@ -320,24 +377,54 @@ void Link::accept(const Handshake &request)
 
 void Link::announce()
 {
-    if (is_rma_target_ && error_ == 0) {
-        announcement_.emplace();
-        ping();
-    }
+    if (is_rma_target_ && error_ == 0)
+        start_pings(true);
 }
 
 void Link::check_alive()
 {
-    if (met_ && error_ == 0 && !announcement_) {
-        announcement_.emplace();
-        ping();
-    }
+    if (met_ && error_ == 0 && !pings_)
+        start_pings(false);
+}
+
+void Link::start_pings(bool announcing)
+{
+    pings_.emplace();
+    announcing_ = announcing;
+    ping();
 }
 
 void Link::ping()
 {
-    announcement_->sent(port_.network());
-    tell({.type = Handshake::Type::ping});
+    pings_->sent(port_.network());
+    try_to_tell(Handshake::Type::ping);
+}
+
+void Link::watch_silence(util::Time now)
+{
+    Network &network = port_.network();
+    bool awaited = pings_.has_value();
+    for_each_lane([&](const Lane &lane) { awaited |= lane.connecting(); });
+    if (!awaited || is_back_)
+        return silence_.end();
+
+    if (now >= silence_.next_look(now, network.timeout)) {
+        const auto query = network.device.verbs().query_peer;
+        const bool gone =
+            query && route_ && query(route_.get(), address_.qpn, address_.qkey) == ECONNREFUSED;
+        const bool probe = now >= next_probe_;
+        next_probe_ = probe ? now + kProbeEvery : next_probe_;
+        const Sign sign = gone ? Sign::gone : port_.sound(*this, probe);
+        if (silence_.note(sign, now, network.timeout)) {
+            if (gone)
+                return end(FI_EHOSTUNREACH, "its endpoint is closed, or its process has ended");
+            lose(FI_EHOSTUNREACH, sign == Sign::refuses
+                                      ? "its device says that it has no such endpoint"
+                                      : "it has not answered within FI_VCNTR_TIMEOUT");
+            return cut_off();
+        }
+    }
+    network.wake_by(silence_.next_look(now, network.timeout));
 }
 
 void Link::leave()
@@ -373,21 +460,26 @@ void Link::tick(util::Time now)
     for_each_lane([&](Lane &lane) { lane.tick(now); });
     drop_retired();
 
-    if (announcement_ && now < announcement_->due())
-        port_.network().wake_by(announcement_->due());
-    else if (announcement_ && !announcement_->exhausted(port_.network()))
+    watch_silence(now);
+    if (pings_ && now < pings_->due())
+        port_.network().wake_by(pings_->due());
+    else if (announcing() && pings_->exhausted(port_.network()))
+        fail(FI_EHOSTUNREACH, "it has not taken note of a bind within FI_VCNTR_TIMEOUT");
+    else if (pings_)
         ping();
-    else if (announcement_)
-        fail(FI_EHOSTUNREACH, "it has not answered within FI_VCNTR_TIMEOUT");
 
-    if (error_ != 0) {
-        port_.forget(*this);
-        if (idle()) {
-            close_word_lanes();
-            by_kind_ = {};
-            lanes_ = {};
-            pooled_.clear();
-        }
+    if (error_ == 0)
+        return;
+    port_.forget(*this);
+    if (idle()) {
+        close_word_lanes();
+        by_kind_ = {};
+        lanes_ = {};
+        pooled_.clear();
+        if (is_back_)
+            regain();
+    } else if (is_back_) {
+        port_.network().wake_by(now + kRegainPause);
     }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "vcntr/transport/lane.hpp"
+#include "vcntr/transport/silence.hpp"
 
 namespace vcntr {
 
@@ -15,8 +16,12 @@ public:
 
     const Address &address() const { return address_; }
 
-    /// Once this is not 0 the peer is lost, and no more work may be submitted.
+    /// While this is not 0 the peer is lost, and no work may be submitted.
     int error() const { return error_; }
+    /// The peer is lost for good: it has closed, died or broken the protocol.
+    bool ended() const { return ended_; }
+    /// The two have been connected at some time.
+    bool met() const { return met_; }
 
     Lane &lane(LaneKind kind)
     {
@@ -75,8 +80,20 @@ public:
     /// Probes the lanes that carry messages.
     void probe();
 
-    /// Gives the peer up. If the two have never been connected, later work tries anew.
+    /// Whether any lane is connected. With `probe`, finds out for the next time if that is still
+    /// so.
+    bool sound_lanes(bool probe);
+
+    /// Gives the peer up until it is heard again.
     void fail(int error, const char *why);
+    /// Gives the peer up for good, and tells it so.
+    void end(int error, const char *why);
+    /// Asks a peer that is lost, but not for good, whether it is back. The client hears either way.
+    void retry();
+    /// A QP at which a lane of the peer's ends has stopped, which the peer is to learn.
+    void begin_era() { ++era_; }
+    /// How the last handshake to the peer has ended, where the transport can tell.
+    ibv_wc_status last_handshake = IBV_WC_SUCCESS;
 
     uint32_t next_epoch() { return ++epoch_; }
     void tell(Handshake packet);
@@ -85,9 +102,9 @@ public:
 
     /// Tells the peer of the port's new edition, if it has lanes that they concern.
     void announce();
-    /// Gives the peer up unless it answers, if the two have ever been connected.
+    bool announcing() const { return pings_ && announcing_; }
+    /// Finds out whether the peer is still there, if the two have ever been connected.
     void check_alive();
-    bool announcing() const { return announcement_.has_value(); }
 
     /// Tells the peer that the port is about to close, if it has lanes that end here. A count at
     /// this end can be ahead of the answer that completes the peer's request.
@@ -104,7 +121,10 @@ private:
     void learn(const Handshake &packet);
     void drop(size_t index);
     void drop_retired();
+    void start_pings(bool announcing);
     void ping();
+    void watch_silence(util::Time now);
+    void regain();
     void try_to_tell(Handshake::Type type);
     void lose(int error, const char *why);
     void cut_off();
@@ -127,6 +147,8 @@ private:
     Address address_;
     Route route_;
     bool met_ = false;
+    bool ended_ = false;
+    bool is_back_ = false; ///< it is lost, but has been heard since
     bool is_target_ = false;
     bool is_rma_target_ = false; ///< the peer has opened a lane whose RMA this end may count
     uint8_t notices_ = 0;        ///< the flags by which the peer has asked for them
@@ -135,7 +157,12 @@ private:
     bool routes_nothing_ = false;
     bool pong_owed_ = false;
     uint32_t edition_ = 0;
-    std::optional<Retry> announcement_;
+    uint32_t era_ = 0;
+    uint32_t peers_era_ = 0;
+    std::optional<Retry> pings_; ///< set until the pong is here
+    bool announcing_ = false;    ///< a bind waits for that, and only for the timeout
+    Silence silence_;
+    util::Time next_probe_;
     Retry leaving_;
     util::Time leave_by_ = util::kNever;
     util::Time drain_by_ = util::kNever; ///< set while the peer is leaving, and work to it finishes

@@ -68,8 +68,9 @@ public:
     /// Notes that a packet has gone out.
     void sent(Network &network)
     {
-        interval_ = std::min(std::clamp<util::Duration>(interval_ * 2, kFirst, kLongest),
-                             network.timeout - waited_);
+        interval_ = std::clamp<util::Duration>(interval_ * 2, kFirst, kLongest);
+        if (!exhausted(network))
+            interval_ = std::min(interval_, network.timeout - waited_);
         waited_ += interval_;
         due_ = util::Clock::now() + interval_;
         network.wake_by(due_);
@@ -77,6 +78,8 @@ public:
 
     util::Time due() const { return due_; }
     bool exhausted(const Network &network) const { return waited_ >= network.timeout; }
+    /// The time so far does not count towards the timeout.
+    void forgive() { waited_ = {}; }
 
 private:
     static constexpr std::chrono::milliseconds kFirst{10};

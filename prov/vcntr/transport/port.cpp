@@ -17,7 +17,7 @@ const char *why_malformed(const Handshake &packet, const Device &device)
 {
     if (const char *why = packet.from.why_unusable(device))
         return why;
-    if (packet.type > Handshake::Type::refuse)
+    if (packet.type > Handshake::Type::ready)
         return "its type is unknown";
     if (static_cast<size_t>(packet.lane) >= kLaneKinds || packet.slot > Handshake::kMaxSlots)
         return "there is no such lane";
@@ -121,7 +121,7 @@ void Port::say_goodbye()
 {
     enabled_ = false;
     for_each_link([&](Link &link) {
-        if (link.error() != 0)
+        if (link.ended())
             return;
         link.say_goodbye();
         const util::Time deadline = util::Clock::now() + kGoodbyeWait;
@@ -150,9 +150,11 @@ try {
     const bool whole = bytes.size() == sizeof(packet);
     if (whole)
         std::memcpy(&packet, bytes.data(), sizeof(packet));
+    const bool introduces =
+        packet.type == Handshake::Type::request || packet.type == Handshake::Type::ping;
     if (const char *why = whole ? why_malformed(packet, network_.device) : "its length is wrong")
         warn(FI_LOG_EP_CTRL, "dropping a handshake: %s", why);
-    else if (enabled_ && (packet.type == Handshake::Type::request || links_.contains(packet.from)))
+    else if (enabled_ && (introduces || links_.contains(packet.from)))
         link(packet.from).handle(packet);
 } catch (const std::exception &) {
     report_exception(FI_LOG_EP_CTRL);

@@ -41,13 +41,16 @@ public:
         virtual void given_back(Link &link, util::Queue<Work> work) = 0;
         /// The link has been heard for the first time, or has a new edition.
         virtual void routes_changed(Link &link) = 0;
+        /// These two throw only if they have changed nothing, and are then called again later.
         virtual void received(Link &link, std::span<const std::byte> message) = 0;
         /// A write with immediate data has landed. The link is null if it is not known.
         virtual void written(Link *link, uint32_t immediate, uint32_t length) = 0;
         /// A receive of the inbox has ended. The link is null if it is not known.
         virtual void filled(Work &receive, Link *link, const ibv_wc &wc) = 0;
-        /// The link has an error. Work that is on its lanes still completes.
+        /// The link has an error, or a further one. Work that is on its lanes still completes.
         virtual void lost(Link &link) = 0;
+        /// Its peer has answered again, and it has no error any more.
+        virtual void regained(Link &link) = 0;
         /// Work has been posted whose target waits to hear of its success.
         virtual void notice_due() = 0;
 
@@ -117,6 +120,11 @@ public:
     virtual std::optional<uint32_t> accept(Link &link, const Handshake &request) = 0;
     /// Adds to an accept what else the transport has to tell.
     virtual void complete(Handshake & /*accept*/) const {}
+    /// The peer has connected its end of a lane.
+    virtual void confirm(Link & /*link*/, const Handshake & /*ready*/) {}
+    /// What the connections tell of a peer that has not answered a handshake. With `probe`, it
+    /// also tests them, for the next time.
+    virtual Sign sound(Link &link, bool probe) = 0;
     /// Takes in all that has arrived before the handshake that is being handled.
     virtual void take_earlier_messages() {}
     /// Ends the peer's access, as far as the transport can.
@@ -141,17 +149,22 @@ protected:
     virtual bool poll_transmitted() = 0;
 
     /// Hands a receive that has succeeded to the client. `from` is null if that is not known.
-    [[gnu::always_inline]] void deliver(Link *from, const ibv_wc &wc,
+    /// Returns false if there is no memory for it now.
+    [[gnu::always_inline]] bool deliver(Link *from, const ibv_wc &wc,
                                         const std::byte *buffer) noexcept
     try {
         if (wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM) [[unlikely]]
             client_.written(from, ntohl(wc.imm_data), wc.byte_len);
-        else if (from && wc.byte_len > 0) [[likely]] // an empty send is a marker
+        else if (from && wc.byte_len > 0) [[likely]]
             client_.received(*from, {buffer, wc.byte_len});
-        else if (wc.byte_len > 0) [[unlikely]]
+        else if (from) // a marker, by which the peer shows that it is there
+            from->retry();
+        else if (wc.byte_len > 0)
             warn(FI_LOG_EP_DATA, "dropping a message: its sender has opened no lane");
+        return true;
     } catch (const std::exception &) {
         report_exception(FI_LOG_EP_DATA);
+        return false;
     }
 
     /// Attaches the counters, if any, of a QP's own sends, of its own RMA, of the RMA that arrives

@@ -10,7 +10,8 @@ constexpr size_t longest_datagram = 4096;
 Handshake next_handshake(Input &input, const RawPeer &peer, Handshake::Type type)
 {
     Handshake packet = peer.handshake(type);
-    packet.flags = input.below(4);
+    packet.flags = input.below(8);
+    packet.era = input.below(3);
     packet.lane = static_cast<vcntr::LaneKind>(input.below(vcntr::kLaneKinds));
     packet.epoch = input.below(8);
     packet.qpn = input.mostly(packet.qpn);
@@ -30,16 +31,16 @@ void fuzz_handshake(Input input)
     peer.flags = input.below(4);
     uint32_t sequence = 0;
     for (int step = 0; step < max_steps && !input.empty(); step++) {
-        const uint8_t choice = input.below(12);
-        if (choice <= static_cast<uint8_t>(Handshake::Type::refuse)) {
+        const uint8_t choice = input.below(13);
+        if (choice <= static_cast<uint8_t>(Handshake::Type::ready)) {
             const Handshake sound = next_handshake(input, peer, Handshake::Type{choice});
             const Bytes bytes = input.damaged(packet(sound), longest_datagram);
             // That name is for the check that the endpoint still answers.
             if (bytes.size() != sizeof sound || Address::read(bytes.data()).rdma_bits != 0)
                 peer.tell(bytes);
-        } else if (choice == 7) {
-            subject.run();
         } else if (choice == 8) {
+            subject.run();
+        } else if (choice == 9) {
             // It has the endpoint's writes ask for pooled lanes.
             const wire::Header header{
                 .type = wire::Type::route, .sequence = sequence++, .tag = peer.window().key};

@@ -55,6 +55,16 @@ Bytes body_for(Input &input, const Subject &subject, wire::Header &header)
     case Type::rendezvous:
         add_spans(input, body, 1 + input.below(wire::kMaxSpans), subject.peer.window());
         break;
+    case Type::contents:
+        if (!(header.flags & wire::kHasSpans))
+            return Bytes(input.below(65));
+        add_spans(input, body, 1 + input.below(wire::kMaxSpans), subject.peer.window());
+        break;
+    case Type::parked:
+        return packet(input.mostly<uint64_t>(input.below(65)));
+    case Type::withdraw:
+        header.tag = input.mostly<uint64_t>(input.below(max_steps));
+        break;
     case Type::written:
         return input.bytes(sizeof(uint64_t));
     case Type::status:
@@ -69,6 +79,7 @@ Bytes body_for(Input &input, const Subject &subject, wire::Header &header)
         return packet(
             wire::Route{input.mostly<uint32_t>(input.below(3)), input.below(4), input.below(3)});
     case Type::barrier:
+    case Type::fetch:
         break;
     }
     return body;
@@ -81,21 +92,21 @@ void fuzz_wire(Input input)
     // Enough of the longest messages to overrun the credit.
     constexpr size_t flood = wire::kWindow / wire::kEagerLimit + 1;
     Subject subject(input);
-    subject.peer.flags = input.below(4);
+    subject.peer.flags = input.below(8);
     uint32_t sequence = 0;
     bool flooded = false;
     for (int step = 0; step < max_steps && !input.empty(); step++) {
-        const uint8_t choice = input.below(16);
-        if (choice > static_cast<uint8_t>(Type::ack)) {
+        const uint8_t choice = input.below(20);
+        if (choice > static_cast<uint8_t>(Type::withdraw)) {
             choice % 4 == 0 ? subject.run() : subject.act(input);
             continue;
         }
         wire::Header header{.type = static_cast<Type>(choice),
-                            .flags = input.below(16),
+                            .flags = input.below(64),
                             .data = input.mostly<uint32_t>(0),
                             .tag = input.below(4)};
         const Bytes body = body_for(input, subject, header);
-        const bool in_turn = header.type != Type::ack && !input.rarely();
+        const bool in_turn = wire::is_numbered(header.type) && !input.rarely();
         header.sequence = in_turn ? sequence++ : input.below(max_steps);
         subject.peer.send(input.damaged(packet(header, body), vcntr::kMaxSend + 64));
 

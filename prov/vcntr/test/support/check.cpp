@@ -205,6 +205,12 @@ void clear_log()
     log_text.clear();
 }
 
+void reserve_log()
+{
+    const std::lock_guard lock(log_mutex);
+    log_text.reserve(size_t{1} << 20U);
+}
+
 bool logged(const char *words)
 {
     const std::lock_guard lock(log_mutex);

@@ -64,6 +64,8 @@ void report_by_aborting();
 // The provider's log. Capturing starts libfabric.
 void capture_log();
 void clear_log();
+// After this, capturing a MiB of it takes no memory.
+void reserve_log();
 bool logged(const char *words = "");
 void check_refused(int64_t actual, int64_t expected, const char *text, Where where = {});
 

@@ -152,6 +152,20 @@ void RawPeer::send(const Bytes &bytes)
     run();
 }
 
+std::optional<Bytes> RawPeer::read(const wire::Span &span)
+{
+    if (lane_ == nullptr)
+        open_lane();
+    CHECK(lane_ != nullptr && span.length <= window_size);
+    uint8_t *sink = &memory_[buffers_size];
+    if (post(lane_, lane_end_,
+             {remote_address(sink), static_cast<uint32_t>(span.length), window_->lkey}, &span))
+        return Bytes(sink, sink + span.length);
+    CHECK_EQ(*sent_, IBV_WC_REM_ACCESS_ERR);
+    lane_ = nullptr;
+    return std::nullopt;
+}
+
 void RawPeer::open_lane()
 {
     if (given_up_)
@@ -208,7 +222,7 @@ ibv_qp *RawPeer::create_qp(ibv_qp_type type)
     attr.sq_sig_all = 1;
     attr.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     attr.pd = pd_;
-    attr.send_ops_flags = IBV_QP_EX_WITH_SEND;
+    attr.send_ops_flags = IBV_QP_EX_WITH_SEND | (srd_has("no_read") ? 0 : IBV_QP_EX_WITH_RDMA_READ);
     efadv_qp_init_attr efa{};
     ibv_qp *qp =
         made(on_srd() ? SHMVERBS(efadv_create_qp_ex)(context_, &attr, &efa, sizeof efa)
@@ -261,13 +275,23 @@ bool RawPeer::transmit(ibv_qp *qp, uint32_t qpn, Bytes bytes)
     CHECK_LE(bytes.size(), slot_size);
     uint8_t *buffer = &memory_[send_slot * slot_size];
     std::ranges::copy(bytes, buffer);
-    ibv_sge sge{remote_address(buffer), static_cast<uint32_t>(bytes.size()), buffers_->lkey};
+    return post(qp, qpn,
+                {remote_address(buffer), static_cast<uint32_t>(bytes.size()), buffers_->lkey},
+                nullptr);
+}
+
+// Sends the buffer, or reads into it. Returns whether that has succeeded.
+bool RawPeer::post(ibv_qp *qp, uint32_t qpn, ibv_sge sge, const wire::Span *to_read)
+{
     if (on_srd()) {
         ibv_qp_ex *poster = SHMVERBS(ibv_qp_to_qp_ex)(qp);
         ibv_wr_start(poster);
         poster->wr_id = send_slot;
         poster->wr_flags = IBV_SEND_SIGNALED;
-        ibv_wr_send(poster);
+        if (to_read != nullptr)
+            ibv_wr_rdma_read(poster, to_read->key, to_read->address);
+        else
+            ibv_wr_send(poster);
         ibv_wr_set_sge(poster, sge.lkey, sge.addr, sge.length);
         ibv_wr_set_ud_addr(poster, ah_, qpn, target_.qkey);
         OK(ibv_wr_complete(poster));
@@ -275,9 +299,12 @@ bool RawPeer::transmit(ibv_qp *qp, uint32_t qpn, Bytes bytes)
         ibv_send_wr wr{};
         wr.wr_id = send_slot;
         wr.sg_list = &sge;
-        wr.num_sge = bytes.empty() ? 0 : 1;
-        wr.opcode = IBV_WR_SEND;
-        wr.wr.ud = {ah_, qpn, target_.qkey};
+        wr.num_sge = sge.length == 0 ? 0 : 1;
+        wr.opcode = to_read != nullptr ? IBV_WR_RDMA_READ : IBV_WR_SEND;
+        if (to_read != nullptr)
+            wr.wr.rdma = {to_read->address, static_cast<uint32_t>(to_read->key)};
+        else
+            wr.wr.ud = {ah_, qpn, target_.qkey};
         ibv_send_wr *refused = nullptr;
         OK(ibv_post_send(qp, &wr, &refused));
     }

@@ -57,6 +57,9 @@ public:
     void await_handling();
     // Sends it on a lane, which it opens if need be. Does nothing once the endpoint has given up.
     void send(const Bytes &bytes);
+    // Reads the endpoint's memory, of which it returns nothing if the device refuses.
+    std::optional<Bytes> read(const wire::Span &span);
+
     // Takes in what has come, and answers requests for lanes.
     void run();
 
@@ -75,6 +78,7 @@ private:
     void open_lane();
     const Handshake *answer_to(const Handshake &request) const;
     bool transmit(ibv_qp *qp, uint32_t qpn, Bytes bytes);
+    bool post(ibv_qp *qp, uint32_t qpn, ibv_sge sge, const wire::Span *to_read);
     void post_receive(uint64_t slot);
     void take(const ibv_wc &wc);
     void accept(const Handshake &request);

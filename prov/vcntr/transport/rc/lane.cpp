@@ -123,10 +123,19 @@ uint32_t RcLane::prepare()
 
 bool RcLane::connect(const Handshake &accept)
 {
-    if (qp_)
+    if (!qp_)
+        return false;
+    try {
         port_.network().device.connect(qp_.get(), link_.address().port(), accept.qpn, psn_,
                                        accept.reads);
-    return qp_ != nullptr;
+        tell(Handshake::Type::ready, qp_->qp_num);
+    } catch (const Error &) {
+        // The QP may be half way, so the next request is for a new one.
+        qp_.reset();
+        epoch_ = link_.next_epoch();
+        throw;
+    }
+    return true;
 }
 
 void RcLane::settle()
@@ -140,6 +149,14 @@ void RcLane::probe()
     open();
     if (state_ == State::ready && !full() && (idle() || !all_signalled()))
         post_marker();
+}
+
+void RcLane::doubt()
+{
+    if (state_ == State::ready && idle())
+        close();
+    else
+        settle();
 }
 
 void RcLane::pump()

@@ -38,6 +38,7 @@ public:
     }
     void settle() override;
     void probe() override;
+    void doubt() override;
     void cut_off() override;
 
 private:

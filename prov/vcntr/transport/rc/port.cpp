@@ -6,10 +6,19 @@
 
 namespace vcntr {
 
+namespace {
+
+size_t inlet_index(const Handshake &packet)
+{
+    return packet.slot == 0 ? static_cast<size_t>(packet.lane) : kLaneKinds + packet.slot - 1;
+}
+
+} // namespace
+
 RcPort::RcPort(Network &network, Client &client, const PortMeters &meters, uint8_t flags)
     : Port(network, client, meters, flags),
       buffers_(network.device, kMaxSend, network.sizes.receives), receives_(network.sizes.receives),
-      batch_((network.sizes.receives + kBatches - 1) / kBatches),
+      batch_((network.sizes.receives + kBatches - 1) / kBatches), undelivered_(network),
       ticket_(network.data, *this, network.sizes.receives),
       srq_(network.device.create_srq(network.sizes.receives)),
       handshakes_(network, address_.qkey, [this](auto packet) { handle(packet); })
@@ -49,8 +58,8 @@ void RcPort::start()
 void RcPort::meter_removed(const Meter &meter)
 {
     for (auto &[link, inlets] : inlets_)
-        for (Inlet &inlet : inlets)
-            if (inlet.meter == &meter)
+        for (std::unique_ptr<Inlet> &inlet : inlets)
+            if (inlet && inlet->meter() == &meter)
                 close(inlet);
 }
 
@@ -77,7 +86,8 @@ Owned<ibv_qp> RcPort::create_lane_qp(const Path &path, ibv_cq *cq) const
     attr.qp_type = IBV_QPT_RC;
     attr.send_cq = attr.recv_cq = cq;
     attr.cap = {sizes.lane_depth, 0, sizes.sges, 0, sizes.inline_send};
-    Owned<ibv_qp> qp = network().device.create_qp(attr, 0);
+    // The access is for the probes of its other end.
+    Owned<ibv_qp> qp = network().device.create_qp(attr, IBV_ACCESS_REMOTE_WRITE);
 
     if (path.kind == LaneKind::rma)
         count_rma(qp.get(), path.from);
@@ -88,66 +98,90 @@ Owned<ibv_qp> RcPort::create_lane_qp(const Path &path, ibv_cq *cq) const
 
 std::optional<uint32_t> RcPort::accept(Link &link, const Handshake &request)
 {
-    const size_t index =
-        request.slot == 0 ? static_cast<size_t>(request.lane) : kLaneKinds + request.slot - 1;
-    std::vector<Inlet> &inlets = inlets_[&link];
+    const size_t index = inlet_index(request);
+    auto &inlets = inlets_[&link];
     inlets.resize(std::max(inlets.size(), index + 1));
-    Inlet &inlet = inlets[index];
-    if (static_cast<int32_t>(request.epoch - inlet.epoch) < 0)
+    std::unique_ptr<Inlet> &inlet = inlets[index];
+    if (inlet && static_cast<int32_t>(request.epoch - inlet->epoch()) < 0)
         return std::nullopt;
-    if (request.epoch != inlet.epoch || !inlet.qp) {
+    if (!inlet || request.epoch != inlet->epoch()) {
         close(inlet);
-        inlet = {open_inlet(link, request), request.epoch, target_of(request)};
+        inlet = open_inlet(link, request);
     }
-    return inlet.qp->qp_num;
+    return inlet->qp()->qp_num;
 }
 
-Owned<ibv_qp> RcPort::open_inlet(Link &link, const Handshake &request)
+std::unique_ptr<Inlet> RcPort::open_inlet(Link &link, const Handshake &request)
 {
-    const Device &device = network().device;
-    ibv_qp_init_attr attr{};
-    attr.qp_type = IBV_QPT_RC;
-    const Meter *meter = target_of(request);
     const bool to_inbox = request.to == Path::kInbox;
-    attr.send_cq = attr.recv_cq = to_inbox ? inbox_->cq() : ticket_.cq();
-    attr.srq = (to_inbox ? inbox_srq_ : srq_).get();
-    attr.cap = {1, 0, 1, 0, 0};
-    Owned<ibv_qp> qp = device.create_qp(attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
-
+    const Meter *meter = target_of(request);
+    auto inlet =
+        std::make_unique<Inlet>(network(), link, (to_inbox ? inbox_srq_ : srq_).get(),
+                                to_inbox ? inbox_->cq() : ticket_.cq(), request.epoch, meter);
+    ibv_qp *qp = inlet->qp();
     if (to_inbox)
-        count_receives(qp.get());
+        count_receives(qp);
     else if (counted_at_target(request.lane))
-        count_remote_rma(qp.get(), meter);
-    device.connect(qp.get(), link.address().port(), request.qpn, request.psn, request.reads);
+        count_remote_rma(qp, meter);
+    network().device.connect(qp, link.address().port(), request.qpn, request.psn, request.reads);
     senders_[qp->qp_num] = &link;
-    return qp;
+    return inlet;
+}
+
+std::span<std::unique_ptr<Inlet>> RcPort::inlets_of(Link &link)
+{
+    const auto found = inlets_.find(&link);
+    return found != inlets_.end() ? found->second : std::span<std::unique_ptr<Inlet>>();
+}
+
+void RcPort::confirm(Link &link, const Handshake &ready)
+{
+    const std::span inlets = inlets_of(link);
+    const size_t index = inlet_index(ready);
+    if (index < inlets.size() && inlets[index] && inlets[index]->epoch() == ready.epoch)
+        inlets[index]->confirm();
+}
+
+Sign RcPort::sound(Link &link, bool probe)
+{
+    if (link.sound_lanes(probe))
+        return Sign::answers;
+    Sign sign = Sign::nothing;
+    for (const std::unique_ptr<Inlet> &inlet : inlets_of(link)) {
+        if (!inlet || !inlet->is_open())
+            continue;
+        sign = Sign::answers;
+        if (probe)
+            inlet->probe();
+    }
+    return sign;
 }
 
 void RcPort::shut_out(Link &link)
 {
-    if (const auto found = inlets_.find(&link); found != inlets_.end())
-        for (const Inlet &inlet : found->second)
-            if (inlet.qp)
-                network().device.stop(inlet.qp.get());
+    for (const std::unique_ptr<Inlet> &inlet : inlets_of(link))
+        if (inlet)
+            network().device.stop(inlet->qp());
+    link.begin_era();
 }
 
 void RcPort::forget(Link &link)
 {
     if (auto entry = inlets_.extract(&link))
-        for (Inlet &inlet : entry.mapped())
+        for (std::unique_ptr<Inlet> &inlet : entry.mapped())
             close(inlet);
 }
 
-void RcPort::close(Inlet &inlet)
+void RcPort::close(std::unique_ptr<Inlet> &inlet)
 {
-    if (!inlet.qp)
+    if (!inlet)
         return;
     // Its completions are of messages that count as sent. Some devices discard them with the QP,
     // and others can add one until then.
-    const uint32_t qpn = inlet.qp->qp_num;
-    network().device.stop(inlet.qp.get());
+    const uint32_t qpn = inlet->qp()->qp_num;
+    network().device.stop(inlet->qp());
     network().data.poll();
-    inlet.qp.reset();
+    inlet.reset();
     network().data.poll();
     senders_.erase(qpn);
     last_sender_ = {};
@@ -167,11 +201,21 @@ Link *RcPort::link_at(uint32_t qpn)
 void RcPort::completed(const ibv_wc &wc, uint32_t cookie)
 {
     // A failed receive is the sender's to repeat.
-    if (wc.status == IBV_WC_SUCCESS) [[likely]]
-        deliver(link_at(wc.qp_num), wc, buffers_[cookie].data);
-    else if (wc.status == IBV_WC_LOC_LEN_ERR) [[unlikely]]
+    if (wc.status == IBV_WC_SUCCESS) [[likely]] {
+        if (!deliver(link_at(wc.qp_num), wc, buffers_[cookie].data)) [[unlikely]]
+            return undelivered_.add({link_at(wc.qp_num), wc, cookie});
+    } else if (wc.status == IBV_WC_LOC_LEN_ERR) {
         warn(FI_LOG_EP_DATA, "dropping a packet that is longer than any message");
+    }
     free_receive(cookie);
+}
+
+void RcPort::tick(util::Time now)
+{
+    undelivered_.retry(
+        now, [&](const auto &one) { return deliver(one.from, one.wc, buffers_[one.buffer].data); },
+        [&](uint32_t buffer) { free_receive(buffer); });
+    Port::tick(now);
 }
 
 inline void RcPort::free_receive(uint32_t index)

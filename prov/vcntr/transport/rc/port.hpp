@@ -3,6 +3,8 @@
 
 #include "vcntr/transport/port.hpp"
 #include "vcntr/transport/rc/handshake_qp.hpp"
+#include "vcntr/transport/rc/inlet.hpp"
+#include "vcntr/transport/undelivered.hpp"
 
 #include <unordered_map>
 
@@ -19,26 +21,23 @@ public:
 private:
     static constexpr size_t kBatches = 16; ///< of receives
 
-    /// The QP at which a lane of the peer's ends.
-    struct Inlet {
-        Owned<ibv_qp> qp;
-        uint32_t epoch = 0;
-        const Meter *meter = nullptr; ///< if it is not the endpoint's
-    };
-
     std::vector<uint32_t> qp_numbers() override;
+    void tick(util::Time now) override;
     void start() override;
     void meter_removed(const Meter &meter) override;
     std::unique_ptr<Lane> make_lane(Link &link, const Path &path, uint32_t slot) override;
     std::optional<uint32_t> accept(Link &link, const Handshake &request) override;
+    void confirm(Link &link, const Handshake &ready) override;
+    Sign sound(Link &link, bool probe) override;
     void take_earlier_messages() override { network().data.poll(); }
     void shut_out(Link &link) override;
     void forget(Link &link) override;
     void transmit(Link &link, const Handshake &packet) override;
     bool poll_transmitted() override;
 
-    Owned<ibv_qp> open_inlet(Link &link, const Handshake &request);
-    void close(Inlet &inlet);
+    std::span<std::unique_ptr<Inlet>> inlets_of(Link &link);
+    std::unique_ptr<Inlet> open_inlet(Link &link, const Handshake &request);
+    void close(std::unique_ptr<Inlet> &inlet);
     void completed(const ibv_wc &wc, uint32_t cookie) override;
     void free_receive(uint32_t index);
     void post_receives();
@@ -54,11 +53,13 @@ private:
     ibv_recv_wr *unposted_ = nullptr; ///< they go to the device in batches
     size_t unposted_count_ = 0;
     size_t batch_;
+    Undelivered undelivered_;
     Completions::Ticket ticket_;
     Owned<ibv_srq> srq_;
     Owned<ibv_srq> inbox_srq_;
-    std::unordered_map<Link *, std::vector<Inlet>> inlets_; ///< by kind, and then by slot
-    std::unordered_map<uint32_t, Link *> senders_;          ///< by the number of an inlet's QP
+    /// By kind, and then by slot. Some are null.
+    std::unordered_map<Link *, std::vector<std::unique_ptr<Inlet>>> inlets_;
+    std::unordered_map<uint32_t, Link *> senders_; ///< by the number of an inlet's QP
     std::pair<uint32_t, Link *> last_sender_{};
     HandshakeQp handshakes_;
 };

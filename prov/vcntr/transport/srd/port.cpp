@@ -139,17 +139,28 @@ bool SrdPort::poll_transmitted()
     return !last_letter_ || !last_letter_->to;
 }
 
-/// One that has failed is as good as lost.
-void SrdPort::completed(Work &work, ibv_wc_status /*status*/, uint32_t /*tag*/)
+/// One that has failed is as good as lost, but tells what the peer's device has said.
+void SrdPort::completed(Work &work, ibv_wc_status status, uint32_t /*tag*/)
 {
-    static_cast<Letter &>(work).to = nullptr;
+    Link &link = *std::exchange(static_cast<Letter &>(work).to, nullptr);
+    link.last_handshake = status;
 }
 
-void SrdPort::received(const ibv_wc &wc, const std::byte *buffer)
+/// The handshakes that go unanswered are the probes. One that neither completes nor fails waits for
+/// a receive.
+Sign SrdPort::sound(Link &link, bool /*probe*/)
 {
-    if (wc.opcode == IBV_WC_RECV && Address::begins({buffer, wc.byte_len}))
-        return handle({buffer, wc.byte_len});
-    deliver(sender_of(wc), wc, buffer);
+    if (link.last_handshake == IBV_WC_REM_INV_RD_REQ_ERR)
+        return Sign::refuses;
+    return link.last_handshake == IBV_WC_SUCCESS && link.met() ? Sign::answers : Sign::nothing;
+}
+
+bool SrdPort::received(const ibv_wc &wc, const std::byte *buffer)
+{
+    if (wc.opcode != IBV_WC_RECV || !Address::begins({buffer, wc.byte_len})) [[likely]]
+        return deliver(sender_of(wc), wc, buffer);
+    handle({buffer, wc.byte_len});
+    return true;
 }
 
 Link *SrdPort::sender_of(const ibv_wc &wc) const
@@ -169,7 +180,7 @@ void SrdPort::tick(util::Time now)
             qp->tick(now);
     } catch (const Error &) {
         report_exception(FI_LOG_EP_CTRL);
-        for_each_link([](Link &link) { link.fail(FI_EIO, "this endpoint's QP has stopped"); });
+        for_each_link([](Link &link) { link.end(FI_EIO, "this endpoint's QP has stopped"); });
     }
     Port::tick(now);
 }

@@ -33,11 +33,12 @@ private:
     std::unique_ptr<Lane> make_lane(Link &link, const Path &path, uint32_t slot) override;
     std::optional<uint32_t> accept(Link &link, const Handshake &request) override;
     void complete(Handshake &accept) const override;
+    Sign sound(Link &link, bool probe) override;
     void transmit(Link &link, const Handshake &packet) override;
     bool poll_transmitted() override;
 
     void completed(Work &work, ibv_wc_status status, uint32_t tag) override;
-    void received(const ibv_wc &wc, const std::byte *buffer);
+    bool received(const ibv_wc &wc, const std::byte *buffer);
     Link *sender_of(const ibv_wc &wc) const;
     std::unique_ptr<SrdQp> make_qp(SrdQp::Preparer preparer, Inbox *inbox = nullptr);
 

@@ -27,6 +27,7 @@ SrdQp::SrdQp(Network &network, uint32_t qkey, uint32_t receive_size, Receiver re
     : network_(network), qkey_(qkey), receive_size_(receive_size), receiver_(std::move(receiver)),
       preparer_(std::move(preparer)), inbox_(inbox), slots_(network.sizes.send_depth),
       free_(slots_.size()), buffers_(network.device, receive_size, network.sizes.receives),
+      undelivered_(network),
       ticket_(network.data, *this, network.sizes.send_depth + network.sizes.receives)
 {
     std::iota(free_.begin(), free_.end(), 0);
@@ -64,7 +65,8 @@ void SrdQp::start(Owned<ibv_qp> qp)
     ++starts_;
     restart_by_ = util::kNever;
     for (uint32_t index = 0; index < network_.sizes.receives && !inbox_; ++index)
-        post_receive(index);
+        if (!undelivered_.holds(index))
+            post_receive(index);
 }
 
 bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag)
@@ -146,11 +148,13 @@ void SrdQp::completed(const ibv_wc &wc, uint32_t cookie)
     } else {
         --receives_posted_;
         // A failed receive is the sender's to repeat.
-        if (wc.status == IBV_WC_SUCCESS)
-            receiver_(wc, buffers_[index - slots_.size()].data);
-        else if (wc.status == IBV_WC_LOC_LEN_ERR) [[unlikely]]
+        const uint32_t buffer = index - slots_.size();
+        if (wc.status == IBV_WC_LOC_LEN_ERR) [[unlikely]]
             warn(FI_LOG_EP_DATA, "dropping a packet that is longer than any message");
-        post_receive(index - slots_.size());
+        if (wc.status == IBV_WC_SUCCESS && !receiver_(wc, buffers_[buffer].data)) [[unlikely]]
+            undelivered_.add({nullptr, wc, buffer});
+        else
+            post_receive(buffer);
     }
     if (!working() && flushed()) [[unlikely]]
         network_.wake_by(util::Clock::now());
@@ -184,6 +188,9 @@ void SrdQp::check_state()
 
 void SrdQp::tick(util::Time now)
 {
+    undelivered_.retry(
+        now, [&](const auto &one) { return receiver_(one.wc, buffers_[one.buffer].data); },
+        [&](uint32_t buffer) { post_receive(buffer); });
     if (working())
         return;
     if (!flushed() && now < restart_by_)

@@ -3,6 +3,7 @@
 
 #include "vcntr/transport/buffers.hpp"
 #include "vcntr/transport/inbox.hpp"
+#include "vcntr/transport/undelivered.hpp"
 
 #include <deque>
 #include <functional>
@@ -35,7 +36,8 @@ public:
         uint64_t empty_address = 0;
     };
 
-    using Receiver = std::function<void(const ibv_wc &wc, const std::byte *buffer)>;
+    /// Returns false if it has to be called again later.
+    using Receiver = std::function<bool(const ibv_wc &wc, const std::byte *buffer)>;
 
     /// Attaches the counters, if any.
     using Preparer = std::function<void(ibv_qp *qp)>;
@@ -64,7 +66,8 @@ public:
     /// Finds out whether an error has stopped it.
     void check_state();
 
-    /// Restarts a QP that has stopped, when that is due. Throws if it cannot.
+    /// Repeats what the receiver could not take. Restarts a QP that has stopped, when that is due,
+    /// and throws if it cannot.
     void tick(util::Time now);
 
 private:
@@ -108,6 +111,7 @@ private:
     uint16_t starts_ = 0;
     util::Time restart_by_ = util::kNever;
     Slab buffers_;
+    Undelivered undelivered_;
     Completions::Ticket ticket_;
     Owned<ibv_qp> qp_;
     ibv_qp_ex *poster_ = nullptr;

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// What the receiver of a long message can read, with the keys that it gets.
+#include "support/fixture.hpp"
+#include "support/raw_peer.hpp"
+
+using namespace test;
+
+namespace {
+
+constexpr size_t margin = 100, length = 20000;
+
+// An endpoint that sends from the middle of its memory to a raw peer.
+struct Sender : Node {
+    Sender() : to(raw.face(*this))
+    {
+        if (!errors_spare_others())
+            skip("the raw peer does not replace an SRD QP that has stopped");
+    }
+
+    // Returns what the peer is offered, having checked that this reaches the message and no more.
+    wire::Span offer(void *descriptor)
+    {
+        raw.messages.clear();
+        POST(fi_send(ep, &memory[margin], length, descriptor, to, this));
+        EVENTUALLY((raw.run(), !raw.messages.empty()));
+        const auto bytes = std::as_bytes(std::span(raw.messages.front()));
+        sequence = wire::parse<wire::Header>(bytes).sequence;
+        const auto span = wire::parse<wire::Span>(bytes.subspan(sizeof(wire::Header)));
+        CHECK(raw.read(span) == Bytes(&memory[margin], &memory[margin + length]));
+        CHECK(!raw.read({span.address - 1, 1, span.key}));
+        CHECK(!raw.read({span.address + length, 1, span.key}));
+        return span;
+    }
+
+    Bytes memory = pattern(length + 2 * margin, 1);
+    RawPeer raw;
+    fi_addr_t to;
+    uint32_t sequence = 0;
+};
+
+} // namespace
+
+TEST(exposure, key_reaches_only_the_message_and_is_dead_when_the_send_completes)
+{
+    Sender sender;
+    const auto region = [&](uint64_t access) {
+        return fi_mr_desc(sender.open_mr(sender.memory.data(), sender.memory.size(), access));
+    };
+    for (void *descriptor : {static_cast<void *>(nullptr), region(FI_SEND), region(any_access)}) {
+        // A longer transfer must leave no registration for the next to use.
+        POST(fi_write(sender.ep, sender.memory.data(), sender.memory.size(), nullptr, sender.to,
+                      sender.raw.window().address, sender.raw.window().key, nullptr));
+        EVENTUALLY((sender.raw.run(), sender.count(FI_WRITE) == 1));
+        sender.reset();
+
+        const wire::Span span = sender.offer(descriptor);
+        sender.raw.send(packet(wire::Header{.type = wire::Type::ack, .sequence = sender.sequence}));
+        expect_entry(sender.tx_cq, &sender);
+        CHECK(!sender.raw.read(span));
+    }
+}
+
+TEST(exposure, key_is_dead_when_the_send_fails_or_is_discarded)
+{
+    Sender sender;
+    const uint64_t regions = sender.device.stats().regions;
+    const wire::Span span = sender.offer(nullptr);
+    sender.raw.send(packet(
+        wire::Header{.type = wire::Type::ack, .sequence = sender.sequence, .data = FI_EREMOTEIO}));
+    expect_entry(sender.tx_cq, &sender, FI_EREMOTEIO);
+    CHECK(!sender.raw.read(span));
+    CHECK_EQ(sender.device.stats().regions, regions);
+
+    sender.offer(nullptr);
+    sender.shut();
+    CHECK_EQ(sender.device.stats().regions, 0);
+}

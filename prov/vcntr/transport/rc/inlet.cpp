@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/transport/rc/inlet.hpp"
+
+namespace vcntr {
+
+Inlet::Inlet(Network &network, Link &link, ibv_srq *receives, ibv_cq *cq, uint32_t epoch,
+             const Meter *meter)
+    : link_(link), epoch_(epoch), meter_(meter), ticket_(network.data, *this, 1)
+{
+    ibv_qp_init_attr attr{};
+    attr.qp_type = IBV_QPT_RC;
+    attr.send_cq = ticket_.cq();
+    attr.recv_cq = cq;
+    attr.srq = receives;
+    attr.cap = {1, 0, 1, 0, 0};
+    qp_ = network.device.create_qp(attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+}
+
+void Inlet::probe()
+{
+    if (std::exchange(probing_, true))
+        return;
+    ibv_send_wr wr{};
+    wr.wr_id = ticket_.wr_id(0);
+    wr.opcode = IBV_WR_RDMA_WRITE;
+    wr.send_flags = IBV_SEND_SIGNALED;
+    ibv_send_wr *refused = nullptr;
+    stopped_ = ibv_post_send(qp_.get(), &wr, &refused) != 0;
+}
+
+void Inlet::completed(const ibv_wc &wc, uint32_t /*cookie*/)
+{
+    probing_ = false;
+    stopped_ = wc.status != IBV_WC_SUCCESS;
+    if (stopped_)
+        link_.begin_era();
+}
+
+} // namespace vcntr
