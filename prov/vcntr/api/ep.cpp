@@ -55,8 +55,8 @@ constexpr int kCudaApiPermitted = 10; // FI_OPT_CUDA_API_PERMITTED, which 1.17's
 
 EpCore::EpCore(Domain &owner, const fi_info &info, uint64_t flags)
     : domain(use(owner)), engine(owner.engine()), caps(checked_caps(info, owner)),
-      max_size(max_transfer(owner.device())), has_hmem(owner.has_hmem()),
-      protocol(engine, options_for(info, caps, flags))
+      max_size(max_transfer(owner.device())), has_hmem(owner.has_hmem()), memory(engine.network()),
+      protocol(engine, memory, options_for(info, caps, flags))
 {}
 
 EpCore::~EpCore()

@@ -54,6 +54,7 @@ struct EpCore {
     Use<Cq> receive_cq;
     Use<Eq> eq;
     std::vector<Use<Cntr>> counters;
+    PortMemory memory;
     UnderLock<Endpoint> protocol;
 
 private:

@@ -31,7 +31,7 @@ uint8_t inbox_flags(const Endpoint::Options &options)
 
 } // namespace
 
-Endpoint::Endpoint(Engine &engine, const Options &options)
+Endpoint::Endpoint(Engine &engine, const PortMemory &memory, const Options &options)
     : engine_(engine), network_(engine.network()), transmit_depth_(options.transmit_depth),
       transmit_limit_(options.transmit_depth + kUnreaped),
       reap_at_(std::min<size_t>(transmit_limit_, network_.sizes.lane_depth)),
@@ -41,7 +41,7 @@ Endpoint::Endpoint(Engine &engine, const Options &options)
       ops_(network_, engine.chores()), credit_{{{engine.settings().unexpected_limit},
                                                 {std::max(engine.settings().unexpected_limit,
                                                           kLeastOfferCredit)}}},
-      port_(Port::open(network_, *this, reporter_.port_meters(), inbox_flags(options)))
+      port_(Port::open(network_, memory, *this, reporter_.port_meters(), inbox_flags(options)))
 {
     pool_.use(*port_);
     engine_.add(*this);

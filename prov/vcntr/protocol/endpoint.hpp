@@ -34,7 +34,7 @@ public:
     /// Receives cost only memory, and a program that cannot post one is likely to hang.
     static constexpr size_t kMaxReceives = size_t{1} << 18;
 
-    Endpoint(Engine &engine, const Options &options);
+    Endpoint(Engine &engine, const PortMemory &memory, const Options &options);
     Endpoint(const Endpoint &) = delete;
     Endpoint &operator=(const Endpoint &) = delete;
     ~Endpoint();

@@ -109,6 +109,14 @@ OpPool::~OpPool()
     for (const auto &block : blocks_)
         for (Op &op : std::span(block.get(), kOpsPerBlock))
             deregister(op);
+    try {
+        for (BufferPool *pool : {&bounces_, &landings_})
+            chores_.add([slabs = std::make_shared<std::vector<Slab>>(pool->take_slabs())] {
+                slabs->clear();
+            });
+    } catch (const std::exception &) {
+        report_exception(FI_LOG_MR); // they have gone under the lock
+    }
 }
 
 void OpPool::add_chore(Chores::Step slow, Chores::Step then)

@@ -147,6 +147,14 @@ constexpr int blocks = 3000;
 // What the rationing of enrolments allows in that many transfers, with room to spare.
 constexpr int64_t few_mappings = 150;
 
+bool has_thread(const std::string &name)
+{
+    for (const auto &task : std::filesystem::directory_iterator("/proc/self/task"))
+        if (std::string its; std::ifstream(task.path() / "comm") >> its && its == name)
+            return true;
+    return false;
+}
+
 // Writes from each block of a growing heap. Returns how many mappings that adds.
 int64_t grow_heap(Bench &bench)
 {

@@ -78,6 +78,9 @@ public:
             free_.push_back(kept[index]);
     }
 
+    /// Takes all its memory away, for the end.
+    std::vector<Slab> take_slabs() { return std::exchange(slabs_, {}); }
+
     bool growing = false;
 
 private:

@@ -28,12 +28,12 @@ const char *why_malformed(const Handshake &packet, const Device &device)
 
 } // namespace
 
-std::unique_ptr<Port> Port::open(Network &network, Client &client, const PortMeters &meters,
-                                 uint8_t flags)
+std::unique_ptr<Port> Port::open(Network &network, const PortMemory &memory, Client &client,
+                                 const PortMeters &meters, uint8_t flags)
 {
     if (network.device.is_srd())
-        return std::make_unique<SrdPort>(network, client, meters, flags);
-    return std::make_unique<RcPort>(network, client, meters, flags);
+        return std::make_unique<SrdPort>(network, memory, client, meters, flags);
+    return std::make_unique<RcPort>(network, memory, client, meters, flags);
 }
 
 Port::Port(Network &network, Client &client, const PortMeters &meters, uint8_t flags)

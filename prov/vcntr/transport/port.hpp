@@ -5,6 +5,7 @@
 #include "vcntr/log.hpp"
 #include "vcntr/transport/inbox.hpp"
 #include "vcntr/transport/link.hpp"
+#include "vcntr/transport/port_memory.hpp"
 
 #include <map>
 
@@ -59,8 +60,8 @@ public:
     };
 
     /// A port of the transport that the device has. `flags` are those of an Address for the inbox.
-    static std::unique_ptr<Port> open(Network &network, Client &client, const PortMeters &meters,
-                                      uint8_t flags);
+    static std::unique_ptr<Port> open(Network &network, const PortMemory &memory, Client &client,
+                                      const PortMeters &meters, uint8_t flags);
     Port(const Port &) = delete;
     Port &operator=(const Port &) = delete;
     virtual ~Port() = default;

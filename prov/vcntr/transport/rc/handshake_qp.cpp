@@ -6,8 +6,6 @@
 namespace vcntr {
 namespace {
 
-constexpr uint32_t kLargestMtu = 4096;
-
 uint32_t receive_parts(const Network &network)
 {
     return std::min<uint32_t>(network.sizes.sges, 2);
@@ -15,10 +13,10 @@ uint32_t receive_parts(const Network &network)
 
 } // namespace
 
-HandshakeQp::HandshakeQp(Network &network, uint32_t qkey, Handler handler)
+HandshakeQp::HandshakeQp(Network &network, const PortMemory &memory, uint32_t qkey, Handler handler)
     : network_(network), handler_(std::move(handler)), depth_(network.sizes.handshakes),
-      buffers_(network.device, kReceiveSize, size_t{2} * depth_),
-      spill_(network.device, kLargestMtu, 1), ticket_(network.handshakes, *this, 2 * depth_)
+      buffers_(memory.handshakes), spill_(memory.unread),
+      ticket_(network.handshakes, *this, 2 * depth_)
 {
     ibv_qp_init_attr attr{};
     attr.qp_type = IBV_QPT_UD;
@@ -33,7 +31,7 @@ HandshakeQp::HandshakeQp(Network &network, uint32_t qkey, Handler handler)
 
 void HandshakeQp::post_receive(uint32_t index)
 {
-    std::array sges{buffers_[index].sge(kReceiveSize), spill_[0].sge(kLargestMtu)};
+    std::array sges{buffers_[index].sge(kReceiveSize), spill_[0].sge(PortMemory::kLargestMtu)};
     ibv_recv_wr wr{ticket_.wr_id(index), nullptr, sges.data(),
                    static_cast<int>(receive_parts(network_))};
     ibv_recv_wr *bad = nullptr;

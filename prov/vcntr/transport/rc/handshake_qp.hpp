@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/transport/buffers.hpp"
-#include "vcntr/transport/handshake.hpp"
-#include "vcntr/transport/network.hpp"
+#include "vcntr/transport/port_memory.hpp"
 
 #include <functional>
 
@@ -14,7 +12,7 @@ class HandshakeQp final : Completions::Sink {
 public:
     using Handler = std::function<void(std::span<const std::byte>)>;
 
-    HandshakeQp(Network &network, uint32_t qkey, Handler handler);
+    HandshakeQp(Network &network, const PortMemory &memory, uint32_t qkey, Handler handler);
 
     uint32_t qpn() const { return qp_->qp_num; }
 
@@ -23,7 +21,7 @@ public:
     bool all_sent() const { return sends_done_ == sends_posted_; }
 
 private:
-    static constexpr uint32_t kReceiveSize = sizeof(ibv_grh) + sizeof(Handshake);
+    static constexpr uint32_t kReceiveSize = PortMemory::kHandshakeSize;
 
     /// Cookies and buffers below the depth are for receives, and the rest for sends.
     void completed(const ibv_wc &wc, uint32_t cookie) override;
@@ -34,10 +32,10 @@ private:
     uint32_t depth_;
     uint32_t sends_posted_ = 0;
     uint32_t sends_done_ = 0;
-    Slab buffers_;
+    const Slab &buffers_;
     /// A datagram that is too long for its receive stops the QP. So all receives go on into this,
     /// if the device lets them have a second part.
-    Slab spill_;
+    const Slab &spill_;
     Completions::Ticket ticket_;
     Owned<ibv_qp> qp_;
 };

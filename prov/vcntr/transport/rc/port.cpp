@@ -15,13 +15,13 @@ size_t inlet_index(const Handshake &packet)
 
 } // namespace
 
-RcPort::RcPort(Network &network, Client &client, const PortMeters &meters, uint8_t flags)
-    : Port(network, client, meters, flags),
-      buffers_(network.device, kMaxSend, network.sizes.receives), receives_(network.sizes.receives),
-      batch_((network.sizes.receives + kBatches - 1) / kBatches), undelivered_(network),
-      ticket_(network.data, *this, network.sizes.receives),
+RcPort::RcPort(Network &network, const PortMemory &memory, Client &client, const PortMeters &meters,
+               uint8_t flags)
+    : Port(network, client, meters, flags), buffers_(memory.messages),
+      receives_(network.sizes.receives), batch_((network.sizes.receives + kBatches - 1) / kBatches),
+      undelivered_(network), ticket_(network.data, *this, network.sizes.receives),
       srq_(network.device.create_srq(network.sizes.receives)),
-      handshakes_(network, address_.qkey, [this](auto packet) { handle(packet); })
+      handshakes_(network, memory, address_.qkey, [this](auto packet) { handle(packet); })
 {
     address_.qpn = handshakes_.qpn();
     for (uint32_t index = 0; index < receives_.size(); ++index) {

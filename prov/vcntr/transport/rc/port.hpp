@@ -14,7 +14,8 @@ namespace vcntr {
 /// queue, or to another for the inbox.
 class RcPort final : public Port, Completions::Sink {
 public:
-    RcPort(Network &network, Client &client, const PortMeters &meters, uint8_t flags);
+    RcPort(Network &network, const PortMemory &memory, Client &client, const PortMeters &meters,
+           uint8_t flags);
 
     Owned<ibv_qp> create_lane_qp(const Path &path, ibv_cq *cq) const;
 
@@ -48,7 +49,7 @@ private:
         ibv_sge sge;
     };
 
-    Slab buffers_;
+    const Slab &buffers_;
     std::vector<Receive> receives_;
     ibv_recv_wr *unposted_ = nullptr; ///< they go to the device in batches
     size_t unposted_count_ = 0;

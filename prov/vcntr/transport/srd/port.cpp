@@ -7,9 +7,6 @@
 namespace vcntr {
 namespace {
 
-/// A write with immediate data uses up a receive, but puts nothing into it.
-constexpr uint32_t kTokenReceive = 8;
-
 uint64_t sender_key(uint16_t handle_number, uint32_t qpn)
 {
     return uint64_t{handle_number} << 32 | qpn;
@@ -17,21 +14,18 @@ uint64_t sender_key(uint16_t handle_number, uint32_t qpn)
 
 } // namespace
 
-SrdPort::SrdPort(Network &network, Client &client, const PortMeters &meters, uint8_t flags)
-    : Port(network, client, meters, flags), letters_(network.sizes.handshakes),
-      letter_buffers_(network.device, sizeof(Handshake), letters_.size()),
-      empty_region_(network.device.register_memory(
-          &empty_target_, sizeof(empty_target_),
-          IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)),
-      plain_(network, address_.qkey, kMaxSend, std::bind_front(&SrdPort::received, this),
-             [](ibv_qp *) {})
+SrdPort::SrdPort(Network &network, const PortMemory &memory, Client &client,
+                 const PortMeters &meters, uint8_t flags)
+    : Port(network, client, meters, flags), letters_(network.sizes.handshakes), memory_(memory),
+      plain_(network, address_.qkey, memory.messages, kMaxSend,
+             std::bind_front(&SrdPort::received, this), [](ibv_qp *) {})
 {
     address_.qpn = plain_.qpn();
 }
 
 std::unique_ptr<SrdQp> SrdPort::make_qp(SrdQp::Preparer preparer, Inbox *inbox)
 {
-    return std::make_unique<SrdQp>(network(), address_.qkey, kTokenReceive,
+    return std::make_unique<SrdQp>(network(), address_.qkey, memory_.unread, PortMemory::kTokenSize,
                                    std::bind_front(&SrdPort::received, this), std::move(preparer),
                                    inbox);
 }
@@ -105,8 +99,8 @@ std::optional<uint32_t> SrdPort::accept(Link &link, const Handshake &request)
 
 void SrdPort::complete(Handshake &accept) const
 {
-    accept.empty_key = empty_region_->rkey;
-    accept.empty_address = reinterpret_cast<uintptr_t>(&empty_target_);
+    accept.empty_key = memory_.empty_region->rkey;
+    accept.empty_address = reinterpret_cast<uintptr_t>(&memory_.empty_target);
 }
 
 void SrdPort::transmit(Link &link, const Handshake &packet)
@@ -121,7 +115,7 @@ void SrdPort::transmit(Link &link, const Handshake &packet)
     if (letter == letters_.end() || std::ranges::any_of(letters_, is_same))
         return;
 
-    const Buffer buffer = letter_buffers_[letter - letters_.begin()];
+    const Buffer buffer = memory_.handshakes[letter - letters_.begin()];
     std::memcpy(buffer.data, &packet, sizeof(packet));
     letter->opcode = IBV_WR_SEND;
     letter->sge_count = 1;

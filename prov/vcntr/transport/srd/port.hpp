@@ -16,7 +16,8 @@ namespace vcntr {
 /// pooled meter.
 class SrdPort final : public Port, SrdQp::Sender {
 public:
-    SrdPort(Network &network, Client &client, const PortMeters &meters, uint8_t flags);
+    SrdPort(Network &network, const PortMemory &memory, Client &client, const PortMeters &meters,
+            uint8_t flags);
 
     void tick(util::Time now) override;
 
@@ -46,9 +47,7 @@ private:
     std::unordered_map<uint64_t, Link *> senders_;
     std::vector<Letter> letters_;
     Letter *last_letter_ = nullptr;
-    Slab letter_buffers_;
-    std::byte empty_target_{}; ///< of peers' empty RDMA requests, which is all that it is for
-    Owned<ibv_mr> empty_region_;
+    const PortMemory &memory_;
     SrdQp plain_;
     std::unique_ptr<SrdQp> counted_;
     std::unique_ptr<SrdQp> inbox_qp_;

@@ -22,12 +22,11 @@ bool is_harmless(ibv_wc_status status)
 
 } // namespace
 
-SrdQp::SrdQp(Network &network, uint32_t qkey, uint32_t receive_size, Receiver receiver,
-             Preparer preparer, Inbox *inbox)
+SrdQp::SrdQp(Network &network, uint32_t qkey, const Slab &buffers, uint32_t receive_size,
+             Receiver receiver, Preparer preparer, Inbox *inbox)
     : network_(network), qkey_(qkey), receive_size_(receive_size), receiver_(std::move(receiver)),
       preparer_(std::move(preparer)), inbox_(inbox), slots_(network.sizes.send_depth),
-      free_(slots_.size()), buffers_(network.device, receive_size, network.sizes.receives),
-      undelivered_(network),
+      free_(slots_.size()), buffers_(buffers), undelivered_(network),
       ticket_(network.data, *this, network.sizes.send_depth + network.sizes.receives)
 {
     std::iota(free_.begin(), free_.end(), 0);

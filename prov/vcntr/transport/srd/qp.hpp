@@ -43,8 +43,8 @@ public:
     using Preparer = std::function<void(ibv_qp *qp)>;
 
     /// With an inbox, that posts all its receives, and there is no call of the receiver.
-    SrdQp(Network &network, uint32_t qkey, uint32_t receive_size, Receiver receiver,
-          Preparer preparer, Inbox *inbox = nullptr);
+    SrdQp(Network &network, uint32_t qkey, const Slab &buffers, uint32_t receive_size,
+          Receiver receiver, Preparer preparer, Inbox *inbox = nullptr);
 
     uint32_t qpn() const { return qpn_; }
     bool working() const { return restart_by_ == util::kNever; }
@@ -110,7 +110,7 @@ private:
     uint32_t receives_posted_ = 0;
     uint16_t starts_ = 0;
     util::Time restart_by_ = util::kNever;
-    Slab buffers_;
+    const Slab &buffers_;
     Undelivered undelivered_;
     Completions::Ticket ticket_;
     Owned<ibv_qp> qp_;
