@@ -8,6 +8,8 @@ module_cxxflags = $(AM_CXXFLAGS) $(LTO) -fPIC -fno-semantic-interposition -fno-p
 # A wide load of fields that were just stored one by one waits for all earlier stores, and on the
 # data path one of those is a miss in a peer's cache.
 module_cxxflags += -fno-tree-slp-vectorize
+# A caller can be a user-level thread, with 16 KiB of stack.
+module_cxxflags += $(FRAME_LIMIT)
 
 # Both libraries are loaded with dlopen, into programs that may bring an older libstdc++. They are
 # linked as programs with -shared, because libtool drops -static-libstdc++.

@@ -43,8 +43,10 @@ AS_CASE([$enable_sanitizers],
     [yes], [SANITIZE=-fsanitize=address,undefined],
     [SANITIZE=-fsanitize=$enable_sanitizers])
 AS_IF([test -n "$SANITIZE"],
-    [SANITIZE="$SANITIZE -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+    [SANITIZE="$SANITIZE -fno-sanitize-recover=all -fno-omit-frame-pointer"],
+    [FRAME_LIMIT=-Wframe-larger-than=3072])
 AC_SUBST([SANITIZE])
+AC_SUBST([FRAME_LIMIT])
 
 AC_CONFIG_FILES([Makefile vcntr.pc])
 AC_OUTPUT

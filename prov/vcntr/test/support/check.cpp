@@ -37,6 +37,7 @@ Mode running_mode = Mode::environment;
 bool in_child = false;
 bool aborts = false;
 bool skipped = false;
+bool captures_log = true;
 thread_local std::array<char, 200> noted_case;
 thread_local Operation noted_operation;
 
@@ -192,11 +193,16 @@ void capture_log()
 {
     static fi_ops_log ops{};
     static fid_logging logger{};
-    if (logger.ops != nullptr)
+    if (logger.ops != nullptr || !captures_log)
         return;
     ops.log = append_to_log;
     logger.ops = &ops;
     OK(fi_import_log(FI_VERSION(1, 17), 0, &logger));
+}
+
+void never_capture_log()
+{
+    captures_log = false;
 }
 
 void clear_log()

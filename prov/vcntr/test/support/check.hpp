@@ -63,6 +63,8 @@ void report_by_aborting();
 
 // The provider's log. Capturing starts libfabric.
 void capture_log();
+// Called before that, this leaves the log to libfabric, which prints it.
+void never_capture_log();
 void clear_log();
 // After this, capturing a MiB of it takes no memory.
 void reserve_log();
