@@ -23,7 +23,7 @@ noinst_PROGRAMS =
 check_PROGRAMS =
 TESTS =
 dist_man_MANS = man/fi_vcntr.7 man/fi_ext_vcntr.3
-EXTRA_DIST = COPYING README.md docs contrib .ci .clang-format .clang-tidy
+EXTRA_DIST = COPYING NEWS README.md docs contrib .ci .clang-format .clang-tidy
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = vcntr.pc

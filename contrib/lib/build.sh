@@ -17,7 +17,7 @@ need_build_packages() {
 # Lists the project's files, without the products of a build in the source tree.
 list_sources() (
     cd "$source_dir" || exit
-    printf '%s\n' configure.ac Makefile.am vcntr.pc.in COPYING README.md .clang-format .clang-tidy
+    printf '%s\n' configure.ac Makefile.am vcntr.pc.in COPYING NEWS README.md .clang-format .clang-tidy
     find contrib .ci -type f
     for folder in include prov tools fabtests man docs; do
         [[ ! -d $folder ]] || find "$folder" -name .deps -prune -o -type f ! -executable \

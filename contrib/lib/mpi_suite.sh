@@ -94,6 +94,16 @@ check_counted_puts() {
         fails_saying 'counted 0 of 1000 puts' "${job[@]}"
 }
 
+# More than the receiver takes by default waits for it at a barrier.
+check_flood() {
+    local profile
+    for profile in rc plain srd; do
+        SHMVERBS_PROFILE=$profile check "mpi $mpi, $profile: a flood before a barrier" \
+            expect_output '^40000 messages have arrived' 'flood:' \
+            witnessed_job "$mpi_timeout" 2 "$mpi_build/flood"
+    done
+}
+
 # Only MPICH's ranks reach their launcher from another network namespace.
 test_mpi_on_rxe() {
     local guest_results status=0
@@ -117,12 +127,13 @@ test_mpi() {
     use_mpi "$1"
     mapfile -t programs < <(list_sample | cut -d ' ' -f 1 | sort -u)
     [[ $mpi != mpich5 ]] || programs+=(hpcc counted_puts put_flush)
-    step "building programs with $mpi" make_mpi witness.so NPmpi "${programs[@]}"
+    step "building programs with $mpi" make_mpi witness.so NPmpi flood "${programs[@]}"
 
     check "mpi $mpi: a job that bypasses vcntr fails" witness_sees_a_bypass
     check "mpi $mpi, rc: NetPIPE -i" netpipe
     check "mpi $mpi, rc: hpcc" hpcc
-    check_sample rc .
+        check_sample rc .
+    check_flood
     SHMVERBS_PROFILE=srd check "mpi $mpi, srd: NetPIPE -i" netpipe
     if [[ $mpi != mpich5 ]]; then
         check_sample srd '^rma/(flush|fetch)|^coll/allred'

@@ -159,7 +159,10 @@ bool has_thread(const std::string &name)
 int64_t grow_heap(Bench &bench)
 {
     std::vector<Bytes> kept;
-    kept.reserve(blocks);
+    kept.reserve(blocks + 1);
+    // The threads that a cache in use starts have mappings of their own.
+    bench.write(kept.emplace_back(block).data(), block);
+    EVENTUALLY(has_thread("vcntr-chores"));
     const int64_t before = count_mappings();
     for (int i = 0; i < blocks; i++)
         bench.write(kept.emplace_back(block).data(), block);
