@@ -50,6 +50,26 @@ void Agenda::run(size_t looks)
         entry.counter->refresh();
     }
 
+    if (gpu_.draining()) [[unlikely]]
+        drain();
+    fire_due();
+    // A trigger can halt the group, even one that goes on to start its transfer.
+    if (gpu_.draining()) [[unlikely]]
+        drain();
+}
+
+void Agenda::drain()
+{
+    if (gpu_.take_recall()) {
+        driver_.recall();
+        fire_due();
+    }
+    if (gpu_.draining())
+        gpu_.finish_draining();
+}
+
+inline void Agenda::fire_due()
+{
     // By index, as firing adds more.
     size_t kept = 0;
     for (size_t index = 0; index < due_.size(); ++index) {

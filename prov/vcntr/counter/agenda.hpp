@@ -6,6 +6,7 @@
 #include "util/expect.hpp"
 #include "vcntr/counter/gpu_group.hpp"
 #include "vcntr/counter/trigger.hpp"
+#include "vcntr/counter/waitable.hpp"
 
 #include <set>
 #include <vector>
@@ -19,13 +20,17 @@ class Counter;
 class Agenda {
 public:
     /// After a call of `rouse`, the driver must call prepare() soon.
-    Agenda(size_t limit, std::function<void()> rouse) : limit_(limit), rouse_(std::move(rouse)) {}
+    Agenda(Driver &driver, size_t limit, std::function<void()> rouse)
+        : driver_(driver), limit_(limit), rouse_(std::move(rouse))
+    {}
 
     bool busy() const { return util::seldom(followed_.first()) || util::seldom(!due_.empty()); }
     /// Looks at a few of the counters that the device moves, and fires what is due.
     void run();
     /// The second half of that.
     void fire() { run(0); }
+    /// An operation that is posted meanwhile is a trigger's.
+    bool running() const { return running_; }
 
     struct Outlook {
         util::Time next;   ///< when to run again at the latest
@@ -89,8 +94,11 @@ private:
 
     void require_room() const;
     void run(size_t looks);
+    void fire_due();
+    void drain();
     const Names &names();
 
+    Driver &driver_;
     util::BlockPool memory_;
     Names names_{memory_};
     size_t triggers_ = 0;

@@ -164,14 +164,15 @@ void Counter::attend()
 {
     if (!attended_)
         return;
+    const uint64_t errors_in_word = bell_ && agenda_.gpu().draining() ? 0 : errors_;
     if (placement_)
-        placement_->follow(value(), errors_);
+        placement_->follow(value(), errors_in_word);
     if (triggers_) {
         triggers_->collect(value(), errors_);
         if (triggers_->any_due())
             agenda_.add_due(entry_);
     }
-    if (bell_ && (value() >= bell_->awaited || errors_ != 0))
+    if (bell_ && (value() >= bell_->awaited || errors_in_word != 0))
         bell_->awaited = 0;
     const bool wanted =
         (placement_ && placement_->follows()) || (triggers_ && triggers_->any_waiting());
@@ -262,10 +263,10 @@ void Counter::show_errors(uint64_t errors)
     wake_all();
 }
 
-void Counter::count_failure(const std::shared_ptr<const void> &entry)
+void Counter::count_failure(const std::shared_ptr<const void> &entry, bool recalled)
 {
     unheard_failure_ = entry;
-    if (agenda_.cancelling() && !bell_ && !std::exchange(chain_broken_, true))
+    if ((recalled || agenda_.cancelling()) && !bell_ && !std::exchange(chain_broken_, true))
         cancel_work();
     change_errors(own_errors() + 1);
 }

@@ -73,15 +73,16 @@ public:
     // Only for a GPU counter
     /// A stream has been told to wait for it.
     void await_on_gpu(uint64_t threshold);
-    bool awaited_on_gpu() const { return bell_ && bell_->awaited != 0; }
+    bool awaited_on_gpu() const { return bell_ && bell_->awaited != 0 && errors_ == 0; }
     /// Whether something waits for what only polling finds.
     bool urgent() const
     {
-        return awaited_on_gpu() || watched() || (triggers_ && triggers_->any_waiting());
+        return bell_->awaited != 0 || watched() || (triggers_ && triggers_->any_waiting());
     }
     // For the GpuGroup
     /// Takes in what the GPU has added so far, and cancels the work that has not started.
     void halt();
+    void show_errors_to_gpu() { attend(); }
     void forget_dropped_adds();
     void void_gpu_adds() { bell_->void_adds(); }
 
@@ -131,8 +132,9 @@ public:
         memo_.drop();
         addend_ += amount;
     }
-    /// `entry` lives until the application has read the CQ's error entry.
-    void count_failure(const std::shared_ptr<const void> &entry);
+    /// `entry` lives until the application has read the CQ's error entry. `recalled` says that a
+    /// halt of the GPU counters has cancelled the operation.
+    void count_failure(const std::shared_ptr<const void> &entry, bool recalled = false);
     /// The same for a failure that no CQ reports.
     void count_failure() { count_failure(agenda_.no_entry()); }
 

@@ -83,10 +83,10 @@ public:
                 counter->count_on_host(operations, bytes);
     }
 
-    void failed(const std::shared_ptr<const void> &entry)
+    void failed(const std::shared_ptr<const void> &entry, bool recalled)
     {
         for (Counter *counter : counters_)
-            counter->count_failure(entry);
+            counter->count_failure(entry, recalled);
     }
 
     /// Operations that are to move it, and are not on its lanes.

@@ -31,6 +31,8 @@ public:
     virtual void progress() {}
     /// Handles completions until what lags has reached what the other has shown so far.
     virtual void catch_up(Lag /*lag*/) {}
+    /// Cancels what it can of the transfers whose loans the GpuGroup has recalled.
+    virtual void recall() {}
 
     /// From watch() to unwatch() the driver makes progress by itself, and calls look() whenever
     /// it has, or the doorbell has rung. A repeated watch() asks for a prompt look.

@@ -27,6 +27,7 @@ ssize_t Endpoint::send_direct(Peer &peer, const Request &request)
     } else {
         op->take_buffers(request, 0);
         op->use_buffers();
+        borrow_source(*op);
     }
     op->opcode = op->has_data() ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
     // A marker could not tell of it while a later one waits for a receive.

@@ -113,6 +113,11 @@ private:
     void registered(Op &op);
     bool cancel_transmit(const void *context);
 
+    // recall.cpp
+    void borrow_source(Op &op);
+    void recall() override;
+    void recall(Peer &peer);
+
     // endpoint.cpp
     void await_deliveries();
     void give_memory_back();

@@ -31,8 +31,9 @@ constexpr util::Duration kUrgentBackOff = 200us;
 
 Engine::Engine(const Device &device, const Settings &settings, bool automatic)
     : settings_(settings), network_(device, settings),
-      agenda_(settings.trigger_limit, [this] { rouse(); }), observer_(network_, agenda_, settings),
-      automatic_(automatic), chores_(lock(), [this] { agenda_.fire(); }),
+      agenda_(*this, settings.trigger_limit, [this] { rouse(); }),
+      observer_(network_, agenda_, settings), automatic_(automatic),
+      chores_(lock(), [this] { agenda_.fire(); }),
       thread_(util::start_thread("vcntr", [this] { run(); }))
 {
     const util::Guard guard(lock());
@@ -54,6 +55,12 @@ void Engine::catch_up(Lag lag)
     if (lag == Lag::counts || network_.device.is_srd())
         for (Client *client : clients_)
             client->catch_up(lag);
+}
+
+void Engine::recall()
+{
+    for (Client *client : clients_)
+        client->recall();
 }
 
 void Engine::watch(Waitable &waitable)

@@ -29,6 +29,8 @@ public:
         virtual void run_timers(util::Time now, bool tick) = 0;
         /// As the driver's, for its own requests.
         virtual void catch_up(Lag lag) = 0;
+        /// The same.
+        virtual void recall() = 0;
         /// The region's counters have changed. If this throws, it keeps to the earlier ones.
         virtual void reroute(const Region &region) = 0;
         /// Whether its peers know all that. Then it frees what they no longer use.
@@ -65,6 +67,7 @@ public:
     uint64_t work_done() const { return network_.data.taken() + agenda_.fired(); }
 
     void catch_up(Lag lag) override;
+    void recall() override;
     void watch(Waitable &waitable) override;
     void unwatch(Waitable &waitable) override;
     int doorbell() const override { return network_.doorbell.get(); }

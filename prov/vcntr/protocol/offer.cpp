@@ -87,7 +87,7 @@ void Endpoint::send_cancellations(Peer &peer)
     while (!peer.to_cancel.empty() && peer.cancellations < wire::kMaxInquiries && !peer.lost()) {
         const auto found = peer.awaiting_ack.find(peer.to_cancel.back());
         peer.to_cancel.pop_back();
-        if (found == peer.awaiting_ack.end())
+        if (found == peer.awaiting_ack.end() || found->second->withdrawn)
             continue;
         ++peer.cancellations;
         found->second->withdrawn = true;

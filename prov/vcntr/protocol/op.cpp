@@ -188,6 +188,7 @@ void OpPool::release_memory(Op &op)
 {
     return_buffer(op);
     op.hold.reset();
+    op.loan.end();
     op.copy.reset();
     op.dmabufs = {};
     deregister(op);

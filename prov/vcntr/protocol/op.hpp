@@ -82,7 +82,7 @@ struct Op : Work, Posted {
     bool watched; ///< the host counts its success, or its bytes
     bool device_counted;
     bool split;        ///< it goes by next_piece(), and `offset` is in use
-    bool holds_memory; ///< `bounce`, `registrations`, `dmabufs`, `copy` or `hold` is in use
+    bool holds_memory; ///< it uses `bounce`, `registrations`, `dmabufs`, `copy`, `hold` or `loan`
     bool registering;  ///< a chore is using `local` and `registrations`
     bool on_lane;
     bool awaits_ack;
@@ -119,6 +119,7 @@ struct Op : Work, Posted {
     std::array<std::shared_ptr<const Memory>, wire::kMaxSpans> dmabufs;
     std::unique_ptr<std::byte[]> copy; ///< of an inject that is parked
     Hold<Meter> hold; ///< on a pooled meter, unless it is on a lane that starts there
+    GpuGroup::Loan loan;
     wire::Notice::Of regions;
 
     // Of a multi-receive buffer

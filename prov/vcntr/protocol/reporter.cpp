@@ -89,7 +89,7 @@ void Reporter::failed(const Op &op, Outcome outcome)
                       outcome.error == FI_ETRUNC ? op.overflow : 0, outcome.error, outcome.status});
     // Of receives, only a look is not watched.
     if (op.watched || op.kind != Op::Kind::receive)
-        op.meter->failed(entry);
+        op.meter->failed(entry, outcome.error == FI_ECANCELED && op.loan.recalled());
 }
 
 void Reporter::written(Peer *peer, uint64_t flags, uint32_t data, uint64_t length)

@@ -54,10 +54,12 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
 
     const bool staged = (ops_.fits_inline(*op, request.length) && !op->on_gpu()) ||
                         (request.flags & FI_INJECT) || is_cheaper_to_copy(request, 0);
-    if (staged) [[likely]]
+    if (staged) [[likely]] {
         gather(request.local, ops_.stage(*op, request.length));
-    else
+    } else {
         op->take_buffers(request, 0);
+        borrow_source(*op);
+    }
     aim(*op, request, staged);
     plan(*op, true);
     if (!staged && op->lacks_keys())

@@ -65,6 +65,8 @@ ssize_t Endpoint::send(Peer &peer, const Request &request)
         gather(request.local, ops_.stage_message(*op, header, op->length));
     else
         offer(*op, header, request);
+    if (!eager && !op->injected())
+        borrow_source(*op);
     op->lane = op->awaits_ack ? LaneKind::control : LaneKind::message;
     plan(*op, !op->awaits_ack);
 

@@ -77,6 +77,46 @@ void expect_cancelled(const Node &at, const std::set<const Transfer *> &transfer
     CHECK(drain(at.tx_cq).empty());
 }
 
+// A stream that waits for a counter, and then overwrites the source of a transfer.
+struct Reuse {
+    static constexpr size_t size = 256 * KiB;
+    static constexpr uint64_t scribble = 0;
+
+    explicit Reuse(const Config &peer = {}) : b(peer)
+    {
+        source.put(original);
+        OK(a.ops().stream_wait(got.cntr, 1, stream));
+        for (const size_t offset : {size_t{0}, size - 8})
+            OK(gpu().cuStreamWriteValue64(stream, source.address + offset, scribble, 0));
+    }
+
+    void write(void *context)
+    {
+        POST(fi_write(a.ep, source.data(), size, source.descriptor(), a.address_of(b),
+                      remote_address(sink.data()), key, context));
+    }
+    void send(void *context)
+    {
+        POST(fi_send(a.ep, source.data(), size, source.descriptor(), a.address_of(b), context));
+    }
+    // The host sees an error at once, and the GPU does not.
+    void fail_and_expect_no_release(Where where = {}) const
+    {
+        OK(fi_cntr_adderr(got.cntr, 1));
+        check_eq(static_cast<int64_t>(fi_cntr_readerr(got.cntr)), 1, "the errors", where);
+        STAYS(!stream.done());
+    }
+
+    GpuNode a;
+    Node b;
+    const Bytes original = pattern(size, 1);
+    Bytes sink = Bytes(size);
+    const uint64_t key = fi_mr_key(b.open_mr(sink.data(), size));
+    const GpuBuffer source{a, size};
+    const GpuNode::Counter got = a.open_gpu_cntr();
+    const Stream stream;
+};
+
 // A remote write releases a wait, and the add after that fires a write back.
 void echo_through_a_stream(GpuNode &b, uint64_t first_count = 0)
 {
@@ -378,6 +418,165 @@ TEST_ALL_MODES(gpu_counter, work_that_a_full_queue_has_held_up_is_cancelled_too)
     b.device.resume();
     a.expect({.write = accepted}, {.write = 1});
     STAYS(held.untouched());
+}
+
+TEST_ALL_MODES(gpu_counter, an_error_releases_no_stream_while_a_write_reads_gpu_memory)
+{
+    Reuse it;
+    const GpuBuffer notes(it.a, 32);
+    const Stream spinning;
+    spinning.relay(it.got.handle, 1, notes, notes, it.a.open_gpu_cntr().handle);
+    it.write(&it);
+    expect_entry(it.a.tx_cq, &it);
+    it.sink.assign(Reuse::size, 0);
+
+    it.b.device.pause();
+    it.write(&it);
+    it.fail_and_expect_no_release();
+    CHECK(!spinning.done());
+    it.b.device.resume();
+    it.stream.finish();
+    spinning.finish();
+    expect_entry(it.a.tx_cq, &it);
+    CHECK(it.sink == it.original && it.source.word(0) == Reuse::scribble);
+    CHECK(notes.word(0) == 0 && notes.word(2) == 1);
+}
+
+TEST_ALL_MODES(gpu_counter, nor_while_one_reads_host_memory_that_a_trigger_or_a_gpu_counter_guards)
+{
+    for (const bool triggered : {true, false}) {
+        Reuse it;
+        it.b.device.pause();
+        Transfer &write = transfer(it.a, it.b, Call::writemsg, Reuse::size);
+        fid_cntr *cntr = it.a.open_gpu_cntr().cntr;
+        (triggered ? write.triggered_by(cntr, 0) : write.counted_by(cntr)).post();
+        it.fail_and_expect_no_release();
+        it.b.device.resume();
+        it.stream.finish();
+        CHECK(write.arrived());
+    }
+}
+
+TEST_ALL_MODES(gpu_counter, an_error_withdraws_an_unmatched_send_before_it_releases_a_stream)
+{
+    for (const bool named : {true, false}) {
+        Reuse it;
+        void *const context = named ? &it : nullptr;
+        connect(it.a, it.b);
+        it.send(context);
+        settle();
+        it.b.device.pause();
+        it.fail_and_expect_no_release();
+        it.b.device.resume();
+        it.stream.finish();
+        expect_entry(it.a.tx_cq, context, FI_ECANCELED);
+        OK(fi_recv(it.b.ep, it.sink.data(), Reuse::size, nullptr, FI_ADDR_UNSPEC, &it));
+        STAYS(drain(it.b.rx_cq).empty());
+        OK(fi_cancel(&it.b.ep->fid, &it));
+    }
+}
+
+TEST_ALL_MODES(gpu_counter, a_send_that_finds_its_receive_brings_the_original_bytes)
+{
+    for (const uint64_t flags : {uint64_t{0}, uint64_t{FI_VCNTR_DIRECT_RECV}}) {
+        Reuse it({.ep_flags = flags});
+        const size_t size = flags != 0 ? inject_size : Reuse::size;
+        OK(fi_recv(it.b.ep, it.sink.data(), size, nullptr, FI_ADDR_UNSPEC, &it));
+        it.b.device.pause();
+        POST(fi_send(it.a.ep, it.source.data(), size, it.source.descriptor(), it.a.address_of(it.b),
+                     &it));
+        it.fail_and_expect_no_release();
+        it.b.device.resume();
+        it.stream.finish();
+        // On SRD the withdrawal can overtake the message.
+        if (const Entry entry = next_entry(it.a.tx_cq); entry.err != 0) {
+            CHECK(entry.err == FI_ECANCELED && flags == 0);
+            STAYS(drain(it.b.rx_cq).empty());
+            OK(fi_cancel(&it.b.ep->fid, &it));
+            continue;
+        }
+        expect_entry(it.b.rx_cq, &it);
+        CHECK(std::memcmp(it.sink.data(), it.original.data(), size) == 0);
+    }
+}
+
+TEST_ALL_MODES(gpu_counter, no_signal_follows_a_transfer_that_an_error_has_cancelled)
+{
+    Reuse it;
+    fid_cntr *ready = it.a.open_gpu_cntr().cntr, *sent = it.a.open_cntr();
+    Transfer &data = transfer(it.a, it.b, Call::sendmsg, Reuse::size);
+    data.as_work = true;
+    data.counted_by(sent).triggered_by(ready, 0).post();
+    const Transfer &fenced = transfer(it.a, it.b, Call::writemsg, 8, FI_FENCE).post();
+    const Transfer &held =
+        transfer(it.a, it.b, Call::writemsg, Reuse::size).triggered_by(ready, 0).post();
+    const Transfer &chained = defer_write(it.a, it.b, sent, 1);
+    OK(fi_cntr_adderr(it.got.cntr, 1));
+    it.stream.finish();
+    expect_cancelled(it.a, {&data, &fenced, &held, &chained});
+}
+
+TEST_ALL_MODES(gpu_counter, only_the_transfers_at_risk_when_the_error_comes_hold_up_a_stream)
+{
+    Reuse it;
+    Node stuck;
+    stuck.device.pause();
+    const Transfer &unrelated = transfer(it.a, stuck, Call::write, Reuse::size).post();
+    it.b.device.pause();
+    it.write(&it);
+    it.fail_and_expect_no_release();
+    const Transfer &late =
+        transfer(it.a, stuck, Call::writemsg, Reuse::size).counted_by(it.got.cntr).post();
+    OK(fi_cntr_adderr(it.a.open_gpu_cntr().cntr, 1));
+    it.b.device.resume();
+    it.stream.finish();
+    stuck.device.resume();
+    EVENTUALLY(unrelated.arrived() && late.arrived());
+}
+
+TEST_ALL_MODES(gpu_counter, an_error_that_is_cleared_before_the_gpu_sees_it_releases_nothing)
+{
+    Reuse it;
+    it.b.device.pause();
+    it.write(&it);
+    for (int round = 0; round < 2; round++) {
+        it.fail_and_expect_no_release();
+        OK(fi_cntr_seterr(it.got.cntr, 0));
+    }
+    it.b.device.resume();
+    expect_entry(it.a.tx_cq, &it);
+    STAYS(!it.stream.done());
+    CHECK(it.sink == it.original);
+    OK(fi_cntr_adderr(it.got.cntr, 1));
+    it.stream.finish();
+}
+
+TEST_ALL_MODES(gpu_counter, closing_the_endpoint_of_a_transfer_at_risk_releases_the_stream)
+{
+    Reuse it;
+    it.b.device.pause();
+    it.write(&it);
+    it.fail_and_expect_no_release();
+    it.a.close(&it.a.ep->fid);
+    it.stream.finish();
+    it.b.device.resume();
+}
+
+TEST_ALL_MODES(gpu_counter, so_does_the_death_of_its_peer)
+{
+    Child doomed([](const Channel &parent) {
+        Node peer({.progress = FI_PROGRESS_AUTO});
+        peer.device.pause();
+        parent.put(peer.name());
+        parent.await();
+    });
+    Reuse it;
+    POST(fi_send(it.a.ep, it.source.data(), Reuse::size, it.source.descriptor(),
+                 it.a.insert(doomed.get<Name>()), &it));
+    it.fail_and_expect_no_release();
+    doomed.kill();
+    it.stream.finish();
+    expect_entry(it.a.tx_cq, &it, FI_EHOSTUNREACH);
 }
 
 TEST_ALL_MODES(gpu_counter, a_wait_for_an_add_that_is_dropped_fails_too)
