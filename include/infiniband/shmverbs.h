@@ -65,7 +65,13 @@ enum shmverbs_fault_kind {
     /* shmverbs_req_notify_comp_cntr() fails with EOPNOTSUPP. */
     SHMVERBS_FAULT_THRESHOLD_WAIT,
     /* This context is refused access to a peer's memory, for a copy that it has begun. */
-    SHMVERBS_FAULT_DIRECT_COPY
+    SHMVERBS_FAULT_DIRECT_COPY,
+    /*
+     * A call that sets or adds to a counter sleeps, before or after its effect, until this fault is
+     * cleared. The device works on meanwhile.
+     */
+    SHMVERBS_FAULT_STALL_BEFORE_UPDATE,
+    SHMVERBS_FAULT_STALL_AFTER_UPDATE
 };
 
 struct shmverbs_fault {

@@ -17,6 +17,7 @@ public:
     {
         require(util::number(fault.kind) < kKinds);
         pending_[fault.kind] = fault;
+        ordered_[fault.kind] = fault.count > 0;
         review();
     }
 
@@ -39,10 +40,13 @@ public:
         return true;
     }
 
+    /// Whether it has been ordered and not cleared, even if its occasions are used up.
+    bool ordered(shmverbs_fault_kind kind) const { return ordered_[kind]; }
+
     uint64_t hit() const { return hit_; }
 
 private:
-    static constexpr unsigned kKinds = SHMVERBS_FAULT_DIRECT_COPY + 1;
+    static constexpr unsigned kKinds = SHMVERBS_FAULT_STALL_AFTER_UPDATE + 1;
 
     void review()
     {
@@ -51,6 +55,7 @@ private:
     }
 
     std::array<shmverbs_fault, kKinds> pending_{};
+    std::array<bool, kKinds> ordered_{};
     uint64_t hit_ = 0;
     bool loses_ = false;
 };

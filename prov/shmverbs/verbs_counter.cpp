@@ -61,11 +61,28 @@ int read(ibv_comp_cntr *raw, uint64_t *value)
     return 0;
 }
 
+/// Sleeps for as long as a test says.
+void stall(Context &context, shmverbs_fault_kind kind)
+{
+    for (bool first = true;; first = false) {
+        if (!first)
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        const Engine::Guard guard(context.engine);
+        if (!(first ? context.port.faults.hits(kind) : context.port.faults.ordered(kind)))
+            return;
+    }
+}
+
 template <class Change>
 int update(ibv_comp_cntr *counter, Change change)
 {
     Counter &self = *static_cast<Counter *>(counter);
-    const auto apply = [&] { return verb(self.context, [&](Context &) { change(self); }); };
+    const auto apply = [&] {
+        stall(Context::of(self.context), SHMVERBS_FAULT_STALL_BEFORE_UPDATE);
+        const int error = verb(self.context, [&](Context &) { change(self); });
+        stall(Context::of(self.context), SHMVERBS_FAULT_STALL_AFTER_UPDATE);
+        return error;
+    };
     if (!Context::of(self.context).port.settings.is_srd())
         return apply();
 

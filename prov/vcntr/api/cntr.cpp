@@ -28,6 +28,19 @@ std::unique_ptr<Placement> place(Domain &domain, const fi_cntr_attr &attr,
     return placement;
 }
 
+/// Waits until no word is above what its counter has been set to.
+void await_lowered_words(Engine &engine)
+{
+    uint64_t round = 0;
+    {
+        const util::Guard guard(engine.lock());
+        round = engine.agenda().adder().last_lowering();
+        if (engine.agenda().adder().has_finished(round))
+            return;
+    }
+    engine.await_round(round);
+}
+
 } // namespace
 
 Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placement::Wish *wish,
@@ -89,7 +102,12 @@ int Cntr::close()
     if (gpu_words_)
         require_no_stream();
     engine_.release(*counter_);
-    return Object::close();
+    // If it has the last errors, other words lose their mark.
+    Engine *const of_gpu_counter = gpu_words_ ? &engine_ : nullptr;
+    const int result = Object::close();
+    if (of_gpu_counter)
+        await_lowered_words(*of_gpu_counter);
+    return result;
 }
 
 int Cntr::control(int command, void *argument)
@@ -170,8 +188,24 @@ uint64_t Cntr::read_errors()
 template <void (Counter::*Change)(uint64_t)>
 int Cntr::update(uint64_t value)
 {
-    const util::Guard guard(engine_.lock());
-    (*counter_.*Change)(value);
+    Adder &adder = engine_.agenda().adder();
+    std::optional<Adder::Pause> pause;
+    if (Change == &Counter::set && counter_->in_memory()) {
+        pause.emplace(adder);
+        engine_.wait_until([&] { return counter_->settled(); });
+    }
+    uint64_t round = 0;
+    {
+        const util::Guard guard(engine_.lock());
+        pause.reset();
+        const uint64_t adds = adder.adds();
+        (*counter_.*Change)(value);
+        if (counter_->in_memory() || adder.adds() != adds)
+            round = adder.last_round();
+    }
+    // The words that it moves have moved when it returns.
+    if (round > 0)
+        engine_.await_round(round);
     return 0;
 }
 
@@ -204,7 +238,9 @@ gpu::Words &Cntr::gpu_words() const
 
 int Cntr::wait_on_stream(uint64_t threshold, CUstream stream)
 {
-    if (!gpu_words().enqueue_wait(stream, threshold))
+    gpu::Words &words = gpu_words();
+    await_lowered_words(engine_);
+    if (!words.enqueue_wait(stream, threshold))
         return -FI_EAGAIN;
     const util::Guard guard(engine_.lock());
     counter_->await_on_gpu(threshold);
@@ -229,11 +265,15 @@ void Cntr::flush_mirror()
 {
     if (!counter_->placement())
         throw Error(FI_EINVAL, "a counter with no word cannot be flushed");
-    const util::Guard guard(engine_.lock());
-    if (counter_->in_memory())
+    uint64_t round = 0;
+    {
+        const util::Guard guard(engine_.lock());
+        if (!counter_->in_memory())
+            return counter_->flush_mirror();
         engine_.progress();
-    else
-        counter_->flush_mirror();
+        round = engine_.agenda().adder().last_round();
+    }
+    engine_.await_round(round);
 }
 
 } // namespace vcntr::api

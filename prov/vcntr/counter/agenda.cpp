@@ -34,6 +34,8 @@ void Agenda::require_room() const
 void Agenda::run()
 {
     run(kLooksPerCall);
+    if (adder_.owes()) [[unlikely]]
+        adder_.start();
 }
 
 void Agenda::run(size_t looks)
@@ -86,6 +88,7 @@ inline void Agenda::fire_due()
 Agenda::Outlook Agenda::prepare(bool arm)
 {
     run(SIZE_MAX);
+    adder_.start();
     Outlook outlook{util::kNever, true, false};
     if (!periodic_.empty()) {
         const util::Time now = util::Clock::now();
@@ -95,7 +98,7 @@ Agenda::Outlook Agenda::prepare(bool arm)
     for (Entry *entry = followed_.first(); entry && arm; entry = entry->after)
         outlook.all_ring &= entry->counter->ring_when_wanted();
     // What frees a full queue may leave no completion entry.
-    outlook.all_ring &= due_.empty();
+    outlook.all_ring &= due_.empty() && !adder_.owes();
     outlook.has_advanced = std::exchange(advanced_, false);
     return outlook;
 }

@@ -4,6 +4,7 @@
 #include "util/block_pool.hpp"
 #include "util/clock.hpp"
 #include "util/expect.hpp"
+#include "vcntr/counter/adder.hpp"
 #include "vcntr/counter/gpu_group.hpp"
 #include "vcntr/counter/trigger.hpp"
 #include "vcntr/counter/waitable.hpp"
@@ -24,7 +25,11 @@ public:
         : driver_(driver), limit_(limit), rouse_(std::move(rouse))
     {}
 
-    bool busy() const { return util::seldom(followed_.first()) || util::seldom(!due_.empty()); }
+    bool busy() const
+    {
+        return util::seldom(followed_.first()) || util::seldom(!due_.empty()) ||
+               util::seldom(adder_.owes());
+    }
     /// Looks at a few of the counters that the device moves, and fires what is due.
     void run();
     /// The second half of that.
@@ -43,6 +48,7 @@ public:
     size_t waiting() const { return triggers_; }
     uint64_t fired() const { return fired_; }
 
+    Adder &adder() { return adder_; }
     GpuGroup &gpu() { return gpu_; }
     bool has_gpu_counters() const { return !gpu_.empty(); }
     /// Whether something waits for a GPU counter.
@@ -112,6 +118,7 @@ private:
     std::set<Counter *> triggered_; ///< those that have ever had triggers
     std::set<Counter *> periodic_;
     GpuGroup gpu_;
+    Adder adder_{driver_, rouse_};
     std::shared_ptr<const void> no_entry_ = std::make_shared<char>();
     bool cancelling_ = false;
     bool running_ = false;

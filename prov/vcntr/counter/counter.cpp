@@ -7,7 +7,10 @@ Counter::Counter(Driver &driver, Agenda &agenda, fi_wait_obj kind, bool counts_b
                  std::unique_ptr<Placement> placement)
     : Waitable(driver, kind), bell_(placement ? placement->bell() : nullptr),
       counts_bytes_(counts_bytes), attended_(placement != nullptr), agenda_(agenda),
-      placement_(std::move(placement)), in_memory_(placement_ ? placement_->source() : nullptr)
+      placement_(std::move(placement)), account_{{},
+                                                 this,
+                                                 placement_ ? placement_->source() : nullptr},
+      in_memory_(account_.source.get())
 {
     if (in_memory_)
         subscribe(*in_memory_);
@@ -20,6 +23,7 @@ Counter::Counter(Driver &driver, Agenda &agenda, fi_wait_obj kind, bool counts_b
 Counter::~Counter()
 {
     agenda_.remove(entry_);
+    agenda_.adder().remove(account_);
     if (bell_ && own_errors() != 0)
         agenda_.gpu().one_recovers();
 }
@@ -85,12 +89,10 @@ void Counter::review_sources()
 /// A peer's operation can cause only a CQ entry, which a read of that CQ would fetch.
 [[gnu::noinline]] void Counter::show(uint64_t counted)
 {
-    const uint64_t before = shown_;
     hurry();
     if (!device_alone_ || (device_events_ & FI_WRITE))
         driver().catch_up(Lag::entries);
-    // What the host has counted meanwhile is in a word, but not in that sample.
-    shown_ = counted + (shown_ - before);
+    shown_ = counted;
     if (attended_) {
         attend();
         agenda_.fire();
@@ -166,7 +168,8 @@ void Counter::attend()
         return;
     const uint64_t errors_in_word = bell_ && agenda_.gpu().draining() ? 0 : errors_;
     if (placement_)
-        placement_->follow(value(), errors_in_word);
+        if (const uint64_t amount = placement_->follow(value(), errors_in_word); amount != 0)
+            agenda_.adder().add(account_, amount);
     if (triggers_) {
         triggers_->collect(value(), errors_);
         if (triggers_->any_due())
@@ -191,13 +194,19 @@ uint64_t Counter::read_errors()
 [[gnu::noinline]] void Counter::raise(uint64_t amount)
 {
     memo_.drop();
-    if (in_memory_ && in_memory_->add(amount)) {
-        shown_ += amount;
-        device_addend_ -= amount;
-    } else {
-        addend_ += amount;
-    }
+    addend_ += amount;
+    if (in_memory_)
+        agenda_.adder().add(account_, amount);
     attend();
+    agenda_.changed(entry_);
+    if (watched())
+        look();
+}
+
+void Counter::word_moved()
+{
+    refresh();
+    // The thresholds that the device has been given were for the old word.
     agenda_.changed(entry_);
     if (watched())
         look();
@@ -215,10 +224,13 @@ void Counter::add(uint64_t amount)
 
 void Counter::set(uint64_t value)
 {
-    // What has completed by now is overwritten, whoever counts it.
-    driver().catch_up(Lag::counts);
-    refresh();
-    raise(value - this->value());
+    {
+        const Adder::Pause keeps_it_settled(agenda_.adder());
+        // What has completed by now is overwritten, whoever counts it.
+        driver().catch_up(Lag::counts);
+        refresh();
+        raise(value - this->value());
+    }
     agenda_.run();
 }
 

@@ -18,7 +18,7 @@ class Meter;
 ///
 /// Device counters belong to the meters, so a counter subscribes to them. Its value is their sum
 /// plus an addend, which takes up the baselines, set, add, and whatever the host counts. A counter
-/// in memory has one device counter of its own instead, and all of that goes there.
+/// in memory has one device counter of its own instead, and the Adder takes all of that there too.
 class Counter final : public Waitable {
 public:
     /// `placement` can be null.
@@ -50,7 +50,10 @@ public:
     uint64_t known_errors() const { return errors_; }
 
     void add(uint64_t amount);
+    /// It is exact only if settled().
     void set(uint64_t value);
+    /// Whether its samples are up to date, which they need not be while its word is added to.
+    bool settled() const { return !in_memory_ || !in_memory_->adding(); }
     void add_errors(uint64_t amount);
     void set_errors(uint64_t errors);
 
@@ -138,7 +141,12 @@ public:
     /// The same for a failure that no CQ reports.
     void count_failure() { count_failure(agenda_.no_entry()); }
 
+    /// For a close. Returns false while adds to its word are under way. After true there are none.
+    bool let_go_of_word() { return account_.closed = settled() && !account_.listed; }
+
     // For the agenda
+    /// The Adder has added to its word.
+    void word_moved();
     /// Returns false if the device cannot ring when a trigger or the mirror needs it.
     bool ring_when_wanted();
     /// Returns when to call again.
@@ -232,6 +240,7 @@ private:
     Agenda::Entry entry_{{}, this};
     std::unique_ptr<Triggers> triggers_;
     std::unique_ptr<Placement> placement_;
+    Adder::Account account_;
     Source *in_memory_;
     std::set<Meter *> meters_;
 

@@ -30,7 +30,7 @@ void Placement::count_in_memory(const Device &device, const Settings &settings, 
         reason_ = "the device's counters wrap, which a stream's wait cannot follow";
     try {
         if (!reason_)
-            source_.emplace(device, value_word_.place());
+            source_ = std::make_shared<Source>(device, value_word_.place());
     } catch (const Error &error) {
         if (settings.counting == Counting::device)
             throw Error(error.code(), "FI_VCNTR_COUNTERS is device, but %s", error.what());
@@ -41,24 +41,25 @@ void Placement::count_in_memory(const Device &device, const Settings &settings, 
         kind_ = FI_VCNTR_MIRROR_ALWAYS;
 }
 
-void Placement::follow(uint64_t value, uint64_t errors)
+uint64_t Placement::follow(uint64_t value, uint64_t errors)
 {
-    if (error_word_ && std::exchange(errors_written_, errors) != errors)
-        follow_errors(errors);
+    const bool changed = error_word_ && std::exchange(errors_written_, errors) != errors;
+    const uint64_t change_of_mark = changed ? follow_errors(errors) : 0;
     if (armed_ && value >= *armed_)
         armed_.reset();
     else if (kind_ != FI_VCNTR_MIRROR_ALWAYS)
-        return;
+        return source_ ? change_of_mark : 0;
     write(value);
+    return 0;
 }
 
-void Placement::follow_errors(uint64_t errors)
+/// Returns by how much the mark has changed.
+uint64_t Placement::follow_errors(uint64_t errors)
 {
     error_word_.store(errors);
     // A stream watches the value's word alone.
     const uint64_t mark = bell_ && errors != 0 ? FI_VCNTR_GPU_FAILED : 0;
-    if (const uint64_t change = mark - std::exchange(mark_, mark); change != 0 && source_)
-        source_->add_unseen(change);
+    return mark - std::exchange(mark_, mark);
 }
 
 void Placement::write(uint64_t value)

@@ -28,7 +28,7 @@ public:
 
     fi_vcntr_placement kind() const { return kind_; }
     /// Null for a mirror.
-    Source *source() { return source_ ? &*source_ : nullptr; }
+    const std::shared_ptr<Source> &source() const { return source_; }
 
     /// Null unless it is a GPU counter's.
     Bell *bell() { return bell_ ? &*bell_ : nullptr; }
@@ -39,8 +39,9 @@ public:
         return kind_ == FI_VCNTR_MIRROR_ALWAYS ? value + 1 : armed_.value_or(UINT64_MAX);
     }
     bool follows() const { return kind_ == FI_VCNTR_MIRROR_ALWAYS || armed_; }
-    /// Writes what is due at these values.
-    void follow(uint64_t value, uint64_t errors);
+    /// Writes what is due at these values. Returns what is to be added to the source's word
+    /// besides.
+    uint64_t follow(uint64_t value, uint64_t errors);
     void arm(uint64_t threshold) { armed_ = threshold; }
     /// Only for a mirror.
     void write(uint64_t value);
@@ -53,13 +54,13 @@ public:
 
 private:
     void count_in_memory(const Device &device, const Settings &settings, bool counts_bytes);
-    void follow_errors(uint64_t errors);
+    uint64_t follow_errors(uint64_t errors);
 
     fi_vcntr_placement kind_;
     const char *reason_ = nullptr;
     Word value_word_;
     Word error_word_;
-    std::optional<Source> source_;
+    std::shared_ptr<Source> source_;
     std::optional<Bell> bell_;
     uint64_t mark_ = 0; ///< what the value's word has on top of the value
     uint64_t written_ = 0;

@@ -43,15 +43,13 @@ public:
                util::usually(count_.load(std::memory_order_relaxed) == reading.count);
     }
 
-    /// Adds in the device, which on a real one takes a system call. Returns false if it refuses.
-    bool add(uint64_t amount);
-
-    /// The same, for the word alone: samples do not show it.
-    void add_unseen(uint64_t amount)
-    {
-        if (add(amount))
-            count_.store(last_reading().count - amount, std::memory_order_relaxed);
-    }
+    // An add in the device takes these three steps, and the second needs no lock. It moves the word
+    // alone: samples never show it, and until it has ended they can be late.
+    void begin_add(uint64_t amount);
+    /// Returns false if the device refuses.
+    bool make_add() const;
+    void end_add(bool made);
+    bool adding() const { return adding_ != 0; }
 
     /// Has the device signal the eventfd once it has counted `more` since the last sample. Returns
     /// false if it cannot.
@@ -82,10 +80,13 @@ private:
     }
     void advance(uint64_t raw)
     {
+        if (wary_) [[unlikely]]
+            return advance_warily(raw);
         const uint64_t wrap = raw < raw_ ? max_ + 1 : 0;
         count_.store(last_reading().count + wrap + raw - raw_, std::memory_order_relaxed);
         raw_ = raw;
     }
+    void advance_warily(uint64_t raw);
 
     Owned<ibv_comp_cntr> counter_;
     decltype(Verbs::read_comp_cntr) read_;
@@ -93,6 +94,10 @@ private:
     uint64_t max_;
     uint64_t raw_ = 0;
     std::atomic<uint64_t> count_ = 0; ///< at the last sample
+    /// An add is under way, or does not show yet. The count is then reckoned from `base_`.
+    bool wary_ = false;
+    Reading base_{};
+    uint64_t adding_ = 0;
 };
 
 } // namespace vcntr

@@ -180,6 +180,10 @@ void Triggers::cancel_all()
 bool Triggers::fire(const Counter &counter, uint64_t &fired)
 {
     while (Trigger *trigger = due_.first()) {
+        // What it starts could rely on an earlier set, and find the old value in the word.
+        if (const Adder &adder = trigger->agenda_->adder();
+            !adder.has_finished(adder.last_lowering())) [[unlikely]]
+            return false;
         if (trigger->cause_ != Trigger::Cause::value || counter.moved_after_error) [[unlikely]] {
             if (!fire_after_error(*trigger, fired))
                 return false;

@@ -10,6 +10,7 @@
 
 #include <rdma/fi_eq.h>
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -33,6 +34,11 @@ public:
     virtual void catch_up(Lag /*lag*/) {}
     /// Cancels what it can of the transfers whose loans the GpuGroup has recalled.
     virtual void recall() {}
+    /// Has `slow` called once the lock is released, and then `then` under the lock. Only a driver
+    /// of counters is asked to.
+    virtual void call_unlocked(const std::function<void()> & /*slow*/,
+                               const std::function<void()> & /*then*/)
+    {}
 
     /// From watch() to unwatch() the driver makes progress by itself, and calls look() whenever
     /// it has, or the doorbell has rung. A repeated watch() asks for a prompt look.

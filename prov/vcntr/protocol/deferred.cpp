@@ -112,6 +112,8 @@ void DeferredTransfer::prefetch() const
 
 bool DeferredUpdate::fire() noexcept
 {
+    if (change_ == &Counter::set && !counter_->settled())
+        return false;
     try {
         (*counter_.*change_)(value_);
     } catch (const std::exception &) {

@@ -124,6 +124,21 @@ void Engine::rouse()
         network_.doorbell.signal();
 }
 
+void Engine::await_round(uint64_t round)
+{
+    constexpr std::chrono::microseconds kPause{20};
+    Adder &adder = agenda_.adder();
+    for (bool others_turn = false;;) {
+        if (others_turn)
+            std::this_thread::sleep_for(kPause);
+        const util::Guard guard(lock());
+        // The round is not made if its counters have been closed.
+        if (adder.has_finished(std::min(round, adder.last_round())))
+            return;
+        others_turn = !adder.start();
+    }
+}
+
 void Engine::bind(Region &region, Counter &counter)
 {
     std::exception_ptr failure;
@@ -189,7 +204,7 @@ void Engine::release(Counter &counter)
             throw Error(FI_EBUSY, "cannot close it: operations that it counts are under way");
         while (idle && !counter.meters().empty())
             (*counter.meters().begin())->pool()->part(**counter.meters().begin(), counter);
-        return idle;
+        return idle && counter.let_go_of_word();
     });
 }
 

@@ -68,6 +68,10 @@ public:
 
     void catch_up(Lag lag) override;
     void recall() override;
+    void call_unlocked(const Chores::Step &slow, const Chores::Step &then) override
+    {
+        chores_.add(slow, then);
+    }
     void watch(Waitable &waitable) override;
     void unwatch(Waitable &waitable) override;
     int doorbell() const override { return network_.doorbell.get(); }
@@ -89,6 +93,8 @@ public:
     /// Makes progress, and calls `done` under the lock, until that returns true.
     template <class Done>
     void wait_until(Done done);
+    /// Waits until the Adder has finished that round.
+    void await_round(uint64_t round);
     /// Has the counter count the writes to the region, through any endpoint.
     void bind(Region &region, Counter &counter);
     void remove(Region &region);

@@ -223,6 +223,141 @@ TEST(placement, a_narrow_word_wraps_and_says_so_and_the_value_does_not)
     CHECK_EQ(page[0], 0);
 }
 
+namespace {
+
+constexpr std::array stalls{SHMVERBS_FAULT_STALL_BEFORE_UPDATE, SHMVERBS_FAULT_STALL_AFTER_UPDATE};
+
+// A target whose next add to its counter in memory takes until resume().
+struct SlowAdd {
+    explicit SlowAdd(shmverbs_fault_kind when) : kind(when)
+    {
+        need_counters();
+        target.passive = true;
+        OK(fi_ep_bind(target.ep, &cntr->fid, FI_REMOTE_WRITE));
+        OK(fi_enable(target.ep));
+        OK(fi_cntr_set(cntr, start));
+        target.device.inject(kind);
+    }
+
+    bool stalled() const { return target.device.stats().faults > 0; }
+    void resume() const { target.device.inject(kind, 0); }
+    // A new peer needs the target's lock for its handshake. Each write is one more than `value`.
+    void expect_exact_counts_from(uint64_t value, uint64_t writes)
+    {
+        Node stranger;
+        uint64_t seen = value;
+        for (uint64_t done = 1; done <= writes; done++) {
+            transfer(stranger, target, Call::write).post();
+            stranger.expect({.write = done});
+            const uint64_t before = std::exchange(seen, fi_cntr_read(cntr));
+            CHECK(before <= seen && seen <= value + done);
+        }
+    }
+    void defer(fi_op_type type, fid_cntr *gate, fid_cntr *changed, uint64_t value) const
+    {
+        fi_op_cntr operation{changed, value};
+        fi_deferred_work work{{}, 1, gate, nullptr, type, {}};
+        work.op.cntr = &operation;
+        OK(fi_control(&target.domain->fid, FI_QUEUE_WORK, &work));
+    }
+
+    static constexpr uint64_t start = 4;
+    const shmverbs_fault_kind kind;
+    const Page page;
+    Node target{{.caps = FI_MSG | FI_RMA | FI_RMA_EVENT | FI_TRIGGER,
+                 .threading = FI_THREAD_SAFE,
+                 .counters = false,
+                 .enable = false}};
+    fid_cntr *cntr = target.open_placed(placed(FI_VCNTR_IN_MEMORY, page.address(0))).front();
+};
+
+} // namespace
+
+TEST(placement, a_slow_add_or_set_holds_up_no_peer_and_loses_no_count)
+{
+    for (const shmverbs_fault_kind stall : stalls) {
+        for (const bool adds : {true, false}) {
+            SlowAdd it(stall);
+            const uint64_t value = adds ? SlowAdd::start + 3 : 1;
+            const Background caller(
+                [&] { return adds ? fi_cntr_add(it.cntr, 3) : fi_cntr_set(it.cntr, 1); });
+            EVENTUALLY(it.stalled());
+            it.expect_exact_counts_from(value, 7);
+            CHECK(!caller.done());
+            it.resume();
+            OK(caller.result());
+            expect_count(it.cntr, value + 7);
+            it.page.spin_until(0, value + 7);
+        }
+    }
+}
+
+TEST(placement, adds_and_sets_that_meet_a_slow_add_return_when_the_word_has_moved)
+{
+    for (const shmverbs_fault_kind stall : stalls) {
+        for (const bool adds : {true, false}) {
+            SlowAdd it(stall);
+            const Background first([&] { return fi_cntr_add(it.cntr, 3); });
+            EVENTUALLY(it.stalled());
+            it.expect_exact_counts_from(SlowAdd::start + 3, 5);
+            const uint64_t value = adds ? SlowAdd::start + 3 + 5 + 10 : 10;
+            const Background second([&] {
+                const int result = adds ? fi_cntr_add(it.cntr, 10) : fi_cntr_set(it.cntr, 10);
+                return result != 0 ? result : static_cast<int64_t>(it.page[0]);
+            });
+            STAYS(!second.done());
+            it.resume();
+            OK(first.result());
+            CHECK_EQ(second.result(), value);
+            CHECK_EQ(fi_cntr_read(it.cntr), value);
+        }
+    }
+}
+
+TEST(placement, a_slow_add_of_the_providers_holds_up_no_peer_and_is_finished_before_a_close)
+{
+    for (const shmverbs_fault_kind stall : stalls) {
+        SlowAdd it(stall);
+        fid_cntr *other = it.target.open_placed(placed(FI_VCNTR_IN_MEMORY, it.page.address(1)))[0];
+        Node peer;
+        // The device moves one counter for a write, so the host counts for this one.
+        Transfer &write = transfer(peer, it.target, Call::write).with_region_counter(other);
+        write.post();
+        peer.expect({.write = 1});
+        EVENTUALLY(it.stalled());
+        write.post();
+        peer.expect({.write = 2});
+        write.release();
+        it.target.close(&it.target.ep->fid);
+        const Background closer([&] {
+            it.target.close(&other->fid);
+            it.target.close(&it.cntr->fid);
+            return 0;
+        });
+        STAYS(!closer.done());
+        it.resume();
+        OK(closer.result());
+        CHECK(it.page[0] == SlowAdd::start + 2 && it.page[1] == 2);
+    }
+}
+
+TEST(placement, no_trigger_fires_until_a_deferred_set_has_taken_the_word_down)
+{
+    SlowAdd it(SHMVERBS_FAULT_STALL_BEFORE_UPDATE);
+    fid_cntr *gate = it.target.open_cntr(), *after = it.target.open_cntr();
+    it.defer(FI_OP_CNTR_SET, gate, it.cntr, 0);
+    it.defer(FI_OP_CNTR_ADD, gate, it.cntr, 2);
+    it.defer(FI_OP_CNTR_SET, gate, it.cntr, 1);
+    it.defer(FI_OP_CNTR_ADD, gate, after, 1);
+    const Background caller([&] { return fi_cntr_add(gate, 1); });
+    EVENTUALLY(it.stalled());
+    STAYS(fi_cntr_read(after) == 0);
+    it.resume();
+    expect_count(after, 1);
+    CHECK(it.page[0] == 1 && fi_cntr_read(it.cntr) == 1);
+    OK(caller.result());
+}
+
 TEST(placement, a_counter_in_memory_that_is_bound_late_is_counted_by_the_host_or_refused)
 {
     need_counters();

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/counter/adder.hpp"
+
+#include "vcntr/counter/counter.hpp"
+#include "vcntr/log.hpp"
+
+namespace vcntr {
+
+void Adder::add(Account &account, uint64_t amount)
+{
+    if (account.closed || (amount & account.source->max()) == 0)
+        return;
+    account.owed += amount;
+    if (!std::exchange(account.listed, true))
+        owed_.push(account);
+    ++adds_;
+    last_round_ = finished_ + (round_.empty() ? 1 : 2);
+    if (static_cast<int64_t>(amount) < 0)
+        last_lowering_ = last_round_;
+    start();
+    if (owes())
+        rouse_();
+}
+
+bool Adder::start() noexcept
+{
+    if (!owes() || !round_.empty() || pauses_ > 0)
+        return false;
+    try {
+        for (const Account *account = owed_.first(); account; account = account->after)
+            round_.push_back({account->counter, account->source});
+        driver_.call_unlocked(
+            [this] {
+                for (Item &item : round_)
+                    item.made = item.source->make_add();
+            },
+            [this] { finish(); });
+    } catch (const std::exception &) {
+        report_exception(FI_LOG_CNTR);
+        round_.clear();
+        return false;
+    }
+    while (Account *account = owed_.first()) {
+        owed_.remove(*account);
+        account->listed = false;
+        account->source->begin_add(std::exchange(account->owed, 0));
+    }
+    return true;
+}
+
+/// It leaves the next round to whoever comes, so that no thread is kept making the adds of others.
+void Adder::finish()
+{
+    const Pause pause(*this);
+    const std::vector<Item> round = std::exchange(round_, {});
+    ++finished_;
+    for (const Item &item : round)
+        item.source->end_add(item.made);
+    if (owes())
+        rouse_();
+    for (const Item &item : round)
+        if (item.counter)
+            item.counter->word_moved();
+}
+
+void Adder::remove(Account &account)
+{
+    if (!account.source)
+        return;
+    for (Item &item : round_)
+        if (item.counter == account.counter)
+            item.counter = nullptr;
+    if (!std::exchange(account.listed, false))
+        return;
+    owed_.remove(account);
+    if (owes())
+        return;
+    // There will be no further round.
+    last_round_ = finished_ + (round_.empty() ? 0 : 1);
+    last_lowering_ = std::min(last_lowering_, last_round_);
+}
+
+} // namespace vcntr

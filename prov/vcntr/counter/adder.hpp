@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/list.hpp"
+#include "vcntr/counter/source.hpp"
+#include "vcntr/counter/waitable.hpp"
+
+#include <vector>
+
+namespace vcntr {
+
+class Counter;
+
+/// Makes a domain's adds to the words that its device counts in.
+///
+/// On a real device an add is a system call that can sleep, so it is made with no lock held, and
+/// the word follows the counter's value. Adds are made in *rounds*, one round at a time, because
+/// EFA refuses an add that overlaps another. What comes up meanwhile is summed for the next.
+class Adder {
+public:
+    /// A counter's part in it.
+    struct Account : util::List<Account>::Links {
+        Counter *counter;
+        std::shared_ptr<Source> source; ///< null if the counter is not in memory
+        uint64_t owed = 0;
+        bool listed = false;
+        bool closed = false; ///< its word is not moved any more
+    };
+
+    /// No round starts while there is one of these. It needs no lock.
+    class Pause {
+    public:
+        explicit Pause(Adder &adder) : adder_(adder) { ++adder_.pauses_; }
+        Pause(const Pause &) = delete;
+        Pause &operator=(const Pause &) = delete;
+        ~Pause() { --adder_.pauses_; }
+
+    private:
+        Adder &adder_;
+    };
+
+    /// After a call of `rouse`, start() must be called soon.
+    Adder(Driver &driver, std::function<void()> rouse) : driver_(driver), rouse_(std::move(rouse))
+    {}
+
+    /// The amount can be negative, as a two's complement.
+    void add(Account &account, uint64_t amount);
+    /// Starts the next round, if there is one and it can. Returns whether it has.
+    bool start() noexcept;
+    void remove(Account &account);
+
+    bool owes() const { return owed_.first(); }
+    /// The round that has all adds so far.
+    uint64_t last_round() const { return last_round_; }
+    /// The last that takes a word down. Until it is finished, a wait for that word could end early.
+    uint64_t last_lowering() const { return last_lowering_; }
+    bool has_finished(uint64_t round) const { return finished_ >= round; }
+    /// Changes with each add.
+    uint64_t adds() const { return adds_; }
+
+private:
+    struct Item {
+        Counter *counter; ///< null once it is gone
+        std::shared_ptr<Source> source;
+        bool made = false;
+    };
+
+    void finish();
+
+    Driver &driver_;
+    std::function<void()> rouse_;
+    util::List<Account> owed_;
+    std::vector<Item> round_; ///< the one under way
+    uint64_t finished_ = 0;
+    uint64_t last_round_ = 0;
+    uint64_t last_lowering_ = 0;
+    uint64_t adds_ = 0;
+    std::atomic<unsigned> pauses_ = 0;
+};
+
+} // namespace vcntr
