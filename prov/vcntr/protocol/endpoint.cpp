@@ -161,7 +161,7 @@ void Endpoint::lost(Link &link)
     dispatch_unrouted(peer);
 
     // Their sends are complete, and what is missing before them may never come.
-    deliver_early(peer, true);
+    deliver_early(peer, peer.may_be_dead());
     while (!peer.fetching.empty())
         pulled(*peer.fetching.extract(peer.fetching.begin()).mapped(), {error});
     while (!peer.unpulled.empty())

@@ -243,7 +243,7 @@ void Link::regain()
 {
     inform(FI_LOG_EP_CTRL, "%s answers again", address_.text().c_str());
     error_ = 0;
-    is_back_ = false;
+    is_back_ = fell_silent_ = false;
     // It has missed what was announced meanwhile, and its lanes may lead to stopped QPs.
     start_pings(false);
     port_.client().regained(*this);
@@ -418,6 +418,7 @@ void Link::watch_silence(util::Time now)
         if (silence_.note(sign, now, network.timeout)) {
             if (gone)
                 return end(FI_EHOSTUNREACH, "its endpoint is closed, or its process has ended");
+            fell_silent_ = true;
             lose(FI_EHOSTUNREACH, sign == Sign::refuses
                                       ? "its device says that it has no such endpoint"
                                       : "it has not answered within FI_VCNTR_TIMEOUT");

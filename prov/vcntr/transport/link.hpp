@@ -20,6 +20,8 @@ public:
     int error() const { return error_; }
     /// The peer is lost for good: it has closed, died or broken the protocol.
     bool ended() const { return ended_; }
+    /// It is lost, and may be dead. One that was given up for anything but silence is not.
+    bool may_be_dead() const { return ended_ || fell_silent_; }
     /// The two have been connected at some time.
     bool met() const { return met_; }
 
@@ -148,6 +150,7 @@ private:
     Route route_;
     bool met_ = false;
     bool ended_ = false;
+    bool fell_silent_ = false;
     bool is_back_ = false; ///< it is lost, but has been heard since
     bool is_target_ = false;
     bool is_rma_target_ = false; ///< the peer has opened a lane whose RMA this end may count
