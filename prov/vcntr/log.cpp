@@ -41,6 +41,18 @@ void warn(At<fi_log_subsys> where, const char *format, ...)
     va_end(arguments);
 }
 
+void alert(At<fi_log_subsys> where, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (fi_log_enabled(&provider, FI_LOG_WARN, where.value))
+        log(FI_LOG_WARN, where.value, where, format, arguments);
+    else
+        on_roomy_stack(
+            [&] { (void)std::fprintf(stderr, "vcntr: %s\n", printed(format, arguments).data()); });
+    va_end(arguments);
+}
+
 void inform(At<fi_log_subsys> where, const char *format, ...)
 {
     va_list arguments;
@@ -72,7 +84,8 @@ int report_exception(At<fi_log_subsys> where) noexcept
     try {
         throw;
     } catch (const Error &error) {
-        warn({where.value, error.code().function, error.code().line}, "%s", error.what());
+        if (error.code().value != FI_EAGAIN) // which is routine
+            warn({where.value, error.code().function, error.code().line}, "%s", error.what());
         return -error.code().value;
     } catch (const std::system_error &error) {
         warn(where, "%s", error.what());

@@ -30,6 +30,11 @@ struct At {
 [[gnu::cold, gnu::format(printf, 2, 3)]] void inform(At<fi_log_subsys> where, const char *format,
                                                      ...);
 
+/// A warning that goes to standard error if the log does not take it. It is for a loss of which no
+/// call and no queue can tell.
+[[gnu::cold, gnu::format(printf, 2, 3)]] void alert(At<fi_log_subsys> where, const char *format,
+                                                    ...);
+
 /// Logs why a data transfer call fails, and returns the negated FI_E* code.
 [[gnu::cold, gnu::format(printf, 2, 3)]] int refuse(At<int> code, const char *format, ...);
 

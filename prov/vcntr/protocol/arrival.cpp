@@ -117,7 +117,7 @@ void Endpoint::received(Link &link, Bytes message)
         peer.end(FI_EIO, "it asks for more answers than it takes");
     if (peer.lost()) [[unlikely]]
         peer.retry();
-    make_room(header);
+    make_room();
 
     if (wire::is_numbered(header.type))
         put_in_order(peer, header, body);
@@ -138,12 +138,11 @@ void Endpoint::received(Link &link, Bytes message)
     }
 }
 
-/// Gets the memory that handling such a message takes, so that it is done wholly or not at all.
-inline void Endpoint::make_room(const wire::Header &header)
+/// Gets the memory that handling a message takes, so that it is done wholly or not at all.
+inline void Endpoint::make_room()
 {
     reporter_.make_room();
-    ops_.make_room(header.type == wire::Type::atomic || header.type == wire::Type::fetch ||
-                   header.type == wire::Type::resolve);
+    ops_.make_room();
 }
 
 void Endpoint::written(Link *link, uint32_t immediate, uint32_t length)
@@ -169,7 +168,7 @@ inline void Endpoint::put_in_order(Peer &peer, const wire::Header &header, Bytes
         deliver(peer, header, body, receive);
     } else if (wire::is_ordered(header.type)) {
         reorder.keep(number, {&peer, header, {body.begin(), body.end()}});
-        account.hold(cost.amount);
+        account.hold_early(cost.amount);
     } else {
         reorder.skip(number);
         deliver(peer, header, body, nullptr);
@@ -181,12 +180,12 @@ void Endpoint::deliver_early(Peer &peer, bool despite_gaps) noexcept
 try {
     while (const std::optional<uint64_t> number = peer.reorder.due(despite_gaps)) {
         const Message &due = *peer.reorder.find(*number);
-        make_room(due.header);
+        make_room();
         Op *receive =
             wire::is_message(due.header.type) ? find_receive(peer, due.header, due.body) : nullptr;
         const Message message = peer.reorder.take(*number);
         const wire::Cost cost = wire::cost_of(message.header.type, message.body.size());
-        peer.accounts[cost.kind].unhold(cost.amount);
+        peer.accounts[cost.kind].unhold_early(cost.amount);
         deliver(peer, message.header, message.body, receive);
     }
 } catch (const std::exception &) {
@@ -205,7 +204,7 @@ void Endpoint::take_withdrawal(Peer &peer, const wire::Header &header)
     } else if (peer.reorder.find(header.tag)) {
         const Message message = peer.reorder.take(header.tag);
         cost = wire::cost_of(message.header.type, message.body.size());
-        peer.accounts[cost.kind].unhold(cost.amount);
+        peer.accounts[cost.kind].unhold_early(cost.amount);
         release_credit(peer, cost);
     } else if (!peer.reorder.has_seen(header.tag)) {
         peer.reorder.skip(header.tag);

@@ -43,10 +43,13 @@ struct CreditPool {
 /// The receiver's side. A call that returns true has news that the sender needs.
 class Account {
 public:
-    bool admits(uint64_t cost) const { return waiting_ + cost <= wire::kWindow + loan_; }
+    bool admits(uint64_t cost) const { return waiting_ + early_ + cost <= wire::kWindow + loan_; }
     bool refused() const { return refused_; }
 
-    /// A message begins or ceases to wait.
+    /// A message begins or ceases to wait for an earlier one. Nothing is lent for that.
+    void hold_early(uint64_t cost) { early_ += cost; }
+    void unhold_early(uint64_t cost) { early_ -= cost; }
+    /// The same for one that waits for a receive.
     void hold(uint64_t cost) { waiting_ += cost; }
     void unhold(uint64_t cost) { waiting_ -= cost; }
 
@@ -76,6 +79,7 @@ private:
     bool repay(uint64_t cost, CreditPool &pool);
 
     uint64_t waiting_ = 0;
+    uint64_t early_ = 0;
     uint64_t loan_ = 0;
     uint64_t released_ = 0;
     uint64_t told_ = 0;

@@ -19,6 +19,8 @@ constexpr std::chrono::seconds kRollCall{1};
 
 /// How long a close waits for operations that it may discard, unless one of them completes.
 constexpr std::chrono::milliseconds kGrace{500};
+/// About as long as the registration of further buffers takes.
+constexpr std::chrono::milliseconds kBufferPause{1};
 /// The credit for offers that an endpoint lends even if it has no room for data.
 constexpr size_t kLeastOfferCredit = size_t{32} << 20;
 
@@ -100,14 +102,16 @@ void Endpoint::await_deliveries()
             deadline = now + network_.timeout;
         if (outstanding < std::exchange(last_outstanding, outstanding))
             end_of_grace = now + std::min<util::Duration>(kGrace, network_.timeout);
+        if (injects > 0)
+            for_each_peer([&](Peer &peer) { decline_offers(peer); });
         if ((owed > 0 && now < deadline) || (!idle && now < end_of_grace))
             return false;
 
         for_each_peer([](Peer &peer) {
             if (const size_t dropped = peer.dropped_injects + peer.injects())
-                warn(FI_LOG_EP_CTRL, "the close has dropped %zu injects to %s, which %s", dropped,
-                     peer.address().text().c_str(),
-                     peer.lost() ? "is lost" : "has taken none within FI_VCNTR_TIMEOUT");
+                alert(FI_LOG_EP_CTRL, "the close has dropped up to %zu injects to %s, which %s",
+                      dropped, peer.address().text().c_str(),
+                      peer.lost() ? "is lost" : "has taken none within FI_VCNTR_TIMEOUT");
             peer.leave();
         });
         return true;
@@ -160,8 +164,8 @@ void Endpoint::lost(Link &link)
     peer.routes.clear();
     dispatch_unrouted(peer);
 
-    // Their sends are complete, and what is missing before them may never come.
-    deliver_early(peer, peer.may_be_dead());
+    // Their sends are complete. A peer that is only silent can still send what is missing.
+    deliver_early(peer, peer.is_gone());
     while (!peer.fetching.empty())
         pulled(*peer.fetching.extract(peer.fetching.begin()).mapped(), {error});
     while (!peer.unpulled.empty())
@@ -186,6 +190,27 @@ void Endpoint::regained(Link &link)
     pull_waiting(peer);
 }
 
+void Endpoint::await_buffer(Op &op)
+{
+    unbuffered_.push(op);
+    // After a failure, the next tick is soon enough.
+    if (!ops_.cannot_grow())
+        network_.wake_by(util::Clock::now() + kBufferPause);
+}
+
+void Endpoint::hand_out_buffers()
+{
+    for (util::Queue<Op> waiting = std::exchange(unbuffered_, {}); !waiting.empty();) {
+        Op &op = waiting.pop();
+        if (!ops_.restage(op))
+            await_buffer(op);
+        else if (op.is_own())
+            submit_own(op);
+        else
+            start_read(op);
+    }
+}
+
 void Endpoint::give_memory_back()
 {
     if (!trimmer_.is_due(credit_[wire::kData].repaid + credit_[wire::kOffers].repaid +
@@ -198,6 +223,7 @@ void Endpoint::give_memory_back()
 void Endpoint::run_timers(util::Time now, bool tick)
 {
     port_->tick(now);
+    hand_out_buffers();
     if (!tick)
         return;
     for_each_peer([&](Peer &peer) {

@@ -120,6 +120,8 @@ private:
 
     // endpoint.cpp
     void await_deliveries();
+    void await_buffer(Op &op);
+    void hand_out_buffers();
     void give_memory_back();
     bool write_word(Peer &peer, RcLane *lane, const SmallWrite &write, uint64_t obstacles);
     template <class Visit>
@@ -218,7 +220,7 @@ private:
     void written(Link *link, uint32_t immediate, uint32_t length) override;
     bool take_at_once(Peer &peer, std::span<const std::byte> message);
     void take_in_full(Peer &peer, std::span<const std::byte> message);
-    void make_room(const wire::Header &header);
+    void make_room();
     void put_in_order(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
     void deliver_early(Peer &peer, bool despite_gaps) noexcept;
     void deliver(Peer &peer, const wire::Header &header, std::span<const std::byte> body,
@@ -246,6 +248,7 @@ private:
     ssize_t take_claimed(const Request &request);
     void report_look(const Request &request, uint64_t tag, const Message *found);
     void discard(const Message &message);
+    void decline_offers(Peer &peer);
     void post_multi(Op &buffer);
     Op &carve(Op &buffer, uint64_t length);
     void finish_part(Op &part, Outcome outcome);
@@ -299,6 +302,7 @@ private:
     Reporter reporter_;
     MeterPool pool_;
     OpPool ops_;
+    util::Queue<Op> unbuffered_; ///< own messages and landings that wait for a registered buffer
     std::array<Matching, 2> matching_;
     std::unordered_map<const void *, Message> claimed_; ///< by context
     ReceiveQueue direct_receives_;                      ///< for which the inbox has no room yet
@@ -393,7 +397,7 @@ try {
         op->send_flags |= IBV_SEND_SOLICITED;
     if (wire::is_numbered(header.type))
         header.sequence = peer.next_sequence++;
-    fill(ops_.stage_message(*op, header, size));
+    fill(ops_.stage_own(*op, header, size));
     peer.answers += kind == Op::Kind::notice || kind == Op::Kind::reply ? 1 : 0;
     peer.replies += kind == Op::Kind::reply ? 1 : 0;
     submit_own(*op.release());

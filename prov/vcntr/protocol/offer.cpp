@@ -35,12 +35,16 @@ void Endpoint::serve_fetch(Peer &peer, uint32_t sequence)
     if (!op || op->kind != Op::Kind::send || op->type != wire::Type::parked) {
         // Its send has failed, because this end had given the peer up.
         return send_own(peer, Op::Kind::reply,
-                        {.type = answer.type, .sequence = sequence, .data = FI_ECONNRESET});
+                        {.type = answer.type, .sequence = sequence, .data = FI_EHOSTUNREACH});
     }
-    if (std::exchange(op->fetched, true))
+    if (op->fetched)
         return;
-    if (op->length > wire::kEagerLimit || op->on_gpu())
-        return register_buffers(*op, IBV_ACCESS_REMOTE_READ, &Endpoint::send_spans);
+    const bool is_read = op->length > wire::kEagerLimit || op->on_gpu();
+    if (is_read)
+        register_buffers(*op, IBV_ACCESS_REMOTE_READ, &Endpoint::send_spans);
+    op->fetched = true;
+    if (is_read)
+        return;
     send_own(peer, Op::Kind::reply, answer, op->length, [&](std::byte *body) {
         for (const wire::Span &span : op->local.all()) {
             util::copy(body, reinterpret_cast<void *>(span.address), span.length);

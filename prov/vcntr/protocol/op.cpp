@@ -130,37 +130,51 @@ void OpPool::add_chore(Chores::Step slow, Chores::Step then)
     ++chores_under_way_;
 }
 
-/// Has the pool grow before it is empty, so that it need not register memory under the lock.
+/// Has the pool grow, if possible before it is empty.
 void OpPool::stock(BufferPool &pool) noexcept
 try {
     if (!pool.runs_low() || pool.growing)
         return;
-    const auto slab = std::make_shared<std::optional<Slab>>();
-    add_chore([slab, &pool] { slab->emplace(pool.make_slab()); },
-              [slab, &pool] {
-                  pool.growing = false;
-                  if (*slab)
-                      pool.add(std::move(**slab));
-              });
+    struct Growth {
+        std::optional<Slab> slab;
+        int failure = 0;
+    };
+    const auto growth = std::make_shared<Growth>();
+    add_chore(
+        [growth, &pool] {
+            try {
+                growth->slab.emplace(pool.make_slab());
+            } catch (const std::exception &) {
+                growth->failure = -report_exception(FI_LOG_MR);
+            }
+        },
+        [growth, &pool] {
+            pool.growing = false;
+            pool.failure = growth->failure;
+            if (growth->slab)
+                pool.add(std::move(*growth->slab));
+        });
     pool.growing = true;
 } catch (const std::exception &) {
     report_exception(FI_LOG_MR);
 }
 
-void OpPool::make_room(bool for_buffer)
+void OpPool::make_room()
 {
     // A part of a multi-receive buffer, an acknowledgement and a status
     if (!free_ || !free_->next || !free_->next->next) [[unlikely]]
         grow();
-    if (for_buffer)
-        bounces_.make_room();
 }
 
 std::byte *OpPool::borrow(Op &op, size_t size)
 {
-    op.bounce = bounces_.take();
-    if (bounces_.runs_low()) [[unlikely]]
+    if (bounces_.runs_low()) [[unlikely]] {
         stock(bounces_);
+        if (bounces_.empty())
+            throw Error(bounces_.failure != 0 ? bounces_.failure : FI_EAGAIN,
+                        "there is no registered buffer to copy the data into");
+    }
+    op.bounce = bounces_.take();
     op.holds_memory = true;
     op.send_flags |= IBV_SEND_SIGNALED;
     op.sge_count = size > 0;
@@ -168,13 +182,57 @@ std::byte *OpPool::borrow(Op &op, size_t size)
     return op.bounce.data;
 }
 
-wire::Span OpPool::expose(Op &landing, std::span<const std::byte> bytes)
+std::byte *OpPool::keep_copy(Op &op, size_t size)
 {
-    landing.bounce = landings_.take();
-    stock(landings_);
+    op.copy = std::make_unique_for_overwrite<std::byte[]>(size);
+    op.holds_memory = true;
+    op.length = size;
+    return op.copy.get();
+}
+
+void OpPool::use_landing_buffer(Op &landing, Buffer buffer)
+{
+    landing.bounce = buffer;
     landing.holds_memory = true;
+    landing.remote = {1,
+                      {{{reinterpret_cast<uintptr_t>(buffer.data), landing.length, buffer.rkey}}}};
+}
+
+void OpPool::stage_landing(Op &landing, std::span<const std::byte> bytes)
+{
+    landing.length = bytes.size();
+    stock(landings_);
+    if (landings_.empty())
+        return util::copy(keep_copy(landing, bytes.size()), bytes.data(), bytes.size());
+    use_landing_buffer(landing, landings_.take());
     util::copy(landing.bounce.data, bytes.data(), bytes.size());
-    return {reinterpret_cast<uintptr_t>(landing.bounce.data), bytes.size(), landing.bounce.rkey};
+}
+
+std::byte *OpPool::stage_own(Op &op, const wire::Header &header, size_t body_size)
+{
+    const size_t size = sizeof(header) + body_size;
+    if (!bounces_.empty() || size <= sizes_.inline_send) [[likely]]
+        return stage_message(op, header, body_size);
+    stock(bounces_);
+    op.opcode = IBV_WR_SEND;
+    op.replayable = true;
+    header.store(keep_copy(op, size));
+    return op.copy.get() + sizeof(header);
+}
+
+bool OpPool::restage(Op &op)
+{
+    BufferPool &pool = op.kind == Op::Kind::landing ? landings_ : bounces_;
+    stock(pool);
+    if (pool.empty())
+        return false;
+    if (op.kind == Op::Kind::landing)
+        use_landing_buffer(op, pool.take());
+    else
+        borrow(op, op.length);
+    util::copy(op.bounce.data, op.copy.get(), op.length);
+    op.copy.reset();
+    return true;
 }
 
 void OpPool::return_buffer(Op &op)

@@ -117,7 +117,7 @@ struct Op : Work, Posted {
     std::array<Registration, wire::kMaxSpans> registrations;
     /// For each of `local`, the memory that it is in, if devices reach that through a dmabuf.
     std::array<std::shared_ptr<const Memory>, wire::kMaxSpans> dmabufs;
-    std::unique_ptr<std::byte[]> copy; ///< of an inject that is parked
+    std::unique_ptr<std::byte[]> copy; ///< of a parked inject, or of what waits for a buffer
     Hold<Meter> hold; ///< on a pooled meter, unless it is on a lane that starts there
     GpuGroup::Loan loan;
     wire::Notice::Of regions;
@@ -192,8 +192,8 @@ public:
     /// Returns false while such a chore is under way. Once it has returned true, it drops them.
     bool end_chores() { return ended_ = chores_under_way_ == 0; }
 
-    /// After this, the next few operations and one buffer can be taken without fail.
-    void make_room(bool for_buffer);
+    /// After this, the next few operations can be taken without fail.
+    void make_room();
     /// These have buffers registered ahead of need.
     void expect_bounces() { stock(bounces_); }
     void expect_landings() { stock(landings_); }
@@ -237,11 +237,20 @@ public:
         return op.data.data();
     }
 
-    /// The same, always in a registered buffer.
+    /// The same, always in a registered buffer. If there is none, this throws FI_EAGAIN until
+    /// more are registered, or why they cannot be.
     std::byte *borrow(Op &op, size_t size);
 
-    /// Copies the bytes to where a landing can read them.
-    wire::Span expose(Op &landing, std::span<const std::byte> bytes);
+    // What the provider does by itself cannot be refused. If these two find no buffer, they use the
+    // operation's `copy`, and it must not be submitted until restage() has returned true.
+
+    /// Copies the bytes to where a landing can read them, and sets its `remote`.
+    void stage_landing(Op &landing, std::span<const std::byte> bytes);
+    /// As stage_message().
+    std::byte *stage_own(Op &op, const wire::Header &header, size_t body_size);
+    bool restage(Op &op);
+    /// Whether no more buffers can be registered just now.
+    bool cannot_grow() const { return bounces_.failure != 0 || landings_.failure != 0; }
 
     /// Makes it a message with that header, and returns where the body goes.
     [[gnu::always_inline]] std::byte *stage_message(Op &op, const wire::Header &header,
@@ -277,6 +286,8 @@ private:
     void release_memory(Op &op);
     void deregister(Op &op) noexcept;
     void stock(BufferPool &pool) noexcept;
+    static std::byte *keep_copy(Op &op, size_t size);
+    static void use_landing_buffer(Op &landing, Buffer buffer);
 
     Op *free_ = nullptr;
     Sizes sizes_;

@@ -123,7 +123,7 @@ void Endpoint::land(Op &receive, std::span<const std::byte> body, bool answers)
     try {
         read = ops_.take(Op::Kind::landing);
         read->peer = &peer(address());
-        read->remote = {1, {ops_.expose(*read, body.first(receive.length))}};
+        ops_.stage_landing(*read, body.first(receive.length));
     } catch (const std::exception &) {
         return end_landing(receive, {-report_exception(FI_LOG_MR)});
     }
@@ -132,9 +132,11 @@ void Endpoint::land(Op &receive, std::span<const std::byte> body, bool answers)
         return end_landing(receive, {read->peer->error()});
     }
     read->parent = &receive;
-    read->length = receive.length;
     read->local = receive.local;
-    start_read(*read.release());
+    if (read->copy)
+        await_buffer(*read.release());
+    else
+        start_read(*read.release());
 }
 
 void Endpoint::end_landing(Op &receive, Outcome outcome)

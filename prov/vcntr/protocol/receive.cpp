@@ -204,7 +204,7 @@ ssize_t Endpoint::peek(const Request &request, const Selector &selector)
 ssize_t Endpoint::take_claimed(const Request &request)
 {
     reporter_.make_room();
-    ops_.make_room(false);
+    ops_.make_room();
     const auto entry = claimed_.extract(request.context);
     if (!entry)
         return refuse(FI_EINVAL, "context %p has claimed no message", request.context);
@@ -240,6 +240,17 @@ void Endpoint::discard(const Message &message)
     if (message.header.flags & wire::kAckOnMatch)
         acknowledge(peer, Op::Kind::notice, message.header.sequence, 0);
     release_credit(peer, cost);
+}
+
+/// For a close that has to wait. Their senders may be waiting in a close too.
+void Endpoint::decline_offers(Peer &peer)
+{
+    while (!peer.withdrawable.empty()) {
+        Message message = take_unexpected(peer.withdrawable.begin()->second);
+        message.header.flags = 0; // this end need not wait until the answer has arrived
+        discard(message);
+        acknowledge(peer, Op::Kind::request, message.header.sequence, FI_ECONNRESET);
+    }
 }
 
 // FI_MULTI_RECV. Each message gets a receive of its own, for a part of the buffer.

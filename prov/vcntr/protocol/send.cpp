@@ -206,6 +206,8 @@ void Endpoint::submit_own(Op &op)
     Peer &peer = *op.peer;
     if (peer.ended())
         sent_own(op);
+    else if (op.copy)
+        await_buffer(op);
     else if (peer.lost())
         peer.unsent.push(op);
     else

@@ -3,6 +3,8 @@
 #include "support/fixture.hpp"
 
 #include <list>
+#include <sys/mman.h>
+#include <unistd.h>
 
 using namespace test;
 
@@ -120,9 +122,44 @@ TEST(close, says_how_many_injects_it_has_dropped)
             transfer(a, b, call, 200).post();
         clear_log();
         a.shut();
-        CHECK(logged("the close has dropped 3 injects to fi_addr_vcntr://"));
+        CHECK(logged("the close has dropped up to 3 injects to fi_addr_vcntr://"));
         b.device.resume();
     }
+}
+
+TEST(close, says_so_on_standard_error_if_there_is_no_log)
+{
+    const int output = memfd_create("stderr", 0), usual = dup(STDERR_FILENO);
+    CHECK(output >= 0 && usual >= 0);
+    unsetenv("FI_LOG_LEVEL");
+    setenv("FI_VCNTR_TIMEOUT", "300", 1);
+    never_capture_log();
+    Node a, b;
+    b.device.pause();
+    transfer(a, b, Call::inject).post();
+    CHECK_EQ(dup2(output, STDERR_FILENO), STDERR_FILENO);
+    a.shut();
+    CHECK_EQ(dup2(usual, STDERR_FILENO), STDERR_FILENO);
+    b.device.resume();
+    std::array<char, 256> text{};
+    CHECK(pread(output, text.data(), text.size() - 1, 0) > 0);
+    CHECK(
+        std::string_view(text.data()).starts_with("vcntr: the close has dropped up to 1 injects"));
+}
+
+TEST(close, two_that_have_parked_injects_for_each_other_do_not_wait_for_each_other)
+{
+    setenv("FI_VCNTR_UNEXPECTED_LIMIT", "0", 1);
+    Closing a, b;
+    for (Transfer *message :
+         {&transfer(a, b, Call::inject, inject_size), &transfer(b, a, Call::inject, inject_size)})
+        for (int i = 0; i < 300; i++)
+            message->post();
+    a.begin();
+    b.begin();
+    OK(a.closer->result());
+    OK(b.closer->result());
+    CHECK(logged("the close has dropped"));
 }
 
 TEST_ALL_MODES(close, discards_other_operations_without_waiting_for_the_timeout)

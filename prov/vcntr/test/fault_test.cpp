@@ -248,6 +248,31 @@ TEST(fault, failed_registration_gives_an_outcome_and_later_operations_work)
     transfer(a, b, Call::send, MiB).run();
 }
 
+TEST(fault, running_out_of_registered_buffers_refuses_calls_and_loses_no_peer)
+{
+    constexpr uint64_t flood = 400;
+    Node a, stopped, other;
+    connect(a, stopped);
+    connect(a, other);
+    stopped.device.pause();
+    a.device.inject(SHMVERBS_FAULT_REG_MR, UINT32_MAX);
+    Transfer &stuck = transfer(a, stopped, Call::inject, inject_size);
+    ssize_t result = 0;
+    EVENTUALLY((result = stuck.try_post()) != 0 && result != -FI_EAGAIN);
+    CHECK_EQ(result, -FI_ENOMEM);
+
+    // Their credit has to be sent in a buffer, on a device with little room for inline data.
+    Transfer &message = transfer(other, a, Call::inject, inject_size);
+    for (uint64_t i = 0; i < flood / 2; i++)
+        message.post();
+    settle();
+    a.device.inject(SHMVERBS_FAULT_REG_MR, 0);
+    for (uint64_t i = 0; i < flood / 2; i++)
+        message.post();
+    other.expect({.send = flood});
+    stopped.device.resume();
+}
+
 TEST(fault, failed_registration_at_the_receiver_ends_both_sides_of_a_rendezvous)
 {
     Node a, b;

@@ -148,6 +148,31 @@ TEST_ALL_MODES(flow, messages_past_the_credit_wait_at_the_sender_and_arrive_whol
         CHECK(letter.holds(++seed));
 }
 
+TEST(flow, sender_is_held_back_by_a_gap_while_its_receiver_works_through_a_backlog)
+{
+    constexpr uint64_t backlog = 1000, total = 7000;
+    if (!device_has_counters() || on_srd())
+        skip("it needs a second lane for messages, whose handshake alone can be dropped");
+    Node a, b;
+    Transfer &message = transfer(a, b, Call::inject, inject_size);
+    uint64_t sent = 0, posted = 0;
+    for (; sent < backlog; sent++)
+        message.post();
+    a.expect({.send = backlog});
+    a.device.drop_handshakes(UINT32_MAX);
+    transfer(a, b, Call::sendmsg, 8, FI_DELIVERY_COMPLETE).post();
+    for (; posted < backlog; posted++) {
+        for (int tries = 0; tries < 20 && sent < total; tries++, progress())
+            sent += message.try_post() == 0 ? 1 : 0;
+        message.post_receive();
+    }
+    CHECK_LE((sent - backlog) * inject_size, 3 * MiB);
+    a.device.drop_handshakes(0);
+    for (; sent < total; sent++)
+        message.post();
+    a.expect({.send = total + 1});
+}
+
 TEST(flow, parked_message_can_be_peeked_at_truncated_claimed_and_discarded)
 {
     leave_no_room();

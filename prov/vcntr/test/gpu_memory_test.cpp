@@ -193,6 +193,24 @@ TEST_ALL_MODES(gpu_memory, a_fence_waits_until_a_short_message_is_on_the_gpu)
     CHECK(in.holds(300, 1));
 }
 
+TEST(gpu_memory, a_burst_of_short_messages_waits_for_buffers_and_lands_whole)
+{
+    constexpr uint32_t messages = 200, size = 100;
+    Node a(gpu_config()), b(gpu_config());
+    connect(a, b);
+    Buffer out(a, size_t{messages} * size, false, 1), in(b, size_t{messages} * size, true);
+    b.device.inject(SHMVERBS_FAULT_REG_MR, UINT32_MAX);
+    for (size_t offset = 0; offset < size_t{messages} * size; offset += size) {
+        OK(fi_recv(b.ep, static_cast<char *>(in.data()) + offset, size, in.descriptor(),
+                   FI_ADDR_UNSPEC, nullptr));
+        POST(fi_inject(a.ep, &out.host[offset], size, a.address_of(b)));
+    }
+    settle();
+    b.device.inject(SHMVERBS_FAULT_REG_MR, 0);
+    b.expect({.recv = messages});
+    CHECK(in.holds(size_t{messages} * size, 1));
+}
+
 TEST(gpu_memory, parked_messages_go_between_any_two_kinds)
 {
     constexpr uint64_t ahead = 1100;

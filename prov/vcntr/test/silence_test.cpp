@@ -6,6 +6,7 @@
 #include <rdma/fi_atomic.h>
 
 #include <algorithm>
+#include <list>
 
 using namespace test;
 
@@ -95,7 +96,7 @@ TEST_ALL_MODES(silence, link_that_is_down_for_less_than_the_timeout_loses_nothin
 {
     need_errors_to_spare_others();
     Node a, b;
-    // The only connection is the peer's, which the silence makes this end probe.
+    // The only connection is the peer's.
     transfer(b, a, Call::write).run();
     settle();
     go_dark(a.device);
@@ -254,6 +255,75 @@ TEST(silence, peer_that_was_given_up_can_speak_first)
         transfer(b, a, Call::sendmsg, size, FI_DELIVERY_COMPLETE).run();
     transfer(b, a, Call::write).run();
     transfer(a, b, Call::send).run();
+}
+
+TEST(silence, peer_that_was_given_up_while_idle_can_write_once_the_link_is_back)
+{
+    need_errors_to_spare_others();
+    setenv("FI_VCNTR_TIMEOUT", "500", 1);
+    Node a, b;
+    connect(a, b);
+    go_dark(a.device);
+    transfer(a, b, Call::send).post();
+    a.expect({}, {.send = 1});
+    come_back(a.device);
+    expect_no_outcome(b, 2500);
+    transfer(b, a, Call::write).run();
+}
+
+TEST(silence, address_that_was_given_up_works_when_it_is_removed_and_inserted_again)
+{
+    need_errors_to_spare_others();
+    setenv("FI_VCNTR_TIMEOUT", "500", 1);
+    Node a, b;
+    go_dark(a.device);
+    Transfer &message = transfer(a, b, Call::send).post();
+    a.expect({}, {.send = 1});
+    come_back(a.device);
+    OK(fi_av_remove(a.av, &message.address, 1, 0));
+    message.address = a.insert(b.name());
+    message.run();
+}
+
+TEST(silence, receiver_that_gives_its_sender_up_keeps_the_order_of_its_messages)
+{
+    if (!device_has_counters() || on_srd())
+        skip("it needs a second lane for messages, whose handshake alone can be dropped");
+    Node a;
+    setenv("FI_VCNTR_TIMEOUT", "500", 1);
+    Node b;
+    transfer(a, b, Call::send).run();
+    a.device.drop_handshakes(UINT32_MAX);
+    const Transfer &first = transfer(a, b, Call::send, 20000).start();
+    const Transfer &second = transfer(a, b, Call::send, 8).start();
+    a.expect({.send = 2});
+    go_dark(b.device);
+    EVENTUALLY(logged("has not answered within"));
+    come_back(a.device);
+    come_back(b.device);
+    b.expect({.recv = 3});
+    CHECK(first.arrived() && second.arrived());
+}
+
+TEST(silence, many_stopped_peers_keep_no_other_from_being_met)
+{
+    setenv("FI_VCNTR_TIMEOUT", "2000", 1);
+    Domain theirs;
+    Node a, healthy;
+    std::list<Endpoint> stopped;
+    while (stopped.size() < 110) {
+        transfer(a, stopped.emplace_back(theirs, Config{}), Call::send).run();
+        stopped.back().passive = true;
+    }
+    a.reset();
+    theirs.device.pause();
+    for (Endpoint &peer : stopped)
+        for (const Call call : {Call::write, Call::read, Call::sendmsg})
+            transfer(a, peer, call, 8, FI_DELIVERY_COMPLETE).post();
+    const Transfer &message = transfer(a, healthy, Call::send).start();
+    expect_entry(a.tx_cq, &message);
+    theirs.device.resume();
+    a.expect({.send = 111, .write = 110, .read = 110});
 }
 
 TEST(silence, bind_gives_a_stopped_peer_up_after_the_timeout_and_counts_for_it_later)

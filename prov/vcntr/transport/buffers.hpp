@@ -42,23 +42,18 @@ private:
     Owned<ibv_mr> region_;
 };
 
-/// Grows as needed. The buffer that was freed last, and is still in the cache, goes out first.
+/// Its owner has it grow. The buffer that was freed last, and is still in the cache, goes out
+/// first.
 class BufferPool {
 public:
     BufferPool(const Device &device, size_t buffer_size, int access)
         : device_(device), size_(buffer_size), access_(access)
     {}
 
-    /// After this, the next take() cannot fail.
-    void make_room()
-    {
-        if (free_.empty()) [[unlikely]]
-            add(make_slab());
-    }
+    bool empty() const { return free_.empty(); }
 
     Buffer take()
     {
-        make_room();
         const Buffer buffer = free_.back();
         free_.pop_back();
         return buffer;
@@ -66,9 +61,8 @@ public:
 
     void give_back(Buffer buffer) { free_.push_back(buffer); }
 
-    // For growing ahead of need. Only add() needs whatever lock guards the pool.
-
     bool runs_low() const { return free_.size() < kPerSlab / 2; }
+    /// It is slow, and needs no lock.
     Slab make_slab() const { return {device_, size_, kPerSlab, access_}; }
     [[gnu::cold]] void add(Slab slab)
     {
@@ -82,6 +76,7 @@ public:
     std::vector<Slab> take_slabs() { return std::exchange(slabs_, {}); }
 
     bool growing = false;
+    int failure = 0; ///< why it could not grow at the last try
 
 private:
     static constexpr size_t kPerSlab = 32;

@@ -16,7 +16,6 @@ struct Handshake {
         leaving, ///< I am closing: finish what you have posted, and then say goodbye
         goodbye, ///< I will not talk to you again
         refuse,  ///< I have no QP for that lane
-        ready,   ///< my RC QP of that lane is connected, so you can probe it
     };
     enum Flag : uint8_t {
         kWantsWriteNotices = 1,

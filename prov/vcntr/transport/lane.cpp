@@ -38,22 +38,17 @@ void Lane::request()
         retry_.forgive();
     retry_.sent(port_.network());
     try {
-        tell(Handshake::Type::request, prepare());
+        link_.tell({.type = Handshake::Type::request,
+                    .lane = path_.kind,
+                    .epoch = epoch_,
+                    .qpn = prepare(),
+                    .psn = psn_,
+                    .slot = slot_,
+                    .to = path_.to});
     } catch (const std::exception &) {
         report_exception(FI_LOG_EP_CTRL);
         deny();
     }
-}
-
-void Lane::tell(Handshake::Type type, uint32_t qpn)
-{
-    link_.tell({.type = type,
-                .lane = path_.kind,
-                .epoch = epoch_,
-                .qpn = qpn,
-                .psn = psn_,
-                .slot = slot_,
-                .to = path_.to});
 }
 
 /// What is lacking now may be there at the next try, which only a pooled lane can spare.

@@ -85,8 +85,6 @@ protected:
             signal_for_notice(work);
     }
     void log_failure(ibv_wc_status status) const;
-    /// Sends a handshake about its present connection.
-    void tell(Handshake::Type type, uint32_t qpn);
     /// After the lane has closed for an error: connects again if there is work, or gives the peer
     /// up. `path_fault` says that no request was to blame.
     void reopen(bool path_fault);

@@ -243,7 +243,7 @@ void Link::regain()
 {
     inform(FI_LOG_EP_CTRL, "%s answers again", address_.text().c_str());
     error_ = 0;
-    is_back_ = fell_silent_ = false;
+    is_back_ = disowned_ = false;
     // It has missed what was announced meanwhile, and its lanes may lead to stopped QPs.
     start_pings(false);
     port_.client().regained(*this);
@@ -290,9 +290,6 @@ void Link::handle(const Handshake &packet)
     case Type::refuse:
         met_ = true;
         for_each_lane([&](Lane &lane) { lane.answered(packet); });
-        break;
-    case Type::ready:
-        port_.confirm(*this, packet);
         break;
     case Type::ping:
         pong_owed_ = true;
@@ -415,17 +412,25 @@ void Link::watch_silence(util::Time now)
         const bool probe = now >= next_probe_;
         next_probe_ = probe ? now + kProbeEvery : next_probe_;
         const Sign sign = gone ? Sign::gone : port_.sound(*this, probe);
-        if (silence_.note(sign, now, network.timeout)) {
-            if (gone)
-                return end(FI_EHOSTUNREACH, "its endpoint is closed, or its process has ended");
-            fell_silent_ = true;
-            lose(FI_EHOSTUNREACH, sign == Sign::refuses
-                                      ? "its device says that it has no such endpoint"
-                                      : "it has not answered within FI_VCNTR_TIMEOUT");
-            return cut_off();
-        }
+        if (silence_.note(sign, now, network.timeout))
+            give_up_for(sign);
     }
     network.wake_by(silence_.next_look(now, network.timeout));
+}
+
+void Link::give_up_for(Sign sign)
+{
+    if (sign == Sign::gone)
+        return end(FI_EHOSTUNREACH, "its endpoint is closed, or its process has ended");
+    const std::optional<Sign> last = sign == Sign::nothing ? port_.sound_inlets(*this) : sign;
+    if (last == Sign::answers)
+        silence_.end();
+    if (!last || last == Sign::answers)
+        return;
+    disowned_ = sign == Sign::refuses;
+    lose(FI_EHOSTUNREACH, disowned_ ? "its device says that it has no such endpoint"
+                                    : "it has not answered within FI_VCNTR_TIMEOUT");
+    cut_off();
 }
 
 void Link::leave()
@@ -472,6 +477,11 @@ void Link::tick(util::Time now)
     if (error_ == 0)
         return;
     port_.forget(*this);
+    // Its next work would fail on a lane that it takes for connected, so it must learn of the era.
+    if (is_target_ && era_ > 0 && !ended_ && !pings_ && now >= next_probe_) {
+        next_probe_ = now + kProbeEvery;
+        try_to_tell(Handshake::Type::ping);
+    }
     if (idle()) {
         close_word_lanes();
         by_kind_ = {};

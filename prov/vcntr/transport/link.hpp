@@ -20,8 +20,8 @@ public:
     int error() const { return error_; }
     /// The peer is lost for good: it has closed, died or broken the protocol.
     bool ended() const { return ended_; }
-    /// It is lost, and may be dead. One that was given up for anything but silence is not.
-    bool may_be_dead() const { return ended_ || fell_silent_; }
+    /// That, or its device has said that there is no such endpoint.
+    bool is_gone() const { return ended_ || disowned_; }
     /// The two have been connected at some time.
     bool met() const { return met_; }
 
@@ -96,6 +96,8 @@ public:
     void begin_era() { ++era_; }
     /// How the last handshake to the peer has ended, where the transport can tell.
     ibv_wc_status last_handshake = IBV_WC_SUCCESS;
+    /// The transport has had no room for the last one, so its silence means nothing.
+    bool handshake_unsent = false;
 
     uint32_t next_epoch() { return ++epoch_; }
     void tell(Handshake packet);
@@ -126,6 +128,7 @@ private:
     void start_pings(bool announcing);
     void ping();
     void watch_silence(util::Time now);
+    void give_up_for(Sign sign);
     void regain();
     void try_to_tell(Handshake::Type type);
     void lose(int error, const char *why);
@@ -150,7 +153,7 @@ private:
     Route route_;
     bool met_ = false;
     bool ended_ = false;
-    bool fell_silent_ = false;
+    bool disowned_ = false;
     bool is_back_ = false; ///< it is lost, but has been heard since
     bool is_target_ = false;
     bool is_rma_target_ = false; ///< the peer has opened a lane whose RMA this end may count

@@ -17,7 +17,7 @@ const char *why_malformed(const Handshake &packet, const Device &device)
 {
     if (const char *why = packet.from.why_unusable(device))
         return why;
-    if (packet.type > Handshake::Type::ready)
+    if (packet.type > Handshake::Type::refuse)
         return "its type is unknown";
     if (static_cast<size_t>(packet.lane) >= kLaneKinds || packet.slot > Handshake::kMaxSlots)
         return "there is no such lane";

@@ -121,11 +121,12 @@ public:
     virtual std::optional<uint32_t> accept(Link &link, const Handshake &request) = 0;
     /// Adds to an accept what else the transport has to tell.
     virtual void complete(Handshake & /*accept*/) const {}
-    /// The peer has connected its end of a lane.
-    virtual void confirm(Link & /*link*/, const Handshake & /*ready*/) {}
     /// What the connections tell of a peer that has not answered a handshake. With `probe`, it
     /// also tests them, for the next time.
     virtual Sign sound(Link &link, bool probe) = 0;
+    /// The same for the connections that the peer has made. A test of those can break them, so this
+    /// is only the last resort. Returns nothing while a test is under way.
+    virtual std::optional<Sign> sound_inlets(Link & /*link*/) { return Sign::nothing; }
     /// Takes in all that has arrived before the handshake that is being handled.
     virtual void take_earlier_messages() {}
     /// Ends the peer's access, as far as the transport can.

@@ -31,16 +31,16 @@ void fuzz_handshake(Input input)
     peer.flags = input.below(4);
     uint32_t sequence = 0;
     for (int step = 0; step < max_steps && !input.empty(); step++) {
-        const uint8_t choice = input.below(13);
-        if (choice <= static_cast<uint8_t>(Handshake::Type::ready)) {
+        const uint8_t choice = input.below(12);
+        if (choice <= static_cast<uint8_t>(Handshake::Type::refuse)) {
             const Handshake sound = next_handshake(input, peer, Handshake::Type{choice});
             const Bytes bytes = input.damaged(packet(sound), longest_datagram);
             // That name is for the check that the endpoint still answers.
             if (bytes.size() != sizeof sound || Address::read(bytes.data()).rdma_bits != 0)
                 peer.tell(bytes);
-        } else if (choice == 8) {
+        } else if (choice == 7) {
             subject.run();
-        } else if (choice == 9) {
+        } else if (choice == 8) {
             // It has the endpoint's writes ask for pooled lanes.
             const wire::Header header{
                 .type = wire::Type::route, .sequence = sequence++, .tag = peer.window().key};

@@ -16,23 +16,27 @@ Inlet::Inlet(Network &network, Link &link, ibv_srq *receives, ibv_cq *cq, uint32
     qp_ = network.device.create_qp(attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
 }
 
-void Inlet::probe()
+std::optional<Sign> Inlet::sound()
 {
-    if (std::exchange(probing_, true))
-        return;
+    if (state_ == State::probing)
+        return std::nullopt;
+    if (state_ == State::stopped)
+        return Sign::nothing;
+    if (std::exchange(state_, State::idle) == State::answered)
+        return Sign::answers;
     ibv_send_wr wr{};
     wr.wr_id = ticket_.wr_id(0);
     wr.opcode = IBV_WR_RDMA_WRITE;
     wr.send_flags = IBV_SEND_SIGNALED;
     ibv_send_wr *refused = nullptr;
-    stopped_ = ibv_post_send(qp_.get(), &wr, &refused) != 0;
+    state_ = ibv_post_send(qp_.get(), &wr, &refused) == 0 ? State::probing : State::stopped;
+    return std::nullopt;
 }
 
 void Inlet::completed(const ibv_wc &wc, uint32_t /*cookie*/)
 {
-    probing_ = false;
-    stopped_ = wc.status != IBV_WC_SUCCESS;
-    if (stopped_)
+    state_ = wc.status == IBV_WC_SUCCESS ? State::answered : State::stopped;
+    if (state_ == State::stopped)
         link_.begin_era();
 }
 

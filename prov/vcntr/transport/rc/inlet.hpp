@@ -16,22 +16,18 @@ public:
     uint32_t epoch() const { return epoch_; }
     const Meter *meter() const { return meter_; }
 
-    /// The peer has connected its QP. A probe before that would fail, and stop this one.
-    void confirm() { confirmed_ = true; }
-    /// Whether it is connected, as far as is known.
-    bool is_open() const { return confirmed_ && !stopped_; }
-    /// Finds out whether the peer's device still answers, by an empty write that nobody counts.
-    void probe();
+    /// Finds out whether the peer's device answers, by an empty write that nobody counts. Returns
+    /// nothing until a later call has the result. A write that fails stops the QP.
+    std::optional<Sign> sound();
 
 private:
+    enum class State { idle, probing, answered, stopped };
     void completed(const ibv_wc &wc, uint32_t cookie) override;
 
     Link &link_;
     uint32_t epoch_;
     const Meter *meter_;
-    bool confirmed_ = false;
-    bool stopped_ = false;
-    bool probing_ = false;
+    State state_ = State::idle;
     Completions::Ticket ticket_;
     Owned<ibv_qp> qp_;
 };

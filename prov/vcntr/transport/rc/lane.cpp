@@ -128,7 +128,6 @@ bool RcLane::connect(const Handshake &accept)
     try {
         port_.network().device.connect(qp_.get(), link_.address().port(), accept.qpn, psn_,
                                        accept.reads);
-        tell(Handshake::Type::ready, qp_->qp_num);
     } catch (const Error &) {
         // The QP may be half way, so the next request is for a new one.
         qp_.reset();

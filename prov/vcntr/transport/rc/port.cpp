@@ -6,15 +6,6 @@
 
 namespace vcntr {
 
-namespace {
-
-size_t inlet_index(const Handshake &packet)
-{
-    return packet.slot == 0 ? static_cast<size_t>(packet.lane) : kLaneKinds + packet.slot - 1;
-}
-
-} // namespace
-
 RcPort::RcPort(Network &network, const PortMemory &memory, Client &client, const PortMeters &meters,
                uint8_t flags)
     : Port(network, client, meters, flags), buffers_(memory.messages),
@@ -98,7 +89,8 @@ Owned<ibv_qp> RcPort::create_lane_qp(const Path &path, ibv_cq *cq) const
 
 std::optional<uint32_t> RcPort::accept(Link &link, const Handshake &request)
 {
-    const size_t index = inlet_index(request);
+    const size_t index =
+        request.slot == 0 ? static_cast<size_t>(request.lane) : kLaneKinds + request.slot - 1;
     auto &inlets = inlets_[&link];
     inlets.resize(std::max(inlets.size(), index + 1));
     std::unique_ptr<Inlet> &inlet = inlets[index];
@@ -134,27 +126,23 @@ std::span<std::unique_ptr<Inlet>> RcPort::inlets_of(Link &link)
     return found != inlets_.end() ? found->second : std::span<std::unique_ptr<Inlet>>();
 }
 
-void RcPort::confirm(Link &link, const Handshake &ready)
-{
-    const std::span inlets = inlets_of(link);
-    const size_t index = inlet_index(ready);
-    if (index < inlets.size() && inlets[index] && inlets[index]->epoch() == ready.epoch)
-        inlets[index]->confirm();
-}
-
 Sign RcPort::sound(Link &link, bool probe)
 {
-    if (link.sound_lanes(probe))
-        return Sign::answers;
-    Sign sign = Sign::nothing;
+    return link.sound_lanes(probe) ? Sign::answers : Sign::nothing;
+}
+
+std::optional<Sign> RcPort::sound_inlets(Link &link)
+{
+    bool answers = false;
+    bool unknown = false;
     for (const std::unique_ptr<Inlet> &inlet : inlets_of(link)) {
-        if (!inlet || !inlet->is_open())
-            continue;
-        sign = Sign::answers;
-        if (probe)
-            inlet->probe();
+        const std::optional<Sign> sign = inlet ? inlet->sound() : Sign::nothing;
+        answers |= sign == Sign::answers;
+        unknown |= !sign;
     }
-    return sign;
+    if (answers)
+        return Sign::answers;
+    return unknown ? std::nullopt : std::optional(Sign::nothing);
 }
 
 void RcPort::shut_out(Link &link)

@@ -28,8 +28,8 @@ private:
     void meter_removed(const Meter &meter) override;
     std::unique_ptr<Lane> make_lane(Link &link, const Path &path, uint32_t slot) override;
     std::optional<uint32_t> accept(Link &link, const Handshake &request) override;
-    void confirm(Link &link, const Handshake &ready) override;
     Sign sound(Link &link, bool probe) override;
+    std::optional<Sign> sound_inlets(Link &link) override;
     void take_earlier_messages() override { network().data.poll(); }
     void shut_out(Link &link) override;
     void forget(Link &link) override;

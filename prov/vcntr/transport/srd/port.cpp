@@ -112,7 +112,13 @@ void SrdPort::transmit(Link &link, const Handshake &packet)
                            sizeof(packet)) == 0;
     };
     const auto letter = std::ranges::find(letters_, nullptr, &Letter::to);
-    if (letter == letters_.end() || std::ranges::any_of(letters_, is_same))
+    const bool has_any = std::ranges::count(letters_, &link, &Letter::to) > 0;
+    link.handshake_unsent = !has_any;
+    // Peers that take nothing must not use up the letters. Once a quarter is in use, each gets one.
+    const size_t unused = std::ranges::count(letters_, nullptr, &Letter::to);
+    const bool scarce = unused < letters_.size() - letters_.size() / 4;
+    if (unused == 0 || (has_any && scarce && packet.type != Handshake::Type::goodbye) ||
+        std::ranges::any_of(letters_, is_same))
         return;
 
     const Buffer buffer = memory_.handshakes[letter - letters_.begin()];
@@ -123,6 +129,7 @@ void SrdPort::transmit(Link &link, const Handshake &packet)
     const Address &to = link.address();
     if (plain_.post(*this, *letter, {link.route().get(), to.qpn, to.qkey})) {
         letter->to = &link;
+        link.handshake_unsent = false;
         last_letter_ = &*letter;
     }
 }
@@ -144,6 +151,8 @@ void SrdPort::completed(Work &work, ibv_wc_status status, uint32_t /*tag*/)
 /// a receive.
 Sign SrdPort::sound(Link &link, bool /*probe*/)
 {
+    if (link.handshake_unsent && plain_.working())
+        return Sign::answers;
     if (link.last_handshake == IBV_WC_REM_INV_RD_REQ_ERR)
         return Sign::refuses;
     return link.last_handshake == IBV_WC_SUCCESS && link.met() ? Sign::answers : Sign::nothing;
