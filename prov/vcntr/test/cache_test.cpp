@@ -290,7 +290,8 @@ TEST(cache, threads_that_replace_their_buffers_at_once_get_no_stale_hit)
 {
     need_userfaultfd();
     constexpr size_t threads = 3;
-    constexpr int rounds = 300;
+    // A real device here is an emulated one, which is a hundred times slower.
+    const int rounds = on_model() ? 300 : 10;
     const Config config{.threading = FI_THREAD_SAFE};
     Bytes sink(threads * size);
     Domain owner(config);
@@ -303,7 +304,7 @@ TEST(cache, threads_that_replace_their_buffers_at_once_get_no_stale_hit)
     const uint64_t before = on_model() ? owner.device.stats().registrations : 0;
     std::list<Background> writers;
     for (Endpoint &from : endpoints)
-        writers.emplace_back([&from, key, to = from.address_of(target), memory = map(),
+        writers.emplace_back([&from, key, rounds, to = from.address_of(target), memory = map(),
                               part = &sink[writers.size() * size]] {
             for (int round = 1; round <= rounds; round++) {
                 std::memcpy(map(memory), pattern(size, round).data(), size);
