@@ -332,6 +332,11 @@ bool Device::is_ready(ibv_qp *qp) const
     return verbs_.query_qp(qp, &attr, IBV_QP_STATE, &init) == 0 && attr.qp_state == IBV_QPS_RTS;
 }
 
+void Device::reset(ibv_qp *qp) const
+{
+    modify(qp, IBV_QPS_RESET, {}, 0);
+}
+
 void Device::stop(ibv_qp *qp) const
 {
     modify(qp, IBV_QPS_ERR, {}, 0);

@@ -213,6 +213,19 @@ TEST(malformed, handshake_is_dropped_and_logged)
     target.expect_unharmed(0);
 }
 
+TEST(malformed, datagram_that_stops_the_qp_for_handshakes_keeps_no_peer_out)
+{
+    if (on_srd())
+        skip("SRD has no datagrams");
+    setenv("SHMVERBS_LIMITS", "sge=1", 1);
+    Target target;
+    target.raw.tell(Bytes(4096));
+    target.expect_log("a handshake has failed");
+    Node other;
+    transfer(other, target, Call::write).run();
+    transfer(target, other, Call::write).run();
+}
+
 TEST(malformed, message_from_a_stranger_is_dropped_and_logged)
 {
     if (!on_srd())

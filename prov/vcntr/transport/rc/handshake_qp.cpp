@@ -14,8 +14,8 @@ uint32_t receive_parts(const Network &network)
 } // namespace
 
 HandshakeQp::HandshakeQp(Network &network, const PortMemory &memory, uint32_t qkey, Handler handler)
-    : network_(network), handler_(std::move(handler)), depth_(network.sizes.handshakes),
-      buffers_(memory.handshakes), spill_(memory.unread),
+    : network_(network), handler_(std::move(handler)), qkey_(qkey),
+      depth_(network.sizes.handshakes), buffers_(memory.handshakes), spill_(memory.unread),
       ticket_(network.handshakes, *this, 2 * depth_)
 {
     ibv_qp_init_attr attr{};
@@ -24,16 +24,35 @@ HandshakeQp::HandshakeQp(Network &network, const PortMemory &memory, uint32_t qk
     attr.cap = {depth_, depth_, 1, receive_parts(network), 0};
     attr.sq_sig_all = 1;
     qp_ = network.device.create_qp(attr, qkey);
+    start();
+}
+
+void HandshakeQp::start()
+{
+    ++starts_;
+    sends_posted_ = sends_done_ = 0;
     for (uint32_t index = 0; index < depth_; ++index)
         post_receive(index);
-    network.device.start(qp_.get());
+    network_.device.start(qp_.get());
+    stopped_ = false;
+}
+
+void HandshakeQp::restart_if_stopped()
+try {
+    if (!stopped_)
+        return;
+    network_.device.reset(qp_.get());
+    network_.handshakes.poll(); // for the room of entries that stay
+    network_.device.initialise(qp_.get(), qkey_);
+    start();
+} catch (const Error &) {
+    report_exception(FI_LOG_EP_CTRL); // the next tick tries again
 }
 
 void HandshakeQp::post_receive(uint32_t index)
 {
     std::array sges{buffers_[index].sge(kReceiveSize), spill_[0].sge(PortMemory::kLargestMtu)};
-    ibv_recv_wr wr{ticket_.wr_id(index), nullptr, sges.data(),
-                   static_cast<int>(receive_parts(network_))};
+    ibv_recv_wr wr{wr_id(index), nullptr, sges.data(), static_cast<int>(receive_parts(network_))};
     ibv_recv_wr *bad = nullptr;
     if (const int error = ibv_post_recv(qp_.get(), &wr, &bad))
         throw Error(error, "cannot post a receive for handshakes: %s", fi_strerror(error));
@@ -41,14 +60,14 @@ void HandshakeQp::post_receive(uint32_t index)
 
 void HandshakeQp::send(ibv_ah *ah, const Address &to, const Handshake &packet)
 {
-    if (sends_posted_ - sends_done_ == depth_)
+    if (stopped_ || sends_posted_ - sends_done_ == depth_)
         return;
     const uint32_t index = depth_ + sends_posted_ % depth_;
     std::memcpy(buffers_[index].data, &packet, sizeof(packet));
 
     ibv_sge sge = buffers_[index].sge(sizeof(packet));
     ibv_send_wr wr{};
-    wr.wr_id = ticket_.wr_id(index);
+    wr.wr_id = wr_id(index);
     wr.sg_list = &sge;
     wr.num_sge = 1;
     wr.opcode = IBV_WR_SEND;
@@ -61,20 +80,23 @@ void HandshakeQp::send(ibv_ah *ah, const Address &to, const Handshake &packet)
 
 void HandshakeQp::completed(const ibv_wc &wc, uint32_t cookie)
 {
-    if (wc.status != IBV_WC_SUCCESS)
-        warn(FI_LOG_EP_CTRL, "a handshake failed: %s",
+    if (cookie >> kIndexBits != starts_ || stopped_)
+        return;
+    if (wc.status != IBV_WC_SUCCESS) {
+        warn(FI_LOG_EP_CTRL, "a handshake has failed: %s",
              network_.device.verbs().wc_status_str(wc.status));
-    if (cookie >= depth_) {
+        stopped_ = true;
+        return network_.wake_by(util::Clock::now());
+    }
+    const uint32_t index = cookie % (1U << kIndexBits);
+    if (index >= depth_) {
         ++sends_done_;
         return;
     }
-    if (wc.status != IBV_WC_SUCCESS)
-        return;
-
     // A copy, so that the receive is back whatever the handler does.
     std::array<std::byte, sizeof(Handshake)> packet{};
-    std::memcpy(packet.data(), buffers_[cookie].data + sizeof(ibv_grh), packet.size());
-    post_receive(cookie);
+    std::memcpy(packet.data(), buffers_[index].data + sizeof(ibv_grh), packet.size());
+    post_receive(index);
     handler_(std::span(packet).first(wc.byte_len == kReceiveSize ? packet.size() : 0));
 }
 

@@ -16,20 +16,36 @@ public:
 
     uint32_t qpn() const { return qp_->qp_num; }
 
-    /// Drops the packet if the send queue is full.
+    /// Drops the packet if the send queue is full, or the QP has stopped.
     void send(ibv_ah *ah, const Address &to, const Handshake &packet);
-    bool all_sent() const { return sends_done_ == sends_posted_; }
+    bool all_sent() const { return stopped_ || sends_done_ == sends_posted_; }
+
+    /// Any failure stops the QP, as does a send on soft-RoCE while the link is down. This starts it
+    /// again. Not for use while completions are being handled.
+    void restart_if_stopped();
 
 private:
     static constexpr uint32_t kReceiveSize = PortMemory::kHandshakeSize;
 
-    /// Cookies and buffers below the depth are for receives, and the rest for sends.
+    /// A cookie has a buffer's index, and above that the number of starts, which tells an entry
+    /// that
+    /// has come too late for a restart. Buffers below the depth are for receives.
+    static constexpr uint32_t kIndexBits = 16;
+
+    uint64_t wr_id(uint32_t index) const
+    {
+        return ticket_.wr_id(uint32_t{starts_} << kIndexBits | index);
+    }
+    void start();
     void completed(const ibv_wc &wc, uint32_t cookie) override;
     void post_receive(uint32_t index);
 
     Network &network_;
     Handler handler_;
+    uint32_t qkey_;
     uint32_t depth_;
+    uint16_t starts_ = 0;
+    bool stopped_ = false;
     uint32_t sends_posted_ = 0;
     uint32_t sends_done_ = 0;
     const Slab &buffers_;

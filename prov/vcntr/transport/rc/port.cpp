@@ -203,6 +203,7 @@ void RcPort::tick(util::Time now)
     undelivered_.retry(
         now, [&](const auto &one) { return deliver(one.from, one.wc, buffers_[one.buffer].data); },
         [&](uint32_t buffer) { free_receive(buffer); });
+    handshakes_.restart_if_stopped();
     Port::tick(now);
 }
 
