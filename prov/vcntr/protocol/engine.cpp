@@ -272,11 +272,11 @@ Time Engine::work(bool attended, util::Duration &nap)
     const Time now = Clock::now();
     const bool takes_all =
         automatic_ || !watched_.empty() || (!attended && now < standing_in_until_);
-    const uint64_t taken = network_.data.taken();
+    const uint64_t refills = network_.refills;
     network_.data.arm(!takes_all);
     network_.data.poll();
     // Senders wait while all receives are used up, so the next ones must not lie until a tick.
-    if (!attended && network_.data.taken() != taken) {
+    if (!attended && network_.refills != refills) {
         standing_in_until_ = now + kTick;
         if (!takes_all)
             network_.doorbell.signal();

@@ -16,7 +16,7 @@ namespace vcntr {
 ///
 /// The application's threads run it inside their calls. The provider's thread answers handshakes
 /// and runs the timers. It also runs the engine when the application does not: promptly under
-/// automatic progress, while anything is watched and while it keeps finding work, and otherwise
+/// automatic progress, while anything is watched and while it keeps finding messages, and otherwise
 /// when a peer asks, and each tick.
 /// Triggers and placed counters make progress automatic.
 /// EFA gives a peer no way to ask, so there progress is always automatic.
@@ -126,7 +126,8 @@ private:
     util::Time next_tick_ = util::kNever;
     util::Duration back_off_{};
     uint64_t entries_seen_ = 0;
-    /// Until then the thread takes each entry as it comes, because the application has left some.
+    /// Until then the thread takes each entry as it comes, as the application leaves messages
+    /// lying.
     util::Time standing_in_until_;
     std::atomic<bool> stopping_ = false;
     Chores chores_;

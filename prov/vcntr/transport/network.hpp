@@ -53,6 +53,7 @@ public:
 
     util::EventFd doorbell; ///< wakes the provider's thread
     util::Time next_timer = util::kNever;
+    uint64_t refills = 0; ///< how often an RC port has posted a batch of receives again
     std::mt19937 random{(*std::make_unique<std::random_device>())()};
 
 private:

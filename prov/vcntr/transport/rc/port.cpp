@@ -217,6 +217,7 @@ inline void RcPort::free_receive(uint32_t index)
 [[gnu::noinline]] void RcPort::post_receives()
 {
     unposted_count_ = 0;
+    ++network().refills;
     // What the device refuses stays, for the next time.
     if (const int error = ibv_post_srq_recv(srq_.get(), std::exchange(unposted_, {}), &unposted_))
         throw Error(error, "cannot post a receive: %s", fi_strerror(error));
