@@ -63,7 +63,9 @@ public:
     };
 
     /// Runs `test` under the lock and returns its result, if that is free of cost. Otherwise false.
-    template <class Test>
+    /// To look for an errand costs a short path a stack frame. Unless `RunsErrand`, one that comes
+    /// up is left to the next thread that releases the lock.
+    template <bool RunsErrand = false, class Test>
     [[gnu::always_inline]] bool if_favourite(Test test)
     {
         Seat &seat = *favourite_.load(std::memory_order_relaxed);
@@ -71,18 +73,18 @@ public:
             return false;
         try {
             const bool result = test();
-            if (errand) [[unlikely]]
+            if (RunsErrand && errand) [[unlikely]]
                 leave_for_errand(&seat);
             else
                 seat.leave();
             return result;
         } catch (...) {
-            leave_for_errand(&seat);
+            seat.leave();
             throw;
         }
     }
 
-    /// Null unless the thread that holds the lock has set it. Only that thread may use it.
+    /// Null if there is none. Only the thread that holds the lock may use it.
     Errand *errand = nullptr;
 
 private:

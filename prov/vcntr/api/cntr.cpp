@@ -167,7 +167,7 @@ uint64_t Cntr::read()
         value = read_locked();
         return true;
     };
-    if (engine_.lock().if_favourite(read)) [[likely]]
+    if (engine_.lock().if_favourite<true>(read)) [[likely]]
         return value;
     return read_by_mutex();
 }
