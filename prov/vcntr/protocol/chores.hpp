@@ -3,9 +3,11 @@
 
 #include "util/biased_lock.hpp"
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <list>
+#include <mutex>
 #include <thread>
 
 namespace vcntr {

@@ -234,7 +234,7 @@ private:
     bool cancel_receive(const void *context);
     Op *find_receive(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
     void take_message(Peer &peer, const wire::Header &arrived, std::span<const std::byte> body,
-                      Op *receive);
+                      Op *op);
     Message take_unexpected(MessageQueue::Messages::iterator message);
     void match(Op &op, const Message &message);
     void match(Op &op, Peer &peer, const wire::Header &header, std::span<const std::byte> body);

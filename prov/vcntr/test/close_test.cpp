@@ -3,6 +3,8 @@
 #include "support/fixture.hpp"
 
 #include <list>
+#include <optional>
+#include <string_view>
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -21,7 +21,8 @@ TEST_ALL_MODES(empty, transfer_counts_at_both_ends_whatever_its_buffer_key_and_a
                             Place{remote_address(&word + 1), fi_mr_key(b.open_mr(&word, 8))}};
     uint64_t rounds = 0;
     for (void *descriptor : {static_cast<void *>(nullptr), fi_mr_desc(a.open_mr(nullptr, 0))}) {
-        for (const auto [address, key] : places) {
+        for (const Place &place : places) {
+            const uint64_t address = place.address, key = place.key;
             note_case("round " + std::to_string(++rounds));
             POST(fi_write(a.ep, nullptr, 0, descriptor, to, address, key, nullptr));
             POST(fi_inject_write(a.ep, nullptr, 0, to, address, key));

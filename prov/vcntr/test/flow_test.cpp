@@ -3,6 +3,7 @@
 #include "support/fixture.hpp"
 #include "support/tagged.hpp"
 
+#include <algorithm>
 #include <list>
 
 using namespace test;

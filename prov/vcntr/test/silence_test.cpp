@@ -101,6 +101,7 @@ TEST_ALL_MODES(silence, link_that_is_down_for_less_than_the_timeout_loses_nothin
     settle();
     go_dark(a.device);
     std::vector<const Transfer *> messages;
+    messages.reserve(some_sizes.size());
     for (const size_t size : some_sizes)
         messages.push_back(&transfer(a, b, Call::send, size).start());
     expect_no_outcome(a, 4500);

@@ -6,6 +6,8 @@
 
 #include <bit>
 #include <cstddef>
+#include <utility>
+#include <vector>
 
 namespace vcntr {
 
