@@ -138,12 +138,29 @@ uint64_t Cntr::count(fid_cntr *handle) noexcept
 {
     Cntr &self = *static_cast<Cntr *>(handle);
     try {
-        return (self.*Read)();
+        const uint64_t value = (self.*Read)();
+        if (self.counter_->in_memory()) [[unlikely]]
+            self.await_word();
+        return value;
     } catch (const std::exception &) {
         report_exception(kSubsystem);
         const util::Guard guard(self.engine_.lock());
         return (*self.counter_.*Known)();
     }
+}
+
+/// What a read or a wait has shown is in the word when it returns. Another thread's add or set is
+/// not waited for, as it has not returned yet.
+[[gnu::noinline]] void Cntr::await_word() noexcept
+{
+    uint64_t round = 0;
+    {
+        const util::Guard guard(engine_.lock());
+        if (updates_ == 0 && counter_->word_lags())
+            round = engine_.agenda().adder().last_round();
+    }
+    if (round > 0)
+        engine_.await_round(round);
 }
 
 /// The memo throws nothing.
@@ -189,6 +206,8 @@ template <void (Counter::*Change)(uint64_t)>
 int Cntr::update(uint64_t value)
 {
     Adder &adder = engine_.agenda().adder();
+    ++updates_;
+    const std::unique_ptr<Cntr, void (*)(Cntr *)> ends(this, [](Cntr *self) { --self->updates_; });
     std::optional<Adder::Pause> pause;
     if (Change == &Counter::set && counter_->in_memory()) {
         pause.emplace(adder);
@@ -211,7 +230,10 @@ int Cntr::update(uint64_t value)
 
 int Cntr::wait(uint64_t threshold, int timeout)
 {
-    return counter_->wait(threshold, timeout);
+    const int result = counter_->wait(threshold, timeout);
+    if (counter_->in_memory())
+        await_word();
+    return result;
 }
 
 int Cntr::try_wait()

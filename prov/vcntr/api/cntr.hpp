@@ -46,6 +46,7 @@ private:
     int update(uint64_t value);
     int wait(uint64_t threshold, int timeout);
 
+    void await_word() noexcept;
     gpu::Words &gpu_words() const;
     void require_no_stream();
 
@@ -53,6 +54,7 @@ private:
     Engine &engine_;
     std::unique_ptr<gpu::Words> gpu_words_;
     UnderLock<Counter> counter_;
+    std::atomic<unsigned> updates_ = 0; ///< calls that wait for its word to move
 };
 
 } // namespace vcntr::api

@@ -54,6 +54,8 @@ public:
     void set(uint64_t value);
     /// Whether its samples are up to date, which they need not be while its word is added to.
     bool settled() const { return !in_memory_ || !in_memory_->adding(); }
+    /// Whether its word has yet to get something that its value has.
+    bool word_lags() const { return !settled() || account_.listed; }
     void add_errors(uint64_t amount);
     void set_errors(uint64_t errors);
 
@@ -142,7 +144,7 @@ public:
     void count_failure() { count_failure(agenda_.no_entry()); }
 
     /// For a close. Returns false while adds to its word are under way. After true there are none.
-    bool let_go_of_word() { return account_.closed = settled() && !account_.listed; }
+    bool let_go_of_word() { return account_.closed = !word_lags(); }
 
     // For the agenda
     /// The Adder has added to its word.

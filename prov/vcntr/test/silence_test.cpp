@@ -240,6 +240,38 @@ TEST(silence, credit_survives_being_given_up_again_and_again)
     a.expect({.send = each});
 }
 
+TEST(silence, peer_that_is_heard_but_never_reached_is_given_up)
+{
+    need_errors_to_spare_others();
+    setenv("FI_VCNTR_TIMEOUT", "1000", 1);
+    Node a;
+    unsetenv("FI_VCNTR_TIMEOUT");
+    Node b;
+    go_dark(a.device);
+    const Transfer &theirs = transfer(b, a, Call::send).start();
+    transfer(a, b, Call::send).post();
+    a.expect({}, {.send = 1});
+    come_back(a.device);
+    expect_entry(b.tx_cq, &theirs);
+}
+
+TEST(silence, two_that_have_given_each_other_up_meet_again)
+{
+    need_errors_to_spare_others();
+    setenv("FI_VCNTR_TIMEOUT", "500", 1);
+    Node a, b;
+    connect(a, b);
+    go_dark(a.device);
+    go_dark(b.device);
+    transfer(a, b, Call::send).post();
+    transfer(b, a, Call::send).post();
+    a.expect({}, {.send = 1});
+    b.expect({}, {.send = 1});
+    come_back(a.device);
+    come_back(b.device);
+    connect(a, b);
+}
+
 TEST(silence, peer_that_was_given_up_can_speak_first)
 {
     need_errors_to_spare_others();

@@ -272,13 +272,15 @@ void Link::handle(const Handshake &packet)
             say_goodbye();
         return;
     }
-    silence_.end();
-    last_handshake = IBV_WC_SUCCESS;
-    if (error_ != 0 && packet.type != Type::leaving && packet.type != Type::goodbye) {
-        // The peer repeats what it wants an answer to.
-        is_back_ = true;
-        return port_.network().wake_by(util::Clock::now());
+    // Anything else can come from a peer that does not hear this end.
+    const bool is_answer =
+        packet.type == Type::accept || packet.type == Type::refuse || packet.type == Type::pong;
+    if (is_answer) {
+        silence_.end();
+        last_handshake = IBV_WC_SUCCESS;
     }
+    if (error_ != 0 && packet.type != Type::leaving && packet.type != Type::goodbye)
+        return handle_while_lost(packet, is_answer);
     learn(packet);
 
     switch (packet.type) {
@@ -313,6 +315,17 @@ void Link::handle(const Handshake &packet)
         }
         break;
     }
+}
+
+/// The peer repeats whatever else it wants an answer to.
+void Link::handle_while_lost(const Handshake &packet, bool is_answer)
+{
+    // It may have given this end up too.
+    if (packet.type == Handshake::Type::ping)
+        try_to_tell(Handshake::Type::pong);
+    is_back_ |= is_answer;
+    retry();
+    port_.network().wake_by(util::Clock::now());
 }
 
 void Link::learn(const Handshake &packet)

@@ -122,6 +122,7 @@ private:
 
     Lane &add_lane(LaneKind kind);
     void accept(const Handshake &request);
+    void handle_while_lost(const Handshake &packet, bool is_answer);
     void learn(const Handshake &packet);
     void drop(size_t index);
     void drop_retired();
@@ -154,7 +155,7 @@ private:
     bool met_ = false;
     bool ended_ = false;
     bool disowned_ = false;
-    bool is_back_ = false; ///< it is lost, but has been heard since
+    bool is_back_ = false; ///< it is lost, but has answered since
     bool is_target_ = false;
     bool is_rma_target_ = false; ///< the peer has opened a lane whose RMA this end may count
     uint8_t notices_ = 0;        ///< the flags by which the peer has asked for them
