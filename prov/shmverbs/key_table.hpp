@@ -41,8 +41,10 @@ public:
     size_t size() const { return size_; }
 
 private:
-    /// Odd, so that it reaches every key, and large, so that a key that is off by a little is bad.
-    static constexpr uint32_t kStride = 0x9e3779b1;
+    /// Odd, so that it reaches every key, and such that a key that is off by a little is bad. The
+    /// first keys have a top byte of 0, which fabtests' fi_rdm_rma_trigger takes for a string's
+    /// end.
+    static constexpr uint32_t kStride = 257;
     static constexpr uint32_t kFirstSlots = 64;
 
     struct Slot {
