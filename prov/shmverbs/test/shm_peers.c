@@ -105,8 +105,16 @@ TEST(peers, a_qp_that_is_not_ready_is_not_gone)
     }
 }
 
+static void need_shortages(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+    cr_skip_test("UBSan takes an object for a bad one if it cannot open a pipe");
+#endif
+}
+
 TEST(peers, a_lack_of_descriptors_makes_nobody_gone)
 {
+    need_shortages();
     datagram_pair();
     struct rlimit files;
     OK(getrlimit(RLIMIT_NOFILE, &files));
@@ -319,6 +327,7 @@ SRD_TEST(crowds, srd_requests_wait_for_room_in_the_backlog_and_can_be_flushed)
 
 TEST(crowds, a_request_waits_for_descriptors_at_either_end)
 {
+    need_shortages();
     struct rlimit files;
     OK(getrlimit(RLIMIT_NOFILE, &files));
     /* Each number stops it at another step. */
