@@ -3,6 +3,7 @@
 
 #include "util/remote_fence.hpp"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <mutex>
@@ -84,6 +85,15 @@ public:
         }
     }
 
+    /// Whether the calling thread holds the lock. It is for assertions.
+    bool held() const
+    {
+        const void *self = __builtin_thread_pointer();
+        return mutex_holder_ == self || std::ranges::any_of(seats_, [&](const Seat &seat) {
+                   return seat.thread == self && seat.inside;
+               });
+    }
+
     /// Null if there is none. Only the thread that holds the lock may use it.
     Errand *errand = nullptr;
 
@@ -107,9 +117,9 @@ private:
     void leave(Seat *seat)
     {
         if (seat) [[likely]]
-            seat->leave();
-        else
-            mutex_.unlock();
+            return seat->leave();
+        mutex_holder_.store(nullptr, std::memory_order_relaxed);
+        mutex_.unlock();
     }
 
     [[gnu::noinline]] void leave_for_errand(Seat *seat)
@@ -132,6 +142,7 @@ private:
         }
 
         const void *self = __builtin_thread_pointer();
+        mutex_holder_.store(self, std::memory_order_relaxed);
         streak_ = last_ == self ? streak_ + 1 : 0;
         last_ = self;
         if (streak_ == kStreakForFavour && can_favour_)
@@ -155,6 +166,7 @@ private:
     Seat nobody_;
 
     std::mutex mutex_;
+    std::atomic<const void *> mutex_holder_ = nullptr;
     const void *last_ = nullptr;
     unsigned streak_ = 0;
     const bool can_favour_ = RemoteFence::prepare();
