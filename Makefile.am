@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/prov
+AM_CPPFLAGS = -I$(srcdir)/include -I$(srcdir)/prov $(NDEBUG)
 AM_CFLAGS = -std=gnu11 -Wall -Wextra $(WERROR) $(SANITIZE) -pthread
 AM_CXXFLAGS = -std=c++20 -Wall -Wextra $(WERROR) $(SANITIZE) -pthread
 AM_LDFLAGS = $(SANITIZE) -pthread

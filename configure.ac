@@ -30,6 +30,11 @@ CXXFLAGS=$saved_CXXFLAGS
 AC_MSG_RESULT([${LTO:-no}])
 AC_SUBST([LTO])
 
+AC_ARG_ENABLE([debug],
+    [AS_HELP_STRING([--enable-debug], [check assertions at run time])])
+AS_IF([test "$enable_debug" != yes], [NDEBUG=-DNDEBUG])
+AC_SUBST([NDEBUG])
+
 AC_ARG_ENABLE([werror],
     [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [WERROR=-Werror])

@@ -61,11 +61,17 @@ build() (
     flock 9
     case $1 in
     default) configure_build default ;;
-    sanitize) configure_build sanitize --enable-sanitizers 'CFLAGS=-g -O1' 'CXXFLAGS=-g1 -O1' ;;
-    threads) configure_build threads --enable-sanitizers=thread 'CXXFLAGS=-g1 -O1 -Wno-tsan' ;;
+    sanitize)
+        configure_build sanitize --enable-debug --enable-sanitizers 'CFLAGS=-g -O1' \
+            'CXXFLAGS=-g1 -O1'
+        ;;
+    threads)
+        configure_build threads --enable-debug --enable-sanitizers=thread \
+            'CXXFLAGS=-g1 -O1 -Wno-tsan'
+        ;;
     fuzz)
-        configure_build fuzz --enable-sanitizers --disable-werror CC=clang-14 CXX=clang++-14 \
-            'CXXFLAGS=-gline-tables-only -O1 -D_GLIBCXX_ASSERTIONS'
+        configure_build fuzz --enable-debug --enable-sanitizers --disable-werror CC=clang-14 \
+            CXX=clang++-14 'CXXFLAGS=-gline-tables-only -O1 -D_GLIBCXX_ASSERTIONS'
         ;;
     esac
     make -s -C "$build_root/$1" -j "$jobs" "${@:2}" >&2 || die "the $1 build failed"
