@@ -4,9 +4,10 @@
 
 : "${source_dir:?}" "${build_root:?}" "${criterion_programs:?}" "${jobs:?}"
 
-run_clang_format() {
-    list_sources | grep -E '\.(c|cpp|h|hpp)$' |
-        in_dir "$source_dir" xargs -d '\n' clang-format-14 --dry-run --Werror
+# on_sources CMD...: runs CMD with every file of C, C++ or CUDA as an argument.
+on_sources() {
+    list_sources | grep -E '^(include|prov|tools|fabtests)/.*\.(c|cpp|cu|h|hpp)$' |
+        in_dir "$source_dir" xargs -d '\n' "$@"
 }
 
 run_shellcheck() (
@@ -48,7 +49,8 @@ run_clang_tidy() {
 lint_all() {
     need_build_packages
     need_packages clang-format-14 clang-tidy-14 shellcheck libopenmpi-dev
-    check "lint: clang-format" run_clang_format
+    check "lint: direction of includes" on_sources awk -f contrib/lib/includes.awk contrib/includes
+    check "lint: clang-format" on_sources clang-format-14 --dry-run --Werror
     check "lint: shellcheck" run_shellcheck
     configure_build lint --disable-dependency-tracking
     check "lint: clang-tidy" run_clang_tidy
