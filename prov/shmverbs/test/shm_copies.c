@@ -346,15 +346,15 @@ TEST(shared_copies, a_requester_that_fails_its_half_leaves_it_to_the_responder)
     write_and_read_back(++seed);
 }
 
-static void racing_pair(void)
+static void auto_pair(void)
 {
     OK(setenv("SHMVERBS_DIRECT_COPY", " Auto ", 1));
     large_pair();
 }
 
-SUITE(either_way, racing_pair);
+SUITE(by_size, auto_pair);
 
-TEST(either_way, a_request_below_128_kib_takes_the_rings)
+TEST(by_size, a_request_below_128_kib_takes_the_rings)
 {
     require_direct_copy();
     transfer(IBV_WR_RDMA_WRITE, 128 * KIB - 1, 1);
@@ -363,34 +363,26 @@ TEST(either_way, a_request_below_128_kib_takes_the_rings)
     EQ(stats_of(&b).direct_copies, 2);
 }
 
-enum { PIECES = 5 };
-
-static uint64_t pieces_copied_directly(enum ibv_wr_opcode opcode)
+static void is_copied_directly(enum ibv_wr_opcode opcode)
 {
+    enum { PIECES = 5 };
+    require_direct_copy();
     const uint64_t before = stats_of(&b).direct_copies;
     transfer(opcode, PIECES * MIB - 1, 1);
-    return stats_of(&b).direct_copies - before;
+    EQ(stats_of(&b).direct_copies - before, PIECES);
 }
 
-/* The rings get a trial, and whichever way wins that, the direct copy comes back. */
-static void takes_both_ways(enum ibv_wr_opcode opcode)
+TEST(by_size, a_long_send_is_copied_directly)
 {
-    require_direct_copy();
-    EVENTUALLY(pieces_copied_directly(opcode) < PIECES);
-    EVENTUALLY(pieces_copied_directly(opcode) > 0);
+    is_copied_directly(IBV_WR_SEND_WITH_IMM);
 }
 
-TEST(either_way, sends_arrive_whole)
+TEST(by_size, a_long_write_is_copied_directly)
 {
-    takes_both_ways(IBV_WR_SEND_WITH_IMM);
+    is_copied_directly(IBV_WR_RDMA_WRITE_WITH_IMM);
 }
 
-TEST(either_way, writes_arrive_whole)
+TEST(by_size, a_long_read_is_copied_directly)
 {
-    takes_both_ways(IBV_WR_RDMA_WRITE_WITH_IMM);
-}
-
-TEST(either_way, reads_arrive_whole)
-{
-    takes_both_ways(IBV_WR_RDMA_READ);
+    is_copied_directly(IBV_WR_RDMA_READ);
 }

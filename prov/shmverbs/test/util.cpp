@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// The lock, the pace of reads and yields, and the table of handles that the device is built on.
-#include "shmverbs/courtesy.hpp"
+// The lock, the policy for yields, and the table of handles that the device is built on.
+#include "shmverbs/core/yield_policy.hpp"
 #include "util/biased_lock.hpp"
 #include "util/handle_table.hpp"
-#include "util/pace.hpp"
 
 #include <criterion/criterion.h>
 
@@ -48,39 +47,7 @@ void loses_no_visit(unsigned thread_count, unsigned visits_each)
 
 using SmallTable = util::HandleTable<int, 12>;
 
-/// Reads in vain, with that pause after each, and returns how many of the reads have looked.
-unsigned looks(util::Pace &pace, unsigned reads, std::chrono::microseconds pause = {})
-{
-    unsigned count = 0;
-    for (unsigned read = 0; read < reads; ++read) {
-        if (!pace.skips()) {
-            pace.idled(4);
-            ++count;
-        }
-        if (pause.count() > 0)
-            std::this_thread::sleep_for(pause);
-    }
-    return count;
-}
-
 } // namespace
-
-Test(pace, slow_reads_get_back_to_the_usual_stride_after_a_spin)
-{
-    util::Pace pace;
-    looks(pace, 1000000);
-    looks(pace, 1300, std::chrono::microseconds(1));
-    cr_expect_eq(looks(pace, 400, std::chrono::microseconds(1)), 100);
-}
-
-Test(pace, work_ends_a_spin_at_once)
-{
-    util::Pace pace;
-    looks(pace, 1000000);
-    pace.hurry();
-    cr_expect_eq(looks(pace, 1), 1);
-    cr_expect_eq(looks(pace, 400), 100);
-}
 
 TestSuite(biased_lock, .timeout = 60);
 
@@ -110,14 +77,14 @@ Test(biased_lock, another_thread_waits_for_the_favourite_to_leave)
     cr_assert_eq(room.visits, 1001);
 }
 
-Test(courtesy, a_slow_yield_that_nobody_took_is_no_sign_of_a_crowd)
+Test(yield_policy, a_slow_yield_that_nobody_took_is_no_sign_of_a_crowd)
 {
-    shmverbs::Courtesy courtesy;
+    shmverbs::YieldPolicy policy;
     unsigned most_polls = 0;
     for (int yield = 0; yield < 1000; ++yield) {
-        courtesy.yielded(std::chrono::microseconds(5));
+        policy.yielded(std::chrono::microseconds(5));
         unsigned polls = 0;
-        while (courtesy.can_wait())
+        while (policy.can_wait())
             ++polls;
         most_polls = std::max(most_polls, polls);
     }

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "shmverbs/channel/socket.hpp"
+
+#include <csignal>
+#include <cstddef>
+#include <cstdio>
+
+#include <poll.h>
+#include <sys/syscall.h>
+
+// Linux 6.5 added SO_PEERPIDFD, under this number on all but two architectures.
+#if !defined(SO_PEERPIDFD) && !defined(__sparc__) && !defined(__hppa__)
+#define SO_PEERPIDFD 77
+#endif
+
+namespace shmverbs {
+namespace {
+
+/// Part of every socket's name, so that builds with different Segment layouts never connect.
+constexpr int kSegmentVersion = 7;
+
+bool shows(int fd, short event)
+{
+    pollfd entry{fd, event, 0};
+    return poll(&entry, 1, 0) == 1 && (entry.revents & event);
+}
+
+} // namespace
+
+SocketAddress::SocketAddress(uint16_t lid)
+{
+    const int length = std::snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1,
+                                     "shmverbs%d/%u/%u", kSegmentVersion, geteuid(), lid);
+    size = offsetof(sockaddr_un, sun_path) + 1 + length;
+}
+
+Socket Socket::open()
+{
+    return Socket(
+        util::checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket"));
+}
+
+bool Socket::shut_down() const
+{
+    return fd_ && owner_ == getpid() && shutdown(get(), SHUT_RDWR) == 0;
+}
+
+bool Socket::has_hung_up() const
+{
+    return shows(get(), POLLHUP);
+}
+
+ucred Socket::peer() const
+{
+    ucred peer{0, static_cast<uid_t>(-1), static_cast<gid_t>(-1)};
+    socklen_t size = sizeof(peer);
+    getsockopt(get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    return peer;
+}
+
+util::Fd Socket::open_peer_pidfd() const
+{
+#ifdef SO_PEERPIDFD
+    // Unlike pidfd_open(), this is safe from the reuse of a PID, and works across PID namespaces.
+    int process = -1;
+    socklen_t size = sizeof(process);
+    if (getsockopt(get(), SOL_SOCKET, SO_PEERPIDFD, &process, &size) == 0)
+        return util::Fd(process);
+#endif
+    return util::Fd(static_cast<int>(syscall(SYS_pidfd_open, peer().pid, 0)));
+}
+
+bool Socket::peer_has_ended() const
+{
+    if (const util::Fd process = open_peer_pidfd())
+        return shows(process.get(), POLLIN);
+    // The ID is 0 if the process is in a PID namespace that this one cannot see.
+    const pid_t pid = peer().pid;
+    return pid > 0 && kill(pid, 0) != 0 && errno == ESRCH;
+}
+
+} // namespace shmverbs

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// The sockets between contexts, and what they tell of the process at the other end.
+#pragma once
+
+#include "util/fd.hpp"
+
+#include <cstdint>
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+namespace shmverbs {
+
+/// The abstract address at which the context with a LID listens.
+struct SocketAddress {
+    explicit SocketAddress(uint16_t lid);
+    const sockaddr *get() const { return reinterpret_cast<const sockaddr *>(&address); }
+
+    sockaddr_un address{AF_UNIX, {}};
+    socklen_t size;
+};
+
+/// A non-blocking stream socket.
+///
+/// A forked child has a copy of every descriptor, so close() alone may tell the other end nothing.
+/// The destructor therefore shuts the socket down. If the process is killed first, the other end
+/// has to ask the kernel about that process.
+class Socket {
+public:
+    Socket() = default;
+    explicit Socket(int fd) : fd_(fd), owner_(getpid()) {}
+    Socket(Socket &&) noexcept = default;
+    Socket &operator=(Socket &&other) noexcept
+    {
+        std::swap(fd_, other.fd_);
+        std::swap(owner_, other.owner_);
+        return *this;
+    }
+    ~Socket() { shut_down(); }
+
+    /// Throws if out of descriptors.
+    static Socket open();
+
+    int get() const { return fd_.get(); }
+    explicit operator bool() const { return static_cast<bool>(fd_); }
+
+    /// Makes both ends hang up. In a forked child it does nothing, and returns false.
+    bool shut_down() const;
+    bool has_hung_up() const;
+
+    /// The process that listened or connected at the other end.
+    ucred peer() const;
+    /// A descriptor that is readable once that process has ended. Empty if none can be opened.
+    util::Fd open_peer_pidfd() const;
+    /// True only if it is certain that the peer's process has ended.
+    bool peer_has_ended() const;
+
+private:
+    util::Fd fd_;
+    pid_t owner_ = 0;
+};
+
+} // namespace shmverbs

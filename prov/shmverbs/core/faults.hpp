@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "shmverbs/core/limits.hpp"
+#include "util/enum.hpp"
+
+#include <infiniband/shmverbs.h>
+
+#include <array>
+
+namespace shmverbs {
+
+/// The faults that a test has injected into one context, with shmverbs_inject_fault().
+class Faults {
+public:
+    void inject(const shmverbs_fault &fault)
+    {
+        require(util::number(fault.kind) < kKinds);
+        pending_[fault.kind] = fault;
+        injected_[fault.kind] = fault.count > 0;
+        update_loses();
+    }
+
+    /// Whether a LOSE_REQUEST or LOSE_ACK fault is pending. It saves each post two calls of hits().
+    bool loses() const { return loses_; }
+
+    /// Call this at each occasion for that kind of fault. Returns true if the fault strikes now.
+    /// For a request, `operation` is its IBV_QP_ATTACH_COMP_CNTR_OP_*.
+    bool hits(shmverbs_fault_kind kind, uint32_t operation = ~0U)
+    {
+        shmverbs_fault &fault = pending_[kind];
+        if (fault.count == 0 || (fault.op_mask != 0 && !(fault.op_mask & operation)))
+            return false;
+        if (fault.skip > 0) {
+            --fault.skip;
+            return false;
+        }
+        --fault.count;
+        ++hit_;
+        update_loses();
+        return true;
+    }
+
+    /// Whether that fault has been injected and not cleared, even if its count is used up.
+    bool injected(shmverbs_fault_kind kind) const { return injected_[kind]; }
+
+    /// How many faults have struck.
+    uint64_t hit() const { return hit_; }
+
+private:
+    static constexpr unsigned kKinds = SHMVERBS_FAULT_STALL_AFTER_UPDATE + 1;
+
+    void update_loses()
+    {
+        loses_ = pending_[SHMVERBS_FAULT_LOSE_REQUEST].count > 0 ||
+                 pending_[SHMVERBS_FAULT_LOSE_ACK].count > 0;
+    }
+
+    std::array<shmverbs_fault, kKinds> pending_{};
+    std::array<bool, kKinds> injected_{};
+    uint64_t hit_ = 0;
+    bool loses_ = false;
+};
+
+} // namespace shmverbs

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Protection domains and memory regions. Every access to user memory is checked here.
+#pragma once
+
+#include "shmverbs/core/key_table.hpp"
+
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+
+namespace shmverbs {
+
+struct Pd : ibv_pd {
+    unsigned users = 0;
+};
+
+struct Mr : ibv_mr {
+    uint64_t iova;
+    unsigned access;
+    std::shared_ptr<void> mapping; ///< for a dmabuf: the device's own mapping of it
+};
+
+/// The memory to which a key gives access. It is empty if the key is bad.
+struct RegionView {
+    /// Translates an IOVA to a pointer. Null unless all `size` bytes lie inside the region.
+    std::byte *resolve(uint64_t address, uint64_t size) const
+    {
+        const uint64_t offset = address - iova;
+        return offset <= length && size <= length - offset ? memory + offset : nullptr;
+    }
+
+    std::byte *memory = nullptr;
+    uint64_t iova = 0;
+    uint64_t length = 0;
+};
+
+using Sges = std::span<const ibv_sge>;
+
+inline uint64_t total_length(Sges sges)
+{
+    uint64_t length = 0;
+    for (const ibv_sge &sge : sges)
+        length += sge.length;
+    return length;
+}
+
+/// A context's memory regions, by key.
+class Regions {
+public:
+    /// Faults the pages in, as pinning would, and throws EFAULT where pinning would fail. The
+    /// anonymous memory of a large region is only checked, because most of it may never be used.
+    static void touch(void *address, size_t length, unsigned access);
+
+    /// Maps part of a dmabuf, or of any other file. The pointer is to its first byte.
+    static std::shared_ptr<void> map(int fd, uint64_t offset, size_t length, unsigned access);
+
+    Mr *add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned access);
+    /// Invalidates the region's key, and passes ownership to the caller.
+    std::unique_ptr<Mr> remove(Mr *region);
+    size_t size() const { return table_.size(); }
+
+    /// Looks up a key, which must belong to that PD and allow that access.
+    RegionView view(const ibv_pd *pd, uint32_t key, unsigned access) const
+    {
+        const Mr *region = table_.find(key);
+        if (!region || region->pd != pd || (region->access & access) != access)
+            return {};
+        return {static_cast<std::byte *>(region->addr), region->iova, region->length};
+    }
+
+    /// Calls `visit(memory, size, lkey)` for each contiguous part of `length` bytes that start at
+    /// `offset` in a list. Returns false at a part whose key does not allow the access.
+    template <class Visit>
+    bool walk(const ibv_pd *pd, Sges sges, uint64_t offset, uint64_t length, unsigned access,
+              Visit visit) const
+    {
+        for (const ibv_sge &sge : sges) {
+            if (length == 0)
+                break;
+            if (offset >= sge.length) {
+                offset -= sge.length;
+                continue;
+            }
+            std::byte *memory = view(pd, sge.lkey, access).resolve(sge.addr, sge.length);
+            if (!memory)
+                return false;
+            const size_t size = std::min(length, sge.length - offset);
+            visit(memory + offset, size, sge.lkey);
+            length -= size;
+            offset = 0;
+        }
+        return true;
+    }
+
+    /// These return false if a key of the list is bad. gather() copies from the list's memory, and
+    /// scatter() to it, starting `offset` bytes into the list.
+    bool readable(const ibv_pd *pd, Sges sges) const;
+    bool gather(const ibv_pd *pd, Sges sges, uint64_t offset, std::span<std::byte> to) const;
+    bool scatter(const ibv_pd *pd, Sges sges, uint64_t offset,
+                 std::span<const std::byte> from) const;
+
+private:
+    KeyTable<Mr> table_;
+};
+
+} // namespace shmverbs

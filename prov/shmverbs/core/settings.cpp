@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "shmverbs/core/settings.hpp"
+
+#include "shmverbs/core/limits.hpp"
+#include "util/setting.hpp"
+
+#include <array>
+#include <bit>
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+namespace shmverbs {
+namespace {
+
+/// Names a bad setting on stderr. It avoids fprintf(), which puts a buffer of 8 KiB on the caller's
+/// stack.
+void complain(const std::string &name, const char *verb, const std::string &text,
+              const std::string &expected)
+{
+    const std::string line =
+        "shmverbs: " + name + ' ' + verb + " \"" + text + "\"; it must be " + expected + '\n';
+    (void)std::fputs(line.c_str(), stderr);
+}
+
+/// Reads one variable. `parse` turns its normalised text into a value, or nothing if it is bad.
+template <class T, class Parse>
+T read(const char *name, T fallback, const char *expected, Parse parse)
+{
+    const char *text = std::getenv(name);
+    const std::string word = util::normalised(text);
+    if (word.empty())
+        return fallback;
+    const std::optional<T> value = parse(word);
+    if (!value)
+        complain(name, "is", text, expected);
+    require(value.has_value());
+    return value.value_or(fallback);
+}
+
+[[noreturn]] void reject_item(const char *name, const std::string &item,
+                              const std::string &expected)
+{
+    complain(name, "has", item, expected);
+    throw std::system_error(EINVAL, std::generic_category());
+}
+
+std::optional<Profile> profile_named(const std::string &word)
+{
+    if (word == "rc")
+        return Profile::rc;
+    if (word == "plain")
+        return Profile::plain;
+    if (word == "srd")
+        return Profile::srd;
+    return std::nullopt;
+}
+
+std::optional<DirectCopy> when_to_copy(const std::string &word)
+{
+    if (word == "auto")
+        return DirectCopy::by_size;
+    if (word == "1" || word == "yes" || word == "on" || word == "true")
+        return DirectCopy::always;
+    if (word == "0" || word == "no" || word == "off" || word == "false")
+        return DirectCopy::never;
+    return std::nullopt;
+}
+
+std::optional<uint64_t> width(const std::string &word)
+{
+    return util::number_in(word, 8, 64);
+}
+
+std::optional<uint64_t> any_number(const std::string &word)
+{
+    return util::number_in(word, 0, UINT64_MAX);
+}
+
+/// The items of a comma-separated list, without empty ones.
+std::vector<std::string> items_of(const std::string &list)
+{
+    std::vector<std::string> items;
+    for (size_t start = 0; start < list.size();) {
+        const size_t end = std::min(list.find(',', start), list.size());
+        if (std::string item = util::normalised(list.substr(start, end - start)); !item.empty())
+            items.push_back(std::move(item));
+        start = end + 1;
+    }
+    return items;
+}
+
+struct NamedSwitch {
+    std::string_view name;
+    bool Switches::*field;
+};
+
+constexpr NamedSwitch kSwitches[] = {
+    {"imm_counts_recv", &Switches::imm_counts_recv},
+    {"flush_is_error", &Switches::flush_is_error},
+    {"count_first", &Switches::count_first},
+    {"entry_first", &Switches::entry_first},
+    {"keeps_word", &Switches::keeps_word},
+    {"fatal_errors", &Switches::fatal_errors},
+    {"no_read", &Switches::no_read},
+    {"no_write", &Switches::no_write},
+    {"no_counters", &Switches::no_counters},
+    {"no_inline_write", &Switches::no_inline_write},
+    {"no_events", &Switches::no_events},
+    {"ordered", &Switches::ordered},
+};
+
+Switches read_switches()
+{
+    Switches switches;
+    for (const std::string &item : items_of(util::normalised(std::getenv("SHMVERBS_SRD")))) {
+        const auto *found = std::ranges::find(kSwitches, item, &NamedSwitch::name);
+        if (found == std::end(kSwitches)) {
+            std::string expected = "one of";
+            for (const NamedSwitch &known : kSwitches)
+                expected.append(" ").append(known.name);
+            reject_item("SHMVERBS_SRD", item, expected);
+        }
+        switches.*found->field = true;
+    }
+    return switches;
+}
+
+struct NamedLimit {
+    std::string_view name;
+    uint32_t least;
+    std::array<uint32_t Limits::*, 3> fields;
+};
+
+constexpr NamedLimit kLimits[] = {
+    {"wr", 1, {&Limits::send_wr, &Limits::recv_wr}},
+    {"sge", 1, {&Limits::send_sge, &Limits::recv_sge, &Limits::rdma_sge}},
+    {"inline", 0, {&Limits::inline_data}},
+    {"cqe", 1, {&Limits::cqe}},
+    {"message", kMtu, {&Limits::message, &Limits::rdma}},
+    {"reads", 1, {&Limits::reads}},
+};
+
+void lower(Limits &limits, const std::string &item)
+{
+    const size_t sign = item.find('=');
+    const auto *found =
+        std::ranges::find(kLimits, util::normalised(item.substr(0, sign)), &NamedLimit::name);
+    if (found == std::end(kLimits) || sign == std::string::npos)
+        reject_item("SHMVERBS_LIMITS", item,
+                    "wr, sge, inline, cqe, message or reads, then =NUMBER");
+    const auto value =
+        util::number_in(util::normalised(item.substr(sign + 1)), found->least, UINT64_MAX);
+    if (!value)
+        reject_item("SHMVERBS_LIMITS", item,
+                    "given a number of at least " + std::to_string(found->least));
+    for (const auto field : found->fields)
+        if (field)
+            limits.*field = std::min<uint64_t>(limits.*field, *value);
+}
+
+Limits read_limits(Profile profile, const Switches &switches)
+{
+    Limits limits = profile == Profile::srd ? kSrdLimits : kRcLimits;
+    for (const std::string &item : items_of(util::normalised(std::getenv("SHMVERBS_LIMITS"))))
+        lower(limits, item);
+    if (profile == Profile::srd) {
+        limits.send_wr = std::bit_floor(limits.send_wr);
+        limits.recv_wr = std::bit_floor(limits.recv_wr);
+    }
+    if (switches.no_inline_write)
+        limits.inline_data = std::min(limits.inline_data, kSrdNarrowInline);
+    return limits;
+}
+
+} // namespace
+
+Settings::Settings()
+{
+    profile = read("SHMVERBS_PROFILE", Profile::rc, "rc, plain or srd", profile_named);
+    const Switches switches = read_switches();
+    srd = is_srd() ? switches : Switches{};
+    counters = profile != Profile::plain && !srd.no_counters;
+    direct_copy = read("SHMVERBS_DIRECT_COPY", DirectCopy::by_size, "auto, 0 or 1", when_to_copy);
+    const auto bits =
+        read<uint64_t>("SHMVERBS_COUNTER_BITS", is_srd() ? 31 : 64, "from 8 to 64", width);
+    counter_max = UINT64_MAX >> (64 - bits);
+    seed = read<uint64_t>("SHMVERBS_SEED", 0, "a whole number", any_number);
+    limits = read_limits(profile, srd);
+}
+
+Profile Settings::peek_profile()
+{
+    return profile_named(util::normalised(std::getenv("SHMVERBS_PROFILE"))).value_or(Profile::rc);
+}
+
+} // namespace shmverbs

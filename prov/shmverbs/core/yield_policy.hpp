@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/clock.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <sched.h>
+#include <sys/resource.h>
+
+namespace shmverbs {
+
+/// Decides when an application's thread that polls in vain yields its CPU. The peers' CPUs do the
+/// work of their NICs, so spinning on a CPU that a peer needs would delay the awaited event itself.
+/// The interval between yields doubles for as long as no other thread takes the CPU.
+class YieldPolicy {
+public:
+    void worked() { polls_left_ = interval_; }
+
+    /// Counts a poll that has found nothing. Returns false if it is time to yield.
+    bool can_wait()
+    {
+        if (polls_left_ == 0)
+            return false;
+        --polls_left_;
+        return true;
+    }
+
+    void yield()
+    {
+        const util::Time start = util::Clock::now();
+        sched_yield();
+        yielded(util::Clock::now() - start);
+    }
+
+    /// Sets the next interval, from how long a yield took.
+    void yielded(util::Duration took)
+    {
+        const bool taken = took > kSwitchTime && has_switched();
+        polls_left_ = interval_ =
+            taken ? kShortestInterval : std::min(2 * interval_, kLongestInterval);
+    }
+
+private:
+    static constexpr unsigned kShortestInterval = 16;
+    static constexpr unsigned kLongestInterval = 8192;
+    /// A yield that is quicker than this cannot have switched to another thread and back.
+    static constexpr std::chrono::nanoseconds kSwitchTime{1500};
+    /// On a contended CPU, this many slow yields count as switches without a call of getrusage().
+    static constexpr unsigned kTrustedYields = 15;
+
+    /// Whether another thread has had the CPU since the last call.
+    bool has_switched()
+    {
+        if (trusted_ > 0) {
+            --trusted_;
+            return true;
+        }
+        rusage usage{};
+        getrusage(RUSAGE_THREAD, &usage);
+        const bool switched = std::exchange(switches_, usage.ru_nivcsw) != usage.ru_nivcsw;
+        trusted_ = switched && interval_ == kShortestInterval ? kTrustedYields : 0;
+        return switched;
+    }
+
+    unsigned interval_ = kShortestInterval;
+    unsigned polls_left_ = kShortestInterval;
+    unsigned trusted_ = 0;
+    long switches_ = 0;
+};
+
+} // namespace shmverbs

@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "shmverbs/rc/executor.hpp"
+
+#include "shmverbs/core/store.hpp"
+#include "util/copy.hpp"
+
+namespace shmverbs::rc {
+namespace {
+
+using Answer = Executor::Answer;
+
+Answer respond(Opcode opcode, uint32_t word = 0)
+{
+    return {Answer::respond, opcode, word};
+}
+
+/// An error of the requester's making, which stops the QPs at both ends.
+Answer fail(Qp &qp, ibv_wc_status status)
+{
+    qp.enter_error();
+    return respond(Opcode::failed, status);
+}
+
+bool needs_receive(const Packet &request)
+{
+    return request.opcode() == Opcode::send || (request.flags() & kImmediate);
+}
+
+} // namespace
+
+uint32_t Executor::piece_of(Packet &request)
+{
+    if (request.flags() & kCma)
+        return CmaDescriptor::of(request).length;
+    return request.opcode() == Opcode::read ? request.word : request.size;
+}
+
+/// Whether the QP is connected to this peer, and that PSN is its next.
+bool Executor::expects(const Qp *qp, uint32_t psn) const
+{
+    return qp && qp->qp_type == IBV_QPT_RC && qp->can_receive() &&
+           qp->attr().ah_attr.dlid == channel_.peer_lid() && qp->inbound.psn == psn;
+}
+
+uint32_t Executor::execute_short_writes(const BaseWrite &base, RingReader &requests)
+{
+    // Bounds how long the writes go uncounted and unacknowledged.
+    constexpr uint32_t kMostAtOnce = 256;
+
+    Qp *qp = qps_.find(base.qpn);
+    if (!expects(qp, base.psn) || !(qp->attr().qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
+        return 0;
+    const RegionView region = port_.regions.view(qp->pd, base.key, IBV_ACCESS_REMOTE_WRITE);
+    uint32_t count = 0;
+    uint64_t bytes = 0;
+    do {
+        const auto &write = requests.front<ShortWrite>();
+        const uint32_t length = std::min<uint32_t>(write.length(), sizeof(write.payload));
+        std::byte *memory = region.resolve(base.address + write.offset, length);
+        if (!memory)
+            break;
+        store(memory, write.payload.data(), length);
+        requests.pop();
+        bytes += length;
+    } while (++count < kMostAtOnce && requests.ready() && requests.front().is_short_write());
+
+    if (count > 0) {
+        qp->inbound.advance(count);
+        qp->count(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE, bytes, count);
+    }
+    return count;
+}
+
+bool Executor::try_short_send(Packet &request)
+{
+    const uint32_t length = request.size;
+    if (request.opcode() != Opcode::send || (request.flags() & ~kSolicited) != kFirst ||
+        length != request.remaining)
+        return false;
+    Qp *qp = qps_.find(request.qpn());
+    if (!expects(qp, request.psn()) || qp->inbound.receive || qp->receives().empty())
+        return false;
+    const Receive &receive = qp->receives().front();
+    const ibv_sge &sge = receive.list[0];
+    if (receive.sge_count == 0 || length > sge.length)
+        return false;
+    std::byte *memory = port_.regions.view(qp->receive_pd(), sge.lkey, IBV_ACCESS_LOCAL_WRITE)
+                            .resolve(sge.addr, sge.length);
+    if (!memory)
+        return false;
+
+    util::copy(memory, request.payload(), length);
+    ibv_wc wc = receive_completion(request, length, channel_.peer_lid(), qp->attr().dest_qp_num);
+    wc.wr_id = qp->receives().pop().wr_id;
+    wc.qp_num = qp->qp_num;
+    qp->inbound.advance(1);
+    qp->count(IBV_QP_ATTACH_COMP_CNTR_OP_RECV, length);
+    qp->receive_cq().push({wc, nullptr, 0}, request.flags() & kSolicited);
+    return true;
+}
+
+Answer Executor::execute(Packet &request, uint64_t position, std::byte *read_data)
+{
+    if (request.opcode() == Opcode::datagram) {
+        execute_datagram(request);
+        return {};
+    }
+    const Answer answer = execute_rc(request, position, read_data);
+    if (answer.kind != Answer::pending)
+        copier_.forget();
+    return answer;
+}
+
+Answer Executor::execute_rc(Packet &request, uint64_t position, std::byte *read_data)
+{
+    Qp *qp = qps_.find(request.qpn());
+    if (!expects(qp, request.psn()))
+        return respond(Opcode::unreachable);
+    Qp::Inbound &inbound = qp->inbound;
+    if (request.flags() & kFirst) {
+        inbound.offset = 0;
+        if (needs_receive(request) && !qp->claim_receive())
+            return respond(Opcode::not_ready, qp->attr().min_rnr_timer);
+    } else if (inbound.offset == 0 || inbound.remaining != request.remaining) {
+        return respond(Opcode::unreachable); // an earlier piece was refused
+    }
+
+    const uint32_t piece = piece_of(request);
+    Answer answer = request.opcode() == Opcode::send
+                        ? execute_send(*qp, request, position)
+                        : execute_rdma(*qp, request, position, read_data);
+    const auto advance = [&](uint32_t bytes) {
+        inbound.remaining = request.remaining - bytes;
+        return inbound.offset += bytes;
+    };
+    if (answer.kind == Answer::pending)
+        return answer;
+    if (answer.refuses() && answer.opcode == Opcode::again)
+        answer.word = advance(answer.word); // the requester resumes there, so nothing lands twice
+    else if (answer.refuses())
+        inbound.offset = 0;
+    else if (piece == request.remaining)
+        finish_message(*qp, request, inbound.offset + piece);
+    else
+        advance(piece);
+    return answer;
+}
+
+Answer Executor::execute_rdma(Qp &qp, Packet &request, uint64_t position, std::byte *read_data)
+{
+    const bool is_read = request.opcode() == Opcode::read;
+    const unsigned access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+    if (!(qp.attr().qp_access_flags & access) ||
+        (is_read && qp.attr().max_dest_rd_atomic <= request.flags() >> kOtherReadsShift))
+        return fail(qp, IBV_WC_REM_INV_REQ_ERR);
+    // As InfiniBand specifies, the key of an empty transfer is not checked.
+    if (request.remaining == 0)
+        return {};
+
+    std::byte *memory =
+        port_.regions.view(qp.pd, request.key, access).resolve(request.address, request.remaining);
+    if (!memory)
+        return fail(qp, IBV_WC_REM_ACCESS_ERR);
+    const uint32_t piece = piece_of(request);
+    if (request.flags() & kCma) {
+        const iovec local{memory, piece};
+        return copy_directly(qp, request, position, {&local, 1});
+    }
+    if (is_read) {
+        util::copy(read_data, memory, piece);
+        return respond(Opcode::read_data);
+    }
+    store(memory, request.payload(), piece);
+    return {};
+}
+
+Answer Executor::execute_send(Qp &qp, Packet &request, uint64_t position)
+{
+    const Sges sges = qp.claimed_sges();
+    const uint32_t offset = qp.inbound.offset;
+    if (uint64_t{offset} + request.remaining > total_length(sges)) {
+        qp.fail_receive(IBV_WC_LOC_LEN_ERR);
+        return respond(Opcode::failed, IBV_WC_REM_INV_REQ_ERR);
+    }
+
+    const uint32_t piece = piece_of(request);
+    if (request.flags() & kCma) {
+        std::array<iovec, kMaxSge> parts{};
+        size_t count = 0;
+        const auto add = [&](std::byte *memory, size_t size, uint32_t) {
+            parts[count++] = {memory, size};
+        };
+        if (port_.regions.walk(qp.receive_pd(), sges, offset, piece, IBV_ACCESS_LOCAL_WRITE, add))
+            return copy_directly(qp, request, position, {parts.data(), count});
+    } else if (port_.regions.scatter(qp.receive_pd(), sges, offset, {request.payload(), piece})) {
+        return {};
+    }
+    qp.fail_receive(IBV_WC_LOC_PROT_ERR);
+    return respond(Opcode::failed, IBV_WC_REM_OP_ERR);
+}
+
+/// In an answer of `again`, `word` is the number of the piece's bytes that have been copied.
+Answer Executor::copy_directly(Qp &qp, Packet &request, uint64_t position,
+                               std::span<const iovec> local)
+{
+    const DirectCopier::Result result = copier_.copy(request, position, local);
+    switch (result.kind) {
+    case DirectCopier::Result::done:
+        return {};
+    case DirectCopier::Result::pending:
+        return {Answer::pending};
+    case DirectCopier::Result::refused:
+        return respond(Opcode::again, result.copied);
+    default:
+        return fail(qp, IBV_WC_REM_OP_ERR);
+    }
+}
+
+void Executor::finish_message(Qp &qp, const Packet &request, uint32_t length)
+{
+    qp.inbound.advance(1);
+    if (request.opcode() == Opcode::write)
+        qp.count(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE, length);
+    else if (request.opcode() == Opcode::read)
+        qp.count(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ, length);
+    if (needs_receive(request))
+        qp.complete_receive(
+            receive_completion(request, length, channel_.peer_lid(), qp.attr().dest_qp_num),
+            request.flags() & kSolicited);
+}
+
+void Executor::execute_datagram(Packet &request)
+{
+    // A UD receive keeps room for the routing header.
+    constexpr uint32_t kGrh = sizeof(ibv_grh);
+
+    // A QP in RESET has yet to get its Q_Key, so a mismatch proves nothing.
+    Qp *qp = qps_.find(request.qpn());
+    if (!qp || qp->qp_type != IBV_QPT_UD ||
+        (qp->state != IBV_QPS_RESET && qp->attr().qkey != request.key))
+        return channel_.segment().undeliverable.add(request.qpn(), request.key);
+    if (!qp->can_receive() || !qp->claim_receive())
+        return;
+
+    const Sges sges = qp->claimed_sges();
+    const uint32_t length = kGrh + request.size;
+    if (length > total_length(sges))
+        qp->fail_receive(IBV_WC_LOC_LEN_ERR);
+    else if (!port_.regions.scatter(qp->receive_pd(), sges, kGrh,
+                                    {request.payload(), request.size}))
+        qp->fail_receive(IBV_WC_LOC_PROT_ERR);
+    else
+        qp->complete_receive(
+            receive_completion(request, length, channel_.peer_lid(), request.address),
+            request.flags() & kSolicited);
+}
+
+} // namespace shmverbs::rc

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// RC and UD queue pairs: their states, what may be posted to them, and their completions.
+#pragma once
+
+#include "shmverbs/core/counter.hpp"
+#include "shmverbs/core/cq.hpp"
+#include "shmverbs/core/receive_queue.hpp"
+#include "shmverbs/rc/retry.hpp"
+#include "shmverbs/rc/send_queue.hpp"
+#include "util/handle_table.hpp"
+
+#include <optional>
+
+namespace shmverbs::rc {
+
+class Requester;
+
+struct Ah : ibv_ah {
+    uint16_t lid;
+};
+
+class Qp : public ibv_qp {
+public:
+    Qp(Pd &domain, const ibv_qp_init_attr &init, const Limits &limits);
+    Qp(const Qp &) = delete;
+    Qp &operator=(const Qp &) = delete;
+    ~Qp();
+
+    void modify(const ibv_qp_attr &change, unsigned mask);
+    void query(ibv_qp_attr &out, ibv_qp_init_attr &init) const;
+    const ibv_qp_attr &attr() const { return attr_; }
+    void attach(Counter &counter, uint32_t operations)
+    {
+        counters_.attach(*this, counter, operations);
+    }
+    /// Moves to the error state, and flushes both queues.
+    void enter_error();
+    bool has_empty_cqs() const { return send_queue_cq().empty() && receive_cq().empty(); }
+
+    /// Checks a work request and adds it to the send queue. Returns an errno.
+    int enqueue(const ibv_send_wr &wr, Faults &faults);
+    /// The PSN of the request at that index of the send queue.
+    uint32_t psn_of(uint32_t index) const { return (attr_.sq_psn + index) & kPsnMask; }
+    /// Completes the oldest outstanding request.
+    void complete_send();
+    /// Completes the requests whose records all lie before that position in the ring.
+    void complete_sends_before(uint64_t position);
+    /// Fails the oldest outstanding request, and enters the error state.
+    void fail_send(ibv_wc_status status);
+
+    /// Returns an errno.
+    int post_receive(const ibv_recv_wr &wr);
+    bool can_receive() const { return state == IBV_QPS_RTR || state == IBV_QPS_RTS; }
+    /// The PD to which the keys of this QP's receives belong.
+    const ibv_pd *receive_pd() const { return srq ? srq->pd : pd; }
+    ReceiveQueue &receives() { return srq ? static_cast<Srq *>(srq)->queue : rq_; }
+    Cq &receive_cq() const { return *static_cast<Cq *>(recv_cq); }
+    /// Moves a posted receive to `inbound.receive`, unless one is there. False if none is posted.
+    bool claim_receive();
+    Sges claimed_sges() const
+    {
+        assert(inbound.receive);
+        return inbound.receive->sges();
+    }
+    /// Completes the claimed receive. It fills in the `wr_id` and `qp_num` of `wc`.
+    void complete_receive(ibv_wc wc, bool solicited);
+    /// Fails the claimed receive, and enters the error state.
+    void fail_receive(ibv_wc_status status);
+
+    /// Moves the counter that is attached for the operation, if there is one.
+    void count(uint32_t operation, uint64_t bytes, uint32_t requests = 1)
+    {
+        if (Counter *counter = counters_[operation])
+            counter->count(bytes, requests);
+    }
+
+    /// How far the send queue has been transmitted. An error or a reset clears it.
+    struct Outbound {
+        uint32_t offset = 0; ///< bytes sent of the request at `sq.sent`
+        /// The status with which the request at `sq.sent` fails once those before it are complete.
+        ibv_wc_status pending_error = IBV_WC_SUCCESS;
+        Retry retry;
+        bool awaits_channel = false;
+        util::Time orphan_deadline = util::kNever; ///< set while the QP is in OrphanQps
+    };
+
+    /// How far the peer's messages have been executed.
+    struct Inbound {
+        void advance(uint32_t messages)
+        {
+            psn = (psn + messages) & kPsnMask;
+            offset = 0;
+        }
+
+        uint32_t psn = 0;       ///< of the current or next message
+        uint32_t offset = 0;    ///< into the current message; 0 between messages
+        uint32_t remaining = 0; ///< of that message, unless `offset` is 0
+        std::optional<Receive> receive;
+    };
+
+    SendQueue sq;
+    Outbound outbound;
+    Inbound inbound;
+    Requester *requester = nullptr; ///< from an RC QP's first request until a reset or a hang-up
+    bool listed = false;            ///< the QP is in its requester's list of busy QPs
+
+private:
+    /// A Q_Key with this bit stands for that of the sending QP.
+    static constexpr uint32_t kOwnQkey = 1U << 31;
+
+    void apply(const ibv_qp_attr &change, unsigned mask);
+    void reset();
+    void report(const Send &send, ibv_wc_status status);
+    void fail_one_send(ibv_wc_status status);
+    void flush_receives();
+    void count_error(uint32_t operation);
+    Cq &send_queue_cq() const { return *static_cast<Cq *>(send_cq); }
+
+    ibv_qp_attr attr_{};
+    QpCounters counters_;
+    ibv_qp_cap cap_;
+    bool signals_all_;
+    uint32_t max_message_;
+    uint32_t max_reads_;
+    ReceiveQueue rq_;
+};
+
+/// A context's QPs, by their 24-bit numbers.
+using QpTable = util::HandleTable<Qp, 24>;
+
+} // namespace shmverbs::rc

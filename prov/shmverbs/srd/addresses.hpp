@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Address handles. As on EFA, the device keeps a table of them, and a receive's completion names
+// its sender by the number of a handle.
+#pragma once
+
+#include "shmverbs/core/memory.hpp"
+
+#include <bitset>
+#include <compare>
+#include <map>
+
+namespace shmverbs::srd {
+
+/// What an address handle stands for: a PD and a destination GID, in host byte order.
+struct Route {
+    auto operator<=>(const Route &) const = default;
+
+    const ibv_pd *pd = nullptr;
+    uint64_t subnet = 0;
+    uint64_t context = 0; ///< the GID's interface ID, which is the peer's LID
+};
+
+struct Ah : ibv_ah {
+    Route route;
+    uint16_t number;
+};
+
+class Addresses {
+public:
+    static constexpr uint16_t kCapacity = 1024;
+    /// A completion's `slid` for a sender that has no handle.
+    static constexpr uint16_t kUnknown = 0xffff;
+
+    Ah *add(Pd &pd, const ibv_ah_attr &attr);
+    void remove(Ah *ah);
+
+    /// The number that all handles for this route share, or kUnknown if there is no handle.
+    uint16_t number_of(const Route &route) const
+    {
+        const auto found = entries_.find(route);
+        return found == entries_.end() ? kUnknown : found->second.number;
+    }
+
+private:
+    struct Entry {
+        uint16_t number;
+        unsigned handles;
+    };
+
+    std::map<Route, Entry> entries_;
+    std::bitset<kCapacity> taken_;
+};
+
+} // namespace shmverbs::srd

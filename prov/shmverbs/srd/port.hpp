@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "shmverbs/channel/listener.hpp"
+#include "shmverbs/core/port.hpp"
+#include "shmverbs/srd/qp.hpp"
+
+namespace shmverbs::srd {
+
+/// The state that a context's SRD requesters and responders share.
+struct Port {
+    static constexpr uint32_t kMaxQps = 256;
+
+    explicit Port(shmverbs::Port &port)
+        : common(port), reporter(port.settings), outcomes(port.settings, RandomStream::completion)
+    {}
+
+    Qp *find(uint32_t qpn) const { return qpn < kMaxQps ? qps[qpn] : nullptr; }
+
+    shmverbs::Port &common;
+    const uint64_t subnet = subnet_prefix();
+    std::array<Qp *, kMaxQps> qps{};
+    Addresses addresses;
+    Reporter reporter;
+    ReorderQueue<Outcome> outcomes; ///< ended requests that have no CQ entry or count yet
+};
+
+} // namespace shmverbs::srd

@@ -1,0 +1,270 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "shmverbs/srd/requester.hpp"
+
+#include "shmverbs/core/store.hpp"
+
+namespace shmverbs::srd {
+namespace {
+
+/// The most pieces of one request in flight, so that a long request leaves room for others.
+constexpr uint32_t kMostUnanswered = 16;
+
+/// The delay before a retry for lack of a receive, and how often it doubles.
+constexpr std::chrono::microseconds kFirstBackOff{50};
+constexpr unsigned kDoublings = 6;
+
+unsigned access_for(const Request &request)
+{
+    return request.opcode == Opcode::read ? IBV_ACCESS_LOCAL_WRITE : 0;
+}
+
+} // namespace
+
+Requester::Requester(Port &port, Channel channel)
+    : ChannelEnd(std::move(channel)), port_(port), requests_(channel_.segment().requests),
+      responses_(channel_.segment().responses)
+{}
+
+Requester::~Requester()
+{
+    withdraw([](const CmaDescriptor &) { return true; });
+}
+
+void Requester::start(const Request &request)
+{
+    queue(transfers_.emplace(++last_id_, Transfer{request, static_cast<uint32_t>(request.length)})
+              .first);
+}
+
+void Requester::send_queued()
+{
+    if (transmit())
+        channel_.wake_peer(port_.common.stats.doorbells);
+}
+
+void Requester::queue(Transfers::iterator transfer)
+{
+    if (!std::exchange(transfer->second.queued, true))
+        queue_.push_back(transfer->first);
+}
+
+bool Requester::advance()
+{
+    Segment &segment = channel_.segment();
+    done_ = segment.requests_done.load(std::memory_order_acquire);
+    while (!descriptors_.empty() && descriptors_.front().position < done_)
+        descriptors_.pop_front();
+
+    bool moved = responses_.ready();
+    if (moved) {
+        for (; responses_.ready(); responses_.pop())
+            handle(responses_.front<Frame>());
+        segment.responses_done.store(responses_.position(), std::memory_order_release);
+    }
+    for (; !retries_.empty() && next_timer() <= util::Clock::now();
+         retries_.erase(retries_.begin()))
+        if (const auto transfer = transfers_.find(retries_.begin()->second);
+            transfer != transfers_.end())
+            queue(transfer);
+
+    moved |= transmit();
+    if (moved)
+        channel_.wake_peer(port_.common.stats.doorbells);
+    return moved;
+}
+
+util::Time Requester::next_timer() const
+{
+    return retries_.empty() ? util::kNever : retries_.begin()->first;
+}
+
+/// Returns whether it sent anything.
+bool Requester::transmit()
+{
+    assert(port_.common.lock.held());
+    const bool ordered = port_.common.settings.srd.ordered;
+    const uint64_t start = requests_.position();
+    while (!queue_.empty()) {
+        const auto transfer = transfers_.find(queue_.front());
+        if (transfer == transfers_.end()) {
+            queue_.pop_front();
+            continue;
+        }
+        const Step taken = step(transfer->first, transfer->second);
+        if (taken == Step::no_room || (ordered && taken == Step::waits))
+            break;
+        if (ordered && taken == Step::has_more)
+            continue;
+
+        queue_.pop_front();
+        transfer->second.queued = false;
+        if (taken == Step::has_more)
+            queue(transfer);
+        else if (taken == Step::failed)
+            finish(transfer);
+    }
+    return requests_.position() != start;
+}
+
+Requester::Step Requester::step(uint64_t id, Transfer &transfer)
+{
+    if (transfer.status == IBV_WC_SUCCESS)
+        transfer.status = check(transfer);
+    const bool failed = transfer.status != IBV_WC_SUCCESS;
+    const bool needs_answers =
+        failed || (transfer.refused_ranges.empty() && transfer.unsent == transfer.head());
+    if (transfer.unanswered >= (needs_answers ? 1 : kMostUnanswered))
+        return Step::waits;
+    if (failed)
+        return Step::failed;
+
+    if (!send_piece(id, transfer))
+        return Step::no_room;
+    return transfer.unsent == 0 ? Step::committed : Step::has_more;
+}
+
+/// Runs before each piece, since the application can destroy a request's AH or region at any time.
+ibv_wc_status Requester::check(const Request &request) const
+{
+    const ibv_pd *pd = request.qp->qp_base.pd;
+    if (port_.addresses.number_of(request.route) == Addresses::kUnknown)
+        return IBV_WC_LOC_QP_OP_ERR;
+    if (request.opcode != Opcode::send && !request.is_inline && request.sge_count == 0)
+        return IBV_WC_LOC_PROT_ERR;
+    for (const ibv_sge &sge : request.sges())
+        if (!port_.common.regions.view(pd, sge.lkey, access_for(request))
+                 .resolve(sge.addr, sge.length))
+            return IBV_WC_LOC_PROT_ERR;
+    return request.loss == Loss::request ? IBV_WC_RESP_TIMEOUT_ERR : IBV_WC_SUCCESS;
+}
+
+/// Returns false if the ring has no room.
+bool Requester::send_piece(uint64_t id, Transfer &transfer)
+{
+    static_assert(kSrdLimits.message <= kMaxPiece, "only RDMA has several pieces, and one SGE");
+    static_assert(kMaxPiece % kWord == 0 && CmaDescriptor::kLongest % kWord == 0);
+    const bool resends = !transfer.refused_ranges.empty();
+    const Range range =
+        resends ? transfer.refused_ranges.front()
+                : Range{transfer.unsent == transfer.head() ? 0 : transfer.head(), transfer.unsent};
+    const uint32_t left = range.end - range.begin;
+    const bool by_cma = channel_.segment().allows_cma(left);
+    const uint32_t longest = by_cma ? CmaDescriptor::kLongest : kMaxPiece;
+    const uint32_t offset =
+        left <= longest ? range.begin : (range.end - longest + kWord - 1) / kWord * kWord;
+    const uint32_t piece = range.end - offset;
+    const bool is_read = transfer.opcode == Opcode::read;
+    const size_t payload = Frame::payload_for(by_cma ? sizeof(CmaDescriptor) : is_read ? 0 : piece);
+    if (!requests_.has_room(payload, done_))
+        return false;
+
+    const ibv_qp &qp = transfer.qp->qp_base;
+    const Regions &regions = port_.common.regions;
+    auto &frame = requests_.next<Frame>();
+    if (by_cma) {
+        regions.walk(qp.pd, transfer.sges(), offset, piece, access_for(transfer),
+                     [&](const std::byte *memory, size_t, uint32_t lkey) {
+                         new (frame.data())
+                             CmaDescriptor{CmaDescriptor::open, piece,
+                                           reinterpret_cast<uintptr_t>(memory), lkey, qp.qp_num};
+                     });
+        descriptors_.push_back({requests_.position(), &frame.descriptor()});
+    } else if (transfer.is_inline) {
+        std::copy_n(transfer.data.begin(), piece, frame.data());
+    } else if (!is_read) {
+        regions.gather(qp.pd, transfer.sges(), offset, {frame.data(), piece});
+    }
+
+    frame.set_route(transfer.qpn, transfer.opcode, 0, transfer.flags | (by_cma ? kCma : 0));
+    frame.remaining = transfer.length;
+    frame.key = transfer.rkey;
+    frame.word = transfer.immediate;
+    frame.address = transfer.address;
+    frame.id = id;
+    frame.qkey = transfer.qkey;
+    frame.source_qpn = qp.qp_num;
+    frame.offset = offset;
+    frame.piece = piece;
+    requests_.publish(frame, payload);
+
+    if (!resends)
+        transfer.unsent = offset;
+    else if (offset == range.begin)
+        transfer.refused_ranges.erase(transfer.refused_ranges.begin());
+    else
+        transfer.refused_ranges.front().end = offset;
+    ++transfer.unanswered;
+    return true;
+}
+
+void Requester::handle(Frame &response)
+{
+    const auto found = transfers_.find(response.id);
+    if (found == transfers_.end())
+        return;
+    Transfer &transfer = found->second;
+    assert(transfer.unanswered > 0);
+    --transfer.unanswered;
+
+    auto status = static_cast<ibv_wc_status>(response.word);
+    if (response.opcode() == Opcode::again)
+        transfer.refused_ranges.push_back({response.offset, response.offset + response.remaining});
+    else if (response.opcode() == Opcode::read_data &&
+             !port_.common.regions.scatter(transfer.qp->qp_base.pd, transfer.sges(),
+                                           response.offset, {response.data(), response.piece}))
+        status = IBV_WC_LOC_PROT_ERR;
+    if (transfer.status == IBV_WC_SUCCESS)
+        transfer.status = status;
+
+    if (!response.commits())
+        queue(found);
+    else if (response.opcode() == Opcode::not_ready)
+        retry(found);
+    else
+        finish(found);
+}
+
+void Requester::retry(Transfers::iterator transfer)
+{
+    Transfer &refused = transfer->second;
+    const uint8_t allowed = refused.qp->attr().rnr_retry;
+    if (allowed != Qp::kRetryForever && refused.rnr_naks == allowed) {
+        refused.status = IBV_WC_RNR_RETRY_EXC_ERR;
+        finish(transfer);
+        return;
+    }
+    refused.unsent = refused.head();
+    const auto wait = kFirstBackOff * (1U << std::min(refused.rnr_naks++, kDoublings));
+    retries_.emplace(util::Clock::now() + wait, transfer->first);
+}
+
+void Requester::finish(Transfers::iterator transfer)
+{
+    const Transfer &ended = transfer->second;
+    port_.outcomes.push({ended, ended.loss == Loss::ack ? IBV_WC_RESP_TIMEOUT_ERR : ended.status});
+    transfers_.erase(transfer);
+}
+
+void Requester::abandon(const Qp *qp, ibv_wc_status status)
+{
+    withdraw([&](const CmaDescriptor &descriptor) {
+        return !qp || descriptor.qpn == qp->qp_base.qp_num;
+    });
+    std::erase_if(transfers_, [&](const auto &transfer) {
+        const bool ends = !qp || transfer.second.qp == qp;
+        if (ends)
+            port_.outcomes.push({transfer.second, status});
+        return ends;
+    });
+}
+
+bool Requester::withdraw(const std::function<bool(const CmaDescriptor &)> &which, Wait wait)
+{
+    bool withdrawn = true;
+    for (const SentDescriptor &sent : descriptors_)
+        if (which(*sent.descriptor))
+            withdrawn &= channel_.withdraw(*sent.descriptor, wait);
+    return withdrawn;
+}
+
+} // namespace shmverbs::srd
