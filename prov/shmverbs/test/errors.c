@@ -142,7 +142,7 @@ TEST(errors, nothing_behind_a_failed_request_is_executed)
     POST(a, RDMA_WRITE, .length = 8, .unsignalled = true);
     COMPLETES(a, REM_ACCESS_ERR);
     COMPLETES(a, WR_FLUSH_ERR);
-    CHECK(stays_quiet(&b) && is_zero(b.memory, 8));
+    CHECK(stays_quiet_for(&b, ONE_RETRY_MS) && is_zero(b.memory, 8));
 }
 
 TEST(errors, a_local_error_waits_for_the_requests_before_it)

@@ -261,11 +261,16 @@ struct ibv_wc next_completion(const struct end *end, enum ibv_wc_status status, 
     return wc;
 }
 
-bool stays_quiet(const struct end *end)
+bool stays_quiet_for(const struct end *end, int ms)
 {
     struct ibv_wc wc;
-    sleep_ms(QUIET_MS);
+    sleep_ms(ms);
     return ibv_poll_cq(end->cq, 1, &wc) == 0;
+}
+
+bool stays_quiet(const struct end *end)
+{
+    return stays_quiet_for(end, QUIET_MS);
 }
 
 void cannot_be_sent(const struct end *end, enum ibv_wr_opcode opcode, struct work work)

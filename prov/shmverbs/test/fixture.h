@@ -39,7 +39,10 @@ enum {
     QKEY = 0x1234,
     GRH = sizeof(struct ibv_grh),
     PATIENCE_MS = 10000, /* for what must happen */
-    QUIET_MS = 30,       /* for what must not */
+    /* For what must not happen, each outlasts the timers that could cause it. */
+    QUIET_MS = 30,       /* shmverbs' device thread: on standby for 8 ms, and a recheck at 20 */
+    ONE_RETRY_MS = 100,  /* one RC timeout of 67 ms, or shmverbs' 50 ms without accepting */
+    ALL_TIMERS_MS = 650, /* all eight RC timeouts, and shmverbs' redials and process checks */
     ALL_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
 };
 
@@ -148,7 +151,8 @@ struct ibv_comp_cntr *own_counter(struct ibv_comp_cntr *counter);
 uint8_t *new_memory(size_t length);
 /* Returns the verb's result. */
 int destroy(void *object);
-void destroy_all(void);
+void destroy_objects(void);
+void destroy_all(void); /* the same, and under ASan a check for leaks */
 
 /* A work request. What is left out is the start of the end's memory, or of its peer's. */
 struct work {
@@ -177,6 +181,8 @@ int post_receive(const struct end *end, struct work work);
 #define COMPLETES_WITH(end, status) next_completion(&(end), status, __FILE__, __LINE__)
 struct ibv_wc next_completion(const struct end *end, enum ibv_wc_status status, const char *file,
                               int line);
+/* Whether the end's CQ is still empty after that long, or after QUIET_MS. */
+bool stays_quiet_for(const struct end *end, int ms);
 bool stays_quiet(const struct end *end);
 /* A device may refuse such a request, as shmverbs does, or fail it later, as rxe does. */
 void cannot_be_sent(const struct end *end, enum ibv_wr_opcode opcode, struct work work);

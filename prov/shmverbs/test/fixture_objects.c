@@ -22,6 +22,8 @@ struct depths granted;
 static void *own(enum kind kind, void *object)
 {
     cr_assert_not_null(object, "cannot make an object of kind %d: %s", kind, strerror(errno));
+    while (owned_count > 0 && owned[owned_count - 1].kind == GONE)
+        --owned_count;
     cr_assert_lt(owned_count, COUNT_OF(owned));
     owned[owned_count++] = (struct owned){.kind = kind, .object = object};
     return object;
@@ -68,7 +70,7 @@ int destroy(void *object)
     return ENOENT;
 }
 
-void destroy_all(void)
+void destroy_objects(void)
 {
     bool released = true;
     /* A QP can use objects that are newer than it is. */
@@ -77,14 +79,18 @@ void destroy_all(void)
             released &= destroy(owned[index].object) == 0;
     while (owned_count > 0)
         released &= release(&owned[--owned_count]) == 0;
+    cr_assert(released, "an object is busy");
+}
 
+void destroy_all(void)
+{
+    destroy_objects();
 #ifdef __SANITIZE_ADDRESS__
     /* Criterion ignores a leak that is found at exit. */
     memset(owned, 0, sizeof(owned));
     a = b = (struct end){0};
-    released &= __lsan_do_recoverable_leak_check() == 0;
+    cr_assert_eq(__lsan_do_recoverable_leak_check(), 0, "an object has leaked");
 #endif
-    cr_assert(released, "an object is busy or has leaked");
 }
 
 struct ibv_context *new_context(void)

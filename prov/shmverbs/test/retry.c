@@ -16,7 +16,7 @@ TEST(retry, a_send_and_all_behind_it_wait_for_a_receive)
     fill(a.memory, 8, 1);
     POST(a, SEND, .id = 1);
     POST(a, RDMA_WRITE, .id = 2, .length = 8);
-    CHECK(stays_quiet(&a) && is_zero(b.memory, 8));
+    CHECK(stays_quiet_for(&a, ALL_TIMERS_MS) && is_zero(b.memory, 8));
     RECEIVE(b);
     EQ(COMPLETES(a, SUCCESS).wr_id, 1);
     EQ(COMPLETES(a, SUCCESS).wr_id, 2);
@@ -101,7 +101,7 @@ TEST(retry, a_request_waits_for_its_responder_to_become_ready)
 {
     connect_to(&a, address_of(&b));
     POST(a, RDMA_WRITE, .length = MIB);
-    CHECK(stays_quiet(&a));
+    CHECK(stays_quiet_for(&a, ONE_RETRY_MS));
     connect_to(&b, address_of(&a));
     COMPLETES(a, SUCCESS);
 }

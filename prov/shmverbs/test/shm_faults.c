@@ -15,7 +15,8 @@ TEST(faults, a_lost_request_is_not_executed_and_those_before_it_are)
     COMPLETES(a, SUCCESS);
     COMPLETES(a, RETRY_EXC_ERR);
     COMPLETES(a, WR_FLUSH_ERR);
-    CHECK(stays_quiet(&b) && is_filled(b.memory, 8, 1) && is_zero(b.memory + 8, 16));
+    CHECK(stays_quiet_for(&b, ONE_RETRY_MS));
+    CHECK(is_filled(b.memory, 8, 1) && is_zero(b.memory + 8, 16));
     EQ(stats_of(&a).faults, 1);
 }
 
@@ -69,7 +70,7 @@ TEST(faults, requests_to_a_paused_context_wait)
 {
     set_paused(&b, true);
     POST(a, RDMA_WRITE, .length = MIB);
-    CHECK(stays_quiet(&b) && stays_quiet(&a));
+    CHECK(stays_quiet_for(&b, ALL_TIMERS_MS) && stays_quiet(&a));
     round_trip(&b);
     set_paused(&b, false);
     COMPLETES(a, SUCCESS);

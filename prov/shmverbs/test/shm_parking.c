@@ -80,7 +80,7 @@ TEST(parking, a_long_queue_drains_while_neither_end_makes_calls)
     EVENTUALLY(is_filled(b.memory, MIB, 1));
 }
 
-TEST(parking, a_word_write_on_a_short_path_wakes_a_thread_that_waits_for_its_entry)
+TEST(parking, a_short_write_wakes_a_thread_that_waits_for_its_entry)
 {
     connected_pair();
     for (int count = 0; count < 1000; ++count) {
@@ -134,7 +134,7 @@ TEST(parking, a_request_that_waits_for_a_paused_target_keeps_both_ends_polled)
     COMPLETES(a, SUCCESS);
 }
 
-TEST(parking, of_more_peers_than_the_board_has_bits_only_the_busy_one_is_polled)
+TEST(parking, of_more_peers_than_the_wake_bitmap_has_bits_only_the_busy_one_is_polled)
 {
     enum { PEERS = 70 };
     static struct end peers[PEERS];
@@ -196,7 +196,7 @@ static void poll_for_ever(void)
         poll_for(&a, 1);
 }
 
-TEST(parking, a_requester_with_no_descriptor_for_the_board_goes_on_being_served)
+TEST(parking, a_requester_with_no_descriptor_for_the_wake_bitmap_goes_on_being_served)
 {
     const pid_t peer = connect_to_worker(poll_for_ever);
     stop_process(peer);

@@ -3,7 +3,10 @@
 #define _GNU_SOURCE
 #include "srd_fixture.h"
 
+#include <criterion/redirect.h>
+
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -124,7 +127,7 @@ TEST(peers, a_lack_of_descriptors_makes_nobody_gone)
         OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){lowest + spare, files.rlim_max}));
         OK(query());
         send_datagram();
-        sleep_ms(QUIET_MS);
+        sleep_ms(ONE_RETRY_MS);
         OK(query());
     }
     OK(setrlimit(RLIMIT_NOFILE, &files));
@@ -206,7 +209,7 @@ static void fails_what_waits(void)
     give_child(peer);
     POST(a, RDMA_WRITE, .length = 8);
     OK(ibv_req_notify_cq(a.cq, 0));
-    CHECK(!readable(a.channel->fd, QUIET_MS));
+    CHECK(!readable(a.channel->fd, ALL_TIMERS_MS));
     kill_unreaped(peer);
     CHECK(readable(a.channel->fd, PATIENCE_MS));
     COMPLETES(a, RETRY_EXC_ERR);
@@ -244,7 +247,7 @@ SRD_TEST(orphans, srd_fails_a_waiting_request_and_a_later_one)
     const pid_t peer = aim_at_process();
     give_child(peer);
     SRD(a, RDMA_WRITE, .length = 8);
-    CHECK(stays_quiet(&a));
+    CHECK(stays_quiet_for(&a, ALL_TIMERS_MS));
     kill_unreaped(peer);
     COMPLETES(a, RESP_TIMEOUT_ERR);
     SRD(a, RDMA_WRITE, .length = 8);
@@ -291,7 +294,7 @@ TEST(crowds, requests_wait_for_room_in_the_backlog)
     fill_backlog(peer);
     POST(a, RDMA_WRITE, .id = 1, .length = 8);
     POST(a, RDMA_READ, .id = 2, .length = MIB);
-    CHECK(stays_quiet(&a));
+    CHECK(stays_quiet_for(&a, ALL_TIMERS_MS));
     OK(kill(peer, SIGCONT));
     EQ(COMPLETES(a, SUCCESS).wr_id, 1);
     EQ(COMPLETES(a, SUCCESS).wr_id, 2);
@@ -303,7 +306,7 @@ TEST(crowds, a_request_that_waits_for_room_fails_when_the_peer_dies)
     const pid_t peer = connect_to_process();
     fill_backlog(peer);
     POST(a, RDMA_WRITE, .length = 8);
-    CHECK(stays_quiet(&a));
+    CHECK(stays_quiet_for(&a, ALL_TIMERS_MS));
     kill_process(peer);
     COMPLETES(a, RETRY_EXC_ERR);
 }
@@ -317,7 +320,7 @@ SRD_TEST(crowds, srd_requests_wait_for_room_in_the_backlog_and_can_be_flushed)
     fill_backlog(peer);
     SRD(a, RDMA_WRITE, .id = 1, .length = 8);
     SRD(other, RDMA_WRITE, .id = 2, .length = 8);
-    CHECK(stays_quiet(&a));
+    CHECK(stays_quiet_for(&a, ALL_TIMERS_MS));
     OK(move_srd(&other, IBV_QPS_ERR, 0));
     EQ(COMPLETES(a, WR_FLUSH_ERR).wr_id, 2);
     OK(kill(peer, SIGCONT));
@@ -337,11 +340,26 @@ TEST(crowds, a_request_waits_for_descriptors_at_either_end)
         OK(close(lowest));
         OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){lowest + spare, files.rlim_max}));
         POST(a, RDMA_WRITE, .length = 8);
-        sleep_ms(QUIET_MS);
+        sleep_ms(ALL_TIMERS_MS);
         OK(setrlimit(RLIMIT_NOFILE, &files));
         COMPLETES(a, SUCCESS);
         destroy_all();
     }
+}
+
+TEST(crowds, a_lack_of_descriptors_is_named_once)
+{
+    need_shortages();
+    cr_redirect_stderr();
+    connected_pair();
+    struct rlimit files;
+    OK(getrlimit(RLIMIT_NOFILE, &files));
+    OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, files.rlim_max}));
+    POST(a, RDMA_WRITE, .length = 8);
+    CHECK(stays_quiet_for(&a, ALL_TIMERS_MS));
+    OK(setrlimit(RLIMIT_NOFILE, &files));
+    COMPLETES(a, SUCCESS);
+    cr_assert_stderr_eq_str("shmverbs: cannot reach a peer: socket: Too many open files\n");
 }
 
 /* Fewer may be in transit than the sender may have open, unless that is root. */
@@ -370,7 +388,7 @@ TEST(crowds, a_request_waits_while_too_many_descriptors_are_in_transit)
     OK(getrlimit(RLIMIT_NOFILE, &files));
     OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, files.rlim_max}));
     POST(a, RDMA_WRITE, .length = 8);
-    CHECK(stays_quiet(&a));
+    CHECK(stays_quiet_for(&a, ALL_TIMERS_MS));
     OK(setrlimit(RLIMIT_NOFILE, &files));
     COMPLETES(a, SUCCESS);
     OK(close(ends[0]) || close(ends[1]) || seteuid(getuid()));

@@ -53,19 +53,32 @@ TEST(settings, an_empty_value_means_the_default)
     EQ(caps.max_value, UINT64_MAX);
 }
 
-TEST(settings, bad_values_fail_the_open)
+/* `relation` is "is" for a whole value, and "has" for an item of a list. */
+static void is_refused_and_named(const char *name, const char *relation, const char *value)
+{
+    char expected[128];
+    char line[512] = "";
+    is_refused(name, value);
+    OK(fflush(stderr));
+    CHECK(fgets(line, sizeof(line), cr_get_redirected_stderr()));
+    const int length = snprintf(expected, sizeof(expected), "shmverbs: %s %s \"%s\"; it must be ",
+                                name, relation, value);
+    cr_assert_eq(strncmp(line, expected, length), 0, "the message is: %s", line);
+}
+
+TEST(settings, bad_values_fail_the_open_and_are_named)
 {
     static const char *const widths[] = {"7", "65", "-8", "8 8", "0x10", "18446744073709551624"};
     cr_redirect_stderr();
     for (size_t index = 0; index < COUNT_OF(widths); ++index)
-        is_refused("SHMVERBS_COUNTER_BITS", widths[index]);
-    is_refused("SHMVERBS_PROFILE", "r c");
-    is_refused("SHMVERBS_DIRECT_COPY", "2");
-    is_refused("SHMVERBS_SEED", "-1");
-    is_refused("SHMVERBS_SRD", "ordered no_read");
+        is_refused_and_named("SHMVERBS_COUNTER_BITS", "is", widths[index]);
+    is_refused_and_named("SHMVERBS_PROFILE", "is", "r c");
+    is_refused_and_named("SHMVERBS_DIRECT_COPY", "is", "2");
+    is_refused_and_named("SHMVERBS_SEED", "is", "-1");
+    is_refused_and_named("SHMVERBS_SRD", "has", "ordered no_read");
     static const char *const limits[] = {"wr", "wr=", "wr=0", "=4", "qps=4", "message=4095"};
     for (size_t index = 0; index < COUNT_OF(limits); ++index)
-        is_refused("SHMVERBS_LIMITS", limits[index]);
+        is_refused_and_named("SHMVERBS_LIMITS", "has", limits[index]);
 }
 
 TEST(settings, a_bad_item_of_a_list_is_named_with_what_is_allowed)

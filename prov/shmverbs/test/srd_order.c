@@ -175,7 +175,7 @@ static void write_past_a_blocked_peer(void)
         SRD(same_qp, RDMA_WRITE, .id = 1, .length = 8);
         EQ(COMPLETES(a, SUCCESS).wr_id, 1);
     }
-    CHECK(stays_quiet(&a));
+    CHECK(stays_quiet_for(&a, ALL_TIMERS_MS));
 }
 
 SRD_TEST(srd_order, a_paused_peer_holds_up_no_other)
