@@ -22,6 +22,7 @@ enum { DEFAULT_PEERS = 400, WARM_UP_PEERS = 100 };
 enum departure { CLOSES, IS_KILLED };
 
 static bool srd;
+static bool is_peer;
 static int control; /* a socket between the long-lived process and its peers */
 
 static void tell(const void *message, size_t size)
@@ -31,7 +32,11 @@ static void tell(const void *message, size_t size)
 
 static void hear(void *message, size_t size)
 {
-    EQ(read(control, message, size), size);
+    const ssize_t count = read(control, message, size);
+    /* The last peer can outlive its test, and must not report to Criterion then. */
+    if (is_peer && count <= 0)
+        _exit(0);
+    EQ(count, size);
 }
 
 static void meet(void)
@@ -155,9 +160,10 @@ static void outlives_peers(enum departure departure)
     OK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets));
     const pid_t maker = fork();
     CHECK(maker >= 0);
-    control = sockets[maker == 0];
-    OK(close(sockets[maker != 0]));
-    if (maker == 0)
+    is_peer = maker == 0;
+    control = sockets[is_peer];
+    OK(close(sockets[!is_peer]));
+    if (is_peer)
         make_peers(departure);
 
     (srd ? open_srd_end : open_end)(&a);
