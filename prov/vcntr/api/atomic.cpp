@@ -236,7 +236,7 @@ try {
                                 compares.all(),
                                 results.all()};
     return ep.with_peer(message.addr, [&](Peer &peer) {
-        if (request.flags & (kSpecialFlags | kDeferred)) [[unlikely]]
+        if (request.flags & (kSpecialFlags | kDeferred))
             return ep.post_special(
                 {atomic.fetches() ? Op::Kind::read : Op::Kind::write, &peer, request});
         return ep.core_.protocol->atomic(peer, request);

@@ -50,8 +50,8 @@ Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placem
                place(domain, attr, wish))
 {
     static constinit auto table = make_table<fi_ops_cntr>([](fi_ops_cntr &entry) {
-        entry.read = recall;
-        entry.readerr = count<&Cntr::read_errors, &Counter::known_errors>;
+        entry.read = read<&Counter::read, &Counter::known_value>;
+        entry.readerr = read<&Counter::read_errors, &Counter::known_errors>;
         entry.add = Thunk<&Cntr::update<&Counter::add>>::call;
         entry.set = Thunk<&Cntr::update<&Counter::set>>::call;
         entry.adderr = Thunk<&Cntr::update<&Counter::add_errors>>::call;
@@ -122,24 +122,18 @@ int Cntr::control(int command, void *argument)
     return 0;
 }
 
-[[gnu::always_inline]] inline uint64_t Cntr::read_locked()
-{
-    return counter_->read([](Driver &driver) {
-        auto &engine = static_cast<Engine &>(driver);
-        const uint64_t before = engine.work_done();
-        engine.progress();
-        return engine.work_done() != before;
-    });
-}
-
 /// A read has no way to return an error. If its progress fails, the count so far is still right.
-template <uint64_t (Cntr::*Read)(), uint64_t (Counter::*Known)() const>
-uint64_t Cntr::count(fid_cntr *handle) noexcept
+template <uint64_t (Counter::*Read)(), uint64_t (Counter::*Known)() const>
+uint64_t Cntr::read(fid_cntr *handle) noexcept
 {
     Cntr &self = *static_cast<Cntr *>(handle);
     try {
-        const uint64_t value = (self.*Read)();
-        if (self.counter_->in_memory()) [[unlikely]]
+        uint64_t value = 0;
+        {
+            const util::Guard guard(self.engine_.lock());
+            value = (*self.counter_.*Read)();
+        }
+        if (self.counter_->in_memory())
             self.await_word();
         return value;
     } catch (const std::exception &) {
@@ -151,7 +145,7 @@ uint64_t Cntr::count(fid_cntr *handle) noexcept
 
 /// What a read or a wait has shown is in the word when it returns. Another thread's add or set is
 /// not waited for, as it has not returned yet.
-[[gnu::noinline]] void Cntr::await_word() noexcept
+void Cntr::await_word() noexcept
 {
     uint64_t round = 0;
     {
@@ -161,45 +155,6 @@ uint64_t Cntr::count(fid_cntr *handle) noexcept
     }
     if (round > 0)
         engine_.await_round(round);
-}
-
-/// The memo throws nothing.
-uint64_t Cntr::recall(fid_cntr *handle)
-{
-    if (Memo &memo = static_cast<Cntr *>(handle)->counter_->memo(); memo.holds()) [[likely]]
-        return memo.value();
-    return read_anew(handle);
-}
-
-[[gnu::noinline]] uint64_t Cntr::read_anew(fid_cntr *handle)
-{
-    return count<&Cntr::read, &Counter::known_value>(handle);
-}
-
-uint64_t Cntr::read()
-{
-    uint64_t value = 0;
-    const auto read = [&]() __attribute__((always_inline))
-    {
-        value = read_locked();
-        return true;
-    };
-    if (engine_.lock().if_favourite<true>(read)) [[likely]]
-        return value;
-    return read_by_mutex();
-}
-
-/// Apart, so that the usual read has less to set up.
-[[gnu::noinline]] uint64_t Cntr::read_by_mutex()
-{
-    const util::Guard guard(engine_.lock());
-    return read_locked();
-}
-
-uint64_t Cntr::read_errors()
-{
-    const util::Guard guard(engine_.lock());
-    return counter_->read_errors();
 }
 
 template <void (Counter::*Change)(uint64_t)>

@@ -15,11 +15,6 @@ public:
 
     /// The counter behind an argument of that name. Throws unless it is one of the domain's.
     static Counter &counter_in(const Domain &domain, fid_cntr *handle, const char *name);
-    /// Where it would be, with no look at the handle.
-    static const void *counter_behind(fid_cntr &handle)
-    {
-        return &static_cast<Cntr &>(handle).counter();
-    }
 
     const Domain &domain() const { return *domain_; }
     Counter &counter() { return *counter_; }
@@ -34,14 +29,8 @@ public:
     int add_on_stream(uint64_t value, CUstream stream);
 
 private:
-    template <uint64_t (Cntr::*Read)(), uint64_t (Counter::*Known)() const>
-    static uint64_t count(fid_cntr *handle) noexcept;
-    static uint64_t recall(fid_cntr *handle);
-    static uint64_t read_anew(fid_cntr *handle);
-    uint64_t read();
-    uint64_t read_by_mutex();
-    uint64_t read_locked();
-    uint64_t read_errors();
+    template <uint64_t (Counter::*Read)(), uint64_t (Counter::*Known)() const>
+    static uint64_t read(fid_cntr *handle) noexcept;
     template <void (Counter::*Change)(uint64_t)>
     int update(uint64_t value);
     int wait(uint64_t threshold, int timeout);

@@ -62,9 +62,9 @@ ssize_t Cq::read(void *entries, size_t count)
     return read_from(entries, count, nullptr);
 }
 
-[[gnu::always_inline]] inline ssize_t Cq::read_from(void *entries, size_t count, fi_addr_t *sources)
+ssize_t Cq::read_from(void *entries, size_t count, fi_addr_t *sources)
 {
-    if (util::seldom(!entries) && count > 0)
+    if (!entries && count > 0)
         return refuse(FI_EINVAL, "the buffer for CQ entries is NULL");
     const util::Guard guard(engine_.lock());
     if (count == 0 || queue_->size() < count)

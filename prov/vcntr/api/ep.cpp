@@ -170,7 +170,7 @@ void EpCore::enable()
     usable = caps & kDirections;
 }
 
-[[gnu::noinline]] Peer *EpCore::look_up(fi_addr_t address)
+Peer *EpCore::look_up(fi_addr_t address)
 {
     const Address *found = av->find(address);
     if (!found)

@@ -127,7 +127,6 @@ private:
     template <class Message>
     ssize_t receive_message(const Message *message, uint64_t flags, uint64_t own);
     ssize_t post_send(fi_addr_t to, Request &&request);
-    ssize_t post_inject(fi_addr_t to, const SmallSend &send);
     ssize_t post_receive(fi_addr_t from, Request &&request, uint64_t ignore);
 
     // rma.cpp
@@ -146,16 +145,11 @@ private:
     ssize_t writedata(const void *buf, size_t len, void *desc, uint64_t data, fi_addr_t to,
                       uint64_t addr, uint64_t key, void *context);
     ssize_t inject_write(const void *buf, size_t len, fi_addr_t to, uint64_t addr, uint64_t key);
-    /// Apart, so that the short path needs no stack frame.
-    [[gnu::noinline]] ssize_t inject_in_full(const void *buf, size_t len, fi_addr_t to,
-                                             uint64_t addr, uint64_t key);
     ssize_t inject_writedata(const void *buf, size_t len, uint64_t data, fi_addr_t to,
                              uint64_t addr, uint64_t key);
 
     template <uint64_t Direction>
-    [[gnu::noinline]] ssize_t post_rma(fi_addr_t address, Request &&request);
-    bool write_at_once(fi_addr_t to, const SmallWrite &write);
-    bool write_pooled_at_once(fi_addr_t to, const SmallWrite &write);
+    ssize_t post_rma(fi_addr_t address, Request &&request);
 
     // atomic.cpp
     struct AtomicCalls;
@@ -169,16 +163,11 @@ private:
     {
         return (transmit_defaults_ & ~FI_COMPLETION) | FI_INJECT | kInjected;
     }
-    /// What keeps a GPU's buffer from the short paths.
-    uint64_t memory_flag(const void *descriptor) const
-    {
-        return util::seldom(core_.has_hmem) && is_on_gpu(descriptor) ? FI_HMEM : 0;
-    }
     template <uint64_t Direction>
     int check(Request &request) const;
     template <class Post>
     ssize_t with_peer(fi_addr_t address, Post post);
-    [[gnu::cold]] int refuse_direction(uint64_t direction) const;
+    int refuse_direction(uint64_t direction) const;
 
     std::unique_ptr<EpCore> own_core_; ///< null in an alias
     Use<Ep> original_;                 ///< null except in an alias

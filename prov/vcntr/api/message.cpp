@@ -26,47 +26,27 @@ struct Tagging {
 
 } // namespace
 
-[[gnu::noinline]] ssize_t Ep::post_send(fi_addr_t to, Request &&request)
+ssize_t Ep::post_send(fi_addr_t to, Request &&request)
 {
-    if (const int error = check<FI_SEND>(request)) [[unlikely]]
+    if (const int error = check<FI_SEND>(request))
         return error;
     return with_peer(to, [&](Peer &peer) {
-        if (request.flags & (kSpecialFlags | kDeferred)) [[unlikely]]
+        if (request.flags & (kSpecialFlags | kDeferred))
             return post_special({Op::Kind::send, &peer, {request, {}, {}, {}}});
         return core_.protocol->send(peer, request);
     });
 }
 
-[[gnu::always_inline]] inline ssize_t Ep::post_inject(fi_addr_t to, const SmallSend &send)
+ssize_t Ep::post_receive(fi_addr_t from, Request &&request, uint64_t ignore)
 {
-    const auto at_once = [&]() __attribute__((always_inline))
-    {
-        Peer *peer = core_.known_peer(to);
-        return peer && send.data && util::usually(core_.usable & FI_SEND) &&
-               core_.protocol->send_at_once(*peer, send);
-    };
-    if (core_.engine.lock().if_favourite(at_once)) [[likely]]
-        return 0;
-    // Apart and by value, so that the short path keeps it in registers.
-    const auto in_full = [](Ep & ep, fi_addr_t peer, SmallSend one) __attribute__((noinline))
-    {
-        const iovec iov = as_iov(one.data, one.length);
-        return ep.post_send(peer,
-                            {{&iov, 1}, nullptr, {}, one.context, one.cq_data, one.flags, one.tag});
-    };
-    return in_full(*this, to, send);
-}
-
-[[gnu::noinline]] ssize_t Ep::post_receive(fi_addr_t from, Request &&request, uint64_t ignore)
-{
-    if (const int error = check<FI_RECV>(request)) [[unlikely]]
+    if (const int error = check<FI_RECV>(request))
         return error;
-    if ((request.flags & FI_MULTI_RECV) && request.local.size() != 1) [[unlikely]]
+    if ((request.flags & FI_MULTI_RECV) && request.local.size() != 1)
         return refuse(FI_EINVAL, "FI_MULTI_RECV takes one buffer, not %zu", request.local.size());
     request.flags |= request.flags & kDeferred ? 0 : core_.forced_receive_flags;
 
     const auto post = [&](Peer *source) {
-        if (request.flags & (kSpecialFlags | kDeferred)) [[unlikely]]
+        if (request.flags & (kSpecialFlags | kDeferred))
             return post_special({Op::Kind::receive, source, {request, {}, {}, {}}, ignore});
         return core_.protocol->receive(request, {source, request.tag, ignore});
     };
@@ -82,27 +62,7 @@ template <class... Tag>
 ssize_t Ep::recv(void *buf, size_t len, void *desc, fi_addr_t from, Tag... tag, void *context)
 {
     const iovec iov{buf, len};
-    const Tagging tagging{tag...};
-    const auto at_once = [&]() __attribute__((always_inline))
-    {
-        const bool directed = (core_.caps & FI_DIRECTED_RECV) && from != FI_ADDR_UNSPEC;
-        const Peer *source = directed ? core_.known_peer(from) : nullptr;
-        return util::usually(core_.usable & FI_RECV) && buf && len <= kMaxTransfer &&
-               util::usually(source || !directed) &&
-               core_.protocol->receive_at_once(iov, desc, {source, tagging.tag, tagging.ignore},
-                                               context,
-                                               tagging.applying(receive_defaults_) |
-                                                   core_.forced_receive_flags | memory_flag(desc));
-    };
-    if (core_.engine.lock().if_favourite(at_once)) [[likely]]
-        return 0;
-    // Apart and by value, so that the short path keeps them in registers.
-    const auto in_full = [](Ep & ep, iovec one, void *descriptor, fi_addr_t source, Tag... tags,
-                            void *own) __attribute__((noinline))
-    {
-        return ep.recvv<Tag...>(&one, &descriptor, 1, source, tags..., own);
-    };
-    return in_full(*this, iov, desc, from, tag..., context);
+    return recvv<Tag...>(&iov, &desc, 1, from, tag..., context);
 }
 
 template <class... Tag>
@@ -138,7 +98,7 @@ ssize_t Ep::receive_message(const Message *message, uint64_t flags, uint64_t own
             check_message(message ? &copy : nullptr, flags,
                           kTagged ? kCommonFlags | FI_PEEK | FI_CLAIM | FI_DISCARD : kReceiveFlags))
         return error;
-    if ((flags & FI_DISCARD) && std::popcount(flags & (FI_PEEK | FI_CLAIM)) != 1) [[unlikely]]
+    if ((flags & FI_DISCARD) && std::popcount(flags & (FI_PEEK | FI_CLAIM)) != 1)
         return refuse(FI_EBADFLAGS, "FI_DISCARD goes with either FI_PEEK or FI_CLAIM");
 
     const Tagging tagging(copy);
@@ -210,16 +170,24 @@ ssize_t Ep::senddata(const void *buf, size_t len, void *desc, uint64_t data, fi_
 template <class... Tag>
 ssize_t Ep::inject(const void *buf, size_t len, fi_addr_t to, Tag... tag)
 {
+    const iovec iov = as_iov(buf, len);
     const Tagging tagging{tag...};
-    return post_inject(to, {buf, len, tagging.tag, 0, fid.context, inject_flags() | tagging.flag});
+    return post_send(
+        to, {{&iov, 1}, nullptr, {}, fid.context, 0, inject_flags() | tagging.flag, tagging.tag});
 }
 
 template <class... Tag>
 ssize_t Ep::injectdata(const void *buf, size_t len, uint64_t data, fi_addr_t to, Tag... tag)
 {
+    const iovec iov = as_iov(buf, len);
     const Tagging tagging{tag...};
-    return post_inject(to, {buf, len, tagging.tag, data, fid.context,
-                            inject_flags() | FI_REMOTE_CQ_DATA | tagging.flag});
+    return post_send(to, {{&iov, 1},
+                          nullptr,
+                          {},
+                          fid.context,
+                          data,
+                          inject_flags() | FI_REMOTE_CQ_DATA | tagging.flag,
+                          tagging.tag});
 }
 
 template ssize_t Ep::send_message(const fi_msg *, uint64_t, uint64_t);

@@ -5,7 +5,6 @@
 
 #include "vcntr/api/ep.hpp"
 #include "vcntr/api/info.hpp"
-#include "vcntr/protocol/short_paths.hpp"
 
 namespace vcntr::api {
 
@@ -20,7 +19,7 @@ inline iovec as_iov(const void *buffer, size_t length)
 /// Checks what only the vector variants can get wrong, before a span is made of it.
 inline int check_list(const void *list, size_t count, size_t least, const char *name)
 {
-    if (count < least || count > kIovLimit || (!list && count > 0)) [[unlikely]]
+    if (count < least || count > kIovLimit || (!list && count > 0))
         return refuse(FI_EINVAL, "the %s at %p has %zu entries; it must have from %zu to %zu", name,
                       list, count, least, kIovLimit);
     return 0;
@@ -30,10 +29,10 @@ inline int check_list(const void *list, size_t count, size_t least, const char *
 template <class Message>
 int check_message(const Message *message, uint64_t &flags, uint64_t allowed)
 {
-    if (!message) [[unlikely]]
+    if (!message)
         return refuse(FI_EINVAL, "msg is NULL");
     flags &= ~kRedundantFlags;
-    if (const uint64_t bad = flags & ~allowed) [[unlikely]]
+    if (const uint64_t bad = flags & ~allowed)
         return refuse(FI_EBADFLAGS, "flags 0x%" PRIx64 " are not supported for this call", bad);
     return check_list(message->msg_iov, message->iov_count, 0, "iov");
 }
@@ -51,13 +50,13 @@ size_t total(std::span<const Part> parts, size_t Part::*length)
 inline int check_buffers(std::span<const iovec> parts)
 {
     for (const iovec &part : parts)
-        if (!part.iov_base && part.iov_len > 0) [[unlikely]]
+        if (!part.iov_base && part.iov_len > 0)
             return refuse(FI_EINVAL, "a buffer of %zu bytes is NULL", part.iov_len);
     return 0;
 }
 
 /// Checks a request's buffers on a GPU, and gives it FI_HMEM if it has any.
-[[gnu::noinline]] inline int check_gpu_buffers(Request &request, bool written)
+inline int check_gpu_buffers(Request &request, bool written)
 {
     for (size_t index = 0; index < request.local.size(); ++index) {
         if (!is_on_gpu(request.descriptors[index]) || request.local[index].iov_len == 0)
@@ -74,14 +73,14 @@ inline int check_buffers(std::span<const iovec> parts)
 
 /// Checks the endpoint and the buffers, and sets the request's length.
 template <uint64_t Direction>
-[[gnu::always_inline]] inline int Ep::check(Request &request) const
+inline int Ep::check(Request &request) const
 {
-    if (!(core_.usable & Direction)) [[unlikely]]
+    if (!(core_.usable & Direction))
         return refuse_direction(Direction);
-    if (const int error = check_buffers(request.local)) [[unlikely]]
+    if (const int error = check_buffers(request.local))
         return error;
     request.length = total(request.local, &iovec::iov_len);
-    if (core_.has_hmem && request.descriptors) [[unlikely]]
+    if (core_.has_hmem && request.descriptors)
         if (const int error =
                 check_gpu_buffers(request, Direction == FI_RECV || Direction == FI_READ))
             return error;
@@ -89,13 +88,12 @@ template <uint64_t Direction>
     const bool injects =
         (Direction == FI_SEND || Direction == FI_WRITE) && request.flags & FI_INJECT;
     const size_t limit = injects ? kInjectSize : core_.max_size;
-    if (Direction != FI_RECV && request.length > limit) [[unlikely]]
+    if (Direction != FI_RECV && request.length > limit)
         return refuse(FI_EMSGSIZE, "the transfer is longer than %s, which is %zu",
                       injects ? "inject_size" : "max_msg_size", limit);
 
     if constexpr (Direction == FI_READ || Direction == FI_WRITE)
         if (const size_t room = total(request.remote, &fi_rma_iov::len); room < request.length)
-            [[unlikely]]
             return refuse(FI_EINVAL, "the transfer has %zu bytes, and its rma_iov only %zu",
                           request.length, room);
     return 0;
@@ -103,11 +101,11 @@ template <uint64_t Direction>
 
 /// Calls `post` with the peer, under the lock.
 template <class Post>
-[[gnu::always_inline]] inline ssize_t Ep::with_peer(fi_addr_t address, Post post)
+inline ssize_t Ep::with_peer(fi_addr_t address, Post post)
 {
     const util::Guard guard(core_.engine.lock());
     Peer *peer = core_.peer(address);
-    if (!peer) [[unlikely]]
+    if (!peer)
         return refuse(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
     return post(*peer);
 }

@@ -17,7 +17,7 @@ void Trigger::Dispose::operator()(Trigger *trigger) const
     Agenda &agenda = *trigger->agenda_;
     const size_t size = trigger->size_;
     void *whole = dynamic_cast<void *>(trigger);
-    if (trigger->named_) [[unlikely]]
+    if (trigger->named_)
         agenda.names_.remove(*trigger);
     trigger->~Trigger();
     agenda.memory_.deallocate(whole, size);
@@ -34,7 +34,7 @@ void Agenda::require_room() const
 void Agenda::run()
 {
     run(kLooksPerCall);
-    if (adder_.owes()) [[unlikely]]
+    if (adder_.owes())
         adder_.start();
 }
 
@@ -52,11 +52,11 @@ void Agenda::run(size_t looks)
         entry.counter->refresh();
     }
 
-    if (gpu_.draining()) [[unlikely]]
+    if (gpu_.draining())
         drain();
     fire_due();
     // A trigger can halt the group, even one that goes on to start its transfer.
-    if (gpu_.draining()) [[unlikely]]
+    if (gpu_.draining())
         drain();
 }
 
@@ -70,7 +70,7 @@ void Agenda::drain()
         gpu_.finish_draining();
 }
 
-inline void Agenda::fire_due()
+void Agenda::fire_due()
 {
     // By index, as firing adds more.
     size_t kept = 0;

@@ -3,7 +3,6 @@
 
 #include "util/block_pool.hpp"
 #include "util/clock.hpp"
-#include "util/expect.hpp"
 #include "vcntr/counter/adder.hpp"
 #include "vcntr/counter/gpu_group.hpp"
 #include "vcntr/counter/trigger.hpp"
@@ -25,11 +24,7 @@ public:
         : driver_(driver), limit_(limit), rouse_(std::move(rouse))
     {}
 
-    bool busy() const
-    {
-        return util::seldom(followed_.first()) || util::seldom(!due_.empty()) ||
-               util::seldom(adder_.owes());
-    }
+    bool busy() const { return followed_.first() || !due_.empty() || adder_.owes(); }
     /// Looks at a few of the counters that the device moves, and fires what is due.
     void run();
     /// The second half of that.

@@ -43,7 +43,6 @@ void Counter::subscribe(Source &source)
 
 void Counter::unsubscribe(Source &source)
 {
-    memo_.revoke();
     if (std::erase(sources_, &source) > 0)
         rebase(source.sample());
 }
@@ -51,7 +50,6 @@ void Counter::unsubscribe(Source &source)
 /// Follows a change of the sources. `amount` keeps the value as it was.
 void Counter::rebase(uint64_t amount)
 {
-    review_sources();
     addend_ += amount;
     device_addend_ += amount;
     shown_ = sample();
@@ -65,19 +63,24 @@ void Counter::note(uint64_t events, const char *host_reason)
 {
     (host_reason ? host_events_ : device_events_) |= events;
     host_reason_ = host_reason ? host_reason : host_reason_;
-    review_sources();
 }
 
-void Counter::review_sources()
+uint64_t Counter::read()
 {
-    only_source_ = sources_.size() == 1 ? sources_.front() : nullptr;
-    // Of sends, receives and reads, the host counts some even where the device does.
-    device_alone_ = only_source_ && !bell_ && host_events_ == 0 &&
-                    !(device_events_ & (FI_SEND | FI_RECV | FI_READ));
-    hurry();
+    driver().progress();
+    return take_value();
 }
 
-[[gnu::noinline]] uint64_t Counter::sample_all()
+uint64_t Counter::take_value()
+{
+    if (bell_)
+        answer_bell();
+    if (const uint64_t counted = sample(); counted != shown_)
+        show(counted);
+    return seen_value_ = value();
+}
+
+uint64_t Counter::sample()
 {
     uint64_t sum = 0;
     for (Source *source : sources_)
@@ -86,12 +89,9 @@ void Counter::review_sources()
 }
 
 /// Whatever else a counted operation causes (a CQ entry, a notice) is done before its count shows.
-/// A peer's operation can cause only a CQ entry, which a read of that CQ would fetch.
-[[gnu::noinline]] void Counter::show(uint64_t counted)
+void Counter::show(uint64_t counted)
 {
-    hurry();
-    if (!device_alone_ || (device_events_ & FI_WRITE))
-        driver().catch_up(Lag::entries);
+    driver().catch_up(Lag::entries);
     shown_ = counted;
     if (attended_) {
         attend();
@@ -114,7 +114,7 @@ void Counter::hear_bell()
     }
 }
 
-[[gnu::noinline]] void Counter::answer_bell()
+void Counter::answer_bell()
 {
     hear_bell();
     if (entry_.due)
@@ -191,9 +191,8 @@ uint64_t Counter::read_errors()
     return seen_errors_ = errors_;
 }
 
-[[gnu::noinline]] void Counter::raise(uint64_t amount)
+void Counter::raise(uint64_t amount)
 {
-    memo_.drop();
     addend_ += amount;
     if (in_memory_)
         agenda_.adder().add(account_, amount);
@@ -290,7 +289,7 @@ void Counter::queue(Trigger::Owned trigger)
         attended_ = true;
     }
     triggers_->add(std::move(trigger));
-    if (bell_ ? agenda_.gpu().halted() : chain_broken_) [[unlikely]]
+    if (bell_ ? agenda_.gpu().halted() : chain_broken_)
         triggers_->cancel_waiting();
     refresh();
     attend();

@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "util/pace.hpp"
 #include "vcntr/counter/agenda.hpp"
-#include "vcntr/counter/memo.hpp"
 #include "vcntr/counter/placement.hpp"
 #include "vcntr/counter/waitable.hpp"
 
@@ -31,19 +29,7 @@ public:
     Source *in_memory() const { return in_memory_; }
     Placement *placement() const { return placement_.get(); }
 
-    /// The application's read. `progress` takes the driver, and returns whether it has found
-    /// anything.
-    template <class Progress>
-    [[gnu::always_inline]] uint64_t read(Progress progress)
-    {
-        if (!pace_.skips()) [[unlikely]]
-            return read_after(progress);
-        if (const uint64_t counted = only_source_->sample(); counted != shown_) [[unlikely]]
-            show(counted);
-        return seen_value_ = value();
-    }
-    /// To be asked before that, and before the lock is taken.
-    Memo &memo() { return memo_; }
+    uint64_t read();
     uint64_t read_errors();
     /// These two make no progress, and do not look at the device.
     uint64_t known_value() const { return value(); }
@@ -122,19 +108,12 @@ public:
     void unsubscribe(Source &source);
     /// Notes for the query who counts those events. There is no reason if the device does.
     void note(uint64_t events, const char *host_reason);
-    /// A write has been posted that can need progress: to be sent, or to be counted `on_host`.
-    void expect(bool on_host)
-    {
-        device_alone_ &= !on_host;
-        hurry();
-    }
     void count_on_host(uint64_t operations, uint64_t bytes)
     {
         const uint64_t amount = counts_bytes_ ? bytes : operations;
         by_host_ += amount;
-        if (watched() || attended_) [[unlikely]]
+        if (watched() || attended_)
             return raise(amount);
-        memo_.drop();
         addend_ += amount;
     }
     /// `entry` lives until the application has read the CQ's error entry. `recalled` says that a
@@ -155,49 +134,14 @@ public:
     util::Time mirror_periodically(util::Time now);
 
 private:
-    static constexpr unsigned kReadsPerProgress = 4;
-
     /// A thread in wait().
     struct Waiter : util::List<Waiter>::Links {
         uint64_t threshold;
     };
 
     uint64_t value() const { return shown_ + addend_; }
-    uint64_t sample()
-    {
-        if (only_source_) [[likely]]
-            return only_source_->sample();
-        return sample_all();
-    }
-    uint64_t sample_all();
-    template <class Progress>
-    [[gnu::noinline]] uint64_t read_after(Progress progress)
-    {
-        if (progress(driver()))
-            hurry();
-        else if (device_alone_)
-            pace_.idled(kReadsPerProgress);
-        const uint64_t value = take_value();
-        if (const unsigned skips = pace_.spinners_skips();
-            skips > 0 && memo_.note(*only_source_, value, skips))
-            pace_.forgo_skips();
-        return value;
-    }
-    /// The next read makes progress.
-    void hurry()
-    {
-        pace_.hurry();
-        memo_.drop();
-    }
-    uint64_t take_value()
-    {
-        if (bell_) [[unlikely]]
-            answer_bell();
-        if (const uint64_t counted = sample(); counted != shown_) [[unlikely]]
-            show(counted);
-        return seen_value_ = value();
-    }
-    void review_sources();
+    uint64_t sample();
+    uint64_t take_value();
     void show(uint64_t counted);
     void raise(uint64_t amount);
     void hear_bell();
@@ -211,11 +155,6 @@ private:
     bool ring_after(uint64_t more);
 
     std::vector<Source *> sources_;
-    Source *only_source_ = nullptr; ///< set if there is just one
-    /// Only that source moves it, which needs no progress. So only one read in a few makes any.
-    bool device_alone_ = false;
-    util::Pace pace_;
-    Memo memo_;
     uint64_t shown_ = 0; ///< their sum at the last read
     uint64_t addend_ = 0;
     uint64_t errors_ = 0;

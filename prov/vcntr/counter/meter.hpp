@@ -70,12 +70,6 @@ public:
     /// Has its counters' queries tell who counts those events. `host_reason` overrides the device.
     void publish(uint64_t events, const char *host_reason = nullptr);
 
-    void expect(bool on_host)
-    {
-        for (Counter *counter : counters_)
-            counter->expect(on_host);
-    }
-
     void succeeded(uint64_t operations, uint64_t bytes, bool device_counted)
     {
         for (Counter *counter : counters_)

@@ -15,7 +15,8 @@ constexpr std::chrono::milliseconds kLongestLag{100};
 void Source::begin_add(uint64_t amount)
 {
     sample();
-    base_ = wary_ ? Reading{raw_, base_.count + ((raw_ - base_.raw) & max_)} : last_reading();
+    base_ =
+        wary_ ? Reading{raw_, base_.count + ((raw_ - base_.raw) & max_)} : Reading{raw_, count_};
     adding_ = amount & max_;
     wary_ = true;
 }
@@ -57,9 +58,9 @@ void Source::advance_warily(uint64_t raw)
     const uint64_t moved = (raw - base_.raw) & max_;
     const uint64_t count = base_.count + std::min(moved, (moved - adding_) & max_);
     raw_ = raw;
-    if (static_cast<int64_t>(count - last_reading().count) < 0)
+    if (static_cast<int64_t>(count - count_) < 0)
         return;
-    count_.store(count, std::memory_order_relaxed);
+    count_ = count;
     wary_ = adding_ != 0;
 }
 

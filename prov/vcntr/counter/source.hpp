@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "util/expect.hpp"
 #include "vcntr/device/device.hpp"
 
 #include <algorithm>
@@ -25,22 +24,9 @@ public:
     /// The count. A narrow counter must be sampled at least once per wrap.
     uint64_t sample()
     {
-        if (uint64_t raw; util::usually(fetch(raw)) && util::seldom(raw != raw_))
+        if (uint64_t raw; fetch(raw) && raw != raw_)
             advance(raw);
-        return count_.load(std::memory_order_relaxed);
-    }
-
-    struct Reading {
-        uint64_t raw;
-        uint64_t count;
-    };
-    Reading last_reading() const { return {raw_, count_.load(std::memory_order_relaxed)}; }
-    /// Whether it has not moved since. It alone needs no lock. The device is read into `raw`.
-    bool rests_at(const Reading &reading, uint64_t &raw) const
-    {
-        // The count tells of a whole wrap.
-        return util::usually(fetch(raw)) && util::usually(raw == reading.raw) &&
-               util::usually(count_.load(std::memory_order_relaxed) == reading.count);
+        return count_;
     }
 
     // An add in the device takes these three steps, and the second needs no lock. It moves the word
@@ -62,6 +48,10 @@ public:
     }
 
 private:
+    struct Reading {
+        uint64_t raw;
+        uint64_t count;
+    };
     Source(const Device &device, Owned<ibv_comp_cntr> counter)
         : counter_(std::move(counter)), read_(device.verbs().read_comp_cntr),
           verbs_(device.verbs()), max_(device.counter_max())
@@ -80,10 +70,10 @@ private:
     }
     void advance(uint64_t raw)
     {
-        if (wary_) [[unlikely]]
+        if (wary_)
             return advance_warily(raw);
         const uint64_t wrap = raw < raw_ ? max_ + 1 : 0;
-        count_.store(last_reading().count + wrap + raw - raw_, std::memory_order_relaxed);
+        count_ += wrap + raw - raw_;
         raw_ = raw;
     }
     void advance_warily(uint64_t raw);
@@ -93,7 +83,7 @@ private:
     const Verbs &verbs_;
     uint64_t max_;
     uint64_t raw_ = 0;
-    std::atomic<uint64_t> count_ = 0; ///< at the last sample
+    uint64_t count_ = 0; ///< at the last sample
     /// An add is under way, or does not show yet. The count is then reckoned from `base_`.
     bool wary_ = false;
     Reading base_{};

@@ -113,7 +113,7 @@ void Triggers::add(Trigger::Owned trigger)
     Waiting &waiting = trigger->terms.deferred ? deferred_ : plain_;
     trigger->home_ = this;
     trigger->arrival_ = arrivals_++;
-    if (names_.complete) [[unlikely]]
+    if (names_.complete)
         names_.add(*trigger);
     waiting.add(std::move(trigger));
 }
@@ -133,7 +133,7 @@ void Triggers::collect(uint64_t value, uint64_t errors)
         Trigger &trigger =
             *(plain_first ? plain_.take(*plain) : deferred_.take(*deferred)).release();
         trigger.place_ = Trigger::Place::due;
-        if (trigger.terms.threshold > value) [[unlikely]]
+        if (trigger.terms.threshold > value)
             trigger.cause_ = Trigger::Cause::errors;
         due_.push(trigger);
     }
@@ -164,7 +164,7 @@ void Triggers::cancel_all()
 
 /// fi_trigger(3) lets errors release deferred work. That must not reach a GPU counter as a success,
 /// by however many steps.
-[[gnu::cold]] bool Triggers::fire_after_error(Trigger &trigger, uint64_t &fired)
+bool Triggers::fire_after_error(Trigger &trigger, uint64_t &fired)
 {
     Counter *target = trigger.target();
     if (trigger.cause_ == Trigger::Cause::cancelled || (target && target->on_gpu()))
@@ -182,9 +182,9 @@ bool Triggers::fire(const Counter &counter, uint64_t &fired)
     while (Trigger *trigger = due_.first()) {
         // What it starts could rely on an earlier set, and find the old value in the word.
         if (const Adder &adder = trigger->agenda_->adder();
-            !adder.has_finished(adder.last_lowering())) [[unlikely]]
+            !adder.has_finished(adder.last_lowering()))
             return false;
-        if (trigger->cause_ != Trigger::Cause::value || counter.moved_after_error) [[unlikely]] {
+        if (trigger->cause_ != Trigger::Cause::value || counter.moved_after_error) {
             if (!fire_after_error(*trigger, fired))
                 return false;
         } else {
@@ -194,9 +194,6 @@ bool Triggers::fire(const Counter &counter, uint64_t &fired)
         }
         take_due(*trigger);
     }
-    for (const Trigger *next : {plain_.first(), deferred_.first()})
-        if (next)
-            next->prefetch();
     return true;
 }
 

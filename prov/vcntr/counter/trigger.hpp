@@ -42,8 +42,6 @@ public:
     virtual bool cancel() noexcept = 0;
     /// The counter that it names to count it, or to change. It can be null.
     virtual Counter *target() const = 0;
-    /// It is the next to fire. A long chain outgrows the cache, so it can fetch what it will need.
-    virtual void prefetch() const {}
 
     const Terms terms;
     const void *const owner; ///< its endpoint, if it has one

@@ -4,7 +4,6 @@
 
 #include "util/biased_lock.hpp"
 #include "util/clock.hpp"
-#include "util/expect.hpp"
 #include "util/fd.hpp"
 #include "vcntr/counter/signal_watch.hpp"
 
@@ -80,7 +79,7 @@ protected:
 
     bool has_sleepers() const { return sleepers_ > 0; }
     bool fd_armed() const { return fd_armed_; }
-    bool watched() const { return util::seldom(has_sleepers()) || util::seldom(fd_armed_); }
+    bool watched() const { return has_sleepers() || fd_armed_; }
 
     void wake_sleepers();
     /// Makes the descriptor readable if it is armed, and disarms it.
@@ -90,7 +89,7 @@ protected:
 
     void wake_all()
     {
-        if (watched()) [[unlikely]] {
+        if (watched()) {
             wake_sleepers();
             signal_fd();
         }

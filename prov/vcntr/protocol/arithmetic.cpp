@@ -108,7 +108,7 @@ T update(std::byte *target, bool writes, Change change)
 {
     if constexpr (sizeof(T) <= sizeof(uint64_t)) {
         using Bits = Word<sizeof(T)>;
-        if (reinterpret_cast<uintptr_t>(target) % sizeof(T) == 0) [[likely]] {
+        if (reinterpret_cast<uintptr_t>(target) % sizeof(T) == 0) {
             const std::atomic_ref word(*reinterpret_cast<Bits *>(target));
             Bits old = word.load();
             while (writes && !word.compare_exchange_weak(

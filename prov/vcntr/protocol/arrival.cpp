@@ -73,49 +73,15 @@ const char *why_malformed(Bytes message)
 void Endpoint::received(Link &link, Bytes message)
 {
     Peer &peer = static_cast<Peer &>(link);
-    if (!take_at_once(peer, message)) [[unlikely]]
-        take_in_full(peer, message);
-}
-
-/// The short path, for an eager message that is next in order, wants no answer, and fits the one
-/// buffer of the first receive. Returns false, having done nothing, for any other.
-[[gnu::always_inline]] inline bool Endpoint::take_at_once(Peer &peer, Bytes message)
-{
-    if (message.size() - sizeof(wire::Header) > wire::kEagerLimit)
-        return false;
-    const auto header = wire::Header::load(message.data());
-    const Bytes body = message.subspan(sizeof(header));
-    if (header.type != wire::Type::eager || (header.flags & ~(wire::kTagged | wire::kHasData)) ||
-        !peer.reorder.is_next(header.sequence))
-        return false;
-    ReceiveQueue &receives = matching(header.flags & wire::kTagged).receives;
-    auto *op = static_cast<Op *>(receives.first());
-    if (!op || !op->selector.takes(&peer, header.tag) || op->is_multi() || op->on_gpu() ||
-        op->local.count != 1 || body.size() > op->length)
-        return false;
-
-    // Only the entry can lack memory, and then all this is done again.
-    util::copy(reinterpret_cast<void *>(op->local.list[0].address), body.data(), body.size());
-    reporter_.received(*op, peer, header, body.size());
-    peer.reorder.advance();
-    peer.tally.add_message(body.size());
-    receives.remove(*op);
-    drop_receive(*op);
-    release_credit(peer, wire::cost_of(wire::Type::eager, body.size()));
-    return true;
-}
-
-[[gnu::noinline]] void Endpoint::take_in_full(Peer &peer, Bytes message)
-{
-    if (const char *why = why_malformed(message)) [[unlikely]]
+    if (const char *why = why_malformed(message))
         return warn(FI_LOG_EP_DATA, "dropping a malformed message of %zu bytes from %s: %s",
                     message.size(), peer.address().text().c_str(), why);
 
     const auto header = parse<wire::Header>(message);
     const Bytes body = message.subspan(sizeof(header));
-    if (peer.replies >= kMaxReplies) [[unlikely]]
+    if (peer.replies >= kMaxReplies)
         peer.end(FI_EIO, "it asks for more answers than it takes");
-    if (peer.lost()) [[unlikely]]
+    if (peer.lost())
         peer.retry();
     make_room();
 
@@ -130,7 +96,7 @@ void Endpoint::received(Link &link, Bytes message)
     else
         take_withdrawal(peer, header);
 
-    if (peer.reorder.bytes() > 0) [[unlikely]] {
+    if (peer.reorder.bytes() > 0) {
         if (peer.reorder.bytes() > Reorder::kMaxBytes)
             peer.end(FI_EIO, "it has sent more behind a gap in its sequence than it may");
         // The gaps in the sequence of a peer that has ended will never be filled.
@@ -139,7 +105,7 @@ void Endpoint::received(Link &link, Bytes message)
 }
 
 /// Gets the memory that handling a message takes, so that it is done wholly or not at all.
-inline void Endpoint::make_room()
+void Endpoint::make_room()
 {
     reporter_.make_room();
     ops_.make_room();
@@ -150,19 +116,19 @@ void Endpoint::written(Link *link, uint32_t immediate, uint32_t length)
     reporter_.written(static_cast<Peer *>(link), FI_RMA | FI_REMOTE_WRITE, immediate, length);
 }
 
-inline void Endpoint::put_in_order(Peer &peer, const wire::Header &header, Bytes body)
+void Endpoint::put_in_order(Peer &peer, const wire::Header &header, Bytes body)
 {
     Reorder &reorder = peer.reorder;
     const bool is_next = reorder.is_next(header.sequence);
     const uint64_t number = reorder.widen(header.sequence);
-    if (!is_next && reorder.has_seen(number)) [[unlikely]]
+    if (!is_next && reorder.has_seen(number))
         return; // a replay
     const wire::Cost cost = wire::cost_of(header.type, body.size());
     Account &account = peer.accounts[cost.kind];
-    if (!account.admits(cost.amount)) [[unlikely]]
+    if (!account.admits(cost.amount))
         return peer.end(FI_EIO, "it has sent more than its credit allows");
 
-    if (is_next) [[likely]] {
+    if (is_next) {
         Op *receive = wire::is_message(header.type) ? find_receive(peer, header, body) : nullptr;
         reorder.advance();
         deliver(peer, header, body, receive);
@@ -216,9 +182,9 @@ void Endpoint::take_withdrawal(Peer &peer, const wire::Header &header)
         acknowledge(peer, Op::Kind::reply, header.sequence, FI_ECANCELED);
 }
 
-inline void Endpoint::deliver(Peer &peer, const wire::Header &header, Bytes body, Op *receive)
+void Endpoint::deliver(Peer &peer, const wire::Header &header, Bytes body, Op *receive)
 {
-    if (wire::is_message(header.type)) [[likely]] {
+    if (wire::is_message(header.type)) {
         take_message(peer, header, body, receive);
     } else if (header.type == wire::Type::atomic) {
         serve_atomic(peer, header, body);

@@ -9,7 +9,7 @@ namespace vcntr {
 
 ssize_t Endpoint::atomic(Peer &peer, const AtomicRequest &request)
 {
-    if (!has_room(peer) || !may_ask(peer)) [[unlikely]]
+    if (!has_room(peer) || !may_ask(peer))
         return -FI_EAGAIN;
     const Atomic atomic = request.atomic;
     OpPool::Draft op = draft(atomic.fetches() ? Op::Kind::read : Op::Kind::write, peer, request);

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/protocol/completion_queue.hpp"
 
+#include <algorithm>
+#include <cstring>
+
 namespace vcntr {
 
 std::shared_ptr<const CompletionQueue::Failure> CompletionQueue::push(const Failure &failure)
@@ -8,6 +11,19 @@ std::shared_ptr<const CompletionQueue::Failure> CompletionQueue::push(const Fail
     failures_.push_back(std::make_shared<Failure>(failure));
     wake_all();
     return failures_.back();
+}
+
+ssize_t CompletionQueue::take(void *entries, size_t count, fi_addr_t *sources)
+{
+    count = std::min(count, size());
+    for (size_t index = 0; index < count; ++index) {
+        const Success &success = ring_[tail_++ & mask_];
+        std::memcpy(static_cast<std::byte *>(entries) + index * entry_size_, &success.entry,
+                    entry_size_);
+        if (sources)
+            sources[index] = success.source;
+    }
+    return static_cast<ssize_t>(count);
 }
 
 void CompletionQueue::grow()

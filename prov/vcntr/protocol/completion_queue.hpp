@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "util/copy.hpp"
 #include "vcntr/counter/waitable.hpp"
 
 #include <deque>
@@ -34,7 +33,7 @@ public:
     /// After this, the next push of a success cannot fail.
     void make_room()
     {
-        if (head_ - tail_ > mask_) [[unlikely]]
+        if (head_ - tail_ > mask_)
             grow();
     }
     size_t size() const { return head_ - tail_; }
@@ -45,7 +44,7 @@ public:
     /// no progress, and the second takes the lock itself. `sources` can be null.
     ssize_t read(void *entries, size_t count, fi_addr_t *sources)
     {
-        if (!failures_.empty()) [[unlikely]]
+        if (!failures_.empty())
             return -FI_EAVAIL;
         return head_ == tail_ ? -FI_EAGAIN : take(entries, count, sources);
     }
@@ -63,33 +62,8 @@ private:
         fi_addr_t source;
     };
 
-    ssize_t take(void *entries, size_t count, fi_addr_t *sources)
-    {
-        count = std::min(count, size());
-        if (entry_size_ == sizeof(fi_cq_tagged_entry)) [[likely]]
-            take<fi_cq_tagged_entry>(entries, count, sources);
-        else if (entry_size_ == sizeof(fi_cq_data_entry))
-            take<fi_cq_data_entry>(entries, count, sources);
-        else if (entry_size_ == sizeof(fi_cq_msg_entry))
-            take<fi_cq_msg_entry>(entries, count, sources);
-        else
-            take<fi_cq_entry>(entries, count, sources);
-        // Entries that are used again at once stay in the cache.
-        if (head_ == tail_)
-            head_ = tail_ = 0;
-        return static_cast<ssize_t>(count);
-    }
-    template <class Entry>
-    void take(void *entries, size_t count, fi_addr_t *sources)
-    {
-        for (size_t index = 0; index < count; ++index) {
-            const Success &success = ring_[tail_++ & mask_];
-            util::copy_words<sizeof(Entry)>(static_cast<Entry *>(entries) + index, &success.entry);
-            if (sources)
-                sources[index] = success.source;
-        }
-    }
-    [[gnu::cold]] void grow();
+    ssize_t take(void *entries, size_t count, fi_addr_t *sources);
+    void grow();
 
     size_t head_ = 0;
     size_t tail_ = 0;

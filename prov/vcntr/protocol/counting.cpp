@@ -24,7 +24,6 @@ void Endpoint::bind(Counter &counter, uint64_t flags)
             if (enabled_)
                 meter.publish(meter.events());
         }
-        port_->for_each_link([](Link &link) { link.close_word_lanes(); });
         if ((flags & FI_REMOTE_WRITE) && pool_.has_routes())
             port_->change_routes();
         return true;
@@ -61,8 +60,6 @@ void Endpoint::bind(Peer &peer, Counter &counter, uint64_t flags)
         meters[static_cast<size_t>(kind)] = &pool_.with(before, counter);
     }
     peer.meters = meters;
-    peer.sends_plainly &= !(flags & FI_SEND);
-    peer.close_word_lanes();
 }
 
 void Endpoint::enable()

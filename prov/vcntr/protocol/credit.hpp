@@ -54,9 +54,9 @@ public:
     void unhold(uint64_t cost) { waiting_ -= cost; }
 
     /// A message is done with.
-    [[gnu::always_inline]] bool release(uint64_t cost, CreditPool &pool)
+    bool release(uint64_t cost, CreditPool &pool)
     {
-        if (loan_ > 0 || refused_) [[unlikely]]
+        if (loan_ > 0 || refused_)
             return repay(cost, pool);
         released_ += cost;
         return released_ - told_ >= kRefund;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/protocol/deferred.hpp"
 
-#include "vcntr/protocol/short_paths.hpp"
+#include "vcntr/protocol/endpoint.hpp"
 
 namespace vcntr {
 namespace {
@@ -44,8 +44,6 @@ DeferredTransfer::DeferredTransfer(const Terms &on, Endpoint &endpoint, const Ca
         keep_data(local, offset);
         keep_data(compares, offset);
     }
-    if (call.kind == Op::Kind::write && !(request.flags & (FI_ATOMIC | kChoiceFlags)))
-        small_ = request.as_small_write();
     ++endpoint_.triggers.waiting;
 }
 
@@ -83,10 +81,8 @@ bool DeferredTransfer::fire() noexcept
 {
     ssize_t result = 0;
     try {
-        if (!small_ || !endpoint_.write_at_once(*call_.peer, *small_)) {
-            forget_closed_regions();
-            result = endpoint_.post(call_);
-        }
+        forget_closed_regions();
+        result = endpoint_.post(call_);
     } catch (const std::exception &) {
         result = report_exception(FI_LOG_EP_DATA);
     }
@@ -100,14 +96,6 @@ bool DeferredTransfer::fire() noexcept
         report_exception(FI_LOG_EP_DATA);
         return false;
     }
-}
-
-void DeferredTransfer::prefetch() const
-{
-    __builtin_prefetch(&call_.peer);
-    __builtin_prefetch(after); // whose threshold is looked at first
-    if (small_)
-        __builtin_prefetch(small_->data);
 }
 
 bool DeferredUpdate::fire() noexcept

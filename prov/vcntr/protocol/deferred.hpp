@@ -15,7 +15,6 @@ public:
     bool fire() noexcept override;
     bool cancel() noexcept override;
     Counter *target() const override { return counter_.get(); }
-    void prefetch() const override;
     /// Reports it as failed.
     void fail(int error) { endpoint_.reject(call_, error); }
 
@@ -27,7 +26,6 @@ private:
 
     Endpoint &endpoint_;
     const Regions &regions_;
-    std::optional<SmallWrite> small_; ///< to try first
     Call call_;
     Hold<Counter> counter_;
     std::span<void *> descriptors_;

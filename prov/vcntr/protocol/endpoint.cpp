@@ -126,7 +126,7 @@ std::unique_ptr<Link> Endpoint::make_link(const Address &address)
 void Endpoint::completed(Work &work, Outcome outcome)
 {
     Op &op = static_cast<Op &>(work);
-    if (op.direct) [[unlikely]]
+    if (op.direct)
         sent_direct(op, outcome);
     else if (op.opcode == IBV_WR_SEND)
         sent(op, outcome);

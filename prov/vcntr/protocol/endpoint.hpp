@@ -65,21 +65,6 @@ public:
         uint64_t fired = 0;
     } triggers;
 
-    // These four are in short_paths.hpp.
-
-    /// The short path for a write of up to 8 bytes that can go at once, and of whose success the
-    /// host need not hear. write() opens it. Returns false, and does nothing, if it is closed.
-    bool write_at_once(Peer &peer, const SmallWrite &write);
-
-    /// The same for one that takes a pooled lane. `counter` is the one that it names, if any, and
-    /// need not be valid.
-    bool write_at_once(Peer &peer, const SmallWrite &write, const void *counter);
-    /// The same for a message that goes inline, and of whose success the host need not hear.
-    bool send_at_once(Peer &peer, const SmallSend &send);
-    /// The same for a receive with one buffer, while no message of its kind waits.
-    bool receive_at_once(const iovec &buffer, void *descriptor, const Selector &selector,
-                         void *context, uint64_t flags);
-
     /// Counts the events that the bind flags name from now on. Takes the lock itself, and may wait
     /// for peers.
     void bind(Counter &counter, uint64_t flags);
@@ -123,7 +108,6 @@ private:
     void await_buffer(Op &op);
     void hand_out_buffers();
     void give_memory_back();
-    bool write_word(Peer &peer, RcLane *lane, const SmallWrite &write, uint64_t obstacles);
     template <class Visit>
     void for_each_peer(Visit visit)
     {
@@ -162,7 +146,6 @@ private:
     void dispatch(Op &op);
     std::optional<uint32_t> route(Op &op);
     Lane &lane_for(Op &op, uint32_t to);
-    void open_word_lane(const Op &op, Lane &lane);
     void dispatch_unrouted(Peer &peer);
     void given_back(Link &link, util::Queue<Work> work) override;
     void routes_changed(Link &link) override;
@@ -191,8 +174,6 @@ private:
     std::optional<wire::Type> choose_type(Peer &peer, const Request &request);
     bool has_credit(Peer &peer, wire::Cost cost);
     bool may_ask(Peer &peer);
-    Op &new_inject(Peer &peer, void *context, size_t length, uint64_t flags);
-    Work &make_work(Link &link, const ShortSend &send) override;
     void start_send(Op &op);
     template <class Fill>
     void send_own(Peer &peer, Op::Kind kind, wire::Header header, size_t size, Fill fill);
@@ -218,8 +199,6 @@ private:
     // arrival.cpp
     void received(Link &link, std::span<const std::byte> message) override;
     void written(Link *link, uint32_t immediate, uint32_t length) override;
-    bool take_at_once(Peer &peer, std::span<const std::byte> message);
-    void take_in_full(Peer &peer, std::span<const std::byte> message);
     void make_room();
     void put_in_order(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
     void deliver_early(Peer &peer, bool despite_gaps) noexcept;
@@ -269,8 +248,6 @@ private:
     void serve_atomic(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
 
     // rma.cpp
-    bool write_at_once(Peer &peer, const Request &request);
-    Work &make_work(Link &link, const Path &path, const WordWrite &write) override;
     void aim(Op &op, const Request &request, bool staged);
     void start_rma(Op &op);
     void submit_piece(Op &op);
@@ -327,15 +304,14 @@ private:
 inline bool Endpoint::has_room(Peer &peer)
 {
     // Credit limits the sends that wait for a receive. Others must be able to pass any number.
-    if (peer.outstanding - peer.unmatched < reap_at_) [[likely]]
+    if (peer.outstanding - peer.unmatched < reap_at_)
         return true;
     engine_.progress();
     const size_t taken = peer.outstanding - peer.unmatched;
     return taken < transmit_limit_ || taken < transmit_depth_ + peer.silent();
 }
 
-[[gnu::always_inline]] inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer,
-                                                            const Request &request)
+inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer, const Request &request)
 {
     OpPool::Draft op = ops_.take(kind);
     op->peer = &peer;
@@ -344,26 +320,24 @@ inline bool Endpoint::has_room(Peer &peer)
     op->flags = request.flags;
     op->immediate = static_cast<uint32_t>(request.data);
     op->meter = &reporter_.meter(kind);
-    if ((request.flags & kChoiceFlags) || peer.meters[static_cast<size_t>(kind)]) [[unlikely]]
+    if ((request.flags & kChoiceFlags) || peer.meters[static_cast<size_t>(kind)])
         choose_meter(*op, request);
     return op;
 }
 
 /// Decides who counts it, and whether the host must see it succeed. The device cannot unless
 /// `countable`.
-[[gnu::always_inline]] inline void Endpoint::plan(Op &op, bool countable)
+inline void Endpoint::plan(Op &op, bool countable)
 {
-    if (op.meter->pool()) [[unlikely]]
+    if (op.meter->pool())
         plan_pooled(op, countable);
     op.device_counted = countable && op.meter->on_device();
     op.watched = op.meter->needs_host(op.device_counted);
     if (op.watched || op.reported())
         op.send_flags |= IBV_SEND_SIGNALED;
-    if (op.kind == Op::Kind::write)
-        op.meter->expect(op.watched);
 }
 
-[[gnu::always_inline]] inline Op &Endpoint::new_receive(void *context, uint64_t flags)
+inline Op &Endpoint::new_receive(void *context, uint64_t flags)
 {
     Op &op = ops_.take_for_good(Op::Kind::receive);
     ++receives_;
@@ -376,9 +350,9 @@ inline bool Endpoint::has_room(Peer &peer)
     return op;
 }
 
-[[gnu::always_inline]] inline void Endpoint::release_credit(Peer &peer, wire::Cost cost)
+inline void Endpoint::release_credit(Peer &peer, wire::Cost cost)
 {
-    if (peer.accounts[cost.kind].release(cost.amount, credit_[cost.kind])) [[unlikely]]
+    if (peer.accounts[cost.kind].release(cost.amount, credit_[cost.kind]))
         owe_status(peer);
 }
 
@@ -416,7 +390,7 @@ inline void Endpoint::accept(OpPool::Draft op)
     tally.add(op->kind == Op::Kind::read ? tally.in : tally.out, op->length);
     tally.device_counted += op->device_counted;
     tally.host_counted += op->watched;
-    if (op->fenced() || op->registering || peer.first_held() || peer.lost()) [[unlikely]]
+    if (op->fenced() || op->registering || peer.first_held() || peer.lost())
         hold_back(*op.release());
     else
         start(*op.release());
@@ -424,7 +398,7 @@ inline void Endpoint::accept(OpPool::Draft op)
 
 inline void Endpoint::start(Op &op)
 {
-    if (op.direct) [[unlikely]]
+    if (op.direct)
         start_direct(op);
     else if (op.opcode == IBV_WR_SEND)
         start_send(op);
@@ -436,7 +410,7 @@ inline void Endpoint::finish(Op &op, Outcome outcome)
 {
     Peer &peer = *op.peer;
     peer.discardable -= !op.injected();
-    if (outcome.error != 0) [[unlikely]]
+    if (outcome.error != 0)
         peer.dropped_injects += closing_ && op.injected();
     reporter_.report(op, outcome);
     ops_.recycle(op);
@@ -446,7 +420,7 @@ inline void Endpoint::finish(Op &op, Outcome outcome)
 inline void Endpoint::retire(Peer &peer, size_t count)
 {
     peer.outstanding -= count;
-    if (peer.first_held() && peer.nothing_started()) [[unlikely]]
+    if (peer.first_held() && peer.nothing_started())
         release_held(peer);
 }
 

@@ -53,7 +53,7 @@ public:
     void progress() override
     {
         poll();
-        if (agenda_.busy()) [[unlikely]]
+        if (agenda_.busy())
             agenda_.run();
     }
     /// The part of that which handles completions, and starts nothing of the application's.
@@ -62,9 +62,6 @@ public:
         attendance_.mark();
         network_.data.poll();
     }
-
-    /// Changes with each completion entry and each trigger.
-    uint64_t work_done() const { return network_.data.taken() + agenda_.fired(); }
 
     void catch_up(Lag lag) override;
     void recall() override;

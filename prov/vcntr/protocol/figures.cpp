@@ -21,9 +21,9 @@ Figures Endpoint::figures(Peer *peer)
 
     const PeerTally &tally = peer->tally;
     for (const Figure figure : {kTxBytes, kTxPostedBytes})
-        figures.set(figure, tally.out.bytes + tally.word_bytes());
+        figures.set(figure, tally.out.bytes);
     for (const Figure figure : {kTxPackets, kTxPostedPackets})
-        figures.set(figure, tally.out.packets + tally.words);
+        figures.set(figure, tally.out.packets);
     figures.set(kRxBytes, tally.in.bytes + tally.in_messages.bytes);
     figures.set(kRxPackets, tally.in.packets + tally.in_messages.packets);
     // Its reads and writes reach memory without the host.
@@ -37,8 +37,7 @@ Figures Endpoint::figures(Peer *peer)
     }
     figures.set(kRxMessages, tally.messages);
     figures.set(kRxMessageBytes, tally.in_messages.bytes);
-    figures.set(kDeviceCounted,
-                tally.device_counted + (port_->counts_own_work() ? tally.words : 0));
+    figures.set(kDeviceCounted, tally.device_counted);
     figures.set(kHostCounted, tally.host_counted);
     figures.set(kOutstanding, peer->outstanding - (peer->barrier ? 1 : 0));
     figures.set(kLanes, peer->open_lanes());

@@ -85,7 +85,7 @@ public:
     {
         Posted *receive = list_.first();
         for (unsigned left = kShortSearch; receive; receive = receive->after) {
-            if (receive->selector.takes(&from, tag)) [[likely]]
+            if (receive->selector.takes(&from, tag))
                 break;
             if (--left == 0)
                 return look_up(from, tag);
@@ -99,7 +99,7 @@ public:
     void remove(Posted &receive)
     {
         list_.remove(receive);
-        if (receive.order < listed_before_) [[unlikely]]
+        if (receive.order < listed_before_)
             unindex(receive);
     }
 

@@ -162,13 +162,13 @@ try {
 void OpPool::make_room()
 {
     // A part of a multi-receive buffer, an acknowledgement and a status
-    if (!free_ || !free_->next || !free_->next->next) [[unlikely]]
+    if (!free_ || !free_->next || !free_->next->next)
         grow();
 }
 
 std::byte *OpPool::borrow(Op &op, size_t size)
 {
-    if (bounces_.runs_low()) [[unlikely]] {
+    if (bounces_.runs_low()) {
         stock(bounces_);
         if (bounces_.empty())
             throw Error(bounces_.failure != 0 ? bounces_.failure : FI_EAGAIN,
@@ -211,7 +211,7 @@ void OpPool::stage_landing(Op &landing, std::span<const std::byte> bytes)
 std::byte *OpPool::stage_own(Op &op, const wire::Header &header, size_t body_size)
 {
     const size_t size = sizeof(header) + body_size;
-    if (!bounces_.empty() || size <= sizes_.inline_send) [[likely]]
+    if (!bounces_.empty() || size <= sizes_.inline_send)
         return stage_message(op, header, body_size);
     stock(bounces_);
     op.opcode = IBV_WR_SEND;

@@ -139,7 +139,7 @@ struct Op : Work, Posted {
     }
 
     /// Sets `local` to the application's buffers, with lkeys where descriptors allow the access.
-    [[gnu::always_inline]] void take_buffers(const Request &request, int access)
+    void take_buffers(const Request &request, int access)
     {
         local.count = request.local.size();
         for (size_t index = 0; index < request.local.size(); ++index) {
@@ -200,11 +200,11 @@ public:
     /// Frees the operations that a burst has left unused.
     void shrink();
 
-    [[gnu::always_inline]] Draft take(Op::Kind kind) { return Draft(&take_for_good(kind), {this}); }
+    Draft take(Op::Kind kind) { return Draft(&take_for_good(kind), {this}); }
     /// The same, where nothing can fail after it.
-    [[gnu::always_inline]] Op &take_for_good(Op::Kind kind)
+    Op &take_for_good(Op::Kind kind)
     {
-        if (!free_) [[unlikely]]
+        if (!free_)
             grow();
         Op *op = std::exchange(free_, static_cast<Op *>(free_->next));
         op->kind = kind;
@@ -223,13 +223,13 @@ public:
     }
 
     /// Makes the operation's work request carry `size` bytes, and returns where they go.
-    [[gnu::always_inline]] std::byte *stage(Op &op, size_t size)
+    std::byte *stage(Op &op, size_t size)
     {
         return fits_inline(op, size) ? stage_inline(op, size) : borrow(op, size);
     }
 
     /// The same, if they are known to fit.
-    [[gnu::always_inline]] static std::byte *stage_inline(Op &op, size_t size)
+    static std::byte *stage_inline(Op &op, size_t size)
     {
         op.send_flags |= IBV_SEND_INLINE;
         op.sge_count = size > 0;
@@ -253,8 +253,7 @@ public:
     bool cannot_grow() const { return bounces_.failure != 0 || landings_.failure != 0; }
 
     /// Makes it a message with that header, and returns where the body goes.
-    [[gnu::always_inline]] std::byte *stage_message(Op &op, const wire::Header &header,
-                                                    size_t body_size)
+    std::byte *stage_message(Op &op, const wire::Header &header, size_t body_size)
     {
         op.opcode = IBV_WR_SEND;
         // The receiver drops what it has already seen.
@@ -282,7 +281,7 @@ public:
     }
 
 private:
-    [[gnu::cold]] void grow();
+    void grow();
     void release_memory(Op &op);
     void deregister(Op &op) noexcept;
     void stock(BufferPool &pool) noexcept;

@@ -59,8 +59,6 @@ struct Peer final : Link {
     std::optional<uint32_t> barrier; ///< under way for a fence, and counted as outstanding
     /// For sends, writes and reads. Null unless a counter is bound to its address.
     std::array<Meter *, 3> meters{};
-    /// Its sends have no counter of their own, and it has no inbox.
-    bool sends_plainly = !has_inbox();
     bool mourned = false;       ///< GPU counters have had its loss as an error
     size_t dropped_injects = 0; ///< they have failed while the endpoint was closing
 

@@ -9,7 +9,7 @@ namespace vcntr {
 void Endpoint::borrow_source(Op &op)
 {
     Agenda &agenda = engine_.agenda();
-    if (!agenda.has_gpu_counters()) [[likely]]
+    if (!agenda.has_gpu_counters())
         return;
     // A GPU can map host memory too. Then it needs a trigger or a counter to share it safely.
     if (!op.on_gpu() && !agenda.running() &&

@@ -23,14 +23,14 @@ uint64_t length_of(const wire::Header &header, Bytes body)
 
 ssize_t Endpoint::receive(const Request &request, const Selector &selector)
 {
-    if (receives_ >= kMaxReceives) [[unlikely]] {
+    if (receives_ >= kMaxReceives) {
         engine_.progress();
         if (receives_ >= kMaxReceives)
             return -FI_EAGAIN;
     }
-    if (request.flags & (FI_PEEK | FI_CLAIM)) [[unlikely]]
+    if (request.flags & (FI_PEEK | FI_CLAIM))
         return request.flags & FI_PEEK ? peek(request, selector) : take_claimed(request);
-    if (is_direct_ && !(request.flags & FI_TAGGED)) [[unlikely]]
+    if (is_direct_ && !(request.flags & FI_TAGGED))
         return receive_direct(request, selector);
 
     // What can run out of memory comes before anything is taken.
@@ -40,7 +40,7 @@ ssize_t Endpoint::receive(const Request &request, const Selector &selector)
         reporter_.make_room();
     Op &op = new_receive(request);
     op.selector = selector;
-    if (op.is_multi()) [[unlikely]]
+    if (op.is_multi())
         post_multi(op);
     else if (found)
         match(op, take_unexpected(*found));
@@ -54,9 +54,9 @@ Op &Endpoint::new_receive(const Request &request)
     Op &op = new_receive(request.context, request.flags);
     op.length = request.length;
     op.take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
-    if (request.flags & kChoiceFlags) [[unlikely]]
+    if (request.flags & kChoiceFlags)
         choose_meter(op, request);
-    if (op.on_gpu()) [[unlikely]]
+    if (op.on_gpu())
         ops_.expect_landings();
     return op;
 }
@@ -100,11 +100,11 @@ void Endpoint::take_message(Peer &peer, const wire::Header &arrived, Bytes body,
         peer.tally.add(peer.tally.in_messages, body.size());
 
     // A GPU's buffer is filled later.
-    if (op && op->on_gpu() && (header.flags & wire::kAckOnArrival)) [[unlikely]]
+    if (op && op->on_gpu() && (header.flags & wire::kAckOnArrival))
         header.flags = (header.flags & ~wire::kAckOnArrival) | wire::kAckOnMatch;
     if (!op) {
         lend(peer);
-    } else if (op->is_multi()) [[unlikely]] {
+    } else if (op->is_multi()) {
         match(carve(*op, length_of(header, body)), peer, header, body);
     } else {
         matching(header.flags & wire::kTagged).receives.remove(*op);
@@ -123,7 +123,7 @@ void Endpoint::match(Op &op, const Message &message)
     match(op, *message.from, message.header, message.body);
 }
 
-inline void Endpoint::match(Op &op, Peer &peer, const wire::Header &header, Bytes body)
+void Endpoint::match(Op &op, Peer &peer, const wire::Header &header, Bytes body)
 {
     op.describe(peer, header);
     const uint64_t length = length_of(header, body);
@@ -135,12 +135,12 @@ inline void Endpoint::match(Op &op, Peer &peer, const wire::Header &header, Byte
             header.type == wire::Type::rendezvous ? body.size() / sizeof(wire::Span) : 0;
         std::memcpy(op.remote.list.data(), body.data(), op.remote.all().size_bytes());
         pull(op);
-    } else if (op.on_gpu() && op.length > 0) [[unlikely]] {
+    } else if (op.on_gpu() && op.length > 0) {
         land(op, body, header.flags & wire::kAckOnMatch);
     } else {
         op.local.scatter(body.first(op.length));
         finish_receive(op, {});
-        if (header.flags & wire::kAckOnMatch) [[unlikely]]
+        if (header.flags & wire::kAckOnMatch)
             acknowledge(peer, Op::Kind::notice, header.sequence, 0);
     }
     release_credit(peer, wire::cost_of(header.type, body.size()));
@@ -148,9 +148,9 @@ inline void Endpoint::match(Op &op, Peer &peer, const wire::Header &header, Byte
 
 void Endpoint::finish_receive(Op &op, Outcome outcome)
 {
-    if (outcome.error == 0 && op.overflow > 0) [[unlikely]]
+    if (outcome.error == 0 && op.overflow > 0)
         outcome.error = FI_ETRUNC;
-    if (op.parent) [[unlikely]]
+    if (op.parent)
         return finish_part(op, outcome);
     reporter_.report(op, outcome);
     drop_receive(op);

@@ -48,7 +48,7 @@ uint64_t Reporter::own_work_on_device()
            (write.exclusive() && read.exclusive() ? write.sample() + read.sample() : 0);
 }
 
-inline fi_cq_tagged_entry Reporter::entry_for(const Op &op)
+fi_cq_tagged_entry Reporter::entry_for(const Op &op)
 {
     const bool is_message = op.kind == Op::Kind::send || op.kind == Op::Kind::receive;
     const uint64_t kind = op.flags & (FI_TAGGED | FI_ATOMIC);

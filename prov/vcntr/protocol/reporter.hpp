@@ -43,7 +43,7 @@ public:
 
     void report(const Op &op, Outcome outcome)
     {
-        if (outcome.error != 0) [[unlikely]]
+        if (outcome.error != 0)
             return failed(op, outcome);
         if (op.reported())
             write_entry(op);
@@ -52,24 +52,6 @@ public:
         if (op.kind == Op::Kind::receive && op.watched && op.peer) {
             op.peer->tally.device_counted += op.device_counted;
             op.peer->tally.host_counted += op.meter->needs_host(op.device_counted);
-        }
-    }
-
-    /// The same, and faster, for a receive that is no part of another, and has taken that message.
-    [[gnu::always_inline]] void received(const Op &op, Peer &from, const wire::Header &header,
-                                         size_t length)
-    {
-        if (op.reported() && receive_queue) [[likely]] {
-            const bool has_data = util::seldom(header.flags & wire::kHasData);
-            const uint64_t flags = FI_RECV | (op.flags & FI_TAGGED ? FI_TAGGED : FI_MSG) |
-                                   (has_data ? FI_REMOTE_CQ_DATA : 0);
-            push(*receive_queue,
-                 {op.context, flags, length, nullptr, has_data ? header.data : 0, header.tag},
-                 &from);
-        }
-        if (op.meter->needs_host(false)) [[unlikely]] {
-            op.meter->succeeded(1, length, false);
-            ++from.tally.host_counted;
         }
     }
 
@@ -110,14 +92,13 @@ private:
     fi_cq_tagged_entry entry_for(const Op &op);
     fi_addr_t source_of(Peer *peer) const
     {
-        if (!directory || !peer) [[likely]]
+        if (!directory || !peer)
             return FI_ADDR_NOTAVAIL;
         if (std::exchange(peer->index_edition, directory->edition) != directory->edition)
             peer->index = directory->index_of(peer->address());
         return peer->index;
     }
-    [[gnu::always_inline]] void push(CompletionQueue &queue, const fi_cq_tagged_entry &entry,
-                                     Peer *source)
+    void push(CompletionQueue &queue, const fi_cq_tagged_entry &entry, Peer *source)
     {
         queue.push(entry, source_of(source));
         ++entries_;

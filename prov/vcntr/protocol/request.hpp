@@ -16,18 +16,8 @@ namespace vcntr {
 /// With none of these flags, the counters of an operation are those of its endpoint and address.
 /// Here FI_VCNTR_CNTR only adds one, and FI_VCNTR_NO_CNTR takes those away.
 inline constexpr uint64_t kChoiceFlags = FI_VCNTR_CNTR | FI_VCNTR_NO_CNTR;
-/// The short paths are not for these.
+/// These need more than the call's own arguments to say what an operation does.
 inline constexpr uint64_t kSpecialFlags = kChoiceFlags | FI_TRIGGER;
-
-/// A write from one buffer to one place, with no CQ data.
-struct SmallWrite {
-    const void *data;
-    size_t length;
-    uint64_t address;
-    uint64_t key;
-    void *context;
-    uint64_t flags;
-};
 
 /// A data transfer call, in whichever variant it was made. The API has checked it.
 struct Request {
@@ -41,15 +31,6 @@ struct Request {
     uint64_t tag = 0;
     size_t length = 0;          ///< of `local`
     Counter *counter = nullptr; ///< with FI_VCNTR_CNTR
-
-    /// Of a write, if it is one of those. It has none of the flags that choose a counter.
-    std::optional<SmallWrite> as_small_write() const
-    {
-        if (local.size() != 1 || remote.front().len < length || (flags & FI_REMOTE_CQ_DATA))
-            return std::nullopt;
-        return SmallWrite{local.front().iov_base, length,  remote.front().addr,
-                          remote.front().key,     context, flags & ~kChoiceFlags};
-    }
 
     /// The region that a descriptor names, if it allows that access to the buffer.
     Region *region(size_t index, int access) const
@@ -75,26 +56,6 @@ struct AtomicRequest : Request {
     Atomic atomic;
     std::span<const iovec> compares;
     std::span<const iovec> results;
-};
-
-/// A message from one buffer.
-struct SmallSend {
-    [[gnu::always_inline]] wire::Header header(uint32_t sequence) const
-    {
-        return {.type = wire::Type::eager,
-                .flags = static_cast<uint8_t>((flags & FI_REMOTE_CQ_DATA ? wire::kHasData : 0) |
-                                              (flags & FI_TAGGED ? wire::kTagged : 0)),
-                .sequence = sequence,
-                .data = static_cast<uint32_t>(cq_data),
-                .tag = tag};
-    }
-
-    const void *data;
-    size_t length;
-    uint64_t tag;
-    uint64_t cq_data;
-    void *context;
-    uint64_t flags;
 };
 
 } // namespace vcntr

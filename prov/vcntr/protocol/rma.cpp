@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Reads and writes.
-#include "vcntr/protocol/short_paths.hpp"
+#include "vcntr/protocol/endpoint.hpp"
 
 namespace vcntr {
 namespace {
@@ -28,22 +28,9 @@ bool has_impossible_key(const Op &op)
 
 } // namespace
 
-/// For a write that has had to take the mutex, or that a counter has fired.
-inline bool Endpoint::write_at_once(Peer &peer, const Request &request)
-{
-    const std::optional<SmallWrite> write = request.as_small_write();
-    const uint64_t choice = request.flags & kChoiceFlags;
-    if (write && choice == kChoiceFlags)
-        return write_at_once(peer, *write, request.counter);
-    return write && choice == 0 &&
-           (write_at_once(peer, *write) || write_at_once(peer, *write, nullptr));
-}
-
 ssize_t Endpoint::write(Peer &peer, const Request &request)
 {
-    if (request.length <= sizeof(WordWrite::data) && write_at_once(peer, request))
-        return 0;
-    if (!has_room(peer)) [[unlikely]]
+    if (!has_room(peer))
         return -FI_EAGAIN;
     OpPool::Draft op = draft(Op::Kind::write, peer, request);
     op->opcode = op->has_data() ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
@@ -54,7 +41,7 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
 
     const bool staged = (ops_.fits_inline(*op, request.length) && !op->on_gpu()) ||
                         (request.flags & FI_INJECT) || is_cheaper_to_copy(request, 0);
-    if (staged) [[likely]] {
+    if (staged) {
         gather(request.local, ops_.stage(*op, request.length));
     } else {
         op->take_buffers(request, 0);
@@ -64,36 +51,13 @@ ssize_t Endpoint::write(Peer &peer, const Request &request)
     plan(*op, true);
     if (!staged && op->lacks_keys())
         register_buffers(*op, 0, &Endpoint::registered);
-    const bool plain = !op->watched && !op->meter->pool();
     accept(std::move(op));
-
-    if (Lane *lane = peer.open_lane(LaneKind::rma); lane && !peer.word_lane && plain &&
-                                                    peer.routes_nothing() && !peer.first_held() &&
-                                                    !bound_meter(Op::Kind::write, peer).pool())
-        peer.word_lane = lane->allow_words();
     return 0;
-}
-
-Work &Endpoint::make_work(Link &link, const Path &path, const WordWrite &write)
-{
-    const Request request{{}, nullptr, {}, write.context, 0, FI_INJECT, 0, write.length};
-    Op &op = *draft(Op::Kind::write, static_cast<Peer &>(link), request).release();
-    // It is on the lane already, and the address may have got other counters since.
-    op.hold.reset();
-    op.meter = path.from ? path.from : &reporter_.meter(Op::Kind::write);
-    op.pooled = path.from;
-    op.device_counted = op.meter->on_device();
-    op.opcode = IBV_WR_RDMA_WRITE;
-    op.lane = LaneKind::rma;
-    op.remote_address = write.remote_address;
-    op.rkey = write.rkey;
-    util::copy(ops_.stage(op, write.length), &write.data, write.length);
-    return op;
 }
 
 ssize_t Endpoint::read(Peer &peer, const Request &request)
 {
-    if (!has_room(peer)) [[unlikely]]
+    if (!has_room(peer))
         return -FI_EAGAIN;
     OpPool::Draft op = draft(Op::Kind::read, peer, request);
     op->opcode = IBV_WR_RDMA_READ;
@@ -113,10 +77,10 @@ ssize_t Endpoint::read(Peer &peer, const Request &request)
 }
 
 /// Gives it its remote side. `staged` says that the local side is the work request's one SGE.
-inline void Endpoint::aim(Op &op, const Request &request, bool staged)
+void Endpoint::aim(Op &op, const Request &request, bool staged)
 {
     const fi_rma_iov &first = request.remote.front();
-    if (staged && first.len >= op.length && first.key <= UINT32_MAX) [[likely]] {
+    if (staged && first.len >= op.length && first.key <= UINT32_MAX) {
         op.remote_address = first.addr;
         op.rkey = first.key;
         return;
@@ -134,7 +98,7 @@ inline void Endpoint::aim(Op &op, const Request &request, bool staged)
 
 void Endpoint::start_rma(Op &op)
 {
-    if (!op.split) [[likely]] {
+    if (!op.split) {
         op.notice = true;
         submit_counted(op);
     } else if (has_impossible_key(op)) {
@@ -162,10 +126,10 @@ void Endpoint::submit_piece(Op &op)
         op.peer->lane(LaneKind::bulk).submit(op);
 }
 
-inline void Endpoint::submit_counted(Op &op)
+void Endpoint::submit_counted(Op &op)
 {
     Peer &peer = *op.peer;
-    if (op.pooled || (op.kind == Op::Kind::write && !peer.routes_nothing())) [[unlikely]]
+    if (op.pooled || (op.kind == Op::Kind::write && !peer.routes_nothing()))
         dispatch(op);
     else
         peer.lane(op.lane).submit(op);
@@ -187,14 +151,14 @@ void Endpoint::transferred(Op &op, Outcome outcome)
         return end_landing(receive, outcome);
     }
 
-    if (outcome.error == 0) [[likely]] {
+    if (outcome.error == 0) {
         if (op.bounced)
             op.local.scatter({op.bounce.data, op.length});
         if (op.routed)
             notify_regions(op);
         if (op.notice)
             notify_target(op);
-        if (op.has_data() && op.opcode == IBV_WR_RDMA_WRITE) [[unlikely]] {
+        if (op.has_data() && op.opcode == IBV_WR_RDMA_WRITE) {
             peer.unconfirmed = true;
             send_own(peer, Op::Kind::notice, {.type = wire::Type::written, .data = op.immediate},
                      std::as_bytes(std::span(&op.length, 1)));

@@ -36,11 +36,9 @@ void Endpoint::dispatch(Op &op)
         return;
     }
     Lane &lane = lane_for(op, *to);
-    if (op.kind == Op::Kind::write) {
-        // The meter at the end of a lane answers for the counters of the target's endpoint too.
+    // The meter at the end of a lane answers for the counters of the target's endpoint too.
+    if (op.kind == Op::Kind::write)
         op.notice = lane.path().to == 0;
-        open_word_lane(op, lane);
-    }
     // The target's count waits for this end to see the completion.
     if (op.routed)
         engine_.automate();
@@ -110,21 +108,6 @@ Lane &Endpoint::lane_for(Op &op, uint32_t to)
         op.routed = true;
     }
     return peer.lane(op.lane);
-}
-
-/// Lets small writes like this one take the short path from now on, if nobody needs to hear of
-/// them.
-void Endpoint::open_word_lane(const Op &op, Lane &lane)
-{
-    Peer &peer = *op.peer;
-    const uint64_t choice = op.flags & kChoiceFlags;
-    if (op.routed || op.split || op.lane != LaneKind::rma || peer.first_held() ||
-        op.meter->needs_host(op.device_counted) ||
-        (choice != kChoiceFlags && op.meter != &bound_meter(op.kind, peer)))
-        return;
-    if (RcLane *words = lane.allow_words())
-        peer.add_word_lane(
-            {words, choice == kChoiceFlags ? op.meter->counters().front() : nullptr, op.rkey});
 }
 
 void Endpoint::dispatch_unrouted(Peer &peer)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Sending messages: the application's, and the protocol's own.
 #include "vcntr/log.hpp"
-#include "vcntr/protocol/short_paths.hpp"
+#include "vcntr/protocol/endpoint.hpp"
 
 namespace vcntr {
 namespace {
@@ -25,16 +25,16 @@ size_t parked_size(uint64_t flags, uint64_t length)
 
 ssize_t Endpoint::send(Peer &peer, const Request &request)
 {
-    if (!has_room(peer)) [[unlikely]]
+    if (!has_room(peer))
         return -FI_EAGAIN;
-    if (peer.has_inbox() && !(request.flags & FI_TAGGED)) [[unlikely]]
+    if (peer.has_inbox() && !(request.flags & FI_TAGGED))
         return send_direct(peer, request);
-    if ((request.flags & FI_DELIVERY_COMPLETE) && !may_ask(peer)) [[unlikely]]
+    if ((request.flags & FI_DELIVERY_COMPLETE) && !may_ask(peer))
         return -FI_EAGAIN;
 
     wire::Type type = wire::Type::eager;
     if (!is_short(request) ||
-        !peer.allowances[wire::kData].covers(wire::kMessageCost + request.length)) [[unlikely]] {
+        !peer.allowances[wire::kData].covers(wire::kMessageCost + request.length)) {
         const std::optional<wire::Type> chosen = choose_type(peer, request);
         if (!chosen && !peer.lost())
             return -FI_EAGAIN;
@@ -61,7 +61,7 @@ ssize_t Endpoint::send(Peer &peer, const Request &request)
             op->send_flags |= IBV_SEND_SIGNALED;
         }
     }
-    if (eager) [[likely]]
+    if (eager)
         gather(request.local, ops_.stage_message(*op, header, op->length));
     else
         offer(*op, header, request);
@@ -144,25 +144,16 @@ bool Endpoint::may_ask(Peer &peer)
     return peer.questions < wire::kMaxQuestions;
 }
 
-Work &Endpoint::make_work(Link &link, const ShortSend &send)
-{
-    const wire::Header header = wire::Header::load(send.bytes.data());
-    Op &op = new_inject(static_cast<Peer &>(link), send.context, send.length - sizeof(wire::Header),
-                        header.flags & wire::kTagged ? FI_TAGGED : 0);
-    util::copy(OpPool::stage_inline(op, send.length), send.bytes.data(), send.length);
-    return op;
-}
-
 void Endpoint::start_send(Op &op)
 {
     Peer &peer = *op.peer;
     // A message often says that RMA is done, so the target's count should not come after it.
-    if (peer.status_owed) [[unlikely]]
+    if (peer.status_owed)
         send_status(peer);
     // This uses up a number that has come round while its first user still awaits its answer.
     while (op.awaits_ack && peer.awaiting_ack.contains(peer.next_sequence))
-        [[unlikely]] send_status(peer);
-    if (peer.lost()) [[unlikely]]
+        send_status(peer);
+    if (peer.lost())
         return abandon(op, peer.error());
 
     // Whatever can fail comes before the number is taken, as the receiver would wait for that.
@@ -188,7 +179,7 @@ void Endpoint::start_send(Op &op)
     } else {
         peer.unconfirmed = true;
     }
-    if (lane) [[likely]]
+    if (lane)
         lane->submit(op);
     else
         dispatch(op);
@@ -223,20 +214,15 @@ void Endpoint::acknowledge(Peer &peer, Op::Kind kind, uint32_t sequence, int err
 void Endpoint::sent(Op &op, Outcome outcome)
 {
     Peer &peer = *op.peer;
-    if (outcome.error != 0 && !peer.lost()) [[unlikely]]
+    if (outcome.error != 0 && !peer.lost())
         peer.end(outcome.error, "it does not take messages");
-    if (op.is_own()) [[unlikely]]
+    if (op.is_own())
         return outcome.error != 0 ? submit_own(op) : sent_own(op);
 
     op.on_lane = false;
     if (!op.awaits_ack) {
-        if (outcome.error != 0) [[unlikely]] {
-            // One that took a short path has its number only in its header.
-            const auto age =
-                static_cast<uint32_t>(peer.next_sequence) - op.staged_header().sequence;
-            op.sequence = peer.next_sequence - age;
+        if (outcome.error != 0)
             withdraw(op, false);
-        }
         finish(op, outcome);
     } else if (op.acked && !op.registering) {
         conclude(op, {op.verdict, op.verdict != 0 ? outcome.status : IBV_WC_SUCCESS});
@@ -273,7 +259,7 @@ void Endpoint::acknowledged(Peer &peer, uint32_t sequence, int error,
         peer.cancellations -= op.withdrawn ? 1 : 0;
         cancellable_.erase({op.context, &op});
     }
-    if (error == 0 && fetched.size() != (op.kind == Op::Kind::read ? op.length : 0)) [[unlikely]]
+    if (error == 0 && fetched.size() != (op.kind == Op::Kind::read ? op.length : 0))
         error = FI_EREMOTEIO;
     if (error == 0 && !fetched.empty())
         op.local.scatter(fetched);

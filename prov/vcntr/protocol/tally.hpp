@@ -18,13 +18,6 @@ struct PeerTally {
         flow.bytes += bytes;
         flow.packets += 1 + ((bytes - (bytes > 0)) >> mtu_bits);
     }
-    void add_word(uint64_t bytes)
-    {
-        ++words;
-        if (bytes != sizeof(uint64_t))
-            words_short_by += sizeof(uint64_t) - bytes;
-    }
-    uint64_t word_bytes() const { return words * sizeof(uint64_t) - words_short_by; }
     void add_message(uint64_t bytes)
     {
         ++messages;
@@ -32,8 +25,6 @@ struct PeerTally {
     }
 
     unsigned mtu_bits;
-    uint64_t words = 0; ///< writes on the short path, which are in nothing else
-    uint64_t words_short_by = 0;
     Flow out{};
     Flow in{}; ///< all but messages
     Flow in_messages{};

@@ -10,7 +10,6 @@ void Endpoint::hold_back(Op &op)
 {
     Peer &peer = *op.peer;
     const bool first = !peer.first_held();
-    peer.close_word_lanes();
     peer.held.push(op);
     ++peer.held_count;
     op.held = true;

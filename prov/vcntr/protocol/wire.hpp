@@ -2,7 +2,6 @@
 // The messages that endpoints send over their lanes. docs/protocol.md describes them.
 #pragma once
 
-#include "util/copy.hpp"
 #include "vcntr/protocol/arithmetic.hpp"
 #include "vcntr/transport/work.hpp"
 
@@ -75,25 +74,7 @@ enum Flag : uint8_t {
 };
 
 struct Header {
-    /// These two go by whole words. A load that is wider than a recent store has to wait for it.
-    [[gnu::always_inline]] static Header load(const std::byte *from)
-    {
-        const auto word = [&](size_t offset) { return util::load_word(from + offset, 8); };
-        const uint64_t first = word(0);
-        return {.type = static_cast<Type>(first),
-                .flags = static_cast<uint8_t>(first >> 8),
-                .sequence = static_cast<uint32_t>(first >> 32),
-                .data = static_cast<uint32_t>(word(offsetof(Header, data))),
-                .tag = word(offsetof(Header, tag))};
-    }
-    [[gnu::always_inline]] void store(std::byte *to) const
-    {
-        const uint64_t first = static_cast<uint8_t>(type) | flags << 8 | uint64_t{sequence} << 32;
-        const uint64_t second = data;
-        std::memcpy(to, &first, sizeof(first));
-        std::memcpy(to + offsetof(Header, data), &second, sizeof(second));
-        std::memcpy(to + offsetof(Header, tag), &tag, sizeof(tag));
-    }
+    void store(std::byte *to) const { std::memcpy(to, this, sizeof(*this)); }
 
     Type type;
     uint8_t flags = 0;

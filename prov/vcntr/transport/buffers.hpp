@@ -66,7 +66,7 @@ public:
     bool runs_low() const { return free_.size() < kPerSlab / 2; }
     /// It is slow, and needs no lock.
     Slab make_slab() const { return {device_, size_, kPerSlab, access_}; }
-    [[gnu::cold]] void add(Slab slab)
+    void add(Slab slab)
     {
         free_.reserve(std::bit_ceil((slabs_.size() + 1) * kPerSlab));
         const Slab &kept = slabs_.emplace_back(std::move(slab));

@@ -23,7 +23,7 @@ Completions::Ticket::~Ticket()
 Completions::Completions(const Device &device, uint32_t first_size)
     : device_(device), channel_(device.create_channel()), next_size_(first_size)
 {
-    first_ = queues_[queue_with_room(0)].cq.get();
+    queue_with_room(0);
 }
 
 size_t Completions::queue_with_room(uint32_t entries)
@@ -38,7 +38,6 @@ size_t Completions::queue_with_room(uint32_t entries)
     const uint32_t size =
         std::max(entries, std::min<uint32_t>(next_size_, device_.limits().max_cqe));
     queues_.push_back({device_.create_cq(static_cast<int>(size), channel_.get()), size});
-    several_ = queues_.size() > 1;
     next_size_ = std::min(size * kGrowth, kLargest);
     // Whoever sleeps on the channel must come to know of this queue.
     if (channel_)
@@ -46,33 +45,27 @@ size_t Completions::queue_with_room(uint32_t entries)
     return queues_.size() - 1;
 }
 
-void Completions::poll_further()
+void Completions::poll()
 {
     // By index, as a sink can add a queue.
-    for (size_t index = 1; index < queues_.size(); ++index)
-        poll(queues_[index].cq.get());
+    for (size_t index = 0; index < queues_.size(); ++index)
+        drain(queues_[index].cq.get());
 }
 
-[[gnu::always_inline]] inline void Completions::hand_on(const ibv_wc &wc) noexcept
+void Completions::hand_on(const ibv_wc &wc) noexcept
 try {
     ++taken_;
-    if (Sink *sink = sinks_.find(wc.wr_id >> 32)) [[likely]]
+    if (Sink *sink = sinks_.find(wc.wr_id >> 32))
         sink->completed(wc, static_cast<uint32_t>(wc.wr_id));
 } catch (const std::exception &) {
     report_exception(FI_LOG_EP_DATA);
 }
 
-[[gnu::noinline]] void Completions::take(ibv_cq *cq, int count)
-{
-    if (count != 1 || device_.is_srd()) [[unlikely]]
-        return drain(cq, count);
-    hand_on(batch_.front());
-}
-
-[[gnu::noinline]] void Completions::drain(ibv_cq *cq, int count)
+void Completions::drain(ibv_cq *cq)
 {
     // All that was there at the start, but not an endless stream.
-    for (int left = cq->cqe; count != 0; count = fetch(cq)) {
+    for (int left = cq->cqe;
+         const int count = ibv_poll_cq(cq, std::tuple_size_v<Batch>, batch_.data());) {
         // On EFA, an entry of a QP that is gone ends a batch, or fails it.
         const bool stale = count == -EINVAL && device_.is_srd();
         if (count < 0 && !stale)

@@ -44,12 +44,7 @@ public:
     Completions(const Device &device, uint32_t first_size);
 
     /// Hands what has completed to the sinks, which must not call this in turn.
-    void poll()
-    {
-        poll(first_);
-        if (several_) [[unlikely]]
-            poll_further();
-    }
+    void poll();
 
     /// Asks for fd() to become readable at the next entry. EFA cannot limit that to solicited ones.
     void arm(bool solicited_only);
@@ -68,20 +63,10 @@ private:
         uint32_t room;
     };
 
-    int fetch(ibv_cq *cq) { return ibv_poll_cq(cq, std::tuple_size_v<Batch>, batch_.data()); }
-    void poll(ibv_cq *cq)
-    {
-        if (const int count = fetch(cq)) [[unlikely]]
-            take(cq, count);
-    }
-    void poll_further();
-    void take(ibv_cq *cq, int count);
-    void drain(ibv_cq *cq, int count);
+    void drain(ibv_cq *cq);
     void hand_on(const ibv_wc &wc) noexcept;
     size_t queue_with_room(uint32_t entries);
 
-    ibv_cq *first_ = nullptr;
-    bool several_ = false;
     const Device &device_;
     Owned<ibv_comp_channel> channel_;
     std::vector<Queue> queues_;

@@ -9,7 +9,6 @@ namespace vcntr {
 
 class Link;
 class Port;
-class RcLane;
 
 /// A way for one kind of work to one peer, and for nothing back. It connects when it is first
 /// used, and again after an error. Work can execute and complete in any order.
@@ -25,9 +24,6 @@ public:
     virtual ~Lane() = default;
 
     virtual void submit(Work &work) = 0;
-    /// Returns itself if it takes word writes, or as a lane for messages, short sends. When that
-    /// ends, it closes its link's word lanes.
-    virtual RcLane *allow_words() { return nullptr; }
 
     const Path &path() const { return path_; }
     /// It is a pooled lane for which there is no QP, and takes no work.
@@ -81,7 +77,7 @@ protected:
     void decide_notice(Work &work) const
     {
         work.notice &= notices_ != 0;
-        if (work.notice) [[unlikely]]
+        if (work.notice)
             signal_for_notice(work);
     }
     void log_failure(ibv_wc_status status) const;

@@ -29,7 +29,7 @@ void Link::for_each_lane(Visit visit) const
             visit(*pooled_[index].lane);
 }
 
-[[gnu::noinline]] Lane &Link::add_lane(LaneKind kind)
+Lane &Link::add_lane(LaneKind kind)
 {
     // Kinds that no device tells apart share a lane.
     LaneKind actual = kind;
@@ -105,21 +105,6 @@ void Link::drop_retired()
         port_.network().wake_by(util::Clock::now() + kDrainPause);
     else if (std::exchange(pong_owed_, false) && error_ == 0)
         try_to_tell(Handshake::Type::pong);
-}
-
-void Link::add_word_lane(const WordLane &lane)
-{
-    for (const WordLane &known : word_lanes)
-        if (known.lane && known.choice == lane.choice && known.key == lane.key)
-            return;
-    word_lanes[next_word_lane_++ % word_lanes.size()] = lane;
-}
-
-void Link::close_word_lanes()
-{
-    word_lane = short_lane = nullptr;
-    if (std::exchange(next_word_lane_, 0) != 0)
-        word_lanes = {};
 }
 
 size_t Link::open_lanes() const
@@ -333,7 +318,6 @@ void Link::learn(const Handshake &packet)
     constexpr uint8_t kNotices = Handshake::kWantsWriteNotices | Handshake::kWantsReadNotices;
     if (const uint8_t further = packet.flags & kNotices & ~notices_) {
         notices_ |= further;
-        close_word_lanes();
         for_each_lane([&](Lane &lane) { lane.send_notices(notices_); });
     }
 
@@ -356,7 +340,6 @@ void Link::learn_edition(uint32_t edition)
     if (static_cast<int32_t>(edition - edition_) <= 0)
         return;
     edition_ = edition;
-    close_word_lanes();
     for (size_t index = 0; index < pooled_.size(); ++index) {
         Lane *lane = pooled_[index].lane.get();
         if (lane && lane->path().to != 0 && lane->path().to != Path::kInbox) {
@@ -496,7 +479,6 @@ void Link::tick(util::Time now)
         try_to_tell(Handshake::Type::ping);
     }
     if (idle()) {
-        close_word_lanes();
         by_kind_ = {};
         lanes_ = {};
         pooled_.clear();

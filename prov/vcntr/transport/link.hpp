@@ -41,21 +41,6 @@ public:
     /// Ends those, which must be idle.
     void drop_lanes(const Meter &meter);
 
-    /// The lane that takes word writes which the endpoints' own meters count, if any does.
-    RcLane *word_lane = nullptr;
-    /// The same for short sends.
-    RcLane *short_lane = nullptr;
-    /// A lane that takes word writes with one key for which the client has made one choice of
-    /// counter.
-    struct WordLane {
-        RcLane *lane;
-        const void *choice;
-        uint64_t key;
-    };
-    std::array<WordLane, 8> word_lanes{};
-    void add_word_lane(const WordLane &lane);
-    void close_word_lanes();
-
     /// Whether the peer has said who counts writes, and will tell of any change in that.
     bool heard() const { return heard_; }
     bool routes_by_key() const { return routes_by_key_; }
@@ -146,7 +131,6 @@ private:
         bool retired = false; ///< it follows a route of an older edition, and goes when it is idle
     };
     std::vector<Pooled> pooled_; ///< by slot, less 1
-    unsigned next_word_lane_ = 0;
     uint32_t epoch_ = 0;
 
     Port &port_;

@@ -33,11 +33,8 @@ public:
         virtual std::unique_ptr<Link> make_link(const Address &address) = 0;
 
         virtual void completed(Work &work, Outcome outcome) = 0;
-        /// In place of that, for what did not ask to be signalled and has succeeded. `count` is of
-        /// the list, and of word writes or short sends.
+        /// In place of that, for what did not ask to be signalled and has succeeded.
         virtual void succeeded_silently(Link &link, util::Queue<Work> work, size_t count) = 0;
-        virtual Work &make_work(Link &link, const Path &path, const WordWrite &write) = 0;
-        virtual Work &make_work(Link &link, const ShortSend &send) = 0;
         /// A pooled lane cannot be made. This is what it was given, and has not posted.
         virtual void given_back(Link &link, util::Queue<Work> work) = 0;
         /// The link has been heard for the first time, or has a new edition.
@@ -152,12 +149,11 @@ protected:
 
     /// Hands a receive that has succeeded to the client. `from` is null if that is not known.
     /// Returns false if there is no memory for it now.
-    [[gnu::always_inline]] bool deliver(Link *from, const ibv_wc &wc,
-                                        const std::byte *buffer) noexcept
+    bool deliver(Link *from, const ibv_wc &wc, const std::byte *buffer) noexcept
     try {
-        if (wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM) [[unlikely]]
+        if (wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM)
             client_.written(from, ntohl(wc.imm_data), wc.byte_len);
-        else if (from && wc.byte_len > 0) [[likely]]
+        else if (from && wc.byte_len > 0)
             client_.received(*from, {buffer, wc.byte_len});
         else if (from) // a marker, by which the peer shows that it is there
             from->retry();

@@ -27,7 +27,7 @@ public:
     }
 
     /// It allocates nothing.
-    [[gnu::cold]] void add(const Receive &receive)
+    void add(const Receive &receive)
     {
         receives_.push_back(receive);
         network_.wake_by(util::Clock::now() + kPause);

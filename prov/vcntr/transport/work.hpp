@@ -83,23 +83,6 @@ struct Work {
     std::array<ibv_sge, kMaxSges> sges;
 };
 
-/// An unsignalled write of 1 to 8 bytes. A lane keeps these itself, which is much cheaper than a
-/// Work, and has one made into a Work only if it does not succeed.
-struct WordWrite {
-    uint64_t data;
-    uint64_t remote_address;
-    void *context; ///< the client's
-    uint32_t rkey;
-    uint32_t length;
-};
-
-/// The same for an unsignalled send that fits a cache line with these.
-struct ShortSend {
-    std::array<std::byte, 48> bytes;
-    void *context; ///< the client's
-    uint64_t length;
-};
-
 /// How a work request has ended.
 struct Outcome {
     int error = 0; ///< a positive FI_E* code

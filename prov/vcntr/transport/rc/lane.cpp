@@ -3,6 +3,8 @@
 
 #include "vcntr/transport/rc/port.hpp"
 
+#include <arpa/inet.h>
+
 #include <rdma/fi_errno.h>
 
 namespace vcntr {
@@ -36,80 +38,44 @@ Verdict judge(ibv_wc_status status, const Work *work)
 
 RcLane::RcLane(RcPort &port, Link &link, const Path &path, uint32_t slot)
     : Lane(port, link, path, slot), depth_(port.network().sizes.lane_depth),
-      shorts_depth_(std::min(depth_, kMaxDepth / 2)),
       signal_every_(std::min(kSignalEvery, depth_ / 2)), signal_at_(signal_every_ - 1)
-{
-    ready_wr_.opcode = carries_rma(path.kind) ? IBV_WR_RDMA_WRITE : IBV_WR_SEND;
-    ready_wr_.sg_list = &ready_sge_;
-    ready_wr_.num_sge = 1;
-    ready_wr_.send_flags = IBV_SEND_INLINE;
-    ready_sge_.length = sizeof(WordWrite::data);
-}
+{}
 
 void RcLane::submit(Work &work)
 {
-    if (state_ != State::ready || !waiting_.empty() || full() || !post(work)) [[unlikely]]
-        submit_later(work);
-}
-
-RcLane *RcLane::allow_words()
-{
-    if (state_ != State::ready || !waiting_.empty() ||
-        ((notices_ & Handshake::kWantsWriteNotices) && carries_rma(path_.kind)) || read_last_ ||
-        port_.network().sizes.inline_write < sizeof(WordWrite::data))
-        return nullptr;
-    takes_words_ = true;
-    return this;
-}
-
-void RcLane::refuse_words()
-{
-    if (std::exchange(takes_words_, false))
-        link_.close_word_lanes();
-}
-
-[[gnu::noinline]] void RcLane::submit_later(Work &work)
-{
-    refuse_words();
     waiting_.push(work);
     open();
     pump();
 }
 
-/// Posts the word write at the head, of any length.
-[[gnu::noinline]] void RcLane::post_word()
+bool RcLane::post(Work &work)
 {
-    WordWrite &write = words_[head_ % kMaxDepth];
-    ibv_sge sge{reinterpret_cast<uintptr_t>(&write.data), write.length, 0};
+    decide_notice(work);
     ibv_send_wr wr; // the fields for other kinds of request are not read
+    wr.sg_list = work.sges.data();
+    wr.num_sge = work.sge_count;
+    wr.opcode = work.opcode;
+    wr.imm_data = htonl(work.immediate);
+    wr.wr.rdma = {work.remote_address, work.rkey};
     wr.next = nullptr;
-    wr.sg_list = &sge;
-    wr.num_sge = 1;
-    wr.opcode = IBV_WR_RDMA_WRITE;
-    wr.imm_data = 0;
-    wr.wr.rdma = {write.remote_address, write.rkey};
-    if (!try_post(wr, IBV_SEND_INLINE)) [[unlikely]]
-        submit_kept_later();
+    // A read whose response is lost is executed again, and can fail that time. What is posted again
+    // after that must not have been executed in between.
+    const bool reads = work.opcode == IBV_WR_RDMA_READ;
+    const bool fenced = std::exchange(read_last_, reads) && !reads;
+    return post(wr, work.send_flags | (fenced ? IBV_SEND_FENCE : 0), &work);
 }
 
-[[gnu::noinline]] void RcLane::submit_kept_later()
+bool RcLane::post(ibv_send_wr &wr, unsigned flags, Work *work)
 {
-    unpost();
-    submit_later(make_work(head_));
-}
-
-Work &RcLane::make_work(uint32_t index)
-{
-    if (carries_rma(path_.kind))
-        return port_.client().make_work(link_, path_, words_[index % kMaxDepth]);
-    return port_.client().make_work(link_, short_at(index));
-}
-
-/// Takes back a request that the device has refused.
-[[gnu::noinline]] void RcLane::unpost()
-{
-    works_ -= std::exchange(posted_[--head_ % kMaxDepth], nullptr) ? 1 : 0;
-    signal_at_ = head_; // the old value may be lost
+    const bool signalled = (flags & IBV_SEND_SIGNALED) || head_ == signal_at_;
+    wr.send_flags = flags | (signalled ? IBV_SEND_SIGNALED : 0);
+    wr.wr_id = ticket_->wr_id(head_);
+    if (ibv_send_wr *refused = nullptr; ibv_post_send(qp_.get(), &wr, &refused) != 0)
+        return false;
+    if (signalled)
+        signal_at_ = head_ + signal_every_;
+    posted_[head_++ % kMaxDepth] = work;
+    return true;
 }
 
 uint32_t RcLane::prepare()
@@ -177,26 +143,19 @@ bool RcLane::post_marker()
 {
     ibv_send_wr wr{};
     wr.opcode = carries_rma(path_.kind) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
-    return post(wr, IBV_SEND_SIGNALED | (carries_rma(path_.kind) ? IBV_SEND_SOLICITED : 0), marker);
+    return post(wr, IBV_SEND_SIGNALED | (carries_rma(path_.kind) ? IBV_SEND_SOLICITED : 0),
+                nullptr);
 }
 
 void RcLane::completed(const ibv_wc &wc, uint32_t cookie)
 {
-    if (wc.status != IBV_WC_SUCCESS) [[unlikely]] {
+    if (wc.status != IBV_WC_SUCCESS) {
         succeed_before(cookie);
         return recover(wc.status);
     }
     succeed_before(cookie + 1);
-    if (!waiting_.empty() || settling_) [[unlikely]]
+    if (!waiting_.empty() || settling_)
         pump();
-}
-
-/// Takes the oldest request off the ring, which must have a Work. Null for a marker.
-Work *RcLane::pop()
-{
-    Work *work = std::exchange(posted_[tail_++ % kMaxDepth], nullptr);
-    --works_;
-    return work == &marker ? nullptr : work;
 }
 
 void RcLane::succeed_before(uint32_t index)
@@ -207,12 +166,7 @@ void RcLane::succeed_before(uint32_t index)
     size_t count = 0;
     // The client may close the lane under this loop, and that moves the tail to the head.
     while (static_cast<int32_t>(index - tail_) > 0) {
-        uint32_t tail = works_ > 0 ? tail_ : index;
-        while (tail != index && !posted_[tail % kMaxDepth])
-            ++tail;
-        count += tail - std::exchange(tail_, tail);
-
-        Work *work = tail != index ? pop() : nullptr;
+        Work *work = pop();
         if (work && (work->send_flags & IBV_SEND_SIGNALED)) {
             port_.reaped += weight_;
             port_.client().completed(*work, {});
@@ -228,10 +182,6 @@ void RcLane::succeed_before(uint32_t index)
 
 void RcLane::recover(ibv_wc_status status)
 {
-    for (uint32_t index = tail_; index != head_; ++index)
-        if (Work *&work = posted_[index % kMaxDepth]; !work)
-            work = &make_work(index);
-    works_ = head_ - tail_;
 
     const bool aborting = state_ == State::aborting;
     Work *first = pop();
@@ -270,7 +220,6 @@ void RcLane::wind_down()
         return close();
     // Some posted work may have succeeded, and been counted, in silence. A marker tells which.
     state_ = State::aborting;
-    refuse_words();
     settle();
 }
 
@@ -286,7 +235,6 @@ void RcLane::close()
     ticket_.reset();
     state_ = State::closed;
     signal_at_ = head_ + signal_every_ - 1;
-    refuse_words();
 }
 
 } // namespace vcntr

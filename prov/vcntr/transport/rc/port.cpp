@@ -177,7 +177,7 @@ void RcPort::close(std::unique_ptr<Inlet> &inlet)
 
 Link *RcPort::link_at(uint32_t qpn)
 {
-    if (last_sender_.first != qpn) [[unlikely]] {
+    if (last_sender_.first != qpn) {
         const auto found = senders_.find(qpn);
         if (found == senders_.end())
             return nullptr;
@@ -189,8 +189,8 @@ Link *RcPort::link_at(uint32_t qpn)
 void RcPort::completed(const ibv_wc &wc, uint32_t cookie)
 {
     // A failed receive is the sender's to repeat.
-    if (wc.status == IBV_WC_SUCCESS) [[likely]] {
-        if (!deliver(link_at(wc.qp_num), wc, buffers_[cookie].data)) [[unlikely]]
+    if (wc.status == IBV_WC_SUCCESS) {
+        if (!deliver(link_at(wc.qp_num), wc, buffers_[cookie].data))
             return undelivered_.add({link_at(wc.qp_num), wc, cookie});
     } else if (wc.status == IBV_WC_LOC_LEN_ERR) {
         warn(FI_LOG_EP_DATA, "dropping a packet that is longer than any message");
@@ -207,14 +207,14 @@ void RcPort::tick(util::Time now)
     Port::tick(now);
 }
 
-inline void RcPort::free_receive(uint32_t index)
+void RcPort::free_receive(uint32_t index)
 {
     receives_[index].wr.next = std::exchange(unposted_, &receives_[index].wr);
-    if (++unposted_count_ >= batch_) [[unlikely]]
+    if (++unposted_count_ >= batch_)
         post_receives();
 }
 
-[[gnu::noinline]] void RcPort::post_receives()
+void RcPort::post_receives()
 {
     unposted_count_ = 0;
     ++network().refills;

@@ -92,7 +92,7 @@ void SrdLane::probe()
 void SrdLane::completed(Work &work, ibv_wc_status status, uint32_t epoch)
 {
     --posted_;
-    if (status != IBV_WC_SUCCESS) [[unlikely]] {
+    if (status != IBV_WC_SUCCESS) {
         failed(work, status, epoch);
     } else {
         breakdowns_ = 0;

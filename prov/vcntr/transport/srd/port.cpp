@@ -160,7 +160,7 @@ Sign SrdPort::sound(Link &link, bool /*probe*/)
 
 bool SrdPort::received(const ibv_wc &wc, const std::byte *buffer)
 {
-    if (wc.opcode != IBV_WC_RECV || !Address::begins({buffer, wc.byte_len})) [[likely]]
+    if (wc.opcode != IBV_WC_RECV || !Address::begins({buffer, wc.byte_len}))
         return deliver(sender_of(wc), wc, buffer);
     handle({buffer, wc.byte_len});
     return true;

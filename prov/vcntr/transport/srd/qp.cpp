@@ -95,7 +95,7 @@ bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag
     else
         ibv_wr_set_sge(poster_, sge.lkey, sge.addr, sge.length);
     ibv_wr_set_ud_addr(poster_, to.ah, to.qpn, to.qkey);
-    if (ibv_wr_complete(poster_) != 0) [[unlikely]] {
+    if (ibv_wr_complete(poster_) != 0) {
         check_state();
         return false;
     }
@@ -112,7 +112,7 @@ void SrdQp::post_receive(uint32_t index)
     ibv_recv_wr wr{wr_id(slots_.size() + index), nullptr, &sge, 1};
     ibv_recv_wr *bad = nullptr;
     const int error = ibv_post_recv(qp_.get(), &wr, &bad);
-    if (error == 0) [[likely]] {
+    if (error == 0) {
         ++receives_posted_;
         return;
     }
@@ -135,9 +135,9 @@ bool SrdQp::post_receive(ibv_recv_wr &wr)
 
 void SrdQp::completed(const ibv_wc &wc, uint32_t cookie)
 {
-    if (cookie >> kIndexBits != starts_) [[unlikely]]
+    if (cookie >> kIndexBits != starts_)
         return;
-    if (!is_harmless(wc.status)) [[unlikely]]
+    if (!is_harmless(wc.status))
         check_state();
 
     const uint32_t index = cookie % (1U << kIndexBits);
@@ -148,14 +148,14 @@ void SrdQp::completed(const ibv_wc &wc, uint32_t cookie)
         --receives_posted_;
         // A failed receive is the sender's to repeat.
         const uint32_t buffer = index - slots_.size();
-        if (wc.status == IBV_WC_LOC_LEN_ERR) [[unlikely]]
+        if (wc.status == IBV_WC_LOC_LEN_ERR)
             warn(FI_LOG_EP_DATA, "dropping a packet that is longer than any message");
-        if (wc.status == IBV_WC_SUCCESS && !receiver_(wc, buffers_[buffer].data)) [[unlikely]]
+        if (wc.status == IBV_WC_SUCCESS && !receiver_(wc, buffers_[buffer].data))
             undelivered_.add({nullptr, wc, buffer});
         else
             post_receive(buffer);
     }
-    if (!working() && flushed()) [[unlikely]]
+    if (!working() && flushed())
         network_.wake_by(util::Clock::now());
 }
 
