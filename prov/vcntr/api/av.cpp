@@ -45,7 +45,7 @@ int Av::insert(const void *addresses, size_t count, fi_addr_t *indices, uint64_t
         throw Error(FI_EINVAL, "cannot insert %zu addresses from %p", count, addresses);
     int *errors = flags & FI_SYNC_ERR ? &given(static_cast<int *>(context), "context") : nullptr;
 
-    const util::Guard guard(domain_->engine().lock());
+    const util::Guard guard(domain_->worker().lock());
     int inserted = 0;
     for (size_t item = 0; item < count; ++item) {
         const Address address =
@@ -72,7 +72,7 @@ fi_addr_t Av::insert_one(const Address &address)
     const fi_addr_t index = *unused_.begin();
     addresses_[index] = address;
     used_.insert(unused_.extract(unused_.begin()));
-    ++edition;
+    ++generation;
     return index;
 }
 
@@ -86,7 +86,7 @@ int Av::remove(fi_addr_t *indices, size_t count, uint64_t flags)
 {
     require_flags(flags, 0, "removing addresses");
     const std::span list(count > 0 ? &given(indices, "fi_addr") : nullptr, count);
-    const util::Guard guard(domain_->engine().lock());
+    const util::Guard guard(domain_->worker().lock());
     for (const fi_addr_t index : list)
         require(index);
     // Connections stay, since the peer may go on sending.
@@ -94,7 +94,7 @@ int Av::remove(fi_addr_t *indices, size_t count, uint64_t flags)
         const auto [first, last] = used_.equal_range(index);
         if (const auto entry = std::find(first, last, index); entry != last)
             unused_.insert(used_.extract(entry));
-        ++edition;
+        ++generation;
         for (PeerCache *cache : caches_)
             if (index < cache->size())
                 (*cache)[index] = nullptr;
@@ -104,7 +104,7 @@ int Av::remove(fi_addr_t *indices, size_t count, uint64_t flags)
 
 int Av::lookup(fi_addr_t index, void *address, size_t *size)
 {
-    const util::Guard guard(domain_->engine().lock());
+    const util::Guard guard(domain_->worker().lock());
     require(index);
     copy_out(addresses_[index], address, size);
     return 0;

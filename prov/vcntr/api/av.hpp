@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vcntr/api/domain.hpp"
-#include "vcntr/protocol/reporter.hpp"
+#include "vcntr/protocol/completion_writer.hpp"
 
 #include <set>
 
@@ -12,7 +12,7 @@ namespace vcntr::api {
 using PeerCache = std::vector<Peer *>;
 
 /// An address vector. In a map as in a table, an fi_addr_t is an index.
-class Av final : public Object<Av, fid_av, FI_CLASS_AV, FI_LOG_AV>, public Directory {
+class Av final : public Object<Av, fid_av, FI_CLASS_AV, FI_LOG_AV>, public AddressLookup {
 public:
     Av(Domain &domain, fi_av_attr &attr, void *context);
 

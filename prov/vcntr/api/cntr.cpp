@@ -23,30 +23,30 @@ std::unique_ptr<Placement> place(Domain &domain, const fi_cntr_attr &attr,
     auto placement =
         std::make_unique<Placement>(*wish, domain.device(), domain.settings(), counts_bytes(attr));
     // Whoever watches a word makes no calls, and the host counts some events.
-    const util::Guard guard(domain.engine().lock());
-    domain.engine().automate();
+    const util::Guard guard(domain.worker().lock());
+    domain.worker().automate();
     return placement;
 }
 
 /// Waits until no word is above what its counter has been set to.
-void await_lowered_words(Engine &engine)
+void await_lowered_words(Worker &worker)
 {
     uint64_t round = 0;
     {
-        const util::Guard guard(engine.lock());
-        round = engine.agenda().adder().last_lowering();
-        if (engine.agenda().adder().has_finished(round))
+        const util::Guard guard(worker.lock());
+        round = worker.monitor().adder().last_lowering();
+        if (worker.monitor().adder().has_finished(round))
             return;
     }
-    engine.await_round(round);
+    worker.await_round(round);
 }
 
 } // namespace
 
 Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placement::Wish *wish,
            std::unique_ptr<gpu::Words> words)
-    : Object(context), domain_(use(domain)), engine_(domain.engine()), gpu_words_(std::move(words)),
-      counter_(engine_, engine_.agenda(), supported(attr.wait_obj), counts_bytes(attr),
+    : Object(context), domain_(use(domain)), worker_(domain.worker()), gpu_words_(std::move(words)),
+      counter_(worker_, worker_.monitor(), supported(attr.wait_obj), counts_bytes(attr),
                place(domain, attr, wish))
 {
     static constinit auto table = make_table<fi_ops_cntr>([](fi_ops_cntr &entry) {
@@ -59,14 +59,14 @@ Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placem
         entry.wait = Thunk<&Cntr::wait>::call;
     });
     ops = &table;
-    const util::Guard guard(engine_.lock());
-    engine_.observer().add(*counter_);
+    const util::Guard guard(worker_.lock());
+    worker_.observer().add(*counter_);
 }
 
 Cntr::~Cntr()
 {
-    const util::Guard guard(engine_.lock());
-    engine_.observer().remove(*counter_);
+    const util::Guard guard(worker_.lock());
+    worker_.observer().remove(*counter_);
 }
 
 Counter &Cntr::counter_in(const Domain &domain, fid_cntr *handle, const char *name)
@@ -87,7 +87,7 @@ void Cntr::require_no_stream()
     if (gpu_words_->has_pending_adds())
         throw Error(FI_EBUSY, "cannot close it: a stream has yet to add to it");
     const util::Time deadline = util::Clock::now() + kPatience;
-    engine_.wait_until([&] {
+    worker_.wait_until([&] {
         const bool pending = gpu_words_->has_pending_waits();
         counter_->refresh();
         if (pending && (counter_->awaited_on_gpu() || util::Clock::now() >= deadline))
@@ -101,9 +101,9 @@ int Cntr::close()
     require_unused();
     if (gpu_words_)
         require_no_stream();
-    engine_.release(*counter_);
+    worker_.release(*counter_);
     // If it has the last errors, other words lose their mark.
-    Engine *const of_gpu_counter = gpu_words_ ? &engine_ : nullptr;
+    Worker *const of_gpu_counter = gpu_words_ ? &worker_ : nullptr;
     const int result = Object::close();
     if (of_gpu_counter)
         await_lowered_words(*of_gpu_counter);
@@ -130,7 +130,7 @@ uint64_t Cntr::read(fid_cntr *handle) noexcept
     try {
         uint64_t value = 0;
         {
-            const util::Guard guard(self.engine_.lock());
+            const util::Guard guard(self.worker_.lock());
             value = (*self.counter_.*Read)();
         }
         if (self.counter_->in_memory())
@@ -138,7 +138,7 @@ uint64_t Cntr::read(fid_cntr *handle) noexcept
         return value;
     } catch (const std::exception &) {
         report_exception(kSubsystem);
-        const util::Guard guard(self.engine_.lock());
+        const util::Guard guard(self.worker_.lock());
         return (*self.counter_.*Known)();
     }
 }
@@ -149,28 +149,28 @@ void Cntr::await_word() noexcept
 {
     uint64_t round = 0;
     {
-        const util::Guard guard(engine_.lock());
+        const util::Guard guard(worker_.lock());
         if (updates_ == 0 && counter_->word_lags())
-            round = engine_.agenda().adder().last_round();
+            round = worker_.monitor().adder().last_round();
     }
     if (round > 0)
-        engine_.await_round(round);
+        worker_.await_round(round);
 }
 
 template <void (Counter::*Change)(uint64_t)>
 int Cntr::update(uint64_t value)
 {
-    Adder &adder = engine_.agenda().adder();
+    Adder &adder = worker_.monitor().adder();
     ++updates_;
     const std::unique_ptr<Cntr, void (*)(Cntr *)> ends(this, [](Cntr *self) { --self->updates_; });
     std::optional<Adder::Pause> pause;
     if (Change == &Counter::set && counter_->in_memory()) {
         pause.emplace(adder);
-        engine_.wait_until([&] { return counter_->settled(); });
+        worker_.wait_until([&] { return counter_->settled(); });
     }
     uint64_t round = 0;
     {
-        const util::Guard guard(engine_.lock());
+        const util::Guard guard(worker_.lock());
         pause.reset();
         const uint64_t adds = adder.adds();
         (*counter_.*Change)(value);
@@ -179,7 +179,7 @@ int Cntr::update(uint64_t value)
     }
     // The words that it moves have moved when it returns.
     if (round > 0)
-        engine_.await_round(round);
+        worker_.await_round(round);
     return 0;
 }
 
@@ -193,7 +193,7 @@ int Cntr::wait(uint64_t threshold, int timeout)
 
 int Cntr::try_wait()
 {
-    const util::Guard guard(engine_.lock());
+    const util::Guard guard(worker_.lock());
     return counter_->try_wait();
 }
 
@@ -201,7 +201,7 @@ void Cntr::query(fi_vcntr_cntr_info &info)
 {
     if (info.size < sizeof(info))
         throw Error(FI_ETOOSMALL, "info->size is %zu, and must be %zu", info.size, sizeof(info));
-    const util::Guard guard(engine_.lock());
+    const util::Guard guard(worker_.lock());
     info = counter_->describe();
     info.memory_reason = gpu_words_ ? gpu_words_->why_in_host_memory() : nullptr;
 }
@@ -216,12 +216,12 @@ gpu::Words &Cntr::gpu_words() const
 int Cntr::wait_on_stream(uint64_t threshold, CUstream stream)
 {
     gpu::Words &words = gpu_words();
-    await_lowered_words(engine_);
+    await_lowered_words(worker_);
     if (!words.enqueue_wait(stream, threshold))
         return -FI_EAGAIN;
-    const util::Guard guard(engine_.lock());
+    const util::Guard guard(worker_.lock());
     counter_->await_on_gpu(threshold);
-    engine_.hurry();
+    worker_.hurry();
     return 0;
 }
 
@@ -234,7 +234,7 @@ void Cntr::arm_mirror(uint64_t threshold)
 {
     if (!counter_->placement() || counter_->placement()->kind() != FI_VCNTR_MIRROR_THRESHOLD)
         throw Error(FI_EINVAL, "only a counter with FI_VCNTR_MIRROR_THRESHOLD can be armed");
-    const util::Guard guard(engine_.lock());
+    const util::Guard guard(worker_.lock());
     counter_->arm_mirror(threshold);
 }
 
@@ -244,13 +244,13 @@ void Cntr::flush_mirror()
         throw Error(FI_EINVAL, "a counter with no word cannot be flushed");
     uint64_t round = 0;
     {
-        const util::Guard guard(engine_.lock());
+        const util::Guard guard(worker_.lock());
         if (!counter_->in_memory())
             return counter_->flush_mirror();
-        engine_.progress();
-        round = engine_.agenda().adder().last_round();
+        worker_.progress();
+        round = worker_.monitor().adder().last_round();
     }
-    engine_.await_round(round);
+    worker_.await_round(round);
 }
 
 } // namespace vcntr::api

@@ -40,7 +40,7 @@ private:
     void require_no_stream();
 
     Use<Domain> domain_;
-    Engine &engine_;
+    Worker &worker_;
     std::unique_ptr<gpu::Words> gpu_words_;
     UnderLock<Counter> counter_;
     std::atomic<unsigned> updates_ = 0; ///< calls that wait for its word to move

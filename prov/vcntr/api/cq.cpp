@@ -31,8 +31,8 @@ size_t entry_size(fi_cq_attr &attr)
 } // namespace
 
 Cq::Cq(Domain &domain, fi_cq_attr &attr, void *context)
-    : Object(context), domain_(use(domain)), engine_(domain.engine()),
-      queue_(engine_, supported(attr.wait_obj), entry_size(attr))
+    : Object(context), domain_(use(domain)), worker_(domain.worker()),
+      queue_(worker_, supported(attr.wait_obj), entry_size(attr))
 {
     static constinit auto table = make_table<fi_ops_cq>([](fi_ops_cq &entry) {
         entry.read = Thunk<&Cq::read>::call;
@@ -53,7 +53,7 @@ int Cq::control(int command, void *argument)
 
 int Cq::try_wait()
 {
-    const util::Guard guard(engine_.lock());
+    const util::Guard guard(worker_.lock());
     return queue_->try_wait();
 }
 
@@ -66,9 +66,9 @@ ssize_t Cq::read_from(void *entries, size_t count, fi_addr_t *sources)
 {
     if (!entries && count > 0)
         return refuse(FI_EINVAL, "the buffer for CQ entries is NULL");
-    const util::Guard guard(engine_.lock());
+    const util::Guard guard(worker_.lock());
     if (count == 0 || queue_->size() < count)
-        engine_.progress();
+        worker_.progress();
     return queue_->read(entries, count, sources);
 }
 
@@ -90,7 +90,7 @@ ssize_t Cq::read_error(fi_cq_err_entry *entry, uint64_t flags)
 {
     fi_cq_err_entry &out = given(entry, "the error entry");
     require_flags(flags, 0, "fi_cq_readerr");
-    const util::Guard guard(engine_.lock());
+    const util::Guard guard(worker_.lock());
     const auto failure = queue_->read_failure();
     if (!failure)
         return -FI_EAGAIN;
@@ -118,7 +118,7 @@ ssize_t Cq::read_error(fi_cq_err_entry *entry, uint64_t flags)
 
 int Cq::signal()
 {
-    const util::Guard guard(engine_.lock());
+    const util::Guard guard(worker_.lock());
     queue_->signal();
     return 0;
 }

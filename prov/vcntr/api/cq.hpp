@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vcntr/api/domain.hpp"
-#include "vcntr/protocol/completion_queue.hpp"
+#include "vcntr/core/completion_queue.hpp"
 
 namespace vcntr::api {
 
@@ -27,7 +27,7 @@ private:
     const char *describe_error(int status, const void *data, char *buffer, size_t size);
 
     Use<Domain> domain_;
-    Engine &engine_;
+    Worker &worker_;
     UnderLock<CompletionQueue> queue_;
 };
 

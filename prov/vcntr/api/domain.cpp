@@ -31,7 +31,7 @@ Domain::Domain(Fabric &fabric, const fi_info &info, void *context)
       provides_keys_((info.domain_attr->mr_mode & ~FI_MR_HMEM) ||
                      (info.caps & (FI_RMA | FI_ATOMIC))),
       has_hmem_(info.caps & FI_HMEM),
-      engine_(device_, settings_, info.domain_attr->data_progress == FI_PROGRESS_AUTO)
+      worker_(device_, settings_, info.domain_attr->data_progress == FI_PROGRESS_AUTO)
 {
     require_counters(device_, settings_);
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "vcntr/api/eq.hpp"
-#include "vcntr/protocol/engine.hpp"
-#include "vcntr/settings.hpp"
+#include "vcntr/base/settings.hpp"
+#include "vcntr/protocol/worker.hpp"
 
 #include <rdma/fi_domain.h>
 
@@ -15,7 +15,7 @@ public:
 
     const Settings &settings() const { return settings_; }
     const Device &device() const { return device_; }
-    Engine &engine() { return engine_; }
+    Worker &worker() { return worker_; }
     uint32_t api_version() const { return fabric_->api_version; }
     /// Whether the application takes its keys from the provider.
     bool provides_keys() const { return provides_keys_; }
@@ -46,7 +46,7 @@ private:
     Device device_;
     bool provides_keys_;
     bool has_hmem_;
-    Engine engine_;
+    Worker worker_;
 };
 
 } // namespace vcntr::api

@@ -54,15 +54,15 @@ constexpr int kCudaApiPermitted = 10; // FI_OPT_CUDA_API_PERMITTED, which 1.17's
 } // namespace
 
 EpCore::EpCore(Domain &owner, const fi_info &info, uint64_t flags)
-    : domain(use(owner)), engine(owner.engine()), caps(checked_caps(info, owner)),
-      max_size(max_transfer(owner.device())), has_hmem(owner.has_hmem()), memory(engine.network()),
-      protocol(engine, memory, options_for(info, caps, flags))
+    : domain(use(owner)), worker(owner.worker()), caps(checked_caps(info, owner)),
+      max_size(max_transfer(owner.device())), has_hmem(owner.has_hmem()), memory(worker.network()),
+      protocol(worker, memory, options_for(info, caps, flags))
 {}
 
 EpCore::~EpCore()
 {
     protocol->flush();
-    const util::Guard guard(engine.lock());
+    const util::Guard guard(worker.lock());
     if (av)
         av->remove_cache(peers);
 }
@@ -77,7 +77,7 @@ void EpCore::bind(Av &vector, uint64_t flags)
 {
     require_bindable(vector.domain(), "address vector");
     require_flags(flags, 0, "binding an address vector");
-    const util::Guard guard(engine.lock());
+    const util::Guard guard(worker.lock());
     if (usable != 0)
         throw Error(FI_EOPBADSTATE, "an address vector must be bound before fi_enable");
     if (av)
@@ -95,7 +95,7 @@ void EpCore::bind(Cq &queue, uint64_t flags)
     require_flags(flags, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION, "binding a CQ");
     if (!(flags & (FI_TRANSMIT | FI_RECV)))
         throw Error(FI_EBADFLAGS, "a CQ must be bound for FI_TRANSMIT, FI_RECV or both");
-    const util::Guard guard(engine.lock());
+    const util::Guard guard(worker.lock());
     if (usable != 0)
         throw Error(FI_EOPBADSTATE, "a CQ must be bound before fi_enable");
     if (((flags & FI_TRANSMIT) && transmit_cq) || ((flags & FI_RECV) && receive_cq))
@@ -124,7 +124,7 @@ void EpCore::bind(Cntr &counter, uint64_t flags)
     if ((flags & kRemoteDirections) && !(caps & FI_RMA_EVENT))
         throw Error(FI_EINVAL, "counting remote reads or writes needs the capability FI_RMA_EVENT");
     {
-        const util::Guard guard(engine.lock());
+        const util::Guard guard(worker.lock());
         protocol->require_bindable(counter.counter(), flags);
         counters.push_back(use(counter));
     }
@@ -137,7 +137,7 @@ void EpCore::bind(fi_addr_t address, Cntr &counter, uint64_t flags)
     require_flags(flags, kTransmitDirections, "binding a counter to an address");
     if (flags == 0)
         throw Error(FI_EBADFLAGS, "an address has the events FI_SEND, FI_WRITE and FI_READ");
-    const util::Guard guard(engine.lock());
+    const util::Guard guard(worker.lock());
     if (!av)
         throw Error(FI_ENOAV, "the endpoint has no address vector");
     Peer *to = peer(address);
@@ -159,7 +159,7 @@ void EpCore::bind(Eq &queue, uint64_t flags)
 
 void EpCore::enable()
 {
-    const util::Guard guard(engine.lock());
+    const util::Guard guard(worker.lock());
     if (!av)
         throw Error(FI_ENOAV, "the endpoint has no address vector");
     if ((caps & kTransmitDirections) && !transmit_cq)
@@ -300,7 +300,7 @@ int Ep::get_option(int level, int name, void *value, size_t *size)
         throw Error(FI_ENOPROTOOPT, "FI_OPT_CUDA_API_PERMITTED can only be set");
     if (std::exchange(given(size, "optlen"), needed) < needed)
         throw Error(FI_ETOOSMALL, "option %d has %zu bytes", name, needed);
-    const util::Guard guard(core_.engine.lock());
+    const util::Guard guard(core_.worker.lock());
     if (name == FI_OPT_MIN_MULTI_RECV)
         given(static_cast<size_t *>(value), "optval") = core_.protocol->min_multi_receive;
     else
@@ -313,7 +313,7 @@ int Ep::set_option(int level, int name, const void *value, size_t size)
     if (const size_t needed = size_of_option(level, name); size != needed)
         throw Error(FI_EINVAL, "option %d has %zu bytes, not %zu", name, needed, size);
     given(static_cast<const char *>(value), "optval");
-    const util::Guard guard(core_.engine.lock());
+    const util::Guard guard(core_.worker.lock());
     if (name == FI_OPT_MIN_MULTI_RECV) {
         core_.protocol->min_multi_receive = *static_cast<const size_t *>(value);
     } else if (name == FI_OPT_FI_HMEM_P2P) {
@@ -338,7 +338,7 @@ int Ep::refuse_direction(uint64_t direction) const
 
 ssize_t Ep::cancel(void *context)
 {
-    const util::Guard guard(core_.engine.lock());
+    const util::Guard guard(core_.worker.lock());
     core_.protocol->cancel(context);
     return 0;
 }

@@ -38,7 +38,7 @@ struct EpCore {
     }
 
     Use<Domain> domain;
-    Engine &engine;
+    Worker &worker;
     uint64_t caps;
     size_t max_size;
     bool has_hmem;       ///< a descriptor can be of GPU memory
@@ -54,7 +54,7 @@ struct EpCore {
     Use<Cq> receive_cq;
     Use<Eq> eq;
     std::vector<Use<Cntr>> counters;
-    PortMemory memory;
+    IfaceMemory memory;
     UnderLock<Endpoint> protocol;
 
 private:

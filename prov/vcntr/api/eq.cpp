@@ -40,7 +40,7 @@ ssize_t Events::read(uint32_t &type, void *buffer, size_t size, bool peek)
 ssize_t Events::wait(uint32_t &type, void *buffer, size_t size, bool peek, int timeout)
 {
     ssize_t result = 0;
-    Waitable::wait(timeout, OnSignal::give_up, [&] {
+    WaitObject::wait(timeout, OnSignal::give_up, [&] {
         result = read(type, buffer, size, peek);
         return result != -FI_EAGAIN;
     });

@@ -11,9 +11,9 @@ namespace vcntr::api {
 
 /// The events in an event queue. They are the application's own: every control call of the
 /// provider is synchronous.
-class Events final : public Waitable {
+class Events final : public WaitObject {
 public:
-    using Waitable::Waitable;
+    using WaitObject::WaitObject;
 
     void write(uint32_t type, const std::byte *bytes, size_t size);
     ssize_t read(uint32_t &type, void *buffer, size_t size, bool peek);

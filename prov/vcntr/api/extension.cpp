@@ -47,8 +47,8 @@ std::optional<Placement::Wish> wish_in(const fi_vcntr_cntr_attr &attr, size_t co
                     "FI_VCNTR_MIRROR_PERIODIC needs a period_us, and no other takes one");
 
     const Placement::Wish wish{attr.placement, std::chrono::microseconds(attr.period_us),
-                               Word::check(attr.value, count, stride, "value"),
-                               Word::check(attr.errors, count, stride, "error")};
+                               CounterWord::check(attr.value, count, stride, "value"),
+                               CounterWord::check(attr.errors, count, stride, "error")};
     if (attr.placement == FI_VCNTR_ON_DEVICE) {
         if (wish.value || wish.errors)
             throw Error(FI_EINVAL, "a counter with FI_VCNTR_ON_DEVICE has no words");
@@ -102,8 +102,8 @@ void open_gpu_counter(fid_domain *handle, const fi_cntr_attr *attr, fid_cntr **c
     const fi_vcntr_gpu_cntr addresses = words->handle();
     const Placement::Wish wish{FI_VCNTR_IN_MEMORY,
                                {},
-                               Word::check(words->word(0), 1, sizeof(uint64_t), "value"),
-                               Word::check(words->word(1), 1, sizeof(uint64_t), "error"),
+                               CounterWord::check(words->word(0), 1, sizeof(uint64_t), "value"),
+                               CounterWord::check(words->word(1), 1, sizeof(uint64_t), "error"),
                                {words->bells(), words->promised_bells()}};
     *counter = new Cntr(domain, or_usual(attr), context, &wish, std::move(words));
     if (gpu_handle)

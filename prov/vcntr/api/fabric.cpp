@@ -4,7 +4,7 @@
 #include "vcntr/api/cntr.hpp"
 #include "vcntr/api/cq.hpp"
 #include "vcntr/api/eq.hpp"
-#include "vcntr/roomy_stack.hpp"
+#include "vcntr/base/roomy_stack.hpp"
 
 namespace vcntr::api {
 

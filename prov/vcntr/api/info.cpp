@@ -4,9 +4,9 @@
 #include "util/setting.hpp"
 #include "vcntr/api/domain.hpp"
 #include "vcntr/api/nic.hpp"
+#include "vcntr/base/roomy_stack.hpp"
 #include "vcntr/gpu/driver.hpp"
 #include "vcntr/protocol/endpoint.hpp"
-#include "vcntr/roomy_stack.hpp"
 
 #include <cstdlib>
 #include <cstring>

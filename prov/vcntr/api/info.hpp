@@ -2,10 +2,10 @@
 // What the provider offers, and how that is matched to hints.
 #pragma once
 
-#include "vcntr/device/device.hpp"
+#include "vcntr/base/settings.hpp"
 #include "vcntr/protocol/request.hpp"
 #include "vcntr/protocol/wire.hpp"
-#include "vcntr/settings.hpp"
+#include "vcntr/verbs/device.hpp"
 
 #include <rdma/fabric.h>
 

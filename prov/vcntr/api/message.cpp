@@ -54,7 +54,7 @@ ssize_t Ep::post_receive(fi_addr_t from, Request &&request, uint64_t ignore)
     if ((core_.caps & FI_DIRECTED_RECV) && from != FI_ADDR_UNSPEC &&
         (request.flags & (FI_CLAIM | FI_PEEK)) != FI_CLAIM)
         return with_peer(from, [&](Peer &peer) { return post(&peer); });
-    const util::Guard guard(core_.engine.lock());
+    const util::Guard guard(core_.worker.lock());
     return post(nullptr);
 }
 

@@ -108,13 +108,13 @@ Mr::Mr(Domain &domain, const fi_mr_attr &attr, uint64_t flags)
     // An endpoint can have RMA although the info that opened its domain had none.
     key = domain.provides_keys() || (attr.access & kRemoteDirections) ? region_.rkey()
                                                                       : attr.requested_key;
-    const util::Guard guard(domain.engine().lock());
-    domain.engine().regions().add(region_);
+    const util::Guard guard(domain.worker().lock());
+    domain.worker().regions().add(region_);
 }
 
 Mr::~Mr()
 {
-    domain_->engine().remove(region_);
+    domain_->worker().remove(region_);
 }
 
 int Mr::bind(struct fid *other, uint64_t flags)
@@ -124,8 +124,8 @@ int Mr::bind(struct fid *other, uint64_t flags)
     if (flags != FI_REMOTE_WRITE)
         throw Error(FI_EBADFLAGS, "the one event of a region is FI_REMOTE_WRITE");
     Use<Cntr> used = use(*Cntr::of(other));
-    domain_->engine().bind(region_, counter);
-    const util::Guard guard(domain_->engine().lock());
+    domain_->worker().bind(region_, counter);
+    const util::Guard guard(domain_->worker().lock());
     counters_.push_back(std::move(used));
     return 0;
 }

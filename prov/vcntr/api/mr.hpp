@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vcntr/api/cntr.hpp"
-#include "vcntr/protocol/region.hpp"
+#include "vcntr/mr/region.hpp"
 
 namespace vcntr::api {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vcntr/api/object.hpp"
-#include "vcntr/device/device.hpp"
+#include "vcntr/verbs/device.hpp"
 
 namespace vcntr::api {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "util/enum.hpp"
-#include "vcntr/log.hpp"
+#include "vcntr/base/log.hpp"
 
 #include <atomic>
 #include <cinttypes>

@@ -7,7 +7,7 @@
 namespace vcntr::api {
 
 Set::Set(Domain &domain, const char *kind, const char *name)
-    : Object(nullptr), domain_(use(domain)), engine_(domain.engine())
+    : Object(nullptr), domain_(use(domain)), worker_(domain.worker())
 {
     constexpr size_t kMaxName = 255;
     const stats::Kind *found = stats::find_kind(util::normalised(kind));
@@ -15,14 +15,14 @@ Set::Set(Domain &domain, const char *kind, const char *name)
         throw Error(FI_ENOENT, "no kind of set is named \"%s\"", kind ? kind : "");
     if (name && strnlen(name, kMaxName + 1) > kMaxName)
         throw Error(FI_EINVAL, "a set's name has at most %zu bytes", kMaxName);
-    const util::Guard guard(engine_.lock());
-    set_.emplace(engine_.observer(), *found, name ? name : "");
-    engine_.start_ticking();
+    const util::Guard guard(worker_.lock());
+    set_.emplace(worker_.observer(), *found, name ? name : "");
+    worker_.start_ticking();
 }
 
 Set::~Set()
 {
-    const util::Guard guard(engine_.lock());
+    const util::Guard guard(worker_.lock());
     set_.reset();
 }
 
@@ -36,8 +36,8 @@ void Set::attach(struct fid *target, fi_addr_t address)
     if (owner != domain_.get())
         throw Error(FI_EDOMAIN, "the set belongs to another domain");
 
-    const util::Guard guard(engine_.lock());
-    Observer::Scope scope{ep ? &*ep->core().protocol : nullptr};
+    const util::Guard guard(worker_.lock());
+    StatsRegistry::Scope scope{ep ? &*ep->core().protocol : nullptr};
     if (address != FI_ADDR_UNSPEC && !(ep->core().av && (scope.peer = ep->core().peer(address))))
         throw Error(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
     set_->attach(scope);
@@ -50,8 +50,8 @@ void Set::read(uint64_t *values, size_t count)
     if (count > kind.count)
         throw Error(FI_EINVAL, "a set of %s has %zu figures, not %zu", kind.name, kind.count,
                     count);
-    const util::Guard guard(engine_.lock());
-    engine_.progress();
+    const util::Guard guard(worker_.lock());
+    worker_.progress();
     const stats::Figures figures = set_->read();
     for (size_t index = 0; index < count; ++index)
         values[index] = figures.get(kind.figures[index]);
@@ -59,8 +59,8 @@ void Set::read(uint64_t *values, size_t count)
 
 void Set::clear()
 {
-    const util::Guard guard(engine_.lock());
-    engine_.progress();
+    const util::Guard guard(worker_.lock());
+    worker_.progress();
     set_->clear();
 }
 

@@ -17,8 +17,8 @@ public:
 
 private:
     Use<Domain> domain_;
-    Engine &engine_;
-    std::optional<Observer::Set> set_;
+    Worker &worker_;
+    std::optional<StatsRegistry::Set> set_;
 };
 
 } // namespace vcntr::api

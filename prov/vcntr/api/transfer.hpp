@@ -103,7 +103,7 @@ inline int Ep::check(Request &request) const
 template <class Post>
 inline ssize_t Ep::with_peer(fi_addr_t address, Post post)
 {
-    const util::Guard guard(core_.engine.lock());
+    const util::Guard guard(core_.worker.lock());
     Peer *peer = core_.peer(address);
     if (!peer)
         return refuse(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "vcntr/api/object.hpp"
-#include "vcntr/counter/waitable.hpp"
+#include "vcntr/core/wait_object.hpp"
 
 #include <cstdio>
 #include <optional>
@@ -48,20 +48,20 @@ inline fi_wait_obj supported(const fi_wait_obj &kind)
     return kind;
 }
 
-inline int control_wait_object(const Waitable &waitable, int command, void *argument)
+inline int control_wait_object(const WaitObject &object, int command, void *argument)
 {
     if (command == FI_GETWAIT)
-        given(static_cast<int *>(argument), "the argument") = waitable.fd();
+        given(static_cast<int *>(argument), "the argument") = object.fd();
     else if (command == FI_GETWAITOBJ)
-        given(static_cast<fi_wait_obj *>(argument), "the argument") = waitable.kind();
+        given(static_cast<fi_wait_obj *>(argument), "the argument") = object.kind();
     else
         throw Error(FI_ENOSYS, "this object has no control command %d", command);
     return 0;
 }
 
-inline void require_blocking(const Waitable &waitable)
+inline void require_blocking(const WaitObject &object)
 {
-    if (waitable.kind() == FI_WAIT_NONE)
+    if (object.kind() == FI_WAIT_NONE)
         throw Error(FI_EINVAL, "a queue that was opened with FI_WAIT_NONE has no blocking read");
 }
 

@@ -13,9 +13,9 @@ int queue_update(Domain &domain, fi_deferred_work &work)
         throw Error(FI_EINVAL, "work on a counter must have no completion_cntr");
     Counter &trigger = Cntr::counter_in(domain, work.triggering_cntr, "triggering_cntr");
     Counter &target = Cntr::counter_in(domain, work.op.cntr->cntr, "the operation's cntr");
-    Engine &engine = domain.engine();
-    const util::Guard guard(engine.lock());
-    engine.queue(trigger, engine.agenda().make<DeferredUpdate>(
+    Worker &worker = domain.worker();
+    const util::Guard guard(worker.lock());
+    worker.queue(trigger, worker.monitor().make<DeferredUpdate>(
                               Trigger::Terms{work.threshold, true, &work}, target,
                               work.op_type == FI_OP_CNTR_SET ? &Counter::set : &Counter::add,
                               work.op.cntr->value));
@@ -44,9 +44,9 @@ int queue_work(Domain &domain, fi_deferred_work &work)
 int cancel_work(Domain &domain, const fi_deferred_work &work)
 {
     Counter &counter = Cntr::counter_in(domain, work.triggering_cntr, "triggering_cntr");
-    const util::Guard guard(domain.engine().lock());
+    const util::Guard guard(domain.worker().lock());
     // That it has started already is routine, and not worth a warning.
-    return domain.engine().agenda().take_work(counter, work.threshold, &work) ? 0 : -FI_ENOENT;
+    return domain.worker().monitor().take_work(counter, work.threshold, &work) ? 0 : -FI_ENOENT;
 }
 
 int flush_work(Domain &domain, void *argument)
@@ -58,9 +58,9 @@ int flush_work(Domain &domain, void *argument)
         handle ? &Cntr::counter_in(domain, handle, "triggering_cntr") : nullptr;
 
     const auto is_deferred = [](const Trigger &trigger) { return trigger.terms.deferred; };
-    const util::Guard guard(domain.engine().lock());
+    const util::Guard guard(domain.worker().lock());
     if (!counter)
-        domain.engine().agenda().discard(is_deferred);
+        domain.worker().monitor().discard(is_deferred);
     else if (counter->triggers())
         counter->triggers()->discard(is_deferred);
     return 0;

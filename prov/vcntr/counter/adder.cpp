@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/counter/adder.hpp"
 
+#include "vcntr/base/log.hpp"
 #include "vcntr/counter/counter.hpp"
-#include "vcntr/log.hpp"
 
 namespace vcntr {
 

@@ -3,10 +3,10 @@
 
 namespace vcntr {
 
-Counter::Counter(Driver &driver, Agenda &agenda, fi_wait_obj kind, bool counts_bytes,
+Counter::Counter(Driver &driver, CounterMonitor &monitor, fi_wait_obj kind, bool counts_bytes,
                  std::unique_ptr<Placement> placement)
-    : Waitable(driver, kind), bell_(placement ? placement->bell() : nullptr),
-      counts_bytes_(counts_bytes), attended_(placement != nullptr), agenda_(agenda),
+    : WaitObject(driver, kind), bell_(placement ? placement->bell() : nullptr),
+      counts_bytes_(counts_bytes), attended_(placement != nullptr), monitor_(monitor),
       placement_(std::move(placement)), account_{{},
                                                  this,
                                                  placement_ ? placement_->source() : nullptr},
@@ -15,33 +15,33 @@ Counter::Counter(Driver &driver, Agenda &agenda, fi_wait_obj kind, bool counts_b
     if (in_memory_)
         subscribe(*in_memory_);
     if (placement_ && placement_->kind() == FI_VCNTR_MIRROR_PERIODIC)
-        agenda_.add_periodic(*this);
+        monitor_.add_periodic(*this);
     if (bell_)
-        agenda_.add_on_gpu(entry_);
+        monitor_.add_on_gpu(entry_);
 }
 
 Counter::~Counter()
 {
-    agenda_.remove(entry_);
-    agenda_.adder().remove(account_);
+    monitor_.remove(entry_);
+    monitor_.adder().remove(account_);
     if (bell_ && own_errors() != 0)
-        agenda_.gpu().one_recovers();
+        monitor_.gpu().one_recovers();
 }
 
-void Counter::leave(Meter &meter)
+void Counter::leave(CounterGroup &group)
 {
-    meters_.erase(&meter);
-    if (own_meter == &meter)
-        own_meter = nullptr;
+    groups_.erase(&group);
+    if (own_group == &group)
+        own_group = nullptr;
 }
 
-void Counter::subscribe(Source &source)
+void Counter::subscribe(HwCounter &source)
 {
     sources_.push_back(&source);
     rebase(-source.sample());
 }
 
-void Counter::unsubscribe(Source &source)
+void Counter::unsubscribe(HwCounter &source)
 {
     if (std::erase(sources_, &source) > 0)
         rebase(source.sample());
@@ -54,7 +54,7 @@ void Counter::rebase(uint64_t amount)
     device_addend_ += amount;
     shown_ = sample();
     attend();
-    agenda_.changed(entry_);
+    monitor_.changed(entry_);
     if (watched())
         driver().watch(*this);
 }
@@ -83,7 +83,7 @@ uint64_t Counter::take_value()
 uint64_t Counter::sample()
 {
     uint64_t sum = 0;
-    for (Source *source : sources_)
+    for (HwCounter *source : sources_)
         sum += source->sample();
     return sum;
 }
@@ -95,8 +95,8 @@ void Counter::show(uint64_t counted)
     shown_ = counted;
     if (attended_) {
         attend();
-        agenda_.fire();
-        agenda_.changed(entry_);
+        monitor_.fire();
+        monitor_.changed(entry_);
     }
 }
 
@@ -105,11 +105,11 @@ void Counter::hear_bell()
     const uint64_t amount = bell_->take();
     if (amount == 0)
         return;
-    if (!agenda_.gpu().halted()) {
+    if (!monitor_.gpu().halted()) {
         raise(amount);
     } else if (errors_ == 0) {
         adds_dropped_ = true;
-        unheard_failure_ = agenda_.no_entry();
+        unheard_failure_ = monitor_.no_entry();
         show_errors(1);
     }
 }
@@ -118,7 +118,7 @@ void Counter::answer_bell()
 {
     hear_bell();
     if (entry_.due)
-        agenda_.run();
+        monitor_.run();
 }
 
 void Counter::halt()
@@ -133,7 +133,7 @@ void Counter::cancel_work()
         return;
     triggers_->cancel_all();
     attend();
-    agenda_.changed(entry_);
+    monitor_.changed(entry_);
 }
 
 void Counter::forget_dropped_adds()
@@ -157,7 +157,7 @@ void Counter::refresh()
     if (const uint64_t counted = sample(); counted != shown_)
         show(counted);
     else if (triggers_ && (!triggers_->any_waiting() || triggers_->any_due() != entry_.due))
-        attend(); // the last may have been cancelled, or the agenda had no memory for what is due
+        attend(); // the last may have been cancelled, or the monitor had no memory for what is due
 }
 
 /// Follows a change of the values, or of what waits for them. It calls nothing but the mirror, so
@@ -166,20 +166,20 @@ void Counter::attend()
 {
     if (!attended_)
         return;
-    const uint64_t errors_in_word = bell_ && agenda_.gpu().draining() ? 0 : errors_;
+    const uint64_t errors_in_word = bell_ && monitor_.gpu().draining() ? 0 : errors_;
     if (placement_)
         if (const uint64_t amount = placement_->follow(value(), errors_in_word); amount != 0)
-            agenda_.adder().add(account_, amount);
+            monitor_.adder().add(account_, amount);
     if (triggers_) {
         triggers_->collect(value(), errors_);
         if (triggers_->any_due())
-            agenda_.add_due(entry_);
+            monitor_.add_due(entry_);
     }
     if (bell_ && (value() >= bell_->awaited || errors_in_word != 0))
         bell_->awaited = 0;
     const bool wanted =
         (placement_ && placement_->follows()) || (triggers_ && triggers_->any_waiting());
-    agenda_.follow(entry_, bell_ || (wanted && !sources_.empty()));
+    monitor_.follow(entry_, bell_ || (wanted && !sources_.empty()));
 }
 
 uint64_t Counter::read_errors()
@@ -195,9 +195,9 @@ void Counter::raise(uint64_t amount)
 {
     addend_ += amount;
     if (in_memory_)
-        agenda_.adder().add(account_, amount);
+        monitor_.adder().add(account_, amount);
     attend();
-    agenda_.changed(entry_);
+    monitor_.changed(entry_);
     if (watched())
         look();
 }
@@ -206,7 +206,7 @@ void Counter::word_moved()
 {
     refresh();
     // The thresholds that the device has been given were for the old word.
-    agenda_.changed(entry_);
+    monitor_.changed(entry_);
     if (watched())
         look();
 }
@@ -218,25 +218,25 @@ void Counter::add(uint64_t amount)
         refresh();
     raise(amount);
     if (attended_)
-        agenda_.run();
+        monitor_.run();
 }
 
 void Counter::set(uint64_t value)
 {
     {
-        const Adder::Pause keeps_it_settled(agenda_.adder());
+        const Adder::Pause keeps_it_settled(monitor_.adder());
         // What has completed by now is overwritten, whoever counts it.
         driver().catch_up(Lag::counts);
         refresh();
         raise(value - this->value());
     }
-    agenda_.run();
+    monitor_.run();
 }
 
 void Counter::add_errors(uint64_t amount)
 {
     change_errors(own_errors() + amount);
-    agenda_.run();
+    monitor_.run();
 }
 
 void Counter::set_errors(uint64_t errors)
@@ -248,7 +248,7 @@ void Counter::set_errors(uint64_t errors)
     if (errors == 0)
         chain_broken_ = moved_after_error = false;
     change_errors(errors);
-    agenda_.run();
+    monitor_.run();
 }
 
 void Counter::change_errors(uint64_t errors)
@@ -257,11 +257,11 @@ void Counter::change_errors(uint64_t errors)
     if (errors == before)
         return;
     if (bell_ && before == 0)
-        agenda_.gpu().one_fails();
+        monitor_.gpu().one_fails();
     adds_dropped_ = false;
     show_errors(errors);
     if (bell_ && errors == 0)
-        agenda_.gpu().one_recovers();
+        monitor_.gpu().one_recovers();
 }
 
 void Counter::show_errors(uint64_t errors)
@@ -270,14 +270,14 @@ void Counter::show_errors(uint64_t errors)
         return;
     ++error_changes_;
     attend();
-    agenda_.changed(entry_);
+    monitor_.changed(entry_);
     wake_all();
 }
 
 void Counter::count_failure(const std::shared_ptr<const void> &entry, bool recalled)
 {
     unheard_failure_ = entry;
-    if ((recalled || agenda_.cancelling()) && !bell_ && !std::exchange(chain_broken_, true))
+    if ((recalled || monitor_.cancelling()) && !bell_ && !std::exchange(chain_broken_, true))
         cancel_work();
     change_errors(own_errors() + 1);
 }
@@ -285,17 +285,17 @@ void Counter::count_failure(const std::shared_ptr<const void> &entry, bool recal
 void Counter::queue(Trigger::Owned trigger)
 {
     if (!triggers_) {
-        triggers_ = agenda_.add_triggered(*this);
+        triggers_ = monitor_.add_triggered(*this);
         attended_ = true;
     }
     triggers_->add(std::move(trigger));
-    if (bell_ ? agenda_.gpu().halted() : chain_broken_)
+    if (bell_ ? monitor_.gpu().halted() : chain_broken_)
         triggers_->cancel_waiting();
     refresh();
     attend();
-    agenda_.changed(entry_);
+    monitor_.changed(entry_);
     if (entry_.due)
-        agenda_.fire();
+        monitor_.fire();
 }
 
 void Counter::arm_mirror(uint64_t threshold)
@@ -303,7 +303,7 @@ void Counter::arm_mirror(uint64_t threshold)
     placement_->arm(threshold);
     refresh();
     attend();
-    agenda_.changed(entry_);
+    monitor_.changed(entry_);
 }
 
 void Counter::flush_mirror()
@@ -343,7 +343,7 @@ int Counter::wait(uint64_t threshold, int timeout)
     };
     std::unique_ptr<Waiter, decltype(leave)> listed(nullptr, leave);
     // fi_cntr(3) has no result for a signal.
-    Waitable::wait(timeout, OnSignal::go_on, [&] {
+    WaitObject::wait(timeout, OnSignal::go_on, [&] {
         driver().progress();
         if (take_value() >= threshold) {
             result = 0;
@@ -396,7 +396,7 @@ bool Counter::ring_after(uint64_t more)
         return true;
     // For the sum to rise that far, one source must rise by its share.
     const uint64_t share = more / sources_.size() + (more % sources_.size() != 0);
-    return std::ranges::all_of(sources_, [&](const Source *source) {
+    return std::ranges::all_of(sources_, [&](const HwCounter *source) {
         return source->notify_after(share, driver().doorbell());
     });
 }

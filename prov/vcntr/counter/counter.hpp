@@ -1,32 +1,32 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/counter/agenda.hpp"
+#include "vcntr/core/wait_object.hpp"
+#include "vcntr/counter/monitor.hpp"
 #include "vcntr/counter/placement.hpp"
-#include "vcntr/counter/waitable.hpp"
 
 #include <set>
 #include <vector>
 
 namespace vcntr {
 
-class Meter;
+class CounterGroup;
 
 /// The value and error count of an fi_cntr.
 ///
-/// Device counters belong to the meters, so a counter subscribes to them. Its value is their sum
+/// Device counters belong to the groups, so a counter subscribes to them. Its value is their sum
 /// plus an addend, which takes up the baselines, set, add, and whatever the host counts. A counter
 /// in memory has one device counter of its own instead, and the Adder takes all of that there too.
-class Counter final : public Waitable {
+class Counter final : public WaitObject {
 public:
     /// `placement` can be null.
-    Counter(Driver &driver, Agenda &agenda, fi_wait_obj kind, bool counts_bytes,
+    Counter(Driver &driver, CounterMonitor &monitor, fi_wait_obj kind, bool counts_bytes,
             std::unique_ptr<Placement> placement);
     ~Counter() override;
 
     bool counts_bytes() const { return counts_bytes_; }
     /// The device counter that is its word, if it has one.
-    Source *in_memory() const { return in_memory_; }
+    HwCounter *in_memory() const { return in_memory_; }
     Placement *placement() const { return placement_.get(); }
 
     uint64_t read();
@@ -52,7 +52,7 @@ public:
     /// It fires at once if it is due.
     void queue(Trigger::Owned trigger);
     /// Null if it has never had any.
-    Triggers *triggers() const { return triggers_.get(); }
+    TriggerQueue *triggers() const { return triggers_.get(); }
     /// Takes in what the device has counted, and does what is then due.
     void refresh();
 
@@ -98,14 +98,14 @@ public:
     /// Work that an error has released has moved it, since its errors were last set to 0.
     bool moved_after_error = false;
 
-    // For meters
-    void join(Meter &meter) { meters_.insert(&meter); }
-    void leave(Meter &meter);
-    const std::set<Meter *> &meters() const { return meters_; }
+    // For groups
+    void join(CounterGroup &group) { groups_.insert(&group); }
+    void leave(CounterGroup &group);
+    const std::set<CounterGroup *> &groups() const { return groups_; }
     /// The last that an operation has used which names it alone, if any.
-    Meter *own_meter = nullptr;
-    void subscribe(Source &source);
-    void unsubscribe(Source &source);
+    CounterGroup *own_group = nullptr;
+    void subscribe(HwCounter &source);
+    void unsubscribe(HwCounter &source);
     /// Notes for the query who counts those events. There is no reason if the device does.
     void note(uint64_t events, const char *host_reason);
     void count_on_host(uint64_t operations, uint64_t bytes)
@@ -120,12 +120,12 @@ public:
     /// halt of the GPU counters has cancelled the operation.
     void count_failure(const std::shared_ptr<const void> &entry, bool recalled = false);
     /// The same for a failure that no CQ reports.
-    void count_failure() { count_failure(agenda_.no_entry()); }
+    void count_failure() { count_failure(monitor_.no_entry()); }
 
     /// For a close. Returns false while adds to its word are under way. After true there are none.
     bool let_go_of_word() { return account_.closed = !word_lags(); }
 
-    // For the agenda
+    // For the monitor
     /// The Adder has added to its word.
     void word_moved();
     /// Returns false if the device cannot ring when a trigger or the mirror needs it.
@@ -154,11 +154,11 @@ private:
     void attend();
     bool ring_after(uint64_t more);
 
-    std::vector<Source *> sources_;
+    std::vector<HwCounter *> sources_;
     uint64_t shown_ = 0; ///< their sum at the last read
     uint64_t addend_ = 0;
     uint64_t errors_ = 0;
-    Bell *bell_;
+    GpuDoorbell *bell_;
     bool counts_bytes_;
     bool attended_; ///< it has a placement or triggers
     /// It has no errors of its own, and shows one so that nobody waits for the GPU's dropped adds.
@@ -177,13 +177,13 @@ private:
     /// The last failure's error entry, until the application has heard of it one way or another.
     std::weak_ptr<const void> unheard_failure_;
 
-    Agenda &agenda_;
-    Agenda::Entry entry_{{}, this};
-    std::unique_ptr<Triggers> triggers_;
+    CounterMonitor &monitor_;
+    CounterMonitor::Entry entry_{{}, this};
+    std::unique_ptr<TriggerQueue> triggers_;
     std::unique_ptr<Placement> placement_;
     Adder::Account account_;
-    Source *in_memory_;
-    std::set<Meter *> meters_;
+    HwCounter *in_memory_;
+    std::set<CounterGroup *> groups_;
 
     // For the query
     uint64_t by_host_ = 0;
@@ -201,7 +201,7 @@ struct DropHold {
     }
 };
 
-/// Keeps a counter, or all those of a meter, from being closed.
+/// Keeps a counter, or all those of a group, from being closed.
 template <class T>
 using Hold = std::unique_ptr<T, DropHold>;
 

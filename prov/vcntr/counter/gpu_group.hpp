@@ -55,7 +55,7 @@ public:
     /// Counts a failure on each, which ends every wait of the GPU's.
     void fail_all(const std::shared_ptr<const void> &entry);
 
-    // For the agenda, which calls them while the group drains
+    // For the monitor, which calls them while the group drains
     /// Returns true once after a halt, and the loans so far are then recalled.
     bool take_recall();
     /// Has the words show their errors if no recalled loan is left.

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/counter/placement.hpp"
 
-#include "vcntr/log.hpp"
+#include "vcntr/base/log.hpp"
 
 #include <utility>
 
@@ -30,7 +30,7 @@ void Placement::count_in_memory(const Device &device, const Settings &settings, 
         reason_ = "the device's counters wrap, which a stream's wait cannot follow";
     try {
         if (!reason_)
-            source_ = std::make_shared<Source>(device, value_word_.place());
+            source_ = std::make_shared<HwCounter>(device, value_word_.place());
     } catch (const Error &error) {
         if (settings.counting == Counting::device)
             throw Error(error.code(), "FI_VCNTR_COUNTERS is device, but %s", error.what());

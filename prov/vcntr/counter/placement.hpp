@@ -2,10 +2,10 @@
 #pragma once
 
 #include "util/clock.hpp"
-#include "vcntr/counter/bell.hpp"
-#include "vcntr/counter/source.hpp"
-#include "vcntr/counter/word.hpp"
-#include "vcntr/settings.hpp"
+#include "vcntr/base/settings.hpp"
+#include "vcntr/counter/counter_word.hpp"
+#include "vcntr/counter/gpu_doorbell.hpp"
+#include "vcntr/counter/hw_counter.hpp"
 
 #include <optional>
 
@@ -17,9 +17,9 @@ public:
     struct Wish {
         fi_vcntr_placement kind;
         util::Duration period;
-        Word value;
-        Word errors;
-        Bell::Totals bells{}; ///< only a GPU counter has any
+        CounterWord value;
+        CounterWord errors;
+        GpuDoorbell::Totals bells{}; ///< only a GPU counter has any
     };
 
     /// Zeroes the words. If the device cannot count in memory, it is a mirror of every change, or
@@ -28,10 +28,10 @@ public:
 
     fi_vcntr_placement kind() const { return kind_; }
     /// Null for a mirror.
-    const std::shared_ptr<Source> &source() const { return source_; }
+    const std::shared_ptr<HwCounter> &source() const { return source_; }
 
     /// Null unless it is a GPU counter's.
-    Bell *bell() { return bell_ ? &*bell_ : nullptr; }
+    GpuDoorbell *bell() { return bell_ ? &*bell_ : nullptr; }
 
     /// The lowest value that it would like to hear of, after `value`.
     uint64_t wanted(uint64_t value) const
@@ -58,10 +58,10 @@ private:
 
     fi_vcntr_placement kind_;
     const char *reason_ = nullptr;
-    Word value_word_;
-    Word error_word_;
-    std::shared_ptr<Source> source_;
-    std::optional<Bell> bell_;
+    CounterWord value_word_;
+    CounterWord error_word_;
+    std::shared_ptr<HwCounter> source_;
+    std::optional<GpuDoorbell> bell_;
     uint64_t mark_ = 0; ///< what the value's word has on top of the value
     uint64_t written_ = 0;
     uint64_t errors_written_ = 0;

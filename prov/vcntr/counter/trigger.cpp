@@ -16,26 +16,26 @@ uintptr_t number_of(const void *pointer)
 
 } // namespace
 
-Names::Key Names::key(const Trigger &trigger)
+TriggerIndex::Key TriggerIndex::key(const Trigger &trigger)
 {
     const void *scope = trigger.terms.deferred ? trigger.home_ : trigger.owner;
     return {number_of(trigger.terms.name), number_of(scope), trigger.terms.threshold,
             trigger.arrival_, number_of(trigger.home_)};
 }
 
-void Names::add(Trigger &trigger)
+void TriggerIndex::add(Trigger &trigger)
 {
     triggers_.emplace(key(trigger), &trigger);
     trigger.named_ = true;
 }
 
-void Names::remove(Trigger &trigger)
+void TriggerIndex::remove(Trigger &trigger)
 {
     triggers_.erase(key(trigger));
     complete &= !triggers_.empty();
 }
 
-Trigger *Names::find(const void *name, const void *scope, uint64_t lowest) const
+Trigger *TriggerIndex::find(const void *name, const void *scope, uint64_t lowest) const
 {
     const auto entry = triggers_.lower_bound({number_of(name), number_of(scope), lowest, 0, 0});
     const bool found = entry != triggers_.end() && get<0>(entry->first) == number_of(name) &&
@@ -43,30 +43,31 @@ Trigger *Names::find(const void *name, const void *scope, uint64_t lowest) const
     return found ? entry->second : nullptr;
 }
 
-Trigger *Names::find_operation(const void *owner, const void *name) const
+Trigger *TriggerIndex::find_operation(const void *owner, const void *name) const
 {
     return find(name, owner, 0);
 }
 
-Trigger *Names::find_work(const Triggers &home, uint64_t threshold, const void *name) const
+Trigger *TriggerIndex::find_work(const TriggerQueue &home, uint64_t threshold,
+                                 const void *name) const
 {
     Trigger *trigger = find(name, &home, threshold);
     return trigger && trigger->terms.threshold == threshold ? trigger : nullptr;
 }
 
-Waiting::~Waiting()
+ThresholdQueue::~ThresholdQueue()
 {
     while (size_ > 0)
         take(*first());
 }
 
-Trigger *Waiting::first_of_both() const
+Trigger *ThresholdQueue::first_of_both() const
 {
     Trigger *indexed = rest_.begin()->second.get();
     return run_.first() && precedes(*run_.first(), *indexed) ? run_.first() : indexed;
 }
 
-void Waiting::add(Trigger::Owned trigger)
+void ThresholdQueue::add(Trigger::Owned trigger)
 {
     if (!run_.last() || precedes(*run_.last(), *trigger)) {
         run_.push(*trigger.release());
@@ -77,7 +78,7 @@ void Waiting::add(Trigger::Owned trigger)
     ++size_;
 }
 
-Trigger::Owned Waiting::take(Trigger &trigger)
+Trigger::Owned ThresholdQueue::take(Trigger &trigger)
 {
     --size_;
     if (trigger.place_ == Trigger::Place::rest)
@@ -86,7 +87,7 @@ Trigger::Owned Waiting::take(Trigger &trigger)
     return Trigger::Owned(&trigger);
 }
 
-void Waiting::name_all(Names &names)
+void ThresholdQueue::name_all(TriggerIndex &names)
 {
     for (Trigger *trigger = run_.first(); trigger; trigger = trigger->after)
         names.add(*trigger);
@@ -94,7 +95,7 @@ void Waiting::name_all(Names &names)
         names.add(*entry.second);
 }
 
-void Waiting::discard(const Trigger::Test &test)
+void ThresholdQueue::discard(const Trigger::Test &test)
 {
     for (Trigger *next = run_.first(); next;)
         if (Trigger &trigger = *std::exchange(next, next->after); test(trigger))
@@ -102,15 +103,15 @@ void Waiting::discard(const Trigger::Test &test)
     size_ -= std::erase_if(rest_, [&](const auto &entry) { return test(*entry.second); });
 }
 
-Triggers::~Triggers()
+TriggerQueue::~TriggerQueue()
 {
     while (any_due())
         take_due(*due_.first());
 }
 
-void Triggers::add(Trigger::Owned trigger)
+void TriggerQueue::add(Trigger::Owned trigger)
 {
-    Waiting &waiting = trigger->terms.deferred ? deferred_ : plain_;
+    ThresholdQueue &waiting = trigger->terms.deferred ? deferred_ : plain_;
     trigger->home_ = this;
     trigger->arrival_ = arrivals_++;
     if (names_.complete)
@@ -118,9 +119,9 @@ void Triggers::add(Trigger::Owned trigger)
     waiting.add(std::move(trigger));
 }
 
-void Triggers::collect(uint64_t value, uint64_t errors)
+void TriggerQueue::collect(uint64_t value, uint64_t errors)
 {
-    const auto first_due = [](const Waiting &waiting, uint64_t level) {
+    const auto first_due = [](const ThresholdQueue &waiting, uint64_t level) {
         Trigger *first = waiting.first();
         return first && first->terms.threshold <= level ? first : nullptr;
     };
@@ -129,7 +130,8 @@ void Triggers::collect(uint64_t value, uint64_t errors)
         Trigger *deferred = first_due(deferred_, value + std::min(errors, UINT64_MAX - value));
         if (!plain && !deferred)
             return;
-        const bool plain_first = plain && (!deferred || Waiting::precedes(*plain, *deferred));
+        const bool plain_first =
+            plain && (!deferred || ThresholdQueue::precedes(*plain, *deferred));
         Trigger &trigger =
             *(plain_first ? plain_.take(*plain) : deferred_.take(*deferred)).release();
         trigger.place_ = Trigger::Place::due;
@@ -139,7 +141,7 @@ void Triggers::collect(uint64_t value, uint64_t errors)
     }
 }
 
-uint64_t Triggers::wanted(uint64_t errors) const
+uint64_t TriggerQueue::wanted(uint64_t errors) const
 {
     const Trigger *plain = plain_.first();
     const Trigger *deferred = deferred_.first();
@@ -147,7 +149,7 @@ uint64_t Triggers::wanted(uint64_t errors) const
                     deferred ? deferred->terms.threshold - errors : UINT64_MAX);
 }
 
-void Triggers::cancel_waiting()
+void TriggerQueue::cancel_waiting()
 {
     Trigger *last = due_.last();
     collect(UINT64_MAX, 0);
@@ -155,7 +157,7 @@ void Triggers::cancel_waiting()
         trigger->cause_ = Trigger::Cause::cancelled;
 }
 
-void Triggers::cancel_all()
+void TriggerQueue::cancel_all()
 {
     for (Trigger *trigger = due_.first(); trigger; trigger = trigger->after)
         trigger->cause_ = Trigger::Cause::cancelled;
@@ -164,11 +166,11 @@ void Triggers::cancel_all()
 
 /// fi_trigger(3) lets errors release deferred work. That must not reach a GPU counter as a success,
 /// by however many steps.
-bool Triggers::fire_after_error(Trigger &trigger, uint64_t &fired)
+bool TriggerQueue::fire_after_error(Trigger &trigger, uint64_t &fired)
 {
     Counter *target = trigger.target();
     if (trigger.cause_ == Trigger::Cause::cancelled || (target && target->on_gpu()))
-        return trigger.agenda_->cancel(trigger);
+        return trigger.monitor_->cancel(trigger);
     if (!trigger.fire())
         return false;
     if (target)
@@ -177,11 +179,11 @@ bool Triggers::fire_after_error(Trigger &trigger, uint64_t &fired)
     return true;
 }
 
-bool Triggers::fire(const Counter &counter, uint64_t &fired)
+bool TriggerQueue::fire(const Counter &counter, uint64_t &fired)
 {
     while (Trigger *trigger = due_.first()) {
         // What it starts could rely on an earlier set, and find the old value in the word.
-        if (const Adder &adder = trigger->agenda_->adder();
+        if (const Adder &adder = trigger->monitor_->adder();
             !adder.has_finished(adder.last_lowering()))
             return false;
         if (trigger->cause_ != Trigger::Cause::value || counter.moved_after_error) {
@@ -197,21 +199,21 @@ bool Triggers::fire(const Counter &counter, uint64_t &fired)
     return true;
 }
 
-Trigger::Owned Triggers::take_due(Trigger &trigger)
+Trigger::Owned TriggerQueue::take_due(Trigger &trigger)
 {
     due_.remove(trigger);
     return Trigger::Owned(&trigger);
 }
 
-Trigger::Owned Triggers::take(Trigger &trigger)
+Trigger::Owned TriggerQueue::take(Trigger &trigger)
 {
-    Triggers &home = *trigger.home_;
+    TriggerQueue &home = *trigger.home_;
     if (trigger.place_ == Trigger::Place::due)
         return home.take_due(trigger);
     return (trigger.terms.deferred ? home.deferred_ : home.plain_).take(trigger);
 }
 
-void Triggers::name_all()
+void TriggerQueue::name_all()
 {
     for (Trigger *trigger = due_.first(); trigger; trigger = trigger->after)
         names_.add(*trigger);
@@ -219,7 +221,7 @@ void Triggers::name_all()
     deferred_.name_all(names_);
 }
 
-void Triggers::discard(const Trigger::Test &test)
+void TriggerQueue::discard(const Trigger::Test &test)
 {
     for (Trigger *next = due_.first(); next;)
         if (Trigger &trigger = *std::exchange(next, next->after); test(trigger))

@@ -14,7 +14,7 @@
 namespace vcntr {
 
 class Counter;
-class Triggers;
+class TriggerQueue;
 
 class Trigger : public util::List<Trigger>::Links {
 public:
@@ -25,7 +25,7 @@ public:
         const void *name; ///< by which it can be cancelled
     };
 
-    /// Returns it to the memory that Agenda::make() took it from.
+    /// Returns it to the memory that CounterMonitor::make() took it from.
     struct Dispose {
         void operator()(Trigger *trigger) const;
     };
@@ -50,29 +50,29 @@ protected:
     Trigger(const Terms &on, const void *of) : Links{}, terms(on), owner(of) {}
 
 private:
-    friend class Agenda;
-    friend class Names;
-    friend class Triggers;
-    friend class Waiting;
+    friend class CounterMonitor;
+    friend class TriggerIndex;
+    friend class TriggerQueue;
+    friend class ThresholdQueue;
 
     enum class Place : uint8_t { run, rest, due };
     /// Why it is due.
     enum class Cause : uint8_t { value, errors, cancelled };
 
     uint64_t arrival_ = 0;
-    class Agenda *agenda_ = nullptr;
-    Triggers *home_ = nullptr;
+    class CounterMonitor *monitor_ = nullptr;
+    TriggerQueue *home_ = nullptr;
     uint32_t size_ = 0;
     Place place_ = Place::run;
     Cause cause_ = Cause::value;
-    bool named_ = false; ///< it is among the Names
+    bool named_ = false; ///< it is among the TriggerIndex
 };
 
 /// A domain's triggers by their names. Few programs cancel any, so it is kept only from a cancel
 /// until no trigger is left.
-class Names {
+class TriggerIndex {
 public:
-    explicit Names(std::pmr::memory_resource &memory) : triggers_(&memory) {}
+    explicit TriggerIndex(std::pmr::memory_resource &memory) : triggers_(&memory) {}
 
     /// Whether it has all of the domain's triggers, and so must be given each new one.
     bool complete = false;
@@ -82,7 +82,7 @@ public:
     /// The endpoint's triggered operation of that name with the lowest threshold, or null.
     Trigger *find_operation(const void *owner, const void *name) const;
     /// The counter's first deferred work with that threshold and name, or null.
-    Trigger *find_work(const Triggers &home, uint64_t threshold, const void *name) const;
+    Trigger *find_work(const TriggerQueue &home, uint64_t threshold, const void *name) const;
 
 private:
     /// The name, the endpoint or the home of deferred work, the threshold, the arrival, the home.
@@ -94,14 +94,14 @@ private:
     std::pmr::map<Key, Trigger *> triggers_;
 };
 
-/// Triggers in the order of threshold, and then of arrival. Nearly all come in that order, and
+/// TriggerQueue in the order of threshold, and then of arrival. Nearly all come in that order, and
 /// those need no search and no memory.
-class Waiting {
+class ThresholdQueue {
 public:
-    explicit Waiting(std::pmr::memory_resource &memory) : rest_(&memory) {}
-    Waiting(const Waiting &) = delete;
-    Waiting &operator=(const Waiting &) = delete;
-    ~Waiting();
+    explicit ThresholdQueue(std::pmr::memory_resource &memory) : rest_(&memory) {}
+    ThresholdQueue(const ThresholdQueue &) = delete;
+    ThresholdQueue &operator=(const ThresholdQueue &) = delete;
+    ~ThresholdQueue();
 
     static bool precedes(const Trigger &one, const Trigger &other) { return key(one) < key(other); }
 
@@ -110,7 +110,7 @@ public:
     Trigger *first() const { return rest_.empty() ? run_.first() : first_of_both(); }
     void add(Trigger::Owned trigger);
     Trigger::Owned take(Trigger &trigger);
-    void name_all(Names &names);
+    void name_all(TriggerIndex &names);
     void discard(const Trigger::Test &test);
 
 private:
@@ -127,14 +127,14 @@ private:
 
 /// The triggers of one counter. They become due by threshold, and then in the order of their
 /// arrival, and fire in that order.
-class Triggers {
+class TriggerQueue {
 public:
-    Triggers(std::pmr::memory_resource &memory, Names &names)
+    TriggerQueue(std::pmr::memory_resource &memory, TriggerIndex &names)
         : names_(names), plain_(memory), deferred_(memory)
     {}
-    Triggers(const Triggers &) = delete;
-    Triggers &operator=(const Triggers &) = delete;
-    ~Triggers();
+    TriggerQueue(const TriggerQueue &) = delete;
+    TriggerQueue &operator=(const TriggerQueue &) = delete;
+    ~TriggerQueue();
 
     bool any_waiting() const { return waiting() > 0; }
     size_t waiting() const { return plain_.size() + deferred_.size(); }
@@ -161,9 +161,9 @@ private:
     static bool fire_after_error(Trigger &trigger, uint64_t &fired);
     Trigger::Owned take_due(Trigger &trigger);
 
-    Names &names_;
-    Waiting plain_;
-    Waiting deferred_;
+    TriggerIndex &names_;
+    ThresholdQueue plain_;
+    ThresholdQueue deferred_;
     util::List<Trigger> due_; ///< it owns them
     uint64_t arrivals_ = 0;
 };

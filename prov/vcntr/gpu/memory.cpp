@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/gpu/memory.hpp"
 
-#include "vcntr/log.hpp"
+#include "vcntr/base/log.hpp"
 
 namespace vcntr::gpu {
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // What arrives: checking it, putting it in order, and handing it on.
-#include "vcntr/log.hpp"
+#include "vcntr/base/log.hpp"
 #include "vcntr/protocol/endpoint.hpp"
 
 namespace vcntr {
@@ -11,7 +11,8 @@ using wire::parse;
 
 /// A peer that keeps to the protocol's limits cannot make more replies wait than this.
 constexpr size_t kMaxReplies = 4096;
-static_assert(kMaxReplies >= 2 * (wire::kMaxQuestions + 2 * wire::kMaxInquiries) + Lane::kMaxDepth);
+static_assert(kMaxReplies >=
+              2 * (wire::kMaxQuestions + 2 * wire::kMaxInquiries) + CmLane::kMaxDepth);
 
 bool is_list_of_spans(size_t size)
 {
@@ -36,15 +37,15 @@ bool fits_its_type(const wire::Header &header, size_t body_size)
     case wire::Type::atomic:
         return true; // it gets an answer, whatever is wrong with it
     case wire::Type::barrier:
-    case wire::Type::resolve:
+    case wire::Type::key_query:
     case wire::Type::fetch:
     case wire::Type::withdraw:
         return body_size == 0;
     case wire::Type::status:
         return body_size >= sizeof(wire::Status) &&
-               (body_size - sizeof(wire::Status)) % sizeof(wire::Notice) == 0;
-    case wire::Type::route:
-        return body_size == sizeof(wire::Route);
+               (body_size - sizeof(wire::Status)) % sizeof(wire::Notification) == 0;
+    case wire::Type::key_info:
+        return body_size == sizeof(wire::KeyInfo);
     }
     return false;
 }
@@ -63,14 +64,15 @@ const char *why_malformed(Bytes message)
     if ((header.type == wire::Type::ack || header.type == wire::Type::contents) &&
         header.data > FI_ERRNO_MAX)
         return "it has no error code where one belongs";
-    if (header.type == wire::Type::route && parse<wire::Route>(body).meter == Path::kInbox)
+    if (header.type == wire::Type::key_info &&
+        parse<wire::KeyInfo>(body).group == Path::kDirectRecv)
         return "it routes writes to the inbox";
     return nullptr;
 }
 
 } // namespace
 
-void Endpoint::received(Link &link, Bytes message)
+void Endpoint::received(CmConnection &link, Bytes message)
 {
     Peer &peer = static_cast<Peer &>(link);
     if (const char *why = why_malformed(message))
@@ -111,7 +113,7 @@ void Endpoint::make_room()
     ops_.make_room();
 }
 
-void Endpoint::written(Link *link, uint32_t immediate, uint32_t length)
+void Endpoint::written(CmConnection *link, uint32_t immediate, uint32_t length)
 {
     reporter_.written(static_cast<Peer *>(link), FI_RMA | FI_REMOTE_WRITE, immediate, length);
 }
@@ -190,10 +192,10 @@ void Endpoint::deliver(Peer &peer, const wire::Header &header, Bytes body, Op *r
         serve_atomic(peer, header, body);
     } else if (header.type == wire::Type::status) {
         take_status(peer, body);
-    } else if (header.type == wire::Type::resolve) {
+    } else if (header.type == wire::Type::key_query) {
         send_route(peer, header.tag);
-    } else if (header.type == wire::Type::route) {
-        take_route(peer, header.tag, parse<wire::Route>(body));
+    } else if (header.type == wire::Type::key_info) {
+        take_route(peer, header.tag, parse<wire::KeyInfo>(body));
     } else if (header.type == wire::Type::written) {
         reporter_.written(&peer, FI_RMA | FI_REMOTE_WRITE, header.data, parse<uint64_t>(body));
     } else if (peer.landings > 0) {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// Atomics. They travel as messages, and the target's engine carries them out in their order.
-#include "vcntr/log.hpp"
+// Atomics. They travel as messages, and the target's worker carries them out in their order.
+#include "vcntr/base/log.hpp"
 #include "vcntr/protocol/endpoint.hpp"
 
 #include <cstring>
@@ -72,7 +72,7 @@ void Endpoint::serve_atomic(Peer &peer, const wire::Header &header, std::span<co
             return decline(FI_EMSGSIZE, "a target's length is too great, or splits an element");
         if (span.length == 0)
             continue;
-        const Region *region = engine_.regions().find(span.key);
+        const Region *region = worker_.regions().find(span.key);
         if (!region || !region->covers(span.address, span.length, access))
             return decline(FI_EACCES, "no region allows it");
         if (region->on_gpu())

@@ -7,40 +7,40 @@ namespace vcntr {
 void Endpoint::bind(Counter &counter, uint64_t flags)
 {
     // Only its initiators can tell the host of RMA, and each must know that before the call ends.
-    engine_.wait_until([&] {
-        for (const Meter *meter : {&reporter_.remote_writes(), &reporter_.remote_reads()})
-            if (enabled_ && (flags & meter->events()) &&
-                !(meter->on_device() && meter->serves(counter)))
-                port_->want_notices(meter->events());
+    worker_.wait_until([&] {
+        for (const CounterGroup *group : {&reporter_.remote_writes(), &reporter_.remote_reads()})
+            if (enabled_ && (flags & group->events()) &&
+                !(group->on_device() && group->serves(counter)))
+                port_->want_notices(group->events());
         if (port_->announcing())
             return false;
 
         catch_up(Lag::counts);
-        for (Meter &meter : reporter_.meters()) {
-            if (!(flags & meter.events()))
+        for (CounterGroup &group : reporter_.groups()) {
+            if (!(flags & group.events()))
                 continue;
-            meter.bind(counter);
-            pool_.extend(meter, counter);
+            group.bind(counter);
+            pool_.extend(group, counter);
             if (enabled_)
-                meter.publish(meter.events());
+                group.publish(group.events());
         }
         if ((flags & FI_REMOTE_WRITE) && pool_.has_routes())
             port_->change_routes();
         return true;
     });
-    engine_.wait_until([&] { return !port_->announcing(); });
+    worker_.wait_until([&] { return !port_->announcing(); });
 }
 
 void Endpoint::require_bindable(const Counter &counter, uint64_t flags)
 {
-    for (const Meter &meter : reporter_.meters()) {
-        if (!(flags & meter.events()))
+    for (const CounterGroup &group : reporter_.groups()) {
+        if (!(flags & group.events()))
             continue;
-        if (meter.has(counter))
+        if (group.has(counter))
             throw Error(FI_EINVAL, "the counter already counts that event of this endpoint");
-        const bool taken = std::ranges::any_of(meter.counters(), &Counter::in_memory);
-        if (counter.in_memory() && meter.on_device() && (enabled_ || taken) &&
-            engine_.settings().counting == Counting::device)
+        const bool taken = std::ranges::any_of(group.counters(), &Counter::in_memory);
+        if (counter.in_memory() && group.on_device() && (enabled_ || taken) &&
+            worker_.settings().counting == Counting::device)
             throw Error(
                 FI_EOPBADSTATE,
                 "FI_VCNTR_COUNTERS is device, but the device counts in memory only for the "
@@ -50,16 +50,16 @@ void Endpoint::require_bindable(const Counter &counter, uint64_t flags)
 
 void Endpoint::bind(Peer &peer, Counter &counter, uint64_t flags)
 {
-    std::array<Meter *, 3> meters = peer.meters;
+    std::array<CounterGroup *, 3> groups = peer.groups;
     for (const Op::Kind kind : {Op::Kind::send, Op::Kind::write, Op::Kind::read}) {
         if (!(flags & reporter_.event(kind)))
             continue;
-        Meter &before = bound_meter(kind, peer);
+        CounterGroup &before = bound_meter(kind, peer);
         if (pool_.is_for(before, counter))
             throw Error(FI_EINVAL, "the counter already counts that event of this address");
-        meters[static_cast<size_t>(kind)] = &pool_.with(before, counter);
+        groups[static_cast<size_t>(kind)] = &pool_.with(before, counter);
     }
-    peer.meters = meters;
+    peer.groups = groups;
 }
 
 void Endpoint::enable()
@@ -67,64 +67,64 @@ void Endpoint::enable()
     if (enabled_)
         return;
     // No QP has their device counters yet, so one in memory can still take the place of that.
-    for (Meter &meter : reporter_.meters())
-        if (meter.on_device() && std::ranges::any_of(meter.counters(), &Counter::in_memory))
-            meter.count_on(network_.device);
-    for (const Meter *meter : {&reporter_.remote_writes(), &reporter_.remote_reads()})
-        if (meter->needs_host(meter->on_device()))
-            port_->want_notices(meter->events());
-    for (const auto &[key, region] : engine_.regions().all())
+    for (CounterGroup &group : reporter_.groups())
+        if (group.on_device() && std::ranges::any_of(group.counters(), &Counter::in_memory))
+            group.count_on(network_.device);
+    for (const CounterGroup *group : {&reporter_.remote_writes(), &reporter_.remote_reads()})
+        if (group->needs_host(group->on_device()))
+            port_->want_notices(group->events());
+    for (const auto &[key, region] : worker_.regions().all())
         if (is_target_ && pool_.route(*region, region->counters, reporter_.remote_writes()))
             port_->change_routes();
 
     port_->enable();
     enabled_ = true;
-    for (Meter &meter : reporter_.meters())
-        meter.publish(meter.events());
+    for (CounterGroup &group : reporter_.groups())
+        group.publish(group.events());
 }
 
 /// For an operation with flags that choose, or to an address with counters.
 void Endpoint::choose_meter(Op &op, const Request &request)
 {
     if (request.flags & FI_VCNTR_NO_CNTR) {
-        op.meter = request.counter ? &pool_.of(*request.counter) : &pool_.none();
+        op.group = request.counter ? &pool_.of(*request.counter) : &pool_.none();
     } else {
-        op.meter = op.kind == Op::Kind::receive ? op.meter : &bound_meter(op.kind, *op.peer);
-        if (request.counter && !op.meter->has(*request.counter))
-            op.meter = &pool_.with(*op.meter, *request.counter);
+        op.group = op.kind == Op::Kind::receive ? op.group : &bound_meter(op.kind, *op.peer);
+        if (request.counter && !op.group->has(*request.counter))
+            op.group = &pool_.with(*op.group, *request.counter);
     }
-    if (op.meter->pool() && op.meter != &pool_.none()) {
-        op.hold = hold(op.meter);
+    if (op.group->pool() && op.group != &pool_.none()) {
+        op.hold = hold(op.group);
         op.holds_memory = true;
     }
     if (op.kind == Op::Kind::receive && request.counter)
         request.counter->note(FI_RECV, "a receive completes when the host has matched it");
 }
 
-/// The part of plan() for a meter of the pool's.
+/// The part of plan() for a group of the pool's.
 void Endpoint::plan_pooled(Op &op, bool countable)
 {
-    Meter &meter = *op.meter;
+    CounterGroup &group = *op.group;
     const uint64_t event = reporter_.event(op.kind);
     if (countable) {
-        pool_.equip(meter);
-        if (!(meter.events() & event))
-            meter.publish(event);
+        pool_.equip(group);
+        if (!(group.events() & event))
+            group.publish(event);
     } else {
-        for (Counter *counter : meter.counters())
-            if (pool_.is_for(meter, *counter))
+        for (Counter *counter : group.counters())
+            if (pool_.is_for(group, *counter))
                 counter->note(event, "the host counts atomics, long or acknowledged sends, and "
                                      "short reads with no descriptor");
     }
-    op.pooled = countable && meter.on_device();
+    op.pooled = countable && group.on_device();
     if (!op.pooled)
         op.lane = uncounted(op.lane);
 }
 
-/// For an operation that has found no lane from its meter.
+/// For an operation that has found no lane from its group.
 void Endpoint::count_on_host(Op &op)
 {
-    op.meter->publish(reporter_.event(op.kind), "there is no queue pair for a further lane");
+    op.group->publish(reporter_.event(op.kind), "there is no queue pair for a further lane");
     op.peer->tally.device_counted -= op.device_counted;
     op.peer->tally.host_counted += !op.watched;
     op.pooled = op.device_counted = false;

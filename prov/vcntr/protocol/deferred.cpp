@@ -14,9 +14,9 @@ size_t words_for(size_t bytes)
 } // namespace
 
 DeferredTransfer::DeferredTransfer(const Terms &on, Endpoint &endpoint, const Call &call,
-                                   Engine &engine)
-    : Trigger(on, &endpoint), endpoint_(endpoint), regions_(engine.regions()), call_(call),
-      counter_(hold(call.request.counter)), kept_(&engine.agenda().memory())
+                                   Worker &worker)
+    : Trigger(on, &endpoint), endpoint_(endpoint), regions_(worker.regions()), call_(call),
+      counter_(hold(call.request.counter)), kept_(&worker.monitor().memory())
 {
     AtomicRequest &request = call_.request;
     const std::span descriptors(request.descriptors,
@@ -151,7 +151,7 @@ ssize_t Endpoint::defer(const Call &call, Counter &counter, const Trigger::Terms
     if (call.kind == Op::Kind::receive)
         if (const int error = check_direct(call.request, {call.peer, 0, 0}))
             return error;
-    engine_.queue(counter, engine_.agenda().make<DeferredTransfer>(terms, *this, call, engine_));
+    worker_.queue(counter, worker_.monitor().make<DeferredTransfer>(terms, *this, call, worker_));
     return 0;
 }
 
@@ -166,14 +166,14 @@ void Endpoint::reject(const Call &call, int error)
     op->selector.tag = request.tag;
     op->parent = nullptr;
     op->watched = true;
-    op->meter = &reporter_.meter(call.kind);
+    op->group = &reporter_.group(call.kind);
     choose_meter(*op, request);
     reporter_.report(*op, {error});
 }
 
 bool Endpoint::cancel_triggered(const void *context)
 {
-    const Trigger::Owned found = engine_.agenda().take_operation(this, context);
+    const Trigger::Owned found = worker_.monitor().take_operation(this, context);
     if (found)
         static_cast<DeferredTransfer &>(*found).fail(FI_ECANCELED);
     return found != nullptr;

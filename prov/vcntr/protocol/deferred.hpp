@@ -9,7 +9,7 @@ namespace vcntr {
 class DeferredTransfer final : public Trigger {
 public:
     /// Keeps the call's lists, and with FI_INJECT its data.
-    DeferredTransfer(const Terms &on, Endpoint &endpoint, const Call &call, Engine &engine);
+    DeferredTransfer(const Terms &on, Endpoint &endpoint, const Call &call, Worker &worker);
     ~DeferredTransfer() override { --endpoint_.triggers.waiting; }
 
     bool fire() noexcept override;

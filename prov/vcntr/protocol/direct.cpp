@@ -55,7 +55,7 @@ void Endpoint::release_direct(Peer &peer)
                                                        [](bool *on) { *on = false; });
     while (!peer.direct_waiting.empty()) {
         const Op &op = peer.direct_waiting.front();
-        const void *lane = op.pooled || op.lane == LaneKind::message ? op.meter : nullptr;
+        const void *lane = op.pooled || op.lane == LaneKind::message ? op.group : nullptr;
         if (peer.direct_started > 0 && !peer.lost() &&
             (peer.address().flags & Address::kWantsOrder) &&
             (lane != peer.last_direct || network_.device.is_srd()))
@@ -94,7 +94,7 @@ ssize_t Endpoint::receive_direct(const Request &request, const Selector &selecto
     op.length = std::min<uint64_t>(request.length, network_.device.max_send());
     op.selector = selector;
     op.overflow = 0;
-    op.device_counted = op.meter->on_device();
+    op.device_counted = op.group->on_device();
     op.take_buffers(request, IBV_ACCESS_LOCAL_WRITE);
     try {
         if (op.lacks_keys())
@@ -107,7 +107,7 @@ ssize_t Endpoint::receive_direct(const Request &request, const Selector &selecto
     feed_inbox();
     // An application that counts on the device may make no call that would post the rest.
     if (direct_receives_.first() && !port_->inbox()->has_room())
-        engine_.automate();
+        worker_.automate();
     return 0;
 }
 
@@ -140,7 +140,7 @@ void Endpoint::feed_inbox()
     }
 }
 
-void Endpoint::filled(Work &receive, Link *link, const ibv_wc &wc)
+void Endpoint::filled(Work &receive, CmConnection *link, const ibv_wc &wc)
 {
     Op &op = static_cast<Op &>(receive);
     const bool good = wc.status == IBV_WC_SUCCESS;
@@ -152,7 +152,7 @@ void Endpoint::filled(Work &receive, Link *link, const ibv_wc &wc)
     }
     if (op.peer)
         op.peer->tally.add_message(op.length);
-    const int error = good ? 0 : Inbox::is_overflow(wc.status) ? FI_ETRUNC : FI_EFAULT;
+    const int error = good ? 0 : DirectRecvQueue::is_overflow(wc.status) ? FI_ETRUNC : FI_EFAULT;
     reporter_.report(op, {error, wc.status});
     drop_receive(op);
     feed_inbox();

@@ -9,7 +9,7 @@ namespace {
 
 /// Operations that have completed in silence, on the lane for messages and on that for RMA, must
 /// not take up the depth that the application was promised. On further lanes there can be more.
-constexpr size_t kUnreaped = size_t{2} * Lane::kSignalEvery;
+constexpr size_t kUnreaped = size_t{2} * CmLane::kSignalEvery;
 
 /// How far apart a device may show a request's count and its completion entry.
 constexpr std::chrono::milliseconds kLongestLag{100};
@@ -33,35 +33,35 @@ uint8_t inbox_flags(const Endpoint::Options &options)
 
 } // namespace
 
-Endpoint::Endpoint(Engine &engine, const PortMemory &memory, const Options &options)
-    : engine_(engine), network_(engine.network()), transmit_depth_(options.transmit_depth),
+Endpoint::Endpoint(Worker &worker, const IfaceMemory &memory, const Options &options)
+    : worker_(worker), network_(worker.network()), transmit_depth_(options.transmit_depth),
       transmit_limit_(options.transmit_depth + kUnreaped),
       reap_at_(std::min<size_t>(transmit_limit_, network_.sizes.lane_depth)),
       is_target_(options.is_target), is_readable_(options.is_readable), is_direct_(options.direct),
-      reporter_(network_.device, engine.settings(), options.remote_events, options.direct),
-      pool_(network_.device, engine.settings()),
-      ops_(network_, engine.chores()), credit_{{{engine.settings().unexpected_limit},
-                                                {std::max(engine.settings().unexpected_limit,
+      reporter_(network_.device, worker.settings(), options.remote_events, options.direct),
+      pool_(network_.device, worker.settings()),
+      ops_(network_, worker.chores()), credit_{{{worker.settings().unexpected_limit},
+                                                {std::max(worker.settings().unexpected_limit,
                                                           kLeastOfferCredit)}}},
-      port_(Port::open(network_, memory, *this, reporter_.port_meters(), inbox_flags(options)))
+      port_(CmIface::open(network_, memory, *this, reporter_.iface_groups(), inbox_flags(options)))
 {
     pool_.use(*port_);
-    engine_.add(*this);
+    worker_.add(*this);
     ops_.expect_bounces();
 }
 
 Endpoint::~Endpoint()
 {
-    engine_.remove(*this);
+    worker_.remove(*this);
     port_->say_goodbye();
 }
 
 void Endpoint::flush()
 {
     // The first progress writes the CQ entries of all that the counters have shown.
-    engine_.wait_until([&] {
+    worker_.wait_until([&] {
         catch_up(Lag::counts);
-        engine_.agenda().discard([&](const Trigger &trigger) { return trigger.owner == this; });
+        worker_.monitor().discard([&](const Trigger &trigger) { return trigger.owner == this; });
         reporter_.detach();
         directory = nullptr;
         closing_ = true;
@@ -71,7 +71,7 @@ void Endpoint::flush()
         return true;
     });
     await_deliveries();
-    engine_.wait_until([&] {
+    worker_.wait_until([&] {
         bool leaving = false;
         for_each_peer([&](const Peer &peer) { leaving |= peer.leaving(); });
         return !leaving && ops_.end_chores();
@@ -85,7 +85,7 @@ void Endpoint::await_deliveries()
     size_t last_outstanding = SIZE_MAX;
     util::Time deadline;
     util::Time end_of_grace;
-    engine_.wait_until([&] {
+    worker_.wait_until([&] {
         size_t owed = 0;
         size_t injects = 0;
         size_t outstanding = 0;
@@ -118,7 +118,7 @@ void Endpoint::await_deliveries()
     });
 }
 
-std::unique_ptr<Link> Endpoint::make_link(const Address &address)
+std::unique_ptr<CmConnection> Endpoint::make_link(const Address &address)
 {
     return std::make_unique<Peer>(*port_, address);
 }
@@ -134,7 +134,7 @@ void Endpoint::completed(Work &work, Outcome outcome)
         transferred(op, outcome);
 }
 
-void Endpoint::succeeded_silently(Link &link, util::Queue<Work> work, size_t count)
+void Endpoint::succeeded_silently(CmConnection &link, util::Queue<Work> work, size_t count)
 {
     // Whatever leaves something to do, be it only memory to free, asks to be signalled.
     Peer &peer = static_cast<Peer &>(link);
@@ -147,7 +147,7 @@ void Endpoint::succeeded_silently(Link &link, util::Queue<Work> work, size_t cou
 
 /// Fails all of the application's work with that peer. The two stay in step, in case the peer comes
 /// back: each message that it may lack or still keep is withdrawn, and the protocol's own wait.
-void Endpoint::lost(Link &link)
+void Endpoint::lost(CmConnection &link)
 {
     Peer &peer = static_cast<Peer &>(link);
     const int error = peer.error();
@@ -174,13 +174,13 @@ void Endpoint::lost(Link &link)
         sent_own(peer.unsent.pop());
 
     // No operation fails at a rank that only waits for the peer's writes.
-    if (error != FI_ECONNRESET && engine_.agenda().has_gpu_counters() &&
+    if (error != FI_ECONNRESET && worker_.monitor().has_gpu_counters() &&
         !std::exchange(peer.mourned, true))
         if (const auto entry = reporter_.died(peer))
-            engine_.agenda().fail_gpu_counters(entry);
+            worker_.monitor().fail_gpu_counters(entry);
 }
 
-void Endpoint::regained(Link &link)
+void Endpoint::regained(CmConnection &link)
 {
     Peer &peer = static_cast<Peer &>(link);
     peer.mourned = false;
@@ -217,7 +217,7 @@ void Endpoint::give_memory_back()
                          unparked_bytes_))
         return;
     ops_.shrink();
-    engine_.chores().add([] { malloc_trim(0); });
+    worker_.chores().add([] { malloc_trim(0); });
 }
 
 void Endpoint::run_timers(util::Time now, bool tick)
@@ -234,12 +234,12 @@ void Endpoint::run_timers(util::Time now, bool tick)
             lend(peer);
     });
     give_memory_back();
-    if (engine_.agenda().has_gpu_counters() && now >= next_roll_call_) {
+    if (worker_.monitor().has_gpu_counters() && now >= next_roll_call_) {
         next_roll_call_ = now + kRollCall;
         for_each_peer([](Peer &peer) { peer.check_alive(); });
     }
-    for (Meter &meter : reporter_.meters())
-        meter.sample();
+    for (CounterGroup &group : reporter_.groups())
+        group.sample();
     pool_.sample_all();
 }
 
@@ -263,7 +263,7 @@ void Endpoint::catch_up(Lag lag)
             return;
         }
         deadline = std::min(deadline, now + kLongestLag);
-        engine_.poll();
+        worker_.poll();
     }
 }
 

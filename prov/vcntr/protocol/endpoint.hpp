@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/protocol/engine.hpp"
+#include "vcntr/protocol/completion_writer.hpp"
+#include "vcntr/protocol/group_pool.hpp"
 #include "vcntr/protocol/heap_trimmer.hpp"
-#include "vcntr/protocol/meter_pool.hpp"
 #include "vcntr/protocol/peer.hpp"
-#include "vcntr/protocol/reporter.hpp"
+#include "vcntr/protocol/worker.hpp"
 
 #include <set>
 
@@ -20,8 +20,8 @@ struct Call {
 };
 
 /// The protocol of an FI_EP_RDM endpoint. Its parts are in the files that are named below. Unless
-/// noted, a call needs the engine's lock.
-class Endpoint final : Port::Client, public Engine::Client {
+/// noted, a call needs the worker's lock.
+class Endpoint final : CmIface::Client, public Worker::Client {
 public:
     struct Options {
         bool is_target; ///< of RMA
@@ -34,13 +34,13 @@ public:
     /// Receives cost only memory, and a program that cannot post one is likely to hang.
     static constexpr size_t kMaxReceives = size_t{1} << 18;
 
-    Endpoint(Engine &engine, const PortMemory &memory, const Options &options);
+    Endpoint(Worker &worker, const IfaceMemory &memory, const Options &options);
     Endpoint(const Endpoint &) = delete;
     Endpoint &operator=(const Endpoint &) = delete;
     ~Endpoint();
 
     const Address &address() const { return port_->address(); }
-    Reporter &reporter() { return reporter_; }
+    CompletionWriter &reporter() { return reporter_; }
     void enable();
     Peer &peer(const Address &address) { return static_cast<Peer &>(port_->link(address)); }
 
@@ -59,7 +59,7 @@ public:
     void cancel(const void *context);
 
     size_t min_multi_receive = 64; ///< FI_OPT_MIN_MULTI_RECV
-    const Directory *directory = nullptr;
+    const AddressLookup *directory = nullptr;
     struct {
         uint64_t waiting = 0;
         uint64_t fired = 0;
@@ -111,15 +111,15 @@ private:
     template <class Visit>
     void for_each_peer(Visit visit)
     {
-        port_->for_each_link([&](Link &link) { visit(static_cast<Peer &>(link)); });
+        port_->for_each_link([&](CmConnection &link) { visit(static_cast<Peer &>(link)); });
     }
 
-    std::unique_ptr<Link> make_link(const Address &address) override;
+    std::unique_ptr<CmConnection> make_link(const Address &address) override;
     void completed(Work &work, Outcome outcome) override;
-    void succeeded_silently(Link &link, util::Queue<Work> work, size_t count) override;
-    void lost(Link &link) override;
-    void regained(Link &link) override;
-    void notice_due() override { engine_.automate(); }
+    void succeeded_silently(CmConnection &link, util::Queue<Work> work, size_t count) override;
+    void lost(CmConnection &link) override;
+    void regained(CmConnection &link) override;
+    void notice_due() override { worker_.automate(); }
     void run_timers(util::Time now, bool tick) override;
     void catch_up(Lag lag) override;
 
@@ -132,10 +132,10 @@ private:
     void settle() override;
 
     // counting.cpp
-    Meter &bound_meter(Op::Kind kind, const Peer &peer)
+    CounterGroup &bound_meter(Op::Kind kind, const Peer &peer)
     {
-        Meter *of_address = peer.meters[static_cast<size_t>(kind)];
-        return of_address ? *of_address : reporter_.meter(kind);
+        CounterGroup *of_address = peer.groups[static_cast<size_t>(kind)];
+        return of_address ? *of_address : reporter_.group(kind);
     }
     void choose_meter(Op &op, const Request &request);
     void plan(Op &op, bool countable);
@@ -145,11 +145,11 @@ private:
     // routing.cpp
     void dispatch(Op &op);
     std::optional<uint32_t> route(Op &op);
-    Lane &lane_for(Op &op, uint32_t to);
+    CmLane &lane_for(Op &op, uint32_t to);
     void dispatch_unrouted(Peer &peer);
-    void given_back(Link &link, util::Queue<Work> work) override;
-    void routes_changed(Link &link) override;
-    void take_route(Peer &peer, uint64_t key, const wire::Route &route);
+    void given_back(CmConnection &link, util::Queue<Work> work) override;
+    void routes_changed(CmConnection &link) override;
+    void take_route(Peer &peer, uint64_t key, const wire::KeyInfo &route);
     void send_route(Peer &peer, uint64_t key);
     void reroute(const Region &region) override;
     bool settle_routes() override;
@@ -164,7 +164,7 @@ private:
     void direct_receive_registered(Op &op);
     void fail_direct_receive(Op &op, int error);
     void feed_inbox();
-    void filled(Work &receive, Link *link, const ibv_wc &wc) override;
+    void filled(Work &receive, CmConnection *link, const ibv_wc &wc) override;
     bool cancel_direct(const void *context);
 
     // deferred.cpp
@@ -197,8 +197,8 @@ private:
     void send_cancellations(Peer &peer);
 
     // arrival.cpp
-    void received(Link &link, std::span<const std::byte> message) override;
-    void written(Link *link, uint32_t immediate, uint32_t length) override;
+    void received(CmConnection &link, std::span<const std::byte> message) override;
+    void written(CmConnection *link, uint32_t immediate, uint32_t length) override;
     void make_room();
     void put_in_order(Peer &peer, const wire::Header &header, std::span<const std::byte> body);
     void deliver_early(Peer &peer, bool despite_gaps) noexcept;
@@ -264,8 +264,8 @@ private:
     void status_sent(Peer &peer);
     void take_status(Peer &peer, std::span<const std::byte> body);
 
-    Engine &engine_;
-    Network &network_;
+    Worker &worker_;
+    DeviceContext &network_;
     size_t transmit_depth_;
     size_t transmit_limit_;
     size_t reap_at_; ///< outstanding operations from which a post first looks for completions
@@ -276,8 +276,8 @@ private:
     bool is_target_;
     bool is_readable_;
     bool is_direct_;
-    Reporter reporter_;
-    MeterPool pool_;
+    CompletionWriter reporter_;
+    GroupPool pool_;
     OpPool ops_;
     util::Queue<Op> unbuffered_; ///< own messages and landings that wait for a registered buffer
     std::array<Matching, 2> matching_;
@@ -297,7 +297,7 @@ private:
     HeapTrimmer trimmer_;
     util::Time next_roll_call_;
 
-    std::unique_ptr<Port>
+    std::unique_ptr<CmIface>
         port_; ///< last, so that the device stops before anything that it uses goes
 };
 
@@ -306,7 +306,7 @@ inline bool Endpoint::has_room(Peer &peer)
     // Credit limits the sends that wait for a receive. Others must be able to pass any number.
     if (peer.outstanding - peer.unmatched < reap_at_)
         return true;
-    engine_.progress();
+    worker_.progress();
     const size_t taken = peer.outstanding - peer.unmatched;
     return taken < transmit_limit_ || taken < transmit_depth_ + peer.silent();
 }
@@ -319,8 +319,8 @@ inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer, const Request &r
     op->length = request.length;
     op->flags = request.flags;
     op->immediate = static_cast<uint32_t>(request.data);
-    op->meter = &reporter_.meter(kind);
-    if ((request.flags & kChoiceFlags) || peer.meters[static_cast<size_t>(kind)])
+    op->group = &reporter_.group(kind);
+    if ((request.flags & kChoiceFlags) || peer.groups[static_cast<size_t>(kind)])
         choose_meter(*op, request);
     return op;
 }
@@ -329,10 +329,10 @@ inline OpPool::Draft Endpoint::draft(Op::Kind kind, Peer &peer, const Request &r
 /// `countable`.
 inline void Endpoint::plan(Op &op, bool countable)
 {
-    if (op.meter->pool())
+    if (op.group->pool())
         plan_pooled(op, countable);
-    op.device_counted = countable && op.meter->on_device();
-    op.watched = op.meter->needs_host(op.device_counted);
+    op.device_counted = countable && op.group->on_device();
+    op.watched = op.group->needs_host(op.device_counted);
     if (op.watched || op.reported())
         op.send_flags |= IBV_SEND_SIGNALED;
 }
@@ -344,7 +344,7 @@ inline Op &Endpoint::new_receive(void *context, uint64_t flags)
     op.peer = nullptr;
     op.context = context;
     op.flags = flags;
-    op.meter = &reporter_.meter(Op::Kind::receive);
+    op.group = &reporter_.group(Op::Kind::receive);
     op.watched = true;
     op.parent = nullptr;
     return op;
@@ -386,7 +386,7 @@ inline void Endpoint::accept(OpPool::Draft op)
     Peer &peer = *op->peer;
     ++peer.outstanding;
     peer.discardable += !op->injected();
-    PeerTally &tally = peer.tally;
+    PeerStats &tally = peer.tally;
     tally.add(op->kind == Op::Kind::read ? tally.in : tally.out, op->length);
     tally.device_counted += op->device_counted;
     tally.host_counted += op->watched;

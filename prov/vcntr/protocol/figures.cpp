@@ -19,7 +19,7 @@ Figures Endpoint::figures(Peer *peer)
         return figures;
     }
 
-    const PeerTally &tally = peer->tally;
+    const PeerStats &tally = peer->tally;
     for (const Figure figure : {kTxBytes, kTxPostedBytes})
         figures.set(figure, tally.out.bytes);
     for (const Figure figure : {kTxPackets, kTxPostedPackets})
@@ -71,10 +71,10 @@ std::string Endpoint::name_of(const Peer &peer) const
 
 bool Endpoint::moves(const Counter &counter)
 {
-    return std::ranges::any_of(counter.meters(), [&](const Meter *meter) {
-        return pool_.owns(*meter) || std::ranges::any_of(reporter_.meters(), [&](const Meter &own) {
-                   return &own == meter;
-               });
+    return std::ranges::any_of(counter.groups(), [&](const CounterGroup *group) {
+        return pool_.owns(*group) ||
+               std::ranges::any_of(reporter_.groups(),
+                                   [&](const CounterGroup &own) { return &own == group; });
     });
 }
 

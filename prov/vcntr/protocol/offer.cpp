@@ -4,7 +4,7 @@
 // A rendezvous comes with keys, by which the receiver reads the data. Each covers the bytes of that
 // one message, and is revoked before its send completes. A parked message comes with nothing but
 // its length, and the receiver asks for the rest.
-#include "vcntr/log.hpp"
+#include "vcntr/base/log.hpp"
 #include "vcntr/protocol/endpoint.hpp"
 
 #include <cstring>

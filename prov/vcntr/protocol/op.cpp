@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/protocol/op.hpp"
 
-#include "vcntr/log.hpp"
+#include "vcntr/base/log.hpp"
 
 #include <algorithm>
 
@@ -41,7 +41,7 @@ void Op::take_buffers_to_expose(const Request &request)
     }
 }
 
-void Op::register_buffers(Network &network, int access)
+void Op::register_buffers(DeviceContext &network, int access)
 {
     const bool exposes = access & IBV_ACCESS_REMOTE_READ;
     uint64_t left = length;
@@ -99,7 +99,7 @@ void Op::next_piece(uint32_t max_length, size_t max_sges)
     }
 }
 
-OpPool::OpPool(const Network &network, Chores &chores)
+OpPool::OpPool(const DeviceContext &network, Chores &chores)
     : sizes_(network.sizes), bounces_(network.device, kMaxSend, IBV_ACCESS_LOCAL_WRITE),
       landings_(network.device, wire::kEagerLimit, IBV_ACCESS_REMOTE_READ), chores_(chores)
 {}

@@ -3,13 +3,13 @@
 #pragma once
 
 #include "util/queue.hpp"
-#include "vcntr/counter/meter.hpp"
-#include "vcntr/protocol/chores.hpp"
-#include "vcntr/protocol/matching.hpp"
+#include "vcntr/core/chores.hpp"
+#include "vcntr/counter/counter_group.hpp"
+#include "vcntr/protocol/match_queues.hpp"
 #include "vcntr/protocol/request.hpp"
 #include "vcntr/protocol/wire.hpp"
-#include "vcntr/transport/buffers.hpp"
-#include "vcntr/transport/network.hpp"
+#include "vcntr/transport/device_context.hpp"
+#include "vcntr/verbs/slab.hpp"
 
 namespace vcntr {
 
@@ -75,7 +75,7 @@ struct Op : Work, Posted {
     Peer *peer;
     uint64_t length;
     uint64_t flags; ///< the request's
-    Meter *meter;
+    CounterGroup *group;
 
     Kind kind;
     LaneKind lane;
@@ -87,7 +87,7 @@ struct Op : Work, Posted {
     bool on_lane;
     bool awaits_ack;
     bool acked;
-    bool pooled;  ///< it goes on a lane that starts at its meter
+    bool pooled;  ///< it goes on a lane that starts at its group
     bool direct;  ///< it is a send with no header, for an inbox
     bool bounced; ///< it is a read into `bounce`
     bool routed;  ///< the target wants a notice of it for `regions`
@@ -118,9 +118,9 @@ struct Op : Work, Posted {
     /// For each of `local`, the memory that it is in, if devices reach that through a dmabuf.
     std::array<std::shared_ptr<const Memory>, wire::kMaxSpans> dmabufs;
     std::unique_ptr<std::byte[]> copy; ///< of a parked inject, or of what waits for a buffer
-    Hold<Meter> hold; ///< on a pooled meter, unless it is on a lane that starts there
+    Hold<CounterGroup> hold; ///< on a pooled group, unless it is on a lane that starts there
     GpuGroup::Loan loan;
-    wire::Notice::Of regions;
+    wire::Notification::Of regions;
 
     // Of a multi-receive buffer
     size_t least_room;
@@ -164,7 +164,7 @@ struct Op : Work, Posted {
         return false;
     }
     /// Registers those. It is slow, and needs no lock.
-    void register_buffers(Network &network, int access);
+    void register_buffers(DeviceContext &network, int access);
     /// Sets the work request to all of `local`, as far as `length`.
     void use_buffers();
     /// Sets the work request to the next piece from `local` and `remote`, and moves `offset` on.
@@ -181,7 +181,7 @@ public:
     };
     using Draft = std::unique_ptr<Op, Recycler>;
 
-    OpPool(const Network &network, Chores &chores);
+    OpPool(const DeviceContext &network, Chores &chores);
     OpPool(const OpPool &) = delete;
     OpPool &operator=(const OpPool &) = delete;
     /// The device must be done with all operations.

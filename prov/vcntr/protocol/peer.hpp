@@ -3,9 +3,9 @@
 
 #include "vcntr/protocol/credit.hpp"
 #include "vcntr/protocol/op.hpp"
+#include "vcntr/protocol/peer_stats.hpp"
 #include "vcntr/protocol/reorder.hpp"
-#include "vcntr/protocol/tally.hpp"
-#include "vcntr/transport/port.hpp"
+#include "vcntr/transport/cm/iface.hpp"
 
 #include <algorithm>
 #include <map>
@@ -14,9 +14,9 @@
 namespace vcntr {
 
 /// What an endpoint knows of another.
-struct Peer final : Link {
-    Peer(Port &port, const Address &address)
-        : Link(port, address), tally{7U + std::min(address.mtu, port.address().mtu)}
+struct Peer final : CmConnection {
+    Peer(CmIface &port, const Address &address)
+        : CmConnection(port, address), tally{7U + std::min(address.mtu, port.address().mtu)}
     {}
 
     bool lost() const { return error() != 0; }
@@ -45,7 +45,7 @@ struct Peer final : Link {
     /// Whether a fence holds operations that will go without any call by the peer's application.
     bool will_release_held() const { return first_held() && unmatched == 0; }
 
-    PeerTally tally;
+    PeerStats tally;
 
     // The application's operations to it
     size_t outstanding = 0; ///< accepted, and not yet finished
@@ -58,7 +58,7 @@ struct Peer final : Link {
     bool unconfirmed = false;        ///< it has been sent messages that it may not have processed
     std::optional<uint32_t> barrier; ///< under way for a fence, and counted as outstanding
     /// For sends, writes and reads. Null unless a counter is bound to its address.
-    std::array<Meter *, 3> meters{};
+    std::array<CounterGroup *, 3> groups{};
     bool mourned = false;       ///< GPU counters have had its loss as an error
     size_t dropped_injects = 0; ///< they have failed while the endpoint was closing
 
@@ -71,9 +71,9 @@ struct Peer final : Link {
     // Writes to it
     util::Queue<Op> unrouted; ///< they wait to hear who counts them there
     /// By key. One is empty until the answer is here.
-    std::unordered_map<uint32_t, std::optional<wire::Route>> routes;
-    size_t resolves = 0;               ///< that it has yet to answer
-    std::vector<wire::Notice> notices; ///< for the next status
+    std::unordered_map<uint32_t, std::optional<wire::KeyInfo>> routes;
+    size_t resolves = 0;                     ///< that it has yet to answer
+    std::vector<wire::Notification> notices; ///< for the next status
 
     // Messages to it
     uint64_t next_sequence = 0;
@@ -107,9 +107,9 @@ struct Peer final : Link {
 
     unsigned writes_with_data = 0;
 
-    /// Its place in the address vector, as of that edition of the directory.
+    /// Its place in the address vector, as of that generation of the directory.
     fi_addr_t index = FI_ADDR_NOTAVAIL;
-    uint64_t index_edition = 0;
+    uint64_t index_generation = 0;
 };
 
 } // namespace vcntr

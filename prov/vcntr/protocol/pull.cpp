@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Getting the data of a receive that is matched, where that takes more than a copy.
-#include "vcntr/log.hpp"
+#include "vcntr/base/log.hpp"
 #include "vcntr/protocol/endpoint.hpp"
 
 #include <cstring>

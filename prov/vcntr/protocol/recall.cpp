@@ -8,14 +8,14 @@ namespace vcntr {
 /// For a write or send that reads the application's buffer after its call has returned.
 void Endpoint::borrow_source(Op &op)
 {
-    Agenda &agenda = engine_.agenda();
-    if (!agenda.has_gpu_counters())
+    CounterMonitor &monitor = worker_.monitor();
+    if (!monitor.has_gpu_counters())
         return;
     // A GPU can map host memory too. Then it needs a trigger or a counter to share it safely.
-    if (!op.on_gpu() && !agenda.running() &&
-        std::ranges::none_of(op.meter->counters(), &Counter::on_gpu))
+    if (!op.on_gpu() && !monitor.running() &&
+        std::ranges::none_of(op.group->counters(), &Counter::on_gpu))
         return;
-    op.loan.begin(agenda.gpu());
+    op.loan.begin(monitor.gpu());
     op.holds_memory = true;
     op.send_flags |= IBV_SEND_SIGNALED;
 }
@@ -59,7 +59,7 @@ void Endpoint::recall(Peer &peer)
                                                            [](bool *on) { *on = false; });
         peer.releasing = true;
         for (Op *op : doomed) {
-            op->loan.join_recall(engine_.agenda().gpu());
+            op->loan.join_recall(worker_.monitor().gpu());
             op->holds_memory = true;
             abandon(*op, FI_ECANCELED);
         }

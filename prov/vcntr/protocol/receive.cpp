@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Receives: posting them, matching them with messages, and completing them.
-#include "vcntr/log.hpp"
+#include "vcntr/base/log.hpp"
 #include "vcntr/protocol/endpoint.hpp"
 
 #include <cstring>
@@ -24,7 +24,7 @@ uint64_t length_of(const wire::Header &header, Bytes body)
 ssize_t Endpoint::receive(const Request &request, const Selector &selector)
 {
     if (receives_ >= kMaxReceives) {
-        engine_.progress();
+        worker_.progress();
         if (receives_ >= kMaxReceives)
             return -FI_EAGAIN;
     }
@@ -160,7 +160,7 @@ void Endpoint::cancel(const void *context)
 {
     if (context && (cancel_receive(context) || cancel_direct(context) || cancel_transmit(context) ||
                     cancel_triggered(context)))
-        engine_.agenda().run();
+        worker_.monitor().run();
 }
 
 bool Endpoint::cancel_receive(const void *context)
@@ -185,7 +185,7 @@ bool Endpoint::cancel_receive(const void *context)
 
 ssize_t Endpoint::peek(const Request &request, const Selector &selector)
 {
-    engine_.progress();
+    worker_.progress();
     MessageQueue &messages = matching(true).messages;
     const auto found = messages.find(selector);
     if (found && (request.flags & FI_CLAIM) && claimed_.contains(request.context))
@@ -285,7 +285,7 @@ Op &Endpoint::carve(Op &buffer, uint64_t length)
     Op &part = new_receive(buffer.context, buffer.flags & ~FI_MULTI_RECV);
     wire::Span &rest = buffer.local.list[0];
     part.parent = &buffer;
-    part.meter = buffer.meter;
+    part.group = buffer.group;
     part.length = std::min(length, rest.length);
     part.local.count = 1;
     part.local.list[0] = {rest.address, part.length, rest.key};

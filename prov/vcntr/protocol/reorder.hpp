@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/protocol/matching.hpp"
+#include "vcntr/protocol/match_queues.hpp"
 
 #include <map>
 #include <optional>

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "util/copy.hpp"
+#include "vcntr/mr/region.hpp"
 #include "vcntr/protocol/arithmetic.hpp"
-#include "vcntr/protocol/region.hpp"
 #include "vcntr/protocol/wire.hpp"
 
 #include <rdma/fi_ext_vcntr.h>

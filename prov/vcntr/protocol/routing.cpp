@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Finding the pooled lane for an operation. That of a write depends on the counters of the target's
-// region, so the initiator asks for the route of each key, and keeps it until the edition changes.
+// region, so the initiator asks for the route of each key, and keeps it until the generation
+// changes.
 #include "vcntr/protocol/endpoint.hpp"
 
 namespace vcntr {
@@ -24,24 +25,26 @@ void Endpoint::dispatch(Op &op)
     if (needs_route(op) && !peer.heard()) {
         // The answer to any request for a lane tells.
         peer.unrouted.push(op);
-        Lane *lane = op.pooled ? peer.pooled_lane({op.lane, op.meter}) : nullptr;
+        CmLane *lane = op.pooled ? peer.pooled_lane({op.lane, op.group}) : nullptr;
         return (lane ? *lane : peer.lane(op.pooled ? uncounted(op.lane) : op.lane)).open();
     }
 
-    const std::optional<uint32_t> to = op.direct ? Path::kInbox : needs_route(op) ? route(op) : 0;
+    const std::optional<uint32_t> to = op.direct         ? Path::kDirectRecv
+                                       : needs_route(op) ? route(op)
+                                                         : 0;
     if (!to) {
         peer.unrouted.push(op);
         if (peer.lost())
             dispatch_unrouted(peer);
         return;
     }
-    Lane &lane = lane_for(op, *to);
-    // The meter at the end of a lane answers for the counters of the target's endpoint too.
+    CmLane &lane = lane_for(op, *to);
+    // The group at the end of a lane answers for the counters of the target's endpoint too.
     if (op.kind == Op::Kind::write)
         op.notice = lane.path().to == 0;
     // The target's count waits for this end to see the completion.
     if (op.routed)
-        engine_.automate();
+        worker_.automate();
     // A fence that waits for it has settled the lanes already.
     if (op.routed || peer.first_held())
         op.send_flags |= IBV_SEND_SIGNALED;
@@ -50,7 +53,7 @@ void Endpoint::dispatch(Op &op)
     lane.submit(op);
 }
 
-/// Sets its `regions`, and returns the meter to which its lane is to lead, or 0. Returns nothing if
+/// Sets its `regions`, and returns the group to which its lane is to lead, or 0. Returns nothing if
 /// the peer has yet to answer for one of its keys.
 std::optional<uint32_t> Endpoint::route(Op &op)
 {
@@ -58,7 +61,7 @@ std::optional<uint32_t> Endpoint::route(Op &op)
     const wire::Span only{0, op.length, op.rkey};
     uint64_t left = op.length;
     bool known = true;
-    size_t meters = 0;
+    size_t groups = 0;
     uint32_t flags = 0;
     op.regions = {};
     const bool several = op.split && op.length > 0;
@@ -72,37 +75,37 @@ std::optional<uint32_t> Endpoint::route(Op &op)
         if (peer.resolves >= wire::kMaxInquiries && !peer.routes.contains(span.key))
             return std::nullopt;
         const auto [entry, is_new] = peer.routes.try_emplace(span.key);
-        const std::optional<wire::Route> route = entry->second;
+        const std::optional<wire::KeyInfo> route = entry->second;
         if (is_new) {
             ++peer.resolves;
-            send_own(peer, Op::Kind::request, {.type = wire::Type::resolve, .tag = span.key});
+            send_own(peer, Op::Kind::request, {.type = wire::Type::key_query, .tag = span.key});
         }
         known &= route.has_value();
-        if (route && route->meter != 0 &&
-            std::ranges::count(op.regions.meters, route->meter) == 0) {
-            op.regions.meters[meters++] = route->meter;
+        if (route && route->group != 0 &&
+            std::ranges::count(op.regions.groups, route->group) == 0) {
+            op.regions.groups[groups++] = route->group;
             flags = route->flags;
         }
     }
     if (!known)
         return std::nullopt;
 
-    op.regions.on_lane = meters == 1 && (flags & wire::Route::kHasLane);
-    op.routed = op.regions.on_lane ? flags & wire::Route::kWantsNotice : meters > 0;
-    return op.regions.on_lane ? op.regions.meters[0] : 0;
+    op.regions.on_lane = groups == 1 && (flags & wire::KeyInfo::kHasLane);
+    op.routed = op.regions.on_lane ? flags & wire::KeyInfo::kWantsNotice : groups > 0;
+    return op.regions.on_lane ? op.regions.groups[0] : 0;
 }
 
 /// Where there is no pooled lane, the host counts instead: at this end first.
-Lane &Endpoint::lane_for(Op &op, uint32_t to)
+CmLane &Endpoint::lane_for(Op &op, uint32_t to)
 {
     Peer &peer = *op.peer;
     if (op.pooled) {
-        if (Lane *lane = peer.pooled_lane({op.lane, op.meter, to}))
+        if (CmLane *lane = peer.pooled_lane({op.lane, op.group, to}))
             return *lane;
         count_on_host(op);
     }
     if (to != 0) {
-        if (Lane *lane = peer.pooled_lane({op.lane, nullptr, to}))
+        if (CmLane *lane = peer.pooled_lane({op.lane, nullptr, to}))
             return *lane;
         op.regions.on_lane = false;
         op.routed = true;
@@ -116,12 +119,12 @@ void Endpoint::dispatch_unrouted(Peer &peer)
         dispatch(waiting.pop());
 }
 
-void Endpoint::given_back(Link &link, util::Queue<Work> work)
+void Endpoint::given_back(CmConnection &link, util::Queue<Work> work)
 {
     while (!work.empty()) {
         Op &op = static_cast<Op &>(work.pop());
         if (op.pooled) {
-            op.hold = hold(op.meter);
+            op.hold = hold(op.group);
             op.holds_memory = true;
         }
         dispatch(op);
@@ -129,23 +132,23 @@ void Endpoint::given_back(Link &link, util::Queue<Work> work)
     dispatch_unrouted(static_cast<Peer &>(link));
 }
 
-void Endpoint::routes_changed(Link &link)
+void Endpoint::routes_changed(CmConnection &link)
 {
     Peer &peer = static_cast<Peer &>(link);
     peer.routes.clear();
     dispatch_unrouted(peer);
 }
 
-void Endpoint::take_route(Peer &peer, uint64_t key, const wire::Route &route)
+void Endpoint::take_route(Peer &peer, uint64_t key, const wire::KeyInfo &route)
 {
     if (peer.resolves == 0)
         return warn(FI_LOG_EP_DATA, "dropping a route from %s: nobody has asked for it",
                     peer.address().text().c_str());
     --peer.resolves;
-    peer.learn_edition(route.edition);
+    peer.learn_generation(route.generation);
     // An older one answers a question that has been asked again.
     if (const auto asked = peer.routes.find(key);
-        asked != peer.routes.end() && route.edition == peer.edition())
+        asked != peer.routes.end() && route.generation == peer.generation())
         asked->second = route;
     dispatch_unrouted(peer);
 }
@@ -154,9 +157,9 @@ void Endpoint::take_route(Peer &peer, uint64_t key, const wire::Route &route)
 
 void Endpoint::send_route(Peer &peer, uint64_t key)
 {
-    wire::Route route = pool_.route_of(key);
-    route.edition = port_->edition();
-    send_own(peer, Op::Kind::reply, {.type = wire::Type::route, .tag = key},
+    wire::KeyInfo route = pool_.route_of(key);
+    route.generation = port_->generation();
+    send_own(peer, Op::Kind::reply, {.type = wire::Type::key_info, .tag = key},
              std::as_bytes(std::span(&route, 1)));
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Sending messages: the application's, and the protocol's own.
-#include "vcntr/log.hpp"
+#include "vcntr/base/log.hpp"
 #include "vcntr/protocol/endpoint.hpp"
 
 namespace vcntr {
@@ -54,7 +54,7 @@ ssize_t Endpoint::send(Peer &peer, const Request &request)
     header.flags |= request.flags & FI_TAGGED ? wire::kTagged : 0;
     if (!eager || (request.flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE))) {
         // Without a CQ entry or a counter, only a fence can tell, and that finds out for itself.
-        op->awaits_ack = !eager || op->reported() || op->meter->needs_host(false);
+        op->awaits_ack = !eager || op->reported() || op->group->needs_host(false);
         op->awaits_match = !eager || (request.flags & FI_MATCH_COMPLETE);
         if (op->awaits_ack) {
             header.flags |= op->awaits_match ? wire::kAckOnMatch : wire::kAckOnArrival;
@@ -117,7 +117,7 @@ std::optional<wire::Type> Endpoint::choose_type(Peer &peer, const Request &reque
             return std::nullopt;
         if ((request.flags & FI_INJECT) &&
             parked_bytes_ + parked_size(request.flags, request.length) >
-                engine_.settings().inject_limit)
+                worker_.settings().inject_limit)
             return at_limit("FI_VCNTR_INJECT_LIMIT");
     }
     if (!has_credit(peer, {wire::kOffers, wire::kOfferCost}))
@@ -131,7 +131,7 @@ bool Endpoint::has_credit(Peer &peer, wire::Cost cost)
 {
     const Allowance &allowance = peer.allowances[cost.kind];
     if (!allowance.covers(cost.amount))
-        engine_.progress();
+        worker_.progress();
     peer.starved |= !allowance.covers(cost.amount);
     return allowance.covers(cost.amount);
 }
@@ -140,7 +140,7 @@ bool Endpoint::has_credit(Peer &peer, wire::Cost cost)
 bool Endpoint::may_ask(Peer &peer)
 {
     if (peer.questions >= wire::kMaxQuestions)
-        engine_.progress();
+        worker_.progress();
     return peer.questions < wire::kMaxQuestions;
 }
 
@@ -157,7 +157,7 @@ void Endpoint::start_send(Op &op)
         return abandon(op, peer.error());
 
     // Whatever can fail comes before the number is taken, as the receiver would wait for that.
-    Lane *lane = nullptr;
+    CmLane *lane = nullptr;
     try {
         lane = op.pooled ? nullptr : &peer.lane(op.lane);
         if (op.awaits_ack && op.awaits_match && op.context)

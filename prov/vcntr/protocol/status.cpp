@@ -5,13 +5,13 @@
 namespace vcntr {
 namespace {
 
-void count_increase(Meter &meter, wire::Tally &known, const wire::Tally &told)
+void count_increase(CounterGroup &group, wire::Tally &known, const wire::Tally &told)
 {
     if (told.operations <= known.operations)
         return;
     const wire::Tally before = std::exchange(known, told);
-    meter.succeeded(told.operations - before.operations, told.bytes - before.bytes,
-                    meter.on_device());
+    group.succeeded(told.operations - before.operations, told.bytes - before.bytes,
+                    group.on_device());
 }
 
 } // namespace
@@ -35,12 +35,12 @@ void Endpoint::notify_target(const Op &op)
 void Endpoint::notify_regions(const Op &op)
 {
     Peer &peer = *op.peer;
-    auto notice = std::ranges::find(peer.notices, op.regions, &wire::Notice::of);
+    auto notice = std::ranges::find(peer.notices, op.regions, &wire::Notification::of);
     if (notice == peer.notices.end())
         notice = peer.notices.insert(notice, {op.regions, 0, 0});
     ++notice->operations;
     notice->bytes += op.length;
-    if (peer.notices.size() == wire::kMaxNotices || notice->operations == UINT32_MAX)
+    if (peer.notices.size() == wire::kMaxNotifications || notice->operations == UINT32_MAX)
         send_status(peer);
     else
         owe_status(peer);
@@ -80,8 +80,8 @@ void Endpoint::take_status(Peer &peer, std::span<const std::byte> body)
 {
     const auto status = wire::parse<wire::Status>(body);
     for (body = body.subspan(sizeof(status)); !body.empty();
-         body = body.subspan(sizeof(wire::Notice)))
-        pool_.count(wire::parse<wire::Notice>(body));
+         body = body.subspan(sizeof(wire::Notification)))
+        pool_.count(wire::parse<wire::Notification>(body));
     for (size_t kind = 0; kind < wire::kCreditKinds; ++kind)
         peer.allowances[kind].hear(status.credits[kind]);
     count_increase(reporter_.remote_writes(), peer.theirs.writes, status.writes);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Operations that cannot start at once: they wait for a fence, for a registration or for a lost
 // peer, and so does all that follows them to that peer.
-#include "vcntr/log.hpp"
+#include "vcntr/base/log.hpp"
 #include "vcntr/protocol/endpoint.hpp"
 
 namespace vcntr {

@@ -38,10 +38,10 @@ enum class Type : uint8_t {
     barrier,    ///< nothing: its acknowledgement says that all before it have been processed
     atomic,     ///< `tag` is an AtomicForm; Spans follow, then the operands, then the comparands
     // They have one to tell a repeat by, and are handled as they come.
-    written, ///< a split write with CQ data has landed; its 64-bit length follows
-    status,  ///< a Status follows, and then any Notices
-    resolve, ///< who counts writes with the key in `tag`?
-    route,   ///< the answer for the key in `tag`: a Route follows
+    written,   ///< a split write with CQ data has landed; its 64-bit length follows
+    status,    ///< a Status follows, and then any Notices
+    key_query, ///< who counts writes with the key in `tag`?
+    key_info,  ///< the answer for the key in `tag`: a KeyInfo follows
     // They are about the message `sequence`, and harmless to repeat.
     ack,      ///< it has been processed, and `data` is 0 or an FI_E* code; fetched values follow
     fetch,    ///< a receive has matched that parked message
@@ -61,7 +61,7 @@ constexpr bool is_ordered(Type type)
 
 constexpr bool is_numbered(Type type)
 {
-    return type <= Type::route;
+    return type <= Type::key_info;
 }
 
 enum Flag : uint8_t {
@@ -119,25 +119,25 @@ struct Status {
 };
 static_assert(sizeof(Status) == 64);
 
-struct Route {
+struct KeyInfo {
     enum Flag : uint32_t {
-        kHasLane = 1,    ///< write on a lane to the meter
+        kHasLane = 1,    ///< write on a lane to the group
         kWantsNotice = 2 ///< even for those that go on it
     };
 
-    uint32_t meter; ///< 0 if the region has no counter
+    uint32_t group; ///< 0 if the region has no counter
     uint32_t flags;
-    uint32_t edition;
+    uint32_t generation;
 };
-static_assert(sizeof(Route) == 12);
+static_assert(sizeof(KeyInfo) == 12);
 
 /// Writes to regions with counters that have succeeded since the last Status.
-struct Notice {
+struct Notification {
     /// Which they were.
     struct Of {
         bool operator==(const Of &) const = default;
 
-        std::array<uint32_t, kMaxSpans> meters; ///< filled up with 0
+        std::array<uint32_t, kMaxSpans> groups; ///< filled up with 0
         uint32_t on_lane;                       ///< 1 if they went on a lane to the first
     };
 
@@ -145,8 +145,8 @@ struct Notice {
     uint32_t operations;
     uint64_t bytes;
 };
-static_assert(sizeof(Notice) == 32);
-inline constexpr size_t kMaxNotices = kEagerLimit / sizeof(Notice);
+static_assert(sizeof(Notification) == 32);
+inline constexpr size_t kMaxNotifications = kEagerLimit / sizeof(Notification);
 
 /// From bytes of any alignment, of which there must be enough.
 template <class T>

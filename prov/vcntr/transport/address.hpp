@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/device/device.hpp"
+#include "vcntr/verbs/device.hpp"
 
 #include <array>
 #include <bit>

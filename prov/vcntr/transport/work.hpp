@@ -42,20 +42,20 @@ constexpr LaneKind uncounted(LaneKind kind)
     return kind == LaneKind::rma ? LaneKind::bounced : kind;
 }
 
-class Meter;
+class CounterGroup;
 
 /// Where a lane starts and ends. One that differs from its kind is a pooled lane.
 struct Path {
     /// For `to`: the receives of a direct-receive endpoint.
-    static constexpr uint32_t kInbox = UINT32_MAX;
+    static constexpr uint32_t kDirectRecv = UINT32_MAX;
 
     bool operator==(const Path &) const = default;
     /// Whether the same work can take another lane if this cannot be made.
-    bool optional() const { return from || (to != 0 && to != kInbox); }
+    bool optional() const { return from || (to != 0 && to != kDirectRecv); }
 
     LaneKind kind;
-    Meter *from = nullptr; ///< counts at the initiator, in place of the endpoint's meters
-    uint32_t to = 0;       ///< the number of a meter that counts the writes at the target
+    CounterGroup *from = nullptr; ///< counts at the initiator, in place of the endpoint's groups
+    uint32_t to = 0;              ///< the number of a group that counts the writes at the target
 };
 
 /// The largest send. None may begin as an Address does, since on SRD that marks a handshake.

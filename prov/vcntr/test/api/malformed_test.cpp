@@ -69,11 +69,11 @@ TEST(malformed, message_is_dropped_and_logged)
                              Bad{Type::withdraw, 1},
                              Bad{Type::contents, wire::kEagerLimit + 1},
                              Bad{Type::written, 7},
-                             Bad{Type::status, sizeof(wire::Status) - sizeof(wire::Notice)},
+                             Bad{Type::status, sizeof(wire::Status) - sizeof(wire::Notification)},
                              Bad{Type::status, sizeof(wire::Status) + 1},
                              Bad{Type::barrier, 1},
-                             Bad{Type::resolve, 1},
-                             Bad{Type::route, sizeof(wire::Route) - 1},
+                             Bad{Type::key_query, 1},
+                             Bad{Type::key_info, sizeof(wire::KeyInfo) - 1},
                              Bad{Type::ack, wire::kEagerLimit + 1}};
     Target target;
     for (const auto [type, body] : bad) {
@@ -84,8 +84,8 @@ TEST(malformed, message_is_dropped_and_logged)
     target.expect_log("it is shorter than a header");
     target.raw.send(packet(wire::Header{.type = Type{13}}));
     target.expect_log("its type is unknown");
-    target.raw.send(
-        packet(wire::Header{.type = Type::route}, wire::Route{vcntr::Path::kInbox, 1, 0}));
+    target.raw.send(packet(wire::Header{.type = Type::key_info},
+                           wire::KeyInfo{vcntr::Path::kDirectRecv, 1, 0}));
     target.expect_log("it routes writes to the inbox");
     // This send fails, and the raw peer does not replace an SRD QP that has stopped.
     if (!srd_has("fatal_errors")) {
@@ -163,13 +163,13 @@ TEST(malformed, statuses_behind_a_gap_and_unasked_routes_take_no_memory)
     wire::Header header{};
     for (header.sequence = 1; header.sequence < 20000; header.sequence++) {
         const bool routes = header.sequence % 2 == 0;
-        header.type = routes ? Type::route : Type::status;
+        header.type = routes ? Type::key_info : Type::status;
         header.tag = header.sequence;
         clear_log();
-        target.raw.send(routes ? packet(header, wire::Route{}) : packet(header, wire::Status{}));
+        target.raw.send(routes ? packet(header, wire::KeyInfo{}) : packet(header, wire::Status{}));
     }
     target.raw.send(
-        packet(wire::Header{.type = Type::route, .sequence = header.sequence}, wire::Route{}));
+        packet(wire::Header{.type = Type::key_info, .sequence = header.sequence}, wire::KeyInfo{}));
     target.expect_log("nobody has asked for it");
     CHECK_LE(heap_in_use(), before + 128 * KiB);
     target.expect_unharmed(0);

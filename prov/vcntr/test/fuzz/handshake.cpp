@@ -16,8 +16,8 @@ Handshake next_handshake(Input &input, const RawPeer &peer, Handshake::Type type
     packet.epoch = input.below(8);
     packet.qpn = input.mostly(packet.qpn);
     packet.slot = input.mostly<uint32_t>(input.below(3));
-    packet.to = input.rarely() ? vcntr::Path::kInbox : input.below(3);
-    packet.edition = input.mostly<uint32_t>(input.below(3));
+    packet.to = input.rarely() ? vcntr::Path::kDirectRecv : input.below(3);
+    packet.generation = input.mostly<uint32_t>(input.below(3));
     return packet;
 }
 
@@ -43,8 +43,9 @@ void fuzz_handshake(Input input)
         } else if (choice == 8) {
             // It has the endpoint's writes ask for pooled lanes.
             const wire::Header header{
-                .type = wire::Type::route, .sequence = sequence++, .tag = peer.window().key};
-            peer.send(packet(header, wire::Route{input.below(3), input.below(4), input.below(3)}));
+                .type = wire::Type::key_info, .sequence = sequence++, .tag = peer.window().key};
+            peer.send(
+                packet(header, wire::KeyInfo{input.below(3), input.below(4), input.below(3)}));
         } else {
             subject.act(input);
         }

@@ -38,9 +38,9 @@ Bytes status_body(Input &input)
 {
     Bytes body = input.bytes(sizeof(wire::Status));
     for (int left = input.below(3); left > 0; left--)
-        body = packet(body, wire::Notice{{{input.below(3), input.below(3)}, input.below(2)},
-                                         input.take<uint32_t>(),
-                                         input.take<uint64_t>()});
+        body = packet(body, wire::Notification{{{input.below(3), input.below(3)}, input.below(2)},
+                                               input.take<uint32_t>(),
+                                               input.take<uint64_t>()});
     return body;
 }
 
@@ -71,13 +71,13 @@ Bytes body_for(Input &input, const Subject &subject, wire::Header &header)
         return status_body(input);
     case Type::atomic:
         return atomic_body(input, subject, header);
-    case Type::resolve:
+    case Type::key_query:
         header.tag = subject.region(input).key;
         break;
-    case Type::route:
+    case Type::key_info:
         header.tag = subject.peer.window().key;
         return packet(
-            wire::Route{input.mostly<uint32_t>(input.below(3)), input.below(4), input.below(3)});
+            wire::KeyInfo{input.mostly<uint32_t>(input.below(3)), input.below(4), input.below(3)});
     case Type::barrier:
     case Type::fetch:
         break;

@@ -5,7 +5,7 @@
 #include "transfer.hpp"
 
 #include "vcntr/protocol/wire.hpp"
-#include "vcntr/transport/handshake.hpp"
+#include "vcntr/transport/cm/handshake.hpp"
 
 #include <cstring>
 #include <set>

@@ -1,26 +1,27 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/transport/rc/handshake_qp.hpp"
 
-#include "vcntr/log.hpp"
+#include "vcntr/base/log.hpp"
 
 namespace vcntr {
 namespace {
 
-uint32_t receive_parts(const Network &network)
+uint32_t receive_parts(const DeviceContext &network)
 {
     return std::min<uint32_t>(network.sizes.sges, 2);
 }
 
 } // namespace
 
-HandshakeQp::HandshakeQp(Network &network, const PortMemory &memory, uint32_t qkey, Handler handler)
+HandshakeQp::HandshakeQp(DeviceContext &network, const IfaceMemory &memory, uint32_t qkey,
+                         Handler handler)
     : network_(network), handler_(std::move(handler)), qkey_(qkey),
       depth_(network.sizes.handshakes), buffers_(memory.handshakes), spill_(memory.unread),
-      ticket_(network.handshakes, *this, 2 * depth_)
+      reservation_(network.handshakes, *this, 2 * depth_)
 {
     ibv_qp_init_attr attr{};
     attr.qp_type = IBV_QPT_UD;
-    attr.send_cq = attr.recv_cq = ticket_.cq();
+    attr.send_cq = attr.recv_cq = reservation_.cq();
     attr.cap = {depth_, depth_, 1, receive_parts(network), 0};
     attr.sq_sig_all = 1;
     qp_ = network.device.create_qp(attr, qkey);
@@ -51,7 +52,7 @@ try {
 
 void HandshakeQp::post_receive(uint32_t index)
 {
-    std::array sges{buffers_[index].sge(kReceiveSize), spill_[0].sge(PortMemory::kLargestMtu)};
+    std::array sges{buffers_[index].sge(kReceiveSize), spill_[0].sge(IfaceMemory::kLargestMtu)};
     ibv_recv_wr wr{wr_id(index), nullptr, sges.data(), static_cast<int>(receive_parts(network_))};
     ibv_recv_wr *bad = nullptr;
     if (const int error = ibv_post_recv(qp_.get(), &wr, &bad))

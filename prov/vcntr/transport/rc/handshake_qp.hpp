@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/transport/port_memory.hpp"
+#include "vcntr/transport/iface_memory.hpp"
 
 #include <functional>
 
 namespace vcntr {
 
 /// The UD QP that carries an RC port's handshakes.
-class HandshakeQp final : Completions::Sink {
+class HandshakeQp final : CqPool::Sink {
 public:
     using Handler = std::function<void(std::span<const std::byte>)>;
 
-    HandshakeQp(Network &network, const PortMemory &memory, uint32_t qkey, Handler handler);
+    HandshakeQp(DeviceContext &network, const IfaceMemory &memory, uint32_t qkey, Handler handler);
 
     uint32_t qpn() const { return qp_->qp_num; }
 
@@ -25,7 +25,7 @@ public:
     void restart_if_stopped();
 
 private:
-    static constexpr uint32_t kReceiveSize = PortMemory::kHandshakeSize;
+    static constexpr uint32_t kReceiveSize = IfaceMemory::kHandshakeSize;
 
     /// A cookie has a buffer's index, and above that the number of starts, which tells an entry
     /// that
@@ -34,13 +34,13 @@ private:
 
     uint64_t wr_id(uint32_t index) const
     {
-        return ticket_.wr_id(uint32_t{starts_} << kIndexBits | index);
+        return reservation_.wr_id(uint32_t{starts_} << kIndexBits | index);
     }
     void start();
     void completed(const ibv_wc &wc, uint32_t cookie) override;
     void post_receive(uint32_t index);
 
-    Network &network_;
+    DeviceContext &network_;
     Handler handler_;
     uint32_t qkey_;
     uint32_t depth_;
@@ -52,7 +52,7 @@ private:
     /// A datagram that is too long for its receive stops the QP. So all receives go on into this,
     /// if the device lets them have a second part.
     const Slab &spill_;
-    Completions::Ticket ticket_;
+    CqPool::Reservation reservation_;
     Owned<ibv_qp> qp_;
 };
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/transport/rc/lane.hpp"
 
-#include "vcntr/transport/rc/port.hpp"
+#include "vcntr/transport/rc/iface.hpp"
 
 #include <arpa/inet.h>
 
@@ -36,8 +36,8 @@ Verdict judge(ibv_wc_status status, const Work *work)
 
 } // namespace
 
-RcLane::RcLane(RcPort &port, Link &link, const Path &path, uint32_t slot)
-    : Lane(port, link, path, slot), depth_(port.network().sizes.lane_depth),
+RcLane::RcLane(RcIface &port, CmConnection &link, const Path &path, uint32_t slot)
+    : CmLane(port, link, path, slot), depth_(port.network().sizes.lane_depth),
       signal_every_(std::min(kSignalEvery, depth_ / 2)), signal_at_(signal_every_ - 1)
 {}
 
@@ -69,7 +69,7 @@ bool RcLane::post(ibv_send_wr &wr, unsigned flags, Work *work)
 {
     const bool signalled = (flags & IBV_SEND_SIGNALED) || head_ == signal_at_;
     wr.send_flags = flags | (signalled ? IBV_SEND_SIGNALED : 0);
-    wr.wr_id = ticket_->wr_id(head_);
+    wr.wr_id = reservation_->wr_id(head_);
     if (ibv_send_wr *refused = nullptr; ibv_post_send(qp_.get(), &wr, &refused) != 0)
         return false;
     if (signalled)
@@ -81,8 +81,8 @@ bool RcLane::post(ibv_send_wr &wr, unsigned flags, Work *work)
 uint32_t RcLane::prepare()
 {
     if (!qp_) {
-        ticket_.emplace(port_.network().data, static_cast<Sink &>(*this), depth_);
-        qp_ = static_cast<RcPort &>(port_).create_lane_qp(path_, ticket_->cq());
+        reservation_.emplace(port_.network().data, static_cast<Sink &>(*this), depth_);
+        qp_ = static_cast<RcIface &>(port_).create_lane_qp(path_, reservation_->cq());
     }
     return qp_->qp_num;
 }
@@ -232,7 +232,7 @@ void RcLane::cut_off()
 void RcLane::close()
 {
     qp_.reset();
-    ticket_.reset();
+    reservation_.reset();
     state_ = State::closed;
     signal_at_ = head_ + signal_every_ - 1;
 }

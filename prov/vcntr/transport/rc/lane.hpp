@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/transport/link.hpp"
+#include "vcntr/transport/cm/connection.hpp"
 
 #include <optional>
 
@@ -9,13 +9,13 @@
 
 namespace vcntr {
 
-class RcPort;
+class RcIface;
 
 /// A lane that is an RC QP of its own. Work completes in the order of submission, so one
 /// completion entry stands for all that came before it.
-class RcLane final : public Lane, Completions::Sink {
+class RcLane final : public CmLane, CqPool::Sink {
 public:
-    RcLane(RcPort &port, Link &link, const Path &path, uint32_t slot);
+    RcLane(RcIface &port, CmConnection &link, const Path &path, uint32_t slot);
 
     void submit(Work &work) override;
 
@@ -60,7 +60,7 @@ private:
     uint32_t signal_at_; ///< this request will, if none before it does
     bool settling_ = false;
     bool read_last_ = false; ///< the last work that it has posted is a read
-    std::optional<Completions::Ticket> ticket_;
+    std::optional<CqPool::Reservation> reservation_;
     Owned<ibv_qp> qp_;
 
     std::array<Work *, kMaxDepth> posted_{};

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/transport/srd/lane.hpp"
 
-#include "vcntr/transport/port.hpp"
+#include "vcntr/transport/cm/iface.hpp"
 
 #include <rdma/fi_errno.h>
 

@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/transport/lane.hpp"
+#include "vcntr/transport/cm/lane.hpp"
 #include "vcntr/transport/srd/qp.hpp"
 
 namespace vcntr {
 
 /// A share of an SRD QP. Its handshake gives the peer an address handle for this end, without
 /// which RDMA fails, and tells which of the peer's QPs counts as this lane needs.
-class SrdLane final : public Lane, SrdQp::Sender {
+class SrdLane final : public CmLane, SrdQp::Sender {
 public:
-    SrdLane(Port &port, Link &link, const Path &path, uint32_t slot, SrdQp &qp)
-        : Lane(port, link, path, slot), qp_(qp)
+    SrdLane(CmIface &port, CmConnection &link, const Path &path, uint32_t slot, SrdQp &qp)
+        : CmLane(port, link, path, slot), qp_(qp)
     {}
 
     void submit(Work &work) override;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/transport/srd/qp.hpp"
 
-#include "vcntr/log.hpp"
+#include "vcntr/base/log.hpp"
 
 #include <numeric>
 
@@ -22,12 +22,12 @@ bool is_harmless(ibv_wc_status status)
 
 } // namespace
 
-SrdQp::SrdQp(Network &network, uint32_t qkey, const Slab &buffers, uint32_t receive_size,
-             Receiver receiver, Preparer preparer, Inbox *inbox)
+SrdQp::SrdQp(DeviceContext &network, uint32_t qkey, const Slab &buffers, uint32_t receive_size,
+             Receiver receiver, Preparer preparer, DirectRecvQueue *inbox)
     : network_(network), qkey_(qkey), receive_size_(receive_size), receiver_(std::move(receiver)),
       preparer_(std::move(preparer)), inbox_(inbox), slots_(network.sizes.send_depth),
       free_(slots_.size()), buffers_(buffers), undelivered_(network),
-      ticket_(network.data, *this, network.sizes.send_depth + network.sizes.receives)
+      reservation_(network.data, *this, network.sizes.send_depth + network.sizes.receives)
 {
     std::iota(free_.begin(), free_.end(), 0);
     start(create());
@@ -37,7 +37,7 @@ Owned<ibv_qp> SrdQp::create() const
 {
     const Sizes &sizes = network_.sizes;
     return network_.device.create_srd_qp(
-        ticket_.cq(), {sizes.send_depth, sizes.receives, 1, 1, sizes.inline_send});
+        reservation_.cq(), {sizes.send_depth, sizes.receives, 1, 1, sizes.inline_send});
 }
 
 /// Peers know the QP by its number. The device gives out the lowest that is free.

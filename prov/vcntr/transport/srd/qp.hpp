@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/transport/buffers.hpp"
-#include "vcntr/transport/inbox.hpp"
-#include "vcntr/transport/undelivered.hpp"
+#include "vcntr/transport/cm/direct_recv_queue.hpp"
+#include "vcntr/transport/cm/undelivered.hpp"
+#include "vcntr/verbs/slab.hpp"
 
 #include <deque>
 #include <functional>
@@ -14,7 +14,7 @@ namespace vcntr {
 ///
 /// EFA does not say which errors leave a QP working. One that has stopped is flushed, and
 /// replaced by a new one of the same number. libefa does not clear its own state at a reset.
-class SrdQp final : Completions::Sink {
+class SrdQp final : CqPool::Sink {
 public:
     class Sender {
     public:
@@ -43,8 +43,8 @@ public:
     using Preparer = std::function<void(ibv_qp *qp)>;
 
     /// With an inbox, that posts all its receives, and there is no call of the receiver.
-    SrdQp(Network &network, uint32_t qkey, const Slab &buffers, uint32_t receive_size,
-          Receiver receiver, Preparer preparer, Inbox *inbox = nullptr);
+    SrdQp(DeviceContext &network, uint32_t qkey, const Slab &buffers, uint32_t receive_size,
+          Receiver receiver, Preparer preparer, DirectRecvQueue *inbox = nullptr);
 
     uint32_t qpn() const { return qpn_; }
     bool working() const { return restart_by_ == util::kNever; }
@@ -82,7 +82,7 @@ private:
     static constexpr uint32_t kIndexBits = 16;
     uint64_t wr_id(uint32_t index) const
     {
-        return ticket_.wr_id(uint32_t{starts_} << kIndexBits | index);
+        return reservation_.wr_id(uint32_t{starts_} << kIndexBits | index);
     }
 
     Owned<ibv_qp> create() const;
@@ -98,12 +98,12 @@ private:
     }
     void resume_senders();
 
-    Network &network_;
+    DeviceContext &network_;
     uint32_t qkey_;
     uint32_t receive_size_;
     Receiver receiver_;
     Preparer preparer_;
-    Inbox *inbox_;
+    DirectRecvQueue *inbox_;
     std::vector<Slot> slots_;
     std::vector<uint32_t> free_;
     std::deque<Sender *> starved_;
@@ -112,7 +112,7 @@ private:
     util::Time restart_by_ = util::kNever;
     const Slab &buffers_;
     Undelivered undelivered_;
-    Completions::Ticket ticket_;
+    CqPool::Reservation reservation_;
     Owned<ibv_qp> qp_;
     ibv_qp_ex *poster_ = nullptr;
     uint32_t qpn_ = 0;

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/base/settings.hpp"
+
+#include "util/setting.hpp"
+#include "vcntr/base/log.hpp"
+#include "vcntr/stats/figures.hpp"
+
+#include <sstream>
+
+namespace vcntr {
+namespace {
+
+constexpr int kMaxTimeoutMs = 3'600'000;
+constexpr int kMaxMib = 1 << 20;
+constexpr int kMaxPool = 64;
+constexpr int kMaxTriggers = 1 << 26;
+
+/// All are declared as strings, because libfabric reads a mistyped number as 0.
+std::string value_of(const char *name)
+{
+    char *text = nullptr;
+    fi_param_get_str(&provider, name, &text);
+    return util::normalised(text);
+}
+
+/// Nothing if it is not set. `unit` is what to call the number in an error.
+std::optional<int> number_of(const char *name, const char *variable, const char *unit, int least,
+                             int most)
+{
+    const std::string text = value_of(name);
+    if (text.empty())
+        return std::nullopt;
+    const auto number = util::number_in(text, least, most);
+    if (!number)
+        throw Error(FI_EINVAL, "%s is \"%s\"; it must be %s from %d to %d", variable, text.c_str(),
+                    unit, least, most);
+    return static_cast<int>(*number);
+}
+
+std::vector<const stats::Kind *> sets_in(const std::string &list)
+{
+    std::vector<const stats::Kind *> sets;
+    std::istringstream items(list == "none" ? "" : list);
+    for (std::string item; std::getline(items, item, ',');) {
+        const std::string name = util::normalised(item);
+        if (name != "all" && !stats::find_kind(name))
+            throw Error(FI_EINVAL,
+                        "FI_VCNTR_STATS is \"%s\"; it must be none, all, or a list of "
+                        "traffic and provider",
+                        list.c_str());
+        for (const stats::Kind &kind : stats::kinds())
+            if ((name == "all" || name == kind.name) && std::ranges::count(sets, &kind) == 0)
+                sets.push_back(&kind);
+    }
+    return sets;
+}
+
+} // namespace
+
+void Settings::define()
+{
+    fi_param_define(&provider, "device", FI_PARAM_STRING,
+                    "The one verbs device to offer, such as mlx5_0 or shmverbs0 (default: all)");
+    fi_param_define(&provider, "port", FI_PARAM_STRING,
+                    "The device's port to use, from 1 (default: the first that is active)");
+    fi_param_define(&provider, "gid_index", FI_PARAM_STRING,
+                    "The index of the port's GID to use (default: on RoCE, the first of version 2 "
+                    "with an IPv4 address, or the nearest to that; otherwise 0)");
+    fi_param_define(&provider, "counters", FI_PARAM_STRING,
+                    "Who counts completions: device, host, or auto for the device wherever it can "
+                    "(default: auto)");
+    fi_param_define(
+        &provider, "timeout", FI_PARAM_STRING,
+        "Milliseconds of silence after which a peer is given up, and that a close or a bind "
+        "waits for one (default: 60000)");
+    fi_param_define(&provider, "mr_cache_limit", FI_PARAM_STRING,
+                    "MiB of buffers without descriptors that a domain keeps registered, or 0 for "
+                    "none (default: 1024)");
+    fi_param_define(
+        &provider, "unexpected_limit", FI_PARAM_STRING,
+        "MiB of unexpected messages whose data an endpoint takes, beyond 2 from each peer "
+        "(default: 256)");
+    fi_param_define(
+        &provider, "inject_limit", FI_PARAM_STRING,
+        "MiB of injects that an endpoint keeps for receivers which have no room (default: 1024)");
+    fi_param_define(&provider, "pool_limit", FI_PARAM_STRING,
+                    "Device counters that an endpoint takes, each with lanes of its own, for "
+                    "counters of operations, addresses and regions (default: 8)");
+    fi_param_define(&provider, "trigger_limit", FI_PARAM_STRING,
+                    "Triggered operations and deferred work that a domain keeps waiting "
+                    "(default: 262144)");
+    fi_param_define(&provider, "stats", FI_PARAM_STRING,
+                    "The counter sets that fi_vcntr_stat is to show of every domain, endpoint and "
+                    "peer: all, or a list of traffic and provider (default: none)");
+}
+
+Settings::Settings()
+    : device(value_of("device")),
+      port(number_of("port", "FI_VCNTR_PORT", "a number", 1, UINT8_MAX)),
+      gid_index(number_of("gid_index", "FI_VCNTR_GID_INDEX", "a number", 0, UINT8_MAX)),
+      sets(sets_in(value_of("stats")))
+{
+    if (const std::string who = value_of("counters"); who == "device")
+        counting = Counting::device;
+    else if (who == "host")
+        counting = Counting::host;
+    else if (!who.empty() && who != "auto")
+        throw Error(FI_EINVAL, "FI_VCNTR_COUNTERS is \"%s\"; it must be auto, device or host",
+                    who.c_str());
+
+    if (const auto milliseconds =
+            number_of("timeout", "FI_VCNTR_TIMEOUT", "a number of milliseconds", 1, kMaxTimeoutMs))
+        timeout = std::chrono::milliseconds(*milliseconds);
+    if (const auto mib =
+            number_of("mr_cache_limit", "FI_VCNTR_MR_CACHE_LIMIT", "a number of MiB", 0, kMaxMib))
+        cache_limit = static_cast<size_t>(*mib) << 20;
+    if (const auto mib = number_of("unexpected_limit", "FI_VCNTR_UNEXPECTED_LIMIT",
+                                   "a number of MiB", 0, kMaxMib))
+        unexpected_limit = static_cast<size_t>(*mib) << 20;
+    if (const auto mib =
+            number_of("inject_limit", "FI_VCNTR_INJECT_LIMIT", "a number of MiB", 0, kMaxMib))
+        inject_limit = static_cast<size_t>(*mib) << 20;
+    if (const auto limit = number_of("pool_limit", "FI_VCNTR_POOL_LIMIT", "a number", 0, kMaxPool))
+        pool_limit = *limit;
+    if (const auto limit =
+            number_of("trigger_limit", "FI_VCNTR_TRIGGER_LIMIT", "a number", 1, kMaxTriggers))
+        trigger_limit = *limit;
+}
+
+} // namespace vcntr

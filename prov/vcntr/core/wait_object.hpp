@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Blocking: what counters, completion queues and event queues have in common.
+#pragma once
+
+#include "util/biased_lock.hpp"
+#include "util/clock.hpp"
+#include "util/fd.hpp"
+#include "vcntr/core/signal_watch.hpp"
+
+#include <rdma/fi_eq.h>
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+namespace vcntr {
+
+class WaitObject;
+
+/// A device can show a request's count and its completion entry in either order.
+enum class Lag { counts, entries };
+
+/// What moves a WaitObject. As it stands, nothing does but the application's own calls.
+class Driver {
+public:
+    virtual ~Driver() = default;
+
+    /// Guards the driver and all its WaitObjects.
+    util::BiasedLock &lock() { return lock_; }
+
+    virtual void progress() {}
+    /// Handles completions until what lags has reached what the other has shown so far.
+    virtual void catch_up(Lag /*lag*/) {}
+    /// Cancels what it can of the transfers whose loans the GpuGroup has recalled.
+    virtual void recall() {}
+    /// Has `slow` called once the lock is released, and then `then` under the lock. Only a driver
+    /// of counters is asked to.
+    virtual void call_unlocked(const std::function<void()> & /*slow*/,
+                               const std::function<void()> & /*then*/)
+    {}
+
+    /// From watch() to unwatch() the driver makes progress by itself, and calls look() whenever
+    /// it has, or the doorbell has rung. A repeated watch() asks for a prompt look.
+    virtual void watch(WaitObject & /*object*/) {}
+    virtual void unwatch(WaitObject & /*object*/) {}
+
+    /// An eventfd.
+    virtual int doorbell() const { return -1; }
+
+private:
+    util::BiasedLock lock_;
+};
+
+/// A wait object. Only wait() takes the driver's lock; everything else needs it held.
+class WaitObject {
+public:
+    /// The kind is FI_WAIT_NONE, UNSPEC, YIELD or FD.
+    WaitObject(Driver &driver, fi_wait_obj kind);
+    WaitObject(const WaitObject &) = delete;
+    WaitObject &operator=(const WaitObject &) = delete;
+    virtual ~WaitObject();
+
+    fi_wait_obj kind() const { return kind_; }
+    /// Throws unless the kind is FI_WAIT_FD.
+    int fd() const;
+
+    /// Wakes whoever is due. Returns false if a change might come without ringing the doorbell.
+    virtual bool look() { return true; }
+
+protected:
+    Driver &driver() const { return driver_; }
+
+    /// What a wait does when the thread has run a signal handler.
+    enum class OnSignal { go_on, give_up };
+
+    /// Calls `ready`, with the lock held, until it returns true or the milliseconds have passed.
+    template <class Ready>
+    void wait(int timeout, OnSignal on_signal, Ready ready);
+
+    bool has_sleepers() const { return sleepers_ > 0; }
+    bool fd_armed() const { return fd_armed_; }
+    bool watched() const { return has_sleepers() || fd_armed_; }
+
+    void wake_sleepers();
+    /// Makes the descriptor readable if it is armed, and disarms it.
+    void signal_fd();
+    /// Makes it quiet, and arms it. Throws unless the kind is FI_WAIT_FD.
+    void arm_fd();
+
+    void wake_all()
+    {
+        if (watched()) {
+            wake_sleepers();
+            signal_fd();
+        }
+    }
+
+private:
+    /// Long enough for a round trip or a large copy, which cost less than a sleep.
+    static constexpr std::chrono::microseconds kSpin{200};
+    static constexpr unsigned kSpinsPerClockRead = 32;
+    /// To watch for signals takes two system calls, which a quick reply is spared. No program can
+    /// tell a signal that comes this early from one that came before its call.
+    static constexpr std::chrono::microseconds kUnwatchedSpin{10};
+
+    /// `waker` is an eventfd for wake_sleepers() to signal, or -1.
+    uint32_t lie_down(int waker);
+    void sleep(uint32_t ticket, util::Time deadline);
+    void get_up(int waker);
+    template <class Ready>
+    void sleep_until(util::Time deadline, SignalWatch *signals, Ready &ready);
+
+    Driver &driver_;
+    fi_wait_obj kind_;
+    unsigned sleepers_ = 0;
+    bool fd_armed_ = false;
+    bool woken_ = false; ///< since anyone last lay down
+    std::atomic<uint32_t> wakes_ = 0;
+    std::vector<int> wakers_; ///< of the sleepers that watch for signals
+    std::optional<util::EventFd> fd_;
+};
+
+template <class Ready>
+void WaitObject::wait(int timeout, OnSignal on_signal, Ready ready)
+{
+    const auto ready_now = [&] {
+        const util::Guard guard(driver_.lock());
+        return ready();
+    };
+    if (ready_now())
+        return;
+
+    const util::Time start = util::Clock::now();
+    const util::Time deadline =
+        timeout < 0 ? util::kNever : start + std::chrono::milliseconds(timeout);
+    const bool may_sleep = kind_ == FI_WAIT_UNSPEC || kind_ == FI_WAIT_FD;
+    const util::Time spin_end = may_sleep ? std::min(deadline, start + kSpin) : deadline;
+    std::optional<SignalWatch> signals;
+    const auto watch_signals = [&] {
+        if (on_signal == OnSignal::give_up && !signals && timeout != 0)
+            signals.emplace();
+    };
+    for (util::Time now = start; now < spin_end; now = util::Clock::now()) {
+        if (!may_sleep || now >= start + kUnwatchedSpin)
+            watch_signals();
+        if (kind_ == FI_WAIT_YIELD)
+            sched_yield();
+        const bool signalled = !may_sleep && signals && signals->take_pending();
+        for (unsigned spin = 0; spin < kSpinsPerClockRead; ++spin)
+            if (ready_now() || signalled)
+                return;
+    }
+    watch_signals();
+    sleep_until(deadline, signals ? &*signals : nullptr, ready);
+}
+
+template <class Ready>
+void WaitObject::sleep_until(util::Time deadline, SignalWatch *signals, Ready &ready)
+{
+    const int waker = signals ? signals->waker() : -1;
+    bool signalled = false;
+    for (bool slept = false;; slept = true) {
+        uint32_t ticket = 0;
+        {
+            const util::Guard guard(driver_.lock());
+            if (slept)
+                get_up(waker);
+            if (ready() || signalled || util::Clock::now() >= deadline)
+                return;
+            ticket = lie_down(waker);
+        }
+        if (signals)
+            signalled = signals->sleep(deadline);
+        else
+            sleep(ticket, deadline);
+    }
+}
+
+} // namespace vcntr

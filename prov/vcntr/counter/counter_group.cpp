@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/counter/counter_group.hpp"
+
+namespace vcntr {
+
+void CounterGroup::bind(Counter &counter)
+{
+    if (has(counter))
+        return;
+    counters_.reserve(counters_.size() + 1);
+    counter.join(*this);
+    counters_.push_back(&counter);
+    subscribe(counter);
+}
+
+void CounterGroup::subscribe(Counter &counter)
+{
+    any_unserved_ |= !serves(counter);
+    if (own_ && serves(counter))
+        counter.subscribe(*own_);
+}
+
+void CounterGroup::unbind(Counter &counter)
+{
+    std::erase(counters_, &counter);
+    counter.leave(*this);
+}
+
+void CounterGroup::unbind_all()
+{
+    for (Counter *counter : counters_) {
+        if (own_)
+            counter->unsubscribe(*own_);
+        counter->leave(*this);
+    }
+    counters_.clear();
+    any_unserved_ = false;
+}
+
+void CounterGroup::count_on(const Device &device)
+{
+    count_on_host(host_reason_);
+    const auto lender = std::ranges::find_if(counters_, &Counter::in_memory);
+    lender_ = lender != counters_.end() ? *lender : nullptr;
+    source_ = lender_ ? (*lender)->in_memory() : &own_.emplace(device);
+    any_unserved_ = false;
+    for (Counter *counter : counters_)
+        subscribe(*counter);
+}
+
+void CounterGroup::count_on_host(const char *reason)
+{
+    if (own_)
+        for (Counter *counter : counters_)
+            counter->unsubscribe(*own_);
+    source_ = nullptr;
+    own_.reset();
+    host_reason_ = reason;
+}
+
+void CounterGroup::publish(uint64_t events, const char *host_reason)
+{
+    events_ |= events;
+    for (Counter *counter : counters_)
+        counter->note(events, host_reason ? host_reason : why_host_counts(*counter));
+}
+
+const char *CounterGroup::why_host_counts(const Counter &counter) const
+{
+    if (counter.counts_bytes())
+        return "the device counts operations, not bytes";
+    if (!source_)
+        return host_reason_;
+    if (serves(counter))
+        return nullptr;
+    return lender_ ? "the device counts that operation in another counter's word"
+                   : "a counter in memory must be bound before fi_enable";
+}
+
+} // namespace vcntr

@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/verbs/device.hpp"
+
+#include <rdma/fi_ext_vcntr.h>
+
+#include <atomic>
+
+namespace vcntr {
+
+/// Eight bytes of the application's in which a count shows, or none.
+class CounterWord {
+public:
+    CounterWord() = default;
+
+    /// Checks `count` words that are `stride` bytes apart, and returns the first. It changes none.
+    /// `name` is for the Error that it throws.
+    static CounterWord check(const fi_vcntr_word &given, size_t count, size_t stride,
+                             const char *name);
+
+    explicit operator bool() const { return place_.address; }
+    /// The word that many bytes on.
+    CounterWord operator+(size_t bytes) const;
+    /// Whether any is in both of the arrays that begin with these.
+    bool overlaps(const CounterWord &other, size_t count, size_t stride) const;
+
+    /// Its descriptor is valid only in the call that gave it.
+    const WordAddress &place() const { return place_; }
+    void store(uint64_t value) const
+    {
+        std::atomic_ref(*place_.address).store(value, std::memory_order_release);
+        // Stores to a device's memory can wait in the CPU, and pass each other there.
+        if (mapping_)
+            std::atomic_thread_fence(std::memory_order_seq_cst);
+    }
+
+private:
+    void map(size_t length, const char *name);
+
+    WordAddress place_{nullptr, -1, 0};
+    std::shared_ptr<void> mapping_; ///< of a dmabuf, for all words of an array
+};
+
+} // namespace vcntr

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/verbs/device.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+namespace vcntr {
+
+/// A device's completion counter, extended to 64 bits.
+class HwCounter {
+public:
+    explicit HwCounter(const Device &device) : HwCounter(device, device.create_counter()) {}
+    /// One that counts in that word, which must hold 0.
+    HwCounter(const Device &device, const WordAddress &word)
+        : HwCounter(device, device.create_counter(word))
+    {}
+
+    ibv_comp_cntr *handle() const { return counter_.get(); }
+    uint64_t max() const { return max_; }
+
+    /// The count. A narrow counter must be sampled at least once per wrap.
+    uint64_t sample()
+    {
+        if (uint64_t raw; fetch(raw) && raw != raw_)
+            advance(raw);
+        return count_;
+    }
+
+    // An add in the device takes these three steps, and the second needs no lock. It moves the word
+    // alone: samples never show it, and until it has ended they can be late.
+    void begin_add(uint64_t amount);
+    /// Returns false if the device refuses.
+    bool make_add() const;
+    void end_add(bool made);
+    bool adding() const { return adding_ != 0; }
+
+    /// Has the device signal the eventfd once it has counted `more` since the last sample. Returns
+    /// false if it cannot.
+    bool notify_after(uint64_t more, int eventfd) const
+    {
+        // A count that can wrap can pass a threshold unseen.
+        return verbs_.req_notify_comp_cntr && max_ == UINT64_MAX &&
+               verbs_.req_notify_comp_cntr(counter_.get(), raw_ + std::min(more, max_ - raw_),
+                                           eventfd) == 0;
+    }
+
+private:
+    struct Reading {
+        uint64_t raw;
+        uint64_t count;
+    };
+    HwCounter(const Device &device, Owned<ibv_comp_cntr> counter)
+        : counter_(std::move(counter)), read_(device.verbs().read_comp_cntr),
+          verbs_(device.verbs()), max_(device.counter_max())
+    {}
+
+    /// A read is a plain load. What the device wrote before the count must not be loaded before it.
+    bool fetch(uint64_t &raw) const
+    {
+        const int error = read_(counter_.get(), &raw);
+#ifdef __aarch64__
+        asm volatile("dmb oshld" ::: "memory");
+#else
+        std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+        return error == 0;
+    }
+    void advance(uint64_t raw)
+    {
+        if (wary_)
+            return advance_warily(raw);
+        const uint64_t wrap = raw < raw_ ? max_ + 1 : 0;
+        count_ += wrap + raw - raw_;
+        raw_ = raw;
+    }
+    void advance_warily(uint64_t raw);
+
+    Owned<ibv_comp_cntr> counter_;
+    decltype(Verbs::read_comp_cntr) read_;
+    const Verbs &verbs_;
+    uint64_t max_;
+    uint64_t raw_ = 0;
+    uint64_t count_ = 0; ///< at the last sample
+    /// An add is under way, or does not show yet. The count is then reckoned from `base_`.
+    bool wary_ = false;
+    Reading base_{};
+    uint64_t adding_ = 0;
+};
+
+} // namespace vcntr

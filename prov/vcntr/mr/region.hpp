@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/fd.hpp"
+#include "vcntr/verbs/device.hpp"
+
+#include <memory>
+#include <unordered_map>
+
+namespace vcntr {
+
+class Counter;
+
+struct Memory {
+    /// Registers a part of it.
+    Owned<ibv_mr> register_part(const Device &device, uint64_t start, size_t size, int access) const
+    {
+        if (dmabuf)
+            return device.register_dmabuf(dmabuf.get(), offset + (start - address), start, size,
+                                          access);
+        return device.register_memory(reinterpret_cast<void *>(start), size, access);
+    }
+    uint64_t address;
+    size_t length;
+    bool on_gpu = false; ///< only devices can reach it
+    util::Fd dmabuf{};   ///< if there is one, devices reach it through that
+    uint64_t offset = 0;
+};
+
+/// Memory that the application has registered. A descriptor is a pointer to one.
+class Region {
+public:
+    Region(const Device &device, Memory memory, int access)
+        : memory_(std::make_shared<Memory>(std::move(memory))), address_(memory_->address),
+          length_(memory_->length), on_gpu_(memory_->on_gpu), access_(access),
+          mr_(memory_->register_part(device, address_, length_, access))
+    {}
+
+    /// It can outlive the region.
+    const std::shared_ptr<const Memory> &memory() const { return memory_; }
+    bool on_gpu() const { return on_gpu_; }
+    uint32_t lkey() const { return mr_->lkey; }
+    uint32_t rkey() const { return mr_->rkey; }
+
+    bool covers(uint64_t address, uint64_t length, int access) const
+    {
+        const uint64_t offset = address - address_;
+        return offset <= length_ && length <= length_ - offset && !(access & ~access_);
+    }
+
+    std::vector<Counter *> counters; ///< of what peers write to it
+
+private:
+    std::shared_ptr<const Memory> memory_;
+    // Of that, for the data path
+    uint64_t address_;
+    size_t length_;
+    bool on_gpu_;
+
+    int access_;
+    Owned<ibv_mr> mr_;
+};
+
+inline bool is_on_gpu(const void *descriptor)
+{
+    return descriptor && static_cast<const Region *>(descriptor)->on_gpu();
+}
+
+/// A domain's regions by their keys, for the accesses that the host makes on behalf of peers.
+class Regions {
+public:
+    void add(const Region &region) { by_key_.emplace(region.rkey(), &region); }
+    void remove(const Region &region) { by_key_.erase(region.rkey()); }
+
+    /// Null if there is none.
+    const Region *find(uint64_t key) const
+    {
+        const auto found = by_key_.find(key);
+        return found != by_key_.end() ? found->second : nullptr;
+    }
+    const auto &all() const { return by_key_; }
+
+private:
+    std::unordered_map<uint64_t, const Region *> by_key_;
+};
+
+} // namespace vcntr

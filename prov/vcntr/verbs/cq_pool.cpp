@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/verbs/cq_pool.hpp"
+
+#include "vcntr/base/log.hpp"
+
+#include <algorithm>
+
+namespace vcntr {
+
+CqPool::Reservation::Reservation(CqPool &owner, Sink &sink, uint32_t entries)
+    : owner_(owner), queue_(owner.queue_with_room(entries)), entries_(entries),
+      first_id_(uint64_t{owner.sinks_.insert(&sink)} << 32)
+{
+    owner_.queues_[queue_].room -= entries_;
+}
+
+CqPool::Reservation::~Reservation()
+{
+    owner_.queues_[queue_].room += entries_;
+    owner_.sinks_.erase(first_id_ >> 32);
+}
+
+CqPool::CqPool(const Device &device, uint32_t first_size)
+    : device_(device), channel_(device.create_channel()), next_size_(first_size)
+{
+    queue_with_room(0);
+}
+
+size_t CqPool::queue_with_room(uint32_t entries)
+{
+    for (size_t index = 0; index < queues_.size(); ++index)
+        if (queues_[index].room >= entries)
+            return index;
+
+    // Each queue costs a call in every poll, so they grow fast.
+    constexpr uint32_t kGrowth = 4;
+    constexpr uint32_t kLargest = 1U << 18;
+    const uint32_t size =
+        std::max(entries, std::min<uint32_t>(next_size_, device_.limits().max_cqe));
+    queues_.push_back({device_.create_cq(static_cast<int>(size), channel_.get()), size});
+    next_size_ = std::min(size * kGrowth, kLargest);
+    // Whoever sleeps on the channel must come to know of this queue.
+    if (channel_)
+        ibv_req_notify_cq(queues_.back().cq.get(), 0);
+    return queues_.size() - 1;
+}
+
+void CqPool::poll()
+{
+    // By index, as a sink can add a queue.
+    for (size_t index = 0; index < queues_.size(); ++index)
+        drain(queues_[index].cq.get());
+}
+
+void CqPool::hand_on(const ibv_wc &wc) noexcept
+try {
+    ++taken_;
+    if (Sink *sink = sinks_.find(wc.wr_id >> 32))
+        sink->completed(wc, static_cast<uint32_t>(wc.wr_id));
+} catch (const std::exception &) {
+    report_exception(FI_LOG_EP_DATA);
+}
+
+void CqPool::drain(ibv_cq *cq)
+{
+    // All that was there at the start, but not an endless stream.
+    for (int left = cq->cqe;
+         const int count = ibv_poll_cq(cq, std::tuple_size_v<Batch>, batch_.data());) {
+        // On EFA, an entry of a QP that is gone ends a batch, or fails it.
+        const bool stale = count == -EINVAL && device_.is_srd();
+        if (count < 0 && !stale)
+            return warn(FI_LOG_CQ, "%s: cannot poll a completion queue (%d)",
+                        device_.name().c_str(), count);
+        for (const ibv_wc &wc : std::span(batch_).first(stale ? 0 : count))
+            hand_on(wc);
+        left -= std::max(count, 1);
+        if (left <= 0 || (count < static_cast<int>(batch_.size()) && !device_.is_srd()))
+            return;
+    }
+}
+
+void CqPool::arm(bool solicited_only)
+{
+    if (channel_)
+        for (const Queue &queue : queues_)
+            ibv_req_notify_cq(queue.cq.get(), solicited_only && !device_.is_srd());
+}
+
+void CqPool::take_events() const
+{
+    ibv_cq *cq = nullptr;
+    void *context = nullptr;
+    while (device_.verbs().get_cq_event(channel_.get(), &cq, &context) == 0)
+        device_.verbs().ack_cq_events(cq, 1);
+}
+
+} // namespace vcntr

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/handle_table.hpp"
+#include "vcntr/verbs/device.hpp"
+
+#include <array>
+#include <span>
+
+namespace vcntr {
+
+/// Device completion queues that cannot overrun, and the routing of their entries.
+///
+/// Whoever posts reserves room for every request first, since a flush completes even unsignalled
+/// ones. Another queue is added when the room runs out.
+class CqPool {
+public:
+    class Sink {
+    public:
+        virtual void completed(const ibv_wc &wc, uint32_t cookie) = 0;
+
+    protected:
+        ~Sink() = default;
+    };
+
+    /// Room in a queue. Entries that arrive after its end are dropped.
+    class Reservation {
+    public:
+        Reservation(CqPool &owner, Sink &sink, uint32_t entries);
+        Reservation(const Reservation &) = delete;
+        Reservation &operator=(const Reservation &) = delete;
+        ~Reservation();
+
+        ibv_cq *cq() const { return owner_.queues_[queue_].cq.get(); }
+        uint64_t wr_id(uint32_t cookie) const { return first_id_ | cookie; }
+
+    private:
+        CqPool &owner_;
+        size_t queue_;
+        uint32_t entries_;
+        uint64_t first_id_; ///< the sink's handle, in the upper half
+    };
+
+    CqPool(const Device &device, uint32_t first_size);
+
+    /// Hands what has completed to the sinks, which must not call this in turn.
+    void poll();
+
+    /// Asks for fd() to become readable at the next entry. EFA cannot limit that to solicited ones.
+    void arm(bool solicited_only);
+    /// Negative if the device has no events, so that only polling finds an entry.
+    int fd() const { return channel_ ? channel_->fd : -1; }
+    /// Makes it quiet again. This alone needs no lock.
+    void take_events() const;
+
+    /// How many entries there have been.
+    uint64_t taken() const { return taken_; }
+
+private:
+    using Batch = std::array<ibv_wc, 32>;
+    struct Queue {
+        Owned<ibv_cq> cq;
+        uint32_t room;
+    };
+
+    void drain(ibv_cq *cq);
+    void hand_on(const ibv_wc &wc) noexcept;
+    size_t queue_with_room(uint32_t entries);
+
+    const Device &device_;
+    Owned<ibv_comp_channel> channel_;
+    std::vector<Queue> queues_;
+    uint32_t next_size_;
+    uint64_t taken_ = 0;
+    util::HandleTable<Sink, 32> sinks_;
+    Batch batch_{};
+};
+
+} // namespace vcntr

@@ -1,0 +1,351 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/verbs/device.hpp"
+
+#include "vcntr/base/log.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+namespace vcntr {
+namespace {
+
+constexpr uint8_t kRnrTimer = 8;    // 0.16 ms
+constexpr uint8_t kRnrRetries = 7;  // no limit
+constexpr uint8_t kAckTimeout = 15; // 134 ms
+constexpr uint8_t kRetries = 6;     // rxe takes 7 for no limit, and would never find a peer dead
+constexpr int kMaxReadsInFlight = 16;
+
+class DeviceList {
+public:
+    explicit DeviceList(const Verbs &verbs)
+        : list_(verbs.get_device_list(&count_), verbs.free_device_list)
+    {}
+
+    std::span<ibv_device *> devices() const
+    {
+        return {list_.get(), list_ ? static_cast<size_t>(count_) : 0};
+    }
+
+private:
+    int count_ = 0;
+    std::unique_ptr<ibv_device *, void (*)(ibv_device **)> list_;
+};
+
+/// What to add to an error that the limit on locked memory can have caused.
+std::string memlock_advice(int error)
+{
+    rlimit limit{};
+    if ((error != ENOMEM && error != EPERM) || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
+        limit.rlim_cur == RLIM_INFINITY)
+        return "";
+    return ". Locked memory is limited to " + std::to_string(limit.rlim_cur / 1024) +
+           " KiB: raise `ulimit -l` (memlock in limits.conf, or LimitMEMLOCK under systemd)";
+}
+
+} // namespace
+
+std::vector<Device::Name> Device::list(bool with_embedded)
+{
+    std::vector<Name> names;
+    for (const Verbs *verbs : {Verbs::system(), with_embedded ? Verbs::embedded() : nullptr}) {
+        if (!verbs)
+            continue;
+        const DeviceList list(*verbs);
+        // EFA's transport is unspecified.
+        for (ibv_device *device : list.devices())
+            if (device->transport_type == IBV_TRANSPORT_IB ||
+                device->transport_type == IBV_TRANSPORT_UNSPECIFIED)
+                names.push_back({verbs, verbs->get_device_name(device)});
+    }
+    return names;
+}
+
+void Device::check(int error, const char *action) const
+{
+    if (error != 0)
+        throw Error(error, "%s: cannot %s: %s%s", name_.c_str(), action, fi_strerror(error),
+                    verbs_.host_local ? "" : memlock_advice(error).c_str());
+}
+
+template <class T>
+Owned<T> Device::own(T *object, int (*destroy)(T *), const char *action) const
+{
+    if (!object)
+        check(errno != 0 ? errno : EIO, action);
+    return Owned<T>(object, {destroy});
+}
+
+Device::Device(const Name &name, const Settings &settings)
+    : verbs_(*name.verbs), name_(name.text), context_(open()), limits_(query()), efa_(query_efa()),
+      port_(verbs_, context_.get(), limits_.phys_port_cnt, settings)
+{
+    if (!efa_ && limits_.max_srq == 0)
+        throw Error(FI_EOPNOTSUPP,
+                    "%s has no shared receive queues, and is no EFA that libefa.so.1 knows",
+                    name_.c_str());
+    why_no_counters_ = find_counters();
+    pd_ = own(verbs_.alloc_pd(context_.get()), verbs_.dealloc_pd, "allocate a protection domain");
+}
+
+Owned<ibv_context> Device::open() const
+{
+    const DeviceList list(verbs_);
+    for (ibv_device *device : list.devices()) {
+        if (name_ != verbs_.get_device_name(device))
+            continue;
+        // libibverbs would go on to try other paths, and report what is wrong with the last.
+        const std::string path = std::string("/dev/infiniband/") + device->dev_name;
+        if (!verbs_.host_local && eaccess(path.c_str(), R_OK | W_OK) != 0 && errno == EACCES)
+            throw Error(FI_EACCES,
+                        "%s: cannot open it: this user needs permission to read and write %s",
+                        name_.c_str(), path.c_str());
+        return own(verbs_.open_device(device), verbs_.close_device, "open it");
+    }
+    throw Error(FI_ENODEV, "%s is gone", name_.c_str());
+}
+
+ibv_device_attr Device::query() const
+{
+    ibv_device_attr attr{};
+    check(verbs_.query_device(context_.get(), &attr), "query it");
+    return attr;
+}
+
+std::optional<efadv_device_attr> Device::query_efa() const
+{
+    efadv_device_attr attr{};
+    if (verbs_.efa_query_device &&
+        verbs_.efa_query_device(context_.get(), &attr, sizeof(attr)) == 0)
+        return attr;
+    return std::nullopt;
+}
+
+bool Device::writes_inline() const
+{
+    return !efa_ || (writes() && efa_->inline_buf_size_ex > efa_->inline_buf_size);
+}
+
+uint8_t Device::reads_served() const
+{
+    return std::min(limits_.max_qp_rd_atom, kMaxReadsInFlight);
+}
+
+const char *Device::find_counters()
+{
+    constexpr uint32_t kNeeded =
+        IBV_QP_ATTACH_COMP_CNTR_OP_SEND | IBV_QP_ATTACH_COMP_CNTR_OP_RECV |
+        IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ | IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE |
+        IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ | IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE;
+    if (!verbs_.query_comp_cntr_caps)
+        return "libibverbs has no completion counters before rdma-core 65";
+    ibv_comp_cntr_caps caps{};
+    if (verbs_.query_comp_cntr_caps(context_.get(), &caps, sizeof(caps)) != 0 ||
+        caps.max_counters == 0)
+        return "the device has no completion counters";
+    if ((caps.supported_qp_attach_ops & kNeeded) != kNeeded)
+        return "the device's completion counters do not count every operation";
+    counter_max_ = caps.max_value;
+    max_counters_ = caps.max_counters;
+    return nullptr;
+}
+
+Owned<ibv_mr> Device::register_memory(const void *address, size_t length, int access) const
+{
+    // Devices refuse an empty region. Nobody can change this byte, and it tells nothing.
+    static constinit std::byte stand_in{};
+    if (length == 0)
+        return register_memory(&stand_in, sizeof(stand_in), access & ~IBV_ACCESS_REMOTE_WRITE);
+
+    return own(verbs_.reg_mr(pd_.get(), const_cast<void *>(address), length, possible(access)),
+               verbs_.dereg_mr, "register memory");
+}
+
+Owned<ibv_mr> Device::register_dmabuf(int dmabuf, uint64_t offset, uint64_t address, size_t length,
+                                      int access) const
+{
+    errno = EOPNOTSUPP;
+    return own(verbs_.reg_dmabuf_mr ? verbs_.reg_dmabuf_mr(pd_.get(), offset, length, address,
+                                                           dmabuf, possible(access))
+                                    : nullptr,
+               verbs_.dereg_mr, "register a dmabuf");
+}
+
+int Device::possible(int access) const
+{
+    return access & ~(reads() ? 0 : IBV_ACCESS_REMOTE_READ) &
+           ~(writes() ? 0 : IBV_ACCESS_REMOTE_WRITE);
+}
+
+Owned<ibv_comp_channel> Device::create_channel() const
+{
+    auto channel = own(verbs_.create_comp_channel(context_.get()), verbs_.destroy_comp_channel,
+                       "create a completion channel");
+    check(fcntl(channel->fd, F_SETFL, O_NONBLOCK) == 0 ? 0 : errno, "set up a completion channel");
+
+    // Old EFAs refuse only a queue that uses it.
+    const Owned<ibv_cq> trial(verbs_.create_cq(context_.get(), 1, nullptr, channel.get(), 0),
+                              {verbs_.destroy_cq});
+    return trial || errno != EOPNOTSUPP ? std::move(channel) : nullptr;
+}
+
+Owned<ibv_cq> Device::create_cq(int entries, ibv_comp_channel *channel) const
+{
+    return own(verbs_.create_cq(context_.get(), entries, nullptr, channel, 0), verbs_.destroy_cq,
+               "create a completion queue");
+}
+
+Owned<ibv_srq> Device::create_srq(uint32_t depth) const
+{
+    ibv_srq_init_attr init{nullptr, {depth, 1, 0}};
+    return own(verbs_.create_srq(pd_.get(), &init), verbs_.destroy_srq,
+               "create a shared receive queue");
+}
+
+Owned<ibv_ah> Device::create_ah(const PortAddress &to) const
+{
+    ibv_ah_attr attr = port_.route(to);
+    return own(verbs_.create_ah(pd_.get(), &attr), verbs_.destroy_ah, "create an address handle");
+}
+
+uint16_t Device::number_of(ibv_ah *ah) const
+{
+    efadv_ah_attr attr{};
+    check(verbs_.efa_query_ah(ah, &attr, sizeof(attr)), "query an address handle");
+    return attr.ahn;
+}
+
+Owned<ibv_comp_cntr> Device::create_counter() const
+{
+    ibv_comp_cntr_init_attr attr{0, IBV_COMP_CNTR_TYPE_WRS, 0};
+    return own(verbs_.create_comp_cntr(context_.get(), &attr), verbs_.destroy_comp_cntr,
+               "create a completion counter");
+}
+
+Owned<ibv_comp_cntr> Device::create_counter(const WordAddress &word) const
+{
+    ibv_comp_cntr_init_attr attr{0, IBV_COMP_CNTR_TYPE_WRS, 0};
+    const bool in_dmabuf = word.dmabuf >= 0;
+    ibv_comp_cntr *counter = nullptr;
+    errno = EOPNOTSUPP;
+    if (efa_ && verbs_.efa_create_comp_cntr) {
+        efadv_comp_cntr_init_attr efa{};
+        efa.flags = EFADV_COMP_CNTR_INIT_WITH_COMP_EXTERNAL_MEM;
+        efadv_memory_location &place = efa.comp_cntr_ext_mem;
+        place.type = in_dmabuf ? EFADV_MEMORY_LOCATION_DMABUF : EFADV_MEMORY_LOCATION_VA;
+        place.ptr = reinterpret_cast<uint8_t *>(word.address);
+        if (in_dmabuf)
+            place.dmabuf = {word.offset, word.dmabuf, 0};
+        counter = verbs_.efa_create_comp_cntr(context_.get(), &attr, &efa, sizeof(efa));
+    } else if (verbs_.shm_create_comp_cntr) {
+        const shmverbs_counter_word place{word.address, word.offset, word.dmabuf};
+        counter = verbs_.shm_create_comp_cntr(context_.get(), &attr, &place, nullptr);
+    } else if (verbs_.rxe_create_comp_cntr) {
+        // It refuses another driver's device.
+        rxedv_comp_cntr_init_attr rxe{};
+        rxe.comp = in_dmabuf ? rxedv_location{RXEDV_LOCATION_DMABUF, word.dmabuf, word.offset,
+                                              word.address}
+                             : rxedv_location{RXEDV_LOCATION_VA, 0, 0, word.address};
+        counter = verbs_.rxe_create_comp_cntr(context_.get(), &attr, &rxe);
+    }
+    return own(counter, verbs_.destroy_comp_cntr, "place a completion counter in memory");
+}
+
+Owned<ibv_qp> Device::create_qp(ibv_qp_init_attr attr, unsigned key) const
+{
+    auto qp = own(verbs_.create_qp(pd_.get(), &attr), verbs_.destroy_qp, "create a queue pair");
+    initialise(qp.get(), key);
+    return qp;
+}
+
+Owned<ibv_qp> Device::create_srd_qp(ibv_cq *cq, ibv_qp_cap cap) const
+{
+    ibv_qp_init_attr_ex attr{};
+    attr.qp_type = IBV_QPT_DRIVER;
+    attr.send_cq = attr.recv_cq = cq;
+    attr.cap = cap;
+    attr.sq_sig_all = 1;
+    attr.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    attr.pd = pd_.get();
+    attr.send_ops_flags =
+        IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
+        (reads() ? IBV_QP_EX_WITH_RDMA_READ : 0) |
+        (writes() ? IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM : 0);
+
+    efadv_qp_init_attr efa{};
+    efa.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD;
+    efa.flags = writes_inline() ? EFADV_QP_FLAGS_INLINE_WRITE : 0;
+    return own(verbs_.efa_create_qp(context_.get(), &attr, &efa, sizeof(efa)), verbs_.destroy_qp,
+               "create a queue pair");
+}
+
+void Device::initialise(ibv_qp *qp, unsigned key) const
+{
+    ibv_qp_attr place{};
+    place.port_num = port_.number();
+    place.qkey = place.qp_access_flags = key;
+    modify(qp, IBV_QPS_INIT, place,
+           IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+               (qp->qp_type == IBV_QPT_RC ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY));
+}
+
+void Device::attach(ibv_qp *qp, ibv_comp_cntr *counter, uint32_t operations) const
+{
+    ibv_qp_attach_comp_cntr_attr attr{0, operations};
+    check(verbs_.qp_attach_comp_cntr(qp, counter, &attr), "attach a completion counter");
+}
+
+void Device::start(ibv_qp *qp) const
+{
+    modify(qp, IBV_QPS_RTR, {}, 0);
+    modify(qp, IBV_QPS_RTS, {}, IBV_QP_SQ_PSN);
+}
+
+void Device::connect(ibv_qp *qp, const PortAddress &to, uint32_t qpn, uint32_t psn, int reads) const
+{
+    ibv_qp_attr attr{};
+    attr.ah_attr = port_.route(to);
+    attr.path_mtu = std::min(to.mtu, port_.address().mtu);
+    attr.dest_qp_num = qpn;
+    attr.rq_psn = attr.sq_psn = psn;
+    attr.max_dest_rd_atomic = reads_served();
+    attr.max_rd_atomic = std::min(limits_.max_qp_init_rd_atom, reads);
+    attr.min_rnr_timer = kRnrTimer;
+    attr.timeout = kAckTimeout;
+    attr.retry_cnt = kRetries;
+    attr.rnr_retry = kRnrRetries;
+    modify(qp, IBV_QPS_RTR, attr,
+           IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+               IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    modify(qp, IBV_QPS_RTS, attr,
+           IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+               IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+bool Device::is_ready(ibv_qp *qp) const
+{
+    ibv_qp_attr attr{};
+    ibv_qp_init_attr init{};
+    return verbs_.query_qp(qp, &attr, IBV_QP_STATE, &init) == 0 && attr.qp_state == IBV_QPS_RTS;
+}
+
+void Device::reset(ibv_qp *qp) const
+{
+    modify(qp, IBV_QPS_RESET, {}, 0);
+}
+
+void Device::stop(ibv_qp *qp) const
+{
+    modify(qp, IBV_QPS_ERR, {}, 0);
+}
+
+void Device::modify(ibv_qp *qp, ibv_qp_state state, ibv_qp_attr attr, int mask) const
+{
+    attr.qp_state = state;
+    check(verbs_.modify_qp(qp, &attr, mask | IBV_QP_STATE), "change a queue pair's state");
+}
+
+} // namespace vcntr

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/verbs/local_port.hpp"
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace vcntr {
+
+template <class T>
+struct Destroy {
+    void operator()(T *object) const { verb(object); }
+    int (*verb)(T *) = nullptr;
+};
+
+/// A verbs object.
+template <class T>
+using Owned = std::unique_ptr<T, Destroy<T>>;
+
+/// Eight bytes of the application's.
+struct WordAddress {
+    uint64_t *address; ///< where the CPU reaches them
+    int dmabuf;        ///< negative if they are in none
+    uint64_t offset;
+};
+
+/// An open device, with one active port and a protection domain. What fails here throws an Error.
+class Device {
+public:
+    struct Name {
+        const Verbs *verbs;
+        std::string text;
+    };
+
+    /// The system's devices, then the embedded one if it is wanted.
+    static std::vector<Name> list(bool with_embedded);
+
+    Device(const Name &name, const Settings &settings);
+
+    const Verbs &verbs() const { return verbs_; }
+    const std::string &name() const { return name_; }
+    const ibv_device_attr &limits() const { return limits_; }
+    const LocalPort &port() const { return port_; }
+
+    /// Whether it is an EFA, which has SRD QPs in place of RC.
+    bool is_srd() const { return efa_.has_value(); }
+    /// Only if it is.
+    const efadv_device_attr &efa() const { return *efa_; }
+    bool writes_inline() const;
+
+    /// These two are optional on EFA.
+    bool reads() const { return !efa_ || efa_->device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ; }
+    bool writes() const { return !efa_ || efa_->device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE; }
+
+    uint32_t max_send() const { return port_.max_message(); }
+    uint32_t max_rdma() const { return efa_ ? efa_->max_rdma_size : port_.max_message(); }
+    /// How many reads an RC QP serves at once.
+    uint8_t reads_served() const;
+
+    /// Null if it has the completion counters that the provider needs.
+    const char *why_no_counters() const { return why_no_counters_; }
+    uint64_t counter_max() const { return counter_max_; }
+    uint32_t max_counters() const { return max_counters_; }
+
+    Owned<ibv_mr> register_memory(const void *address, size_t length, int access) const;
+    /// Requests name its first byte by `address`.
+    Owned<ibv_mr> register_dmabuf(int dmabuf, uint64_t offset, uint64_t address, size_t length,
+                                  int access) const;
+    /// Null if the device has no completion events.
+    Owned<ibv_comp_channel> create_channel() const;
+    Owned<ibv_cq> create_cq(int entries, ibv_comp_channel *channel) const;
+    Owned<ibv_srq> create_srq(uint32_t depth) const;
+    Owned<ibv_ah> create_ah(const PortAddress &to) const;
+    /// The number by which an SRD receive names a sender with that handle.
+    uint16_t number_of(ibv_ah *ah) const;
+    Owned<ibv_comp_cntr> create_counter() const;
+    /// One whose count is that word.
+    Owned<ibv_comp_cntr> create_counter(const WordAddress &word) const;
+
+    /// Makes an RC or UD QP, and initialises it.
+    Owned<ibv_qp> create_qp(ibv_qp_init_attr attr, unsigned key) const;
+    /// Makes an SRD QP in the RESET state.
+    Owned<ibv_qp> create_srd_qp(ibv_cq *cq, ibv_qp_cap cap) const;
+    /// Takes a QP to INIT. `key` is the peer's access for RC, and otherwise its Q_Key.
+    void initialise(ibv_qp *qp, unsigned key) const;
+    void attach(ibv_qp *qp, ibv_comp_cntr *counter, uint32_t operations) const;
+    /// Takes a UD or SRD QP to RTS.
+    void start(ibv_qp *qp) const;
+    /// Takes an RC QP to RTS. Both directions start at `psn`, and the peer serves `reads` at once.
+    void connect(ibv_qp *qp, const PortAddress &to, uint32_t qpn, uint32_t psn, int reads) const;
+    bool is_ready(ibv_qp *qp) const;
+    /// Takes a QP back to RESET. It keeps its number, and forgets its requests.
+    void reset(ibv_qp *qp) const;
+    /// Moves a QP to the error state, which flushes it.
+    void stop(ibv_qp *qp) const;
+
+private:
+    /// Without the remote access that the device lacks.
+    int possible(int access) const;
+    Owned<ibv_context> open() const;
+    ibv_device_attr query() const;
+    std::optional<efadv_device_attr> query_efa() const;
+    const char *find_counters();
+    void modify(ibv_qp *qp, ibv_qp_state state, ibv_qp_attr attr, int mask) const;
+    void check(int error, const char *action) const;
+    template <class T>
+    Owned<T> own(T *object, int (*destroy)(T *), const char *action) const;
+
+    const Verbs &verbs_;
+    std::string name_;
+    Owned<ibv_context> context_;
+    ibv_device_attr limits_;
+    std::optional<efadv_device_attr> efa_;
+    LocalPort port_;
+    Owned<ibv_pd> pd_;
+    uint64_t counter_max_ = 0;
+    uint32_t max_counters_ = 0;
+    const char *why_no_counters_ = nullptr;
+};
+
+} // namespace vcntr
