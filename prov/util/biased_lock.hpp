@@ -63,28 +63,6 @@ public:
         Seat *seat_;
     };
 
-    /// Runs `test` under the lock and returns its result, if that is free of cost. Otherwise false.
-    /// To look for an errand costs a short path a stack frame. Unless `RunsErrand`, one that comes
-    /// up is left to the next thread that releases the lock.
-    template <bool RunsErrand = false, class Test>
-    [[gnu::always_inline]] bool if_favourite(Test test)
-    {
-        Seat &seat = *favourite_.load(std::memory_order_relaxed);
-        if (!enter(seat)) [[unlikely]]
-            return false;
-        try {
-            const bool result = test();
-            if (RunsErrand && errand) [[unlikely]]
-                leave_for_errand(&seat);
-            else
-                seat.leave();
-            return result;
-        } catch (...) {
-            seat.leave();
-            throw;
-        }
-    }
-
     /// Whether the calling thread holds the lock. It is for assertions.
     bool held() const
     {

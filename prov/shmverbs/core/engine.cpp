@@ -11,7 +11,7 @@ void Engine::poll(Acks acks)
     assert(port_.lock.held());
     // A sweep reads the clock, so it comes only with a yield or after 256 busy polls.
     if (transport_.progress(acks)) {
-        activity_.mark(util::Attendance::kBusy);
+        activity_.mark(util::PollActivity::kBusy);
         yield_.worked();
         if (++busy_polls_ == 0)
             transport_.channels().sweep();

@@ -4,7 +4,7 @@
 #include "shmverbs/core/spin_policy.hpp"
 #include "shmverbs/core/transport.hpp"
 #include "shmverbs/core/yield_policy.hpp"
-#include "util/attendance.hpp"
+#include "util/poll_activity.hpp"
 
 namespace shmverbs {
 
@@ -44,7 +44,7 @@ private:
     Port &port_;
     Transport &transport_;
     EventSet &events_;
-    util::Attendance activity_;
+    util::PollActivity activity_;
     std::atomic<bool> standby_ended_ = false;
 
     // Guarded by the lock.

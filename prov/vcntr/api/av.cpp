@@ -72,7 +72,7 @@ fi_addr_t Av::insert_one(const Address &address)
     const fi_addr_t index = *unused_.begin();
     addresses_[index] = address;
     used_.insert(unused_.extract(unused_.begin()));
-    ++generation;
+    ++generation_;
     return index;
 }
 
@@ -89,15 +89,15 @@ int Av::remove(fi_addr_t *indices, size_t count, uint64_t flags)
     const util::Guard guard(domain_->worker().lock());
     for (const fi_addr_t index : list)
         require(index);
-    // Connections stay, since the peer may go on sending.
     for (const fi_addr_t index : list) {
         const auto [first, last] = used_.equal_range(index);
-        if (const auto entry = std::find(first, last, index); entry != last)
-            unused_.insert(used_.extract(entry));
-        ++generation;
-        for (PeerCache *cache : caches_)
-            if (index < cache->size())
-                (*cache)[index] = nullptr;
+        const auto entry = std::find(first, last, index);
+        if (entry == last) // it is in the list twice
+            continue;
+        for (PeerTable *table : tables_)
+            table->remove(index, addresses_[index]);
+        unused_.insert(used_.extract(entry));
+        ++generation_;
     }
     return 0;
 }

@@ -2,14 +2,11 @@
 #pragma once
 
 #include "vcntr/api/domain.hpp"
-#include "vcntr/protocol/completion_writer.hpp"
+#include "vcntr/endpoint/peer_table.hpp"
 
 #include <set>
 
 namespace vcntr::api {
-
-/// An endpoint's peers by fi_addr_t. An entry is null until its first use.
-using PeerCache = std::vector<Peer *>;
 
 /// An address vector. In a map as in a table, an fi_addr_t is an index.
 class Av final : public Object<Av, fid_av, FI_CLASS_AV, FI_LOG_AV>, public AddressLookup {
@@ -19,14 +16,14 @@ public:
     const Domain &domain() const { return *domain_; }
 
     // These need the domain's lock.
-    const Address *find(fi_addr_t index) const
+    const Address *find(fi_addr_t index) const override
     {
         return index < addresses_.size() && !unused_.contains(index) ? &addresses_[index] : nullptr;
     }
     fi_addr_t index_of(const Address &address) const override;
-    /// Has a removed address cleared from the cache too.
-    void add_cache(PeerCache &cache) { caches_.push_back(&cache); }
-    void remove_cache(PeerCache &cache) { std::erase(caches_, &cache); }
+    /// The table is told of each removal in between these two.
+    void add_table(PeerTable &table) { tables_.push_back(&table); }
+    void remove_table(PeerTable &table) { std::erase(tables_, &table); }
 
 private:
     /// Orders indices by their addresses, so that a set of them need not hold those again.
@@ -52,7 +49,7 @@ private:
     std::vector<Address> addresses_;
     std::set<fi_addr_t> unused_;
     std::multiset<fi_addr_t, ByAddress> used_{ByAddress{&addresses_}};
-    std::vector<PeerCache *> caches_;
+    std::vector<PeerTable *> tables_;
 };
 
 /// Copies as much of an address as fits, sets `*size` to its length, and returns whether it all

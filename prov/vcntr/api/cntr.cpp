@@ -24,21 +24,21 @@ std::unique_ptr<Placement> place(Domain &domain, const fi_cntr_attr &attr,
         std::make_unique<Placement>(*wish, domain.device(), domain.settings(), counts_bytes(attr));
     // Whoever watches a word makes no calls, and the host counts some events.
     const util::Guard guard(domain.worker().lock());
-    domain.worker().automate();
+    domain.worker().thread().automate();
     return placement;
 }
 
 /// Waits until no word is above what its counter has been set to.
-void await_lowered_words(Worker &worker)
+void await_lowered_words(DomainCore &domain)
 {
     uint64_t round = 0;
     {
-        const util::Guard guard(worker.lock());
-        round = worker.monitor().adder().last_lowering();
-        if (worker.monitor().adder().has_finished(round))
+        const util::Guard guard(domain.lock());
+        round = domain.monitor.adder().last_lowering();
+        if (domain.monitor.adder().has_finished(round))
             return;
     }
-    worker.await_round(round);
+    domain.monitor.adder().await_round(round);
 }
 
 } // namespace
@@ -46,7 +46,7 @@ void await_lowered_words(Worker &worker)
 Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placement::Wish *wish,
            std::unique_ptr<gpu::Words> words)
     : Object(context), domain_(use(domain)), worker_(domain.worker()), gpu_words_(std::move(words)),
-      counter_(worker_, worker_.monitor(), supported(attr.wait_obj), counts_bytes(attr),
+      counter_(worker_, domain.core().monitor, supported(attr.wait_obj), counts_bytes(attr),
                place(domain, attr, wish))
 {
     static constinit auto table = make_table<fi_ops_cntr>([](fi_ops_cntr &entry) {
@@ -60,13 +60,13 @@ Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placem
     });
     ops = &table;
     const util::Guard guard(worker_.lock());
-    worker_.observer().add(*counter_);
+    domain_->core().stats.add(*counter_);
 }
 
 Cntr::~Cntr()
 {
     const util::Guard guard(worker_.lock());
-    worker_.observer().remove(*counter_);
+    domain_->core().stats.remove(*counter_);
 }
 
 Counter &Cntr::counter_in(const Domain &domain, fid_cntr *handle, const char *name)
@@ -101,9 +101,10 @@ int Cntr::close()
     require_unused();
     if (gpu_words_)
         require_no_stream();
-    worker_.release(*counter_);
+    const util::Time deadline = util::Clock::now() + domain_->settings().timeout;
+    worker_.wait_until([&] { return counter_->try_to_close(util::Clock::now() >= deadline); });
     // If it has the last errors, other words lose their mark.
-    Worker *const of_gpu_counter = gpu_words_ ? &worker_ : nullptr;
+    DomainCore *const of_gpu_counter = gpu_words_ ? &domain_->core() : nullptr;
     const int result = Object::close();
     if (of_gpu_counter)
         await_lowered_words(*of_gpu_counter);
@@ -151,16 +152,16 @@ void Cntr::await_word() noexcept
     {
         const util::Guard guard(worker_.lock());
         if (updates_ == 0 && counter_->word_lags())
-            round = worker_.monitor().adder().last_round();
+            round = domain_->core().monitor.adder().last_round();
     }
     if (round > 0)
-        worker_.await_round(round);
+        domain_->core().monitor.adder().await_round(round);
 }
 
 template <void (Counter::*Change)(uint64_t)>
 int Cntr::update(uint64_t value)
 {
-    Adder &adder = worker_.monitor().adder();
+    Adder &adder = domain_->core().monitor.adder();
     ++updates_;
     const std::unique_ptr<Cntr, void (*)(Cntr *)> ends(this, [](Cntr *self) { --self->updates_; });
     std::optional<Adder::Pause> pause;
@@ -179,7 +180,7 @@ int Cntr::update(uint64_t value)
     }
     // The words that it moves have moved when it returns.
     if (round > 0)
-        worker_.await_round(round);
+        domain_->core().monitor.adder().await_round(round);
     return 0;
 }
 
@@ -216,12 +217,12 @@ gpu::Words &Cntr::gpu_words() const
 int Cntr::wait_on_stream(uint64_t threshold, CUstream stream)
 {
     gpu::Words &words = gpu_words();
-    await_lowered_words(worker_);
+    await_lowered_words(domain_->core());
     if (!words.enqueue_wait(stream, threshold))
         return -FI_EAGAIN;
     const util::Guard guard(worker_.lock());
     counter_->await_on_gpu(threshold);
-    worker_.hurry();
+    worker_.thread().hurry();
     return 0;
 }
 
@@ -248,9 +249,9 @@ void Cntr::flush_mirror()
         if (!counter_->in_memory())
             return counter_->flush_mirror();
         worker_.progress();
-        round = worker_.monitor().adder().last_round();
+        round = domain_->core().monitor.adder().last_round();
     }
-    worker_.await_round(round);
+    domain_->core().monitor.adder().await_round(round);
 }
 
 } // namespace vcntr::api

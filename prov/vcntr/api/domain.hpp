@@ -3,7 +3,7 @@
 
 #include "vcntr/api/eq.hpp"
 #include "vcntr/base/settings.hpp"
-#include "vcntr/protocol/worker.hpp"
+#include "vcntr/endpoint/domain_core.hpp"
 
 #include <rdma/fi_domain.h>
 
@@ -15,7 +15,8 @@ public:
 
     const Settings &settings() const { return settings_; }
     const Device &device() const { return device_; }
-    Worker &worker() { return worker_; }
+    DomainCore &core() { return core_; }
+    Worker &worker() { return core_.worker; }
     uint32_t api_version() const { return fabric_->api_version; }
     /// Whether the application takes its keys from the provider.
     bool provides_keys() const { return provides_keys_; }
@@ -46,7 +47,7 @@ private:
     Device device_;
     bool provides_keys_;
     bool has_hmem_;
-    Worker worker_;
+    DomainCore core_;
 };
 
 } // namespace vcntr::api

@@ -2,7 +2,7 @@
 // Setting an endpoint up, and its control calls.
 #include "vcntr/api/ep.hpp"
 
-#include "vcntr/api/info.hpp"
+#include "vcntr/api/transfer.hpp"
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
@@ -55,16 +55,22 @@ constexpr int kCudaApiPermitted = 10; // FI_OPT_CUDA_API_PERMITTED, which 1.17's
 
 EpCore::EpCore(Domain &owner, const fi_info &info, uint64_t flags)
     : domain(use(owner)), worker(owner.worker()), caps(checked_caps(info, owner)),
-      max_size(max_transfer(owner.device())), has_hmem(owner.has_hmem()), memory(worker.network()),
-      protocol(worker, memory, options_for(info, caps, flags))
+      max_size(max_transfer(owner.device())), has_hmem(owner.has_hmem()),
+      memory(owner.core().context),
+      endpoint(
+          owner.core(),
+          [&](Iface::Client &client, const Iface::Config &config) {
+              return open_iface(owner.core().context, memory, client, config);
+          },
+          options_for(info, caps, flags))
 {}
 
 EpCore::~EpCore()
 {
-    protocol->flush();
+    endpoint->close();
     const util::Guard guard(worker.lock());
     if (av)
-        av->remove_cache(peers);
+        av->remove_table(endpoint->peers());
 }
 
 void EpCore::require_bindable(const Domain &other, const char *what) const
@@ -82,11 +88,13 @@ void EpCore::bind(Av &vector, uint64_t flags)
         throw Error(FI_EOPBADSTATE, "an address vector must be bound before fi_enable");
     if (av)
         throw Error(FI_EINVAL, "the endpoint already has an address vector");
-    vector.add_cache(peers);
+    vector.add_table(endpoint->peers());
     av = use(vector);
-    protocol->directory = &vector;
-    if (caps & FI_SOURCE)
-        protocol->reporter().directory = &vector;
+    endpoint->peers().use(vector);
+    if (caps & FI_SOURCE) {
+        endpoint->tx().writer.tell_sources(&vector);
+        endpoint->rx().writer.tell_sources(&vector);
+    }
 }
 
 void EpCore::bind(Cq &queue, uint64_t flags)
@@ -104,12 +112,12 @@ void EpCore::bind(Cq &queue, uint64_t flags)
     const uint64_t forced = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
     if (flags & FI_TRANSMIT) {
         transmit_cq = use(queue);
-        protocol->reporter().transmit_queue = &queue.queue();
+        endpoint->tx().writer.bind(&queue.queue());
         forced_transmit_flags = forced;
     }
     if (flags & FI_RECV) {
         receive_cq = use(queue);
-        protocol->reporter().receive_queue = &queue.queue();
+        endpoint->rx().writer.bind(&queue.queue());
         forced_receive_flags = forced;
     }
 }
@@ -125,10 +133,10 @@ void EpCore::bind(Cntr &counter, uint64_t flags)
         throw Error(FI_EINVAL, "counting remote reads or writes needs the capability FI_RMA_EVENT");
     {
         const util::Guard guard(worker.lock());
-        protocol->require_bindable(counter.counter(), flags);
+        endpoint->binder().require_bindable(counter.counter(), flags);
         counters.push_back(use(counter));
     }
-    protocol->bind(counter.counter(), flags);
+    endpoint->binder().bind(counter.counter(), flags);
 }
 
 void EpCore::bind(fi_addr_t address, Cntr &counter, uint64_t flags)
@@ -140,12 +148,12 @@ void EpCore::bind(fi_addr_t address, Cntr &counter, uint64_t flags)
     const util::Guard guard(worker.lock());
     if (!av)
         throw Error(FI_ENOAV, "the endpoint has no address vector");
-    Peer *to = peer(address);
+    Peer *to = endpoint->peers().at(address);
     if (!to)
         throw Error(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
     Use<Cntr> used = use(counter);
     counters.emplace_back();
-    protocol->bind(*to, counter.counter(), flags);
+    endpoint->choice().bind(*to, counter.counter(), flags);
     counters.back() = std::move(used);
 }
 
@@ -166,17 +174,8 @@ void EpCore::enable()
         throw Error(FI_ENOCQ, "the endpoint has no CQ for FI_TRANSMIT, which errors would go to");
     if ((caps & FI_RECV) && !receive_cq)
         throw Error(FI_ENOCQ, "the endpoint has no CQ for FI_RECV, which errors would go to");
-    protocol->enable();
+    endpoint->binder().enable();
     usable = caps & kDirections;
-}
-
-Peer *EpCore::look_up(fi_addr_t address)
-{
-    const Address *found = av->find(address);
-    if (!found)
-        return nullptr;
-    peers.resize(std::max<size_t>(peers.size(), address + 1));
-    return peers[address] = &protocol->peer(*found);
 }
 
 Ep::Ep(Domain &domain, const fi_info &info, uint64_t flags, void *context)
@@ -275,7 +274,7 @@ void Ep::set_defaults(uint64_t flags)
 int Ep::get_name(void *address, size_t *size)
 {
     // Asking for the size is routine, and not worth a warning.
-    if (copy_out(core_.protocol->address(), address, size))
+    if (copy_out(core_.endpoint->address(), address, size))
         return 0;
     return address ? refuse(FI_ETOOSMALL, "an address has %zu bytes", *size) : -FI_ETOOSMALL;
 }
@@ -302,7 +301,7 @@ int Ep::get_option(int level, int name, void *value, size_t *size)
         throw Error(FI_ETOOSMALL, "option %d has %zu bytes", name, needed);
     const util::Guard guard(core_.worker.lock());
     if (name == FI_OPT_MIN_MULTI_RECV)
-        given(static_cast<size_t *>(value), "optval") = core_.protocol->min_multi_receive;
+        given(static_cast<size_t *>(value), "optval") = core_.endpoint->rx().multi.least_room;
     else
         given(static_cast<int *>(value), "optval") = core_.p2p;
     return 0;
@@ -315,7 +314,7 @@ int Ep::set_option(int level, int name, const void *value, size_t size)
     given(static_cast<const char *>(value), "optval");
     const util::Guard guard(core_.worker.lock());
     if (name == FI_OPT_MIN_MULTI_RECV) {
-        core_.protocol->min_multi_receive = *static_cast<const size_t *>(value);
+        core_.endpoint->rx().multi.least_room = *static_cast<const size_t *>(value);
     } else if (name == FI_OPT_FI_HMEM_P2P) {
         const int mode = *static_cast<const int *>(value);
         if (mode < FI_HMEM_P2P_ENABLED || mode >= FI_HMEM_P2P_DISABLED)
@@ -327,19 +326,10 @@ int Ep::set_option(int level, int name, const void *value, size_t size)
     return 0;
 }
 
-int Ep::refuse_direction(uint64_t direction) const
-{
-    if (core_.usable == 0)
-        return refuse(FI_EOPBADSTATE, "the endpoint is not enabled: call fi_enable first");
-    std::array<char, 64> name{};
-    return refuse(FI_EOPNOTSUPP, "the endpoint was opened without the capability %s",
-                  fi_tostr_r(name.data(), name.size(), &direction, FI_TYPE_CAPS));
-}
-
 ssize_t Ep::cancel(void *context)
 {
     const util::Guard guard(core_.worker.lock());
-    core_.protocol->cancel(context);
+    core_.endpoint->cancel(context);
     return 0;
 }
 

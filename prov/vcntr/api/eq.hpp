@@ -38,7 +38,7 @@ private:
     ssize_t write(uint32_t event, const void *buffer, size_t size, uint64_t flags);
 
     Use<Fabric> fabric_;
-    Driver driver_;
+    WaitDriver driver_;
     Events events_;
 };
 

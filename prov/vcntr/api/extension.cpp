@@ -146,7 +146,7 @@ void query_device(fid_domain *domain, fi_vcntr_device_info *info)
     if (given(info, "info").size < sizeof(*info))
         throw Error(FI_ETOOSMALL, "info->size is %zu, and must be %zu", info->size, sizeof(*info));
     *info = {sizeof(*info),
-             device.is_srd() ? "SRD" : "RC",
+             device.transport_name(),
              device.why_no_counters(),
              device.counter_max(),
              device.max_counters(),

@@ -5,8 +5,8 @@
 #include "vcntr/api/domain.hpp"
 #include "vcntr/api/nic.hpp"
 #include "vcntr/base/roomy_stack.hpp"
+#include "vcntr/endpoint/rx_context.hpp"
 #include "vcntr/gpu/driver.hpp"
-#include "vcntr/protocol/endpoint.hpp"
 
 #include <cstdlib>
 #include <cstring>
@@ -96,7 +96,7 @@ void check(Limits &limits, const fi_rx_attr &rx)
     limits.among("rx_attr->op_flags", rx.op_flags, kReceiveFlags);
     limits.among("rx_attr->msg_order", rx.msg_order, kOrders);
     limits.among("rx_attr->comp_order", rx.comp_order, 0);
-    limits.at_most("rx_attr->size", rx.size, Endpoint::kMaxReceives);
+    limits.at_most("rx_attr->size", rx.size, RxContext::kMaxReceives);
     limits.at_most("rx_attr->iov_limit", rx.iov_limit, kIovLimit);
 }
 

@@ -19,6 +19,8 @@ inline constexpr uint64_t kDirections = kTransmitDirections | FI_RECV | kRemoteD
 
 inline constexpr uint64_t kCompletionLevels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
+/// With any of these, an operation's context is a structure that says more of it.
+inline constexpr uint64_t kSpecialFlags = kChoiceFlags | FI_TRIGGER;
 inline constexpr uint64_t kCommonFlags =
     FI_COMPLETION | FI_MORE | kCompletionLevels | kSpecialFlags;
 inline constexpr uint64_t kReceiveFlags = kCommonFlags | FI_MULTI_RECV;

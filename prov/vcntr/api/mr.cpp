@@ -38,9 +38,9 @@ void check(const Domain &domain, const fi_mr_attr &attr, uint64_t flags)
 
 int verbs_access(uint64_t access)
 {
-    return (access & (FI_RECV | FI_READ | FI_REMOTE_WRITE) ? IBV_ACCESS_LOCAL_WRITE : 0) |
-           (access & FI_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0) |
-           (access & FI_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0);
+    return (access & (FI_RECV | FI_READ | FI_REMOTE_WRITE) ? kLocalWrite : 0) |
+           (access & FI_REMOTE_WRITE ? kRemoteWrite : 0) |
+           (access & FI_REMOTE_READ ? kRemoteRead : 0);
 }
 
 Memory memory_in(const DmabufRange &range)
@@ -109,12 +109,12 @@ Mr::Mr(Domain &domain, const fi_mr_attr &attr, uint64_t flags)
     key = domain.provides_keys() || (attr.access & kRemoteDirections) ? region_.rkey()
                                                                       : attr.requested_key;
     const util::Guard guard(domain.worker().lock());
-    domain.worker().regions().add(region_);
+    domain.core().keys.add(region_);
 }
 
 Mr::~Mr()
 {
-    domain_->worker().remove(region_);
+    domain_->core().remove(region_);
 }
 
 int Mr::bind(struct fid *other, uint64_t flags)
@@ -124,7 +124,7 @@ int Mr::bind(struct fid *other, uint64_t flags)
     if (flags != FI_REMOTE_WRITE)
         throw Error(FI_EBADFLAGS, "the one event of a region is FI_REMOTE_WRITE");
     Use<Cntr> used = use(*Cntr::of(other));
-    domain_->worker().bind(region_, counter);
+    domain_->core().bind(region_, counter);
     const util::Guard guard(domain_->worker().lock());
     counters_.push_back(std::move(used));
     return 0;

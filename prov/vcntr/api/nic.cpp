@@ -24,7 +24,7 @@ const char *network_of(const Device &device)
 {
     if (device.verbs().host_local)
         return "shared memory";
-    return device.is_srd() || device.port().is_ethernet() ? "Ethernet" : "InfiniBand";
+    return device.is_ethernet() ? "Ethernet" : "InfiniBand";
 }
 
 } // namespace

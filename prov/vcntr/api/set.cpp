@@ -16,8 +16,8 @@ Set::Set(Domain &domain, const char *kind, const char *name)
     if (name && strnlen(name, kMaxName + 1) > kMaxName)
         throw Error(FI_EINVAL, "a set's name has at most %zu bytes", kMaxName);
     const util::Guard guard(worker_.lock());
-    set_.emplace(worker_.observer(), *found, name ? name : "");
-    worker_.start_ticking();
+    set_.emplace(domain_->core().stats, *found, name ? name : "");
+    domain_->core().start_ticking();
 }
 
 Set::~Set()
@@ -37,8 +37,9 @@ void Set::attach(struct fid *target, fi_addr_t address)
         throw Error(FI_EDOMAIN, "the set belongs to another domain");
 
     const util::Guard guard(worker_.lock());
-    StatsRegistry::Scope scope{ep ? &*ep->core().protocol : nullptr};
-    if (address != FI_ADDR_UNSPEC && !(ep->core().av && (scope.peer = ep->core().peer(address))))
+    StatsRegistry::Scope scope{ep ? &ep->core().endpoint->stats() : nullptr};
+    scope.peer = address != FI_ADDR_UNSPEC ? ep->core().endpoint->peers().at(address) : nullptr;
+    if (address != FI_ADDR_UNSPEC && !scope.peer)
         throw Error(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
     set_->attach(scope);
 }

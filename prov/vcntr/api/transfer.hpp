@@ -1,22 +1,26 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// What the data transfer calls share. Each variant of one fills in a Request, and all take one path
-// from there.
+// What the variants of the data transfer calls share. Each fills in a message structure of
+// libfabric's, from which post_message() makes a Request.
 #pragma once
 
 #include "vcntr/api/ep.hpp"
 #include "vcntr/api/info.hpp"
 
+#include <bit>
+
 namespace vcntr::api {
 
-/// Some programs repeat the kind of transfer among a call's flags.
-inline constexpr uint64_t kRedundantFlags = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | kDirections;
+inline Ep &ep_of(fid_ep *ep)
+{
+    return *static_cast<Ep *>(ep);
+}
 
 inline iovec as_iov(const void *buffer, size_t length)
 {
     return {const_cast<void *>(buffer), length};
 }
 
-/// Checks what only the vector variants can get wrong, before a span is made of it.
+/// Checks a list before a span is made of it.
 inline int check_list(const void *list, size_t count, size_t least, const char *name)
 {
     if (count < least || count > kIovLimit || (!list && count > 0))
@@ -25,16 +29,16 @@ inline int check_list(const void *list, size_t count, size_t least, const char *
     return 0;
 }
 
-/// The same for the message variants. Takes the redundant flags out.
-template <class Message>
-int check_message(const Message *message, uint64_t &flags, uint64_t allowed)
+/// Checks a message and its flags, and takes the kind of transfer out of those. Some programs
+/// repeat it there.
+inline int check_message(const void *message, uint64_t &flags, uint64_t allowed)
 {
     if (!message)
         return refuse(FI_EINVAL, "msg is NULL");
-    flags &= ~kRedundantFlags;
+    flags &= ~(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | kDirections);
     if (const uint64_t bad = flags & ~allowed)
         return refuse(FI_EBADFLAGS, "flags 0x%" PRIx64 " are not supported for this call", bad);
-    return check_list(message->msg_iov, message->iov_count, 0, "iov");
+    return 0;
 }
 
 /// The sum of the lengths, or more than kMaxTransfer.
@@ -55,59 +59,58 @@ inline int check_buffers(std::span<const iovec> parts)
     return 0;
 }
 
-/// Checks a request's buffers on a GPU, and gives it FI_HMEM if it has any.
-inline int check_gpu_buffers(Request &request, bool written)
+/// Posts an fi_msg, an fi_msg_tagged or an fi_msg_rma. `flags` are the caller's, and `own` are
+/// those that the provider adds, such as the endpoint's defaults.
+template <class Message>
+ssize_t post_message(fid_ep *ep, OpKind kind, const Message *message, uint64_t flags, uint64_t own)
 {
-    for (size_t index = 0; index < request.local.size(); ++index) {
-        if (!is_on_gpu(request.descriptors[index]) || request.local[index].iov_len == 0)
-            continue;
-        if (!request.region(index, written ? IBV_ACCESS_LOCAL_WRITE : 0))
-            return refuse(FI_EACCES, "a GPU buffer is outside the region of its descriptor, or "
-                                     "that was not registered for this access");
-        if (!written && (request.flags & FI_INJECT))
-            return refuse(FI_EOPNOTSUPP, "a GPU buffer cannot be copied, as FI_INJECT needs");
-        request.flags |= FI_HMEM;
-    }
-    return 0;
-}
-
-/// Checks the endpoint and the buffers, and sets the request's length.
-template <uint64_t Direction>
-inline int Ep::check(Request &request) const
-{
-    if (!(core_.usable & Direction))
-        return refuse_direction(Direction);
-    if (const int error = check_buffers(request.local))
+    constexpr bool kTagged = std::is_same_v<Message, fi_msg_tagged>;
+    const bool receives = kind == OpKind::receive;
+    // The buffers of a look are not looked at. Some programs ask one for the CQ data, which it
+    // always tells.
+    const bool looks = kTagged && receives && (flags & (FI_PEEK | FI_DISCARD));
+    flags &= looks ? ~FI_REMOTE_CQ_DATA : UINT64_MAX;
+    const uint64_t allowed = !receives
+                                 ? kTransmitFlags | (kind != OpKind::read ? FI_REMOTE_CQ_DATA : 0)
+                             : kTagged ? kCommonFlags | FI_PEEK | FI_CLAIM | FI_DISCARD
+                                       : kReceiveFlags;
+    if (const int error = check_message(message, flags, allowed))
         return error;
-    request.length = total(request.local, &iovec::iov_len);
-    if (core_.has_hmem && request.descriptors)
-        if (const int error =
-                check_gpu_buffers(request, Direction == FI_RECV || Direction == FI_READ))
+    const size_t count = looks ? 0 : message->iov_count;
+    if (const int error = check_list(message->msg_iov, count, 0, "iov"))
+        return error;
+    if ((flags & FI_DISCARD) && std::popcount(flags & (FI_PEEK | FI_CLAIM)) != 1)
+        return refuse(FI_EBADFLAGS, "FI_DISCARD goes with either FI_PEEK or FI_CLAIM");
+
+    Request request{{message->msg_iov, count}, message->desc, {},
+                    message->context,          message->data, flags | own};
+    request.kind = kind;
+    if constexpr (kTagged) {
+        // FI_MULTI_RECV can be among the defaults, and is only for untagged receives.
+        request.flags = (request.flags & ~FI_MULTI_RECV) | FI_TAGGED;
+        request.tag = message->tag;
+        request.ignore = message->ignore;
+    } else if constexpr (std::is_same_v<Message, fi_msg_rma>) {
+        if (const int error = check_list(message->rma_iov, message->rma_iov_count, 1, "rma_iov"))
             return error;
-
-    const bool injects =
-        (Direction == FI_SEND || Direction == FI_WRITE) && request.flags & FI_INJECT;
-    const size_t limit = injects ? kInjectSize : core_.max_size;
-    if (Direction != FI_RECV && request.length > limit)
-        return refuse(FI_EMSGSIZE, "the transfer is longer than %s, which is %zu",
-                      injects ? "inject_size" : "max_msg_size", limit);
-
-    if constexpr (Direction == FI_READ || Direction == FI_WRITE)
-        if (const size_t room = total(request.remote, &fi_rma_iov::len); room < request.length)
-            return refuse(FI_EINVAL, "the transfer has %zu bytes, and its rma_iov only %zu",
-                          request.length, room);
-    return 0;
+        request.remote = {message->rma_iov, message->rma_iov_count};
+    }
+    return ep_of(ep).post(message->addr, request);
 }
 
-/// Calls `post` with the peer, under the lock.
-template <class Post>
-inline ssize_t Ep::with_peer(fi_addr_t address, Post post)
+/// The table entry for a call that takes such a message.
+template <OpKind Kind, class Message>
+ssize_t message_call(fid_ep *ep, const Message *message, uint64_t flags)
 {
-    const util::Guard guard(core_.worker.lock());
-    Peer *peer = core_.peer(address);
-    if (!peer)
-        return refuse(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
-    return post(*peer);
+    return post_message(ep, Kind, message, flags,
+                        Kind == OpKind::receive ? 0 : ep_of(ep).core().forced_transmit_flags);
 }
+
+fi_ops_msg *message_table();
+fi_ops_tagged *tagged_table();
+fi_ops_rma *rma_table();
+fi_ops_atomic *atomic_table();
+/// Queues deferred work whose operation is an atomic.
+ssize_t defer_atomic(fid_ep *ep, fi_deferred_work &work);
 
 } // namespace vcntr::api

@@ -2,7 +2,7 @@
 #include "vcntr/api/work_queue.hpp"
 
 #include "vcntr/api/ep.hpp"
-#include "vcntr/protocol/deferred.hpp"
+#include "vcntr/trigger/deferred_op.hpp"
 
 namespace vcntr::api {
 namespace {
@@ -13,12 +13,12 @@ int queue_update(Domain &domain, fi_deferred_work &work)
         throw Error(FI_EINVAL, "work on a counter must have no completion_cntr");
     Counter &trigger = Cntr::counter_in(domain, work.triggering_cntr, "triggering_cntr");
     Counter &target = Cntr::counter_in(domain, work.op.cntr->cntr, "the operation's cntr");
-    Worker &worker = domain.worker();
-    const util::Guard guard(worker.lock());
-    worker.queue(trigger, worker.monitor().make<DeferredUpdate>(
-                              Trigger::Terms{work.threshold, true, &work}, target,
-                              work.op_type == FI_OP_CNTR_SET ? &Counter::set : &Counter::add,
-                              work.op.cntr->value));
+    const util::Guard guard(domain.worker().lock());
+    domain.core().triggers.schedule(
+        trigger,
+        std::make_unique<DeferredUpdate>(
+            Trigger::Terms{work.threshold, true, &work}, target,
+            work.op_type == FI_OP_CNTR_SET ? &Counter::set : &Counter::add, work.op.cntr->value));
     return 0;
 }
 
@@ -38,7 +38,7 @@ int queue_work(Domain &domain, fi_deferred_work &work)
         throw Error(FI_EINVAL, "the operation's ep is not an endpoint of vcntr's");
     if (ep->core().domain.get() != &domain)
         throw Error(FI_EDOMAIN, "the operation's ep belongs to another domain");
-    return ep->queue(work);
+    return static_cast<int>(ep->queue(work));
 }
 
 int cancel_work(Domain &domain, const fi_deferred_work &work)
@@ -46,7 +46,7 @@ int cancel_work(Domain &domain, const fi_deferred_work &work)
     Counter &counter = Cntr::counter_in(domain, work.triggering_cntr, "triggering_cntr");
     const util::Guard guard(domain.worker().lock());
     // That it has started already is routine, and not worth a warning.
-    return domain.worker().monitor().take_work(counter, work.threshold, &work) ? 0 : -FI_ENOENT;
+    return domain.core().triggers.take_work(counter, work.threshold, &work) ? 0 : -FI_ENOENT;
 }
 
 int flush_work(Domain &domain, void *argument)
@@ -60,9 +60,9 @@ int flush_work(Domain &domain, void *argument)
     const auto is_deferred = [](const Trigger &trigger) { return trigger.terms.deferred; };
     const util::Guard guard(domain.worker().lock());
     if (!counter)
-        domain.worker().monitor().discard(is_deferred);
-    else if (counter->triggers())
-        counter->triggers()->discard(is_deferred);
+        domain.core().triggers.discard(is_deferred);
+    else if (TriggerQueue *queue = TriggerQueue::of(*counter))
+        queue->discard(is_deferred);
     return 0;
 }
 

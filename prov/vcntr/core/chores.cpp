@@ -4,6 +4,8 @@
 #include "util/thread.hpp"
 #include "vcntr/base/log.hpp"
 
+#include <cassert>
+
 #include <memory>
 
 namespace vcntr {
@@ -33,7 +35,7 @@ struct Chores::Batch final : util::BiasedLock::Errand {
     List chores;
 };
 
-Chores::~Chores()
+void Chores::finish()
 {
     if (!thread_.joinable())
         return;
@@ -46,6 +48,7 @@ Chores::~Chores()
 
 void Chores::add(Step slow, Step then)
 {
+    assert(lock_.held());
     if (!lock_.errand)
         lock_.errand = new Batch(*this);
     static_cast<Batch *>(lock_.errand)->chores.push_back({std::move(slow), std::move(then)});
@@ -93,6 +96,17 @@ void Chores::serve()
         guard.unlock();
         perform(std::move(chores));
     }
+}
+
+void ChoreGroup::add(Chores::Step slow, Chores::Step then)
+{
+    if (closed_)
+        return;
+    chores_.add(std::move(slow), [this, then = std::move(then)] {
+        --under_way_;
+        then();
+    });
+    ++under_way_;
 }
 
 } // namespace vcntr

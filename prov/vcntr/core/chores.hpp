@@ -25,8 +25,10 @@ public:
     Chores(util::BiasedLock &lock, Step go_on) : lock_(lock), go_on_(std::move(go_on)) {}
     Chores(const Chores &) = delete;
     Chores &operator=(const Chores &) = delete;
-    /// Finishes all that it has been given.
-    ~Chores();
+    ~Chores() { finish(); }
+
+    /// Waits for the further thread to do all that it has been given.
+    void finish();
 
     /// Has `slow` called with no lock, and then `then`, if there is one, under the lock. The caller
     /// must hold the lock.
@@ -56,6 +58,23 @@ private:
     List passed_;
     bool stopping_ = false;
     std::thread thread_;
+};
+
+/// The chores that refer to an endpoint, which cannot be freed while one of them is under way.
+class ChoreGroup {
+public:
+    explicit ChoreGroup(Chores &chores) : chores_(chores) {}
+
+    /// For a chore that refers to nothing of the endpoint's.
+    Chores &ungrouped() const { return chores_; }
+    void add(Chores::Step slow, Chores::Step then);
+    /// Returns false while a chore is under way. Once it has returned true, add() drops them.
+    bool close() { return closed_ = under_way_ == 0; }
+
+private:
+    Chores &chores_;
+    size_t under_way_ = 0;
+    bool closed_ = false;
 };
 
 } // namespace vcntr

@@ -41,7 +41,7 @@ ssize_t CompletionQueue::wait(void *entries, size_t count, fi_addr_t *sources, i
     const uint64_t heard_before = signals_heard_;
     ssize_t result = -FI_EAGAIN;
     WaitObject::wait(timeout, OnSignal::give_up, [&] {
-        driver().progress();
+        worker_.progress();
         result = read(entries, count, sources);
         if (result != -FI_EAGAIN)
             return true;
@@ -53,7 +53,7 @@ ssize_t CompletionQueue::wait(void *entries, size_t count, fi_addr_t *sources, i
 
 int CompletionQueue::try_wait()
 {
-    driver().progress();
+    worker_.progress();
     arm_fd();
     const bool signalled = signals_heard_.exchange(signals_) != signals_;
     return signalled || head_ != tail_ || !failures_.empty() ? -FI_EAGAIN : 0;
@@ -61,7 +61,7 @@ int CompletionQueue::try_wait()
 
 std::optional<CompletionQueue::Failure> CompletionQueue::read_failure()
 {
-    driver().progress();
+    worker_.progress();
     if (failures_.empty())
         return std::nullopt;
     const Failure failure = *failures_.front();

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/core/wait_object.hpp"
+#include "vcntr/core/worker.hpp"
 
 #include <deque>
 #include <memory>
@@ -20,12 +20,13 @@ public:
         int status; ///< the device's, or 0
     };
 
-    CompletionQueue(Driver &driver, fi_wait_obj kind, size_t entry_size)
-        : WaitObject(driver, kind), entry_size_(entry_size)
+    CompletionQueue(Worker &worker, fi_wait_obj kind, size_t entry_size)
+        : WaitObject(worker, kind), worker_(worker), entry_size_(entry_size)
     {}
 
     void push(const fi_cq_tagged_entry &entry, fi_addr_t source)
     {
+        assert(worker_.lock().held());
         make_room();
         ring_[head_++ & mask_] = {entry, source};
         wake_all();
@@ -65,6 +66,7 @@ private:
     ssize_t take(void *entries, size_t count, fi_addr_t *sources);
     void grow();
 
+    Worker &worker_;
     size_t head_ = 0;
     size_t tail_ = 0;
     size_t mask_ = 255;

@@ -7,7 +7,7 @@
 
 namespace vcntr {
 
-WaitObject::WaitObject(Driver &driver, fi_wait_obj kind) : driver_(driver), kind_(kind)
+WaitObject::WaitObject(WaitDriver &driver, fi_wait_obj kind) : driver_(driver), kind_(kind)
 {
     if (kind == FI_WAIT_FD) {
         fd_.emplace();

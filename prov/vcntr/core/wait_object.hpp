@@ -17,35 +17,19 @@ namespace vcntr {
 
 class WaitObject;
 
-/// A device can show a request's count and its completion entry in either order.
-enum class Lag { counts, entries };
-
-/// What moves a WaitObject. As it stands, nothing does but the application's own calls.
-class Driver {
+/// What makes progress for a WaitObject while its threads sleep. This base does nothing, which
+/// suits an event queue: only the application's own calls fill one.
+class WaitDriver {
 public:
-    virtual ~Driver() = default;
+    virtual ~WaitDriver() = default;
 
-    /// Guards the driver and all its WaitObjects.
+    /// Guards the driver and all its wait objects.
     util::BiasedLock &lock() { return lock_; }
-
-    virtual void progress() {}
-    /// Handles completions until what lags has reached what the other has shown so far.
-    virtual void catch_up(Lag /*lag*/) {}
-    /// Cancels what it can of the transfers whose loans the GpuGroup has recalled.
-    virtual void recall() {}
-    /// Has `slow` called once the lock is released, and then `then` under the lock. Only a driver
-    /// of counters is asked to.
-    virtual void call_unlocked(const std::function<void()> & /*slow*/,
-                               const std::function<void()> & /*then*/)
-    {}
 
     /// From watch() to unwatch() the driver makes progress by itself, and calls look() whenever
     /// it has, or the doorbell has rung. A repeated watch() asks for a prompt look.
     virtual void watch(WaitObject & /*object*/) {}
     virtual void unwatch(WaitObject & /*object*/) {}
-
-    /// An eventfd.
-    virtual int doorbell() const { return -1; }
 
 private:
     util::BiasedLock lock_;
@@ -55,7 +39,7 @@ private:
 class WaitObject {
 public:
     /// The kind is FI_WAIT_NONE, UNSPEC, YIELD or FD.
-    WaitObject(Driver &driver, fi_wait_obj kind);
+    WaitObject(WaitDriver &driver, fi_wait_obj kind);
     WaitObject(const WaitObject &) = delete;
     WaitObject &operator=(const WaitObject &) = delete;
     virtual ~WaitObject();
@@ -68,8 +52,6 @@ public:
     virtual bool look() { return true; }
 
 protected:
-    Driver &driver() const { return driver_; }
-
     /// What a wait does when the thread has run a signal handler.
     enum class OnSignal { go_on, give_up };
 
@@ -110,7 +92,7 @@ private:
     template <class Ready>
     void sleep_until(util::Time deadline, SignalWatch *signals, Ready &ready);
 
-    Driver &driver_;
+    WaitDriver &driver_;
     fi_wait_obj kind_;
     unsigned sleepers_ = 0;
     bool fd_armed_ = false;

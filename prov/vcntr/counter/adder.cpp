@@ -19,7 +19,7 @@ void Adder::add(Account &account, uint64_t amount)
         last_lowering_ = last_round_;
     start();
     if (owes())
-        rouse_();
+        worker_.thread().rouse();
 }
 
 bool Adder::start() noexcept
@@ -29,7 +29,7 @@ bool Adder::start() noexcept
     try {
         for (const Account *account = owed_.first(); account; account = account->after)
             round_.push_back({account->counter, account->source});
-        driver_.call_unlocked(
+        worker_.chores().add(
             [this] {
                 for (Item &item : round_)
                     item.made = item.source->make_add();
@@ -57,10 +57,24 @@ void Adder::finish()
     for (const Item &item : round)
         item.source->end_add(item.made);
     if (owes())
-        rouse_();
+        worker_.thread().rouse();
     for (const Item &item : round)
         if (item.counter)
             item.counter->word_moved();
+}
+
+void Adder::await_round(uint64_t round)
+{
+    constexpr std::chrono::microseconds kPause{20};
+    for (bool others_turn = false;;) {
+        if (others_turn)
+            std::this_thread::sleep_for(kPause);
+        const util::Guard guard(worker_.lock());
+        // The round is not made if its counters have been closed.
+        if (has_finished(std::min(round, last_round_)))
+            return;
+        others_turn = !start();
+    }
 }
 
 void Adder::remove(Account &account)

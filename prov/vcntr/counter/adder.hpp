@@ -2,7 +2,7 @@
 #pragma once
 
 #include "util/list.hpp"
-#include "vcntr/core/wait_object.hpp"
+#include "vcntr/core/worker.hpp"
 #include "vcntr/counter/hw_counter.hpp"
 
 #include <vector>
@@ -39,9 +39,7 @@ public:
         Adder &adder_;
     };
 
-    /// After a call of `rouse`, start() must be called soon.
-    Adder(Driver &driver, std::function<void()> rouse) : driver_(driver), rouse_(std::move(rouse))
-    {}
+    explicit Adder(Worker &worker) : worker_(worker) {}
 
     /// The amount can be negative, as a two's complement.
     void add(Account &account, uint64_t amount);
@@ -55,6 +53,8 @@ public:
     /// The last that takes a word down. Until it is finished, a wait for that word could end early.
     uint64_t last_lowering() const { return last_lowering_; }
     bool has_finished(uint64_t round) const { return finished_ >= round; }
+    /// Waits until that round has finished. It takes the lock itself.
+    void await_round(uint64_t round);
     /// Changes with each add.
     uint64_t adds() const { return adds_; }
 
@@ -67,8 +67,7 @@ private:
 
     void finish();
 
-    Driver &driver_;
-    std::function<void()> rouse_;
+    Worker &worker_;
     util::List<Account> owed_;
     std::vector<Item> round_; ///< the one under way
     uint64_t finished_ = 0;

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/counter/counter.hpp"
 
+#include "vcntr/base/log.hpp"
+#include "vcntr/counter/counter_group.hpp"
+
 namespace vcntr {
 
-Counter::Counter(Driver &driver, CounterMonitor &monitor, fi_wait_obj kind, bool counts_bytes,
+Counter::Counter(Worker &worker, CounterMonitor &monitor, fi_wait_obj kind, bool counts_bytes,
                  std::unique_ptr<Placement> placement)
-    : WaitObject(driver, kind), bell_(placement ? placement->bell() : nullptr),
-      counts_bytes_(counts_bytes), attended_(placement != nullptr), monitor_(monitor),
+    : WaitObject(worker, kind), bell_(placement ? placement->bell() : nullptr),
+      counts_bytes_(counts_bytes), attended_(placement != nullptr), worker_(worker),
+      monitor_(monitor),
       placement_(std::move(placement)), account_{{},
                                                  this,
                                                  placement_ ? placement_->source() : nullptr},
@@ -56,7 +60,7 @@ void Counter::rebase(uint64_t amount)
     attend();
     monitor_.changed(entry_);
     if (watched())
-        driver().watch(*this);
+        worker_.watch(*this);
 }
 
 void Counter::note(uint64_t events, const char *host_reason)
@@ -67,7 +71,7 @@ void Counter::note(uint64_t events, const char *host_reason)
 
 uint64_t Counter::read()
 {
-    driver().progress();
+    worker_.progress();
     return take_value();
 }
 
@@ -88,10 +92,17 @@ uint64_t Counter::sample()
     return sum;
 }
 
+void Counter::catch_up(Lag lag)
+{
+    worker_.poll();
+    for (HwCounter *source : sources_)
+        source->catch_up(lag, worker_);
+}
+
 /// Whatever else a counted operation causes (a CQ entry, a notice) is done before its count shows.
 void Counter::show(uint64_t counted)
 {
-    driver().catch_up(Lag::entries);
+    catch_up(Lag::entries);
     shown_ = counted;
     if (attended_) {
         attend();
@@ -131,7 +142,7 @@ void Counter::cancel_work()
 {
     if (!triggers_)
         return;
-    triggers_->cancel_all();
+    triggers_->cancel(true);
     attend();
     monitor_.changed(entry_);
 }
@@ -156,7 +167,7 @@ void Counter::refresh()
         hear_bell();
     if (const uint64_t counted = sample(); counted != shown_)
         show(counted);
-    else if (triggers_ && (!triggers_->any_waiting() || triggers_->any_due() != entry_.due))
+    else if (triggers_ && (triggers_->waiting() == 0 || triggers_->any_due() != entry_.due))
         attend(); // the last may have been cancelled, or the monitor had no memory for what is due
 }
 
@@ -177,14 +188,13 @@ void Counter::attend()
     }
     if (bell_ && (value() >= bell_->awaited || errors_in_word != 0))
         bell_->awaited = 0;
-    const bool wanted =
-        (placement_ && placement_->follows()) || (triggers_ && triggers_->any_waiting());
+    const bool wanted = (placement_ && placement_->follows()) || has_waiting_triggers();
     monitor_.follow(entry_, bell_ || (wanted && !sources_.empty()));
 }
 
 uint64_t Counter::read_errors()
 {
-    driver().progress();
+    worker_.progress();
     if (bell_)
         answer_bell();
     unheard_failure_.reset();
@@ -226,7 +236,7 @@ void Counter::set(uint64_t value)
     {
         const Adder::Pause keeps_it_settled(monitor_.adder());
         // What has completed by now is overwritten, whoever counts it.
-        driver().catch_up(Lag::counts);
+        catch_up(Lag::counts);
         refresh();
         raise(value - this->value());
     }
@@ -241,7 +251,7 @@ void Counter::add_errors(uint64_t amount)
 
 void Counter::set_errors(uint64_t errors)
 {
-    driver().progress();
+    worker_.progress();
     refresh();
     forget_dropped_adds();
     unheard_failure_.reset();
@@ -277,20 +287,43 @@ void Counter::show_errors(uint64_t errors)
 void Counter::count_failure(const std::shared_ptr<const void> &entry, bool recalled)
 {
     unheard_failure_ = entry;
-    if ((recalled || monitor_.cancelling()) && !bell_ && !std::exchange(chain_broken_, true))
+    if ((recalled || monitor_.cancelling) && !bell_ && !std::exchange(chain_broken_, true))
         cancel_work();
     change_errors(own_errors() + 1);
 }
 
-void Counter::queue(Trigger::Owned trigger)
+bool Counter::try_to_close(bool overdue)
 {
-    if (!triggers_) {
-        triggers_ = monitor_.add_triggered(*this);
-        attended_ = true;
+    refresh();
+    if (holds > 0 || has_waiting_triggers() || (triggers_ && triggers_->any_due()))
+        throw Error(FI_EBUSY, "cannot close it: queued work refers to it");
+    if (awaited_on_gpu())
+        throw Error(FI_EBUSY, "cannot close it: a stream waits for it");
+    // What the device has counted in silence is still on its lanes.
+    bool idle = true;
+    bool held = false;
+    for (CounterGroup *group : groups_) {
+        idle &= group->pool()->drain(*group);
+        held |= group->holds > 0;
     }
-    triggers_->add(std::move(trigger));
+    if (held || (!idle && overdue))
+        throw Error(FI_EBUSY, "cannot close it: operations that it counts are under way");
+    while (idle && !groups_.empty())
+        (*groups_.begin())->pool()->part(**groups_.begin(), *this);
+    account_.closed = idle && !word_lags();
+    return account_.closed;
+}
+
+void Counter::set_triggers(std::unique_ptr<Triggers> triggers)
+{
+    triggers_ = std::move(triggers);
+    attended_ = true;
+}
+
+void Counter::trigger_added()
+{
     if (bell_ ? monitor_.gpu().halted() : chain_broken_)
-        triggers_->cancel_waiting();
+        triggers_->cancel(false);
     refresh();
     attend();
     monitor_.changed(entry_);
@@ -308,7 +341,7 @@ void Counter::arm_mirror(uint64_t threshold)
 
 void Counter::flush_mirror()
 {
-    driver().catch_up(Lag::counts);
+    catch_up(Lag::counts);
     refresh();
     placement_->write(value());
 }
@@ -338,13 +371,13 @@ int Counter::wait(uint64_t threshold, int timeout)
     int result = -FI_ETIMEDOUT;
     Waiter waiter{{}, threshold};
     const auto leave = [this](Waiter *listed) {
-        const util::Guard guard(driver().lock());
+        const util::Guard guard(worker_.lock());
         waiters_.remove(*listed);
     };
     std::unique_ptr<Waiter, decltype(leave)> listed(nullptr, leave);
     // fi_cntr(3) has no result for a signal.
     WaitObject::wait(timeout, OnSignal::go_on, [&] {
-        driver().progress();
+        worker_.progress();
         if (take_value() >= threshold) {
             result = 0;
             return true;
@@ -369,7 +402,7 @@ int Counter::wait(uint64_t threshold, int timeout)
 int Counter::try_wait()
 {
     const uint64_t value_before = seen_value_;
-    driver().progress();
+    worker_.progress();
     fd_value_ = take_value();
     arm_fd();
     const bool errors_changed = std::exchange(seen_errors_, errors_) != errors_;
@@ -397,13 +430,13 @@ bool Counter::ring_after(uint64_t more)
     // For the sum to rise that far, one source must rise by its share.
     const uint64_t share = more / sources_.size() + (more % sources_.size() != 0);
     return std::ranges::all_of(sources_, [&](const HwCounter *source) {
-        return source->notify_after(share, driver().doorbell());
+        return source->notify_after(share, worker_.doorbell().get());
     });
 }
 
 fi_vcntr_cntr_info Counter::describe()
 {
-    driver().progress();
+    worker_.progress();
     return glance().info;
 }
 

@@ -19,8 +19,25 @@ class CounterGroup;
 /// in memory has one device counter of its own instead, and the Adder takes all of that there too.
 class Counter final : public WaitObject {
 public:
+    /// The work that waits for a counter. TriggerQueue implements it.
+    class Triggers {
+    public:
+        virtual ~Triggers() = default;
+        /// How many have not become due.
+        virtual size_t waiting() const = 0;
+        virtual bool any_due() const = 0;
+        /// Makes those due that these values have reached. They stay due whatever comes after.
+        virtual void collect(uint64_t value, uint64_t errors) = 0;
+        /// The lowest value at which a waiting one becomes due.
+        virtual uint64_t wanted(uint64_t errors) const = 0;
+        /// Has the waiting ones fail with FI_ECANCELED, and with `due_too` all of them.
+        virtual void cancel(bool due_too) = 0;
+        /// Returns false if one has to be tried again, which holds up the rest.
+        virtual bool fire() = 0;
+    };
+
     /// `placement` can be null.
-    Counter(Driver &driver, CounterMonitor &monitor, fi_wait_obj kind, bool counts_bytes,
+    Counter(Worker &worker, CounterMonitor &monitor, fi_wait_obj kind, bool counts_bytes,
             std::unique_ptr<Placement> placement);
     ~Counter() override;
 
@@ -49,10 +66,11 @@ public:
     int wait(uint64_t threshold, int timeout);
     int try_wait();
 
-    /// It fires at once if it is due.
-    void queue(Trigger::Owned trigger);
     /// Null if it has never had any.
-    TriggerQueue *triggers() const { return triggers_.get(); }
+    Triggers *triggers() const { return triggers_.get(); }
+    void set_triggers(std::unique_ptr<Triggers> triggers);
+    /// A trigger has been added, and fires now if it is due.
+    void trigger_added();
     /// Takes in what the device has counted, and does what is then due.
     void refresh();
 
@@ -66,10 +84,7 @@ public:
     void await_on_gpu(uint64_t threshold);
     bool awaited_on_gpu() const { return bell_ && bell_->awaited != 0 && errors_ == 0; }
     /// Whether something waits for what only polling finds.
-    bool urgent() const
-    {
-        return bell_->awaited != 0 || watched() || (triggers_ && triggers_->any_waiting());
-    }
+    bool urgent() const { return bell_->awaited != 0 || watched() || has_waiting_triggers(); }
     // For the GpuGroup
     /// Takes in what the GPU has added so far, and cancels the work that has not started.
     void halt();
@@ -122,8 +137,10 @@ public:
     /// The same for a failure that no CQ reports.
     void count_failure() { count_failure(monitor_.no_entry()); }
 
-    /// For a close. Returns false while adds to its word are under way. After true there are none.
-    bool let_go_of_word() { return account_.closed = !word_lags(); }
+    /// Takes it out of its groups for a close, and returns false if that has to wait for lanes or
+    /// for
+    /// adds to its word. Throws FI_EBUSY if work refers to it, or lanes are busy when `overdue`.
+    bool try_to_close(bool overdue);
 
     // For the monitor
     /// The Adder has added to its word.
@@ -140,7 +157,9 @@ private:
     };
 
     uint64_t value() const { return shown_ + addend_; }
+    bool has_waiting_triggers() const { return triggers_ && triggers_->waiting() > 0; }
     uint64_t sample();
+    void catch_up(Lag lag);
     uint64_t take_value();
     void show(uint64_t counted);
     void raise(uint64_t amount);
@@ -177,9 +196,10 @@ private:
     /// The last failure's error entry, until the application has heard of it one way or another.
     std::weak_ptr<const void> unheard_failure_;
 
+    Worker &worker_;
     CounterMonitor &monitor_;
     CounterMonitor::Entry entry_{{}, this};
-    std::unique_ptr<TriggerQueue> triggers_;
+    std::unique_ptr<Triggers> triggers_;
     std::unique_ptr<Placement> placement_;
     Adder::Account account_;
     HwCounter *in_memory_;

@@ -37,12 +37,13 @@ void CounterGroup::unbind_all()
     any_unserved_ = false;
 }
 
-void CounterGroup::count_on(const Device &device)
+void CounterGroup::count_on(const Device &device, bool own_work)
 {
     count_on_host(host_reason_);
     const auto lender = std::ranges::find_if(counters_, &Counter::in_memory);
     lender_ = lender != counters_.end() ? *lender : nullptr;
-    source_ = lender_ ? (*lender)->in_memory() : &own_.emplace(device);
+    hw_ =
+        lender_ ? (*lender)->in_memory() : &own_.emplace(device, own_work && device.signals_all());
     any_unserved_ = false;
     for (Counter *counter : counters_)
         subscribe(*counter);
@@ -53,7 +54,7 @@ void CounterGroup::count_on_host(const char *reason)
     if (own_)
         for (Counter *counter : counters_)
             counter->unsubscribe(*own_);
-    source_ = nullptr;
+    hw_ = nullptr;
     own_.reset();
     host_reason_ = reason;
 }
@@ -65,11 +66,24 @@ void CounterGroup::publish(uint64_t events, const char *host_reason)
         counter->note(events, host_reason ? host_reason : why_host_counts(*counter));
 }
 
+void CounterGroup::succeeded(uint64_t operations, uint64_t bytes, bool device_counted)
+{
+    for (Counter *counter : counters_)
+        if (!device_counted || !serves(*counter))
+            counter->count_on_host(operations, bytes);
+}
+
+void CounterGroup::failed(const std::shared_ptr<const void> &entry, bool recalled)
+{
+    for (Counter *counter : counters_)
+        counter->count_failure(entry, recalled);
+}
+
 const char *CounterGroup::why_host_counts(const Counter &counter) const
 {
     if (counter.counts_bytes())
         return "the device counts operations, not bytes";
-    if (!source_)
+    if (!hw_)
         return host_reason_;
     if (serves(counter))
         return nullptr;

@@ -3,22 +3,24 @@
 
 #include "vcntr/counter/counter.hpp"
 
+#include <algorithm>
+#include <optional>
 #include <span>
 
 namespace vcntr {
 
-/// The counters that some operations move, and the device counter, if any, that counts for them.
+/// Counters that move together, and the device counter, if there is one, that counts for them.
 ///
-/// A device moves one counter for a request. That is either one of the group's own, to which its
-/// counters subscribe, or that of a counter in memory, and then the host counts for the others.
+/// A device moves one counter for a request. That is either the group's own, to which its counters
+/// subscribe, or that of a counter in memory. In the second case the host counts for the others.
 class CounterGroup {
 public:
-    /// Makes groups for sets of counters as they are needed.
+    /// Makes groups as operations, addresses and regions need them.
     class Pool {
     public:
-        /// Whether nothing is under way on its lanes. Sets about that if something is.
+        /// Whether nothing is under way on the group's lanes. If something is, this flushes them.
         virtual bool drain(CounterGroup &group) = 0;
-        /// Takes a counter that is closing out of it, after which no operation uses it.
+        /// Takes a counter that is closing out of the group, which no operation uses after that.
         virtual void part(CounterGroup &group, Counter &counter) = 0;
 
     protected:
@@ -26,7 +28,9 @@ public:
     };
 
     /// `events` are FI_WRITE and so on.
-    explicit CounterGroup(uint64_t events, Pool *pool = nullptr) : events_(events), pool_(pool) {}
+    explicit CounterGroup(uint64_t events, Pool *pool = nullptr, uint32_t id = 0)
+        : events_(events), pool_(pool), id_(id)
+    {}
     CounterGroup(const CounterGroup &) = delete;
     CounterGroup &operator=(const CounterGroup &) = delete;
     ~CounterGroup() { unbind_all(); }
@@ -34,27 +38,36 @@ public:
     uint64_t events() const { return events_; }
     /// Null for the groups that every endpoint has.
     Pool *pool() const { return pool_; }
+    /// The number by which the transport and peers know a group of the pool's.
+    uint32_t id() const { return id_; }
+
     std::span<Counter *const> counters() const { return counters_; }
-    bool has(const Counter &counter) const
-    {
-        return std::ranges::find(counters_, &counter) != counters_.end();
-    }
+    bool has(const Counter &counter) const { return std::ranges::count(counters_, &counter) > 0; }
     void bind(Counter &counter);
-    /// It must have no device counter.
+    /// The group must have no device counter.
     void unbind(Counter &counter);
     void unbind_all();
 
-    /// Takes the device counter of its first counter in memory, or else makes one. It must not be
-    /// attached to any QP meanwhile, and so for count_on_host().
-    void count_on(const Device &device);
-    /// Leaves it without one, and says why.
+    // No QP may have the group's device counter attached during these two.
+    /// Takes the device counter of its first counter in memory, or else makes one. `own_work` says
+    /// that it will count this endpoint's operations, and not those of peers.
+    void count_on(const Device &device, bool own_work);
+    /// Gives up its device counter. `reason` is for the counters' queries.
     void count_on_host(const char *reason);
-    bool on_device() const { return source_; }
-    /// Whether its device counter counts nothing else.
-    bool exclusive() const { return own_.has_value(); }
-    ibv_comp_cntr *device_counter() const { return source_ ? source_->handle() : nullptr; }
-    /// The device's count, or 0. Sampling keeps a narrow counter from wrapping unseen.
-    uint64_t sample() { return source_ ? source_->sample() : 0; }
+
+    bool on_device() const { return hw_; }
+    ibv_comp_cntr *device_counter() const { return hw_ ? hw_->handle() : nullptr; }
+    /// Keeps a narrow device counter from wrapping unseen.
+    void sample()
+    {
+        if (hw_)
+            hw_->sample();
+    }
+    void catch_up(Lag lag, Worker &worker)
+    {
+        if (own_)
+            own_->catch_up(lag, worker);
+    }
 
     /// Whether what the device counts shows in that counter.
     bool serves(const Counter &counter) const
@@ -66,24 +79,21 @@ public:
     {
         return device_counts_it ? any_unserved_ : !counters_.empty();
     }
-
     /// Has its counters' queries tell who counts those events. `host_reason` overrides the device.
     void publish(uint64_t events, const char *host_reason = nullptr);
 
-    void succeeded(uint64_t operations, uint64_t bytes, bool device_counted)
+    /// The host has seen an operation succeed that the device has counted.
+    void note_completion()
     {
-        for (Counter *counter : counters_)
-            if (!device_counted || !serves(*counter))
-                counter->count_on_host(operations, bytes);
+        if (own_)
+            own_->note_completion();
     }
+    /// Moves the counters that the device has not moved.
+    void succeeded(uint64_t operations, uint64_t bytes, bool device_counted);
+    /// As Counter::count_failure().
+    void failed(const std::shared_ptr<const void> &entry, bool recalled);
 
-    void failed(const std::shared_ptr<const void> &entry, bool recalled)
-    {
-        for (Counter *counter : counters_)
-            counter->count_failure(entry, recalled);
-    }
-
-    /// Operations that are to move it, and are not on its lanes.
+    /// The operations that will move it, and are not on its lanes.
     size_t holds = 0;
 
 private:
@@ -92,10 +102,11 @@ private:
 
     std::vector<Counter *> counters_;
     bool any_unserved_ = false;
-    HwCounter *source_ = nullptr;
-    const Counter *lender_ = nullptr;
+    HwCounter *hw_ = nullptr;
+    const Counter *lender_ = nullptr; ///< the counter in memory whose device counter it uses
     uint64_t events_;
     Pool *pool_;
+    uint32_t id_;
     std::optional<HwCounter> own_;
     const char *host_reason_ = nullptr;
 };

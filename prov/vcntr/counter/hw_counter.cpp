@@ -3,6 +3,7 @@
 
 #include "util/clock.hpp"
 #include "vcntr/base/log.hpp"
+#include "vcntr/core/worker.hpp"
 
 namespace vcntr {
 namespace {
@@ -11,6 +12,29 @@ namespace {
 constexpr std::chrono::milliseconds kLongestLag{100};
 
 } // namespace
+
+void HwCounter::catch_up(Lag lag, Worker &worker)
+{
+    if (lag == Lag::entries && !each_has_entry_)
+        return;
+    // An entry that was given up can come after all.
+    if (lost_entries_ > 0)
+        lost_entries_ =
+            std::clamp<int64_t>(static_cast<int64_t>(sample() - completed_), 0, lost_entries_);
+    const auto counted = [&] { return sample() - lost_entries_; };
+    const uint64_t goal = lag == Lag::counts ? completed_ : counted();
+    util::Time deadline = util::kNever;
+    while (static_cast<int64_t>((lag == Lag::counts ? counted() : completed_) - goal) < 0) {
+        const util::Time now = util::Clock::now();
+        if (now >= deadline) {
+            // A restart of the QP has lost the entry, say. Later calls must not wait for it too.
+            lost_entries_ += static_cast<int64_t>(counted() - completed_);
+            return;
+        }
+        deadline = std::min(deadline, now + kLongestLag);
+        worker.poll();
+    }
+}
 
 void HwCounter::begin_add(uint64_t amount)
 {

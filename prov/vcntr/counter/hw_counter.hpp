@@ -9,10 +9,21 @@
 
 namespace vcntr {
 
+class Worker;
+
+/// A device can show a request's count and its completion entry in either order. This says which
+/// of the two may be behind.
+enum class Lag { counts, entries };
+
 /// A device's completion counter, extended to 64 bits.
 class HwCounter {
 public:
-    explicit HwCounter(const Device &device) : HwCounter(device, device.create_counter()) {}
+    /// `each_has_entry` says that the host gets a completion entry for each request that it counts.
+    HwCounter(const Device &device, bool each_has_entry)
+        : HwCounter(device, device.create_counter())
+    {
+        each_has_entry_ = each_has_entry;
+    }
     /// One that counts in that word, which must hold 0.
     HwCounter(const Device &device, const WordAddress &word)
         : HwCounter(device, device.create_counter(word))
@@ -28,6 +39,11 @@ public:
             advance(raw);
         return count_;
     }
+
+    /// The host has seen a request succeed that this counts.
+    void note_completion() { ++completed_; }
+    /// Handles completions until what lags has reached what the other has shown so far.
+    void catch_up(Lag lag, Worker &worker);
 
     // An add in the device takes these three steps, and the second needs no lock. It moves the word
     // alone: samples never show it, and until it has ended they can be late.
@@ -84,6 +100,9 @@ private:
     uint64_t max_;
     uint64_t raw_ = 0;
     uint64_t count_ = 0; ///< at the last sample
+    uint64_t completed_ = 0;
+    int64_t lost_entries_ = 0; ///< counts for which no completion entry is expected any more
+    bool each_has_entry_ = false;
     /// An add is under way, or does not show yet. The count is then reckoned from `base_`.
     bool wary_ = false;
     Reading base_{};

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/counter/monitor.hpp"
 
-#include "vcntr/base/log.hpp"
+#include "util/reentry.hpp"
 #include "vcntr/counter/counter.hpp"
 
 namespace vcntr {
@@ -11,25 +11,6 @@ namespace {
 constexpr size_t kLooksPerCall = 8;
 
 } // namespace
-
-void Trigger::Dispose::operator()(Trigger *trigger) const
-{
-    CounterMonitor &monitor = *trigger->monitor_;
-    const size_t size = trigger->size_;
-    void *whole = dynamic_cast<void *>(trigger);
-    if (trigger->named_)
-        monitor.names_.remove(*trigger);
-    trigger->~Trigger();
-    monitor.memory_.deallocate(whole, size);
-    --monitor.triggers_;
-}
-
-void CounterMonitor::require_room() const
-{
-    if (triggers_ >= limit_)
-        throw Error(FI_ENOSPC, "%zu operations wait for counters, which is FI_VCNTR_TRIGGER_LIMIT",
-                    triggers_);
-}
 
 void CounterMonitor::run()
 {
@@ -41,9 +22,10 @@ void CounterMonitor::run()
 void CounterMonitor::run(size_t looks)
 {
     // A trigger's own call makes progress when a queue is full.
-    if (std::exchange(running_, true))
+    const util::Reentry reentry(running_);
+    if (reentry.nested())
         return;
-    const std::unique_ptr<bool, void (*)(bool *)> ends(&running_, [](bool *on) { *on = false; });
+    assert(worker_.lock().held());
 
     for (looks = std::min(looks, followed_count_); looks > 0 && followed_.first(); --looks) {
         Entry &entry = *followed_.first();
@@ -63,7 +45,7 @@ void CounterMonitor::run(size_t looks)
 void CounterMonitor::drain()
 {
     if (gpu_.take_recall()) {
-        driver_.recall();
+        recall_();
         fire_due();
     }
     if (gpu_.draining())
@@ -76,13 +58,13 @@ void CounterMonitor::fire_due()
     size_t kept = 0;
     for (size_t index = 0; index < due_.size(); ++index) {
         Entry *entry = due_[index];
-        entry->due = !entry->counter->triggers()->fire(*entry->counter, fired_);
+        entry->due = !entry->counter->triggers()->fire();
         if (entry->due)
             due_[kept++] = entry;
     }
     due_.resize(kept);
     if (kept > 0)
-        rouse_();
+        worker_.thread().rouse();
 }
 
 CounterMonitor::Outlook CounterMonitor::prepare(bool arm)
@@ -103,36 +85,6 @@ CounterMonitor::Outlook CounterMonitor::prepare(bool arm)
     return outlook;
 }
 
-const TriggerIndex &CounterMonitor::names()
-{
-    if (!names_.complete && triggers_ > 0) {
-        for (Counter *counter : triggered_)
-            counter->triggers()->name_all();
-        names_.complete = true;
-    }
-    return names_;
-}
-
-Trigger::Owned CounterMonitor::take_operation(const void *owner, const void *name)
-{
-    Trigger *trigger = names().find_operation(owner, name);
-    return trigger ? TriggerQueue::take(*trigger) : nullptr;
-}
-
-Trigger::Owned CounterMonitor::take_work(const Counter &counter, uint64_t threshold,
-                                         const void *name)
-{
-    const TriggerQueue *home = counter.triggers();
-    Trigger *trigger = home ? names().find_work(*home, threshold, name) : nullptr;
-    return trigger ? TriggerQueue::take(*trigger) : nullptr;
-}
-
-void CounterMonitor::discard(const Trigger::Test &test)
-{
-    for (Counter *counter : triggered_)
-        counter->triggers()->discard(test);
-}
-
 void CounterMonitor::follow(Entry &entry, bool wanted)
 {
     if (std::exchange(entry.followed, wanted) == wanted)
@@ -151,32 +103,24 @@ void CounterMonitor::add_due(Entry &entry)
     entry.due = true;
 }
 
-std::unique_ptr<TriggerQueue> CounterMonitor::add_triggered(Counter &counter)
-{
-    auto triggers = std::make_unique<TriggerQueue>(memory_, names_);
-    triggered_.insert(&counter);
-    return triggers;
-}
-
 void CounterMonitor::add_periodic(Counter &counter)
 {
     periodic_.insert(&counter);
-    rouse_();
+    worker_.thread().rouse();
 }
 
 void CounterMonitor::add_on_gpu(Entry &entry)
 {
     gpu_.add(*entry.counter);
     follow(entry, true);
-    rouse_();
+    worker_.thread().rouse();
 }
 
-bool CounterMonitor::cancel(Trigger &trigger)
+void CounterMonitor::changed(const Entry &entry)
 {
-    cancelling_ = true;
-    const bool done = trigger.cancel();
-    cancelling_ = false;
-    return done;
+    advanced_ = true;
+    if (entry.followed)
+        worker_.thread().rouse();
 }
 
 void CounterMonitor::remove(Entry &entry)
@@ -184,7 +128,6 @@ void CounterMonitor::remove(Entry &entry)
     follow(entry, false);
     if (entry.due)
         std::erase(due_, &entry);
-    triggered_.erase(entry.counter);
     periodic_.erase(entry.counter);
     gpu_.remove(*entry.counter);
 }

@@ -5,12 +5,18 @@
 #include "vcntr/verbs/device.hpp"
 
 #include <memory>
-#include <unordered_map>
 
 namespace vcntr {
 
 class Counter;
 
+// The ways in which memory can be used.
+inline constexpr int kLocalRead = 0;
+inline constexpr int kLocalWrite = IBV_ACCESS_LOCAL_WRITE;
+inline constexpr int kRemoteRead = IBV_ACCESS_REMOTE_READ;
+inline constexpr int kRemoteWrite = IBV_ACCESS_REMOTE_WRITE;
+
+/// A range of host or GPU memory.
 struct Memory {
     /// Registers a part of it.
     Owned<ibv_mr> register_part(const Device &device, uint64_t start, size_t size, int access) const
@@ -65,23 +71,5 @@ inline bool is_on_gpu(const void *descriptor)
 {
     return descriptor && static_cast<const Region *>(descriptor)->on_gpu();
 }
-
-/// A domain's regions by their keys, for the accesses that the host makes on behalf of peers.
-class Regions {
-public:
-    void add(const Region &region) { by_key_.emplace(region.rkey(), &region); }
-    void remove(const Region &region) { by_key_.erase(region.rkey()); }
-
-    /// Null if there is none.
-    const Region *find(uint64_t key) const
-    {
-        const auto found = by_key_.find(key);
-        return found != by_key_.end() ? found->second : nullptr;
-    }
-    const auto &all() const { return by_key_; }
-
-private:
-    std::unordered_map<uint64_t, const Region *> by_key_;
-};
 
 } // namespace vcntr

@@ -45,6 +45,8 @@ class Account {
 public:
     bool admits(uint64_t cost) const { return waiting_ + early_ + cost <= wire::kWindow + loan_; }
     bool refused() const { return refused_; }
+    bool idle() const { return waiting_ + early_ == 0; }
+    uint64_t loan() const { return loan_; }
 
     /// A message begins or ceases to wait for an earlier one. Nothing is lent for that.
     void hold_early(uint64_t cost) { early_ += cost; }

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/protocol/group_pool.hpp"
 
+#include "vcntr/base/log.hpp"
+
 namespace vcntr {
 namespace {
 
 constexpr const char *kFull = "the endpoint's pool is used up: see FI_VCNTR_POOL_LIMIT";
 constexpr const char *kRefused = "the device has run out of completion counters or queue pairs";
-/// Far more groups than can part while one notice is on its way.
+/// Far more groups than can part while one notification is on its way.
 constexpr size_t kMaxParted = 1024;
 
 } // namespace
@@ -14,10 +16,11 @@ constexpr size_t kMaxParted = 1024;
 GroupPool::Entry &GroupPool::find(const CounterGroup *base, std::vector<Counter *> counters)
 {
     const auto [found, is_new] =
-        entries_.try_emplace({base, std::move(counters)}, static_cast<Pool &>(*this));
+        entries_.try_emplace({base, std::move(counters)}, static_cast<Pool &>(*this), last_id_ + 1);
     Entry &entry = found->second;
     if (!is_new)
         return entry;
+    last_id_ = (last_id_ + 1) % (Path::kDirectRecv - 1);
     entry.key = &found->first;
     // In this order, so that of two counters in memory the device takes the more particular.
     for (Counter *counter : entry.key->second)
@@ -77,8 +80,8 @@ void GroupPool::equip(CounterGroup &group)
 
     try {
         equipped_.reserve(equipped_.size() + 1);
-        entry.count_on(device_);
-        port_->add_meter(entry, entry.number);
+        entry.count_on(device_, !entry.for_regions);
+        iface_.add_counter(entry.id(), entry.device_counter(), entry.for_regions);
         equipped_.push_back(&entry);
     } catch (const Error &error) {
         entry.count_on_host(kRefused);
@@ -95,18 +98,9 @@ void GroupPool::strip(Entry &entry)
 {
     if (!entry.on_device())
         return;
-    port_->remove_meter(entry, entry.number);
-    past_work_ += entry.number == 0 && entry.exclusive() ? entry.sample() : 0;
+    iface_.remove_counter(entry.id());
     std::erase(equipped_, &entry);
     entry.count_on_host(kFull);
-}
-
-bool GroupPool::drain(CounterGroup &group)
-{
-    bool idle = true;
-    if (group.on_device())
-        port_->for_each_link([&](CmConnection &link) { idle &= link.drain(group); });
-    return idle;
 }
 
 void GroupPool::part(CounterGroup &group, Counter &counter)
@@ -117,36 +111,35 @@ void GroupPool::part(CounterGroup &group, Counter &counter)
     if (entry.key->second.empty()) // it has parted before
         return;
     auto node = entries_.extract(entries_.find(*entry.key));
-    if (node.mapped().number == 0)
+    if (!node.mapped().for_regions)
         return;
     node.key().second.clear();
     parted_.insert(std::move(node));
     if (parted_.size() > kMaxParted) {
-        numbered_.erase(parted_.begin()->second.number);
+        by_id_.erase(parted_.begin()->second.id());
         parted_.erase(parted_.begin());
     }
 }
 
-bool GroupPool::route(const Region &region, const std::vector<Counter *> &counters,
-                      CounterGroup &base)
+bool GroupPool::assign(const Region &region, CounterGroup &base)
 {
-    const auto known = routes_.find(region.rkey());
-    Entry *before = known != routes_.end() ? known->second : nullptr;
-    Entry *entry = counters.empty() ? nullptr : &find(&base, counters);
+    const auto known = by_key_.find(region.rkey());
+    Entry *before = known != by_key_.end() ? known->second : nullptr;
+    Entry *entry = region.counters.empty() ? nullptr : &find(&base, region.counters);
     if (entry == before)
         return false;
 
     if (entry) {
-        if (entry->number == 0)
-            numbered_[entry->number = ++last_number_] = entry;
-        // Peers keep the route of a group that has regions, so that stays as it is.
+        by_id_[entry->id()] = entry;
+        entry->for_regions = true;
+        // Peers keep what they know of a group that has regions, so that stays as it is.
         if (entry->regions == 0)
             equip(*entry);
         entry->publish(FI_REMOTE_WRITE);
-        routes_[region.rkey()] = entry;
+        by_key_[region.rkey()] = entry;
         ++entry->regions;
     } else {
-        routes_.erase(known);
+        by_key_.erase(known);
     }
     if (before)
         --before->regions;
@@ -155,65 +148,51 @@ bool GroupPool::route(const Region &region, const std::vector<Counter *> &counte
 
 /// Whether a counter learns of a write only by a Notification. The endpoint's own have other ways,
 /// unless the write has taken the group's lane.
-bool GroupPool::needs_notice(const Entry &entry, const Counter &counter, bool on_lane)
+bool GroupPool::needs_notification(const Entry &entry, const Counter &counter, bool on_lane)
 {
     return on_lane ? !entry.serves(counter) : !entry.key->first->has(counter);
 }
 
-wire::KeyInfo GroupPool::route_of(uint32_t key) const
+wire::KeyInfo GroupPool::key_info(uint32_t key) const
 {
-    const auto found = routes_.find(key);
-    if (found == routes_.end())
+    const auto found = by_key_.find(key);
+    if (found == by_key_.end())
         return {};
     const Entry &entry = *found->second;
-    const bool notice = std::ranges::any_of(entry.counters(), [&](const Counter *counter) {
-        return needs_notice(entry, *counter, true);
+    const bool notification = std::ranges::any_of(entry.counters(), [&](const Counter *counter) {
+        return needs_notification(entry, *counter, true);
     });
-    return {entry.number,
+    return {entry.id(),
             (entry.on_device() ? uint32_t{wire::KeyInfo::kHasLane} : 0) |
-                (notice ? uint32_t{wire::KeyInfo::kWantsNotice} : 0),
+                (notification ? uint32_t{wire::KeyInfo::kWantsNotification} : 0),
             0};
 }
 
 void GroupPool::reclaim()
 {
     for (size_t index = equipped_.size(); index-- > 0;)
-        if (Entry &entry = *equipped_[index]; entry.number != 0 && entry.regions == 0)
+        if (Entry &entry = *equipped_[index]; entry.for_regions && entry.regions == 0)
             strip(entry);
 }
 
-void GroupPool::count(const wire::Notification &notice)
+void GroupPool::count(const wire::Notification &notification)
 {
     // A counter of two of the regions counts once.
     std::array<const Entry *, wire::kMaxSpans> done{};
     auto last = done.begin();
-    for (const uint32_t number : notice.of.groups) {
-        const auto found = numbered_.find(number);
-        if (found == numbered_.end())
+    for (const uint32_t id : notification.of.groups) {
+        const auto found = by_id_.find(id);
+        if (found == by_id_.end())
             continue;
         Entry &entry = *found->second;
-        if (entry.on_device() && !notice.of.on_lane)
+        if (entry.on_device() && !notification.of.on_lane)
             entry.publish(FI_REMOTE_WRITE, "a write has spanned regions, or has had no lane");
         for (Counter *counter : entry.counters())
-            if (needs_notice(entry, *counter, notice.of.on_lane) &&
+            if (needs_notification(entry, *counter, notification.of.on_lane) &&
                 std::none_of(done.begin(), last, [&](auto *one) { return one->has(*counter); }))
-                counter->count_on_host(notice.operations, notice.bytes);
+                counter->count_on_host(notification.operations, notification.bytes);
         *last++ = &entry;
     }
-}
-
-uint64_t GroupPool::own_work_on_device()
-{
-    uint64_t sum = past_work_;
-    for (Entry *entry : equipped_)
-        sum += entry->number == 0 && entry->exclusive() ? entry->sample() : 0;
-    return sum;
-}
-
-void GroupPool::sample_all()
-{
-    for (Entry *entry : equipped_)
-        entry->sample();
 }
 
 } // namespace vcntr

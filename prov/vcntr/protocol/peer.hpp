@@ -1,115 +1,190 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "vcntr/core/timer.hpp"
 #include "vcntr/protocol/credit.hpp"
-#include "vcntr/protocol/op.hpp"
 #include "vcntr/protocol/peer_stats.hpp"
 #include "vcntr/protocol/reorder.hpp"
-#include "vcntr/transport/cm/iface.hpp"
+#include "vcntr/protocol/tx_request.hpp"
+#include "vcntr/transport/iface.hpp"
 
-#include <algorithm>
+#include <list>
 #include <map>
 #include <unordered_map>
 
 namespace vcntr {
 
-/// What an endpoint knows of another.
-struct Peer final : CmConnection {
-    Peer(CmIface &port, const Address &address)
-        : CmConnection(port, address), tally{7U + std::min(address.mtu, port.address().mtu)}
-    {}
+struct Message;
+struct RxRequest;
 
-    bool lost() const { return error() != 0; }
-    /// It is lost, but may come back. New work waits until that is known.
-    bool suspended() const { return lost() && !ended(); }
-    bool has_inbox() const { return address().flags & Address::kDirectReceive; }
-    bool has_user_work() const override { return outstanding > 0; }
-    bool nothing_started() const { return outstanding == held_count; }
-    Op *first_held() const { return static_cast<Op *>(held.first()); }
+/// What an endpoint knows of another. It has a part for each component, which only that component
+/// changes.
+class Peer {
+public:
+    using Review = std::function<void(Peer &, util::Time now)>;
 
-    /// The injects among the outstanding operations. Whatever took a short path counts as one.
-    size_t injects() const { return outstanding - discardable - (barrier ? 1 : 0); }
-    /// What a close must not discard: those, and what the peer needs to complete its own work.
-    size_t owed() const { return injects() + (lost() ? 0 : answers + statuses_on_lane); }
+    /// `review` is called after review_soon(), and may destroy the peer. It must outlive the peer.
+    Peer(Iface &iface, const Address &address, TimerHeap &timers, const Review &review);
 
-    /// Nothing else would reveal that a peer is gone while this end only waits for it.
-    void probe_if_awaited()
+    static Peer &of(const Connection &connection)
     {
-        if (std::exchange(starved, false) || !awaiting_ack.empty() || barrier)
-            probe();
-        else if ((reorder.has_messages() || !fetching.empty() || (!unrouted.empty() && heard())) &&
-                 !lost())
-            lane(LaneKind::control).probe();
+        return *static_cast<Peer *>(connection.context());
     }
 
-    /// Whether a fence holds operations that will go without any call by the peer's application.
-    bool will_release_held() const { return first_held() && unmatched == 0; }
+    Connection &connection() const { return *connection_; }
+    const Address &address() const { return connection_->address(); }
+    int error() const { return connection_->error(); }
+    bool lost() const { return error() != 0; }
+    bool ended() const { return connection_->ended(); }
+    /// Whether operations to it can start. While they cannot, they wait, unless it has ended.
+    bool ready() const { return !lost() && !connection_->paused(); }
+    bool receives_directly() const { return address().flags & Address::kDirectReceive; }
 
-    PeerStats tally;
+    /// Whether this end waits for a message of the peer's, and so must check that it is alive.
+    bool awaited() const;
+    /// Whether no message of either end's is on its way or waits, other than for a hold.
+    bool quiet() const;
+    /// That, and no operation is held.
+    bool idle() const { return tx_queue.outstanding == 0 && quiet(); }
+    MessageCounts message_counts() const;
+    /// Forgets the messages so far, as the peer has. It must be quiet.
+    void restart();
 
-    // The application's operations to it
-    size_t outstanding = 0; ///< accepted, and not yet finished
-    size_t unmatched = 0;   ///< those of them that wait for a receive
-    size_t discardable = 0; ///< those of them that are no injects
-    /// Those that wait for a fence, a registration or the peer's return, and all after them.
-    util::List<Posted> held;
-    size_t held_count = 0;
-    bool releasing = false;
-    bool unconfirmed = false;        ///< it has been sent messages that it may not have processed
-    std::optional<uint32_t> barrier; ///< under way for a fence, and counted as outstanding
-    /// For sends, writes and reads. Null unless a counter is bound to its address.
+    /// Has the PeerTable look at it at the next tick. Whoever begins to wait for it must call this.
+    void review_soon() { table.timer.fire_at_tick(); }
+
+    /// The PeerTable's. It is first, so that it outlasts the references in the other parts.
+    struct {
+        Timer timer;
+        size_t av_entries = 0;
+        size_t references = 0; ///< all others
+        bool removed = false;  ///< from the address vector
+        bool listed_as_silent = false;
+        util::Time since = util::Clock::now(); ///< it has been out of the address vector
+        util::Time next_check{};
+        /// Its place in the address vector, as of that generation of the vector.
+        fi_addr_t index = FI_ADDR_NOTAVAIL;
+        uint64_t index_generation = 0;
+    } table;
+
+    PeerStats stats;
+
+    /// The CounterChoice's: for sends, writes and reads. Null unless its address has a counter.
     std::array<CounterGroup *, 3> groups{};
-    bool mourned = false;       ///< GPU counters have had its loss as an error
-    size_t dropped_injects = 0; ///< they have failed while the endpoint was closing
 
-    // Sends to its inbox
-    util::Queue<Op> direct_waiting; ///< for those that have started, to keep their order
-    size_t direct_started = 0;
-    const void *last_direct = nullptr; ///< stands for the lane of those
-    bool releasing_direct = false;
+    struct {
+        size_t outstanding = 0;
+        size_t injects = 0;         ///< among those
+        size_t dropped_injects = 0; ///< they have failed while the endpoint was closing
+    } tx_queue;
 
-    // Writes to it
-    util::Queue<Op> unrouted; ///< they wait to hear who counts them there
-    /// By key. One is empty until the answer is here.
-    std::unordered_map<uint32_t, std::optional<wire::KeyInfo>> routes;
-    size_t resolves = 0;                     ///< that it has yet to answer
-    std::vector<wire::Notification> notices; ///< for the next status
+    struct {
+        util::List<TxRequest> held;
+        size_t started = 0;
+        bool releasing = false;
+        bool unconfirmed = false; ///< it has been sent messages that it may not have processed
+        std::optional<uint32_t> barrier; ///< the number of the one that is under way
+    } ordering;
 
-    // Messages to it
-    uint64_t next_sequence = 0;
-    std::array<Allowance, wire::kCreditKinds> allowances;
-    bool starved = false; ///< a send has lacked credit since the last tick
-    size_t questions = 0; ///< operations that it is to acknowledge at once
-    std::map<uint32_t, Op *> awaiting_ack;
-    std::vector<uint32_t> to_cancel; ///< of those, while it has too many cancellations to answer
-    size_t cancellations = 0;        ///< that it has yet to answer
+    struct {
+        std::map<uint32_t, TxRequest *> awaiting_ack;
+        size_t unmatched = 0; ///< those of them that wait for a receive
+        size_t questions = 0; ///< operations that it is to acknowledge at once
+        std::vector<uint32_t>
+            to_cancel;            ///< they wait while it has too many cancellations to answer
+        size_t cancellations = 0; ///< that it has yet to answer
+    } sequencer;
 
-    // The protocol's own messages to it
-    size_t answers = 0;     ///< notices and replies that it does not have yet
-    size_t replies = 0;     ///< the replies alone
-    util::Queue<Op> unsent; ///< they wait until it is back
+    /// The ControlSender's.
+    struct {
+        uint64_t next_sequence = 0; ///< of any message to it
+        size_t outstanding = 0;
+        size_t owed = 0;          ///< those of them that it needs
+        size_t replies = 0;       ///< those of them that it has asked for
+        util::Queue<Work> unsent; ///< they wait until it is ready
+    } control;
 
-    // Messages from it
+    /// The StatusSender's.
+    struct {
+        wire::Status totals{};
+        std::vector<wire::Notification> notifications;
+        unsigned on_lane = 0;
+        bool owed = false;
+    } status;
+
+    struct {
+        std::array<Allowance, wire::kCreditKinds> allowances;
+        bool starved = false; ///< a send has lacked credit since the last review
+    } sender;
+
+    struct {
+        util::Queue<TxRequest> waiting; ///< for those that have started, to keep their order
+        size_t started = 0;
+        const void *last_lane = nullptr; ///< stands for the lane of those
+        bool releasing = false;
+    } direct_sender;
+
+    struct {
+        unsigned writes_with_data = 0;
+    } rma;
+
+    struct {
+        util::Queue<TxRequest> waiting; ///< writes that wait to hear who counts them
+        /// By key. One is empty until the answer is here.
+        std::unordered_map<uint32_t, std::optional<wire::KeyInfo>> known;
+        size_t queries = 0; ///< that it has yet to answer
+    } remote_keys;
+
+    /// The Dispatcher's.
     Reorder reorder;
+
+    /// The CreditGrants'.
     std::array<Account, wire::kCreditKinds> accounts;
-    /// The unexpected ones whose sends wait for a match, and can be withdrawn.
-    std::map<uint32_t, MessageQueue::Messages::iterator> withdrawable;
-    util::Queue<Op> unpulled;          ///< receives that have yet to ask for or read their data
-    std::map<uint32_t, Op *> fetching; ///< receives that have asked
-    size_t landings = 0;               ///< its messages that are on their way into GPU memory
-    std::optional<uint32_t> barrier_behind_landings;
 
-    // Status
-    wire::Status ours{};
-    wire::Status theirs{};
-    unsigned statuses_on_lane = 0;
-    bool status_owed = false;
+    struct {
+        /// The unexpected messages whose sends wait for a match, and so can be withdrawn.
+        std::map<uint32_t, std::list<Message>::iterator> withdrawable;
+    } matcher;
 
-    unsigned writes_with_data = 0;
+    struct {
+        util::Queue<RxRequest> waiting; ///< receives that have yet to ask for or read their data
+        std::map<uint32_t, RxRequest *> fetching; ///< receives that have asked
+    } rendezvous;
 
-    /// Its place in the address vector, as of that generation of the directory.
-    fi_addr_t index = FI_ADDR_NOTAVAIL;
-    uint64_t index_generation = 0;
+    struct {
+        size_t under_way = 0;
+        std::optional<uint32_t> barrier; ///< to be acknowledged after those
+    } gpu_bounce;
+
+    /// The RmaTarget's: what the peer's last status has told of its RMA.
+    struct {
+        wire::Tally writes{};
+        wire::Tally reads{};
+    } rma_target;
+
+    /// The Endpoint's: GPU counters have had the peer's loss as an error.
+    bool loss_reported = false;
+
+private:
+    std::unique_ptr<Connection> connection_;
 };
+
+struct DropPeer {
+    void operator()(Peer *peer) const
+    {
+        if (--peer->table.references == 0)
+            peer->review_soon();
+    }
+};
+
+/// Keeps a peer from being freed. A TxRequest needs none, since a peer with work is not idle.
+using PeerRef = std::unique_ptr<Peer, DropPeer>;
+
+inline PeerRef refer_to(Peer *peer)
+{
+    if (peer)
+        ++peer->table.references;
+    return PeerRef(peer);
+}
 
 } // namespace vcntr

@@ -5,8 +5,8 @@
 
 namespace vcntr {
 
-/// What has gone on with a peer. It is kept whether or not a set looks, which is cheaper than to
-/// ask.
+/// An endpoint's traffic with one peer. It is recorded whether or not a counter set looks at it,
+/// because that is cheaper than to ask.
 struct PeerStats {
     struct Flow {
         uint64_t bytes = 0;
@@ -17,11 +17,6 @@ struct PeerStats {
     {
         flow.bytes += bytes;
         flow.packets += 1 + ((bytes - (bytes > 0)) >> mtu_bits);
-    }
-    void add_message(uint64_t bytes)
-    {
-        ++messages;
-        add(in_messages, bytes);
     }
 
     unsigned mtu_bits;

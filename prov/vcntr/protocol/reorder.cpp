@@ -21,7 +21,7 @@ void Reorder::skip(uint64_t number)
     join(entry);
 }
 
-void Reorder::keep(uint64_t number, Message message)
+void Reorder::keep(uint64_t number, Packet message)
 {
     const size_t size = message.body.size();
     entries_.emplace(number, Entry{number + 1, std::move(message)});
@@ -41,16 +41,16 @@ std::optional<uint64_t> Reorder::due(bool despite_gaps)
     return despite_gaps || first_message_ == next_ ? std::optional(first_message_) : std::nullopt;
 }
 
-const Message *Reorder::find(uint64_t number) const
+const Packet *Reorder::find(uint64_t number) const
 {
     const auto found = entries_.find(number);
     return found != entries_.end() && found->second.message ? &*found->second.message : nullptr;
 }
 
-Message Reorder::take(uint64_t number)
+Packet Reorder::take(uint64_t number)
 {
     const auto entry = entries_.find(number);
-    Message message = std::move(*entry->second.message);
+    Packet message = std::move(*entry->second.message);
     entry->second.message.reset();
     bytes_ -= message.body.size();
     --messages_;

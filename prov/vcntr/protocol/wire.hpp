@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <span>
 
 namespace vcntr::wire {
@@ -28,7 +29,7 @@ inline constexpr uint64_t kOfferCost = 256;
 // A receiver has to keep some messages, or its answers to them, that take no credit. So a sender
 // has only so many of each sort unanswered.
 inline constexpr size_t kMaxQuestions = 1280; ///< atomics, and messages with kAckOnArrival
-inline constexpr size_t kMaxInquiries = 256;  ///< each of resolves, fetches and cancellations
+inline constexpr size_t kMaxInquiries = 256;  ///< each of key queries, fetches and cancellations
 
 enum class Type : uint8_t {
     // They have a sequence number, and are handled in its order.
@@ -39,14 +40,14 @@ enum class Type : uint8_t {
     atomic,     ///< `tag` is an AtomicForm; Spans follow, then the operands, then the comparands
     // They have one to tell a repeat by, and are handled as they come.
     written,   ///< a split write with CQ data has landed; its 64-bit length follows
-    status,    ///< a Status follows, and then any Notices
+    status,    ///< a Status follows, and then any Notifications
     key_query, ///< who counts writes with the key in `tag`?
     key_info,  ///< the answer for the key in `tag`: a KeyInfo follows
-    // They are about the message `sequence`, and harmless to repeat.
-    ack,      ///< it has been processed, and `data` is 0 or an FI_E* code; fetched values follow
-    fetch,    ///< a receive has matched that parked message
-    contents, ///< the answer: `data` is 0 or an FI_E* code, and the data or Spans follow
-    withdraw, ///< drop it unless it is matched; `tag` is its full number, and `data` its cost
+               // They are about the message `sequence`, and harmless to repeat.
+    ack,       ///< it has been processed, and `data` is 0 or an FI_E* code; fetched values follow
+    fetch,     ///< a receive has matched that parked message
+    contents,  ///< the answer: `data` is 0 or an FI_E* code, and the data or Spans follow
+    withdraw,  ///< drop it unless it is matched; `tag` is its full number, and `data` its cost
 };
 
 constexpr bool is_message(Type type)
@@ -74,7 +75,6 @@ enum Flag : uint8_t {
 };
 
 struct Header {
-    void store(std::byte *to) const { std::memcpy(to, this, sizeof(*this)); }
 
     Type type;
     uint8_t flags = 0;
@@ -114,18 +114,19 @@ struct Credit {
 /// Running totals, so the highest ones say it all.
 struct Status {
     std::array<Credit, kCreditKinds> credits;
-    Tally writes; ///< my RMA to you that has succeeded since you asked for notices
+    Tally writes; ///< my RMA to you that has succeeded since you asked to be told
     Tally reads;
 };
 static_assert(sizeof(Status) == 64);
 
+/// Who counts the writes to a region.
 struct KeyInfo {
     enum Flag : uint32_t {
-        kHasLane = 1,    ///< write on a lane to the group
-        kWantsNotice = 2 ///< even for those that go on it
+        kHasLane = 1,          ///< write on a lane that ends at the group's device counter
+        kWantsNotification = 2 ///< even of the writes that take that lane
     };
 
-    uint32_t group; ///< 0 if the region has no counter
+    uint32_t group; ///< the id of the region's counter group, or 0 if it has no counter
     uint32_t flags;
     uint32_t generation;
 };
@@ -178,5 +179,8 @@ constexpr Cost cost_of(Type type, uint64_t length)
         return {kData, kMessageCost + length};
     return {kOffers, is_message(type) ? kOfferCost : 0};
 }
+
+/// Null if the message has a known type, and a length and contents that suit it.
+const char *why_malformed(std::span<const std::byte> message);
 
 } // namespace vcntr::wire

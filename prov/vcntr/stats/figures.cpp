@@ -28,6 +28,7 @@ constexpr std::array<fi_vcntr_figure, kFigures> kTable{{
     {"unexpected_waiting", "messages", "that wait for a receive", kLevel},
     {"triggers_fired", "operations", "that a counter has started", 0},
     {"triggers_waiting", "operations", "that wait for a counter", kLevel},
+    {"peers", "peers", "that an endpoint has met and not yet freed", kLevel},
 }};
 
 constexpr std::array<Kind, 2> kKinds{{

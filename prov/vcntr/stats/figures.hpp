@@ -32,6 +32,7 @@ enum Figure : uint8_t {
     kUnexpectedWaiting,
     kTriggersFired,
     kTriggersWaiting,
+    kPeers,
     kFigures
 };
 

@@ -2,13 +2,10 @@
 #include "vcntr/transport/device_context.hpp"
 
 #include "vcntr/base/log.hpp"
-#include "vcntr/transport/cm/lane.hpp"
 
 namespace vcntr {
 namespace {
 
-constexpr uint32_t kFirstDataQueue = 4096;
-constexpr uint32_t kFirstHandshakeQueue = 1024;
 constexpr uint32_t kReceives = 256;
 constexpr uint32_t kUdDepth = 256;
 constexpr uint32_t kSrdDepth = 2048;
@@ -46,7 +43,8 @@ Sizes rc_sizes(const Device &device, ibv_cq *cq)
 {
     const ibv_device_attr &limits = device.limits();
     Sizes sizes{};
-    sizes.send_depth = sizes.lane_depth = depth_within(device, CmLane::kMaxDepth, limits.max_qp_wr);
+    sizes.ordered = sizes.long_sends = true;
+    sizes.send_depth = sizes.lane_depth = depth_within(device, Lane::kMaxDepth, limits.max_qp_wr);
     sizes.receives = depth_within(device, kReceives, limits.max_srq_wr);
     sizes.handshakes = depth_within(device, kUdDepth, limits.max_qp_wr);
     sizes.sges = std::clamp<int>(std::min(limits.max_sge, limits.max_sge_rd), 1, Work::kMaxSges);
@@ -75,7 +73,7 @@ Sizes srd_sizes(const Device &device, ibv_cq *cq)
                              "send requests", [&](uint32_t depth) {
                                  device.create_srd_qp(cq, {depth, 1, 1, 1, sizes.inline_send});
                              });
-    sizes.lane_depth = std::min(sizes.send_depth / kLanesPerSrdQp, CmLane::kMaxDepth);
+    sizes.lane_depth = std::min(sizes.send_depth / kLanesPerSrdQp, Lane::kMaxDepth);
     sizes.handshakes = std::max(sizes.send_depth / kSrdDepthPerHandshake, 1U);
     return sizes;
 }
@@ -83,7 +81,8 @@ Sizes srd_sizes(const Device &device, ibv_cq *cq)
 Sizes sizes_for(const Device &device)
 {
     const Owned<ibv_cq> cq = device.create_cq(1, nullptr);
-    const Sizes sizes = device.is_srd() ? srd_sizes(device, cq.get()) : rc_sizes(device, cq.get());
+    Sizes sizes = device.is_srd() ? srd_sizes(device, cq.get()) : rc_sizes(device, cq.get());
+    sizes.max_receive = device.max_send();
     if (sizes.send_depth < kLeastDepth || sizes.receives == 0)
         throw Error(FI_EOPNOTSUPP, "%s: its queues hold fewer than %u requests",
                     device.name().c_str(), kLeastDepth);
@@ -95,19 +94,23 @@ Sizes sizes_for(const Device &device)
 
 } // namespace
 
-DeviceContext::DeviceContext(const Device &of, const Settings &settings)
-    : device(of), sizes(sizes_for(of)), data(of, kFirstDataQueue),
-      handshakes(of, of.is_srd() ? 1 : kFirstHandshakeQueue),
-      registrations(of, settings.cache_limit), timeout(settings.timeout)
+DeviceContext::DeviceContext(const Device &of, Worker &under, const Settings &settings)
+    : device(of), worker(under), sizes(sizes_for(of)), timeout(settings.timeout)
 {}
 
-Route DeviceContext::route(const PortAddress &to)
+AddressHandle DeviceContext::address_handle(const PortAddress &to)
 {
     const auto key = std::pair(std::bit_cast<Gid>(to.gid), to.lid);
-    Route route = routes_[key].lock();
-    if (!route)
-        routes_[key] = route = device.create_ah(to);
-    return route;
+    if (const auto found = handles_.find(key); found != handles_.end())
+        return found->second.lock();
+    Owned<ibv_ah> made = device.create_ah(to);
+    const auto destroy = [this, key, verb = made.get_deleter()](ibv_ah *handle) {
+        handles_.erase(key);
+        verb(handle);
+    };
+    AddressHandle handle(made.release(), destroy);
+    handles_.emplace(key, handle);
+    return handle;
 }
 
 } // namespace vcntr

@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// What the protocol hands to the transport.
+// What the protocol hands to a transport.
 #pragma once
 
 #include <infiniband/verbs.h>
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 
 namespace vcntr {
 
-/// A device counts work requests per QP, so what is to be counted differently travels apart.
+/// A device counts work requests for each QP, so work that is to be counted differently takes
+/// different lanes.
 enum class LaneKind : uint8_t {
     message, ///< sends that the initiator's device counts
     control, ///< all other sends
@@ -42,51 +44,69 @@ constexpr LaneKind uncounted(LaneKind kind)
     return kind == LaneKind::rma ? LaneKind::bounced : kind;
 }
 
-class CounterGroup;
-
-/// Where a lane starts and ends. One that differs from its kind is a pooled lane.
+/// Which device counters count a lane's work. `from` and `to` are ids that were given to
+/// Iface::add_counter() at the initiator and at the target, or 0 for the endpoint's own counters.
+/// A lane for which either is not 0 is a pooled lane.
 struct Path {
-    /// For `to`: the receives of a direct-receive endpoint.
+    /// For `to`: the receives that the application has posted on a direct-receive endpoint.
     static constexpr uint32_t kDirectRecv = UINT32_MAX;
 
     bool operator==(const Path &) const = default;
-    /// Whether the same work can take another lane if this cannot be made.
-    bool optional() const { return from || (to != 0 && to != kDirectRecv); }
+    /// Whether the same work can take another lane if this one cannot be made.
+    bool optional() const { return from != 0 || (to != 0 && to != kDirectRecv); }
 
     LaneKind kind;
-    CounterGroup *from = nullptr; ///< counts at the initiator, in place of the endpoint's groups
-    uint32_t to = 0;              ///< the number of a group that counts the writes at the target
+    uint32_t from = 0;
+    uint32_t to = 0;
 };
 
 /// The largest send. None may begin as an Address does, since on SRD that marks a handshake.
 inline constexpr uint32_t kMaxSend = 8192 + 192;
+/// The most that any work request carries inline.
+inline constexpr uint32_t kMaxInline = 144;
+
+/// How an operation has ended.
+struct Outcome {
+    int error = 0;  ///< a positive FI_E* code
+    int status = 0; ///< the ibv_wc_status, if the device has reported the error
+};
 
 /// One work request. It must stay as it is until it completes, since it may be posted again.
 struct Work {
     static constexpr size_t kMaxSges = 4;
 
-    bool is_send() const { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }
+    enum class Opcode : uint8_t { send, write, read };
 
-    Work *next;
-    ibv_wr_opcode opcode;
-    /// IBV_SEND_INLINE and SOLICITED. With SIGNALED it completes promptly, and without, some time
-    /// after the device has finished it.
-    uint8_t send_flags;
-    uint8_t sge_count;
-    /// Doing it twice is harmless, so it can be posted again if its fate is unknown.
-    bool replayable;
-    /// It is RMA that the target may count. The lane clears this unless the target wants a notice.
-    bool notice;
-    uint32_t immediate; ///< in host order, and sent only if the opcode says so
-    uint32_t rkey;
-    uint64_t remote_address;
+    class Handler {
+    public:
+        /// It may post further work.
+        virtual void completed(Work &work, Outcome outcome) = 0;
+
+    protected:
+        ~Handler() = default;
+    };
+
+    void complete(Outcome outcome) { handler->completed(*this, outcome); }
+
+    Work *next = nullptr;
+    Handler *handler = nullptr;
+    Opcode opcode = Opcode::send;
+    bool has_immediate = false;
+    bool is_inline = false;
+    /// It completes promptly. Otherwise it completes some time after the device has finished it.
+    bool signalled = false;
+    /// It wakes the peer's progress thread.
+    bool solicited = false;
+    /// To execute it twice is harmless, so it can be posted again if its fate is unknown.
+    bool replayable = false;
+    /// It is RMA that the target may count. The lane clears this unless the target wants to be
+    /// told.
+    bool notify = false;
+    uint8_t sge_count = 0;
+    uint32_t immediate = 0; ///< in host order
+    uint32_t rkey = 0;
+    uint64_t remote_address = 0;
     std::array<ibv_sge, kMaxSges> sges;
-};
-
-/// How a work request has ended.
-struct Outcome {
-    int error = 0; ///< a positive FI_E* code
-    ibv_wc_status status = IBV_WC_SUCCESS;
 };
 
 } // namespace vcntr

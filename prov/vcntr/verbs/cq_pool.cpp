@@ -22,9 +22,7 @@ CqPool::Reservation::~Reservation()
 
 CqPool::CqPool(const Device &device, uint32_t first_size)
     : device_(device), channel_(device.create_channel()), next_size_(first_size)
-{
-    queue_with_room(0);
-}
+{}
 
 size_t CqPool::queue_with_room(uint32_t entries)
 {

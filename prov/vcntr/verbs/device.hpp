@@ -46,7 +46,11 @@ public:
 
     /// Whether it is an EFA, which has SRD QPs in place of RC.
     bool is_srd() const { return efa_.has_value(); }
-    /// Only if it is.
+    const char *transport_name() const { return efa_ ? "SRD" : "RC"; }
+    bool is_ethernet() const { return efa_ || port_.is_ethernet(); }
+    /// Whether every request gets a completion entry, whatever its flags say.
+    bool signals_all() const { return is_srd(); }
+    /// Only for an EFA.
     const efadv_device_attr &efa() const { return *efa_; }
     bool writes_inline() const;
 

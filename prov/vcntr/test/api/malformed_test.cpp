@@ -86,7 +86,7 @@ TEST(malformed, message_is_dropped_and_logged)
     target.expect_log("its type is unknown");
     target.raw.send(packet(wire::Header{.type = Type::key_info},
                            wire::KeyInfo{vcntr::Path::kDirectRecv, 1, 0}));
-    target.expect_log("it routes writes to the inbox");
+    target.expect_log("it sends writes to the direct receives");
     // This send fails, and the raw peer does not replace an SRD QP that has stopped.
     if (!srd_has("fatal_errors")) {
         target.raw.send(Bytes(vcntr::kMaxSend + 1));
@@ -205,7 +205,7 @@ TEST(malformed, handshake_is_dropped_and_logged)
     dropped([](Handshake &it) { it.from.version++; }, "another version");
     dropped([](Handshake &it) { it.from.mtu = 0; }, "it is damaged");
     dropped([](Handshake &it) { it.from.qpn = 1 << 24; }, "it is damaged");
-    dropped([](Handshake &it) { it.type = Handshake::Type{7}; }, "its type is unknown");
+    dropped([](Handshake &it) { it.type = Handshake::Type{9}; }, "its type is unknown");
     dropped([](Handshake &it) { it.lane = vcntr::LaneKind{5}; }, "there is no such lane");
     dropped([](Handshake &it) { it.slot = Handshake::kMaxSlots + 1; }, "there is no such lane");
     dropped([](Handshake &it) { it.qpn = 1 << 24; }, "more than 24 bits");

@@ -32,7 +32,7 @@ void fuzz_handshake(Input input)
     uint32_t sequence = 0;
     for (int step = 0; step < max_steps && !input.empty(); step++) {
         const uint8_t choice = input.below(12);
-        if (choice <= static_cast<uint8_t>(Handshake::Type::refuse)) {
+        if (choice <= static_cast<uint8_t>(Handshake::Type::restarted)) {
             const Handshake sound = next_handshake(input, peer, Handshake::Type{choice});
             const Bytes bytes = input.damaged(packet(sound), longest_datagram);
             // That name is for the check that the endpoint still answers.

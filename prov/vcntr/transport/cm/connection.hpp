@@ -1,163 +1,127 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/transport/cm/lane.hpp"
+#include "util/list.hpp"
+#include "vcntr/transport/cm/lane_set.hpp"
+#include "vcntr/transport/cm/session.hpp"
 #include "vcntr/transport/cm/silence.hpp"
 
 namespace vcntr {
 
-/// A port's dealings with one peer.
-class CmConnection {
+class CmIface;
+
+/// Exchanges handshakes with one peer, and decides by them whether the peer is there, lost or back.
+class CmConnection final : public Connection, public util::List<CmConnection>::Links {
 public:
-    CmConnection(CmIface &port, const Address &address) : port_(port), address_(address) {}
-    CmConnection(const CmConnection &) = delete;
-    CmConnection &operator=(const CmConnection &) = delete;
-    virtual ~CmConnection() = default;
+    CmConnection(CmIface &iface, const Address &address, void *context);
 
-    const Address &address() const { return address_; }
+    void learn_generation(uint32_t generation) override;
+    uint32_t max_rdma() const override;
+    Lane &lane(LaneKind kind) override { return lanes_.usual(kind); }
+    Lane *pooled_lane(const Path &path) override { return lanes_.pooled(path); }
+    size_t open_lanes() const override;
+    void flush() override;
+    bool idle() const override { return lanes_.idle(); }
+    size_t unsignalled() const override;
+    void probe() override { lanes_.probe(); }
+    void check_alive() override;
+    void retry() override;
+    void end(int error, const char *why) override;
+    void leave() override;
+    bool leaving() const override { return leave_by_ != util::kNever && error_ == 0; }
+    void disconnect(MessageCounts counts) override;
+    bool released() const override;
 
-    /// While this is not 0 the peer is lost, and no work may be submitted.
-    int error() const { return error_; }
-    /// The peer is lost for good: it has closed, died or broken the protocol.
-    bool ended() const { return ended_; }
-    /// That, or its device has said that there is no such endpoint.
-    bool is_gone() const { return ended_ || disowned_; }
+    // For its iface and its lanes
+    CmIface &iface() const { return iface_; }
+    LaneSet &lanes() { return lanes_; }
+    /// When it fires, the connection and its lanes do whatever is due.
+    Timer &timer() { return timer_; }
+    /// It is made on first use.
+    const AddressHandle &address_handle();
     /// The two have been connected at some time.
     bool met() const { return met_; }
-
-    CmLane &lane(LaneKind kind)
-    {
-        CmLane *lane = by_kind_[static_cast<size_t>(kind)];
-        return lane ? *lane : add_lane(kind);
-    }
-
-    /// The same, or null if it has not been used yet.
-    CmLane *open_lane(LaneKind kind) const { return by_kind_[static_cast<size_t>(kind)]; }
-
-    /// Null if there is none to be had, which only an optional path meets.
-    CmLane *pooled_lane(const Path &path);
-    /// Whether those that start at the group are idle. Settles them if not.
-    bool drain(const CounterGroup &group);
-    /// Ends those, which must be idle.
-    void drop_lanes(const CounterGroup &group);
-
-    /// Whether the peer has said who counts writes, and will tell of any change in that.
-    bool heard() const { return heard_; }
-    bool routes_by_key() const { return routes_by_key_; }
-    /// It has been heard, and does not.
-    bool routes_nothing() const { return routes_nothing_; }
-    uint32_t generation() const { return generation_; }
-    /// Takes note of an generation of the peer's, if it is news.
-    void learn_generation(uint32_t generation);
-
-    /// The peer has opened a lane for RMA of its application's.
-    bool is_rma_target() const { return is_rma_target_; }
-    size_t open_lanes() const;
-    void add_qp_numbers(std::vector<uint32_t> &numbers) const;
-
-    /// The longest RDMA request that both devices take.
-    uint32_t max_rdma() const;
-    /// Makes it on first use.
-    const Route &route();
-
-    /// As a lane's, for all of them.
-    void settle();
-    bool idle() const;
-    size_t silent() const;
-    /// Probes the lanes that carry messages.
-    void probe();
-
-    /// Whether any lane is connected. With `probe`, finds out for the next time if that is still
-    /// so.
-    bool sound_lanes(bool probe);
-
-    /// Gives the peer up until it is heard again.
-    void fail(int error, const char *why);
-    /// Gives the peer up for good, and tells it so.
-    void end(int error, const char *why);
-    /// Asks a peer that is lost, but not for good, whether it is back. The client hears either way.
-    void retry();
-    /// A QP at which a lane of the peer's ends has stopped, which the peer is to learn.
-    void begin_era() { ++era_; }
-    /// How the last handshake to the peer has ended, where the transport can tell.
-    ibv_wc_status last_handshake = IBV_WC_SUCCESS;
-    /// The transport has had no room for the last one, so its silence means nothing.
-    bool handshake_unsent = false;
-
+    bool wants_notification(Work::Opcode opcode) const;
     uint32_t next_epoch() { return ++epoch_; }
+
     void tell(Handshake packet);
     void handle(const Handshake &packet);
-    void tick(util::Time now);
-
-    /// Tells the peer of the port's new generation, if it has lanes that they concern.
+    /// Gives the peer up until it answers again.
+    void fail(int error, const char *why);
+    /// A QP at which a lane of the peer's ends has stopped, which the peer is to learn.
+    void begin_era() { ++era_; }
+    /// Tells the peer of the iface's new generation, if it has lanes that this concerns.
     void announce();
     bool announcing() const { return pings_ && announcing_; }
-    /// Finds out whether the peer is still there, if the two have ever been connected.
-    void check_alive();
-
-    /// Tells the peer that the port is about to close, if it has lanes that end here. A count at
-    /// this end can be ahead of the answer that completes the peer's request.
-    void leave();
-    bool leaving() const { return leave_by_ != util::kNever && error_ == 0; }
     void say_goodbye() { try_to_tell(Handshake::Type::goodbye); }
+    /// Drops its lanes with their work, and gives up its address handle, for Iface::close().
+    AddressHandle shut();
+
+    /// How the last handshake to the peer has ended, where the transport can tell.
+    ibv_wc_status last_handshake = IBV_WC_SUCCESS;
+    /// The transport has had no room for the last handshake, so the peer's silence means nothing.
+    bool handshake_unsent = false;
 
 private:
-    /// Whether any of the application's operations is under way.
-    virtual bool has_user_work() const = 0;
+    /// A disconnect that the peer has yet to answer.
+    struct Disconnect {
+        uint32_t epoch;
+        MessageCounts counts;
+        Retry retry{};
+    };
 
-    CmLane &add_lane(LaneKind kind);
-    void accept(const Handshake &request);
+    void try_to_tell(Handshake::Type type);
+    bool is_current(const Handshake &packet);
     void handle_while_lost(const Handshake &packet, bool is_answer);
+    void handle_parting(const Handshake &packet);
     void learn(const Handshake &packet);
-    void drop(size_t index);
-    void drop_retired();
+    void accept(const Handshake &request);
+    void answered(const Handshake &answer);
+    void consider_disconnect(const Handshake &request);
+    void begin_restart();
+    void finish_restart(util::Time now);
     void start_pings(bool announcing);
     void ping();
+    void tick(util::Time now);
     void watch_silence(util::Time now);
     void give_up_for(Sign sign);
-    void regain();
-    void try_to_tell(Handshake::Type type);
     void lose(int error, const char *why);
     void cut_off();
     void run_parting(util::Time now);
-    template <class Visit>
-    void for_each_lane(Visit visit) const;
+    void clean_up(util::Time now);
 
-    int error_ = 0;
-    std::array<CmLane *, kLaneKinds> by_kind_{};
-    std::array<std::unique_ptr<CmLane>, kLaneKinds> lanes_;
-    struct Pooled {
-        std::unique_ptr<CmLane> lane;
-        bool retired =
-            false; ///< it follows a route of an older generation, and goes when it is idle
-    };
-    std::vector<Pooled> pooled_; ///< by slot, less 1
+    CmIface &iface_;
+    Timer timer_;
+    AddressHandle address_handle_;
+    LaneSet lanes_{*this};
+    Session session_;
     uint32_t epoch_ = 0;
-
-    CmIface &port_;
-    Address address_;
-    Route route_;
     bool met_ = false;
-    bool ended_ = false;
-    bool disowned_ = false;
-    bool is_back_ = false; ///< it is lost, but has answered since
-    bool is_target_ = false;
-    bool is_rma_target_ = false; ///< the peer has opened a lane whose RMA this end may count
-    uint8_t notices_ = 0;        ///< the flags by which the peer has asked for them
-    bool heard_ = false;
-    bool routes_by_key_ = false;
-    bool routes_nothing_ = false;
+
+    // What the peer's handshakes have told
+    bool is_target_ = false;     ///< the peer has opened a lane
+    bool is_rma_target_ = false; ///< and one whose RMA this end may count
     bool pong_owed_ = false;
-    uint32_t generation_ = 0;
-    uint32_t era_ = 0;
+    uint8_t peers_flags_ = 0;
     uint32_t peers_era_ = 0;
+    uint32_t era_ = 0;
+
+    // Waiting for the peer
     std::optional<Retry> pings_; ///< set until the pong is here
-    bool announcing_ = false;    ///< a bind waits for that, and only for the timeout
+    bool announcing_ = false;    ///< a bind waits for that pong, though only for the timeout
+    bool is_back_ = false;       ///< the peer is lost, but has answered since
     Silence silence_;
     util::Time next_probe_;
+    util::Time lost_since_;
+
+    // Parting
     Retry leaving_;
     util::Time leave_by_ = util::kNever;
     util::Time drain_by_ = util::kNever; ///< set while the peer is leaving, and work to it finishes
+    std::optional<Disconnect> disconnect_;
+    uint32_t declined_ = 0; ///< the epoch of the last disconnect that this end has refused
+    bool restarting_ = false;
+    bool cleaned_up_ = false;
 };
 
 } // namespace vcntr

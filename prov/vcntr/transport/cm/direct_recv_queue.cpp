@@ -5,9 +5,9 @@
 
 namespace vcntr {
 
-DirectRecvQueue::DirectRecvQueue(DeviceContext &network, Hooks hooks)
-    : hooks_(std::move(hooks)), slots_(network.sizes.receives), free_(slots_.size()),
-      reservation_(network.data, *this, network.sizes.receives)
+DirectRecvQueue::DirectRecvQueue(DeviceContext &context, Hooks hooks)
+    : hooks_(std::move(hooks)), slots_(context.sizes.receives), free_(slots_.size()),
+      reservation_(context.worker.data_cqs(), *this, context.sizes.receives)
 {
     std::iota(free_.begin(), free_.end(), 0);
 }

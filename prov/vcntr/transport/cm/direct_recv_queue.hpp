@@ -29,13 +29,13 @@ public:
                status == IBV_WC_REM_INV_REQ_ERR;
     }
 
-    DirectRecvQueue(DeviceContext &network, Hooks hooks);
+    DirectRecvQueue(DeviceContext &context, Hooks hooks);
 
     ibv_cq *cq() const { return reservation_.cq(); }
     bool has_posted() const { return free_.size() < slots_.size(); }
     bool has_room() const { return count_ < slots_.size(); }
 
-    void submit(Work &receive)
+    void post(Work &receive)
     {
         ++count_;
         waiting_.push(receive);

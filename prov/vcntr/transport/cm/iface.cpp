@@ -2,8 +2,8 @@
 #include "vcntr/transport/cm/iface.hpp"
 
 #include "vcntr/base/log.hpp"
-#include "vcntr/transport/rc/iface.hpp"
-#include "vcntr/transport/srd/iface.hpp"
+
+#include <arpa/inet.h>
 
 namespace vcntr {
 namespace {
@@ -17,7 +17,7 @@ const char *why_malformed(const Handshake &packet, const Device &device)
 {
     if (const char *why = packet.from.why_unusable(device))
         return why;
-    if (packet.type > Handshake::Type::refuse)
+    if (packet.type > Handshake::Type::restarted)
         return "its type is unknown";
     if (static_cast<size_t>(packet.lane) >= kLaneKinds || packet.slot > Handshake::kMaxSlots)
         return "there is no such lane";
@@ -28,120 +28,120 @@ const char *why_malformed(const Handshake &packet, const Device &device)
 
 } // namespace
 
-std::unique_ptr<CmIface> CmIface::open(DeviceContext &network, const IfaceMemory &memory,
-                                       Client &client, const IfaceGroups &groups, uint8_t flags)
+CmIface::CmIface(DeviceContext &context, Client &client, const Config &config)
+    : address_(Address::of(context.device)),
+      timer_(context.worker.timers(), [this](util::Time now) { tick(now); }), context_(context),
+      client_(client), counts_own_work_(config.counts_own_work)
 {
-    if (network.device.is_srd())
-        return std::make_unique<SrdIface>(network, memory, client, groups, flags);
-    return std::make_unique<RcIface>(network, memory, client, groups, flags);
+    address_.qkey = context.random() & kQkeyMask;
+    address_.flags |= (config.direct_recv ? Address::kDirectReceive : 0) |
+                      (config.direct_recv && config.ordered_recv ? Address::kWantsOrder : 0) |
+                      (config.counts_remote_rma ? Address::kCountsRemoteRma : 0);
 }
 
-CmIface::CmIface(DeviceContext &network, Client &client, const IfaceGroups &groups, uint8_t flags)
-    : address_(Address::of(network.device)), network_(network), client_(client), groups_(groups)
+void CmIface::enable(const Counters &counters)
 {
-    address_.qkey = network.random() & kQkeyMask;
-    address_.flags |= flags | (groups.remote_write.on_device() ? Address::kCountsRemoteRma : 0);
-}
-
-void CmIface::enable()
-{
-    if (!enabled_)
-        start();
+    counters_ = counters;
+    start();
     enabled_ = true;
 }
 
-bool CmIface::reaps(const Path &path) const
+void CmIface::close()
 {
-    if (path.from)
-        return path.from->exclusive();
-    if (path.kind == LaneKind::rma)
-        return groups_.write.exclusive() && groups_.read.exclusive();
-    return path.kind == LaneKind::message && groups_.send.exclusive();
+    enabled_ = false;
+    for_each_connection([&](CmConnection &connection) {
+        if (connection.ended())
+            return;
+        connection.say_goodbye();
+        const util::Time deadline = util::Clock::now() + kGoodbyeWait;
+        while (!poll_transmitted() && util::Clock::now() < deadline)
+            sched_yield();
+    });
+    for_each_connection(
+        [&](CmConnection &connection) { last_handles_.push_back(connection.shut()); });
 }
 
-void CmIface::add_meter(const CounterGroup &group, uint32_t number)
+std::unique_ptr<Connection> CmIface::connect(const Address &address, void *context)
 {
-    meter_added(group, number != 0);
-    if (number != 0)
-        targets_[number] = &group;
+    // So that close() needs no memory.
+    last_handles_.reserve(std::bit_ceil(connection_count_ + 1));
+    auto connection = std::make_unique<CmConnection>(*this, address, context);
+    connections_.push(*connection);
+    ++connection_count_;
+    return connection;
 }
 
-void CmIface::remove_meter(const CounterGroup &group, uint32_t number)
+void CmIface::remove(Connection &connection)
 {
-    targets_.erase(number);
-    for_each_link([&](CmConnection &link) { link.drop_lanes(group); });
-    meter_removed(group);
+    assert(connection.released());
+    connections_.remove(static_cast<CmConnection &>(connection));
+    --connection_count_;
 }
 
-const CounterGroup *CmIface::target_of(const Handshake &request) const
+void CmIface::add_counter(uint32_t id, ibv_comp_cntr *counter, bool at_target)
 {
-    if (request.to == 0 || (request.to == Path::kDirectRecv && inbox_))
-        return nullptr;
-    const auto found = targets_.find(request.to);
-    if (found == targets_.end())
-        throw Error(FI_ENOENT, "a peer asks for a lane to meter %u, which is gone", request.to);
-    return found->second;
+    pooled_[id] = {counter, at_target};
+    try {
+        counter_added(id, at_target);
+    } catch (const std::exception &) {
+        pooled_.erase(id);
+        throw;
+    }
 }
 
-CmConnection &CmIface::link(const Address &address)
+bool CmIface::drain_counter(uint32_t id)
 {
-    auto found = links_.find(address);
-    if (found == links_.end())
-        found = links_.emplace(address, client_.make_link(address)).first;
-    return *found->second;
+    bool idle = true;
+    for_each_connection([&](CmConnection &connection) { idle &= connection.lanes().drain(id); });
+    return idle;
 }
 
-void CmIface::want_notices(uint64_t event)
+void CmIface::remove_counter(uint32_t id)
 {
-    const uint8_t flag =
-        event == FI_REMOTE_READ ? Handshake::kWantsReadNotices : Handshake::kWantsWriteNotices;
+    pooled_.erase(id);
+    for_each_connection([&](CmConnection &connection) { connection.lanes().drop(id); });
+    counter_removed(id);
+}
+
+void CmIface::check_target(const Handshake &request) const
+{
+    if (request.to == 0 || (request.to == Path::kDirectRecv && direct_))
+        return;
+    if (const auto found = pooled_.find(request.to);
+        found == pooled_.end() || !found->second.at_target)
+        throw Error(FI_ENOENT, "a peer asks for a lane to counter group %u, which is gone",
+                    request.to);
+}
+
+void CmIface::want_notifications(uint64_t event)
+{
+    const uint8_t flag = event == FI_REMOTE_READ ? Handshake::kWantsReadNotifications
+                                                 : Handshake::kWantsWriteNotifications;
     if (!(flags_ & flag))
         announce(flag);
-}
-
-void CmIface::change_routes()
-{
-    announce(Handshake::kRoutesByKey);
 }
 
 void CmIface::announce(uint8_t flag)
 {
     flags_ |= flag;
     ++generation_;
-    for_each_link([](CmConnection &link) { link.announce(); });
+    for_each_connection([](CmConnection &connection) { connection.announce(); });
 }
 
-bool CmIface::announcing()
+bool CmIface::announcing() const
 {
-    return std::ranges::any_of(links_,
-                               [](const auto &entry) { return entry.second->announcing(); });
+    bool any = false;
+    for_each_connection([&](const CmConnection &connection) { any |= connection.announcing(); });
+    return any;
 }
 
-void CmIface::say_goodbye()
-{
-    enabled_ = false;
-    for_each_link([&](CmConnection &link) {
-        if (link.ended())
-            return;
-        link.say_goodbye();
-        const util::Time deadline = util::Clock::now() + kGoodbyeWait;
-        while (!poll_transmitted() && util::Clock::now() < deadline)
-            sched_yield();
-    });
-}
-
-void CmIface::tick(util::Time now)
-{
-    for_each_link([&](CmConnection &link) { link.tick(now); });
-}
-
-void CmIface::send(CmConnection &link, Handshake &packet)
+void CmIface::send(CmConnection &to, Handshake &packet)
 {
     packet.from = address_;
     packet.flags = flags_;
     packet.generation = generation_;
-    packet.reads = network_.device.reads_served();
-    transmit(link, packet);
+    packet.reads = context_.device.reads_served();
+    transmit(to, packet);
 }
 
 void CmIface::handle(std::span<const std::byte> bytes) noexcept
@@ -150,49 +150,78 @@ try {
     const bool whole = bytes.size() == sizeof(packet);
     if (whole)
         std::memcpy(&packet, bytes.data(), sizeof(packet));
-    const bool introduces =
-        packet.type == Handshake::Type::request || packet.type == Handshake::Type::ping;
-    if (const char *why = whole ? why_malformed(packet, network_.device) : "its length is wrong")
+    if (const char *why = whole ? why_malformed(packet, context_.device) : "its length is wrong")
         warn(FI_LOG_EP_CTRL, "dropping a handshake: %s", why);
-    else if (enabled_ && (introduces || links_.contains(packet.from)))
-        link(packet.from).handle(packet);
+    else if (Connection *connection =
+                 enabled_ ? client_.connection_to(packet.from, packet.asks()) : nullptr)
+        static_cast<CmConnection *>(connection)->handle(packet);
 } catch (const std::exception &) {
-    report_exception(FI_LOG_EP_CTRL);
+    report_failure();
+}
+
+void CmIface::report_failure() const
+{
+    if (report_exception(FI_LOG_EP_CTRL) == -FI_ENOMEM)
+        client_.short_of_resources();
+}
+
+bool CmIface::deliver(CmConnection *from, const ibv_wc &wc, const std::byte *buffer) noexcept
+try {
+    if (wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM)
+        client_.written(from, ntohl(wc.imm_data), wc.byte_len);
+    else if (from && wc.byte_len > 0)
+        client_.received(*from, {buffer, wc.byte_len});
+    else if (from) // a probe or a flush request, by which the peer shows that it is there
+        from->retry();
+    else if (wc.byte_len > 0)
+        warn(FI_LOG_EP_DATA, "dropping a message: its sender has opened no lane");
+    return true;
+} catch (const std::exception &) {
+    report_exception(FI_LOG_EP_DATA);
+    return false;
 }
 
 void CmIface::deliver(CmConnection *from, const ibv_wc &wc, Work &receive)
 {
-    reaped += wc.status == IBV_WC_SUCCESS && groups_.receive.exclusive() ? 1 : 0;
-    client_.filled(receive, from, wc);
+    if (wc.status != IBV_WC_SUCCESS)
+        return client_.filled(
+            receive,
+            {{DirectRecvQueue::is_overflow(wc.status) ? FI_ETRUNC : FI_EFAULT, wc.status}});
+    client_.filled(receive, {{},
+                             from,
+                             wc.byte_len,
+                             wc.wc_flags & IBV_WC_WITH_IMM ? std::optional(ntohl(wc.imm_data))
+                                                           : std::nullopt});
 }
 
-void CmIface::attach(ibv_qp *qp, const CounterGroup &group, uint32_t operations) const
+void CmIface::attach(ibv_qp *qp, ibv_comp_cntr *own, uint32_t id, uint32_t operations) const
 {
-    if (group.on_device())
-        network_.device.attach(qp, group.device_counter(), operations);
+    if (ibv_comp_cntr *counter = id != 0 ? pooled_.at(id).handle : own)
+        context_.device.attach(qp, counter, operations);
 }
 
-void CmIface::count_sends(ibv_qp *qp, const CounterGroup *group) const
+void CmIface::count_sends(ibv_qp *qp, uint32_t id) const
 {
-    attach(qp, group ? *group : groups_.send, IBV_QP_ATTACH_COMP_CNTR_OP_SEND);
+    attach(qp, counters_.send, id, IBV_QP_ATTACH_COMP_CNTR_OP_SEND);
 }
 
-void CmIface::count_rma(ibv_qp *qp, const CounterGroup *group) const
+void CmIface::count_rma(ibv_qp *qp, uint32_t id) const
 {
-    attach(qp, group ? *group : groups_.write, IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE);
-    attach(qp, group ? *group : groups_.read, IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ);
+    attach(qp, counters_.write, id, IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE);
+    attach(qp, counters_.read, id, IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ);
 }
 
-void CmIface::count_remote_rma(ibv_qp *qp, const CounterGroup *group) const
+void CmIface::count_remote_rma(ibv_qp *qp, uint32_t id) const
 {
-    attach(qp, group ? *group : groups_.remote_write, IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE);
-    if (!group)
-        attach(qp, groups_.remote_read, IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ);
+    attach(qp, counters_.remote_write, id, IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE);
+    // A region's counter counts no reads.
+    if (id == 0)
+        attach(qp, counters_.remote_read, 0, IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ);
 }
 
 void CmIface::count_receives(ibv_qp *qp) const
 {
-    attach(qp, groups_.receive, IBV_QP_ATTACH_COMP_CNTR_OP_RECV);
+    attach(qp, counters_.receive, 0, IBV_QP_ATTACH_COMP_CNTR_OP_RECV);
 }
 
 } // namespace vcntr

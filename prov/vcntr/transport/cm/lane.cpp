@@ -12,41 +12,49 @@ constexpr unsigned kManyBreakdowns = 16;
 
 } // namespace
 
-CmLane::CmLane(CmIface &port, CmConnection &link, const Path &path, uint32_t slot)
-    : port_(port), link_(link), path_(path), weight_(port.reaps(path) ? 1 : 0), slot_(slot)
+CmLane::CmLane(CmConnection &connection, const Path &path, uint32_t slot)
+    : Lane(path), context_(connection.iface().context()), connection_(connection), slot_(slot)
 {}
+
+void CmLane::post(Work &work)
+{
+    assert(context_.worker.lock().held() && work.handler && !refused_);
+    waiting_.push(work);
+    open();
+    pump();
+}
 
 void CmLane::open()
 {
     if (state_ != State::closed || refused_)
         return;
     state_ = State::connecting;
-    epoch_ = link_.next_epoch();
-    psn_ = port_.network().random() & kMax24Bits;
+    epoch_ = connection_.next_epoch();
+    psn_ = context_.random() & kMax24Bits;
     retry_ = {};
     denied_ = false;
     if (breakdowns_ > kManyBreakdowns)
-        retry_.sent(port_.network());
+        retry_.sent(connection_.timer(), context_.timeout);
     else
         request();
 }
 
 void CmLane::request()
 {
-    // Only denials count towards this timeout. The link times a silence.
+    // Only denials count towards this timeout. The connection times a silence.
     if (!std::exchange(denied_, false))
         retry_.forgive();
-    retry_.sent(port_.network());
+    retry_.sent(connection_.timer(), context_.timeout);
     try {
-        link_.tell({.type = Handshake::Type::request,
-                    .lane = path_.kind,
-                    .epoch = epoch_,
-                    .qpn = prepare(),
-                    .psn = psn_,
-                    .slot = slot_,
-                    .to = path_.to});
+        connection_.tell({.type = Handshake::Type::request,
+                          .lane = path().kind,
+                          .epoch = epoch_,
+                          .qpn = prepare(),
+                          .psn = psn_,
+                          .slot = slot_,
+                          .to = path().to});
     } catch (const std::exception &) {
-        report_exception(FI_LOG_EP_CTRL);
+        connection_.iface().report_failure();
         deny();
     }
 }
@@ -55,7 +63,7 @@ void CmLane::request()
 void CmLane::deny()
 {
     denied_ = true;
-    if (path_.optional())
+    if (path().optional())
         give_back();
 }
 
@@ -64,19 +72,17 @@ void CmLane::give_back()
     refused_ = true;
     util::Queue<Work> unposted = std::exchange(waiting_, {});
     wind_down();
-    port_.client().given_back(link_, unposted);
+    connection_.iface().client().given_back(connection_, unposted);
 }
 
 void CmLane::tick(util::Time now)
 {
-    if (state_ != State::connecting)
+    if (state_ != State::connecting || !retry_.is_due(connection_.timer(), now))
         return;
-    if (now < retry_.due())
-        port_.network().wake_by(retry_.due());
-    else if (!denied_ || !retry_.exhausted(port_.network()))
+    if (!denied_ || !retry_.exhausted(context_.timeout))
         request();
     else
-        link_.fail(FI_EHOSTUNREACH, "no connection could be made within FI_VCNTR_TIMEOUT");
+        connection_.fail(FI_EHOSTUNREACH, "no connection could be made within FI_VCNTR_TIMEOUT");
 }
 
 void CmLane::answered(const Handshake &packet)
@@ -96,20 +102,19 @@ void CmLane::answered(const Handshake &packet)
     pump();
 }
 
-void CmLane::signal_for_notice(Work &work) const
+void CmLane::decide_notification(Work &work) const
 {
-    const bool reads = work.opcode == IBV_WR_RDMA_READ;
-    work.notice = notices_ & (reads ? Handshake::kWantsReadNotices : Handshake::kWantsWriteNotices);
-    if (!work.notice)
+    work.notify = work.notify && connection_.wants_notification(work.opcode);
+    if (!work.notify)
         return;
-    work.send_flags |= IBV_SEND_SIGNALED;
-    port_.client().notice_due();
+    work.signalled = true;
+    connection_.iface().client().notification_due();
 }
 
 void CmLane::log_failure(ibv_wc_status status) const
 {
-    warn(FI_LOG_EP_DATA, "a request to %s has failed: %s", link_.address().text().c_str(),
-         port_.network().device.verbs().wc_status_str(status));
+    warn(FI_LOG_EP_DATA, "a request to %s has failed: %s", connection_.address().text().c_str(),
+         context_.device.verbs().wc_status_str(status));
 }
 
 void CmLane::reopen(bool path_fault)
@@ -117,9 +122,8 @@ void CmLane::reopen(bool path_fault)
     const util::Time now = util::Clock::now();
     if (path_fault && ++breakdowns_ <= kManyBreakdowns)
         breaking_since_ = now;
-    if (path_fault && breakdowns_ > kManyBreakdowns &&
-        now - breaking_since_ >= port_.network().timeout)
-        link_.fail(FI_EIO, "its connections keep breaking");
+    if (path_fault && breakdowns_ > kManyBreakdowns && now - breaking_since_ >= context_.timeout)
+        connection_.fail(FI_EIO, "its connections keep breaking");
     else if (!waiting_.empty())
         open();
 }
@@ -129,7 +133,7 @@ void CmLane::abort()
     util::Queue<Work> unposted = std::exchange(waiting_, {});
     wind_down();
     while (!unposted.empty())
-        port_.client().completed(unposted.pop(), {link_.error(), IBV_WC_SUCCESS});
+        unposted.pop().complete({connection_.error()});
 }
 
 } // namespace vcntr

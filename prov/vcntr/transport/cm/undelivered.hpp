@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/transport/device_context.hpp"
+#include "vcntr/core/timer.hpp"
+
+#include <infiniband/verbs.h>
 
 #include <algorithm>
 #include <vector>
@@ -21,16 +23,16 @@ public:
         uint32_t buffer;
     };
 
-    explicit Undelivered(DeviceContext &network) : network_(network)
-    {
-        receives_.reserve(network.sizes.receives);
-    }
+    /// Its owner calls retry() when the timer fires.
+    Undelivered(Timer &timer, size_t buffers) : timer_(timer) { receives_.reserve(buffers); }
+
+    bool empty() const { return receives_.empty(); }
 
     /// It allocates nothing.
     void add(const Receive &receive)
     {
         receives_.push_back(receive);
-        network_.wake_by(util::Clock::now() + kPause);
+        timer_.fire_by(util::Clock::now() + kPause);
     }
 
     bool holds(uint32_t buffer) const
@@ -47,13 +49,13 @@ public:
             repost(buffer);
         }
         if (!receives_.empty())
-            network_.wake_by(now + kPause);
+            timer_.fire_by(now + kPause);
     }
 
 private:
     static constexpr std::chrono::milliseconds kPause{20};
 
-    DeviceContext &network_;
+    Timer &timer_;
     std::vector<Receive> receives_;
 };
 

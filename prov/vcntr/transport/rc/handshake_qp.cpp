@@ -6,25 +6,27 @@
 namespace vcntr {
 namespace {
 
-uint32_t receive_parts(const DeviceContext &network)
+uint32_t receive_parts(const DeviceContext &context)
 {
-    return std::min<uint32_t>(network.sizes.sges, 2);
+    return std::min<uint32_t>(context.sizes.sges, 2);
 }
 
 } // namespace
 
-HandshakeQp::HandshakeQp(DeviceContext &network, const IfaceMemory &memory, uint32_t qkey,
+HandshakeQp::HandshakeQp(DeviceContext &context, const IfaceMemory &memory, uint32_t qkey,
                          Handler handler)
-    : network_(network), handler_(std::move(handler)), qkey_(qkey),
-      depth_(network.sizes.handshakes), buffers_(memory.handshakes), spill_(memory.unread),
-      reservation_(network.handshakes, *this, 2 * depth_)
+    : context_(context), handler_(std::move(handler)), qkey_(qkey),
+      depth_(context.sizes.handshakes), handles_(depth_),
+      restart_timer_(context.worker.timers(), [this](util::Time) { restart(); }),
+      buffers_(memory.handshakes), spill_(memory.unread),
+      reservation_(context.worker.handshake_cqs(), *this, 2 * depth_)
 {
     ibv_qp_init_attr attr{};
     attr.qp_type = IBV_QPT_UD;
     attr.send_cq = attr.recv_cq = reservation_.cq();
-    attr.cap = {depth_, depth_, 1, receive_parts(network), 0};
+    attr.cap = {depth_, depth_, 1, receive_parts(context), 0};
     attr.sq_sig_all = 1;
-    qp_ = network.device.create_qp(attr, qkey);
+    qp_ = context.device.create_qp(attr, qkey);
     start();
 }
 
@@ -34,32 +36,30 @@ void HandshakeQp::start()
     sends_posted_ = sends_done_ = 0;
     for (uint32_t index = 0; index < depth_; ++index)
         post_receive(index);
-    network_.device.start(qp_.get());
+    context_.device.start(qp_.get());
     stopped_ = false;
 }
 
-void HandshakeQp::restart_if_stopped()
-try {
-    if (!stopped_)
-        return;
-    network_.device.reset(qp_.get());
-    network_.handshakes.poll(); // for the room of entries that stay
-    network_.device.initialise(qp_.get(), qkey_);
+/// Any failure stops the QP, as does a send on soft-RoCE while the link is down.
+void HandshakeQp::restart()
+{
+    context_.device.reset(qp_.get());
+    std::ranges::fill(handles_, nullptr);
+    context_.worker.handshake_cqs().poll(); // for the room of entries that stay
+    context_.device.initialise(qp_.get(), qkey_);
     start();
-} catch (const Error &) {
-    report_exception(FI_LOG_EP_CTRL); // the next tick tries again
 }
 
 void HandshakeQp::post_receive(uint32_t index)
 {
     std::array sges{buffers_[index].sge(kReceiveSize), spill_[0].sge(IfaceMemory::kLargestMtu)};
-    ibv_recv_wr wr{wr_id(index), nullptr, sges.data(), static_cast<int>(receive_parts(network_))};
+    ibv_recv_wr wr{wr_id(index), nullptr, sges.data(), static_cast<int>(receive_parts(context_))};
     ibv_recv_wr *bad = nullptr;
     if (const int error = ibv_post_recv(qp_.get(), &wr, &bad))
         throw Error(error, "cannot post a receive for handshakes: %s", fi_strerror(error));
 }
 
-void HandshakeQp::send(ibv_ah *ah, const Address &to, const Handshake &packet)
+void HandshakeQp::send(const AddressHandle &handle, const Address &to, const Handshake &packet)
 {
     if (stopped_ || sends_posted_ - sends_done_ == depth_)
         return;
@@ -72,11 +72,11 @@ void HandshakeQp::send(ibv_ah *ah, const Address &to, const Handshake &packet)
     wr.sg_list = &sge;
     wr.num_sge = 1;
     wr.opcode = IBV_WR_SEND;
-    wr.wr.ud = {ah, to.qpn, to.qkey};
+    wr.wr.ud = {handle.get(), to.qpn, to.qkey};
     ibv_send_wr *bad = nullptr;
     if (const int error = ibv_post_send(qp_.get(), &wr, &bad))
         throw Error(error, "cannot send a handshake: %s", fi_strerror(error));
-    ++sends_posted_;
+    handles_[sends_posted_++ % depth_] = handle;
 }
 
 void HandshakeQp::completed(const ibv_wc &wc, uint32_t cookie)
@@ -85,13 +85,14 @@ void HandshakeQp::completed(const ibv_wc &wc, uint32_t cookie)
         return;
     if (wc.status != IBV_WC_SUCCESS) {
         warn(FI_LOG_EP_CTRL, "a handshake has failed: %s",
-             network_.device.verbs().wc_status_str(wc.status));
+             context_.device.verbs().wc_status_str(wc.status));
         stopped_ = true;
-        return network_.wake_by(util::Clock::now());
+        return restart_timer_.fire_now();
     }
     const uint32_t index = cookie % (1U << kIndexBits);
     if (index >= depth_) {
         ++sends_done_;
+        handles_[index - depth_].reset();
         return;
     }
     // A copy, so that the receive is back whatever the handler does.

@@ -6,13 +6,14 @@
 
 namespace vcntr {
 
-RcIface::RcIface(DeviceContext &network, const IfaceMemory &memory, Client &client,
-                 const IfaceGroups &groups, uint8_t flags)
-    : CmIface(network, client, groups, flags), buffers_(memory.messages),
-      receives_(network.sizes.receives), batch_((network.sizes.receives + kBatches - 1) / kBatches),
-      undelivered_(network), reservation_(network.data, *this, network.sizes.receives),
-      srq_(network.device.create_srq(network.sizes.receives)),
-      handshakes_(network, memory, address_.qkey, [this](auto packet) { handle(packet); })
+RcIface::RcIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
+                 const Config &config)
+    : CmIface(context, client, config), buffers_(memory.messages),
+      receives_(context.sizes.receives), batch_((context.sizes.receives + kBatches - 1) / kBatches),
+      undelivered_(timer_, context.sizes.receives),
+      reservation_(context.worker.data_cqs(), *this, context.sizes.receives),
+      srq_(context.device.create_srq(context.sizes.receives)),
+      handshakes_(context, memory, address_.qkey, [this](auto packet) { handle(packet); })
 {
     address_.qpn = handshakes_.qpn();
     for (uint32_t index = 0; index < receives_.size(); ++index) {
@@ -23,12 +24,17 @@ RcIface::RcIface(DeviceContext &network, const IfaceMemory &memory, Client &clie
     }
 }
 
-std::vector<uint32_t> RcIface::qp_numbers()
+std::vector<uint32_t> RcIface::qp_numbers() const
 {
     std::vector<uint32_t> numbers{handshakes_.qpn()};
-    for (const auto &[inlet, link] : senders_)
-        numbers.push_back(inlet);
-    for_each_link([&](const CmConnection &link) { link.add_qp_numbers(numbers); });
+    for (const auto &[target, connection] : senders_)
+        numbers.push_back(target);
+    for_each_connection([&](CmConnection &connection) {
+        connection.lanes().for_each([&](const CmLane &lane) {
+            if (const std::optional<uint32_t> number = lane.qp_number())
+                numbers.push_back(*number);
+        });
+    });
     return numbers;
 }
 
@@ -36,50 +42,51 @@ void RcIface::start()
 {
     if (!(address_.flags & Address::kDirectReceive))
         return;
-    inbox_srq_ = network().device.create_srq(network().sizes.receives);
+    direct_srq_ = context().device.create_srq(context().sizes.receives);
     const auto post = [this](ibv_recv_wr &wr) {
         ibv_recv_wr *refused = nullptr;
-        return ibv_post_srq_recv(inbox_srq_.get(), &wr, &refused) == 0;
+        return ibv_post_srq_recv(direct_srq_.get(), &wr, &refused) == 0;
     };
     const auto ended = [this](Work &receive, const ibv_wc &wc) {
-        deliver(link_at(wc.qp_num), wc, receive);
+        deliver(sender_at(wc.qp_num), wc, receive);
     };
-    inbox_.emplace(network(), DirectRecvQueue::Hooks{post, ended, {}});
+    direct_.emplace(context(), DirectRecvQueue::Hooks{post, ended, {}});
 }
 
-void RcIface::meter_removed(const CounterGroup &group)
+void RcIface::counter_removed(uint32_t id)
 {
-    for (auto &[link, inlets] : inlets_)
-        for (std::unique_ptr<TargetQp> &inlet : inlets)
-            if (inlet && inlet->group() == &group)
-                close(inlet);
+    for (auto &[connection, targets] : targets_)
+        for (std::unique_ptr<TargetQp> &target : targets)
+            if (target && target->counter() == id)
+                close_target(target);
 }
 
-std::unique_ptr<CmLane> RcIface::make_lane(CmConnection &link, const Path &path, uint32_t slot)
+std::unique_ptr<CmLane> RcIface::make_lane(CmConnection &connection, const Path &path,
+                                           uint32_t slot)
 {
-    return std::make_unique<RcLane>(*this, link, path, slot);
+    return std::make_unique<RcLane>(connection, path, slot);
 }
 
-void RcIface::transmit(CmConnection &link, const Handshake &packet)
+void RcIface::transmit(CmConnection &to, const Handshake &packet)
 {
-    handshakes_.send(link.route().get(), link.address(), packet);
+    handshakes_.send(to.address_handle(), to.address(), packet);
 }
 
 bool RcIface::poll_transmitted()
 {
-    network().handshakes.poll();
+    context().worker.handshake_cqs().poll();
     return handshakes_.all_sent();
 }
 
 Owned<ibv_qp> RcIface::create_lane_qp(const Path &path, ibv_cq *cq) const
 {
-    const Sizes &sizes = network().sizes;
+    const Sizes &sizes = context().sizes;
     ibv_qp_init_attr attr{};
     attr.qp_type = IBV_QPT_RC;
     attr.send_cq = attr.recv_cq = cq;
     attr.cap = {sizes.lane_depth, 0, sizes.sges, 0, sizes.inline_send};
     // The access is for the probes of its other end.
-    Owned<ibv_qp> qp = network().device.create_qp(attr, IBV_ACCESS_REMOTE_WRITE);
+    Owned<ibv_qp> qp = context().device.create_qp(attr, IBV_ACCESS_REMOTE_WRITE);
 
     if (path.kind == LaneKind::rma)
         count_rma(qp.get(), path.from);
@@ -88,56 +95,58 @@ Owned<ibv_qp> RcIface::create_lane_qp(const Path &path, ibv_cq *cq) const
     return qp;
 }
 
-std::optional<uint32_t> RcIface::accept(CmConnection &link, const Handshake &request)
+bool RcIface::accept(CmConnection &connection, const Handshake &request, Handshake &answer)
 {
     const size_t index =
         request.slot == 0 ? static_cast<size_t>(request.lane) : kLaneKinds + request.slot - 1;
-    auto &inlets = inlets_[&link];
-    inlets.resize(std::max(inlets.size(), index + 1));
-    std::unique_ptr<TargetQp> &inlet = inlets[index];
-    if (inlet && static_cast<int32_t>(request.epoch - inlet->epoch()) < 0)
-        return std::nullopt;
-    if (!inlet || request.epoch != inlet->epoch()) {
-        close(inlet);
-        inlet = open_inlet(link, request);
+    auto &targets = targets_[&connection];
+    targets.resize(std::max(targets.size(), index + 1));
+    std::unique_ptr<TargetQp> &target = targets[index];
+    if (target && static_cast<int32_t>(request.epoch - target->epoch()) < 0)
+        return false;
+    if (!target || request.epoch != target->epoch()) {
+        close_target(target);
+        target = open_target(connection, request);
     }
-    return inlet->qp()->qp_num;
+    answer.qpn = target->qp()->qp_num;
+    return true;
 }
 
-std::unique_ptr<TargetQp> RcIface::open_inlet(CmConnection &link, const Handshake &request)
+std::unique_ptr<TargetQp> RcIface::open_target(CmConnection &connection, const Handshake &request)
 {
-    const bool to_inbox = request.to == Path::kDirectRecv;
-    const CounterGroup *group = target_of(request);
-    auto inlet = std::make_unique<TargetQp>(network(), link, (to_inbox ? inbox_srq_ : srq_).get(),
-                                            to_inbox ? inbox_->cq() : reservation_.cq(),
-                                            request.epoch, group);
-    ibv_qp *qp = inlet->qp();
-    if (to_inbox)
+    const bool to_direct = request.to == Path::kDirectRecv;
+    check_target(request);
+    auto target = std::make_unique<TargetQp>(
+        context(), connection, (to_direct ? direct_srq_ : srq_).get(),
+        to_direct ? direct_->cq() : reservation_.cq(), request.epoch, request.to);
+    ibv_qp *qp = target->qp();
+    if (to_direct)
         count_receives(qp);
     else if (counted_at_target(request.lane))
-        count_remote_rma(qp, group);
-    network().device.connect(qp, link.address().port(), request.qpn, request.psn, request.reads);
-    senders_[qp->qp_num] = &link;
-    return inlet;
+        count_remote_rma(qp, request.to);
+    context().device.connect(qp, connection.address().port(), request.qpn, request.psn,
+                             request.reads);
+    senders_[qp->qp_num] = &connection;
+    return target;
 }
 
-std::span<std::unique_ptr<TargetQp>> RcIface::inlets_of(CmConnection &link)
+std::span<std::unique_ptr<TargetQp>> RcIface::targets_of(CmConnection &connection)
 {
-    const auto found = inlets_.find(&link);
-    return found != inlets_.end() ? found->second : std::span<std::unique_ptr<TargetQp>>();
+    const auto found = targets_.find(&connection);
+    return found != targets_.end() ? found->second : std::span<std::unique_ptr<TargetQp>>();
 }
 
-Sign RcIface::sound(CmConnection &link, bool probe)
+Sign RcIface::sound(CmConnection &connection, bool probe)
 {
-    return link.sound_lanes(probe) ? Sign::answers : Sign::nothing;
+    return connection.lanes().any_open(probe) ? Sign::answers : Sign::nothing;
 }
 
-std::optional<Sign> RcIface::sound_inlets(CmConnection &link)
+std::optional<Sign> RcIface::sound_targets(CmConnection &connection)
 {
     bool answers = false;
     bool unknown = false;
-    for (const std::unique_ptr<TargetQp> &inlet : inlets_of(link)) {
-        const std::optional<Sign> sign = inlet ? inlet->sound() : Sign::nothing;
+    for (const std::unique_ptr<TargetQp> &target : targets_of(connection)) {
+        const std::optional<Sign> sign = target ? target->sound() : Sign::nothing;
         answers |= sign == Sign::answers;
         unknown |= !sign;
     }
@@ -146,37 +155,37 @@ std::optional<Sign> RcIface::sound_inlets(CmConnection &link)
     return unknown ? std::nullopt : std::optional(Sign::nothing);
 }
 
-void RcIface::shut_out(CmConnection &link)
+void RcIface::shut_out(CmConnection &connection)
 {
-    for (const std::unique_ptr<TargetQp> &inlet : inlets_of(link))
-        if (inlet)
-            network().device.stop(inlet->qp());
-    link.begin_era();
+    for (const std::unique_ptr<TargetQp> &target : targets_of(connection))
+        if (target)
+            context().device.stop(target->qp());
+    connection.begin_era();
 }
 
-void RcIface::forget(CmConnection &link)
+void RcIface::close_targets(CmConnection &connection)
 {
-    if (auto entry = inlets_.extract(&link))
-        for (std::unique_ptr<TargetQp> &inlet : entry.mapped())
-            close(inlet);
+    if (auto entry = targets_.extract(&connection))
+        for (std::unique_ptr<TargetQp> &target : entry.mapped())
+            close_target(target);
 }
 
-void RcIface::close(std::unique_ptr<TargetQp> &inlet)
+void RcIface::close_target(std::unique_ptr<TargetQp> &target)
 {
-    if (!inlet)
+    if (!target)
         return;
     // Its completions are of messages that count as sent. Some devices discard them with the QP,
     // and others can add one until then.
-    const uint32_t qpn = inlet->qp()->qp_num;
-    network().device.stop(inlet->qp());
-    network().data.poll();
-    inlet.reset();
-    network().data.poll();
+    const uint32_t qpn = target->qp()->qp_num;
+    context().device.stop(target->qp());
+    context().worker.data_cqs().poll();
+    target.reset();
+    context().worker.data_cqs().poll();
     senders_.erase(qpn);
     last_sender_ = {};
 }
 
-CmConnection *RcIface::link_at(uint32_t qpn)
+CmConnection *RcIface::sender_at(uint32_t qpn)
 {
     if (last_sender_.first != qpn) {
         const auto found = senders_.find(qpn);
@@ -191,8 +200,8 @@ void RcIface::completed(const ibv_wc &wc, uint32_t cookie)
 {
     // A failed receive is the sender's to repeat.
     if (wc.status == IBV_WC_SUCCESS) {
-        if (!deliver(link_at(wc.qp_num), wc, buffers_[cookie].data))
-            return undelivered_.add({link_at(wc.qp_num), wc, cookie});
+        if (!deliver(sender_at(wc.qp_num), wc, buffers_[cookie].data))
+            return undelivered_.add({sender_at(wc.qp_num), wc, cookie});
     } else if (wc.status == IBV_WC_LOC_LEN_ERR) {
         warn(FI_LOG_EP_DATA, "dropping a packet that is longer than any message");
     }
@@ -204,21 +213,15 @@ void RcIface::tick(util::Time now)
     undelivered_.retry(
         now, [&](const auto &one) { return deliver(one.from, one.wc, buffers_[one.buffer].data); },
         [&](uint32_t buffer) { free_receive(buffer); });
-    handshakes_.restart_if_stopped();
-    CmIface::tick(now);
 }
 
 void RcIface::free_receive(uint32_t index)
 {
     receives_[index].wr.next = std::exchange(unposted_, &receives_[index].wr);
-    if (++unposted_count_ >= batch_)
-        post_receives();
-}
-
-void RcIface::post_receives()
-{
+    if (++unposted_count_ < batch_)
+        return;
     unposted_count_ = 0;
-    ++network().refills;
+    context().worker.thread().note_reposted_receives();
     // What the device refuses stays, for the next time.
     if (const int error = ibv_post_srq_recv(srq_.get(), std::exchange(unposted_, {}), &unposted_))
         throw Error(error, "cannot post a receive: %s", fi_strerror(error));

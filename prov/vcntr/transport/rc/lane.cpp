@@ -19,7 +19,7 @@ struct Verdict {
 Verdict judge(ibv_wc_status status, const Work *work)
 {
     // A read goes wrong locally only when its data returns, and by then others have gone out.
-    const bool sent = work && work->opcode == IBV_WR_RDMA_READ;
+    const bool sent = work && work->opcode == Work::Opcode::read;
     switch (status) {
     case IBV_WC_REM_ACCESS_ERR:
         return {FI_EACCES, true};
@@ -34,38 +34,43 @@ Verdict judge(ibv_wc_status status, const Work *work)
     }
 }
 
+ibv_wr_opcode opcode_of(const Work &work)
+{
+    if (work.opcode == Work::Opcode::send)
+        return work.has_immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+    if (work.opcode == Work::Opcode::write)
+        return work.has_immediate ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+    return IBV_WR_RDMA_READ;
+}
+
 } // namespace
 
-RcLane::RcLane(RcIface &port, CmConnection &link, const Path &path, uint32_t slot)
-    : CmLane(port, link, path, slot), depth_(port.network().sizes.lane_depth),
+RcLane::RcLane(CmConnection &connection, const Path &path, uint32_t slot)
+    : CmLane(connection, path, slot), depth_(context_.sizes.lane_depth),
       signal_every_(std::min(kSignalEvery, depth_ / 2)), signal_at_(signal_every_ - 1)
 {}
 
-void RcLane::submit(Work &work)
+bool RcLane::post_now(Work &work)
 {
-    waiting_.push(work);
-    open();
-    pump();
-}
-
-bool RcLane::post(Work &work)
-{
-    decide_notice(work);
+    decide_notification(work);
     ibv_send_wr wr; // the fields for other kinds of request are not read
     wr.sg_list = work.sges.data();
     wr.num_sge = work.sge_count;
-    wr.opcode = work.opcode;
+    wr.opcode = opcode_of(work);
     wr.imm_data = htonl(work.immediate);
     wr.wr.rdma = {work.remote_address, work.rkey};
     wr.next = nullptr;
     // A read whose response is lost is executed again, and can fail that time. What is posted again
     // after that must not have been executed in between.
-    const bool reads = work.opcode == IBV_WR_RDMA_READ;
+    const bool reads = work.opcode == Work::Opcode::read;
     const bool fenced = std::exchange(read_last_, reads) && !reads;
-    return post(wr, work.send_flags | (fenced ? IBV_SEND_FENCE : 0), &work);
+    const unsigned flags =
+        (work.is_inline ? IBV_SEND_INLINE : 0) | (work.signalled ? IBV_SEND_SIGNALED : 0) |
+        (work.solicited ? IBV_SEND_SOLICITED : 0) | (fenced ? IBV_SEND_FENCE : 0);
+    return post_now(wr, flags, &work);
 }
 
-bool RcLane::post(ibv_send_wr &wr, unsigned flags, Work *work)
+bool RcLane::post_now(ibv_send_wr &wr, unsigned flags, Work *work)
 {
     const bool signalled = (flags & IBV_SEND_SIGNALED) || head_ == signal_at_;
     wr.send_flags = flags | (signalled ? IBV_SEND_SIGNALED : 0);
@@ -81,8 +86,9 @@ bool RcLane::post(ibv_send_wr &wr, unsigned flags, Work *work)
 uint32_t RcLane::prepare()
 {
     if (!qp_) {
-        reservation_.emplace(port_.network().data, static_cast<Sink &>(*this), depth_);
-        qp_ = static_cast<RcIface &>(port_).create_lane_qp(path_, reservation_->cq());
+        reservation_.emplace(context_.worker.data_cqs(), static_cast<Sink &>(*this), depth_);
+        qp_ =
+            static_cast<RcIface &>(connection_.iface()).create_lane_qp(path(), reservation_->cq());
     }
     return qp_->qp_num;
 }
@@ -92,20 +98,20 @@ bool RcLane::connect(const Handshake &accept)
     if (!qp_)
         return false;
     try {
-        port_.network().device.connect(qp_.get(), link_.address().port(), accept.qpn, psn_,
-                                       accept.reads);
+        context_.device.connect(qp_.get(), connection_.address().port(), accept.qpn, psn_,
+                                accept.reads);
     } catch (const Error &) {
         // The QP may be half way, so the next request is for a new one.
         qp_.reset();
-        epoch_ = link_.next_epoch();
+        epoch_ = connection_.next_epoch();
         throw;
     }
     return true;
 }
 
-void RcLane::settle()
+void RcLane::flush()
 {
-    settling_ = true;
+    flushing_ = true;
     pump();
 }
 
@@ -113,7 +119,7 @@ void RcLane::probe()
 {
     open();
     if (state_ == State::ready && !full() && (idle() || !all_signalled()))
-        post_marker();
+        post_flush_request();
 }
 
 void RcLane::doubt()
@@ -121,7 +127,7 @@ void RcLane::doubt()
     if (state_ == State::ready && idle())
         close();
     else
-        settle();
+        flush();
 }
 
 void RcLane::pump()
@@ -129,22 +135,22 @@ void RcLane::pump()
     if (state_ != State::ready && state_ != State::aborting)
         return;
     while (!waiting_.empty() && !full()) {
-        if (!post(waiting_.front()))
-            return link_.fail(FI_EIO, "the device has refused a work request");
+        if (!post_now(waiting_.front()))
+            return connection_.fail(FI_EIO, "the device has refused a work request");
         waiting_.pop();
     }
-    if (settling_ && !full())
-        settling_ = !all_signalled() && !post_marker();
+    if (flushing_ && !full())
+        flushing_ = !all_signalled() && !post_flush_request();
 }
 
-/// A marker is a signalled request that does nothing, of a kind that neither end of this lane
+/// A flush request is signalled and does nothing. It is of a kind that neither end of this lane
 /// counts. As a send it uses up a receive, so it asks the target's thread to post that again.
-bool RcLane::post_marker()
+bool RcLane::post_flush_request()
 {
     ibv_send_wr wr{};
-    wr.opcode = carries_rma(path_.kind) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
-    return post(wr, IBV_SEND_SIGNALED | (carries_rma(path_.kind) ? IBV_SEND_SOLICITED : 0),
-                nullptr);
+    wr.opcode = carries_rma(path().kind) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
+    return post_now(wr, IBV_SEND_SIGNALED | (carries_rma(path().kind) ? IBV_SEND_SOLICITED : 0),
+                    nullptr);
 }
 
 void RcLane::completed(const ibv_wc &wc, uint32_t cookie)
@@ -154,7 +160,7 @@ void RcLane::completed(const ibv_wc &wc, uint32_t cookie)
         return recover(wc.status);
     }
     succeed_before(cookie + 1);
-    if (!waiting_.empty() || settling_)
+    if (!waiting_.empty() || flushing_)
         pump();
 }
 
@@ -162,22 +168,10 @@ void RcLane::succeed_before(uint32_t index)
 {
     if (tail_ != index)
         breakdowns_ = 0;
-    util::Queue<Work> silent;
-    size_t count = 0;
-    // The client may close the lane under this loop, and that moves the tail to the head.
-    while (static_cast<int32_t>(index - tail_) > 0) {
-        Work *work = pop();
-        if (work && (work->send_flags & IBV_SEND_SIGNALED)) {
-            port_.reaped += weight_;
-            port_.client().completed(*work, {});
-        } else if (work) {
-            silent.push(*work);
-            ++count;
-        }
-    }
-    port_.reaped += weight_ * count;
-    if (count > 0)
-        port_.client().succeeded_silently(link_, silent, count);
+    // A handler may close the lane under this loop, and that moves the tail to the head.
+    while (static_cast<int32_t>(index - tail_) > 0)
+        if (Work *work = pop())
+            work->complete({});
 }
 
 void RcLane::recover(ibv_wc_status status)
@@ -202,13 +196,13 @@ void RcLane::recover(ibv_wc_status status)
     again.append(waiting_);
     waiting_ = again;
     close();
-    settling_ = true;
+    flushing_ = true;
 
-    const Outcome in_doubt{aborting ? link_.error() : FI_EIO, status};
+    const Outcome in_doubt{aborting ? connection_.error() : FI_EIO, status};
     if (culprit)
-        port_.client().completed(*culprit, {verdict.error, status});
+        culprit->complete({verdict.error, status});
     while (!failed.empty())
-        port_.client().completed(failed.pop(), in_doubt);
+        failed.pop().complete(in_doubt);
 
     if (!aborting)
         reopen(!culprit);
@@ -218,15 +212,16 @@ void RcLane::wind_down()
 {
     if (!has_posted())
         return close();
-    // Some posted work may have succeeded, and been counted, in silence. A marker tells which.
+    // Some posted work may have succeeded, and been counted, in silence. A flush request tells
+    // which.
     state_ = State::aborting;
-    settle();
+    flush();
 }
 
 void RcLane::cut_off()
 {
     if (has_posted())
-        port_.network().device.stop(qp_.get());
+        context_.device.stop(qp_.get());
 }
 
 void RcLane::close()

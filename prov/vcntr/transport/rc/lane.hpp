@@ -9,17 +9,13 @@
 
 namespace vcntr {
 
-class RcIface;
-
 /// A lane that is an RC QP of its own. Work completes in the order of submission, so one
 /// completion entry stands for all that came before it.
 class RcLane final : public CmLane, CqPool::Sink {
 public:
-    RcLane(RcIface &port, CmConnection &link, const Path &path, uint32_t slot);
+    RcLane(CmConnection &connection, const Path &path, uint32_t slot);
 
-    void submit(Work &work) override;
-
-    uint32_t silent() const override
+    uint32_t unsignalled() const override
     {
         return std::min(head_ - tail_, signal_every_ - 1 - (signal_at_ - head_));
     }
@@ -27,7 +23,7 @@ public:
     {
         return qp_ ? std::optional(qp_->qp_num) : std::nullopt;
     }
-    void settle() override;
+    void flush() override;
     void probe() override;
     void doubt() override;
     void cut_off() override;
@@ -41,12 +37,12 @@ private:
 
     bool all_signalled() const { return signal_at_ - head_ == signal_every_ - 1; }
     bool full() const { return head_ - tail_ == depth_; }
-    bool post(Work &work);
-    bool post(ibv_send_wr &wr, unsigned flags, Work *work);
-    bool post_marker();
+    bool post_now(Work &work);
+    bool post_now(ibv_send_wr &wr, unsigned flags, Work *work);
+    bool post_flush_request();
 
     void completed(const ibv_wc &wc, uint32_t cookie) override;
-    /// Takes the oldest request off the ring. It is null for a marker.
+    /// Takes the oldest request off the ring. It is null for a flush request.
     Work *pop() { return posted_[tail_++ % kMaxDepth]; }
     void succeed_before(uint32_t index);
     void recover(ibv_wc_status status);
@@ -58,7 +54,7 @@ private:
     /// Completion entries free the send queue, so at least this often a request asks for one.
     uint32_t signal_every_;
     uint32_t signal_at_; ///< this request will, if none before it does
-    bool settling_ = false;
+    bool flushing_ = false;
     bool read_last_ = false; ///< the last work that it has posted is a read
     std::optional<CqPool::Reservation> reservation_;
     Owned<ibv_qp> qp_;

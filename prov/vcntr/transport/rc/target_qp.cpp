@@ -3,9 +3,10 @@
 
 namespace vcntr {
 
-TargetQp::TargetQp(DeviceContext &network, CmConnection &link, ibv_srq *receives, ibv_cq *cq,
-                   uint32_t epoch, const CounterGroup *group)
-    : link_(link), epoch_(epoch), meter_(group), reservation_(network.data, *this, 1)
+TargetQp::TargetQp(DeviceContext &context, CmConnection &connection, ibv_srq *receives, ibv_cq *cq,
+                   uint32_t epoch, uint32_t counter)
+    : connection_(connection), epoch_(epoch), counter_(counter),
+      reservation_(context.worker.data_cqs(), *this, 1)
 {
     ibv_qp_init_attr attr{};
     attr.qp_type = IBV_QPT_RC;
@@ -13,7 +14,7 @@ TargetQp::TargetQp(DeviceContext &network, CmConnection &link, ibv_srq *receives
     attr.recv_cq = cq;
     attr.srq = receives;
     attr.cap = {1, 0, 1, 0, 0};
-    qp_ = network.device.create_qp(attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+    qp_ = context.device.create_qp(attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
 }
 
 std::optional<Sign> TargetQp::sound()
@@ -37,7 +38,7 @@ void TargetQp::completed(const ibv_wc &wc, uint32_t /*cookie*/)
 {
     state_ = wc.status == IBV_WC_SUCCESS ? State::answered : State::stopped;
     if (state_ == State::stopped)
-        link_.begin_era();
+        connection_.begin_era();
 }
 
 } // namespace vcntr

@@ -14,30 +14,37 @@ uint64_t sender_key(uint16_t handle_number, uint32_t qpn)
 
 } // namespace
 
-SrdIface::SrdIface(DeviceContext &network, const IfaceMemory &memory, Client &client,
-                   const IfaceGroups &groups, uint8_t flags)
-    : CmIface(network, client, groups, flags), letters_(network.sizes.handshakes), memory_(memory),
-      plain_(network, address_.qkey, memory.messages, kMaxSend,
+SrdIface::SrdIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
+                   const Config &config)
+    : CmIface(context, client, config), letters_(context.sizes.handshakes), memory_(memory),
+      plain_(context, timer_, address_.qkey, memory.messages, kMaxSend,
              std::bind_front(&SrdIface::received, this), [](ibv_qp *) {})
 {
     address_.qpn = plain_.qpn();
 }
 
-std::unique_ptr<SrdQp> SrdIface::make_qp(SrdQp::Preparer preparer, DirectRecvQueue *inbox)
+std::unique_ptr<SrdQp> SrdIface::make_qp(SrdQp::Preparer preparer, DirectRecvQueue *direct)
 {
     return std::make_unique<SrdQp>(
-        network(), address_.qkey, memory_.unread, IfaceMemory::kTokenSize,
-        std::bind_front(&SrdIface::received, this), std::move(preparer), inbox);
+        context(), timer_, address_.qkey, memory_.unread, IfaceMemory::kTokenSize,
+        std::bind_front(&SrdIface::received, this), std::move(preparer), direct);
 }
 
-std::vector<uint32_t> SrdIface::qp_numbers()
+template <class Self, class Visit>
+void SrdIface::for_each_qp(Self &self, Visit visit)
 {
-    std::vector<uint32_t> numbers{plain_.qpn()};
-    for (const SrdQp *qp : {counted_.get(), inbox_qp_.get()})
+    visit(self.plain_);
+    for (SrdQp *qp : {self.counted_.get(), self.direct_qp_.get()})
         if (qp)
-            numbers.push_back(qp->qpn());
-    for (const auto &[group, qp] : metered_)
-        numbers.push_back(qp->qpn());
+            visit(*qp);
+    for (const auto &entry : self.pooled_qps_)
+        visit(*entry.second);
+}
+
+std::vector<uint32_t> SrdIface::qp_numbers() const
+{
+    std::vector<uint32_t> numbers;
+    for_each_qp(*this, [&](const SrdQp &qp) { numbers.push_back(qp.qpn()); });
     return numbers;
 }
 
@@ -52,70 +59,102 @@ void SrdIface::start()
         });
     if (!(address_.flags & Address::kDirectReceive))
         return;
-    inbox_.emplace(network(), DirectRecvQueue::Hooks{
-                                  [this](ibv_recv_wr &wr) { return inbox_qp_->post_receive(wr); },
-                                  [this](Work &receive, const ibv_wc &wc) {
-                                      deliver(sender_of(wc), wc, receive);
-                                  },
-                                  [this] { inbox_qp_->check_state(); }});
-    inbox_qp_ = make_qp([this](ibv_qp *qp) { count_receives(qp); }, inbox());
+    direct_.emplace(context(), DirectRecvQueue::Hooks{
+                                   [this](ibv_recv_wr &wr) { return direct_qp_->post_receive(wr); },
+                                   [this](Work &receive, const ibv_wc &wc) {
+                                       deliver(sender_of(wc), wc, receive);
+                                   },
+                                   [this] { direct_qp_->check_state(); }});
+    direct_qp_ = make_qp([this](ibv_qp *qp) { count_receives(qp); }, &*direct_);
 }
 
-void SrdIface::meter_added(const CounterGroup &group, bool at_target)
+void SrdIface::counter_added(uint32_t id, bool at_target)
 {
-    auto made = make_qp([this, &group, at_target](ibv_qp *qp) {
+    auto made = make_qp([this, id, at_target](ibv_qp *qp) {
         if (at_target)
-            return count_remote_rma(qp, &group);
-        count_sends(qp, &group);
-        count_rma(qp, &group);
+            return count_remote_rma(qp, id);
+        count_sends(qp, id);
+        count_rma(qp, id);
     });
-    metered_[&group] = std::move(made);
+    pooled_qps_[id] = std::move(made);
 }
 
-void SrdIface::meter_removed(const CounterGroup &group)
+void SrdIface::counter_removed(uint32_t id)
 {
-    network().data.poll(); // for the CQ data of its last writes
-    metered_.erase(&group);
+    context().worker.data_cqs().poll(); // for the CQ data of its last writes
+    pooled_qps_.erase(id);
 }
 
-std::unique_ptr<CmLane> SrdIface::make_lane(CmConnection &link, const Path &path, uint32_t slot)
+std::unique_ptr<CmLane> SrdIface::make_lane(CmConnection &connection, const Path &path,
+                                            uint32_t slot)
 {
-    SrdQp &qp = path.from ? *metered_.at(path.from) : counts(path.kind) ? *counted_ : plain_;
-    return std::make_unique<SrdLane>(*this, link, path, slot, qp);
+    SrdQp &qp = path.from != 0      ? *pooled_qps_.at(path.from)
+                : counts(path.kind) ? *counted_
+                                    : plain_;
+    return std::make_unique<SrdLane>(connection, path, slot, qp);
 }
 
-std::optional<uint32_t> SrdIface::accept(CmConnection &link, const Handshake &request)
+bool SrdIface::accept(CmConnection &connection, const Handshake &request, Handshake &answer)
 {
-    const CounterGroup *group = target_of(request);
-    const SrdQp &qp = group                             ? *metered_.at(group)
-                      : request.to == Path::kDirectRecv ? *inbox_qp_
-                      : counts_remote(request.lane)     ? *counted_
-                                                        : plain_;
+    check_target(request);
+    const bool counted =
+        (address_.flags & Address::kCountsRemoteRma) && counted_at_target(request.lane);
+    const SrdQp &qp = request.to == Path::kDirectRecv ? *direct_qp_
+                      : request.to != 0               ? *pooled_qps_.at(request.to)
+                      : counted                       ? *counted_
+                                                      : plain_;
     if (!qp.working())
-        return std::nullopt;
-    senders_[sender_key(network().device.number_of(link.route().get()), request.qpn)] = &link;
-    return qp.qpn();
+        return false;
+
+    const uint64_t key =
+        sender_key(context().device.number_of(connection.address_handle().get()), request.qpn);
+    if (const auto known = senders_.find(key);
+        known == senders_.end() || known->second != &connection) {
+        sender_keys_.emplace(&connection, key);
+        senders_[key] = &connection;
+    }
+    answer.qpn = qp.qpn();
+    answer.empty_key = memory_.empty_region->rkey;
+    answer.empty_address = reinterpret_cast<uintptr_t>(&memory_.empty_target);
+    return true;
 }
 
-void SrdIface::complete(Handshake &accept) const
+bool SrdIface::release(CmConnection &connection)
 {
-    accept.empty_key = memory_.empty_region->rkey;
-    accept.empty_address = reinterpret_cast<uintptr_t>(&memory_.empty_target);
+    context().worker.data_cqs().poll(); // for its last messages
+    bool undelivered = false;
+    for_each_qp(*this, [&](const SrdQp &qp) { undelivered |= qp.has_undelivered(); });
+    if (undelivered)
+        return false;
+    // A later endpoint of the same process can have taken over one of its QP numbers.
+    while (const auto entry = sender_keys_.extract(&connection))
+        if (const auto found = senders_.find(entry.mapped());
+            found != senders_.end() && found->second == &connection)
+            senders_.erase(found);
+    return true;
 }
 
-void SrdIface::transmit(CmConnection &link, const Handshake &packet)
+void SrdIface::remove(Connection &connection)
+{
+    for (Letter &letter : letters_)
+        if (letter.to == &connection)
+            letter.to = nullptr;
+    CmIface::remove(connection);
+}
+
+void SrdIface::transmit(CmConnection &connection, const Handshake &packet)
 {
     // The device tries for ever to reach a peer that has no receive, so a repeat adds nothing.
     const auto is_same = [&](const Letter &letter) {
-        return letter.to == &link &&
+        return letter.to == &connection &&
                std::memcmp(reinterpret_cast<const void *>(letter.sges[0].addr), &packet,
                            sizeof(packet)) == 0;
     };
-    const auto letter = std::ranges::find(letters_, nullptr, &Letter::to);
-    const bool has_any = std::ranges::count(letters_, &link, &Letter::to) > 0;
-    link.handshake_unsent = !has_any;
+    const auto letter = std::ranges::find(letters_, AddressHandle(), &Letter::handle);
+    const bool has_any = std::ranges::count(letters_, &connection, &Letter::to) > 0;
+    connection.handshake_unsent = !has_any;
     // Peers that take nothing must not use up the letters. Once a quarter is in use, each gets one.
-    const size_t unused = std::ranges::count(letters_, nullptr, &Letter::to);
+    const size_t unused = std::ranges::count(letters_, AddressHandle(), &Letter::handle);
     const bool scarce = unused < letters_.size() - letters_.size() / 4;
     if (unused == 0 || (has_any && scarce && packet.type != Handshake::Type::goodbye) ||
         std::ranges::any_of(letters_, is_same))
@@ -123,39 +162,42 @@ void SrdIface::transmit(CmConnection &link, const Handshake &packet)
 
     const Buffer buffer = memory_.handshakes[letter - letters_.begin()];
     std::memcpy(buffer.data, &packet, sizeof(packet));
-    letter->opcode = IBV_WR_SEND;
     letter->sge_count = 1;
     letter->sges[0] = buffer.sge(sizeof(packet));
-    const Address &to = link.address();
-    if (plain_.post(*this, *letter, {link.route().get(), to.qpn, to.qkey})) {
-        letter->to = &link;
-        link.handshake_unsent = false;
+    const Address &to = connection.address();
+    if (plain_.post(*this, *letter, {connection.address_handle().get(), to.qpn, to.qkey})) {
+        letter->handle = connection.address_handle();
+        letter->to = &connection;
+        connection.handshake_unsent = false;
         last_letter_ = &*letter;
     }
 }
 
 bool SrdIface::poll_transmitted()
 {
-    network().data.poll();
-    return !last_letter_ || !last_letter_->to;
+    context().worker.data_cqs().poll();
+    return !last_letter_ || !last_letter_->handle;
 }
 
 /// One that has failed is as good as lost, but tells what the peer's device has said.
 void SrdIface::completed(Work &work, ibv_wc_status status, uint32_t /*tag*/)
 {
-    CmConnection &link = *std::exchange(static_cast<Letter &>(work).to, nullptr);
-    link.last_handshake = status;
+    auto &letter = static_cast<Letter &>(work);
+    letter.handle.reset();
+    if (CmConnection *to = std::exchange(letter.to, nullptr))
+        to->last_handshake = status;
 }
 
 /// The handshakes that go unanswered are the probes. One that neither completes nor fails waits for
 /// a receive.
-Sign SrdIface::sound(CmConnection &link, bool /*probe*/)
+Sign SrdIface::sound(CmConnection &connection, bool /*probe*/)
 {
-    if (link.handshake_unsent && plain_.working())
+    if (connection.handshake_unsent && plain_.working())
         return Sign::answers;
-    if (link.last_handshake == IBV_WC_REM_INV_RD_REQ_ERR)
+    if (connection.last_handshake == IBV_WC_REM_INV_RD_REQ_ERR)
         return Sign::refuses;
-    return link.last_handshake == IBV_WC_SUCCESS && link.met() ? Sign::answers : Sign::nothing;
+    return connection.last_handshake == IBV_WC_SUCCESS && connection.met() ? Sign::answers
+                                                                           : Sign::nothing;
 }
 
 bool SrdIface::received(const ibv_wc &wc, const std::byte *buffer)
@@ -175,18 +217,14 @@ CmConnection *SrdIface::sender_of(const ibv_wc &wc) const
 void SrdIface::tick(util::Time now)
 {
     try {
-        plain_.tick(now);
-        for (SrdQp *qp : {counted_.get(), inbox_qp_.get()})
-            if (qp)
-                qp->tick(now);
-        for (const auto &[group, qp] : metered_)
-            qp->tick(now);
+        for_each_qp(*this, [&](SrdQp &qp) { qp.tick(now); });
     } catch (const Error &) {
         report_exception(FI_LOG_EP_CTRL);
-        for_each_link(
-            [](CmConnection &link) { link.end(FI_EIO, "this endpoint's QP has stopped"); });
+        for_each_connection([](CmConnection &connection) {
+            connection.end(FI_EIO, "this endpoint's QP has stopped");
+        });
+        timer_.fire_at_tick();
     }
-    CmIface::tick(now);
 }
 
 } // namespace vcntr

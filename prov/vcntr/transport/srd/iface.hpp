@@ -10,48 +10,53 @@ namespace vcntr {
 
 /// The SRD transport of EFA, where QPs are scarce and any of them reaches any peer.
 ///
-/// A port has a plain QP, which is its address and takes all messages and handshakes. If the device
-/// counts, it also has one with all the counters. A lane is counted at its initiator if it starts
-/// at that one, and at its target if it ends there. An inbox has a further QP, and so has each
-/// pooled group.
+/// An iface has a plain QP, which is its address and takes all messages and handshakes. If the
+/// device counts, it has a second QP with all the counters. A lane is counted at its initiator if
+/// it starts at that one, and at its target if it ends there. Direct receives have a further QP,
+/// and so has each pooled counter.
 class SrdIface final : public CmIface, SrdQp::Sender {
 public:
-    SrdIface(DeviceContext &network, const IfaceMemory &memory, Client &client,
-             const IfaceGroups &groups, uint8_t flags);
-
-    void tick(util::Time now) override;
+    SrdIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
+             const Config &config);
 
 private:
-    /// A handshake on its way.
+    /// A place for a handshake on its way. It is free if it has no handle.
     struct Letter : Work {
-        CmConnection *to = nullptr;
+        AddressHandle handle;
+        CmConnection *to = nullptr; ///< null once that is destroyed
     };
 
-    std::vector<uint32_t> qp_numbers() override;
+    std::vector<uint32_t> qp_numbers() const override;
+    void remove(Connection &connection) override;
+    void tick(util::Time now) override;
     void start() override;
-    void meter_added(const CounterGroup &group, bool at_target) override;
-    void meter_removed(const CounterGroup &group) override;
-    std::unique_ptr<CmLane> make_lane(CmConnection &link, const Path &path, uint32_t slot) override;
-    std::optional<uint32_t> accept(CmConnection &link, const Handshake &request) override;
-    void complete(Handshake &accept) const override;
-    Sign sound(CmConnection &link, bool probe) override;
-    void transmit(CmConnection &link, const Handshake &packet) override;
+    void counter_added(uint32_t id, bool at_target) override;
+    void counter_removed(uint32_t id) override;
+    std::unique_ptr<CmLane> make_lane(CmConnection &connection, const Path &path,
+                                      uint32_t slot) override;
+    bool accept(CmConnection &connection, const Handshake &request, Handshake &answer) override;
+    Sign sound(CmConnection &connection, bool probe) override;
+    bool release(CmConnection &connection) override;
+    void transmit(CmConnection &to, const Handshake &packet) override;
     bool poll_transmitted() override;
-
     void completed(Work &work, ibv_wc_status status, uint32_t tag) override;
+
     bool received(const ibv_wc &wc, const std::byte *buffer);
     CmConnection *sender_of(const ibv_wc &wc) const;
-    std::unique_ptr<SrdQp> make_qp(SrdQp::Preparer preparer, DirectRecvQueue *inbox = nullptr);
+    std::unique_ptr<SrdQp> make_qp(SrdQp::Preparer preparer, DirectRecvQueue *direct = nullptr);
+    template <class Self, class Visit>
+    static void for_each_qp(Self &self, Visit visit);
 
     /// By the number of an address handle, and that of a QP there.
     std::unordered_map<uint64_t, CmConnection *> senders_;
+    std::unordered_multimap<CmConnection *, uint64_t> sender_keys_;
     std::vector<Letter> letters_;
     Letter *last_letter_ = nullptr;
     const IfaceMemory &memory_;
     SrdQp plain_;
     std::unique_ptr<SrdQp> counted_;
-    std::unique_ptr<SrdQp> inbox_qp_;
-    std::map<const CounterGroup *, std::unique_ptr<SrdQp>> metered_;
+    std::unique_ptr<SrdQp> direct_qp_;
+    std::map<uint32_t, std::unique_ptr<SrdQp>> pooled_qps_; ///< by the id of their counter
 };
 
 } // namespace vcntr

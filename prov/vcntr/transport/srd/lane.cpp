@@ -35,17 +35,10 @@ Verdict judge(ibv_wc_status status)
 
 } // namespace
 
-void SrdLane::submit(Work &work)
-{
-    waiting_.push(work);
-    open();
-    pump();
-}
-
 bool SrdLane::connect(const Handshake &accept)
 {
-    destination_ = {link_.route().get(), accept.qpn, link_.address().qkey, accept.empty_key,
-                    accept.empty_address};
+    destination_ = {connection_.address_handle().get(), accept.qpn, connection_.address().qkey,
+                    accept.empty_key, accept.empty_address};
     return true;
 }
 
@@ -53,7 +46,7 @@ void SrdLane::pump()
 {
     // These limits keep peers that take nothing from using up the QP.
     constexpr uint32_t kFew = 2;
-    const uint32_t depth = port_.network().sizes.lane_depth;
+    const uint32_t depth = context_.sizes.lane_depth;
     while (state_ == State::ready && !waiting_.empty() && posted_ < depth && !starved_) {
         if (posted_ >= kFew && !qp_.has_plenty())
             return;
@@ -61,12 +54,12 @@ void SrdLane::pump()
             starved_ = true;
             return qp_.await_room(*this);
         }
-        decide_notice(waiting_.front());
+        decide_notification(waiting_.front());
         if (qp_.post(*this, waiting_.front(), destination_, epoch_)) {
             waiting_.pop();
             ++posted_;
         } else if (qp_.working()) {
-            return link_.fail(FI_EIO, "the device has refused a work request");
+            return connection_.fail(FI_EIO, "the device has refused a work request");
         }
     }
 }
@@ -77,15 +70,14 @@ void SrdLane::resume()
     pump();
 }
 
-/// The marker is an empty send. On a counted lane it would be counted, and the control lane serves.
+/// A probe is an empty send. On a counted lane it would be counted, and the control lane serves.
 void SrdLane::probe()
 {
-    if (port_.counts(path_.kind))
-        return link_.lane(LaneKind::control).probe();
+    if (connection_.iface().counts(path().kind))
+        return connection_.lane(LaneKind::control).probe();
     open();
-    marker_.opcode = IBV_WR_SEND;
     if (state_ == State::ready && idle() && qp_.has_room() &&
-        qp_.post(*this, marker_, destination_, epoch_))
+        qp_.post(*this, probe_, destination_, epoch_))
         ++posted_;
 }
 
@@ -96,14 +88,8 @@ void SrdLane::completed(Work &work, ibv_wc_status status, uint32_t epoch)
         failed(work, status, epoch);
     } else {
         breakdowns_ = 0;
-        port_.reaped += weight_;
-        if (work.send_flags & IBV_SEND_SIGNALED) {
-            port_.client().completed(work, {});
-        } else if (&work != &marker_) {
-            util::Queue<Work> silent;
-            silent.push(work);
-            port_.client().succeeded_silently(link_, silent, 1);
-        }
+        if (&work != &probe_)
+            work.complete({});
     }
     pump();
 }
@@ -118,16 +104,16 @@ void SrdLane::failed(Work &work, ibv_wc_status status, uint32_t epoch)
     if (breaks)
         state_ = State::closed;
 
-    const int error = verdict.error != 0 ? verdict.error : link_.error();
-    if (&work != &marker_) {
+    const int error = verdict.error != 0 ? verdict.error : connection_.error();
+    if (&work != &probe_) {
         if (error == 0 && (verdict.clean || work.replayable))
             waiting_.push(work);
         else
-            port_.client().completed(work, {error != 0 ? error : FI_EIO, status});
+            work.complete({error != 0 ? error : FI_EIO, status});
     }
     if (refused())
         return give_back();
-    if (link_.error() == 0)
+    if (connection_.error() == 0)
         reopen(breaks);
 }
 

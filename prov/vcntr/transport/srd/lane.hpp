@@ -10,11 +10,9 @@ namespace vcntr {
 /// which RDMA fails, and tells which of the peer's QPs counts as this lane needs.
 class SrdLane final : public CmLane, SrdQp::Sender {
 public:
-    SrdLane(CmIface &port, CmConnection &link, const Path &path, uint32_t slot, SrdQp &qp)
-        : CmLane(port, link, path, slot), qp_(qp)
+    SrdLane(CmConnection &connection, const Path &path, uint32_t slot, SrdQp &qp)
+        : CmLane(connection, path, slot), qp_(qp)
     {}
-
-    void submit(Work &work) override;
     void probe() override;
 
 private:
@@ -32,7 +30,7 @@ private:
     SrdQp::Destination destination_{};
     uint32_t posted_ = 0;
     bool starved_ = false;
-    Work marker_{};
+    Work probe_{};
 };
 
 } // namespace vcntr

@@ -22,12 +22,14 @@ bool is_harmless(ibv_wc_status status)
 
 } // namespace
 
-SrdQp::SrdQp(DeviceContext &network, uint32_t qkey, const Slab &buffers, uint32_t receive_size,
-             Receiver receiver, Preparer preparer, DirectRecvQueue *inbox)
-    : network_(network), qkey_(qkey), receive_size_(receive_size), receiver_(std::move(receiver)),
-      preparer_(std::move(preparer)), inbox_(inbox), slots_(network.sizes.send_depth),
-      free_(slots_.size()), buffers_(buffers), undelivered_(network),
-      reservation_(network.data, *this, network.sizes.send_depth + network.sizes.receives)
+SrdQp::SrdQp(DeviceContext &context, Timer &timer, uint32_t qkey, const Slab &buffers,
+             uint32_t receive_size, Receiver receiver, Preparer preparer, DirectRecvQueue *direct)
+    : context_(context), timer_(timer), qkey_(qkey), receive_size_(receive_size),
+      receiver_(std::move(receiver)), preparer_(std::move(preparer)), direct_(direct),
+      slots_(context.sizes.send_depth), free_(slots_.size()), buffers_(buffers),
+      undelivered_(timer, context.sizes.receives),
+      reservation_(context.worker.data_cqs(), *this,
+                   context.sizes.send_depth + context.sizes.receives)
 {
     std::iota(free_.begin(), free_.end(), 0);
     start(create());
@@ -35,8 +37,8 @@ SrdQp::SrdQp(DeviceContext &network, uint32_t qkey, const Slab &buffers, uint32_
 
 Owned<ibv_qp> SrdQp::create() const
 {
-    const Sizes &sizes = network_.sizes;
-    return network_.device.create_srd_qp(
+    const Sizes &sizes = context_.sizes;
+    return context_.device.create_srd_qp(
         reservation_.cq(), {sizes.send_depth, sizes.receives, 1, 1, sizes.inline_send});
 }
 
@@ -54,7 +56,7 @@ Owned<ibv_qp> SrdQp::recreate() const
 
 void SrdQp::start(Owned<ibv_qp> qp)
 {
-    const Device &device = network_.device;
+    const Device &device = context_.device;
     device.initialise(qp.get(), qkey_);
     preparer_(qp.get());
     device.start(qp.get());
@@ -63,7 +65,7 @@ void SrdQp::start(Owned<ibv_qp> qp)
     poster_ = device.verbs().qp_to_qp_ex(qp_.get());
     ++starts_;
     restart_by_ = util::kNever;
-    for (uint32_t index = 0; index < network_.sizes.receives && !inbox_; ++index)
+    for (uint32_t index = 0; index < context_.sizes.receives && !direct_; ++index)
         if (!undelivered_.holds(index))
             post_receive(index);
 }
@@ -77,20 +79,22 @@ bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag
     ibv_wr_start(poster_);
     poster_->wr_id = wr_id(free_.back());
     poster_->wr_flags = IBV_SEND_SIGNALED;
-    if (work.opcode == IBV_WR_SEND)
+    const bool sends = work.opcode == Work::Opcode::send;
+    const bool writes = work.opcode == Work::Opcode::write;
+    if (sends && !work.has_immediate)
         ibv_wr_send(poster_);
-    else if (work.opcode == IBV_WR_SEND_WITH_IMM)
+    else if (sends)
         ibv_wr_send_imm(poster_, htonl(work.immediate));
-    else if (work.opcode == IBV_WR_RDMA_WRITE)
+    else if (writes && !work.has_immediate)
         ibv_wr_rdma_write(poster_, rkey, address);
-    else if (work.opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+    else if (writes)
         ibv_wr_rdma_write_imm(poster_, rkey, address, htonl(work.immediate));
     else
         ibv_wr_rdma_read(poster_, rkey, address);
 
     // Even RDMA with no data needs a buffer with a valid key.
     const ibv_sge sge = work.sge_count > 0 ? work.sges[0] : buffers_[0].sge(0);
-    if (work.sge_count > 0 ? work.send_flags & IBV_SEND_INLINE : work.is_send())
+    if (work.sge_count > 0 ? work.is_inline : sends)
         ibv_wr_set_inline_data(poster_, reinterpret_cast<void *>(sge.addr), sge.length);
     else
         ibv_wr_set_sge(poster_, sge.lkey, sge.addr, sge.length);
@@ -156,7 +160,7 @@ void SrdQp::completed(const ibv_wc &wc, uint32_t cookie)
             post_receive(buffer);
     }
     if (!working() && flushed())
-        network_.wake_by(util::Clock::now());
+        timer_.fire_now();
 }
 
 void SrdQp::finish(uint32_t slot, ibv_wc_status status)
@@ -177,12 +181,12 @@ void SrdQp::resume_senders()
 
 void SrdQp::check_state()
 {
-    if (!working() || network_.device.is_ready(qp_.get()))
+    if (!working() || context_.device.is_ready(qp_.get()))
         return;
     inform(FI_LOG_EP_DATA, "an error has stopped QP %u, which will be replaced", qpn());
     restart_by_ = util::Clock::now() + kFlushTime;
-    network_.wake_by(restart_by_);
-    network_.device.stop(qp_.get());
+    timer_.fire_by(restart_by_);
+    context_.device.stop(qp_.get());
 }
 
 void SrdQp::tick(util::Time now)
@@ -193,19 +197,19 @@ void SrdQp::tick(util::Time now)
     if (working())
         return;
     if (!flushed() && now < restart_by_)
-        return network_.wake_by(restart_by_);
+        return timer_.fire_by(restart_by_);
 
-    network_.data.poll();
+    context_.worker.data_cqs().poll();
     qp_.reset();
     for (uint32_t slot = 0; slot < slots_.size(); ++slot)
         if (slots_[slot].sender)
             finish(slot, IBV_WC_WR_FLUSH_ERR);
     receives_posted_ = 0;
-    if (inbox_)
-        inbox_->reclaim();
+    if (direct_)
+        direct_->reclaim();
     start(recreate());
-    if (inbox_)
-        inbox_->pump();
+    if (direct_)
+        direct_->pump();
     resume_senders();
 }
 

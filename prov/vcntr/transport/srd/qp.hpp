@@ -42,15 +42,19 @@ public:
     /// Attaches the counters, if any.
     using Preparer = std::function<void(ibv_qp *qp)>;
 
-    /// With an inbox, that posts all its receives, and there is no call of the receiver.
-    SrdQp(DeviceContext &network, uint32_t qkey, const Slab &buffers, uint32_t receive_size,
-          Receiver receiver, Preparer preparer, DirectRecvQueue *inbox = nullptr);
+    /// Its owner calls tick() when the timer fires. With a queue of direct receives, that posts all
+    /// of
+    /// the QP's receives, and the receiver is never called.
+    SrdQp(DeviceContext &context, Timer &timer, uint32_t qkey, const Slab &buffers,
+          uint32_t receive_size, Receiver receiver, Preparer preparer,
+          DirectRecvQueue *direct = nullptr);
 
     uint32_t qpn() const { return qpn_; }
     bool working() const { return restart_by_ == util::kNever; }
 
+    bool has_undelivered() const { return !undelivered_.empty(); }
     /// Whether a sender may post one of its first few requests. That leaves room for handshakes.
-    bool has_room() const { return working() && free_.size() > network_.sizes.handshakes; }
+    bool has_room() const { return working() && free_.size() > context_.sizes.handshakes; }
     /// The same for any more. That leaves room for many others, should these never complete.
     bool has_plenty() const { return has_room() && free_.size() > slots_.size() / 2; }
     /// Has the sender resumed, once, when there is room. Senders take turns.
@@ -94,16 +98,17 @@ private:
     bool flushed() const
     {
         return free_.size() == slots_.size() && receives_posted_ == 0 &&
-               !(inbox_ && inbox_->has_posted());
+               !(direct_ && direct_->has_posted());
     }
     void resume_senders();
 
-    DeviceContext &network_;
+    DeviceContext &context_;
+    Timer &timer_;
     uint32_t qkey_;
     uint32_t receive_size_;
     Receiver receiver_;
     Preparer preparer_;
-    DirectRecvQueue *inbox_;
+    DirectRecvQueue *direct_;
     std::vector<Slot> slots_;
     std::vector<uint32_t> free_;
     std::deque<Sender *> starved_;

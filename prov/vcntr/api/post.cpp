@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// Every variant of a data transfer call fills in a Request, and takes one path from here.
+#include "vcntr/api/transfer.hpp"
+
+namespace vcntr::api {
+namespace {
+
+/// The context that the application has given in the work's operation.
+void *context_in(const fi_deferred_work &work)
+{
+    switch (work.op_type) {
+    case FI_OP_RECV:
+    case FI_OP_SEND:
+        return work.op.msg->msg.context;
+    case FI_OP_TRECV:
+    case FI_OP_TSEND:
+        return work.op.tagged->msg.context;
+    case FI_OP_READ:
+    case FI_OP_WRITE:
+        return work.op.rma->msg.context;
+    case FI_OP_ATOMIC:
+        return work.op.atomic->msg.context;
+    case FI_OP_FETCH_ATOMIC:
+        return work.op.fetch_atomic->msg.context;
+    default:
+        return work.op.compare_atomic->msg.context;
+    }
+}
+
+/// Checks a request's buffers on a GPU, and gives it FI_HMEM if it has any.
+int check_gpu_buffers(Request &request, bool written)
+{
+    for (size_t index = 0; index < request.local.size(); ++index) {
+        if (!is_on_gpu(request.descriptors[index]) || request.local[index].iov_len == 0)
+            continue;
+        if (!request.region(index, written ? kLocalWrite : kLocalRead))
+            return refuse(FI_EACCES, "a GPU buffer is outside the region of its descriptor, or "
+                                     "that was not registered for this access");
+        if (!written && (request.flags & FI_INJECT))
+            return refuse(FI_EOPNOTSUPP, "a GPU buffer cannot be copied, as FI_INJECT needs");
+        request.flags |= FI_HMEM;
+    }
+    return 0;
+}
+
+} // namespace
+
+int Ep::check_direction(OpKind kind) const
+{
+    const uint64_t direction = event_of(kind);
+    if (core_.usable & direction)
+        return 0;
+    if (core_.usable == 0)
+        return refuse(FI_EOPBADSTATE, "the endpoint is not enabled: call fi_enable first");
+    std::array<char, 64> name{};
+    return refuse(FI_EOPNOTSUPP, "the endpoint was opened without the capability %s",
+                  fi_tostr_r(name.data(), name.size(), &direction, FI_TYPE_CAPS));
+}
+
+ssize_t Ep::post(fi_addr_t address, Request &request)
+{
+    const OpKind kind = request.kind;
+    if (const int error = check_direction(kind))
+        return error;
+    if (const int error = check_buffers(request.local))
+        return error;
+    request.length = total(request.local, &iovec::iov_len);
+    const bool written = kind == OpKind::receive || kind == OpKind::read;
+    if (const int error =
+            core_.has_hmem && request.descriptors ? check_gpu_buffers(request, written) : 0)
+        return error;
+
+    if (kind == OpKind::receive) {
+        if ((request.flags & FI_MULTI_RECV) && request.local.size() != 1)
+            return refuse(FI_EINVAL, "FI_MULTI_RECV takes one buffer, not %zu",
+                          request.local.size());
+        request.flags |= request.flags & kDeferred ? 0 : core_.forced_receive_flags;
+        return post_checked(address, request);
+    }
+    const bool injects = !written && (request.flags & FI_INJECT);
+    if (const size_t limit = injects ? kInjectSize : core_.max_size; request.length > limit)
+        return refuse(FI_EMSGSIZE, "the transfer is longer than %s, which is %zu",
+                      injects ? "inject_size" : "max_msg_size", limit);
+    if (const size_t room = total(request.remote, &fi_rma_iov::len);
+        kind != OpKind::send && room < request.length)
+        return refuse(FI_EINVAL, "the transfer has %zu bytes, and its rma_iov only %zu",
+                      request.length, room);
+    return post_checked(address, request);
+}
+
+ssize_t Ep::post_checked(fi_addr_t address, Request &request) noexcept
+try {
+    // A claimed message has been chosen already.
+    const bool has_peer = request.kind != OpKind::receive ||
+                          ((core_.caps & FI_DIRECTED_RECV) && address != FI_ADDR_UNSPEC &&
+                           (request.flags & (FI_CLAIM | FI_PEEK)) != FI_CLAIM);
+    const util::Guard guard(core_.worker.lock());
+    request.peer = has_peer ? core_.endpoint->peers().at(address) : nullptr;
+    if (has_peer && !request.peer)
+        return refuse(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
+    if (request.flags & (kSpecialFlags | kDeferred))
+        return post_special(request);
+    return core_.endpoint->context_for(request.kind).post(request);
+} catch (const std::exception &) {
+    return report_exception(FI_LOG_EP_DATA);
+}
+
+/// For a request that chooses its counter or waits for one, which its context says more of.
+ssize_t Ep::post_special(Request &request)
+{
+    const uint64_t flags = request.flags;
+    Domain &domain = *core_.domain;
+    request.flags &= ~(FI_TRIGGER | kInjected | kDeferred);
+    if ((flags & (FI_TRIGGER | kDeferred)) && (flags & (FI_PEEK | FI_CLAIM | FI_DISCARD)))
+        return refuse(FI_EBADFLAGS, "FI_PEEK, FI_CLAIM and FI_DISCARD cannot wait for a counter");
+
+    if (flags & kDeferred) {
+        const auto &work = *static_cast<const fi_deferred_work *>(request.context);
+        if (flags & (FI_TRIGGER | FI_VCNTR_CNTR))
+            return refuse(FI_EBADFLAGS, "deferred work names its counters in fi_deferred_work");
+        request.context = context_in(work);
+        request.flags |= flags & FI_COMPLETION ? 0 : FI_VCNTR_NO_CNTR;
+        if (work.completion_cntr) {
+            request.counter = &Cntr::counter_in(domain, work.completion_cntr, "completion_cntr");
+            request.flags |= FI_VCNTR_CNTR;
+        }
+        return core_.endpoint->defer(
+            request, Cntr::counter_in(domain, work.triggering_cntr, "triggering_cntr"),
+            {work.threshold, true, &work});
+    }
+
+    if ((flags & (FI_TRIGGER | FI_VCNTR_CNTR)) && (!request.context || (flags & kInjected)))
+        return refuse(FI_EINVAL, "FI_TRIGGER and FI_VCNTR_CNTR need the operation's context, and "
+                                 "this call has none");
+    if (flags & FI_VCNTR_CNTR) {
+        const auto &context = *static_cast<const fi_vcntr_context *>(request.context);
+        request.counter = &Cntr::counter_in(domain, context.cntr, "the context's cntr");
+        request.flags |= FI_VCNTR_NO_CNTR;
+    }
+    if (!(flags & FI_TRIGGER))
+        return core_.endpoint->context_for(request.kind).post(request);
+
+    if (!(core_.caps & FI_TRIGGER))
+        return refuse(FI_EBADFLAGS, "the endpoint was opened without the capability FI_TRIGGER");
+    const auto &context = *static_cast<const fi_triggered_context *>(request.context);
+    if (number(context.event_type) != FI_TRIGGER_THRESHOLD)
+        return refuse(FI_ENOSYS, "the only event_type is FI_TRIGGER_THRESHOLD");
+    const fi_trigger_threshold &on = context.trigger.threshold;
+    return core_.endpoint->defer(request, Cntr::counter_in(domain, on.cntr, "the trigger's cntr"),
+                                 {on.threshold, false, request.context});
+}
+
+ssize_t Ep::queue(fi_deferred_work &work)
+{
+    // Each goes the way of its msg call, with the work for its context.
+    const auto post = [&](OpKind kind, const auto *op) {
+        auto message = op->msg;
+        message.context = &work;
+        return post_message(this, kind, &message, op->flags, kDeferred);
+    };
+    switch (work.op_type) {
+    case FI_OP_RECV:
+    case FI_OP_SEND:
+        return post(work.op_type == FI_OP_RECV ? OpKind::receive : OpKind::send, work.op.msg);
+    case FI_OP_TRECV:
+    case FI_OP_TSEND:
+        return post(work.op_type == FI_OP_TRECV ? OpKind::receive : OpKind::send, work.op.tagged);
+    case FI_OP_READ:
+    case FI_OP_WRITE:
+        return post(work.op_type == FI_OP_READ ? OpKind::read : OpKind::write, work.op.rma);
+    default:
+        return defer_atomic(this, work);
+    }
+}
+
+} // namespace vcntr::api

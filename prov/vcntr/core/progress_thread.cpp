@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/core/progress_thread.hpp"
+
+#include "util/thread.hpp"
+#include "vcntr/base/log.hpp"
+#include "vcntr/core/worker.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+
+namespace vcntr {
+namespace {
+
+using namespace std::chrono_literals;
+using util::Clock;
+using util::Time;
+
+/// While the application polls, the thread checks at growing intervals that it still does. Each
+/// check interrupts a busy CPU.
+constexpr util::Duration kFirstNap = 1ms;
+constexpr util::Duration kLongestNap = 8ms;
+/// A device counter with no threshold wait, or a CQ with no events, is read at growing intervals.
+constexpr util::Duration kFirstBackOff = 50us;
+constexpr util::Duration kLastBackOff = 10ms;
+/// While the task is urgent, the thread spins after each advance, and backs off less.
+constexpr util::Duration kUrgentSpin = 200us;
+constexpr util::Duration kUrgentBackOff = 200us;
+
+} // namespace
+
+void ProgressThread::start(bool automatic)
+{
+    automatic_ = automatic;
+    thread_ = util::start_thread("vcntr", [this] { run(); });
+}
+
+void ProgressThread::stop()
+{
+    stopping_ = true;
+    worker_.doorbell().signal();
+    if (thread_.joinable())
+        thread_.join();
+}
+
+void ProgressThread::automate()
+{
+    if (!std::exchange(automatic_, true))
+        worker_.doorbell().signal();
+}
+
+void ProgressThread::hurry()
+{
+    if (!std::exchange(urgent_, true))
+        worker_.doorbell().signal();
+}
+
+void ProgressThread::rouse()
+{
+    roused_ = true;
+    if (!std::exchange(alert_, true))
+        worker_.doorbell().signal();
+}
+
+void ProgressThread::watch(WaitObject &object)
+{
+    assert(worker_.lock().held());
+    if (std::ranges::find(watched_, &object) == watched_.end())
+        watched_.push_back(&object);
+    back_off_ = {};
+    worker_.activity().reset();
+    worker_.doorbell().signal();
+}
+
+void ProgressThread::run()
+{
+    worker_.chores().spare_this_thread();
+    Time due = util::kNever;
+    Time next_reset;
+    util::Duration nap{};
+    while (true) {
+        std::array<pollfd, 3> fds{{{worker_.doorbell().get(), POLLIN, 0},
+                                   {worker_.handshake_cqs().fd(), POLLIN, 0},
+                                   {worker_.data_cqs().fd(), POLLIN, 0}}};
+        const auto &[doorbell, handshakes, data] = fds;
+        const Time until = nap > 0ms ? std::min(due, Clock::now() + nap) : due;
+        const timespec left = util::to_timespec(std::max<util::Duration>(until - Clock::now(), {}));
+        ppoll(fds.data(), fds.size(), until == util::kNever ? nullptr : &left, nullptr);
+        if (doorbell.revents)
+            worker_.doorbell().clear();
+        if (handshakes.revents)
+            worker_.handshake_cqs().take_events();
+        if (data.revents)
+            worker_.data_cqs().take_events();
+        if (stopping_)
+            return;
+
+        const Time now = Clock::now();
+        const bool own_business = doorbell.revents || handshakes.revents || now >= due;
+        const bool attended = worker_.activity().polling();
+        const bool napping = !own_business && attended;
+        // Not at each event: those can come so fast that a busy application polls little between.
+        if (napping || now >= next_reset) {
+            worker_.activity().reset();
+            next_reset = now + kFirstNap;
+        }
+        nap = napping ? std::clamp(2 * nap, kFirstNap, kLongestNap) : 0ms;
+        if (napping)
+            continue;
+        try {
+            due = work(attended, nap);
+        } catch (const std::exception &) {
+            report_exception(FI_LOG_DOMAIN);
+            due = Clock::now() + TimerHeap::kTick;
+        }
+        if (due <= Clock::now())
+            sched_yield();
+    }
+}
+
+/// Returns when there is more to do, unless an event comes first. `attended` says that the
+/// application is polling. Sets `nap` if the thread leaves the task to the application's calls.
+Time ProgressThread::work(bool attended, util::Duration &nap)
+{
+    const util::Guard guard(worker_.lock());
+    Worker::Task &task = worker_.task();
+    // To have the device ring for each trigger would cost an application that polls far more.
+    urgent_ = task.urgent();
+    const bool naps = watched_.empty() && !urgent_ && (roused_ || (attended && task.busy()));
+    alert_ = true;
+    nap = kFirstNap;
+
+    const Time now = Clock::now();
+    take_completions(attended, now);
+    worker_.timers().run(Clock::now());
+
+    const uint64_t polls = worker_.activity().polls();
+    const Worker::Task::Outlook outlook = task.prepare(!naps);
+    roused_ = false;
+    alert_ = naps;
+    nap = naps ? kFirstNap : 0ms;
+    // The task's polls are not the application's.
+    if (worker_.activity().polls() != polls)
+        worker_.activity().reset();
+
+    const CqPool &data = worker_.data_cqs();
+    bool all_ring = data.fd() >= 0;
+    if (!all_ring && std::exchange(entries_seen_, data.taken()) != data.taken())
+        back_off_ = {};
+    if (outlook.has_advanced) {
+        back_off_ = {};
+        last_advance_ = now;
+    }
+    all_ring &= outlook.all_ring || naps;
+    // From the back, as a look can end the watch.
+    for (size_t index = watched_.size(); index-- > 0;)
+        all_ring &= watched_[index]->look();
+
+    const Time due = std::min(worker_.timers().next(), outlook.next);
+    if (all_ring)
+        return due;
+    if (urgent_ && now < last_advance_ + kUrgentSpin)
+        return now;
+    back_off_ = std::clamp(back_off_ + back_off_ / 4, kFirstBackOff,
+                           urgent_ ? kUrgentBackOff : kLastBackOff);
+    return std::min(due, now + back_off_);
+}
+
+void ProgressThread::take_completions(bool attended, Time now)
+{
+    // A queue is armed before it is polled, so that no entry falls between the two.
+    worker_.handshake_cqs().arm(false);
+    worker_.handshake_cqs().poll();
+
+    const bool takes_all =
+        automatic_ || !watched_.empty() || (!attended && now < standing_in_until_);
+    const uint64_t reposts = reposts_;
+    worker_.data_cqs().arm(!takes_all);
+    worker_.data_cqs().poll();
+    // Senders wait while all receives are used up, so the next ones must not lie until a tick.
+    if (!attended && reposts_ != reposts) {
+        standing_in_until_ = now + TimerHeap::kTick;
+        if (!takes_all)
+            worker_.doorbell().signal();
+    }
+}
+
+} // namespace vcntr

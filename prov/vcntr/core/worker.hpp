@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/poll_activity.hpp"
+#include "vcntr/core/chores.hpp"
+#include "vcntr/core/progress_thread.hpp"
+#include "vcntr/core/timer.hpp"
+#include "vcntr/verbs/cq_pool.hpp"
+
+#include <cassert>
+
+namespace vcntr {
+
+/// A domain's lock, and what makes progress under it: the device's completion queues and the
+/// timers. The application's threads run it inside their calls, and the progress thread otherwise.
+class Worker final : public WaitDriver {
+public:
+    /// What follows from completions, and must not run while they are handled: triggers, mostly.
+    class Task {
+    public:
+        struct Outlook {
+            util::Time next;   ///< when to run again at the latest
+            bool all_ring;     ///< nothing else can come up without ringing the doorbell
+            bool has_advanced; ///< since the last call
+        };
+
+        virtual bool busy() const = 0;
+        /// Does a share of the work that is small enough for any call of the application's.
+        virtual void run() = 0;
+        /// Does only what is known to be due.
+        virtual void fire() = 0;
+        /// Does all of the work. With `arm`, has the device ring the doorbell when there is more.
+        virtual Outlook prepare(bool arm) = 0;
+        /// Whether something waits for what only polling can find.
+        virtual bool urgent() const = 0;
+
+    protected:
+        ~Task() = default;
+    };
+
+    explicit Worker(const Device &device)
+        : data_cqs_(device, kFirstDataCq), handshake_cqs_(device, kFirstHandshakeCq),
+          chores_(lock(), [this] { task_->fire(); })
+    {}
+
+    /// Before any other call.
+    void attach(Task &task) { task_ = &task; }
+    Task &task() { return *task_; }
+    CqPool &data_cqs() { return data_cqs_; }
+    /// They are apart so that the progress thread hears of each handshake, and not of each message.
+    CqPool &handshake_cqs() { return handshake_cqs_; }
+    TimerHeap &timers() { return timers_; }
+    Chores &chores() { return chores_; }
+    ProgressThread &thread() { return thread_; }
+    util::PollActivity &activity() { return activity_; }
+    /// It wakes the progress thread.
+    const util::EventFd &doorbell() const { return doorbell_; }
+
+    void progress()
+    {
+        poll();
+        if (task_->busy())
+            task_->run();
+    }
+
+    /// Handles completions, and fires no trigger.
+    void poll()
+    {
+        assert(lock().held());
+        activity_.mark();
+        data_cqs_.poll();
+    }
+
+    /// Makes progress and calls `done`, under the lock, until that returns true. It takes the lock
+    /// itself, and releases it between tries.
+    template <class Done>
+    void wait_until(Done done)
+    {
+        assert(!lock().held());
+        constexpr std::chrono::microseconds kPause{100};
+        for (;; std::this_thread::sleep_for(kPause)) {
+            const util::Guard guard(lock());
+            progress();
+            if (done())
+                return task_->run();
+        }
+    }
+
+    void watch(WaitObject &object) override { thread_.watch(object); }
+    void unwatch(WaitObject &object) override { thread_.unwatch(object); }
+
+private:
+    static constexpr uint32_t kFirstDataCq = 4096;
+    static constexpr uint32_t kFirstHandshakeCq = 1024;
+
+    Task *task_ = nullptr;
+    util::EventFd doorbell_;
+    CqPool data_cqs_;
+    CqPool handshake_cqs_;
+    TimerHeap timers_{doorbell_};
+    util::PollActivity activity_;
+    Chores chores_;
+    ProgressThread thread_{*this};
+};
+
+} // namespace vcntr

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/endpoint/counter_binder.hpp"
+
+#include "vcntr/base/log.hpp"
+
+namespace vcntr {
+
+void CounterBinder::enable()
+{
+    if (enabled_)
+        return;
+    const Iface::Counters counters = groups_.commit(domain_.device);
+    for (const CounterGroup &group : groups_.remote())
+        if (group.needs_host(group.on_device()))
+            iface_.want_notifications(group.events());
+    for (const auto &[key, region] : domain_.keys.all())
+        if (is_target_ && pool_.assign(*region, groups_.remote_writes()))
+            iface_.change_keys();
+    iface_.enable(counters);
+    enabled_ = true;
+    for (CounterGroup &group : groups_.all())
+        group.publish(group.events());
+}
+
+void CounterBinder::require_bindable(const Counter &counter, uint64_t flags) const
+{
+    for (const CounterGroup &group : groups_.all()) {
+        if (!(flags & group.events()))
+            continue;
+        if (group.has(counter))
+            throw Error(FI_EINVAL, "the counter already counts that event of this endpoint");
+        const bool taken = std::ranges::any_of(group.counters(), &Counter::in_memory);
+        if (counter.in_memory() && group.on_device() && (enabled_ || taken) &&
+            domain_.settings.counting == Counting::device)
+            throw Error(
+                FI_EOPBADSTATE,
+                "FI_VCNTR_COUNTERS is device, but the device counts in memory only for the "
+                "first such counter of an event, and only if that is bound before fi_enable");
+    }
+}
+
+void CounterBinder::bind(Counter &counter, uint64_t flags)
+{
+    domain_.worker.wait_until([&] {
+        for (const CounterGroup &group : groups_.remote())
+            if (enabled_ && (flags & group.events()) &&
+                !(group.on_device() && group.serves(counter)))
+                iface_.want_notifications(group.events());
+        if (iface_.announcing())
+            return false;
+
+        catch_up();
+        for (CounterGroup &group : groups_.all()) {
+            if (!(flags & group.events()))
+                continue;
+            group.bind(counter);
+            pool_.extend(group, counter);
+            if (enabled_)
+                group.publish(group.events());
+        }
+        if ((flags & FI_REMOTE_WRITE) && pool_.has_regions())
+            iface_.change_keys();
+        return true;
+    });
+    domain_.worker.wait_until([&] { return !iface_.announcing(); });
+}
+
+void CounterBinder::catch_up()
+{
+    for (CounterGroup &group : groups_.local())
+        group.catch_up(Lag::counts, domain_.worker);
+    pool_.for_each_equipped(
+        [&](CounterGroup &group) { group.catch_up(Lag::counts, domain_.worker); });
+}
+
+void CounterBinder::update(const Region &region)
+{
+    // An fi_enable that has failed can have assigned it a group.
+    if ((enabled_ || region.counters.empty()) && is_target_ &&
+        pool_.assign(region, groups_.remote_writes()))
+        iface_.change_keys();
+}
+
+bool CounterBinder::settle()
+{
+    if (iface_.announcing())
+        return false;
+    pool_.reclaim();
+    return true;
+}
+
+} // namespace vcntr

@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/endpoint/services.hpp"
+
+namespace vcntr {
+
+/// Binds counters to an endpoint's events and to the regions that peers write through it. Where the
+/// host counts a peer's RMA, the peer has to tell of it, so a bind waits until peers know that.
+class CounterBinder {
+public:
+    /// `is_target` says that the endpoint takes writes.
+    CounterBinder(Services &services, bool is_target)
+        : domain_(services.domain), iface_(services.iface), groups_(services.groups),
+          pool_(services.pool), is_target_(is_target)
+    {}
+
+    /// Gives the iface its device counters, and enables it.
+    void enable();
+    /// Throws if bind() must not be called.
+    void require_bindable(const Counter &counter, uint64_t flags) const;
+    /// Counts the events that the flags name from now on. It takes the lock itself.
+    void bind(Counter &counter, uint64_t flags);
+    /// Has the device's counts cover the completions that the host has seen.
+    void catch_up();
+
+    /// The region's counters have changed. If this throws, it keeps to the earlier ones.
+    void update(const Region &region);
+    /// Whether the peers know of all such changes. If they do, this frees what they no longer use.
+    bool settle();
+
+private:
+    DomainCore &domain_;
+    Iface &iface_;
+    EndpointGroups &groups_;
+    GroupPool &pool_;
+    bool is_target_;
+    bool enabled_ = false;
+};
+
+} // namespace vcntr

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/endpoint/stats_registry.hpp"
+#include "vcntr/mr/key_table.hpp"
+#include "vcntr/mr/mr_cache.hpp"
+#include "vcntr/transport/device_context.hpp"
+
+namespace vcntr {
+
+class Endpoint;
+
+/// What a domain's endpoints, counters and regions share, and the list of its endpoints.
+class DomainCore {
+public:
+    /// The progress thread is for the caller to start.
+    DomainCore(const Device &on, const Settings &with);
+    ~DomainCore();
+
+    util::BiasedLock &lock() { return worker.lock(); }
+
+    void add(Endpoint &endpoint);
+    void remove(Endpoint &endpoint);
+    /// There are ticks for as long as there is an endpoint, or anything to publish.
+    void start_ticking() { tick_.fire_at_tick(); }
+
+    // These two take the lock themselves, and may wait for peers.
+    /// Has the counter count the writes to the region, through any endpoint.
+    void bind(Region &region, Counter &counter);
+    void remove(Region &region);
+
+    const Device &device;
+    const Settings &settings;
+    Worker worker;
+    DeviceContext context;
+    MrCache mr_cache;
+    KeyTable keys;
+    CounterMonitor monitor;
+    TriggerScheduler triggers;
+    StatsRegistry stats;
+
+private:
+    void tick(util::Time now);
+    void update(const Region &region);
+    void await_peers();
+
+    std::vector<Endpoint *> endpoints_;
+    Timer tick_;
+};
+
+} // namespace vcntr

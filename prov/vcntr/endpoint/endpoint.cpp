@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/endpoint/endpoint.hpp"
+
+#include "vcntr/base/log.hpp"
+#include "vcntr/trigger/deferred_op.hpp"
+
+#include <malloc.h>
+
+namespace vcntr {
+namespace {
+
+/// How often peers are asked if they are alive, while a GPU may be waiting for them.
+constexpr std::chrono::seconds kRollCall{1};
+/// How long a close waits for operations that it may discard, unless one of them completes.
+constexpr std::chrono::milliseconds kGrace{500};
+
+/// Whether its operations need nothing more of this end before they complete or wait for its
+/// application.
+bool has_gone_out(const Peer &peer)
+{
+    const bool will_be_released = peer.ordering.held.first() && peer.sequencer.unmatched == 0;
+    return peer.connection().idle() && peer.remote_keys.waiting.empty() && !will_be_released;
+}
+
+} // namespace
+
+Endpoint::Endpoint(DomainCore &domain, const OpenIface &open_iface, const Options &options)
+    : domain_(domain),
+      groups_(domain.device, domain.settings, options.remote_events, options.direct),
+      iface_(
+          open_iface(*this, {options.direct, options.ordered, groups_.of(OpKind::send).on_device(),
+                             groups_.remote_writes().on_device()})),
+      peers_(*iface_, domain.worker.timers(), *this), services_(domain, *iface_, groups_),
+      tx_(services_, options.transmit_depth),
+      rx_(services_, [this]() -> Peer & { return peers_.get(address()); }),
+      dispatcher_(tx_, rx_, services_.control), binder_(services_, options.is_target),
+      stats_(services_, peers_, tx_, rx_, options.is_target, options.is_readable)
+{
+    domain_.add(*this);
+    services_.bounces.stock();
+}
+
+Endpoint::~Endpoint()
+{
+    domain_.remove(*this);
+    // The device must stop before anything goes that it uses.
+    iface_->close();
+    iface_.reset();
+}
+
+ssize_t Endpoint::defer(const Request &request, Counter &counter, const Trigger::Terms &terms)
+{
+    if (const int error = request.kind == OpKind::receive ? rx_.check(request) : 0)
+        return error;
+    domain_.triggers.schedule(counter,
+                              std::make_unique<DeferredTransfer>(terms, context_for(request.kind),
+                                                                 request, domain_.keys));
+    return 0;
+}
+
+void Endpoint::cancel(const void *context)
+{
+    const auto cancel_triggered = [&](const Context &owner) {
+        const Trigger::Owned found = domain_.triggers.take_operation(&owner, context);
+        if (found)
+            static_cast<DeferredTransfer &>(*found).reject(FI_ECANCELED);
+        return found != nullptr;
+    };
+    if (context && (rx_.cancel(context) || tx_.cancel(context) || cancel_triggered(rx_) ||
+                    cancel_triggered(tx_)))
+        domain_.monitor.run();
+}
+
+void Endpoint::recall()
+{
+    peers_.for_each([&](Peer &peer) { tx_.recall(peer); });
+}
+
+// Closing
+
+void Endpoint::close()
+{
+    // The first progress writes the CQ entries of all that the counters have shown.
+    domain_.worker.wait_until([&] {
+        binder_.catch_up();
+        domain_.triggers.discard([&](const Trigger &trigger) {
+            return trigger.owner == &context_for(OpKind::send) ||
+                   trigger.owner == &context_for(OpKind::receive);
+        });
+        tx_.writer.bind(nullptr);
+        rx_.writer.bind(nullptr);
+        // Those of remote RMA stay, as the pool tells by them which counters a notification is for.
+        std::ranges::for_each(groups_.local(), &CounterGroup::unbind_all);
+        tx_.queue.close();
+        rx_.receiver.close();
+        rx_.direct.close();
+        return true;
+    });
+    await_deliveries();
+    domain_.worker.wait_until([&] {
+        bool leaving = false;
+        peers_.for_each([&](const Peer &peer) { leaving |= peer.connection().leaving(); });
+        return !leaving && services_.chores.close();
+    });
+}
+
+/// Each of its two waits starts anew whenever something that it is for gets through.
+void Endpoint::await_deliveries()
+{
+    size_t last_injects = SIZE_MAX;
+    size_t last_outstanding = SIZE_MAX;
+    util::Time deadline;
+    util::Time end_of_grace;
+    domain_.worker.wait_until([&] {
+        size_t injects = 0;
+        size_t outstanding = 0;
+        bool owes = false; // what a peer needs to complete its own work
+        bool gone_out = true;
+        peers_.for_each([&](Peer &peer) {
+            peer.connection().flush();
+            injects += peer.tx_queue.injects;
+            outstanding += peer.tx_queue.outstanding;
+            owes |= peer.control.owed > 0 && !peer.lost();
+            gone_out &= has_gone_out(peer);
+        });
+
+        const util::Time now = util::Clock::now();
+        if (injects < std::exchange(last_injects, injects))
+            deadline = now + domain_.settings.timeout;
+        if (outstanding < std::exchange(last_outstanding, outstanding))
+            end_of_grace = now + std::min(kGrace, domain_.settings.timeout);
+        if (injects > 0)
+            peers_.for_each([&](Peer &peer) { rx_.receiver.decline_offers(peer); });
+        if (((injects > 0 || owes) && now < deadline) || (!gone_out && now < end_of_grace))
+            return false;
+
+        peers_.for_each([](Peer &peer) {
+            if (const size_t dropped = peer.tx_queue.dropped_injects + peer.tx_queue.injects)
+                alert(FI_LOG_EP_CTRL, "the close has dropped up to %zu injects to %s, which %s",
+                      dropped, peer.address().text().c_str(),
+                      peer.lost() ? "is lost" : "has taken none within FI_VCNTR_TIMEOUT");
+            peer.connection().leave();
+        });
+        return true;
+    });
+}
+
+// What the transport reports
+
+Connection *Endpoint::connection_to(const Address &address, bool create)
+{
+    const Peer *peer = create ? &peers_.get(address) : peers_.find(address);
+    return peer ? &peer->connection() : nullptr;
+}
+
+void Endpoint::written(Connection *from, uint32_t immediate, uint32_t length)
+{
+    rx_.rma.report_data(from ? &Peer::of(*from) : nullptr, FI_RMA | FI_REMOTE_WRITE, immediate,
+                        length);
+}
+
+/// Fails all of the application's work with that peer. The two stay in step, in case the peer comes
+/// back: each message that it may lack or still keep is withdrawn, and the protocol's own wait.
+void Endpoint::lost(Connection &connection)
+{
+    Peer &peer = Peer::of(connection);
+    peer.review_soon();
+    tx_.fail_all(peer);
+    // Their sends are complete. A peer that is only silent can still send what is missing.
+    dispatcher_.deliver_early(peer, connection.gone());
+    rx_.rendezvous.fail_all(peer);
+    services_.control.resume(peer);
+
+    // No operation fails at a rank that only waits for the peer's writes, so its GPU counters are
+    // told.
+    GpuGroup &gpu = domain_.monitor.gpu();
+    if (connection.error() == FI_ECONNRESET || gpu.empty() ||
+        std::exchange(peer.loss_reported, true))
+        return;
+    if (const auto entry =
+            (rx_.writer.bound() ? rx_.writer : tx_.writer).failed({}, &peer, {connection.error()}))
+        gpu.fail_all(entry);
+}
+
+void Endpoint::resumed(Connection &connection)
+{
+    Peer &peer = Peer::of(connection);
+    peer.loss_reported = false;
+    peer.review_soon();
+    services_.control.resume(peer);
+    tx_.ordering.release(peer);
+    rx_.rendezvous.resume(peer);
+}
+
+bool Endpoint::may_restart(const Connection &connection, MessageCounts counts) const
+{
+    const Peer &peer = Peer::of(connection);
+    const MessageCounts own = peer.message_counts();
+    return peer.idle() && own.sent == counts.received && own.received == counts.sent;
+}
+
+void Endpoint::restarted(Connection &connection)
+{
+    Peer &peer = Peer::of(connection);
+    // These can only answer the repeats of old messages.
+    if (peer.status.on_lane == 0)
+        services_.control.discard(peer);
+    if (!peer.quiet())
+        return connection.end(FI_EIO, "it has disconnected while its messages were under way");
+    rx_.credit.reclaim(peer);
+    peer.restart();
+    resumed(connection);
+}
+
+// Periodic work
+
+void Endpoint::tend(Peer &peer)
+{
+    // Nothing else would reveal that a peer is gone while this end only waits for it.
+    if (peer.sender.starved || !peer.sequencer.awaiting_ack.empty() || peer.ordering.barrier)
+        peer.connection().probe();
+    else if (peer.awaited() && !peer.lost() &&
+             (peer.remote_keys.waiting.empty() || peer.connection().knows_counters()))
+        peer.connection().lane(LaneKind::control).probe();
+    peer.sender.starved = false;
+
+    dispatcher_.deliver_early(peer, peer.ended());
+    const bool refused = CreditGrants::has_refused(peer) && !peer.lost();
+    if (refused)
+        rx_.credit.lend(peer);
+    if (refused || peer.awaited())
+        peer.review_soon();
+}
+
+void Endpoint::freeing(Peer &peer)
+{
+    rx_.credit.reclaim(peer);
+    stats_.keep(peer);
+}
+
+void Endpoint::tick(util::Time now)
+{
+    if (trimmer_.is_due(rx_.credit.repaid() + rx_.rendezvous.freed() + tx_.sender.freed())) {
+        tx_.queue.shrink();
+        rx_.queue.shrink();
+        services_.control.shrink();
+        domain_.worker.chores().add([] { malloc_trim(0); });
+    }
+    if (!domain_.monitor.gpu().empty() && now >= next_roll_call_) {
+        next_roll_call_ = now + kRollCall;
+        peers_.for_each([](Peer &peer) { peer.connection().check_alive(); });
+    }
+    std::ranges::for_each(groups_.all(), &CounterGroup::sample);
+    services_.pool.for_each_equipped(&CounterGroup::sample);
+}
+
+} // namespace vcntr

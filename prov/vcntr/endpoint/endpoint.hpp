@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/endpoint/counter_binder.hpp"
+#include "vcntr/endpoint/dispatcher.hpp"
+#include "vcntr/endpoint/endpoint_stats.hpp"
+#include "vcntr/endpoint/heap_trimmer.hpp"
+
+namespace vcntr {
+
+/// An FI_EP_RDM endpoint. It wires the components together, tells them what the transport reports,
+/// and closes them in order. It does not know how any operation works. Unless noted, a call needs
+/// the worker's lock.
+class Endpoint final : Iface::Client, PeerTable::Client {
+public:
+    struct Options {
+        bool is_target; ///< of writes
+        bool is_readable;
+        bool remote_events;
+        bool direct;           ///< its untagged receives go to the device
+        bool ordered;          ///< and their messages must come in order
+        size_t transmit_depth; ///< for each peer
+    };
+    using OpenIface = std::function<std::unique_ptr<Iface>(Iface::Client &, const Iface::Config &)>;
+
+    Endpoint(DomainCore &domain, const OpenIface &open_iface, const Options &options);
+    ~Endpoint();
+
+    const Address &address() const { return iface_->address(); }
+    PeerTable &peers() { return peers_; }
+    TxContext &tx() { return tx_; }
+    RxContext &rx() { return rx_; }
+    CounterBinder &binder() { return binder_; }
+    CounterChoice &choice() { return services_.choice; }
+    EndpointStats &stats() { return stats_; }
+    Context &context_for(OpKind kind)
+    {
+        return kind == OpKind::receive ? static_cast<Context &>(rx_) : tx_;
+    }
+
+    /// Has the request posted when the counter says so. Throws FI_ENOSPC if too many wait.
+    ssize_t defer(const Request &request, Counter &counter, const Trigger::Terms &terms);
+    void cancel(const void *context);
+    /// Stops reporting, and waits until injects have got through or their peers are given up. Other
+    /// operations get a moment. It takes the lock itself.
+    void close();
+
+    // For the domain
+    void tick(util::Time now);
+    void recall();
+
+private:
+    void await_deliveries();
+
+    Connection *connection_to(const Address &address, bool create) override;
+    void received(Connection &from, Bytes message) override
+    {
+        dispatcher_.take(Peer::of(from), message);
+    }
+    void written(Connection *from, uint32_t immediate, uint32_t length) override;
+    void filled(Work &receive, const Iface::Arrival &arrival) override
+    {
+        rx_.direct.filled(static_cast<RxRequest &>(receive), arrival);
+    }
+    void given_back(Connection &to, util::Queue<Work> work) override
+    {
+        tx_.repost(Peer::of(to), work);
+    }
+    void keys_changed(Connection &connection) override { tx_.keys.forget(Peer::of(connection)); }
+    void notification_due() override { domain_.worker.thread().automate(); }
+    void short_of_resources() override { peers_.check_all(); }
+    bool has_work(const Connection &connection) const override
+    {
+        return Peer::of(connection).tx_queue.outstanding > 0;
+    }
+    void lost(Connection &connection) override;
+    void resumed(Connection &connection) override;
+    bool may_restart(const Connection &connection, MessageCounts counts) const override;
+    void restarted(Connection &connection) override;
+
+    void tend(Peer &peer) override;
+    void freeing(Peer &peer) override;
+
+    DomainCore &domain_;
+    EndpointGroups groups_;
+    std::unique_ptr<Iface> iface_;
+    PeerTable peers_;
+    Services services_;
+    TxContext tx_;
+    RxContext rx_;
+    Dispatcher dispatcher_;
+    CounterBinder binder_;
+    EndpointStats stats_;
+    HeapTrimmer trimmer_;
+    util::Time next_roll_call_;
+};
+
+} // namespace vcntr

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/endpoint/tx_context.hpp"
+
+#include "vcntr/protocol/lanes.hpp"
+
+namespace vcntr {
+
+TxContext::TxContext(Services &services, size_t depth)
+    : ordering(services.control),
+      queue({services.domain.worker, services.domain.monitor, services.iface.caps(),
+             services.choice, services.registrar, services.bounces},
+            ordering, writer, depth),
+      sequencer(services.domain.worker, queue, services.control, services.status),
+      keys(services.domain.worker, services.control),
+      sender(services.domain.worker, queue, sequencer, services.control, services.registrar,
+             services.domain.settings.inject_limit),
+      domain_(services.domain), direct_sender_(domain_.worker, queue),
+      rma_(domain_.worker, queue, keys, services.control, services.status),
+      atomics_(queue, sequencer)
+{}
+
+/// The one transmit path.
+ssize_t TxContext::post(const Request &request)
+{
+    if (!queue.has_room(*request.peer))
+        return -FI_EAGAIN;
+    TxProtocol &protocol = protocol_for(request);
+    TxQueue::Draft tx = queue.draft(request, &protocol);
+    if (const int error = protocol.prepare(*tx, request))
+        return error;
+    queue.submit(std::move(tx));
+    return 0;
+}
+
+TxProtocol &TxContext::protocol_for(const Request &request)
+{
+    if (request.flags & FI_ATOMIC)
+        return atomics_;
+    if (request.kind != OpKind::send)
+        return rma_;
+    if (request.peer->receives_directly() && !(request.flags & FI_TAGGED))
+        return direct_sender_;
+    return sender;
+}
+
+void TxContext::reject(const Request &request, int error)
+{
+    TxQueue::Draft tx = queue.draft(request, nullptr);
+    tx->verdict = error;
+    queue.submit(std::move(tx));
+}
+
+void TxContext::take_ack(Peer &peer, const wire::Header &header, Bytes body)
+{
+    if (!ordering.take_ack(peer, header.sequence))
+        sequencer.take_ack(peer, header.sequence, static_cast<int>(header.data), body);
+}
+
+void TxContext::repost(Peer &peer, util::Queue<Work> work)
+{
+    while (!work.empty()) {
+        auto &tx = static_cast<TxRequest &>(work.pop());
+        if (tx.pooled)
+            tx.group_hold = hold(tx.group);
+        if (tx.opcode == Work::Opcode::write)
+            keys.post(tx);
+        else
+            post_on_lane(tx, domain_.worker);
+    }
+    keys.resume(peer);
+}
+
+void TxContext::fail_all(Peer &peer)
+{
+    sequencer.fail_all(peer);
+    ordering.fail_all(peer);
+    keys.forget(peer);
+}
+
+void TxContext::recall(Peer &peer)
+{
+    const bool broken = Sequencer::recall(peer);
+    ordering.recall(peer, DirectSender::take_recalled(peer), broken, domain_.monitor.gpu());
+    sequencer.send_cancellations(peer);
+    direct_sender_.release(peer);
+    ordering.release(peer);
+}
+
+} // namespace vcntr

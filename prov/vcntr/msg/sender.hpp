@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/protocol/sequencer.hpp"
+
+namespace vcntr {
+
+/// Sends the application's messages, each in one of three ways.
+///
+/// An *eager* message carries its data. A *rendezvous* carries keys, by which the receiver reads
+/// the data. Each key covers the bytes of that one message, and is revoked before the send
+/// completes. A *parked* message carries only its length, and the receiver fetches the rest after
+/// the match.
+class Sender final : public TxProtocol {
+public:
+    Sender(Worker &worker, TxQueue &queue, Sequencer &sequencer, ControlSender &control,
+           Registrar &registrar, size_t inject_limit)
+        : worker_(worker), queue_(queue), sequencer_(sequencer), control_(control),
+          registrar_(registrar), inject_limit_(inject_limit)
+    {}
+
+    int prepare(TxRequest &tx, const Request &request) override;
+    void start(TxRequest &tx) override;
+    void finish(TxRequest &tx, Outcome outcome) override;
+
+    static void take_credit(Peer &peer, const wire::Status &status);
+    void serve_fetch(Peer &peer, uint32_t sequence);
+
+    /// About how many bytes parked sends have freed so far.
+    uint64_t freed() const { return freed_; }
+
+private:
+    std::optional<wire::Type> choose_type(const TxRequest &tx);
+    bool has_credit(Peer &peer, wire::Cost cost);
+    void stage_offer(TxRequest &tx, const Request &request);
+    void send_spans(TxRequest &tx);
+
+    Worker &worker_;
+    TxQueue &queue_;
+    Sequencer &sequencer_;
+    ControlSender &control_;
+    Registrar &registrar_;
+    size_t inject_limit_;
+    size_t exposed_ = 0;      ///< the sends that go by rendezvous
+    size_t parked_bytes_ = 0; ///< what parked injects take
+    uint64_t freed_ = 0;
+    bool warned_of_limit_ = false;
+};
+
+} // namespace vcntr

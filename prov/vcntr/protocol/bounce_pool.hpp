@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/core/chores.hpp"
+#include "vcntr/core/timer.hpp"
+#include "vcntr/verbs/slab.hpp"
+
+namespace vcntr {
+
+/// Registered buffers of one size, into which the provider copies data. Registration is slow, so
+/// the pool grows by a chore, and if possible before it is empty.
+class BouncePool {
+public:
+    /// Holds a buffer, or none.
+    class Lease : public Buffer {
+    public:
+        Lease() = default;
+        Lease(Buffer buffer, BouncePool &pool) : Buffer(buffer), pool_(&pool) {}
+        Lease(Lease &&other) noexcept : Buffer(other), pool_(std::exchange(other.pool_, nullptr)) {}
+        Lease &operator=(Lease &&other) noexcept
+        {
+            std::swap<Buffer>(*this, other);
+            std::swap(pool_, other.pool_);
+            return *this;
+        }
+        ~Lease()
+        {
+            if (pool_)
+                pool_->free_.push_back(*this);
+        }
+        explicit operator bool() const { return pool_; }
+
+    private:
+        BouncePool *pool_ = nullptr;
+    };
+
+    BouncePool(const Device &device, size_t buffer_size, int access, ChoreGroup &chores)
+        : device_(device), size_(buffer_size), access_(access), chores_(chores)
+    {}
+    BouncePool(const BouncePool &) = delete;
+    BouncePool &operator=(const BouncePool &) = delete;
+    ~BouncePool();
+
+    /// Has the pool grow if it runs low.
+    void stock() noexcept;
+    /// The lease is empty if the pool is. The buffer that came back last goes out first, since it
+    /// is still in the cache.
+    Lease try_take();
+    /// If the pool is empty, this throws FI_EAGAIN, or why the pool cannot grow.
+    Lease take();
+    /// Has the timer fire when try_take() is worth another try.
+    void await(Timer &timer) const;
+
+private:
+    static constexpr size_t kPerSlab = 32;
+
+    void add(Slab slab);
+
+    const Device &device_;
+    size_t size_;
+    int access_;
+    ChoreGroup &chores_;
+    std::vector<Slab> slabs_;
+    std::vector<Buffer> free_;
+    bool growing_ = false;
+    int failure_ = 0; ///< why it could not grow at the last try
+};
+
+} // namespace vcntr

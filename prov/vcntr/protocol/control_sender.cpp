@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/protocol/control_sender.hpp"
+
+#include "vcntr/base/log.hpp"
+
+namespace vcntr {
+
+ControlSender::ControlSender(const Caps &caps, BouncePool &bounces, TimerHeap &timers)
+    : caps_(caps), bounces_(bounces),
+      buffer_timer_(timers, [this](util::Time) { hand_out_buffers(); })
+{}
+
+void ControlSender::send(Peer &peer, Purpose purpose, wire::Header header,
+                         std::span<const iovec> parts)
+try {
+    if (peer.ended())
+        return;
+    auto message = messages_.make(peer, purpose);
+    message->handler = this;
+    message->signalled = message->replayable = true;
+    // The receiver's application has no reason to poll for most, so they call on its thread.
+    message->solicited = header.type != wire::Type::ack && header.type != wire::Type::written;
+
+    // If the lane cannot be made, that has to show before the message counts as outstanding.
+    if (peer.ready())
+        peer.connection().lane(LaneKind::control);
+
+    size_t size = sizeof(header);
+    for (const iovec &part : parts)
+        size += part.iov_len;
+    std::byte *place = nullptr;
+    if (size <= caps_.inline_send) {
+        place = message->stage_inline(size);
+    } else if (BouncePool::Lease buffer = bounces_.try_take()) {
+        place = message->stage_in(std::move(buffer), size);
+    } else {
+        message->copy.resize(size);
+        place = message->copy.data();
+    }
+    if (wire::is_numbered(header.type))
+        header.sequence = peer.control.next_sequence++;
+    gather(parts, static_cast<std::byte *>(mempcpy(place, &header, sizeof(header))));
+
+    ++peer.control.outstanding;
+    peer.control.owed += purpose != Purpose::request;
+    peer.control.replies += purpose == Purpose::reply;
+    post(*message.release());
+} catch (const std::exception &) {
+    // The peer would wait for it for ever.
+    report_exception(FI_LOG_EP_DATA);
+    peer.connection().end(FI_ENOMEM, "there is no memory for a message to it");
+}
+
+void ControlSender::send(Peer &peer, Purpose purpose, const wire::Header &header, Bytes body)
+{
+    const iovec part{const_cast<std::byte *>(body.data()), body.size()};
+    send(peer, purpose, header, std::span(&part, 1));
+}
+
+void ControlSender::acknowledge(Peer &peer, Purpose purpose, uint32_t sequence, int error)
+{
+    send(peer, purpose,
+         {.type = wire::Type::ack, .sequence = sequence, .data = static_cast<uint32_t>(error)});
+}
+
+void ControlSender::post(ControlMessage &message)
+{
+    Peer &peer = message.peer;
+    if (peer.ended()) {
+        retire(message);
+    } else if (!message.copy.empty()) {
+        unbuffered_.push(message);
+        bounces_.await(buffer_timer_);
+    } else if (!peer.ready()) {
+        peer.control.unsent.push(message);
+    } else {
+        peer.connection().lane(LaneKind::control).post(message);
+    }
+}
+
+void ControlSender::hand_out_buffers()
+{
+    for (util::Queue<Work> waiting = std::exchange(unbuffered_, {}); !waiting.empty();) {
+        auto &message = static_cast<ControlMessage &>(waiting.pop());
+        if (BouncePool::Lease buffer = bounces_.try_take()) {
+            const std::vector<std::byte> copy = std::exchange(message.copy, {});
+            std::ranges::copy(copy, message.stage_in(std::move(buffer), copy.size()));
+        }
+        post(message);
+    }
+}
+
+void ControlSender::resume(Peer &peer)
+{
+    for (util::Queue<Work> waiting = std::exchange(peer.control.unsent, {}); !waiting.empty();)
+        post(static_cast<ControlMessage &>(waiting.pop()));
+}
+
+void ControlSender::discard(Peer &peer)
+{
+    while (!peer.control.unsent.empty())
+        retire(static_cast<ControlMessage &>(peer.control.unsent.pop()));
+}
+
+void ControlSender::completed(Work &work, Outcome outcome)
+{
+    auto &message = static_cast<ControlMessage &>(work);
+    if (outcome.error == 0)
+        return retire(message);
+    if (!message.peer.lost())
+        message.peer.connection().end(outcome.error, "it does not take messages");
+    post(message);
+}
+
+void ControlSender::retire(ControlMessage &message)
+{
+    Peer &peer = message.peer;
+    const Purpose purpose = message.purpose;
+    --peer.control.outstanding;
+    peer.control.owed -= purpose != Purpose::request;
+    peer.control.replies -= purpose == Purpose::reply;
+    messages_.destroy(message);
+    if (purpose == Purpose::status)
+        status_sent(peer);
+}
+
+} // namespace vcntr

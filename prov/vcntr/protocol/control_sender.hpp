@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/object_pool.hpp"
+#include "vcntr/protocol/peer.hpp"
+
+namespace vcntr {
+
+/// Sends the protocol's own messages. It never refuses one: a message waits while there is no
+/// bounce buffer or its peer is not ready, and is dropped only if the peer has ended.
+class ControlSender final : Work::Handler {
+public:
+    enum class Purpose : uint8_t {
+        request,      ///< it is for this end's sake, so a close does not wait for it
+        notification, ///< the peer needs it to complete its own work
+        reply,        ///< the same, and the peer can cause any number of these by asking
+        status,       ///< a notification from the StatusSender
+    };
+
+    ControlSender(const Caps &caps, BouncePool &bounces, TimerHeap &timers);
+
+    /// After this, the next acknowledgement and the next status need no memory.
+    void make_room() { messages_.reserve(2); }
+    void shrink() { messages_.shrink(); }
+
+    /// Gives the header a sequence number if its type has one. The body is the parts in turn.
+    void send(Peer &peer, Purpose purpose, wire::Header header, std::span<const iovec> parts);
+    void send(Peer &peer, Purpose purpose, const wire::Header &header, Bytes body = {});
+    void acknowledge(Peer &peer, Purpose purpose, uint32_t sequence, int error);
+    /// Sends what has waited for the peer to be ready, or drops it if the peer has ended.
+    void resume(Peer &peer);
+    /// Drops what has waited.
+    void discard(Peer &peer);
+
+    /// Called when a status has arrived at the peer, or has been dropped.
+    std::function<void(Peer &)> status_sent;
+
+private:
+    struct ControlMessage : StagedWork {
+        ControlMessage(Peer &to, Purpose why) : peer(to), purpose(why) {}
+        Peer &peer;
+        Purpose purpose;
+        std::vector<std::byte> copy; ///< of the message, while it has no bounce buffer
+    };
+
+    void post(ControlMessage &message);
+    void hand_out_buffers();
+    void completed(Work &work, Outcome outcome) override;
+    void retire(ControlMessage &message);
+
+    const Caps &caps_;
+    BouncePool &bounces_;
+    util::ObjectPool<ControlMessage> messages_;
+    util::Queue<Work> unbuffered_;
+    Timer buffer_timer_;
+};
+
+} // namespace vcntr

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/protocol/counter_choice.hpp"
+
+#include "vcntr/base/log.hpp"
+
+namespace vcntr {
+
+CounterGroup &CounterChoice::bound_group(OpKind kind, const Peer *peer)
+{
+    CounterGroup *of_address =
+        kind != OpKind::receive ? peer->groups[static_cast<size_t>(kind)] : nullptr;
+    return of_address ? *of_address : groups_.of(kind);
+}
+
+void CounterChoice::bind(Peer &peer, Counter &counter, uint64_t flags)
+{
+    auto groups = peer.groups;
+    for (const OpKind kind : {OpKind::send, OpKind::write, OpKind::read}) {
+        if (!(flags & event_of(kind)))
+            continue;
+        CounterGroup &before = bound_group(kind, &peer);
+        if (pool_.is_for(before, counter))
+            throw Error(FI_EINVAL, "the counter already counts that event of this address");
+        groups[static_cast<size_t>(kind)] = &pool_.with(before, counter);
+    }
+    peer.groups = groups;
+}
+
+void CounterChoice::choose(Transfer &transfer, const Request &request)
+{
+    CounterGroup *group = &bound_group(request.kind, request.peer);
+    if (request.flags & FI_VCNTR_NO_CNTR)
+        group = request.counter ? &pool_.of(*request.counter) : &pool_.none();
+    else if (request.counter && !group->has(*request.counter))
+        group = &pool_.with(*group, *request.counter);
+
+    transfer.group = group;
+    if (group->pool())
+        transfer.group_hold = hold(group);
+    if (request.kind == OpKind::receive && request.counter)
+        request.counter->note(FI_RECV, "a receive completes when the host has matched it");
+}
+
+void CounterChoice::plan(TxRequest &tx, bool countable)
+{
+    if (tx.group->pool())
+        plan_pooled(tx, countable);
+    tx.device_counted = countable && tx.group->on_device();
+    tx.host_counted = tx.group->needs_host(tx.device_counted);
+    tx.signalled |= tx.host_counted || tx.reported();
+}
+
+void CounterChoice::plan_pooled(TxRequest &tx, bool countable)
+{
+    CounterGroup &group = *tx.group;
+    const uint64_t event = event_of(tx.kind);
+    if (countable) {
+        pool_.equip(group);
+        if (!(group.events() & event))
+            group.publish(event);
+    } else {
+        for (Counter *counter : group.counters())
+            if (pool_.is_for(group, *counter))
+                counter->note(event, "the host counts atomics, long or acknowledged sends, and "
+                                     "short reads with no descriptor");
+    }
+    tx.pooled = countable && group.on_device();
+    // The endpoint's own device counters must not count it.
+    if (!tx.pooled)
+        tx.lane = uncounted(tx.lane);
+}
+
+} // namespace vcntr

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/protocol/lanes.hpp"
+
+#include "vcntr/base/log.hpp"
+
+namespace vcntr {
+namespace {
+
+/// For a request that has found no lane from its group's device counter.
+void count_on_host(TxRequest &tx)
+{
+    tx.group->publish(event_of(tx.kind), "there is no queue pair for a further lane");
+    tx.peer->stats.device_counted -= tx.device_counted;
+    tx.peer->stats.host_counted += !tx.host_counted;
+    tx.pooled = tx.device_counted = false;
+    tx.host_counted = tx.signalled = true;
+    tx.lane = uncounted(tx.lane);
+}
+
+/// Where there is no pooled lane the host counts instead, at this end first.
+Lane &choose_lane(TxRequest &tx)
+{
+    Connection &connection = tx.peer->connection();
+    if (tx.pooled) {
+        if (Lane *lane = connection.pooled_lane({tx.lane, tx.group->id(), tx.to}))
+            return *lane;
+        count_on_host(tx);
+    }
+    if (tx.to != 0) {
+        if (Lane *lane = connection.pooled_lane({tx.lane, 0, tx.to}))
+            return *lane;
+        tx.regions.on_lane = false;
+        tx.notifies_regions = true;
+    }
+    return connection.lane(tx.lane);
+}
+
+} // namespace
+
+void post_on_lane(TxRequest &tx, Worker &worker)
+{
+    assert(tx.started && worker.lock().held());
+    if (tx.peer->lost())
+        return tx.complete({tx.peer->error()});
+    Lane *lane = nullptr;
+    try {
+        lane = &choose_lane(tx);
+    } catch (const std::exception &) {
+        return tx.complete({-report_exception(FI_LOG_EP_DATA)});
+    }
+
+    // The counter at the end of a pooled lane counts for the target's endpoint too.
+    tx.notify = tx.opcode != Work::Opcode::send && lane->path().to == 0;
+    // The target's count waits for this end to see the completion.
+    if (tx.notifies_regions)
+        worker.thread().automate();
+    // A fence that waits for it has flushed the lanes already.
+    tx.signalled |= tx.notifies_regions || tx.peer->ordering.held.first();
+    // From here on, the close of a counter finds it by draining the lane.
+    if (tx.pooled)
+        tx.group_hold.reset();
+    lane->post(tx);
+}
+
+} // namespace vcntr

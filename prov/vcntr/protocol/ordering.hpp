@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/protocol/control_sender.hpp"
+
+#include <set>
+
+namespace vcntr {
+
+/// The requests that fi_cancel() can end, by their context.
+class CancelIndex {
+public:
+    void add(TxRequest &tx)
+    {
+        if (tx.context)
+            requests_.emplace(tx.context, &tx);
+    }
+    void remove(TxRequest &tx) { requests_.erase({tx.context, &tx}); }
+    /// Null if there is none.
+    TxRequest *find(const void *context) const
+    {
+        const auto found = requests_.lower_bound({context, nullptr});
+        return found != requests_.end() && found->first == context ? found->second : nullptr;
+    }
+
+private:
+    std::set<std::pair<const void *, TxRequest *>> requests_;
+};
+
+/// Starts the operations to each peer in the order in which they were posted.
+///
+/// An operation is *held* while it waits for a fence, for a registration or for its peer to be
+/// ready, and so is every later operation to that peer.
+class Ordering {
+public:
+    explicit Ordering(ControlSender &control) : control_(control) {}
+
+    /// Starts or holds a request that is prepared.
+    void submit(TxRequest &tx);
+    /// The registration has ended for which the request was held.
+    void registered(TxRequest &tx);
+    /// A request that has started is finished.
+    void finished(Peer &peer);
+    /// Starts what is held and can go now.
+    void release(Peer &peer);
+    /// The peer has been sent a message that it will not acknowledge, so a fence needs a barrier.
+    static void note_message(Peer &peer) { peer.ordering.unconfirmed = true; }
+    /// Returns false unless that is the number of the barrier that a fence waits for.
+    bool take_ack(Peer &peer, uint32_t sequence);
+
+    /// Fails all that is held for a peer that is lost.
+    void fail_all(Peer &peer);
+    /// Returns false if no held request has that context.
+    bool cancel(const void *context);
+    /// Cancels the started requests in `doomed`, the held ones whose loans are recalled, and
+    /// whatever is fenced behind any of those. `broken` says that an earlier operation is cancelled
+    /// too.
+    void recall(Peer &peer, util::Queue<TxRequest> doomed, bool broken, GpuGroup &gpu);
+
+private:
+    static void start(TxRequest &tx);
+    void unhold(TxRequest &tx);
+    void abandon(TxRequest &tx, int error);
+    bool passes_fence(Peer &peer);
+
+    ControlSender &control_;
+    CancelIndex cancellable_;
+};
+
+} // namespace vcntr

@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/protocol/peer.hpp"
+
+namespace vcntr {
+
+Peer::Peer(Iface &iface, const Address &address, TimerHeap &timers, const Review &review)
+    : table{Timer(timers, [this, &review](util::Time now) { review(*this, now); })},
+      stats{7U + std::min(address.mtu, iface.address().mtu)},
+      connection_(iface.connect(address, this))
+{}
+
+bool Peer::awaited() const
+{
+    return sender.starved || !sequencer.awaiting_ack.empty() || ordering.barrier ||
+           reorder.has_messages() || !rendezvous.fetching.empty() || !remote_keys.waiting.empty();
+}
+
+bool Peer::quiet() const
+{
+    return ordering.started == 0 && !ordering.barrier && control.outstanding == 0 &&
+           reorder.bytes() == 0 && std::ranges::all_of(accounts, &Account::idle) &&
+           rendezvous.waiting.empty() && rendezvous.fetching.empty() && gpu_bounce.under_way == 0;
+}
+
+MessageCounts Peer::message_counts() const
+{
+    return {static_cast<uint32_t>(control.next_sequence), static_cast<uint32_t>(reorder.next())};
+}
+
+void Peer::restart()
+{
+    assert(quiet());
+    control.next_sequence = 0;
+    ordering.unconfirmed = false;
+    status = {};
+    remote_keys = {};
+    reorder = {};
+    accounts = {};
+    rma_target = {};
+    sender = {};
+    for (const TxRequest *tx = ordering.held.first(); tx; tx = tx->after)
+        sender.allowances[tx->cost.kind].charge(tx->cost.amount);
+}
+
+} // namespace vcntr

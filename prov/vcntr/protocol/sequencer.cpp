@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/protocol/sequencer.hpp"
+
+#include "vcntr/base/log.hpp"
+#include "vcntr/protocol/lanes.hpp"
+
+namespace vcntr {
+
+using Ack = TxRequest::Ack;
+
+bool Sequencer::may_ask(Peer &peer)
+{
+    if (peer.sequencer.questions >= wire::kMaxQuestions)
+        worker_.progress();
+    return peer.sequencer.questions < wire::kMaxQuestions;
+}
+
+std::byte *Sequencer::stage(TxRequest &tx, uint64_t tag, size_t body_size)
+{
+    tx.handler = this;
+    tx.replayable = true; // the receiver drops what it has already seen
+    tx.signalled |= tx.ack != Ack::never;
+    // A message that awaits an acknowledgement is not done when the device has sent it.
+    tx.lane = tx.ack == Ack::never ? LaneKind::message : LaneKind::control;
+
+    const int flags = (tx.has_data() ? wire::kHasData : 0) |
+                      (tx.flags & FI_TAGGED ? wire::kTagged : 0) |
+                      (tx.ack == Ack::on_arrival ? wire::kAckOnArrival : 0) |
+                      (tx.ack == Ack::on_match ? wire::kAckOnMatch : 0);
+    std::byte *message = queue_.stage(tx, sizeof(wire::Header) + body_size);
+    new (message) wire::Header{
+        .type = tx.type, .flags = static_cast<uint8_t>(flags), .data = tx.immediate, .tag = tag};
+    return message + sizeof(wire::Header);
+}
+
+void Sequencer::post(TxRequest &tx)
+{
+    Peer &peer = *tx.peer;
+    auto &awaiting = peer.sequencer.awaiting_ack;
+    // A message often says that RMA is done, so the target's count should not come after it.
+    if (peer.status.owed)
+        status_.send(peer);
+    // This uses up a number that has come round while its first user still awaits its answer.
+    while (tx.ack != Ack::never && awaiting.contains(peer.control.next_sequence))
+        status_.send(peer);
+    if (peer.lost())
+        return tx.finish({peer.error()});
+
+    // Whatever can fail comes before the number is taken, as the receiver would wait for that.
+    try {
+        if (!tx.pooled)
+            peer.connection().lane(tx.lane);
+        if (tx.ack == Ack::on_match)
+            cancellable_.add(tx);
+        if (tx.ack != Ack::never)
+            awaiting.emplace(peer.control.next_sequence, &tx);
+    } catch (const std::exception &) {
+        cancellable_.remove(tx);
+        return tx.finish({-report_exception(FI_LOG_EP_DATA)});
+    }
+
+    tx.sequence = peer.control.next_sequence++;
+    tx.header().sequence = tx.sequence;
+    tx.numbered = tx.on_lane = true;
+    peer.sequencer.unmatched += tx.ack == Ack::on_match;
+    if (tx.ack == Ack::never)
+        Ordering::note_message(peer);
+    else
+        peer.review_soon();
+    post_on_lane(tx, worker_);
+}
+
+void Sequencer::completed(Work &work, Outcome outcome)
+{
+    auto &tx = static_cast<TxRequest &>(work);
+    if (outcome.error != 0 && !tx.peer->lost())
+        tx.peer->connection().end(outcome.error, "it does not take messages");
+    tx.on_lane = false;
+    if (tx.ack == Ack::never) {
+        if (outcome.error != 0)
+            withdraw(tx, false);
+        return tx.finish(outcome);
+    }
+    tx.bounce = {}; // the acknowledgement can take long
+    finish_if_done(tx, outcome.status);
+}
+
+TxRequest *Sequencer::find(const Peer &peer, uint32_t sequence)
+{
+    const auto found = peer.sequencer.awaiting_ack.find(sequence);
+    return found != peer.sequencer.awaiting_ack.end() ? found->second : nullptr;
+}
+
+void Sequencer::take_ack(Peer &peer, uint32_t sequence, int error, Bytes fetched)
+{
+    const auto entry = peer.sequencer.awaiting_ack.extract(sequence);
+    if (!entry)
+        return;
+    TxRequest &tx = *entry.mapped();
+    if (tx.ack == Ack::on_match) {
+        --peer.sequencer.unmatched;
+        peer.sequencer.cancellations -= tx.withdrawn;
+        cancellable_.remove(tx);
+    }
+    if (error == 0 && fetched.size() != (tx.kind == OpKind::read ? tx.length : 0))
+        error = FI_EREMOTEIO;
+    if (error == 0 && !fetched.empty())
+        tx.local.scatter(fetched);
+    tx.acked = true;
+    tx.verdict = error;
+    finish_if_done(tx);
+    send_cancellations(peer);
+}
+
+void Sequencer::finish_if_done(TxRequest &tx, int status)
+{
+    if (tx.acked && !tx.on_lane && !tx.registering)
+        tx.finish({tx.verdict, tx.verdict != 0 ? status : 0});
+}
+
+void Sequencer::fail_all(Peer &peer)
+{
+    // The peer may come back, and must then neither wait for these nor match them.
+    while (!peer.sequencer.awaiting_ack.empty()) {
+        const auto [sequence, tx] = *peer.sequencer.awaiting_ack.begin();
+        withdraw(*tx, false);
+        take_ack(peer, sequence, peer.error());
+    }
+    peer.sequencer.to_cancel = std::vector<uint32_t>();
+}
+
+void Sequencer::withdraw(const TxRequest &tx, bool wants_answer)
+{
+    const int flags = (tx.cost.kind == wire::kOffers ? wire::kOfOffer : 0) |
+                      (wants_answer ? wire::kAckOnMatch : 0);
+    control_.send(*tx.peer, ControlSender::Purpose::request,
+                  {.type = wire::Type::withdraw,
+                   .flags = static_cast<uint8_t>(flags),
+                   .sequence = static_cast<uint32_t>(tx.sequence),
+                   .data = static_cast<uint32_t>(tx.cost.amount),
+                   .tag = tx.sequence});
+}
+
+bool Sequencer::cancel(const void *context)
+{
+    TxRequest *tx = cancellable_.find(context);
+    if (!tx)
+        return false;
+    // Only its receiver knows whether it has been matched.
+    tx->peer->sequencer.to_cancel.push_back(tx->sequence);
+    cancellable_.remove(*tx);
+    send_cancellations(*tx->peer);
+    return true;
+}
+
+bool Sequencer::recall(Peer &peer)
+{
+    const size_t before = peer.sequencer.to_cancel.size();
+    for (const auto &[sequence, tx] : peer.sequencer.awaiting_ack)
+        if (tx->loan.recalled())
+            peer.sequencer.to_cancel.push_back(sequence);
+    return peer.sequencer.to_cancel.size() > before;
+}
+
+void Sequencer::send_cancellations(Peer &peer)
+{
+    auto &state = peer.sequencer;
+    while (!state.to_cancel.empty() && state.cancellations < wire::kMaxInquiries && !peer.lost()) {
+        TxRequest *tx = find(peer, state.to_cancel.back());
+        state.to_cancel.pop_back();
+        if (!tx || std::exchange(tx->withdrawn, true))
+            continue;
+        ++state.cancellations;
+        withdraw(*tx, true);
+    }
+}
+
+} // namespace vcntr

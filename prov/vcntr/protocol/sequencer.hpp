@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/protocol/status_sender.hpp"
+#include "vcntr/protocol/tx_queue.hpp"
+
+namespace vcntr {
+
+/// Numbers the application's messages and atomics, posts them, and matches acknowledgements to
+/// them.
+///
+/// A receiver handles messages in the order of their numbers. So a message that fails after it has
+/// been numbered is *withdrawn*, which tells the receiver not to wait for it.
+class Sequencer final : Work::Handler {
+public:
+    Sequencer(Worker &worker, TxQueue &queue, ControlSender &control, StatusSender &status)
+        : worker_(worker), queue_(queue), control_(control), status_(status)
+    {}
+
+    /// Whether the peer can be sent a further message that it has to acknowledge on arrival.
+    bool may_ask(Peer &peer);
+    /// Makes the request a message of its `type`, and returns where the body goes. Its `ack` must
+    /// be set.
+    std::byte *stage(TxRequest &tx, uint64_t tag, size_t body_size);
+    /// The last step of TxProtocol::prepare(), which TxProtocol::finish() must undo with retire().
+    static void commit(const TxRequest &tx)
+    {
+        tx.peer->sequencer.questions += tx.ack == TxRequest::Ack::on_arrival;
+    }
+    static void retire(const TxRequest &tx)
+    {
+        tx.peer->sequencer.questions -= tx.ack == TxRequest::Ack::on_arrival;
+    }
+
+    void post(TxRequest &tx);
+    /// Null unless that message awaits an acknowledgement.
+    static TxRequest *find(const Peer &peer, uint32_t sequence);
+    /// `fetched` are the values that an atomic has fetched.
+    void take_ack(Peer &peer, uint32_t sequence, int error, Bytes fetched = {});
+    /// Finishes a request that has its acknowledgement, unless a lane or a chore still uses it.
+    static void finish_if_done(TxRequest &tx, int status = 0);
+
+    /// Fails the messages that await an acknowledgement from a peer that is lost.
+    void fail_all(Peer &peer);
+    /// Asks the receiver to drop the message with that context. Returns false if none waits for a
+    /// match.
+    bool cancel(const void *context);
+    /// Marks for the same those whose loans are recalled, and returns whether there are any.
+    static bool recall(Peer &peer);
+    void send_cancellations(Peer &peer);
+
+private:
+    void completed(Work &work, Outcome outcome) override;
+    void withdraw(const TxRequest &tx, bool wants_answer);
+
+    Worker &worker_;
+    TxQueue &queue_;
+    ControlSender &control_;
+    StatusSender &status_;
+    CancelIndex cancellable_;
+};
+
+} // namespace vcntr

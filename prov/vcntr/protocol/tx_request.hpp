@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "util/list.hpp"
+#include "vcntr/protocol/transfer.hpp"
+
+namespace vcntr {
+
+struct TxRequest;
+
+/// Carries out one kind of transmit operation. Every operation takes these three steps, whatever
+/// its size, transport, counters or thread.
+class TxProtocol {
+public:
+    /// Checks the request, copies or registers its data, and decides who counts it. It sends
+    /// nothing. Returns 0, or a negative code if the call is refused.
+    virtual int prepare(TxRequest &tx, const Request &request) = 0;
+    /// Called when the Ordering lets the operation go.
+    virtual void start(TxRequest &tx) = 0;
+    /// Ends an operation, started or not, that nothing else uses any more.
+    virtual void finish(TxRequest &tx, Outcome outcome) = 0;
+
+protected:
+    ~TxProtocol() = default;
+};
+
+/// A send, write, read or atomic that is under way.
+struct TxRequest : Transfer, util::List<TxRequest>::Links {
+    /// When the receiver of its message is to acknowledge it.
+    enum class Ack : uint8_t { never, on_arrival, on_match };
+
+    TxRequest(const Request &request, TxProtocol *by) : Transfer(request), protocol(by)
+    {
+        immediate = static_cast<uint32_t>(request.data);
+    }
+
+    bool fenced() const { return flags & FI_FENCE; }
+    bool injected() const { return flags & FI_INJECT; }
+    void finish(Outcome outcome) { protocol->finish(*this, outcome); }
+    /// Only once its message is staged.
+    wire::Header &header() const { return *reinterpret_cast<wire::Header *>(sges[0].addr); }
+
+    TxProtocol *protocol;
+    GpuGroup::Loan loan;
+
+    // The Ordering's
+    bool held = false;
+    bool started = false;
+
+    // Which lane it takes
+    LaneKind lane = LaneKind::control;
+    bool pooled = false; ///< the lane starts at its group's device counter
+    uint32_t to = 0;     ///< as in a Path
+
+    // Of a message
+    wire::Type type = wire::Type::eager;
+    wire::Cost cost{wire::kData, 0};
+    Ack ack = Ack::never;
+    bool numbered = false; ///< it has its `sequence`
+    bool on_lane = false;
+    bool acked = false;
+    bool fetched = false;   ///< it is parked, and its receiver has asked for the data
+    bool withdrawn = false; ///< its receiver has been asked to drop it
+    uint64_t sequence = 0;
+
+    // Of RMA
+    wire::Span staged{}; ///< the provider's copy, if there is one, which stands in for `local`
+    bool notifies_regions = false; ///< the target wants to be told of it, for `regions`
+    wire::Notification::Of regions;
+};
+
+} // namespace vcntr

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/protocol/wire.hpp"
+
+#include <rdma/fi_errno.h>
+
+namespace vcntr::wire {
+namespace {
+
+bool is_list_of_spans(size_t size)
+{
+    return size > 0 && size % sizeof(Span) == 0 && size <= kMaxSpans * sizeof(Span);
+}
+
+/// Nothing if the type is unknown.
+std::optional<bool> fits_its_type(const Header &header, size_t body_size)
+{
+    switch (header.type) {
+    case Type::eager:
+    case Type::ack:
+        return body_size <= kEagerLimit;
+    case Type::rendezvous:
+        return is_list_of_spans(body_size);
+    case Type::contents:
+        return header.flags & kHasSpans ? is_list_of_spans(body_size) : body_size <= kEagerLimit;
+    case Type::parked:
+    case Type::written:
+        return body_size == sizeof(uint64_t);
+    case Type::atomic:
+        return true; // it gets an answer, whatever is wrong with it
+    case Type::barrier:
+    case Type::key_query:
+    case Type::fetch:
+    case Type::withdraw:
+        return body_size == 0;
+    case Type::status:
+        return body_size >= sizeof(Status) &&
+               (body_size - sizeof(Status)) % sizeof(Notification) == 0;
+    case Type::key_info:
+        return body_size == sizeof(KeyInfo);
+    }
+    return std::nullopt;
+}
+
+} // namespace
+
+const char *why_malformed(std::span<const std::byte> message)
+{
+    if (message.size() < sizeof(Header))
+        return "it is shorter than a header";
+    const auto header = parse<Header>(message);
+    const auto body = message.subspan(sizeof(header));
+    const std::optional<bool> fits = fits_its_type(header, body.size());
+    if (!fits)
+        return "its type is unknown";
+    if (!*fits)
+        return "its length does not suit its type";
+    if ((header.type == Type::ack || header.type == Type::contents) && header.data > FI_ERRNO_MAX)
+        return "it has no error code where one belongs";
+    if (header.type == Type::key_info && parse<KeyInfo>(body).group == Path::kDirectRecv)
+        return "it sends writes to the direct receives";
+    return nullptr;
+}
+
+} // namespace vcntr::wire

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/rma/atomic_target.hpp"
+
+#include "vcntr/base/log.hpp"
+
+namespace vcntr {
+
+/// All targets are checked before any is changed. This also finds their length and their counters.
+std::optional<AtomicTarget::Refusal> AtomicTarget::check(const Atomic &atomic, const Spans &targets,
+                                                         size_t operand_bytes)
+{
+    const int access =
+        (atomic.fetches() ? kRemoteRead : 0) | (atomic.changes_target() ? kRemoteWrite : 0);
+    length_ = 0;
+    region_counters_.clear();
+    for (const wire::Span &span : targets.all()) {
+        if (span.length > wire::kEagerLimit - length_ || span.length % atomic.element_size() != 0)
+            return Refusal{FI_EMSGSIZE, "a target's length is too great, or splits an element"};
+        if (span.length == 0)
+            continue;
+        const Region *region = keys_.find(span.key);
+        if (!region || !region->covers(span.address, span.length, access))
+            return Refusal{FI_EACCES, "no region allows it"};
+        if (region->on_gpu())
+            return Refusal{FI_EOPNOTSUPP, "its target is in GPU memory"};
+        length_ += span.length;
+        for (Counter *counter : region->counters)
+            if (atomic.changes_target() && std::ranges::count(region_counters_, counter) == 0)
+                region_counters_.push_back(counter);
+    }
+    if (operand_bytes != atomic.operands() * length_)
+        return Refusal{FI_EMSGSIZE, "its operands do not match its targets"};
+    return std::nullopt;
+}
+
+void AtomicTarget::serve(Peer &peer, const wire::Header &header, Bytes body)
+{
+    const auto decline = [&](Refusal refusal) {
+        warn(FI_LOG_EP_DATA, "refusing an atomic from %s: %s", peer.address().text().c_str(),
+             refusal.why);
+        control_.acknowledge(peer, ControlSender::Purpose::reply, header.sequence, refusal.error);
+    };
+    const auto form = std::bit_cast<wire::AtomicForm>(header.tag);
+    const Atomic atomic = form.atomic;
+    if (atomic.element_size() == 0)
+        return decline({FI_EOPNOTSUPP, "there is no such operation"});
+    if (form.spans > wire::kMaxSpans || body.size() < form.spans * sizeof(wire::Span))
+        return decline({FI_EOPNOTSUPP, "its list of targets is too long, or cut short"});
+    Spans targets;
+    targets.assign(body.first(form.spans * sizeof(wire::Span)));
+    body = body.subspan(targets.all().size_bytes());
+    if (const std::optional<Refusal> refusal = check(atomic, targets, body.size()))
+        return decline(*refusal);
+
+    size_t offset = 0;
+    for (const wire::Span &span : targets.all()) {
+        atomic.apply(reinterpret_cast<std::byte *>(span.address),
+                     atomic.changes_target() ? body.data() + offset : nullptr,
+                     atomic.compares() ? body.data() + length_ + offset : nullptr,
+                     atomic.fetches() ? fetched_.data() + offset : nullptr, span.length);
+        offset += span.length;
+    }
+    if (!body.empty())
+        peer.stats.add(peer.stats.in, body.size());
+    if (atomic.fetches())
+        peer.stats.add(peer.stats.out, length_);
+
+    CounterGroup &group = atomic.fetches() ? groups_.remote_reads() : groups_.remote_writes();
+    if (header.flags & wire::kHasData)
+        target_.report_data(&peer, FI_ATOMIC | group.events(), header.data, length_);
+    group.succeeded(1, length_, false);
+    for (Counter *counter : region_counters_)
+        if (!group.has(*counter))
+            counter->count_on_host(1, length_);
+    control_.send(peer, ControlSender::Purpose::reply,
+                  {.type = wire::Type::ack, .sequence = header.sequence},
+                  std::span(fetched_).first(atomic.fetches() ? length_ : 0));
+}
+
+} // namespace vcntr

@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/mr/key_table.hpp"
+#include "vcntr/rma/target.hpp"
+
+namespace vcntr {
+
+/// Carries out peers' atomics on the CPU, counts them and acknowledges them.
+class AtomicTarget {
+public:
+    AtomicTarget(const KeyTable &keys, EndpointGroups &groups, RmaTarget &target,
+                 ControlSender &control)
+        : keys_(keys), groups_(groups), target_(target), control_(control)
+    {}
+
+    void serve(Peer &peer, const wire::Header &header, Bytes body);
+
+private:
+    struct Refusal {
+        int error;
+        const char *why;
+    };
+
+    std::optional<Refusal> check(const Atomic &atomic, const Spans &targets, size_t operand_bytes);
+
+    const KeyTable &keys_;
+    EndpointGroups &groups_;
+    RmaTarget &target_;
+    ControlSender &control_;
+    // Of the atomic that is being served
+    std::vector<std::byte> fetched_ = std::vector<std::byte>(wire::kEagerLimit);
+    std::vector<Counter *> region_counters_;
+    uint64_t length_ = 0;
+};
+
+} // namespace vcntr

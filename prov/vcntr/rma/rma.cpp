@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/rma/rma.hpp"
+
+#include "vcntr/protocol/lanes.hpp"
+
+namespace vcntr {
+namespace {
+
+/// One in so many writes with CQ data wakes the target's thread.
+constexpr unsigned kSolicitEvery = 32;
+
+/// A small buffer with no descriptor is copied, which is cheaper than registering it.
+bool is_cheaper_to_copy(const Request &request, int access)
+{
+    if (request.length > wire::kEagerLimit || (request.flags & FI_HMEM))
+        return false;
+    for (size_t index = 0; index < request.local.size(); ++index)
+        if (request.local[index].iov_len > 0 && !request.region(index, access))
+            return true;
+    return false;
+}
+
+/// No region has a key that wide. Cut down to size, it might name one.
+bool is_impossible(const wire::Span &span)
+{
+    return span.length > 0 && span.key > UINT32_MAX;
+}
+
+} // namespace
+
+int Rma::prepare(TxRequest &tx, const Request &request)
+{
+    tx.handler = this;
+    for (const fi_rma_iov &part : request.remote)
+        tx.remote.add({part.addr, part.len, part.key});
+    const bool writes = tx.kind == OpKind::write;
+    if (writes)
+        prepare_write(tx, request);
+    else
+        prepare_read(tx, request);
+
+    // The device must not count a bounced read: its data is not yet in the application's buffer.
+    const bool bounced_read = !writes && tx.bounce;
+    tx.lane = bounced_read ? LaneKind::bounced : LaneKind::rma;
+    queue_.plan(tx, !bounced_read);
+    if (tx.is_inline || tx.bounce)
+        tx.staged = {tx.sges[0].addr, tx.length, tx.sges[0].lkey};
+    else if (tx.lacks_keys())
+        queue_.register_first(tx, writes ? kLocalRead : kLocalWrite);
+    return 0;
+}
+
+void Rma::prepare_write(TxRequest &tx, const Request &request)
+{
+    tx.opcode = Work::Opcode::write;
+    tx.has_immediate = tx.has_data();
+    // CQ data uses up a receive, and a target that makes no calls needs its thread to post more.
+    tx.solicited = tx.has_data() && ++tx.peer->rma.writes_with_data % kSolicitEvery == 0;
+    if ((queue_.fits_inline(tx, tx.length) && !tx.on_gpu()) || tx.injected() ||
+        is_cheaper_to_copy(request, kLocalRead)) {
+        gather(request.local, queue_.stage(tx, tx.length));
+    } else {
+        tx.take_buffers(request, kLocalRead);
+        queue_.borrow_source(tx);
+    }
+}
+
+void Rma::prepare_read(TxRequest &tx, const Request &request)
+{
+    tx.opcode = Work::Opcode::read;
+    tx.take_buffers(request, kLocalWrite);
+    if (is_cheaper_to_copy(request, kLocalWrite))
+        queue_.bounce(tx, tx.length);
+}
+
+void Rma::start(TxRequest &tx)
+{
+    if (tx.length > 0 && std::ranges::any_of(tx.remote.all(), is_impossible))
+        finish(tx, {FI_EACCES});
+    else
+        post_piece(tx);
+}
+
+void Rma::post_piece(TxRequest &tx)
+{
+    Connection &connection = tx.peer->connection();
+    tx.next_piece(tx.staged.address != 0 ? std::span(&tx.staged, 1) : tx.local.all(),
+                  connection.max_rdma(), queue_.caps().sges);
+    if (tx.offset == tx.length)
+        return tx.kind == OpKind::write ? keys_.post(tx) : post_on_lane(tx, worker_);
+    tx.signalled = true;
+    // The target would take the length of the last piece for that of the whole, so a message tells
+    // it.
+    tx.has_immediate = false;
+    connection.lane(LaneKind::bulk).post(tx);
+}
+
+void Rma::completed(Work &work, Outcome outcome)
+{
+    auto &tx = static_cast<TxRequest &>(work);
+    Peer &peer = *tx.peer;
+    if (outcome.error != 0)
+        return finish(tx, outcome);
+    if (tx.offset < tx.length)
+        return peer.lost() ? finish(tx, {peer.error()}) : post_piece(tx);
+
+    if (tx.kind == OpKind::read && tx.bounce)
+        tx.local.scatter({tx.bounce.data, tx.length});
+    if (tx.notifies_regions)
+        status_.tell_regions(tx);
+    if (tx.notify)
+        status_.tell_rma(tx);
+    if (tx.has_data() && !tx.has_immediate) {
+        Ordering::note_message(peer);
+        control_.send(peer, ControlSender::Purpose::notification,
+                      {.type = wire::Type::written, .data = tx.immediate},
+                      std::as_bytes(std::span(&tx.length, 1)));
+    }
+    finish(tx, outcome);
+}
+
+} // namespace vcntr

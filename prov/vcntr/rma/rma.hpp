@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/protocol/status_sender.hpp"
+#include "vcntr/protocol/tx_queue.hpp"
+#include "vcntr/rma/remote_keys.hpp"
+
+namespace vcntr {
+
+/// The initiator's side of reads and writes.
+///
+/// An operation that one work request cannot carry goes in pieces. A device must count it once, so
+/// only the last piece takes a counted lane, and it waits until the others have succeeded.
+class Rma final : public TxProtocol, Work::Handler {
+public:
+    Rma(Worker &worker, TxQueue &queue, RemoteKeys &keys, ControlSender &control,
+        StatusSender &status)
+        : worker_(worker), queue_(queue), keys_(keys), control_(control), status_(status)
+    {}
+
+    int prepare(TxRequest &tx, const Request &request) override;
+    void start(TxRequest &tx) override;
+    void finish(TxRequest &tx, Outcome outcome) override { queue_.finish(tx, outcome); }
+
+private:
+    void prepare_write(TxRequest &tx, const Request &request);
+    void prepare_read(TxRequest &tx, const Request &request);
+    void post_piece(TxRequest &tx);
+    void completed(Work &work, Outcome outcome) override;
+
+    Worker &worker_;
+    TxQueue &queue_;
+    RemoteKeys &keys_;
+    ControlSender &control_;
+    StatusSender &status_;
+};
+
+} // namespace vcntr

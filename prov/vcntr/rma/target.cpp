@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/rma/target.hpp"
+
+#include "vcntr/base/log.hpp"
+
+namespace vcntr {
+namespace {
+
+void count_increase(CounterGroup &group, wire::Tally &known, const wire::Tally &told)
+{
+    if (told.operations <= known.operations)
+        return;
+    const wire::Tally before = std::exchange(known, told);
+    group.succeeded(told.operations - before.operations, told.bytes - before.bytes,
+                    group.on_device());
+}
+
+} // namespace
+
+void RmaTarget::take_status(Peer &peer, const wire::Status &status, Bytes notifications)
+{
+    for (; !notifications.empty();
+         notifications = notifications.subspan(sizeof(wire::Notification)))
+        pool_.count(wire::parse<wire::Notification>(notifications));
+    count_increase(groups_.remote_writes(), peer.rma_target.writes, status.writes);
+    count_increase(groups_.remote_reads(), peer.rma_target.reads, status.reads);
+}
+
+void RmaTarget::serve_key_query(Peer &peer, uint64_t key)
+{
+    wire::KeyInfo info = pool_.key_info(key);
+    info.generation = iface_.generation();
+    control_.send(peer, ControlSender::Purpose::reply, {.type = wire::Type::key_info, .tag = key},
+                  std::as_bytes(std::span(&info, 1)));
+}
+
+void RmaTarget::report_data(Peer *peer, uint64_t flags, uint32_t data, uint64_t length)
+{
+    if (!writer_.bound())
+        warn(FI_LOG_EP_DATA, "remote CQ data has arrived, but no CQ is bound for FI_RECV");
+    writer_.succeeded({nullptr, flags | FI_REMOTE_CQ_DATA, length, nullptr, data, 0}, peer);
+}
+
+} // namespace vcntr

@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/transport/cm/handshake.hpp"
+#include "vcntr/transport/device_context.hpp"
+#include "vcntr/verbs/slab.hpp"
+
+namespace vcntr {
+
+/// All the registered memory of an iface. It is apart so that it can be made before the domain's
+/// lock is taken, and freed after that is released.
+struct IfaceMemory {
+    /// A UD receive begins with room for a routing header.
+    static constexpr uint32_t kHandshakeSize = sizeof(ibv_grh) + sizeof(Handshake);
+    static constexpr uint32_t kLargestMtu = 4096;
+    /// A write with immediate data uses up a receive, but puts nothing into it.
+    static constexpr uint32_t kTokenSize = 8;
+
+    explicit IfaceMemory(const DeviceContext &context)
+        : messages(context.device, kMaxSend, context.sizes.receives),
+          handshakes(context.device, kHandshakeSize, size_t{2} * context.sizes.handshakes),
+          unread(context.device, context.device.is_srd() ? kTokenSize : kLargestMtu,
+                 context.device.is_srd() ? context.sizes.receives : 1)
+    {
+        if (context.device.is_srd())
+            empty_region = context.device.register_memory(
+                &empty_target, sizeof(empty_target),
+                IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ);
+    }
+    IfaceMemory(const IfaceMemory &) = delete;
+    IfaceMemory &operator=(const IfaceMemory &) = delete;
+
+    Slab messages;
+    Slab handshakes;
+    /// For what receives share: on RC the rest of a datagram that is too long, and on SRD tokens.
+    Slab unread;
+    /// On SRD, peers' empty RDMA requests go to this byte, which is all that it is for.
+    std::byte empty_target{};
+    Owned<ibv_mr> empty_region;
+};
+
+} // namespace vcntr

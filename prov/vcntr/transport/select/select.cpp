@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/transport/select/select.hpp"
+
+#include "vcntr/transport/rc/iface.hpp"
+#include "vcntr/transport/srd/iface.hpp"
+
+namespace vcntr {
+
+std::unique_ptr<Iface> open_iface(DeviceContext &context, const IfaceMemory &memory,
+                                  Iface::Client &client, const Iface::Config &config)
+{
+    if (context.device.is_srd())
+        return std::make_unique<SrdIface>(context, memory, client, config);
+    return std::make_unique<RcIface>(context, memory, client, config);
+}
+
+} // namespace vcntr

@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/transport/cm/iface_memory.hpp"
+
+namespace vcntr {
+
+/// Opens an iface of the transport that the device has.
+std::unique_ptr<Iface> open_iface(DeviceContext &context, const IfaceMemory &memory,
+                                  Iface::Client &client, const Iface::Config &config);
+
+} // namespace vcntr
