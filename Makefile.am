@@ -44,4 +44,5 @@ if HAVE_CRITERION
 include prov/shmverbs/test/Makefile.include
 include prov/shmverbs/test/rxe/Makefile.include
 include prov/vcntr/test/Makefile.include
+include prov/vcntr/test/unit/Makefile.include
 endif

@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// The Dispatcher and the components of an RxContext, on the fake transport.
+#include "bench.hpp"
+
+using namespace unit;
+using wire::Type;
+
+namespace {
+
+constexpr uint32_t kPerWindow = wire::kWindow / (wire::kEagerLimit + wire::kMessageCost);
+
+void post_receives(Bench &bench, uintptr_t count)
+{
+    for (uintptr_t id = 1; id <= count; ++id)
+        bench.post(OpKind::receive, id, 4096);
+}
+
+void inject_offer(Bench &bench, Type type, Bytes body)
+{
+    bench.inject({.type = type, .flags = wire::kTagged | wire::kAckOnMatch, .tag = 1}, body);
+}
+
+/// Completes the statuses, and returns the credit for data in the last.
+wire::Credit last_credit(FakeConnection &connection)
+{
+    wire::Credit credit{};
+    for (; !connection.posted.empty(); connection.complete())
+        credit = wire::parse<wire::Status>(
+                     connection.posted.front().bytes().subspan(sizeof(wire::Header)))
+                     .credits[wire::kData];
+    return credit;
+}
+
+} // namespace
+
+Test(dispatcher, messages_are_matched_in_the_order_of_their_numbers_and_once)
+{
+    Bench bench;
+    post_receives(bench, 4);
+    bench.inject_message(2, 3);
+    bench.inject_message(1, 2);
+    bench.inject_message(2, 4);
+    cr_assert(bench.completions().empty());
+    bench.inject_message(0, 1);
+    bench.inject_message(0, 4);
+    cr_assert(is(bench.completions(), {1, 2, 3}));
+}
+
+Test(dispatcher, withdrawal_fills_a_gap)
+{
+    Bench bench;
+    post_receives(bench, 2);
+    bench.inject_message(1, 2);
+    bench.inject({.type = Type::withdraw, .sequence = 0, .tag = 0});
+    bench.inject_message(0, 1);
+    cr_assert(is(bench.completions(), {2}));
+}
+
+Test(dispatcher, messages_behind_a_gap_are_delivered_when_their_sender_has_ended)
+{
+    Bench bench;
+    post_receives(bench, 2);
+    bench.inject_message(1, 2);
+    bench.connection().lose();
+    cr_assert(bench.completions().empty());
+    bench.connection().end(FI_ECONNRESET, "");
+    cr_assert(is(bench.completions(), {2}));
+}
+
+Test(receiver, match_is_acknowledged_at_the_match_and_delivery_at_arrival)
+{
+    Bench bench;
+    FakeConnection &from = bench.connection();
+    bench.inject_message(0, 1, 8, wire::kAckOnMatch);
+    bench.inject_message(1, 2, 8, wire::kAckOnArrival);
+    cr_assert(from.complete().sequence == 1 && from.posted.empty());
+    post_receives(bench, 2);
+    cr_assert(from.complete().sequence == 0 && from.posted.empty());
+}
+
+Test(receiver, withdrawn_message_is_not_matched)
+{
+    Bench bench;
+    bench.inject_message(0, 1, 8, wire::kAckOnMatch);
+    bench.inject({.type = Type::withdraw, .flags = wire::kAckOnMatch});
+    cr_assert_eq(bench.connection().complete().data, FI_ECANCELED);
+    post_receives(bench, 1);
+    cr_assert(bench.completions().empty());
+}
+
+Test(rendezvous, data_is_read_in_pieces_and_then_acknowledged)
+{
+    Bench bench;
+    FakeConnection &from = bench.connection();
+    from.longest_rdma = 2048;
+    post_receives(bench, 1);
+    inject_offer(bench, Type::rendezvous, bytes_of(wire::Span{0x1000, 3000, 9}));
+    bench.run_chores();
+    for (const uint32_t length : {2048, 952}) {
+        const Work &read = *from.posted.front().work;
+        cr_assert(read.opcode == Work::Opcode::read && read.rkey == 9 &&
+                  read.sges[0].length == length);
+        cr_assert(bench.completions().empty());
+        from.complete();
+    }
+    cr_assert(is(from.complete_all(), {Type::ack}) && is(bench.completions(), {1}));
+}
+
+Test(rendezvous, contents_that_are_shorter_than_the_parked_message_fail_the_receive)
+{
+    Bench bench;
+    post_receives(bench, 1);
+    inject_offer(bench, Type::parked, bytes_of(uint64_t{16}));
+    cr_assert(is(bench.connection().complete_all(), {Type::fetch}));
+    bench.inject({.type = Type::contents}, bytes_of(uint64_t{}));
+    cr_assert(is(bench.completions(), {-1}));
+    cr_assert_eq(bench.connection().complete().data, FI_EREMOTEIO);
+}
+
+Test(credit_grants, sender_gets_a_loan_before_it_runs_short)
+{
+    Bench bench;
+    for (uint32_t sequence = 0; sequence < kPerWindow; ++sequence)
+        bench.inject_message(sequence, 1, wire::kEagerLimit);
+    const wire::Credit credit = last_credit(bench.connection());
+    cr_assert(credit.released >= wire::kWindow / 2 && credit.refused_at == 0);
+}
+
+Test(credit_grants, refused_sender_gets_what_another_gives_back)
+{
+    Bench bench(wire::kWindow / 2);
+    for (const uint32_t from : {0, 1})
+        for (uint32_t sequence = 0; sequence < kPerWindow; ++sequence)
+            bench.inject_message(sequence, from + 1, wire::kEagerLimit, 0, from);
+    cr_assert_gt(last_credit(bench.connection(1)).refused_at, 0);
+    for (uint32_t message = 0; message < kPerWindow; ++message)
+        bench.post(OpKind::receive, 1, wire::kEagerLimit);
+    bench.advance(TimerHeap::kTick);
+    cr_assert_eq(last_credit(bench.connection(1)).released, wire::kWindow / 2);
+}
+
+Test(credit_grants, sender_that_goes_beyond_its_credit_is_ended)
+{
+    Bench bench(0);
+    for (uint32_t sequence = 0; sequence <= kPerWindow; ++sequence) {
+        cr_assert(!bench.peer().ended());
+        bench.inject_message(sequence, 1, wire::kEagerLimit);
+    }
+    cr_assert(bench.peer().ended());
+}
