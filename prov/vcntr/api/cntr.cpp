@@ -50,8 +50,8 @@ Cntr::Cntr(Domain &domain, const fi_cntr_attr &attr, void *context, const Placem
                place(domain, attr, wish))
 {
     static constinit auto table = make_table<fi_ops_cntr>([](fi_ops_cntr &entry) {
-        entry.read = read<&Counter::read, &Counter::known_value>;
-        entry.readerr = read<&Counter::read_errors, &Counter::known_errors>;
+        entry.read = read<&Counter::read, &Counter::value>;
+        entry.readerr = read<&Counter::read_errors, &Counter::errors>;
         entry.add = Thunk<&Cntr::update<&Counter::add>>::call;
         entry.set = Thunk<&Cntr::update<&Counter::set>>::call;
         entry.adderr = Thunk<&Cntr::update<&Counter::add_errors>>::call;
@@ -203,7 +203,8 @@ void Cntr::query(fi_vcntr_cntr_info &info)
     if (info.size < sizeof(info))
         throw Error(FI_ETOOSMALL, "info->size is %zu, and must be %zu", info.size, sizeof(info));
     const util::Guard guard(worker_.lock());
-    info = counter_->describe();
+    worker_.progress();
+    info = counter_->snapshot().info;
     info.memory_reason = gpu_words_ ? gpu_words_->why_in_host_memory() : nullptr;
 }
 

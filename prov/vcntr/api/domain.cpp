@@ -30,7 +30,8 @@ Domain::Domain(Fabric &fabric, const fi_info &info, void *context)
     : Object(context), fabric_(use(fabric)), device_(find_device(info, settings_), settings_),
       provides_keys_((info.domain_attr->mr_mode & ~FI_MR_HMEM) ||
                      (info.caps & (FI_RMA | FI_ATOMIC))),
-      has_hmem_(info.caps & FI_HMEM), core_(device_, settings_)
+      has_hmem_(info.caps & FI_HMEM), core_(device_, settings_),
+      device_context_(device_, transport_sizes(device_), core_.worker, settings_)
 {
     require_counters(device_, settings_);
     worker().thread().start(info.domain_attr->data_progress == FI_PROGRESS_AUTO);

@@ -4,6 +4,7 @@
 #include "vcntr/api/eq.hpp"
 #include "vcntr/base/settings.hpp"
 #include "vcntr/endpoint/domain_core.hpp"
+#include "vcntr/transport/device_context.hpp"
 
 #include <rdma/fi_domain.h>
 
@@ -16,9 +17,11 @@ public:
     const Settings &settings() const { return settings_; }
     const Device &device() const { return device_; }
     DomainCore &core() { return core_; }
+    DeviceContext &device_context() { return device_context_; }
     Worker &worker() { return core_.worker; }
     uint32_t api_version() const { return fabric_->api_version; }
-    /// Whether the application takes its keys from the provider.
+    /// Whether every region's key is the provider's. Otherwise only those of regions with remote
+    /// access are.
     bool provides_keys() const { return provides_keys_; }
     bool has_hmem() const { return has_hmem_; }
 
@@ -48,6 +51,7 @@ private:
     bool provides_keys_;
     bool has_hmem_;
     DomainCore core_;
+    DeviceContext device_context_;
 };
 
 } // namespace vcntr::api

@@ -56,11 +56,11 @@ constexpr int kCudaApiPermitted = 10; // FI_OPT_CUDA_API_PERMITTED, which 1.17's
 EpCore::EpCore(Domain &owner, const fi_info &info, uint64_t flags)
     : domain(use(owner)), worker(owner.worker()), caps(checked_caps(info, owner)),
       max_size(max_transfer(owner.device())), has_hmem(owner.has_hmem()),
-      memory(owner.core().context),
+      memory(owner.device_context()),
       endpoint(
           owner.core(),
           [&](Iface::Client &client, const Iface::Config &config) {
-              return open_iface(owner.core().context, memory, client, config);
+              return open_iface(owner.device_context(), memory, client, config);
           },
           options_for(info, caps, flags))
 {}

@@ -106,7 +106,7 @@ Mr::Mr(Domain &domain, const fi_mr_attr &attr, uint64_t flags)
 {
     mem_desc = &region_;
     // An endpoint can have RMA although the info that opened its domain had none.
-    key = domain.provides_keys() || (attr.access & kRemoteDirections) ? region_.rkey()
+    key = domain.provides_keys() || (attr.access & kRemoteDirections) ? region_.key()
                                                                       : attr.requested_key;
     const util::Guard guard(domain.worker().lock());
     domain.core().keys.add(region_);

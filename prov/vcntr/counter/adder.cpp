@@ -8,7 +8,7 @@ namespace vcntr {
 
 void Adder::add(Account &account, uint64_t amount)
 {
-    if (account.closed || (amount & account.source->max()) == 0)
+    if (account.closed || (amount & account.hw->max()) == 0)
         return;
     account.owed += amount;
     if (!std::exchange(account.listed, true))
@@ -28,11 +28,11 @@ bool Adder::start() noexcept
         return false;
     try {
         for (const Account *account = owed_.first(); account; account = account->after)
-            round_.push_back({account->counter, account->source});
+            round_.push_back({account->counter, account->hw});
         worker_.chores().add(
             [this] {
                 for (Item &item : round_)
-                    item.made = item.source->make_add();
+                    item.made = item.hw->make_add();
             },
             [this] { finish(); });
     } catch (const std::exception &) {
@@ -43,7 +43,7 @@ bool Adder::start() noexcept
     while (Account *account = owed_.first()) {
         owed_.remove(*account);
         account->listed = false;
-        account->source->begin_add(std::exchange(account->owed, 0));
+        account->hw->begin_add(std::exchange(account->owed, 0));
     }
     return true;
 }
@@ -55,7 +55,7 @@ void Adder::finish()
     const std::vector<Item> round = std::exchange(round_, {});
     ++finished_;
     for (const Item &item : round)
-        item.source->end_add(item.made);
+        item.hw->end_add(item.made);
     if (owes())
         worker_.thread().rouse();
     for (const Item &item : round)
@@ -79,7 +79,7 @@ void Adder::await_round(uint64_t round)
 
 void Adder::remove(Account &account)
 {
-    if (!account.source)
+    if (!account.hw)
         return;
     for (Item &item : round_)
         if (item.counter == account.counter)

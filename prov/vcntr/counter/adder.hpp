@@ -21,7 +21,7 @@ public:
     /// A counter's part in it.
     struct Account : util::List<Account>::Links {
         Counter *counter;
-        std::shared_ptr<HwCounter> source; ///< null if the counter is not in memory
+        std::shared_ptr<HwCounter> hw; ///< null if the counter is not in memory
         uint64_t owed = 0;
         bool listed = false;
         bool closed = false; ///< its word is not moved any more
@@ -61,7 +61,7 @@ public:
 private:
     struct Item {
         Counter *counter; ///< null once it is gone
-        std::shared_ptr<HwCounter> source;
+        std::shared_ptr<HwCounter> hw;
         bool made = false;
     };
 

@@ -8,19 +8,17 @@ namespace vcntr {
 
 Counter::Counter(Worker &worker, CounterMonitor &monitor, fi_wait_obj kind, bool counts_bytes,
                  std::unique_ptr<Placement> placement)
-    : WaitObject(worker, kind), bell_(placement ? placement->bell() : nullptr),
-      counts_bytes_(counts_bytes), attended_(placement != nullptr), worker_(worker),
-      monitor_(monitor),
-      placement_(std::move(placement)), account_{{},
-                                                 this,
-                                                 placement_ ? placement_->source() : nullptr},
-      in_memory_(account_.source.get())
+    : WaitObject(worker, kind), worker_(worker), monitor_(monitor),
+      placement_(std::move(placement)),
+      gpu_doorbell_(placement_ ? placement_->gpu_doorbell() : nullptr),
+      account_{{}, this, placement_ ? placement_->hw_counter() : nullptr},
+      counts_bytes_(counts_bytes)
 {
-    if (in_memory_)
-        subscribe(*in_memory_);
+    if (in_memory())
+        subscribe(*in_memory());
     if (placement_ && placement_->kind() == FI_VCNTR_MIRROR_PERIODIC)
         monitor_.add_periodic(*this);
-    if (bell_)
+    if (gpu_doorbell_)
         monitor_.add_on_gpu(entry_);
 }
 
@@ -28,7 +26,7 @@ Counter::~Counter()
 {
     monitor_.remove(entry_);
     monitor_.adder().remove(account_);
-    if (bell_ && own_errors() != 0)
+    if (gpu_doorbell_ && own_errors() != 0)
         monitor_.gpu().one_recovers();
 }
 
@@ -39,26 +37,25 @@ void Counter::leave(CounterGroup &group)
         own_group = nullptr;
 }
 
-void Counter::subscribe(HwCounter &source)
+void Counter::subscribe(HwCounter &hw)
 {
-    sources_.push_back(&source);
-    rebase(-source.sample());
+    hw_counters_.push_back(&hw);
+    rebase(-hw.sample());
 }
 
-void Counter::unsubscribe(HwCounter &source)
+void Counter::unsubscribe(HwCounter &hw)
 {
-    if (std::erase(sources_, &source) > 0)
-        rebase(source.sample());
+    if (std::erase(hw_counters_, &hw) > 0)
+        rebase(hw.sample());
 }
 
-/// Follows a change of the sources. `amount` keeps the value as it was.
+/// Follows a change of the subscriptions. `amount` keeps the value as it was.
 void Counter::rebase(uint64_t amount)
 {
     addend_ += amount;
     device_addend_ += amount;
     shown_ = sample();
-    attend();
-    monitor_.changed(entry_);
+    changed();
     if (watched())
         worker_.watch(*this);
 }
@@ -77,8 +74,8 @@ uint64_t Counter::read()
 
 uint64_t Counter::take_value()
 {
-    if (bell_)
-        answer_bell();
+    if (gpu_doorbell_)
+        follow_gpu();
     if (const uint64_t counted = sample(); counted != shown_)
         show(counted);
     return seen_value_ = value();
@@ -87,33 +84,34 @@ uint64_t Counter::take_value()
 uint64_t Counter::sample()
 {
     uint64_t sum = 0;
-    for (HwCounter *source : sources_)
-        sum += source->sample();
+    for (HwCounter *hw : hw_counters_)
+        sum += hw->sample();
     return sum;
 }
 
 void Counter::catch_up(Lag lag)
 {
     worker_.poll();
-    for (HwCounter *source : sources_)
-        source->catch_up(lag, worker_);
+    for (HwCounter *hw : hw_counters_)
+        hw->catch_up(lag, worker_);
 }
 
-/// Whatever else a counted operation causes (a CQ entry, a notice) is done before its count shows.
+/// Whatever else a counted operation causes (a CQ entry, a notification) is done before its count
+/// shows.
 void Counter::show(uint64_t counted)
 {
     catch_up(Lag::entries);
     shown_ = counted;
-    if (attended_) {
-        attend();
+    if (has_followers()) {
+        propagate();
         monitor_.fire();
         monitor_.changed(entry_);
     }
 }
 
-void Counter::hear_bell()
+void Counter::take_gpu_adds()
 {
-    const uint64_t amount = bell_->take();
+    const uint64_t amount = gpu_doorbell_->take();
     if (amount == 0)
         return;
     if (!monitor_.gpu().halted()) {
@@ -125,16 +123,16 @@ void Counter::hear_bell()
     }
 }
 
-void Counter::answer_bell()
+void Counter::follow_gpu()
 {
-    hear_bell();
+    take_gpu_adds();
     if (entry_.due)
         monitor_.run();
 }
 
 void Counter::halt()
 {
-    hear_bell();
+    take_gpu_adds();
     cancel_work();
 }
 
@@ -143,8 +141,7 @@ void Counter::cancel_work()
     if (!triggers_)
         return;
     triggers_->cancel(true);
-    attend();
-    monitor_.changed(entry_);
+    changed();
 }
 
 void Counter::forget_dropped_adds()
@@ -157,27 +154,28 @@ void Counter::forget_dropped_adds()
 
 void Counter::await_on_gpu(uint64_t threshold)
 {
-    bell_->awaited = std::max(bell_->awaited, threshold);
-    attend();
+    gpu_doorbell_->awaited = std::max(gpu_doorbell_->awaited, threshold);
+    propagate();
 }
 
 void Counter::refresh()
 {
-    if (bell_)
-        hear_bell();
+    if (gpu_doorbell_)
+        take_gpu_adds();
     if (const uint64_t counted = sample(); counted != shown_)
         show(counted);
     else if (triggers_ && (triggers_->waiting() == 0 || triggers_->any_due() != entry_.due))
-        attend(); // the last may have been cancelled, or the monitor had no memory for what is due
+        propagate(); // the last may have been cancelled, or the monitor had no memory for what is
+                     // due
 }
 
-/// Follows a change of the values, or of what waits for them. It calls nothing but the mirror, so
-/// it can be called while completions are handled.
-void Counter::attend()
+/// Brings a change of the values, or of what waits for them, to the mirror and the triggers. It
+/// fires none, so it can be called while completions are handled.
+void Counter::propagate()
 {
-    if (!attended_)
+    if (!has_followers())
         return;
-    const uint64_t errors_in_word = bell_ && monitor_.gpu().draining() ? 0 : errors_;
+    const uint64_t errors_in_word = gpu_doorbell_ && monitor_.gpu().draining() ? 0 : errors_;
     if (placement_)
         if (const uint64_t amount = placement_->follow(value(), errors_in_word); amount != 0)
             monitor_.adder().add(account_, amount);
@@ -186,28 +184,43 @@ void Counter::attend()
         if (triggers_->any_due())
             monitor_.add_due(entry_);
     }
-    if (bell_ && (value() >= bell_->awaited || errors_in_word != 0))
-        bell_->awaited = 0;
+    if (gpu_doorbell_ && (value() >= gpu_doorbell_->awaited || errors_in_word != 0))
+        gpu_doorbell_->awaited = 0;
     const bool wanted = (placement_ && placement_->follows()) || has_waiting_triggers();
-    monitor_.follow(entry_, bell_ || (wanted && !sources_.empty()));
+    monitor_.follow(entry_, gpu_doorbell_ || (wanted && !hw_counters_.empty()));
+}
+
+void Counter::changed()
+{
+    propagate();
+    monitor_.changed(entry_);
 }
 
 uint64_t Counter::read_errors()
 {
     worker_.progress();
-    if (bell_)
-        answer_bell();
+    if (gpu_doorbell_)
+        follow_gpu();
     unheard_failure_.reset();
     return seen_errors_ = errors_;
+}
+
+void Counter::count_on_host(uint64_t operations, uint64_t bytes)
+{
+    const uint64_t amount = counts_bytes_ ? bytes : operations;
+    by_host_ += amount;
+    if (watched() || has_followers())
+        raise(amount);
+    else
+        addend_ += amount;
 }
 
 void Counter::raise(uint64_t amount)
 {
     addend_ += amount;
-    if (in_memory_)
+    if (in_memory())
         monitor_.adder().add(account_, amount);
-    attend();
-    monitor_.changed(entry_);
+    changed();
     if (watched())
         look();
 }
@@ -224,10 +237,10 @@ void Counter::word_moved()
 void Counter::add(uint64_t amount)
 {
     // The amount can take the value down, and what it has reached before that must count.
-    if (attended_)
+    if (has_followers())
         refresh();
     raise(amount);
-    if (attended_)
+    if (has_followers())
         monitor_.run();
 }
 
@@ -266,11 +279,11 @@ void Counter::change_errors(uint64_t errors)
     const uint64_t before = own_errors();
     if (errors == before)
         return;
-    if (bell_ && before == 0)
+    if (gpu_doorbell_ && before == 0)
         monitor_.gpu().one_fails();
     adds_dropped_ = false;
     show_errors(errors);
-    if (bell_ && errors == 0)
+    if (gpu_doorbell_ && errors == 0)
         monitor_.gpu().one_recovers();
 }
 
@@ -279,15 +292,14 @@ void Counter::show_errors(uint64_t errors)
     if (std::exchange(errors_, errors) == errors)
         return;
     ++error_changes_;
-    attend();
-    monitor_.changed(entry_);
+    changed();
     wake_all();
 }
 
 void Counter::count_failure(const std::shared_ptr<const void> &entry, bool recalled)
 {
     unheard_failure_ = entry;
-    if ((recalled || monitor_.cancelling) && !bell_ && !std::exchange(chain_broken_, true))
+    if ((recalled || monitor_.cancelling) && !gpu_doorbell_ && !std::exchange(chain_broken_, true))
         cancel_work();
     change_errors(own_errors() + 1);
 }
@@ -314,19 +326,12 @@ bool Counter::try_to_close(bool overdue)
     return account_.closed;
 }
 
-void Counter::set_triggers(std::unique_ptr<Triggers> triggers)
-{
-    triggers_ = std::move(triggers);
-    attended_ = true;
-}
-
 void Counter::trigger_added()
 {
-    if (bell_ ? monitor_.gpu().halted() : chain_broken_)
+    if (gpu_doorbell_ ? monitor_.gpu().halted() : chain_broken_)
         triggers_->cancel(false);
     refresh();
-    attend();
-    monitor_.changed(entry_);
+    changed();
     if (entry_.due)
         monitor_.fire();
 }
@@ -335,8 +340,7 @@ void Counter::arm_mirror(uint64_t threshold)
 {
     placement_->arm(threshold);
     refresh();
-    attend();
-    monitor_.changed(entry_);
+    changed();
 }
 
 void Counter::flush_mirror()
@@ -361,7 +365,7 @@ bool Counter::ring_when_wanted()
                                      triggers_ ? triggers_->wanted(errors_) : UINT64_MAX);
     const uint64_t now = sample() + addend_;
     // With nothing more to count, it rings at once.
-    return ring_after(wanted > now ? wanted - now : 0) && !bell_;
+    return ring_after(wanted > now ? wanted - now : 0) && !gpu_doorbell_;
 }
 
 int Counter::wait(uint64_t threshold, int timeout)
@@ -422,38 +426,35 @@ bool Counter::look()
     return !watched() || ring_after(fd_armed() ? 1 : std::max<uint64_t>(wake_at_ - value, 1));
 }
 
-/// Has the doorbell rung once the sources may have risen that far since their last samples.
+/// Has the doorbell rung once the device counters may have risen that far since their last samples.
 bool Counter::ring_after(uint64_t more)
 {
-    if (sources_.empty())
+    if (hw_counters_.empty())
         return true;
-    // For the sum to rise that far, one source must rise by its share.
-    const uint64_t share = more / sources_.size() + (more % sources_.size() != 0);
-    return std::ranges::all_of(sources_, [&](const HwCounter *source) {
-        return source->notify_after(share, worker_.doorbell().get());
+    // For the sum to rise that far, one of them must rise by its share.
+    const uint64_t share = more / hw_counters_.size() + (more % hw_counters_.size() != 0);
+    return std::ranges::all_of(hw_counters_, [&](const HwCounter *hw) {
+        return hw->notify_after(share, worker_.doorbell().get());
     });
 }
 
-fi_vcntr_cntr_info Counter::describe()
-{
-    worker_.progress();
-    return glance().info;
-}
-
-Counter::Glance Counter::glance()
+Counter::Snapshot Counter::snapshot()
 {
     const uint64_t counted = sample();
-    Glance glance{{}, counted + addend_, errors_, 0, UINT64_MAX, 0, 0, bell_ ? bell_->awaited : 0};
+    Snapshot snapshot{{},         counted + addend_,
+                      errors_,    0,
+                      UINT64_MAX, 0,
+                      0,          gpu_doorbell_ ? gpu_doorbell_->awaited : 0};
     for (const Waiter *waiter = waiters_.first(); waiter; waiter = waiter->after) {
-        ++glance.threads;
-        glance.thread_threshold = std::min(glance.thread_threshold, waiter->threshold);
+        ++snapshot.threads;
+        snapshot.thread_threshold = std::min(snapshot.thread_threshold, waiter->threshold);
     }
     if (triggers_) {
-        glance.triggers = triggers_->waiting();
-        glance.trigger_threshold = triggers_->wanted(0);
+        snapshot.triggers = triggers_->waiting();
+        snapshot.trigger_threshold = triggers_->wanted(0);
     }
 
-    fi_vcntr_cntr_info &info = glance.info;
+    fi_vcntr_cntr_info &info = snapshot.info;
     info.size = sizeof(info);
     info.by_device = counted + device_addend_;
     info.by_host = by_host_;
@@ -463,7 +464,7 @@ Counter::Glance Counter::glance()
     info.max_word_value = UINT64_MAX;
     if (placement_)
         placement_->describe(info);
-    return glance;
+    return snapshot;
 }
 
 } // namespace vcntr

@@ -13,7 +13,7 @@ Placement::Placement(const Wish &wish, const Device &device, const Settings &set
       period_end_(util::Clock::now() + period_)
 {
     if (!wish.bells.rung.empty())
-        bell_.emplace(wish.bells);
+        gpu_doorbell_.emplace(wish.bells);
     // A device need not do this, and once it has the word nobody else may.
     value_word_.store(0);
     if (error_word_)
@@ -26,11 +26,11 @@ void Placement::count_in_memory(const Device &device, const Settings &settings, 
 {
     reason_ = counts_bytes ? "the device counts operations, not bytes"
                            : settings.why_host_counts(device.why_no_counters());
-    if (!reason_ && bell_ && device.counter_max() != UINT64_MAX)
+    if (!reason_ && gpu_doorbell_ && device.counter_max() != UINT64_MAX)
         reason_ = "the device's counters wrap, which a stream's wait cannot follow";
     try {
         if (!reason_)
-            source_ = std::make_shared<HwCounter>(device, value_word_.place());
+            hw_ = std::make_shared<HwCounter>(device, value_word_.place());
     } catch (const Error &error) {
         if (settings.counting == Counting::device)
             throw Error(error.code(), "FI_VCNTR_COUNTERS is device, but %s", error.what());
@@ -48,7 +48,7 @@ uint64_t Placement::follow(uint64_t value, uint64_t errors)
     if (armed_ && value >= *armed_)
         armed_.reset();
     else if (kind_ != FI_VCNTR_MIRROR_ALWAYS)
-        return source_ ? change_of_mark : 0;
+        return hw_ ? change_of_mark : 0;
     write(value);
     return 0;
 }
@@ -58,7 +58,7 @@ uint64_t Placement::follow_errors(uint64_t errors)
 {
     error_word_.store(errors);
     // A stream watches the value's word alone.
-    const uint64_t mark = bell_ && errors != 0 ? FI_VCNTR_GPU_FAILED : 0;
+    const uint64_t mark = gpu_doorbell_ && errors != 0 ? FI_VCNTR_GPU_FAILED : 0;
     return mark - std::exchange(mark_, mark);
 }
 
@@ -83,7 +83,7 @@ void Placement::describe(fi_vcntr_cntr_info &info) const
 {
     info.placement = kind_;
     info.placement_reason = reason_;
-    info.max_word_value = source_ ? source_->max() : UINT64_MAX;
+    info.max_word_value = hw_ ? hw_->max() : UINT64_MAX;
     info.mirror_writes = writes_;
 }
 

@@ -28,10 +28,10 @@ public:
 
     fi_vcntr_placement kind() const { return kind_; }
     /// Null for a mirror.
-    const std::shared_ptr<HwCounter> &source() const { return source_; }
+    const std::shared_ptr<HwCounter> &hw_counter() const { return hw_; }
 
     /// Null unless it is a GPU counter's.
-    GpuDoorbell *bell() { return bell_ ? &*bell_ : nullptr; }
+    GpuDoorbell *gpu_doorbell() { return gpu_doorbell_ ? &*gpu_doorbell_ : nullptr; }
 
     /// The lowest value that it would like to hear of, after `value`.
     uint64_t wanted(uint64_t value) const
@@ -39,7 +39,7 @@ public:
         return kind_ == FI_VCNTR_MIRROR_ALWAYS ? value + 1 : armed_.value_or(UINT64_MAX);
     }
     bool follows() const { return kind_ == FI_VCNTR_MIRROR_ALWAYS || armed_; }
-    /// Writes what is due at these values. Returns what is to be added to the source's word
+    /// Writes what is due at these values. Returns what is to be added to the device counter's word
     /// besides.
     uint64_t follow(uint64_t value, uint64_t errors);
     void arm(uint64_t threshold) { armed_ = threshold; }
@@ -60,8 +60,8 @@ private:
     const char *reason_ = nullptr;
     CounterWord value_word_;
     CounterWord error_word_;
-    std::shared_ptr<HwCounter> source_;
-    std::optional<GpuDoorbell> bell_;
+    std::shared_ptr<HwCounter> hw_;
+    std::optional<GpuDoorbell> gpu_doorbell_;
     uint64_t mark_ = 0; ///< what the value's word has on top of the value
     uint64_t written_ = 0;
     uint64_t errors_written_ = 0;

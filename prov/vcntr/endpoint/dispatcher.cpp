@@ -8,13 +8,14 @@ namespace {
 
 /// A peer that keeps to the protocol's limits cannot make more replies wait than this.
 constexpr size_t kMaxReplies = 4096;
-static_assert(kMaxReplies >= 2 * (wire::kMaxQuestions + 2 * wire::kMaxInquiries) + Lane::kMaxDepth);
+static_assert(kMaxReplies >=
+              2 * (wire::kMaxAckedOnArrival + 2 * wire::kMaxRequests) + Lane::kMaxDepth);
 
 /// Takes a message that has come early out of the peer's Reorder.
 Packet take_early(Peer &peer, uint64_t number)
 {
     Packet packet = peer.reorder.take(number);
-    peer.accounts[packet.cost().kind].unhold_early(packet.cost().amount);
+    CreditGrants::unhold(peer, packet.cost(), CreditGrants::Wait::for_earlier_message);
     return packet;
 }
 
@@ -56,8 +57,7 @@ void Dispatcher::put_in_order(Peer &peer, const wire::Header &header, Bytes body
         return; // its sender has posted it again after a broken connection
 
     const wire::Cost cost = wire::cost_of(header.type, body.size());
-    Account &account = peer.accounts[cost.kind];
-    if (!account.admits(cost.amount))
+    if (!CreditGrants::admits(peer, cost))
         return peer.connection().end(FI_EIO, "it has sent more than its credit allows");
 
     if (is_next) {
@@ -66,7 +66,7 @@ void Dispatcher::put_in_order(Peer &peer, const wire::Header &header, Bytes body
         deliver(peer, header, body, receive);
     } else if (wire::is_ordered(header.type)) {
         reorder.keep(number, {header, {body.begin(), body.end()}});
-        account.hold_early(cost.amount);
+        CreditGrants::hold(peer, cost, CreditGrants::Wait::for_earlier_message);
     } else {
         reorder.skip(number);
         deliver(peer, header, body, nullptr);

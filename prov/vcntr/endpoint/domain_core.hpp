@@ -4,7 +4,6 @@
 #include "vcntr/endpoint/stats_registry.hpp"
 #include "vcntr/mr/key_table.hpp"
 #include "vcntr/mr/mr_cache.hpp"
-#include "vcntr/transport/device_context.hpp"
 
 namespace vcntr {
 
@@ -32,7 +31,6 @@ public:
     const Device &device;
     const Settings &settings;
     Worker worker;
-    DeviceContext context;
     MrCache mr_cache;
     KeyTable keys;
     CounterMonitor monitor;

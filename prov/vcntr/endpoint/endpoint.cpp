@@ -167,7 +167,7 @@ void Endpoint::lost(Connection &connection)
     peer.review_soon();
     tx_.fail_all(peer);
     // Their sends are complete. A peer that is only silent can still send what is missing.
-    dispatcher_.deliver_early(peer, connection.gone());
+    dispatcher_.deliver_early(peer, connection.presumed_gone());
     rx_.rendezvous.fail_all(peer);
     services_.control.resume(peer);
 
@@ -217,12 +217,11 @@ void Endpoint::restarted(Connection &connection)
 void Endpoint::tend(Peer &peer)
 {
     // Nothing else would reveal that a peer is gone while this end only waits for it.
-    if (peer.sender.starved || !peer.sequencer.awaiting_ack.empty() || peer.ordering.barrier)
+    if (Sender::take_starved(peer) || !peer.sequencer.awaiting_ack.empty() || peer.ordering.barrier)
         peer.connection().probe();
     else if (peer.awaited() && !peer.lost() &&
              (peer.remote_keys.waiting.empty() || peer.connection().knows_counters()))
         peer.connection().lane(LaneKind::control).probe();
-    peer.sender.starved = false;
 
     dispatcher_.deliver_early(peer, peer.ended());
     const bool refused = CreditGrants::has_refused(peer) && !peer.lost();

@@ -90,7 +90,7 @@ void PeerTable::review(Peer &peer, util::Time now)
 
 void PeerTable::note_lost(Peer &peer)
 {
-    if (peer.connection().gone()) {
+    if (peer.connection().presumed_gone()) {
         peer.connection().end(peer.error(), "it is gone, and is not in the address vector");
         return peer.review_soon(); // until its lanes have drained
     }

@@ -14,7 +14,7 @@ RxContext::RxContext(Services &services, std::function<Peer &()> self)
           services.control, std::move(self)),
       rendezvous(services.iface.caps(), services.registrar, queue, services.control, gpu),
       receiver(queue, matcher_, multi, rendezvous, gpu, credit, services.control),
-      direct(worker_, services.iface, services.registrar, queue),
+      direct(services.domain.device, worker_, services.iface, services.registrar, queue),
       rma(services.iface, services.groups, services.pool, services.control, writer),
       atomics(services.domain.keys, services.groups, rma, services.control)
 {}

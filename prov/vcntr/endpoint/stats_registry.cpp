@@ -134,7 +134,7 @@ Figures StatsRegistry::figures(Scope scope) const
 
 Record StatsRegistry::describe(Counter &counter, uint64_t number) const
 {
-    const Counter::Glance glance = counter.glance();
+    const Counter::Snapshot snapshot = counter.snapshot();
     std::string endpoints;
     for (const auto &[place, endpoint] : by_number(endpoints_))
         if (endpoint->moves(counter))
@@ -143,21 +143,21 @@ Record StatsRegistry::describe(Counter &counter, uint64_t number) const
     Record record{"counter"};
     record.label("counter", to_string(number))
         .note("endpoints", endpoints)
-        .note("device_events", names_of(glance.info.device_events))
-        .note("host_events", names_of(glance.info.host_events))
-        .note("host_reason", glance.info.host_reason ? glance.info.host_reason : "")
-        .level("value", glance.value)
-        .level("errors", glance.errors)
-        .total("by_device", glance.info.by_device)
-        .total("by_host", glance.info.by_host);
-    if (glance.threads > 0)
-        record.level("threads_waiting", glance.threads)
-            .level("thread_threshold", glance.thread_threshold);
-    if (glance.triggers > 0)
-        record.level("triggers_waiting", glance.triggers)
-            .level("trigger_threshold", glance.trigger_threshold);
-    if (glance.stream_threshold > 0)
-        record.level("stream_threshold", glance.stream_threshold);
+        .note("device_events", names_of(snapshot.info.device_events))
+        .note("host_events", names_of(snapshot.info.host_events))
+        .note("host_reason", snapshot.info.host_reason ? snapshot.info.host_reason : "")
+        .level("value", snapshot.value)
+        .level("errors", snapshot.errors)
+        .total("by_device", snapshot.info.by_device)
+        .total("by_host", snapshot.info.by_host);
+    if (snapshot.threads > 0)
+        record.level("threads_waiting", snapshot.threads)
+            .level("thread_threshold", snapshot.thread_threshold);
+    if (snapshot.triggers > 0)
+        record.level("triggers_waiting", snapshot.triggers)
+            .level("trigger_threshold", snapshot.trigger_threshold);
+    if (snapshot.stream_threshold > 0)
+        record.level("stream_threshold", snapshot.stream_threshold);
     return record;
 }
 

@@ -7,11 +7,12 @@
 
 namespace vcntr {
 
-/// A domain's regions, by the keys that peers use for them. Today a key is the device's rkey.
+/// A domain's open regions, by Region::key(). Atomics find their targets here, and a trigger finds
+/// out whether the region of a descriptor is still open.
 class KeyTable {
 public:
-    void add(const Region &region) { by_key_.emplace(region.rkey(), &region); }
-    void remove(const Region &region) { by_key_.erase(region.rkey()); }
+    void add(const Region &region) { by_key_.emplace(region.key(), &region); }
+    void remove(const Region &region) { by_key_.erase(region.key()); }
 
     /// Null if no region has that key.
     const Region *find(uint64_t key) const

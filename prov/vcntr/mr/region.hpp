@@ -46,7 +46,8 @@ public:
     const std::shared_ptr<const Memory> &memory() const { return memory_; }
     bool on_gpu() const { return on_gpu_; }
     uint32_t lkey() const { return mr_->lkey; }
-    uint32_t rkey() const { return mr_->rkey; }
+    /// The key by which peers and the KeyTable know it. Initiators post it as the rkey.
+    uint64_t key() const { return mr_->rkey; }
 
     bool covers(uint64_t address, uint64_t length, int access) const
     {

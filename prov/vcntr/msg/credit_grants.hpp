@@ -13,6 +13,23 @@ public:
         : status_(status), pools_{{{limit}, {std::max(limit, kLeastForOffers)}}}
     {}
 
+    /// What a message that has arrived can wait for. No extra credit is given for an earlier
+    /// message.
+    enum class Wait { for_receive, for_earlier_message };
+
+    static bool admits(const Peer &peer, wire::Cost cost)
+    {
+        return peer.accounts[cost.kind].admits(cost.amount);
+    }
+    static void hold(Peer &peer, wire::Cost cost, Wait wait)
+    {
+        peer.accounts[cost.kind].hold(cost.amount, wait == Wait::for_earlier_message);
+    }
+    static void unhold(Peer &peer, wire::Cost cost, Wait wait)
+    {
+        peer.accounts[cost.kind].unhold(cost.amount, wait == Wait::for_earlier_message);
+    }
+
     /// A message is done with.
     void release(Peer &peer, wire::Cost cost)
     {
@@ -39,10 +56,10 @@ public:
     void reclaim(const Peer &peer)
     {
         for (size_t kind = 0; kind < wire::kCreditKinds; ++kind)
-            pools_[kind].free += peer.accounts[kind].loan();
+            pools_[kind].free += peer.accounts[kind].extra();
     }
 
-    /// About how many bytes the messages that needed loans have freed so far.
+    /// About how many bytes the messages that needed extra credit have freed so far.
     uint64_t repaid() const { return pools_[wire::kData].repaid + pools_[wire::kOffers].repaid; }
 
 private:

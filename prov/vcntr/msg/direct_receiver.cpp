@@ -20,7 +20,7 @@ ssize_t DirectReceiver::post(const Request &request)
     if (const int error = check(request))
         return error;
     RxQueue::Draft rx = queue_.draft(request);
-    rx->length = std::min<uint64_t>(rx->length, iface_.caps().max_receive);
+    rx->length = std::min(rx->length, max_length_);
     rx->device_counted = rx->group->on_device();
     if (rx->lacks_keys())
         registrar_.register_buffers(*rx, kLocalWrite, [this, &kept = *rx] { registered(kept); });

@@ -11,8 +11,10 @@ namespace vcntr {
 /// each message into the next one, so the device can count them.
 class DirectReceiver {
 public:
-    DirectReceiver(Worker &worker, Iface &iface, Registrar &registrar, RxQueue &queue)
-        : worker_(worker), iface_(iface), registrar_(registrar), queue_(queue)
+    DirectReceiver(const Device &device, Worker &worker, Iface &iface, Registrar &registrar,
+                   RxQueue &queue)
+        : max_length_(device.max_send()), worker_(worker), iface_(iface), registrar_(registrar),
+          queue_(queue)
     {}
 
     /// Returns 0, or a negative code if a direct receive cannot do what the request asks.
@@ -27,6 +29,7 @@ private:
     void registered(RxRequest &rx);
     void feed();
 
+    uint64_t max_length_;
     Worker &worker_;
     Iface &iface_;
     Registrar &registrar_;

@@ -51,7 +51,7 @@ void GpuBounce::finish(RxRequest &rx, Outcome outcome)
     Peer &sender = *rx.peer;
     queue_.finish(rx, outcome);
     if (--sender.gpu_bounce.under_way == 0 && sender.gpu_bounce.barrier)
-        control_.acknowledge(sender, ControlSender::Purpose::notification,
+        control_.acknowledge(sender, ControlSender::Purpose::completion,
                              *std::exchange(sender.gpu_bounce.barrier, {}), 0);
 }
 

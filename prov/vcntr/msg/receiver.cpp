@@ -19,7 +19,7 @@ uint64_t length_of(const wire::Header &header, Bytes body)
 void note_taken(const Message &message)
 {
     ++message.from->stats.unexpected_taken;
-    message.from->accounts[message.cost().kind].unhold(message.cost().amount);
+    CreditGrants::unhold(*message.from, message.cost(), CreditGrants::Wait::for_receive);
 }
 
 } // namespace
@@ -95,8 +95,8 @@ RxRequest *Receiver::admit(Peer &peer, const wire::Header &header, Bytes body)
 {
     RxRequest *rx = matcher_.find_or_keep(peer, header, body);
     if (!rx) {
-        const wire::Cost cost = wire::cost_of(header.type, body.size());
-        peer.accounts[cost.kind].hold(cost.amount);
+        CreditGrants::hold(peer, wire::cost_of(header.type, body.size()),
+                           CreditGrants::Wait::for_receive);
         ++peer.stats.unexpected;
     }
     return rx;
@@ -197,7 +197,7 @@ void Receiver::discard(const Message &message, bool answer)
 {
     note_taken(message);
     if (answer && (message.header.flags & wire::kAckOnMatch))
-        control_.acknowledge(*message.from, ControlSender::Purpose::notification,
+        control_.acknowledge(*message.from, ControlSender::Purpose::completion,
                              message.header.sequence, 0);
     credit_.release(*message.from, message.cost());
 }

@@ -45,7 +45,7 @@ void Rendezvous::read(RxRequest &rx)
 void Rendezvous::resume(Peer &peer)
 {
     auto &[waiting, fetching] = peer.rendezvous;
-    while (!waiting.empty() && !peer.lost() && fetching.size() < wire::kMaxInquiries) {
+    while (!waiting.empty() && !peer.lost() && fetching.size() < wire::kMaxRequests) {
         RxRequest &rx = waiting.pop();
         if (rx.remote.count > 0) {
             read(rx);

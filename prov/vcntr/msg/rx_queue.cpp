@@ -30,7 +30,7 @@ void RxQueue::finish(RxRequest &rx, Outcome outcome)
 {
     assert(!rx.registering);
     if (rx.answers)
-        control_.acknowledge(*rx.peer, ControlSender::Purpose::notification, rx.sequence,
+        control_.acknowledge(*rx.peer, ControlSender::Purpose::completion, rx.sequence,
                              outcome.error != 0 ? FI_EREMOTEIO : 0);
     if (outcome.error != 0)
         rx.length = 0;

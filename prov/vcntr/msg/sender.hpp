@@ -24,6 +24,8 @@ public:
     void finish(TxRequest &tx, Outcome outcome) override;
 
     static void take_credit(Peer &peer, const wire::Status &status);
+    /// Whether a send has lacked credit since the last call.
+    static bool take_starved(Peer &peer) { return std::exchange(peer.sender.starved, false); }
     void serve_fetch(Peer &peer, uint32_t sequence);
 
     /// About how many bytes parked sends have freed so far.

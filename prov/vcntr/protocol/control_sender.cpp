@@ -18,8 +18,7 @@ try {
     auto message = messages_.make(peer, purpose);
     message->handler = this;
     message->signalled = message->replayable = true;
-    // The receiver's application has no reason to poll for most, so they call on its thread.
-    message->solicited = header.type != wire::Type::ack && header.type != wire::Type::written;
+    message->solicited = wire::is_solicited(header.type);
 
     // If the lane cannot be made, that has to show before the message counts as outstanding.
     if (peer.ready())
@@ -38,7 +37,7 @@ try {
         place = message->copy.data();
     }
     if (wire::is_numbered(header.type))
-        header.sequence = peer.control.next_sequence++;
+        header.sequence = take_number(peer);
     gather(parts, static_cast<std::byte *>(mempcpy(place, &header, sizeof(header))));
 
     ++peer.control.outstanding;

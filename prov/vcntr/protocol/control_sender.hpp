@@ -11,10 +11,10 @@ namespace vcntr {
 class ControlSender final : Work::Handler {
 public:
     enum class Purpose : uint8_t {
-        request,      ///< it is for this end's sake, so a close does not wait for it
-        notification, ///< the peer needs it to complete its own work
-        reply,        ///< the same, and the peer can cause any number of these by asking
-        status,       ///< a notification from the StatusSender
+        request,    ///< it is for this end's sake, so a close does not wait for it
+        completion, ///< the peer needs it to complete its own work
+        reply,      ///< the same, and the peer can cause any number of these by asking
+        status,     ///< as a completion, and the StatusSender hears when it has gone
     };
 
     ControlSender(const Caps &caps, BouncePool &bounces, TimerHeap &timers);
@@ -23,6 +23,8 @@ public:
     void make_room() { messages_.reserve(2); }
     void shrink() { messages_.shrink(); }
 
+    /// The application's messages and the protocol's own are numbered in one sequence.
+    static uint64_t take_number(Peer &peer) { return peer.control.next_sequence++; }
     /// Gives the header a sequence number if its type has one. The body is the parts in turn.
     void send(Peer &peer, Purpose purpose, wire::Header header, std::span<const iovec> parts);
     void send(Peer &peer, Purpose purpose, const wire::Header &header, Bytes body = {});

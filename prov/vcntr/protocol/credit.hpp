@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Flow control, for one kind of credit between one sender and one receiver.
 //
-// A sender starts with a window. While its messages wait unmatched, the receiver lends it more out
-// of what all its peers share, before the sender runs short. Matches repay the loan first.
+// A sender starts with a window. While its messages wait unmatched, the receiver lends it extra
+// credit out of a pool that all its peers share, before the sender runs short. Matches repay that
+// first.
 #pragma once
 
 #include "vcntr/protocol/wire.hpp"
@@ -43,22 +44,20 @@ struct CreditPool {
 /// The receiver's side. A call that returns true has news that the sender needs.
 class Account {
 public:
-    bool admits(uint64_t cost) const { return waiting_ + early_ + cost <= wire::kWindow + loan_; }
+    bool admits(uint64_t cost) const { return waiting_ + early_ + cost <= wire::kWindow + extra_; }
     bool refused() const { return refused_; }
     bool idle() const { return waiting_ + early_ == 0; }
-    uint64_t loan() const { return loan_; }
+    uint64_t extra() const { return extra_; }
 
-    /// A message begins or ceases to wait for an earlier one. Nothing is lent for that.
-    void hold_early(uint64_t cost) { early_ += cost; }
-    void unhold_early(uint64_t cost) { early_ -= cost; }
-    /// The same for one that waits for a receive.
-    void hold(uint64_t cost) { waiting_ += cost; }
-    void unhold(uint64_t cost) { waiting_ -= cost; }
+    /// A message begins or ceases to wait: for a receive, or if it is `early` for an earlier
+    /// message.
+    void hold(uint64_t cost, bool early) { (early ? early_ : waiting_) += cost; }
+    void unhold(uint64_t cost, bool early) { (early ? early_ : waiting_) -= cost; }
 
     /// A message is done with.
     bool release(uint64_t cost, CreditPool &pool)
     {
-        if (loan_ > 0 || refused_)
+        if (extra_ > 0 || refused_)
             return repay(cost, pool);
         released_ += cost;
         return released_ - told_ >= kRefund;
@@ -76,13 +75,13 @@ public:
 private:
     /// Credit goes back in amounts of at least this.
     static constexpr uint64_t kRefund = wire::kWindow / 4;
-    static constexpr uint64_t kLoan = wire::kWindow / 2;
+    static constexpr uint64_t kExtra = wire::kWindow / 2;
 
     bool repay(uint64_t cost, CreditPool &pool);
 
     uint64_t waiting_ = 0;
     uint64_t early_ = 0;
-    uint64_t loan_ = 0;
+    uint64_t extra_ = 0;
     uint64_t released_ = 0;
     uint64_t told_ = 0;
     bool refused_ = false;

@@ -123,7 +123,7 @@ void GroupPool::part(CounterGroup &group, Counter &counter)
 
 bool GroupPool::assign(const Region &region, CounterGroup &base)
 {
-    const auto known = by_key_.find(region.rkey());
+    const auto known = by_key_.find(region.key());
     Entry *before = known != by_key_.end() ? known->second : nullptr;
     Entry *entry = region.counters.empty() ? nullptr : &find(&base, region.counters);
     if (entry == before)
@@ -136,7 +136,7 @@ bool GroupPool::assign(const Region &region, CounterGroup &base)
         if (entry->regions == 0)
             equip(*entry);
         entry->publish(FI_REMOTE_WRITE);
-        by_key_[region.rkey()] = entry;
+        by_key_[region.key()] = entry;
         ++entry->regions;
     } else {
         by_key_.erase(known);
@@ -153,7 +153,7 @@ bool GroupPool::needs_notification(const Entry &entry, const Counter &counter, b
     return on_lane ? !entry.serves(counter) : !entry.key->first->has(counter);
 }
 
-wire::KeyInfo GroupPool::key_info(uint32_t key) const
+wire::KeyInfo GroupPool::key_info(uint64_t key) const
 {
     const auto found = by_key_.find(key);
     if (found == by_key_.end())

@@ -44,8 +44,8 @@ public:
     /// that is a change. It can throw as equip() does, and then changes nothing.
     bool assign(const Region &region, CounterGroup &base);
     bool has_regions() const { return !by_key_.empty(); }
-    /// All but the generation.
-    wire::KeyInfo key_info(uint32_t key) const;
+    /// Who counts the writes with that key. The caller fills in the generation.
+    wire::KeyInfo key_info(uint64_t key) const;
     /// Takes device counters back from the groups that have lost their regions. No peer may still
     /// have a lane to those.
     void reclaim();
@@ -89,7 +89,7 @@ private:
     std::multimap<Key, Entry> parted_;
     std::vector<Entry *> equipped_;
     std::unordered_map<uint32_t, Entry *> by_id_; ///< only those for regions
-    std::unordered_map<uint32_t, Entry *> by_key_;
+    std::unordered_map<uint64_t, Entry *> by_key_;
     uint32_t last_id_ = 0;
 };
 

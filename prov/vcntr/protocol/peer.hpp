@@ -17,8 +17,9 @@ namespace vcntr {
 struct Message;
 struct RxRequest;
 
-/// What an endpoint knows of another. It has a part for each component, which only that component
-/// changes.
+/// What an endpoint knows of another. It has a part for each component. Others may read a part,
+/// but only its component changes it, and restart(). A new part that waits for the peer, or that
+/// depends on earlier messages, needs a line in awaited(), quiet() or restart().
 class Peer {
 public:
     using Review = std::function<void(Peer &, util::Time now)>;
@@ -67,7 +68,7 @@ public:
         uint64_t index_generation = 0;
     } table;
 
-    PeerStats stats;
+    PeerStats stats; ///< any component adds to it
 
     /// The CounterChoice's: for sends, writes and reads. Null unless its address has a counter.
     std::array<CounterGroup *, 3> groups{};
@@ -88,8 +89,8 @@ public:
 
     struct {
         std::map<uint32_t, TxRequest *> awaiting_ack;
-        size_t unmatched = 0; ///< those of them that wait for a receive
-        size_t questions = 0; ///< operations that it is to acknowledge at once
+        size_t unmatched = 0;        ///< those of them that wait for a receive
+        size_t acked_on_arrival = 0; ///< operations that it is to acknowledge at once
         std::vector<uint32_t>
             to_cancel;            ///< they wait while it has too many cancellations to answer
         size_t cancellations = 0; ///< that it has yet to answer

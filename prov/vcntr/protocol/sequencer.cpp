@@ -10,9 +10,9 @@ using Ack = TxRequest::Ack;
 
 bool Sequencer::may_ask(Peer &peer)
 {
-    if (peer.sequencer.questions >= wire::kMaxQuestions)
+    if (peer.sequencer.acked_on_arrival >= wire::kMaxAckedOnArrival)
         worker_.progress();
-    return peer.sequencer.questions < wire::kMaxQuestions;
+    return peer.sequencer.acked_on_arrival < wire::kMaxAckedOnArrival;
 }
 
 std::byte *Sequencer::stage(TxRequest &tx, uint64_t tag, size_t body_size)
@@ -59,7 +59,7 @@ void Sequencer::post(TxRequest &tx)
         return tx.finish({-report_exception(FI_LOG_EP_DATA)});
     }
 
-    tx.sequence = peer.control.next_sequence++;
+    tx.sequence = ControlSender::take_number(peer);
     tx.header().sequence = tx.sequence;
     tx.numbered = tx.on_lane = true;
     peer.sequencer.unmatched += tx.ack == Ack::on_match;
@@ -165,7 +165,7 @@ bool Sequencer::recall(Peer &peer)
 void Sequencer::send_cancellations(Peer &peer)
 {
     auto &state = peer.sequencer;
-    while (!state.to_cancel.empty() && state.cancellations < wire::kMaxInquiries && !peer.lost()) {
+    while (!state.to_cancel.empty() && state.cancellations < wire::kMaxRequests && !peer.lost()) {
         TxRequest *tx = find(peer, state.to_cancel.back());
         state.to_cancel.pop_back();
         if (!tx || std::exchange(tx->withdrawn, true))

@@ -25,11 +25,11 @@ public:
     /// The last step of TxProtocol::prepare(), which TxProtocol::finish() must undo with retire().
     static void commit(const TxRequest &tx)
     {
-        tx.peer->sequencer.questions += tx.ack == TxRequest::Ack::on_arrival;
+        tx.peer->sequencer.acked_on_arrival += tx.ack == TxRequest::Ack::on_arrival;
     }
     static void retire(const TxRequest &tx)
     {
-        tx.peer->sequencer.questions -= tx.ack == TxRequest::Ack::on_arrival;
+        tx.peer->sequencer.acked_on_arrival -= tx.ack == TxRequest::Ack::on_arrival;
     }
 
     void post(TxRequest &tx);

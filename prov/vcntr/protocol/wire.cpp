@@ -11,8 +11,7 @@ bool is_list_of_spans(size_t size)
     return size > 0 && size % sizeof(Span) == 0 && size <= kMaxSpans * sizeof(Span);
 }
 
-/// Nothing if the type is unknown.
-std::optional<bool> fits_its_type(const Header &header, size_t body_size)
+bool fits_its_type(const Header &header, size_t body_size)
 {
     switch (header.type) {
     case Type::eager:
@@ -38,7 +37,7 @@ std::optional<bool> fits_its_type(const Header &header, size_t body_size)
     case Type::key_info:
         return body_size == sizeof(KeyInfo);
     }
-    return std::nullopt;
+    return false;
 }
 
 } // namespace
@@ -49,10 +48,9 @@ const char *why_malformed(std::span<const std::byte> message)
         return "it is shorter than a header";
     const auto header = parse<Header>(message);
     const auto body = message.subspan(sizeof(header));
-    const std::optional<bool> fits = fits_its_type(header, body.size());
-    if (!fits)
+    if (header.type > kLastType)
         return "its type is unknown";
-    if (!*fits)
+    if (!fits_its_type(header, body.size()))
         return "its length does not suit its type";
     if ((header.type == Type::ack || header.type == Type::contents) && header.data > FI_ERRNO_MAX)
         return "it has no error code where one belongs";

@@ -7,7 +7,6 @@
 
 #include <cstdint>
 #include <cstring>
-#include <optional>
 #include <span>
 
 namespace vcntr::wire {
@@ -27,29 +26,44 @@ inline constexpr uint64_t kMessageCost = 128;
 inline constexpr uint64_t kOfferCost = 256;
 
 // A receiver has to keep some messages, or its answers to them, that take no credit. So a sender
-// has only so many of each sort unanswered.
-inline constexpr size_t kMaxQuestions = 1280; ///< atomics, and messages with kAckOnArrival
-inline constexpr size_t kMaxInquiries = 256;  ///< each of key queries, fetches and cancellations
+// may have only so many of each sort unanswered.
+inline constexpr size_t kMaxAckedOnArrival =
+    1280;                                   ///< messages with kAckOnArrival, atomics among them
+inline constexpr size_t kMaxRequests = 256; ///< each of key queries, fetches and cancellations
 
+/// A type's place in this list decides how it is treated: see the functions below. The Dispatcher
+/// hands each type to its component, and why_malformed() checks its length.
 enum class Type : uint8_t {
-    // They have a sequence number, and are handled in its order.
+    // These have a sequence number, and are handled in its order.
     eager,      ///< the data follows
     rendezvous, ///< Spans follow, for the receiver to read
     parked,     ///< the message's 64-bit length follows, and the receiver is to fetch its data
     barrier,    ///< nothing: its acknowledgement says that all before it have been processed
     atomic,     ///< `tag` is an AtomicForm; Spans follow, then the operands, then the comparands
-    // They have one to tell a repeat by, and are handled as they come.
+
+    // These have a sequence number by which to drop a repeat, and are handled as they come.
     written,   ///< a split write with CQ data has landed; its 64-bit length follows
     status,    ///< a Status follows, and then any Notifications
     key_query, ///< who counts writes with the key in `tag`?
     key_info,  ///< the answer for the key in `tag`: a KeyInfo follows
-               // They are about the message `sequence`, and harmless to repeat.
-    ack,       ///< it has been processed, and `data` is 0 or an FI_E* code; fetched values follow
-    fetch,     ///< a receive has matched that parked message
-    contents,  ///< the answer: `data` is 0 or an FI_E* code, and the data or Spans follow
-    withdraw,  ///< drop it unless it is matched; `tag` is its full number, and `data` its cost
+
+    // These are about the message with the number `sequence`, and are harmless to repeat.
+    ack,      ///< it has been processed, and `data` is 0 or an FI_E* code; fetched values follow
+    fetch,    ///< a receive has matched that parked message
+    contents, ///< the answer: `data` is 0 or an FI_E* code, and the data or Spans follow
+    withdraw, ///< drop it unless it is matched; `tag` is its full number, and `data` its cost
 };
 
+inline constexpr Type kLastType = Type::withdraw;
+
+/// Whether a control message wakes the receiver's progress thread. The receiver's application has
+/// no reason to poll for most of them.
+constexpr bool is_solicited(Type type)
+{
+    return type != Type::ack && type != Type::written;
+}
+
+/// Whether it is for a receive of the application's.
 constexpr bool is_message(Type type)
 {
     return type <= Type::parked;

@@ -50,7 +50,7 @@ bool RemoteKeys::resolve(TxRequest &tx)
             continue;
         if (state.known.size() >= kMaxKnown && state.waiting.empty())
             state.known.clear();
-        if (state.queries >= wire::kMaxInquiries && !state.known.contains(span.key))
+        if (state.queries >= wire::kMaxRequests && !state.known.contains(span.key))
             return false;
         const auto [entry, is_new] = state.known.try_emplace(span.key);
         const std::optional<wire::KeyInfo> info = entry->second;

@@ -13,7 +13,8 @@ class RemoteKeys {
 public:
     RemoteKeys(Worker &worker, ControlSender &control) : worker_(worker), control_(control) {}
 
-    /// Posts a write, or the last piece of one, as soon as its keys are known.
+    /// Posts a write, or the last piece of one, as soon as it is known who counts it at the target.
+    /// Reads and earlier pieces do not come here.
     void post(TxRequest &tx);
     void take_key_info(Peer &peer, uint64_t key, const wire::KeyInfo &info);
     /// Tries again with the writes that wait.

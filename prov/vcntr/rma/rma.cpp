@@ -112,7 +112,7 @@ void Rma::completed(Work &work, Outcome outcome)
         status_.tell_rma(tx);
     if (tx.has_data() && !tx.has_immediate) {
         Ordering::note_message(peer);
-        control_.send(peer, ControlSender::Purpose::notification,
+        control_.send(peer, ControlSender::Purpose::completion,
                       {.type = wire::Type::written, .data = tx.immediate},
                       std::as_bytes(std::span(&tx.length, 1)));
     }

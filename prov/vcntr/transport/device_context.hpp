@@ -11,10 +11,24 @@ namespace vcntr {
 
 /// What the device grants of what its transport would like.
 struct Sizes : Caps {
+    static constexpr uint32_t kWantedReceives = 256;
+
     uint32_t send_depth; ///< of a QP
     uint32_t receives;   ///< that an iface keeps posted
     uint32_t handshakes; ///< that an iface can have on their way
+    // Of an IfaceMemory
+    uint32_t scratch_size;
+    uint32_t scratch_count;
+    bool checks_empty_rdma; ///< an empty read or write needs a valid key and address
 };
+
+/// The greatest power of two up to `wanted` and `limit`, such that two queues of that depth fit in
+/// one CQ.
+uint32_t depth_within(const Device &device, uint32_t wanted, int limit);
+/// Verbs has no query for some limits: a device refuses a QP that asks for too much. Returns the
+/// first of `size`, half of that, and so on, for which `create` works, or else 0.
+uint32_t largest_granted(uint32_t size, const char *unit,
+                         const std::function<void(uint32_t)> &create);
 
 /// EFA has few address handles, so all who talk to one port of one device share a handle.
 using AddressHandle = std::shared_ptr<ibv_ah>;
@@ -22,7 +36,7 @@ using AddressHandle = std::shared_ptr<ibv_ah>;
 /// What the ifaces of one domain share.
 class DeviceContext {
 public:
-    DeviceContext(const Device &of, Worker &under, const Settings &settings);
+    DeviceContext(const Device &of, const Sizes &granted, Worker &under, const Settings &settings);
 
     AddressHandle address_handle(const PortAddress &to);
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// The interface of a transport. The layers above see nothing else of one.
+// The interface of a transport. The protocol sees no more of one than this, with Work and Address.
 //
 // An Iface is an endpoint's end of the transport. It has a Connection to each peer, and a
 // Connection has Lanes, which carry Work. Every call needs the worker's lock.
@@ -22,7 +22,6 @@ struct Caps {
     uint32_t sges;
     uint32_t inline_send;
     uint32_t inline_write;
-    uint32_t max_receive; ///< the most bytes that a direct receive takes
 };
 
 /// A reliable way for one kind of work to one peer, and for nothing back. It connects when it is
@@ -72,8 +71,8 @@ public:
     int error() const { return error_; }
     /// The peer is lost for good: it has closed, died or broken the protocol.
     bool ended() const { return ended_; }
-    /// It has ended, or its device has said that there is no such endpoint.
-    bool gone() const { return ended_ || disowned_; }
+    /// The peer has ended, or its device has said for seconds that there is no such endpoint.
+    bool presumed_gone() const { return ended_ || disowned_; }
     /// No message may be numbered just now, because the two ends may be about to start anew.
     bool paused() const { return paused_; }
 

@@ -40,7 +40,7 @@ DeferredTransfer::DeferredTransfer(const Terms &on, Context &context, const Requ
     request.descriptors = descriptors_.empty() ? nullptr : descriptors_.data();
     for (size_t index = 0; index < descriptors_.size(); ++index)
         if (descriptors_[index])
-            keys_[index] = static_cast<const Region *>(descriptors_[index])->rkey();
+            keys_[index] = static_cast<const Region *>(descriptors_[index])->key();
     if (injects) {
         keep_data(local, offset);
         keep_data(compares, offset);

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/verbs/cq_pool.hpp"
 
+#include "util/reentry.hpp"
 #include "vcntr/base/log.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 namespace vcntr {
 
@@ -45,6 +47,8 @@ size_t CqPool::queue_with_room(uint32_t entries)
 
 void CqPool::poll()
 {
+    const util::Reentry reentry(polling_);
+    assert(!reentry.nested());
     // By index, as a sink can add a queue.
     for (size_t index = 0; index < queues_.size(); ++index)
         drain(queues_[index].cq.get());
@@ -64,15 +68,15 @@ void CqPool::drain(ibv_cq *cq)
     // All that was there at the start, but not an endless stream.
     for (int left = cq->cqe;
          const int count = ibv_poll_cq(cq, std::tuple_size_v<Batch>, batch_.data());) {
-        // On EFA, an entry of a QP that is gone ends a batch, or fails it.
-        const bool stale = count == -EINVAL && device_.is_srd();
+        const bool stale = count == -EINVAL && device_.keeps_stale_entries();
         if (count < 0 && !stale)
             return warn(FI_LOG_CQ, "%s: cannot poll a completion queue (%d)",
                         device_.name().c_str(), count);
         for (const ibv_wc &wc : std::span(batch_).first(stale ? 0 : count))
             hand_on(wc);
         left -= std::max(count, 1);
-        if (left <= 0 || (count < static_cast<int>(batch_.size()) && !device_.is_srd()))
+        if (left <= 0 ||
+            (count < static_cast<int>(batch_.size()) && !device_.keeps_stale_entries()))
             return;
     }
 }
@@ -81,7 +85,7 @@ void CqPool::arm(bool solicited_only)
 {
     if (channel_)
         for (const Queue &queue : queues_)
-            ibv_req_notify_cq(queue.cq.get(), solicited_only && !device_.is_srd());
+            ibv_req_notify_cq(queue.cq.get(), solicited_only && device_.has_solicited_events());
 }
 
 void CqPool::take_events() const

@@ -15,6 +15,7 @@ namespace vcntr {
 /// ones. Another queue is added when the room runs out.
 class CqPool {
 public:
+    /// Takes the entries of a reservation's requests. The cookie is what was given to wr_id().
     class Sink {
     public:
         virtual void completed(const ibv_wc &wc, uint32_t cookie) = 0;
@@ -50,7 +51,7 @@ public:
     void arm(bool solicited_only);
     /// Negative if the device has no events, so that only polling finds an entry.
     int fd() const { return channel_ ? channel_->fd : -1; }
-    /// Makes it quiet again. This alone needs no lock.
+    /// Makes the descriptor quiet again. This call alone needs no lock.
     void take_events() const;
 
     /// How many entries there have been.
@@ -74,6 +75,7 @@ private:
     uint64_t taken_ = 0;
     util::HandleTable<Sink, 32> sinks_;
     Batch batch_{};
+    bool polling_ = false;
 };
 
 } // namespace vcntr

@@ -50,6 +50,10 @@ public:
     bool is_ethernet() const { return efa_ || port_.is_ethernet(); }
     /// Whether every request gets a completion entry, whatever its flags say.
     bool signals_all() const { return is_srd(); }
+    bool has_solicited_events() const { return !is_srd(); }
+    /// Whether an entry of a QP that is gone stays in its CQ, and there ends a poll early or fails
+    /// it.
+    bool keeps_stale_entries() const { return is_srd(); }
     /// Only for an EFA.
     const efadv_device_attr &efa() const { return *efa_; }
     bool writes_inline() const;

@@ -82,7 +82,7 @@ TEST(malformed, message_is_dropped_and_logged)
     }
     target.raw.send(Bytes(sizeof(wire::Header) - 1));
     target.expect_log("it is shorter than a header");
-    target.raw.send(packet(wire::Header{.type = Type{13}}));
+    target.raw.send(packet(wire::Header{.type = Type{static_cast<uint8_t>(wire::kLastType) + 1}}));
     target.expect_log("its type is unknown");
     target.raw.send(packet(wire::Header{.type = Type::key_info},
                            wire::KeyInfo{vcntr::Path::kDirectRecv, 1, 0}));

@@ -97,7 +97,7 @@ void fuzz_wire(Input input)
     bool flooded = false;
     for (int step = 0; step < max_steps && !input.empty(); step++) {
         const uint8_t choice = input.below(20);
-        if (choice > static_cast<uint8_t>(Type::withdraw)) {
+        if (choice > static_cast<uint8_t>(wire::kLastType)) {
             choice % 4 == 0 ? subject.run() : subject.act(input);
             continue;
         }

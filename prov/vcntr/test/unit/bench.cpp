@@ -35,7 +35,7 @@ public:
 private:
     Client &client_;
     Address address_ = Bench::address(kMax24Bits);
-    Caps caps_{true, true, 16, 2, 128, 128, 1U << 30};
+    Caps caps_{true, true, 16, 2, 128, 128};
 };
 
 Settings settings_with(size_t unexpected_limit)

@@ -117,7 +117,7 @@ Test(rendezvous, contents_that_are_shorter_than_the_parked_message_fail_the_rece
     cr_assert_eq(bench.connection().complete().data, FI_EREMOTEIO);
 }
 
-Test(credit_grants, sender_gets_a_loan_before_it_runs_short)
+Test(credit_grants, sender_gets_extra_credit_before_it_runs_short)
 {
     Bench bench;
     for (uint32_t sequence = 0; sequence < kPerWindow; ++sequence)

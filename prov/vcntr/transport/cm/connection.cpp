@@ -276,7 +276,7 @@ void CmConnection::watch_silence(util::Time now)
             query(address_handle_.get(), address().qpn, address().qkey) == ECONNREFUSED;
         const bool probe = now >= next_probe_;
         next_probe_ = probe ? now + kProbeEvery : next_probe_;
-        const Sign sign = gone ? Sign::gone : iface_.sound(*this, probe);
+        const Sign sign = gone ? Sign::gone : iface_.diagnose(*this, probe);
         if (silence_.note(sign, now, context.timeout))
             give_up_for(sign);
     }
@@ -287,7 +287,7 @@ void CmConnection::give_up_for(Sign sign)
 {
     if (sign == Sign::gone)
         return end(FI_EHOSTUNREACH, "its endpoint is closed, or its process has ended");
-    const std::optional<Sign> last = sign == Sign::nothing ? iface_.sound_targets(*this) : sign;
+    const std::optional<Sign> last = sign == Sign::nothing ? iface_.diagnose_targets(*this) : sign;
     if (last == Sign::answers)
         silence_.end();
     if (!last || last == Sign::answers)

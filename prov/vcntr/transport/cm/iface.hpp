@@ -47,10 +47,10 @@ public:
     virtual bool accept(CmConnection &connection, const Handshake &request, Handshake &answer) = 0;
     /// What the device knows of a peer that has not answered a handshake. With `probe`, it also
     /// tests the lanes, for the next time.
-    virtual Sign sound(CmConnection &connection, bool probe) = 0;
+    virtual Sign diagnose(CmConnection &connection, bool probe) = 0;
     /// The same for the QPs at which the peer's lanes end. A test can break those, so this is the
     /// last resort. Returns nothing while a test is under way.
-    virtual std::optional<Sign> sound_targets(CmConnection & /*connection*/)
+    virtual std::optional<Sign> diagnose_targets(CmConnection & /*connection*/)
     {
         return Sign::nothing;
     }

@@ -12,17 +12,13 @@ namespace vcntr {
 struct IfaceMemory {
     /// A UD receive begins with room for a routing header.
     static constexpr uint32_t kHandshakeSize = sizeof(ibv_grh) + sizeof(Handshake);
-    static constexpr uint32_t kLargestMtu = 4096;
-    /// A write with immediate data uses up a receive, but puts nothing into it.
-    static constexpr uint32_t kTokenSize = 8;
 
     explicit IfaceMemory(const DeviceContext &context)
         : messages(context.device, kMaxSend, context.sizes.receives),
           handshakes(context.device, kHandshakeSize, size_t{2} * context.sizes.handshakes),
-          unread(context.device, context.device.is_srd() ? kTokenSize : kLargestMtu,
-                 context.device.is_srd() ? context.sizes.receives : 1)
+          scratch(context.device, context.sizes.scratch_size, context.sizes.scratch_count)
     {
-        if (context.device.is_srd())
+        if (context.sizes.checks_empty_rdma)
             empty_region = context.device.register_memory(
                 &empty_target, sizeof(empty_target),
                 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ);
@@ -32,9 +28,9 @@ struct IfaceMemory {
 
     Slab messages;
     Slab handshakes;
-    /// For what receives share: on RC the rest of a datagram that is too long, and on SRD tokens.
-    Slab unread;
-    /// On SRD, peers' empty RDMA requests go to this byte, which is all that it is for.
+    /// Receive buffers whose contents nobody reads. Each transport says what it needs them for.
+    Slab scratch;
+    /// Peers' empty RDMA requests go to this byte, which is all that it is for.
     std::byte empty_target{};
     Owned<ibv_mr> empty_region;
 };

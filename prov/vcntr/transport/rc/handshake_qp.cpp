@@ -18,7 +18,7 @@ HandshakeQp::HandshakeQp(DeviceContext &context, const IfaceMemory &memory, uint
     : context_(context), handler_(std::move(handler)), qkey_(qkey),
       depth_(context.sizes.handshakes), handles_(depth_),
       restart_timer_(context.worker.timers(), [this](util::Time) { restart(); }),
-      buffers_(memory.handshakes), spill_(memory.unread),
+      buffers_(memory.handshakes), spill_(memory.scratch),
       reservation_(context.worker.handshake_cqs(), *this, 2 * depth_)
 {
     ibv_qp_init_attr attr{};
@@ -52,7 +52,7 @@ void HandshakeQp::restart()
 
 void HandshakeQp::post_receive(uint32_t index)
 {
-    std::array sges{buffers_[index].sge(kReceiveSize), spill_[0].sge(IfaceMemory::kLargestMtu)};
+    std::array sges{buffers_[index].sge(kReceiveSize), spill_[0].sge(context_.sizes.scratch_size)};
     ibv_recv_wr wr{wr_id(index), nullptr, sges.data(), static_cast<int>(receive_parts(context_))};
     ibv_recv_wr *bad = nullptr;
     if (const int error = ibv_post_recv(qp_.get(), &wr, &bad))

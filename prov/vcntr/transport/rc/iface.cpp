@@ -6,6 +6,31 @@
 
 namespace vcntr {
 
+Sizes RcIface::sizes_on(const Device &device, ibv_cq *cq)
+{
+    constexpr uint32_t kUdDepth = 256;
+    const ibv_device_attr &limits = device.limits();
+    Sizes sizes{};
+    sizes.ordered = sizes.long_sends = true;
+    sizes.send_depth = sizes.lane_depth = depth_within(device, Lane::kMaxDepth, limits.max_qp_wr);
+    sizes.receives = depth_within(device, Sizes::kWantedReceives, limits.max_srq_wr);
+    sizes.handshakes = depth_within(device, kUdDepth, limits.max_qp_wr);
+    sizes.sges = std::clamp<int>(std::min(limits.max_sge, limits.max_sge_rd), 1, Work::kMaxSges);
+    // For the rest of a datagram that is longer than a handshake, up to the largest MTU
+    sizes.scratch_size = 4096;
+    sizes.scratch_count = 1;
+
+    ibv_qp_init_attr attr{};
+    attr.qp_type = IBV_QPT_RC;
+    attr.send_cq = attr.recv_cq = cq;
+    sizes.inline_send = sizes.inline_write =
+        largest_granted(kMaxInline, "bytes inline", [&](uint32_t size) {
+            attr.cap = {sizes.lane_depth, 0, sizes.sges, 0, size};
+            device.create_qp(attr, 0);
+        });
+    return sizes;
+}
+
 RcIface::RcIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
                  const Config &config)
     : CmIface(context, client, config), buffers_(memory.messages),
@@ -136,17 +161,17 @@ std::span<std::unique_ptr<TargetQp>> RcIface::targets_of(CmConnection &connectio
     return found != targets_.end() ? found->second : std::span<std::unique_ptr<TargetQp>>();
 }
 
-Sign RcIface::sound(CmConnection &connection, bool probe)
+Sign RcIface::diagnose(CmConnection &connection, bool probe)
 {
     return connection.lanes().any_open(probe) ? Sign::answers : Sign::nothing;
 }
 
-std::optional<Sign> RcIface::sound_targets(CmConnection &connection)
+std::optional<Sign> RcIface::diagnose_targets(CmConnection &connection)
 {
     bool answers = false;
     bool unknown = false;
     for (const std::unique_ptr<TargetQp> &target : targets_of(connection)) {
-        const std::optional<Sign> sign = target ? target->sound() : Sign::nothing;
+        const std::optional<Sign> sign = target ? target->diagnose() : Sign::nothing;
         answers |= sign == Sign::answers;
         unknown |= !sign;
     }

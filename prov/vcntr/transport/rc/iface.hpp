@@ -17,6 +17,8 @@ public:
     RcIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
             const Config &config);
 
+    /// It tries out QPs on that CQ.
+    static Sizes sizes_on(const Device &device, ibv_cq *cq);
     Owned<ibv_qp> create_lane_qp(const Path &path, ibv_cq *cq) const;
 
 private:
@@ -35,8 +37,8 @@ private:
     std::unique_ptr<CmLane> make_lane(CmConnection &connection, const Path &path,
                                       uint32_t slot) override;
     bool accept(CmConnection &connection, const Handshake &request, Handshake &answer) override;
-    Sign sound(CmConnection &connection, bool probe) override;
-    std::optional<Sign> sound_targets(CmConnection &connection) override;
+    Sign diagnose(CmConnection &connection, bool probe) override;
+    std::optional<Sign> diagnose_targets(CmConnection &connection) override;
     void take_earlier_messages() override { context().worker.data_cqs().poll(); }
     void shut_out(CmConnection &connection) override;
     void close_targets(CmConnection &connection) override;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/transport/rc/lane.hpp"
 
+#include "vcntr/base/log.hpp"
 #include "vcntr/transport/rc/iface.hpp"
 
 #include <arpa/inet.h>

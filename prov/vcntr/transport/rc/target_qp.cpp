@@ -17,7 +17,7 @@ TargetQp::TargetQp(DeviceContext &context, CmConnection &connection, ibv_srq *re
     qp_ = context.device.create_qp(attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
 }
 
-std::optional<Sign> TargetQp::sound()
+std::optional<Sign> TargetQp::diagnose()
 {
     if (state_ == State::probing)
         return std::nullopt;

@@ -18,7 +18,7 @@ public:
 
     /// Finds out whether the peer's device answers, by an empty write that nobody counts. Returns
     /// nothing until a later call has the result. A write that fails stops the QP.
-    std::optional<Sign> sound();
+    std::optional<Sign> diagnose();
 
 private:
     enum class State { idle, probing, answered, stopped };

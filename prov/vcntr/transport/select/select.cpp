@@ -6,6 +6,13 @@
 
 namespace vcntr {
 
+Sizes transport_sizes(const Device &device)
+{
+    const Owned<ibv_cq> cq = device.create_cq(1, nullptr);
+    return device.is_srd() ? SrdIface::sizes_on(device, cq.get())
+                           : RcIface::sizes_on(device, cq.get());
+}
+
 std::unique_ptr<Iface> open_iface(DeviceContext &context, const IfaceMemory &memory,
                                   Iface::Client &client, const Iface::Config &config)
 {

@@ -5,6 +5,9 @@
 
 namespace vcntr {
 
+/// The sizes and capabilities of the device's transport.
+Sizes transport_sizes(const Device &device);
+
 /// Opens an iface of the transport that the device has.
 std::unique_ptr<Iface> open_iface(DeviceContext &context, const IfaceMemory &memory,
                                   Iface::Client &client, const Iface::Config &config);

@@ -14,6 +14,34 @@ uint64_t sender_key(uint16_t handle_number, uint32_t qpn)
 
 } // namespace
 
+Sizes SrdIface::sizes_on(const Device &device, ibv_cq *cq)
+{
+    constexpr uint32_t kDepth = 2048;
+    // The share of a QP that one lane can take, and that which is kept for handshakes
+    constexpr uint32_t kLanesPerQp = 4;
+    constexpr uint32_t kDepthPerHandshake = 8;
+    const efadv_device_attr &efa = device.efa();
+    Sizes sizes{};
+    sizes.sges = 1;
+    sizes.receives = depth_within(device, Sizes::kWantedReceives, static_cast<int>(efa.max_rq_wr));
+    sizes.inline_send =
+        std::min<uint32_t>(std::max(efa.inline_buf_size, efa.inline_buf_size_ex), kMaxInline);
+    sizes.inline_write = device.writes_inline() ? sizes.inline_send : 0;
+    // Room for inline data comes out of the depth.
+    sizes.send_depth =
+        largest_granted(depth_within(device, kDepth, static_cast<int>(efa.max_sq_wr)),
+                        "send requests", [&](uint32_t depth) {
+                            device.create_srd_qp(cq, {depth, 1, 1, 1, sizes.inline_send});
+                        });
+    sizes.lane_depth = std::min(sizes.send_depth / kLanesPerQp, Lane::kMaxDepth);
+    sizes.handshakes = std::max(sizes.send_depth / kDepthPerHandshake, 1U);
+    // A write with immediate data uses up a receive of its QP, and puts nothing into it.
+    sizes.scratch_size = 8;
+    sizes.scratch_count = sizes.receives;
+    sizes.checks_empty_rdma = true;
+    return sizes;
+}
+
 SrdIface::SrdIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
                    const Config &config)
     : CmIface(context, client, config), letters_(context.sizes.handshakes), memory_(memory),
@@ -26,7 +54,7 @@ SrdIface::SrdIface(DeviceContext &context, const IfaceMemory &memory, Client &cl
 std::unique_ptr<SrdQp> SrdIface::make_qp(SrdQp::Preparer preparer, DirectRecvQueue *direct)
 {
     return std::make_unique<SrdQp>(
-        context(), timer_, address_.qkey, memory_.unread, IfaceMemory::kTokenSize,
+        context(), timer_, address_.qkey, memory_.scratch, context().sizes.scratch_size,
         std::bind_front(&SrdIface::received, this), std::move(preparer), direct);
 }
 
@@ -190,7 +218,7 @@ void SrdIface::completed(Work &work, ibv_wc_status status, uint32_t /*tag*/)
 
 /// The handshakes that go unanswered are the probes. One that neither completes nor fails waits for
 /// a receive.
-Sign SrdIface::sound(CmConnection &connection, bool /*probe*/)
+Sign SrdIface::diagnose(CmConnection &connection, bool /*probe*/)
 {
     if (connection.handshake_unsent && plain_.working())
         return Sign::answers;

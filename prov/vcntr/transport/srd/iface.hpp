@@ -19,6 +19,9 @@ public:
     SrdIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
              const Config &config);
 
+    /// It tries out QPs on that CQ.
+    static Sizes sizes_on(const Device &device, ibv_cq *cq);
+
 private:
     /// A place for a handshake on its way. It is free if it has no handle.
     struct Letter : Work {
@@ -35,7 +38,7 @@ private:
     std::unique_ptr<CmLane> make_lane(CmConnection &connection, const Path &path,
                                       uint32_t slot) override;
     bool accept(CmConnection &connection, const Handshake &request, Handshake &answer) override;
-    Sign sound(CmConnection &connection, bool probe) override;
+    Sign diagnose(CmConnection &connection, bool probe) override;
     bool release(CmConnection &connection) override;
     void transmit(CmConnection &to, const Handshake &packet) override;
     bool poll_transmitted() override;

@@ -43,8 +43,7 @@ public:
     using Preparer = std::function<void(ibv_qp *qp)>;
 
     /// Its owner calls tick() when the timer fires. With a queue of direct receives, that posts all
-    /// of
-    /// the QP's receives, and the receiver is never called.
+    /// of the QP's receives, and the receiver is never called.
     SrdQp(DeviceContext &context, Timer &timer, uint32_t qkey, const Slab &buffers,
           uint32_t receive_size, Receiver receiver, Preparer preparer,
           DirectRecvQueue *direct = nullptr);
