@@ -91,7 +91,7 @@ TEST(abi, calls_take_the_first_sizes_and_later_ones_and_fill_no_more_than_they_s
             words[0] = size;
             return query(handle, reinterpret_cast<Info *>(words.data()));
         };
-        REFUSED(call(first_size - 8), -FI_ETOOSMALL);
+        REFUSED(call(first_size - 8), -FI_ETOOSMALL, "info->size is");
         OK(call(first_size));
         CHECK(words[0] == first_size && words[first_size / 8] == untouched);
         OK(call(sizeof words));
@@ -110,11 +110,11 @@ TEST(abi, calls_take_the_first_sizes_and_later_ones_and_fill_no_more_than_they_s
             owner.adopt(&counter->fid);
         return result;
     };
-    REFUSED(open(64), -FI_ETOOSMALL);
+    REFUSED(open(64), -FI_ETOOSMALL, "place->size is");
     OK(open(sizeof words));
     words[72 / 8] = words.back() = 1;
     OK(open(72));
-    REFUSED(open(sizeof words), -FI_ENOSYS);
+    REFUSED(open(sizeof words), -FI_ENOSYS, "fields that this version does not know");
 }
 
 TEST(abi, figures_keep_their_places)

@@ -346,7 +346,7 @@ TEST(atomic, largest_goes_and_one_element_more_is_refused)
     Target target(a, b, 8 * KiB + 8);
     std::vector<uint64_t> ones(most + 1, 1), results(most + 1, 9);
     for (const size_t count : {most + 1, SIZE_MAX / 8 + 2})
-        REFUSED(target.base(FI_SUM, ones[0], count), -FI_EMSGSIZE);
+        REFUSED(target.base(FI_SUM, ones[0], count), -FI_EMSGSIZE, "takes at most 1024 elements");
     POST(target.base(FI_SUM, ones[0], most));
     POST(fi_fetch_atomic(a.ep, nullptr, most, nullptr, results.data(), nullptr, target.to,
                          target.at(), target.key, FI_UINT64, FI_ATOMIC_READ, nullptr));
@@ -387,21 +387,22 @@ TEST(atomic, bad_arguments_are_refused)
     fi_ioc two{words.data(), 2}, one{words.data(), 1};
     const fi_rma_ioc place{target.at(), 1, target.key};
     const fi_msg_atomic message{&two, nullptr, 1, target.to, &place, 1, FI_UINT64, FI_SUM, &a, 0};
-    REFUSED(fi_atomicmsg(a.ep, &message, 0), -FI_EINVAL);
+    REFUSED(fi_atomicmsg(a.ep, &message, 0), -FI_EINVAL, "1 elements too short");
     for (const uint64_t flag : {FI_PEEK, FI_TAGGED})
-        REFUSED(fi_atomicmsg(a.ep, &message, flag), -FI_EBADFLAGS);
-    REFUSED(fi_atomicmsg(a.ep, nullptr, 0), -FI_EINVAL);
+        REFUSED(fi_atomicmsg(a.ep, &message, flag), -FI_EBADFLAGS, "not supported");
+    REFUSED(fi_atomicmsg(a.ep, nullptr, 0), -FI_EINVAL, "msg is NULL");
     REFUSED(fi_fetch_atomicv(a.ep, &two, nullptr, 1, &one, nullptr, 1, target.to, target.at(),
                              target.key, FI_UINT64, FI_SUM, nullptr),
-            -FI_EINVAL);
+            -FI_EINVAL, "resultv does not have the 2");
     REFUSED(fi_atomic(a.ep, nullptr, 1, nullptr, target.to, 0, 0, FI_UINT64, FI_SUM, &a),
-            -FI_EINVAL);
-    REFUSED(fi_atomic(a.ep, &words, 1, nullptr, 99, 0, 0, FI_UINT64, FI_SUM, &a), -FI_EINVAL);
+            -FI_EINVAL, "a buffer of 8 bytes is NULL");
+    REFUSED(fi_atomic(a.ep, &words, 1, nullptr, 99, 0, 0, FI_UINT64, FI_SUM, &a), -FI_EINVAL,
+            "is not in the address vector");
     REFUSED(fi_atomic(a.ep, &words, 1, nullptr, target.to, 0, 0, FI_VOID, FI_SUM, &a),
-            -FI_EOPNOTSUPP);
+            -FI_EOPNOTSUPP, "no operation 2 on datatype");
     REFUSED(
         fi_query_atomic(a.domain, FI_UINT64, FI_SUM, nullptr, FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC),
-        -FI_EBADFLAGS);
+        -FI_EBADFLAGS, "fetches or compares");
     CHECK_EQ(fi_query_atomic(a.domain, FI_UINT64, FI_SUM, nullptr, FI_TAGGED), -FI_EOPNOTSUPP);
     a.expect({});
 }

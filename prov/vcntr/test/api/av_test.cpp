@@ -51,8 +51,9 @@ TEST(av, removed_address_is_refused_and_its_index_then_names_the_new_peer)
         Node a({.av_type = type}), b, c;
         Transfer &to_b = transfer(a, b, Call::send).run();
         OK(fi_av_remove(a.av, &to_b.address, 1, 0));
-        REFUSED(to_b.try_post(), -FI_EINVAL);
-        REFUSED(fi_av_remove(a.av, &to_b.address, 1, 0), -FI_EINVAL);
+        REFUSED(to_b.try_post(), -FI_EINVAL, "is not in the address vector");
+        REFUSED(fi_av_remove(a.av, &to_b.address, 1, 0), -FI_EINVAL,
+                "is not in the address vector");
         transfer(a, c, Call::send).run();
         transfer(b, a, Call::send).run();
         to_b.address = a.insert(b.name());
@@ -88,7 +89,8 @@ TEST(av, lookup_returns_the_name_and_truncates_to_the_buffer)
     CHECK_EQ(cut.size, found.size);
     std::memset(&found.bytes[4], 0, found.bytes.size() - 4);
     CHECK(cut.bytes == found.bytes);
-    REFUSED(fi_av_lookup(a.av, address + 1, found.bytes.data(), &found.size), -FI_EINVAL);
+    REFUSED(fi_av_lookup(a.av, address + 1, found.bytes.data(), &found.size), -FI_EINVAL,
+            "is not in the address vector");
 }
 
 TEST(av, straddr_tells_endpoints_apart_and_truncates_to_the_buffer)
@@ -123,7 +125,7 @@ TEST(av, malformed_address_fails_alone_and_says_why)
             fi_av_insert(a.av, names.data(), 2, addresses.data(), FI_SYNC_ERR, statuses.data()), 1);
         CHECK(addresses[0] == FI_ADDR_NOTAVAIL && addresses[1] != FI_ADDR_NOTAVAIL);
         CHECK(statuses[0] != 0 && statuses[1] == 0);
-        CHECK(logged());
+        CHECK(logged("it is not a vcntr address"));
     }
 }
 

@@ -143,7 +143,7 @@ TEST_ALL_MODES(choice, an_alias_gives_the_flags_to_the_calls_that_take_none)
         Transfer &one = transfer(a, b, call).counted_by(cntr);
         one.ep = naming;
         if (is_inject(call)) {
-            REFUSED(one.try_post(), -FI_EINVAL);
+            REFUSED(one.try_post(), -FI_EINVAL, "need the operation's context");
         } else {
             one.start();
             named++;
@@ -218,7 +218,7 @@ TEST_ALL_MODES(choice, an_address_can_have_several_counters_and_a_counter_severa
     expect_device_count(a, both, 1000);
     expect_count(bytes, 4000);
     a.expect({.write = 1000});
-    REFUSED(fi_close(&both->fid), -FI_EBUSY);
+    REFUSED(fi_close(&both->fid), -FI_EBUSY, "open objects depend on it");
 }
 
 TEST(choice, host_counts_past_the_cap_and_says_why_and_a_closed_counter_frees_its_place)
@@ -251,8 +251,7 @@ TEST(choice, past_the_cap_device_counting_refuses_the_call)
     CHECK_EQ(count_one_each(a, b, {a.open_cntr()}), 1);
     fid_cntr *further = a.open_cntr();
     Transfer &refused = word_write(a, b, further);
-    REFUSED(refused.try_post(), -FI_ENOSPC);
-    CHECK(logged("FI_VCNTR_POOL_LIMIT"));
+    REFUSED(refused.try_post(), -FI_ENOSPC, "FI_VCNTR_POOL_LIMIT");
     STAYS(refused.untouched());
     a.close(&further->fid);
 }
@@ -280,7 +279,7 @@ TEST_ALL_MODES(choice, counter_cannot_be_closed_under_its_operation_and_gives_ba
     const shmverbs_stats before = on_model() ? a.device.stats() : shmverbs_stats{};
     fid_cntr *cntr = a.open_cntr();
     Transfer &unmatched = transfer(a, b, Call::sendmsg, MiB).counted_by(cntr).post();
-    REFUSED(fi_close(&cntr->fid), -FI_EBUSY);
+    REFUSED(fi_close(&cntr->fid), -FI_EBUSY, "operations that it counts are under way");
     unmatched.post_receive();
     word_write(a, b, cntr).post();
     expect_count(cntr, 2);
@@ -327,20 +326,24 @@ TEST(choice, a_missing_or_foreign_counter_and_a_bad_binding_are_refused)
     Node a, b;
     fid_cntr *cntr = a.open_cntr();
     for (const Call call : msg_calls) {
-        REFUSED(transfer(a, b, call).counted_by(nullptr).try_post(), -FI_EINVAL);
-        REFUSED(transfer(a, b, call).counted_by(b.counter(FI_SEND)).try_post(), -FI_EDOMAIN);
+        REFUSED(transfer(a, b, call).counted_by(nullptr).try_post(), -FI_EINVAL,
+                "is not a counter of vcntr's");
+        REFUSED(transfer(a, b, call).counted_by(b.counter(FI_SEND)).try_post(), -FI_EDOMAIN,
+                "belongs to another domain");
     }
     const fi_msg bare{nullptr, nullptr, 0, a.address_of(b), nullptr, 0};
-    REFUSED(fi_sendmsg(a.ep, &bare, FI_VCNTR_CNTR), -FI_EINVAL);
+    REFUSED(fi_sendmsg(a.ep, &bare, FI_VCNTR_CNTR), -FI_EINVAL, "need the operation's context");
 
     const auto bind = a.ops().addr_bind;
-    REFUSED(bind(a.ep, 99, cntr, FI_WRITE), -FI_EINVAL);
-    REFUSED(bind(a.ep, a.address_of(b), cntr, 0), -FI_EBADFLAGS);
-    REFUSED(bind(a.ep, a.address_of(b), cntr, FI_RECV), -FI_EBADFLAGS);
-    REFUSED(bind(a.ep, a.address_of(b), b.counter(FI_SEND), FI_WRITE), -FI_EDOMAIN);
-    REFUSED(bind(nullptr, a.address_of(b), cntr, FI_WRITE), -FI_EINVAL);
+    REFUSED(bind(a.ep, 99, cntr, FI_WRITE), -FI_EINVAL, "is not in the address vector");
+    REFUSED(bind(a.ep, a.address_of(b), cntr, 0), -FI_EBADFLAGS, "an address has the events");
+    REFUSED(bind(a.ep, a.address_of(b), cntr, FI_RECV), -FI_EBADFLAGS, "are not supported for");
+    REFUSED(bind(a.ep, a.address_of(b), b.counter(FI_SEND), FI_WRITE), -FI_EDOMAIN,
+            "belongs to another domain");
+    REFUSED(bind(nullptr, a.address_of(b), cntr, FI_WRITE), -FI_EINVAL,
+            "is not an endpoint of vcntr's");
     OK(bind(a.ep, a.address_of(b), cntr, FI_WRITE));
-    REFUSED(bind(a.ep, a.address_of(b), cntr, FI_SEND | FI_WRITE), -FI_EINVAL);
+    REFUSED(bind(a.ep, a.address_of(b), cntr, FI_SEND | FI_WRITE), -FI_EINVAL, "already counts");
     transfer(a, b, Call::send).run();
     expect_count(cntr, 0);
     a.expect({.send = 1});

@@ -58,7 +58,7 @@ TEST(cq, empty_queue_gives_eagain)
     Entry error{};
     CHECK_EQ(fi_cq_read(cq, &entry, 1), -FI_EAGAIN);
     CHECK_EQ(fi_cq_readerr(cq, &error, 0), -FI_EAGAIN);
-    CHECK(!logged());
+    CHECK(log_is_empty());
 }
 
 TEST(cq, readfrom_has_no_source_address_without_fi_source)
@@ -178,7 +178,7 @@ TEST(cq, blocking_read_without_a_wait_object_is_refused)
     Domain owner;
     const ssize_t result = sread(owner.open_cq(), -1);
     CHECK(result < 0 && result != -FI_EAGAIN);
-    CHECK(logged());
+    CHECK(logged("FI_WAIT_NONE has no blocking read"));
 }
 
 TEST_ALL_MODES(cq, wait_fd_wakes_for_an_entry_and_goes_quiet_again_after_trywait)

@@ -200,8 +200,8 @@ TEST(deferred, cancel_takes_one_and_flush_those_of_a_counter_or_all)
     OK(flushed.control(FI_FLUSH_WORK));
     OK(fi_cntr_add(one, 1));
     OK(fi_cntr_add(two, 1));
-    REFUSED(fi_close(&two->fid), -FI_EBUSY);
-    REFUSED(fi_close(&sum->fid), -FI_EBUSY);
+    REFUSED(fi_close(&two->fid), -FI_EBUSY, "queued work refers to it");
+    REFUSED(fi_close(&sum->fid), -FI_EBUSY, "queued work refers to it");
     OK(fi_control(&a.domain->fid, FI_FLUSH_WORK, nullptr));
     OK(fi_cntr_add(two, 1));
     expect_count(sum, 1 + 8);
@@ -219,20 +219,23 @@ TEST(deferred, bad_work_is_refused_at_the_call_and_holds_no_counter)
     Node a(deferred_config()), b;
     fid_cntr *gate = a.open_cntr(), *done = a.open_cntr(), *foreign = b.counter(FI_SEND);
     Transfer &write = transfer(a, b, Call::write);
-    REFUSED(fi_control(&a.domain->fid, FI_QUEUE_WORK, nullptr), -FI_EINVAL);
-    REFUSED(Work(a, gate, 1).control(FI_QUEUE_WORK), -FI_EINVAL);
-    REFUSED(Work(a, nullptr, 1, done).write(write), -FI_EINVAL);
-    REFUSED(Work(a, foreign, 1, done).write(write), -FI_EDOMAIN);
-    REFUSED(Work(a, gate, 1, foreign).write(write), -FI_EDOMAIN);
-    REFUSED(Work(a, gate, 1, done).write(transfer(b, a, Call::write)), -FI_EDOMAIN);
-    REFUSED(Work(a, gate, 1, done).write(write, FI_TRIGGER), -FI_EBADFLAGS);
-    REFUSED(Work(a, gate, 1, done).write(transfer(a, b, Call::write, MiB), FI_INJECT),
-            -FI_EMSGSIZE);
-    REFUSED(Work(a, gate, 1, done).queue(FI_OP_WRITE, fi_op_rma{}), -FI_EINVAL);
-    REFUSED(Work(a, gate, 1, done).add(gate, 1), -FI_EINVAL);
-    REFUSED(Work(a, gate, 1).add(foreign, 1), -FI_EDOMAIN);
+    REFUSED(fi_control(&a.domain->fid, FI_QUEUE_WORK, nullptr), -FI_EINVAL, "the work is NULL");
+    REFUSED(Work(a, gate, 1).control(FI_QUEUE_WORK), -FI_EINVAL, "the work's op is NULL");
+    REFUSED(Work(a, nullptr, 1, done).write(write), -FI_EINVAL, "is not a counter of vcntr's");
+    REFUSED(Work(a, foreign, 1, done).write(write), -FI_EDOMAIN, "belongs to another domain");
+    REFUSED(Work(a, gate, 1, foreign).write(write), -FI_EDOMAIN, "belongs to another domain");
+    REFUSED(Work(a, gate, 1, done).write(transfer(b, a, Call::write)), -FI_EDOMAIN,
+            "belongs to another domain");
+    REFUSED(Work(a, gate, 1, done).write(write, FI_TRIGGER), -FI_EBADFLAGS,
+            "names its counters in fi_deferred_work");
+    REFUSED(Work(a, gate, 1, done).write(transfer(a, b, Call::write, MiB), FI_INJECT), -FI_EMSGSIZE,
+            "longer than inject_size");
+    REFUSED(Work(a, gate, 1, done).queue(FI_OP_WRITE, fi_op_rma{}), -FI_EINVAL,
+            "is not an endpoint of vcntr's");
+    REFUSED(Work(a, gate, 1, done).add(gate, 1), -FI_EINVAL, "must have no completion_cntr");
+    REFUSED(Work(a, gate, 1).add(foreign, 1), -FI_EDOMAIN, "belongs to another domain");
     REFUSED(Work(a, gate, 1).queue(static_cast<fi_op_type>(FI_OP_CNTR_ADD + 1), fi_op_cntr{}),
-            -FI_ENOSYS);
+            -FI_ENOSYS, "there is no op_type 11");
     a.close(&gate->fid);
     a.close(&done->fid);
 }

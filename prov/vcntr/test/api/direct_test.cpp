@@ -48,7 +48,7 @@ TEST_ALL_MODES(direct, device_counts_each_receive_once_its_data_is_there)
     for (const auto [call, size] : cases(message_calls, all_sizes)) {
         Transfer &one = transfer(a, b, call, size);
         if (on_srd() && size > inject_size) {
-            REFUSED(one.try_post(), -FI_EMSGSIZE);
+            REFUSED(one.try_post(), -FI_EMSGSIZE, "has at most 8192 bytes");
             continue;
         }
         one.run();
@@ -196,14 +196,18 @@ TEST(direct, what_the_device_cannot_do_is_refused)
     std::array<uint64_t, 32> buffer{};
     const std::array<iovec, 2> iov{{{buffer.data(), 128}, {&buffer[16], 128}}};
     const fi_msg message{iov.data(), nullptr, 1, FI_ADDR_UNSPEC, &context, 0};
-    REFUSED(fi_recvv(b.ep, iov.data(), nullptr, 2, FI_ADDR_UNSPEC, nullptr), -FI_EINVAL);
-    REFUSED(fi_recvmsg(b.ep, &message, FI_MULTI_RECV), -FI_EINVAL);
-    REFUSED(fi_recvmsg(b.ep, &message, FI_VCNTR_CNTR), -FI_EBADFLAGS);
+    REFUSED(fi_recvv(b.ep, iov.data(), nullptr, 2, FI_ADDR_UNSPEC, nullptr), -FI_EINVAL,
+            "from any source into one buffer");
+    REFUSED(fi_recvmsg(b.ep, &message, FI_MULTI_RECV), -FI_EINVAL,
+            "from any source into one buffer");
+    REFUSED(fi_recvmsg(b.ep, &message, FI_VCNTR_CNTR), -FI_EBADFLAGS,
+            "moves the endpoint's counters");
     b.expect({});
 
     Domain rma_only({.caps = FI_RMA});
     fid_ep *ep = nullptr;
     REFUSED(fi_endpoint2(rma_only.domain, rma_only.info, &ep, FI_VCNTR_DIRECT_RECV, nullptr),
-            -FI_EINVAL);
-    REFUSED(fi_endpoint2(b.domain, b.info, &ep, FI_VCNTR_CNTR, nullptr), -FI_EBADFLAGS);
+            -FI_EINVAL, "needs the capabilities FI_MSG and FI_RECV");
+    REFUSED(fi_endpoint2(b.domain, b.info, &ep, FI_VCNTR_CNTR, nullptr), -FI_EBADFLAGS,
+            "are not supported for");
 }

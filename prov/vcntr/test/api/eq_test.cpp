@@ -102,6 +102,6 @@ TEST(eq, queue_bound_to_a_domain_or_endpoint_is_in_use_and_sees_no_traffic)
     connect(a, b);
     for (fid_eq *eq : {of_domain, of_endpoint}) {
         CHECK_EQ(read_event(eq), -FI_EAGAIN);
-        REFUSED(fi_close(&eq->fid), -FI_EBUSY);
+        REFUSED(fi_close(&eq->fid), -FI_EBUSY, "open objects depend on it");
     }
 }

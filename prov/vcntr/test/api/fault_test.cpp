@@ -33,8 +33,8 @@ void send_through_loss(Node &a, Node &b, const Device &device, shmverbs_fault_ki
     b.reset();
 }
 
-// The operation is refused by the call, or ends in exactly one count.
-void expect_an_outcome(Node &a, Transfer &operation)
+// The operation is refused by the call for that cause, or ends in exactly one count.
+void expect_an_outcome(Node &a, Transfer &operation, const char *cause)
 {
     const uint64_t event = event_of(operation.call);
     fid_cntr *const target = operation.to.counter(target_event_of(operation.call));
@@ -48,7 +48,7 @@ void expect_an_outcome(Node &a, Transfer &operation)
         if (!failed)
             expect_count(target, targeted + 1);
     } else {
-        CHECK(logged());
+        CHECK(logged(cause));
         a.expect({});
     }
     a.reset();
@@ -210,7 +210,7 @@ TEST(fault, unanswered_handshake_fails_the_operations_no_earlier_than_the_timeou
     CHECK_EQ(next_entry(a.tx_cq).err, FI_EHOSTUNREACH);
     CHECK(now_ms() - start >= 300);
     a.expect({}, {.send = 1, .write = 1, .read = 1});
-    CHECK(logged());
+    CHECK(logged("has not answered within FI_VCNTR_TIMEOUT"));
 }
 
 TEST(fault, running_out_of_qps_at_either_end_gives_an_outcome_and_later_operations_work)
@@ -223,7 +223,7 @@ TEST(fault, running_out_of_qps_at_either_end_gives_an_outcome_and_later_operatio
             Node a, b;
             const Device &device = at_target ? b.device : a.device;
             device.inject(SHMVERBS_FAULT_CREATE_QP, count);
-            expect_an_outcome(a, transfer(a, b, Call::write));
+            expect_an_outcome(a, transfer(a, b, Call::write), "cannot create a queue pair");
             CHECK(device.stats().faults > 0 && logged("cannot create a queue pair"));
             device.inject(SHMVERBS_FAULT_CREATE_QP, 0);
             transfer(a, b, Call::write).run();
@@ -238,13 +238,14 @@ TEST(fault, failed_registration_gives_an_outcome_and_later_operations_work)
     for (const Call call : {Call::write, Call::read}) {
         Transfer &operation = transfer(a, b, call, MiB);
         a.device.inject(SHMVERBS_FAULT_REG_MR);
-        expect_an_outcome(a, operation);
+        expect_an_outcome(a, operation, "cannot register memory");
         a.device.inject(SHMVERBS_FAULT_REG_MR, 0);
     }
     std::array<char, 8> buffer{};
     fid_mr *mr = nullptr;
     a.device.inject(SHMVERBS_FAULT_REG_MR);
-    REFUSED(fi_mr_reg(a.domain, buffer.data(), 8, any_access, 0, 0, 0, &mr, nullptr), -FI_ENOMEM);
+    REFUSED(fi_mr_reg(a.domain, buffer.data(), 8, any_access, 0, 0, 0, &mr, nullptr), -FI_ENOMEM,
+            "cannot register memory");
     transfer(a, b, Call::send, MiB).run();
 }
 

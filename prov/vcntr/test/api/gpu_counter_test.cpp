@@ -656,7 +656,7 @@ TEST(gpu_counter, it_cannot_be_closed_until_every_stream_has_passed_its_wait)
     OK(fi_cntr_set(cntr, 1));
     OK(fi_cntr_set(cntr, 0));
     OK(fi_cntr_add(gate, 1));
-    REFUSED(fi_close(&cntr->fid), -FI_EBUSY);
+    REFUSED(fi_close(&cntr->fid), -FI_EBUSY, "a stream waits for it");
     CHECK(logged("a stream waits") && !stream.done());
     OK(fi_cntr_adderr(cntr, 1));
     stream.finish();
@@ -792,7 +792,7 @@ TEST(gpu_counter, many_streams_add_in_any_order_and_one_too_many_is_told_to_try_
     }
     const Stream late;
     CHECK_EQ(a.ops().stream_add(sum, 100, late), -FI_EAGAIN);
-    REFUSED(fi_close(&sum->fid), -FI_EBUSY);
+    REFUSED(fi_close(&sum->fid), -FI_EBUSY, "a stream has yet to add");
     OK(fi_cntr_add(gate, 1));
     expect_count(sum, 45);
     OK(a.ops().stream_add(sum, 100, late));
@@ -806,7 +806,8 @@ TEST(gpu_counter, a_wait_flushes_if_it_can_and_is_refused_if_it_would_have_to)
     echo_through_a_stream(a);
     use_stand_in("unordered");
     const Stream stream;
-    REFUSED(a.ops().stream_wait(a.open_gpu_cntr().cntr, 0, stream), -FI_EOPNOTSUPP);
+    REFUSED(a.ops().stream_wait(a.open_gpu_cntr().cntr, 0, stream), -FI_EOPNOTSUPP,
+            "nor flushes them in a stream");
 }
 
 TEST(gpu_counter, a_gpu_that_no_device_can_write_to_needs_no_flush)
@@ -827,13 +828,16 @@ TEST(gpu_counter, what_a_stream_cannot_do_is_refused)
     const Stream stream;
     fid_cntr *cntr = a.open_gpu_cntr().cntr;
     for (const auto call : {a.ops().stream_wait, a.ops().stream_add}) {
-        REFUSED(call(a.counter(FI_WRITE), 1, stream), -FI_EINVAL);
-        REFUSED(call(nullptr, 1, stream), -FI_EINVAL);
-        REFUSED(call(cntr, FI_VCNTR_GPU_FAILED, stream), -FI_EINVAL);
-        REFUSED(call(cntr, 1, nullptr), -FI_EINVAL);
-        for (const char *obstacle : {"capturing", "no_stream_ops"}) {
+        REFUSED(call(a.counter(FI_WRITE), 1, stream), -FI_EINVAL,
+                "only a counter from gpu_cntr_open");
+        REFUSED(call(nullptr, 1, stream), -FI_EINVAL, "is not a counter of vcntr's");
+        REFUSED(call(cntr, FI_VCNTR_GPU_FAILED, stream), -FI_EINVAL, "must be below 2^62");
+        REFUSED(call(cntr, 1, nullptr), -FI_EINVAL, "CUDA cannot have the stream");
+        for (const auto &[obstacle, cause] :
+             {std::pair{"capturing", "a CUDA graph cannot capture"},
+              std::pair{"no_stream_ops", "streams cannot wait for or write"}}) {
             use_stand_in(obstacle);
-            REFUSED(call(a.open_gpu_cntr().cntr, 1, stream), -FI_EOPNOTSUPP);
+            REFUSED(call(a.open_gpu_cntr().cntr, 1, stream), -FI_EOPNOTSUPP, cause);
         }
         use_stand_in();
     }
@@ -844,7 +848,7 @@ TEST(gpu_counter, what_a_stream_cannot_do_is_refused)
     CHECK_EQ(Background(open).result(), -FI_EOPBADSTATE);
 
     OK(a.ops().stream_wait(cntr, 1, stream));
-    REFUSED(fi_close(&cntr->fid), -FI_EBUSY);
+    REFUSED(fi_close(&cntr->fid), -FI_EBUSY, "a stream waits for it");
     OK(fi_cntr_add(cntr, 1));
     stream.finish();
     a.close(&cntr->fid);

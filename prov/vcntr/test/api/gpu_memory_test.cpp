@@ -395,14 +395,16 @@ TEST(gpu_memory, what_needs_the_cpu_to_touch_it_is_refused)
     void *descriptor = here.descriptor();
     const iovec iov{here.data(), 8};
     const fi_msg message{&iov, &descriptor, 1, to, nullptr, 0};
-    REFUSED(fi_sendmsg(a.ep, &message, FI_INJECT), -FI_EOPNOTSUPP);
-    REFUSED(fi_send(a.ep, here.data(), 65, descriptor, to, nullptr), -FI_EACCES);
-    REFUSED(fi_recv(a.ep, source_only.data(), 8, source_only.descriptor(), 0, nullptr), -FI_EACCES);
+    REFUSED(fi_sendmsg(a.ep, &message, FI_INJECT), -FI_EOPNOTSUPP, "a GPU buffer cannot be copied");
+    REFUSED(fi_send(a.ep, here.data(), 65, descriptor, to, nullptr), -FI_EACCES,
+            "outside the region of its descriptor");
+    REFUSED(fi_recv(a.ep, source_only.data(), 8, source_only.descriptor(), 0, nullptr), -FI_EACCES,
+            "outside the region of its descriptor");
     REFUSED(fi_atomic(a.ep, here.data(), 1, descriptor, to, 0, 0, FI_UINT64, FI_SUM, nullptr),
-            -FI_EOPNOTSUPP);
+            -FI_EOPNOTSUPP, "cannot be in GPU memory");
     REFUSED(fi_fetch_atomic(a.ep, &word, 1, nullptr, here.data(), descriptor, to, 0, 0, FI_UINT64,
                             FI_SUM, nullptr),
-            -FI_EOPNOTSUPP);
+            -FI_EOPNOTSUPP, "cannot be in GPU memory");
     CHECK_EQ(fi_query_atomic(a.domain, FI_UINT64, FI_SUM, nullptr, FI_HMEM), -FI_EOPNOTSUPP);
     POST(fi_atomic(a.ep, &word, 1, nullptr, to, there.address, there.key(), FI_UINT64, FI_SUM,
                    &word));
@@ -432,7 +434,8 @@ TEST(gpu_memory, registration_finds_a_way_or_says_why_there_is_none)
 
     for (const char *lack : {"no_dmabuf", "unmappable"}) {
         use_stand_in(lack);
-        REFUSED(register_on_gpu(owner, buffer.address, 64, &region), -FI_EOPNOTSUPP);
+        REFUSED(register_on_gpu(owner, buffer.address, 64, &region), -FI_EOPNOTSUPP,
+                "cannot register memory");
         CHECK(logged("host memory that the GPU maps"));
     }
     void *mapped = nullptr;
@@ -441,9 +444,12 @@ TEST(gpu_memory, registration_finds_a_way_or_says_why_there_is_none)
     OK(fi_close(&region->fid));
     OK(gpu().cuMemFreeHost(mapped));
 
-    REFUSED(register_on_gpu(owner, remote_address(&region), 8, &region), -FI_EINVAL);
-    REFUSED(register_dmabuf(owner, {999, 0, 8, nullptr}, &region), -FI_EBADF);
-    REFUSED(register_dmabuf(Domain(), {0, 0, 8, nullptr}, &region), -FI_EBADFLAGS);
+    REFUSED(register_on_gpu(owner, remote_address(&region), 8, &region), -FI_EINVAL,
+            "CUDA cannot tell what memory");
+    REFUSED(register_dmabuf(owner, {999, 0, 8, nullptr}, &region), -FI_EBADF,
+            "cannot keep the dmabuf's fd");
+    REFUSED(register_dmabuf(Domain(), {0, 0, 8, nullptr}, &region), -FI_EBADFLAGS,
+            "are not supported for");
 }
 
 TEST(gpu_memory, it_is_offered_only_to_who_asks_and_gives_descriptors)
@@ -459,7 +465,7 @@ TEST(gpu_memory, it_is_offered_only_to_who_asks_and_gives_descriptors)
     OK(fi_setopt(&a.ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P, &mode, sizeof mode));
     mode = FI_HMEM_P2P_DISABLED;
     REFUSED(fi_setopt(&a.ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P, &mode, sizeof mode),
-            -FI_EOPNOTSUPP);
+            -FI_EOPNOTSUPP, "FI_OPT_FI_HMEM_P2P is 3");
     size_t size = sizeof mode;
     OK(fi_getopt(&a.ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P, &mode, &size));
     CHECK_EQ(mode, FI_HMEM_P2P_REQUIRED);
@@ -469,7 +475,8 @@ TEST(gpu_memory, an_endpoint_has_it_only_if_its_domain_does)
 {
     const Domain with(gpu_config()), without;
     fid_ep *ep = nullptr;
-    REFUSED(fi_endpoint(without.domain, with.info, &ep, nullptr), -FI_EINVAL);
+    REFUSED(fi_endpoint(without.domain, with.info, &ep, nullptr), -FI_EINVAL,
+            "FI_HMEM in a domain without");
 }
 
 TEST(gpu_memory, without_a_driver_or_a_gpu_asking_for_one_gives_the_cause)
@@ -481,8 +488,7 @@ TEST(gpu_memory, without_a_driver_or_a_gpu_asking_for_one_gives_the_cause)
         const Domain owner;
         fid_cntr *cntr = nullptr;
         REFUSED(owner.ops().gpu_cntr_open(owner.domain, nullptr, &cntr, nullptr, nullptr),
-                -FI_ENODEV);
-        CHECK(logged(cause));
+                -FI_ENODEV, cause);
     };
     const Child without_driver([](const Channel &) {
         if (dlopen("libcuda.so.1", RTLD_NOW) == nullptr)

@@ -58,8 +58,7 @@ TEST(limits, device_that_is_too_small_is_refused_with_the_cause)
         fid_fabric *fabric = nullptr;
         fid_domain *domain = nullptr;
         OK(fi_fabric(query.info->fabric_attr, &fabric, nullptr));
-        REFUSED(fi_domain(fabric, query.info, &domain, nullptr), -FI_EOPNOTSUPP);
-        CHECK(logged(cause));
+        REFUSED(fi_domain(fabric, query.info, &domain, nullptr), -FI_EOPNOTSUPP, cause);
         OK(fi_close(&fabric->fid));
     }
 }

@@ -128,14 +128,16 @@ TEST(multi_recv, minimum_can_be_read_back_and_bad_uses_are_refused)
     size_t value = 0;
     size_t size = 1;
     fid *ep = &a.ep->fid;
-    REFUSED(fi_getopt(ep, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, &size), -FI_ETOOSMALL);
+    REFUSED(fi_getopt(ep, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, &size), -FI_ETOOSMALL,
+            "option 0 has 8 bytes");
     OK(fi_getopt(ep, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, &size));
     CHECK(value == 12345 && size == sizeof value);
-    REFUSED(fi_setopt(ep, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, 4), -FI_EINVAL);
+    REFUSED(fi_setopt(ep, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, 4), -FI_EINVAL,
+            "option 0 has 8 bytes, not 4");
 
     const std::array<iovec, 2> halves{{{&value, 4}, {&size, 4}}};
     const fi_msg message{halves.data(), nullptr, 2, FI_ADDR_UNSPEC, nullptr, 0};
-    REFUSED(fi_recvmsg(a.ep, &message, FI_MULTI_RECV), -FI_EINVAL);
+    REFUSED(fi_recvmsg(a.ep, &message, FI_MULTI_RECV), -FI_EINVAL, "takes one buffer");
 }
 
 TEST_ALL_MODES(multi_recv, message_of_a_peer_that_has_closed_fails_and_the_buffer_goes_on)

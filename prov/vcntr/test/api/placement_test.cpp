@@ -364,7 +364,8 @@ TEST(placement, a_counter_in_memory_that_is_bound_late_is_counted_by_the_host_or
     const Page page;
     Node strict({.mode = Mode::device});
     fid_cntr *refused = strict.open_placed(placed(FI_VCNTR_IN_MEMORY, page.address(1))).front();
-    REFUSED(fi_ep_bind(strict.ep, &refused->fid, FI_WRITE), -FI_EOPBADSTATE);
+    REFUSED(fi_ep_bind(strict.ep, &refused->fid, FI_WRITE), -FI_EOPBADSTATE,
+            "bound before fi_enable");
 
     setenv("FI_VCNTR_COUNTERS", "auto", 1);
     Node b;
@@ -478,39 +479,47 @@ TEST(placement, a_bad_word_or_attribute_is_refused_and_changes_nothing)
         return owner.ops().cntr_open(owner.domain, nullptr, &place, cntrs.data(), count, nullptr);
     };
     static const uint64_t constant = 1;
-    const std::array<std::pair<fi_vcntr_word, int>, 7> bad_words{{
-        {{reinterpret_cast<char *>(page.words) + 4, 0, 0, 0}, -FI_EINVAL},
-        {{const_cast<uint64_t *>(&constant), 0, 0, 0}, -FI_EFAULT},
-        {{nullptr, FI_VCNTR_WORD_DMABUF, page.fd, 4}, -FI_EINVAL},
-        {{nullptr, FI_VCNTR_WORD_DMABUF, page.fd, Page::size}, -FI_EINVAL},
-        {{nullptr, FI_VCNTR_WORD_DMABUF, 999, 0}, -FI_EBADF},
-        {{nullptr, 0, page.fd, 8}, -FI_EINVAL},
-        {{page.words, 2, 0, 0}, -FI_EBADFLAGS},
+    struct BadWord {
+        fi_vcntr_word word;
+        int code;
+        const char *cause;
+    };
+    const std::array<BadWord, 7> bad_words{{
+        {{reinterpret_cast<char *>(page.words) + 4, 0, 0, 0}, -FI_EINVAL, "multiples of 8"},
+        {{const_cast<uint64_t *>(&constant), 0, 0, 0}, -FI_EFAULT, "is not writable"},
+        {{nullptr, FI_VCNTR_WORD_DMABUF, page.fd, 4}, -FI_EINVAL, "multiples of 8"},
+        {{nullptr, FI_VCNTR_WORD_DMABUF, page.fd, Page::size}, -FI_EINVAL, "words end at offset"},
+        {{nullptr, FI_VCNTR_WORD_DMABUF, 999, 0}, -FI_EBADF, "is not open"},
+        {{nullptr, 0, page.fd, 8}, -FI_EINVAL, "but not FI_VCNTR_WORD_DMABUF"},
+        {{page.words, 2, 0, 0}, -FI_EBADFLAGS, "unknown flags"},
     }};
     for (const auto placement : {FI_VCNTR_IN_MEMORY, FI_VCNTR_MIRROR_ALWAYS}) {
         for (const auto &bad : bad_words) {
-            REFUSED(open(placed(placement, bad.first, page.address(1))), bad.second);
-            REFUSED(open(placed(placement, page.address(1), bad.first)), bad.second);
+            REFUSED(open(placed(placement, bad.word, page.address(1))), bad.code, bad.cause);
+            REFUSED(open(placed(placement, page.address(1), bad.word)), bad.code, bad.cause);
         }
-        REFUSED(open(placed(placement, {})), -FI_EINVAL);
-        REFUSED(open(placed(placement, page.address(0)), 0), -FI_EINVAL);
-        REFUSED(open(placed(placement, page.address(0), page.address(1)), 2), -FI_EINVAL);
-        REFUSED(open(placed(placement, page.dmabuf(Page::size / 8 - 1)), 2), -FI_EINVAL);
+        REFUSED(open(placed(placement, {})), -FI_EINVAL, "needs a value word");
+        REFUSED(open(placed(placement, page.address(0)), 0), -FI_EINVAL, "count is 0");
+        REFUSED(open(placed(placement, page.address(0), page.address(1)), 2), -FI_EINVAL,
+                "would also be a value word");
+        REFUSED(open(placed(placement, page.dmabuf(Page::size / 8 - 1)), 2), -FI_EINVAL,
+                "words end at offset");
     }
-    REFUSED(open(placed(FI_VCNTR_ON_DEVICE, page.address(0))), -FI_EINVAL);
+    REFUSED(open(placed(FI_VCNTR_ON_DEVICE, page.address(0))), -FI_EINVAL, "has no words");
     fi_vcntr_cntr_attr place = placed(FI_VCNTR_MIRROR_PERIODIC, page.address(0));
     place.period_us = 0;
-    REFUSED(open(place), -FI_EINVAL);
+    REFUSED(open(place), -FI_EINVAL, "needs a period_us");
     place = placed(FI_VCNTR_MIRROR_ALWAYS, page.address(0));
     place.size = 8;
-    REFUSED(open(place), -FI_ETOOSMALL);
+    REFUSED(open(place), -FI_ETOOSMALL, "place->size is");
     place.size = SIZE_MAX;
-    REFUSED(open(place), -FI_EINVAL);
+    REFUSED(open(place), -FI_EINVAL, "place->size is");
     CHECK(cntrs[0] == nullptr && page[0] == page[2] && page[1] == page[2]);
 
     fid_cntr *wordless = owner.open_placed(placed(FI_VCNTR_ON_DEVICE, {})).front();
-    REFUSED(owner.ops().cntr_flush(wordless), -FI_EINVAL);
-    REFUSED(owner.ops().cntr_arm(wordless, 1), -FI_EINVAL);
+    REFUSED(owner.ops().cntr_flush(wordless), -FI_EINVAL, "with no word cannot be flushed");
+    REFUSED(owner.ops().cntr_arm(wordless, 1), -FI_EINVAL,
+            "FI_VCNTR_MIRROR_THRESHOLD can be armed");
 }
 
 TEST(placement, an_array_that_the_device_cannot_finish_is_mirrored_or_not_opened)
@@ -522,7 +531,7 @@ TEST(placement, an_array_that_the_device_cannot_finish_is_mirrored_or_not_opened
     std::array<fid_cntr *, 3> cntrs{};
     strict.device.inject(SHMVERBS_FAULT_CREATE_COUNTER, 1, 0, 2);
     REFUSED(strict.ops().cntr_open(strict.domain, nullptr, &place, cntrs.data(), 3, nullptr),
-            -FI_ENOMEM);
+            -FI_ENOMEM, "cannot place a completion counter");
     CHECK(cntrs[0] == nullptr);
     CHECK_EQ(strict.device.stats().counters, 0);
 

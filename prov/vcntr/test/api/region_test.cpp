@@ -150,7 +150,7 @@ TEST_ALL_MODES(region, a_bind_and_a_close_take_effect_for_a_peer_that_is_writing
             expect_count(cntrs[i], 100 * (cntrs.size() - i));
         write.with_region_counter(cntrs.emplace_back(b.open_cntr()));
     }
-    REFUSED(fi_close(&cntrs.front()->fid), -FI_EBUSY);
+    REFUSED(fi_close(&cntrs.front()->fid), -FI_EBUSY, "open objects depend on it");
     write.release();
     expect_count(cntrs.front(), 300);
     for (fid_cntr *cntr : cntrs)
@@ -258,7 +258,8 @@ TEST(region, past_the_cap_device_counting_refuses_the_bind_and_the_rest_goes_on)
     Node a({.mode = Mode::device}), b;
     fid_cntr *first = b.open_cntr(), *second = b.open_cntr();
     Transfer &write = transfer(a, b, Call::write).with_region_counter(first).run();
-    REFUSED(fi_mr_bind(write.region, &second->fid, FI_REMOTE_WRITE), -FI_ENOSPC);
+    REFUSED(fi_mr_bind(write.region, &second->fid, FI_REMOTE_WRITE), -FI_ENOSPC,
+            "FI_VCNTR_POOL_LIMIT");
     write.run();
     expect_count(first, 2);
     expect_count(second, 0);
@@ -274,7 +275,7 @@ TEST(region, an_endpoint_that_has_failed_to_enable_forgets_the_regions_that_clos
     Node a({.mode = Mode::device}), b({.mode = Mode::device, .enable = false});
     Transfer &one = transfer(a, b, Call::write).with_region_counter(b.open_cntr());
     Transfer &two = transfer(a, b, Call::write).with_region_counter(b.open_cntr());
-    REFUSED(fi_enable(b.ep), -FI_ENOSPC);
+    REFUSED(fi_enable(b.ep), -FI_ENOSPC, "FI_VCNTR_POOL_LIMIT");
     one.release();
     two.release();
     OK(fi_enable(b.ep));
@@ -378,11 +379,14 @@ TEST(region, a_bad_bind_is_refused)
     fid_cntr *cntr = b.open_cntr();
     Transfer &write = transfer(a, b, Call::write);
     for (const uint64_t flags : std::array<uint64_t, 3>{0, FI_REMOTE_READ, FI_WRITE})
-        REFUSED(fi_mr_bind(write.region, &cntr->fid, flags), -FI_EBADFLAGS);
-    REFUSED(fi_mr_bind(write.region, &a.counter(FI_SEND)->fid, FI_REMOTE_WRITE), -FI_EDOMAIN);
-    REFUSED(fi_mr_bind(write.region, &b.tx_cq->fid, FI_REMOTE_WRITE), -FI_EINVAL);
+        REFUSED(fi_mr_bind(write.region, &cntr->fid, flags), -FI_EBADFLAGS,
+                "the one event of a region");
+    REFUSED(fi_mr_bind(write.region, &a.counter(FI_SEND)->fid, FI_REMOTE_WRITE), -FI_EDOMAIN,
+            "belongs to another domain");
+    REFUSED(fi_mr_bind(write.region, &b.tx_cq->fid, FI_REMOTE_WRITE), -FI_EINVAL,
+            "is not a counter of vcntr's");
     write.with_region_counter(cntr);
-    REFUSED(fi_mr_bind(write.region, &cntr->fid, FI_REMOTE_WRITE), -FI_EINVAL);
+    REFUSED(fi_mr_bind(write.region, &cntr->fid, FI_REMOTE_WRITE), -FI_EINVAL, "already counts");
     OK(fi_mr_enable(write.region));
     write.run();
     expect_count(cntr, 1);

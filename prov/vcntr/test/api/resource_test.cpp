@@ -107,7 +107,9 @@ TEST(resource, endpoint_that_fails_to_open_leaves_nothing_behind)
             fid_ep *ep = nullptr;
             clear_log();
             const int result = fi_endpoint(owner.domain, owner.info, &ep, nullptr);
-            CHECK(result == 0 || (result == -FI_ENOMEM && logged()));
+            const char *cause = fault == SHMVERBS_FAULT_REG_MR ? "cannot register memory"
+                                                               : "cannot create a queue pair";
+            CHECK(result == 0 || (result == -FI_ENOMEM && logged(cause)));
             if (result == 0)
                 OK(fi_close(&ep->fid));
             const shmverbs_stats after = owner.device.stats();

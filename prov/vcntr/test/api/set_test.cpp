@@ -267,21 +267,24 @@ TEST(set, bad_calls_are_refused)
     Node a, b;
     const fi_vcntr_ops &ops = a.ops();
     fid_vcntr_set *set = nullptr;
-    REFUSED(ops.set_open(a.domain, "flows", nullptr, &set), -FI_ENOENT);
-    REFUSED(ops.set_open(a.domain, nullptr, nullptr, &set), -FI_ENOENT);
-    REFUSED(ops.set_open(a.domain, "traffic", std::string(256, 'n').c_str(), &set), -FI_EINVAL);
+    REFUSED(ops.set_open(a.domain, "flows", nullptr, &set), -FI_ENOENT, "no kind of set is named");
+    REFUSED(ops.set_open(a.domain, nullptr, nullptr, &set), -FI_ENOENT, "no kind of set is named");
+    REFUSED(ops.set_open(a.domain, "traffic", std::string(256, 'n').c_str(), &set), -FI_EINVAL,
+            "at most 255 bytes");
     OK(ops.set_open(a.domain, " Traffic ", std::string(255, 'n').c_str(), &set));
-    REFUSED(ops.set_attach(set, &a.tx_cq->fid, FI_ADDR_UNSPEC), -FI_EINVAL);
-    REFUSED(ops.set_attach(set, &a.domain->fid, 0), -FI_EINVAL);
-    REFUSED(ops.set_attach(set, &a.ep->fid, 99), -FI_EINVAL);
-    REFUSED(ops.set_attach(set, &a.open_ep()->fid, 0), -FI_EINVAL);
-    REFUSED(ops.set_attach(set, &b.ep->fid, FI_ADDR_UNSPEC), -FI_EDOMAIN);
+    REFUSED(ops.set_attach(set, &a.tx_cq->fid, FI_ADDR_UNSPEC), -FI_EINVAL,
+            "a set attaches to a domain");
+    REFUSED(ops.set_attach(set, &a.domain->fid, 0), -FI_EINVAL, "a set attaches to a domain");
+    REFUSED(ops.set_attach(set, &a.ep->fid, 99), -FI_EINVAL, "is not in the address vector");
+    REFUSED(ops.set_attach(set, &a.open_ep()->fid, 0), -FI_EINVAL, "is not in the address vector");
+    REFUSED(ops.set_attach(set, &b.ep->fid, FI_ADDR_UNSPEC), -FI_EDOMAIN,
+            "belongs to another domain");
     OK(ops.set_attach(set, &a.ep->fid, a.address_of(b)));
     for (fid *whole : {&a.ep->fid, &a.domain->fid})
-        REFUSED(ops.set_attach(set, whole, FI_ADDR_UNSPEC), -FI_EINVAL);
+        REFUSED(ops.set_attach(set, whole, FI_ADDR_UNSPEC), -FI_EINVAL, "counts that already");
     std::array<uint64_t, 99> values{};
-    REFUSED(ops.set_read(set, values.data(), values.size()), -FI_EINVAL);
-    REFUSED(ops.set_read(set, nullptr, 1), -FI_EINVAL);
-    REFUSED(ops.set_clear(nullptr), -FI_EINVAL);
+    REFUSED(ops.set_read(set, values.data(), values.size()), -FI_EINVAL, "has 8 figures, not 99");
+    REFUSED(ops.set_read(set, nullptr, 1), -FI_EINVAL, "values is NULL");
+    REFUSED(ops.set_clear(nullptr), -FI_EINVAL, "is not a set of vcntr's");
     OK(fi_close(&set->fid));
 }

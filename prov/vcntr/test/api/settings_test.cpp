@@ -24,8 +24,7 @@ void expect_bad_values(const char *name, std::initializer_list<const char *> val
         clear_log();
         CHECK(Query().ask() < 0);
         CHECK(logged(name));
-        REFUSED(open_another_domain(owner), -FI_EINVAL);
-        CHECK(logged(name));
+        REFUSED(open_another_domain(owner), -FI_EINVAL, name);
     }
 }
 
@@ -76,7 +75,7 @@ TEST(settings, timeout_and_device_take_their_whole_range_and_stray_spaces)
         setenv("FI_VCNTR_TIMEOUT", value, 1);
         const Node a;
     }
-    CHECK(!logged());
+    CHECK(log_is_empty());
 }
 
 TEST(settings, bad_counters_value_is_refused_by_name)
@@ -163,5 +162,5 @@ TEST_ALL_MODES(settings, correct_use_logs_no_warning)
         for (const auto [call, size] : cases(all_calls, some_sizes))
             transfer(a, b, call, size).run();
     }
-    CHECK(!logged());
+    CHECK(log_is_empty());
 }

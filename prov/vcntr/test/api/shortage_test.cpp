@@ -224,7 +224,7 @@ TEST(shortage, enable_is_refused_until_it_has_its_qp)
         skip("only SRD takes a QP then");
     Node a({.mode = Mode::device, .enable = false}), b;
     a.device.inject(SHMVERBS_FAULT_CREATE_QP);
-    REFUSED(fi_enable(a.ep), -FI_ENOMEM);
+    REFUSED(fi_enable(a.ep), -FI_ENOMEM, "cannot create a queue pair");
     OK(fi_enable(a.ep));
     connect(a, b);
 }

@@ -169,7 +169,8 @@ TEST(srd, efa_without_writes_offers_all_else)
     Node a(config), b(config);
     for (const auto [call, size] : cases(std::array{Call::send, Call::read}, some_sizes))
         transfer(a, b, call, size).run();
-    REFUSED(transfer(a, b, Call::write).try_post(), -FI_EOPNOTSUPP);
+    REFUSED(transfer(a, b, Call::write).try_post(), -FI_EOPNOTSUPP,
+            "without the capability FI_WRITE");
 }
 
 TEST(srd, efa_without_rdma_offers_eager_messages)
@@ -185,7 +186,8 @@ TEST(srd, efa_without_rdma_offers_eager_messages)
     Node a({.caps = FI_MSG}), b({.caps = FI_MSG});
     for (const auto [call, size] : cases(message_calls, std::array<size_t, 3>{0, 8, inject_size}))
         transfer(a, b, call, size).run();
-    REFUSED(transfer(a, b, Call::send, inject_size + 1).try_post(), -FI_EMSGSIZE);
+    REFUSED(transfer(a, b, Call::send, inject_size + 1).try_post(), -FI_EMSGSIZE,
+            "longer than max_msg_size");
 }
 
 TEST(srd, address_of_an_unlike_device_is_refused_with_the_cause)
@@ -197,7 +199,6 @@ TEST(srd, address_of_an_unlike_device_is_refused_with_the_cause)
           {"SHMVERBS_PROFILE", "rc", "different kinds"}}) {
         setenv(name, value, 1);
         const Name unlike = Node({.caps = FI_MSG}).name();
-        REFUSED(fi_av_insert(efa.av, unlike.bytes.data(), 1, nullptr, 0, nullptr), 0);
-        CHECK(logged(cause));
+        REFUSED(fi_av_insert(efa.av, unlike.bytes.data(), 1, nullptr, 0, nullptr), 0, cause);
     }
 }

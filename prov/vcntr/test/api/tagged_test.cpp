@@ -130,7 +130,7 @@ TEST(tagged, source_follows_the_address_vector)
     CHECK_EQ(source(), first);
     OK(fi_av_remove(b.av, &first, 1, 0));
     CHECK_EQ(source(), FI_ADDR_NOTAVAIL);
-    REFUSED(Letter().try_receive(b, 1, 0, 0, first), -FI_EINVAL);
+    REFUSED(Letter().try_receive(b, 1, 0, 0, first), -FI_EINVAL, "is not in the address vector");
     CHECK_EQ(b.insert(other.name()), first);
     const fi_addr_t second = b.insert(a.name());
     CHECK_EQ(source(), second);
@@ -230,14 +230,15 @@ TEST_ALL_MODES(tagged, claimed_message_goes_only_to_its_context_and_a_discarded_
         await_arrival(a, b);
         Letter kept(size), dropped(size), look, in(size);
         expect_entry(b.rx_cq, &kept.receive(b, 7, 0, FI_PEEK | FI_CLAIM));
-        REFUSED(kept.try_receive(b, 7, 0, FI_PEEK | FI_CLAIM), -FI_EINVAL);
+        REFUSED(kept.try_receive(b, 7, 0, FI_PEEK | FI_CLAIM), -FI_EINVAL,
+                "has claimed another message");
         expect_entry(b.rx_cq, &dropped.receive(b, 7, 0, FI_PEEK | FI_CLAIM));
         expect_entry(b.rx_cq, &look.receive(b, 7, 0, FI_PEEK | FI_DISCARD));
         expect_entry(b.rx_cq, &in.receive(b, 7));
         expect_entry(b.rx_cq, &dropped.receive(b, 0, 0, FI_CLAIM | FI_DISCARD));
         CHECK_EQ(expect_entry(b.rx_cq, &kept.receive(b, 0, 0, FI_CLAIM)).tag, 7);
         CHECK(kept.holds(1) && in.holds(4) && dropped.bytes == Bytes(size));
-        REFUSED(kept.try_receive(b, 7, 0, FI_CLAIM), -FI_EINVAL);
+        REFUSED(kept.try_receive(b, 7, 0, FI_CLAIM), -FI_EINVAL, "has claimed no message");
         a.expect({.send = 4});
         b.expect({.recv = 2});
         a.reset();
@@ -271,9 +272,10 @@ TEST(tagged, flags_that_make_no_sense_are_refused)
     const Node a(tagged_config());
     for (const uint64_t flags :
          {uint64_t{FI_DISCARD}, uint64_t{FI_PEEK | FI_CLAIM | FI_DISCARD}, uint64_t{FI_MULTI_RECV}})
-        REFUSED(Letter().try_receive(a, 0, 0, flags), -FI_EBADFLAGS);
-    REFUSED(fi_trecvmsg(a.ep, nullptr, 0), -FI_EINVAL);
-    REFUSED(fi_tsendmsg(a.ep, nullptr, 0), -FI_EINVAL);
+        REFUSED(Letter().try_receive(a, 0, 0, flags), -FI_EBADFLAGS,
+                flags == FI_MULTI_RECV ? "are not supported for" : "FI_DISCARD goes with");
+    REFUSED(fi_trecvmsg(a.ep, nullptr, 0), -FI_EINVAL, "msg is NULL");
+    REFUSED(fi_tsendmsg(a.ep, nullptr, 0), -FI_EINVAL, "msg is NULL");
 }
 
 TEST(tagged, ten_thousand_posted_or_unexpected_match_in_any_order)

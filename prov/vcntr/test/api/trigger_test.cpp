@@ -313,8 +313,8 @@ TEST(trigger, its_counters_stay_busy_until_it_has_gone_and_a_close_discards_it)
     Node a(trigger_config()), b;
     fid_cntr *gate = a.open_cntr(), *named = a.open_cntr();
     Transfer &write = transfer(a, b, Call::writemsg).triggered_by(gate, 1).counted_by(named).post();
-    REFUSED(fi_close(&gate->fid), -FI_EBUSY);
-    REFUSED(fi_close(&named->fid), -FI_EBUSY);
+    REFUSED(fi_close(&gate->fid), -FI_EBUSY, "queued work refers to it");
+    REFUSED(fi_close(&named->fid), -FI_EBUSY, "queued work refers to it");
     a.shut();
     OK(fi_cntr_add(gate, 1));
     STAYS(write.untouched());
@@ -328,22 +328,22 @@ TEST(trigger, a_bad_one_or_one_too_many_is_refused_at_the_call)
     Node a(trigger_config()), b;
     fid_cntr *gate = a.open_cntr(), *named = a.open_cntr();
     const auto write = [&]() -> Transfer & { return transfer(a, b, Call::writemsg); };
-    REFUSED(write().triggered_by(nullptr, 1).try_post(), -FI_EINVAL);
-    REFUSED(write().triggered_by(b.counter(FI_SEND), 1).try_post(), -FI_EDOMAIN);
+    REFUSED(write().triggered_by(nullptr, 1).try_post(), -FI_EINVAL, "is not a counter of vcntr's");
+    REFUSED(write().triggered_by(b.counter(FI_SEND), 1).try_post(), -FI_EDOMAIN,
+            "belongs to another domain");
     REFUSED(transfer(b, a, Call::writemsg).triggered_by(b.counter(FI_SEND), 0).try_post(),
-            -FI_EBADFLAGS);
+            -FI_EBADFLAGS, "without the capability FI_TRIGGER");
     Transfer &xpu = write().triggered_by(gate, 1);
     xpu.trigger.event_type = FI_TRIGGER_XPU;
-    REFUSED(xpu.try_post(), -FI_ENOSYS);
+    REFUSED(xpu.try_post(), -FI_ENOSYS, "FI_TRIGGER_THRESHOLD");
     Transfer &nowhere = write().triggered_by(gate, 1);
     nowhere.address = 99;
-    REFUSED(nowhere.try_post(), -FI_EINVAL);
+    REFUSED(nowhere.try_post(), -FI_EINVAL, "is not in the address vector");
 
     for (int i = 0; i < 3; i++)
         write().triggered_by(gate, 1).post();
     Transfer &extra = write().triggered_by(gate, 1).counted_by(named);
-    REFUSED(extra.try_post(), -FI_ENOSPC);
-    CHECK(logged("FI_VCNTR_TRIGGER_LIMIT"));
+    REFUSED(extra.try_post(), -FI_ENOSPC, "FI_VCNTR_TRIGGER_LIMIT");
     a.close(&named->fid);
     OK(fi_cntr_add(gate, 1));
     a.expect({.write = 3});

@@ -318,7 +318,7 @@ TEST(wait_fd, counter_reports_its_wait_object)
     CHECK_EQ(kind, FI_WAIT_FD);
     int fd = -1;
     CHECK(fi_control(&owner.open_cntr(FI_WAIT_NONE)->fid, FI_GETWAIT, &fd) < 0);
-    CHECK(logged());
+    CHECK(logged("only the wait object FI_WAIT_FD has a descriptor"));
 }
 
 TEST_ALL_MODES(wait, reading_another_error_does_not_hide_an_earlier_failure)

@@ -162,11 +162,12 @@ void check_le(int64_t low, int64_t high, const char *text, Where where)
         fail(where, text + (": got " + describe(low)) + " and " + describe(high));
 }
 
-void check_refused(int64_t actual, int64_t expected, const char *text, Where where)
+void check_refused(int64_t actual, int64_t expected, const char *cause, const char *text,
+                   Where where)
 {
     check_eq(actual, expected, text, where);
-    if (!logged())
-        fail(where, std::string("refused without a log line: ") + text);
+    if (!logged(cause))
+        fail(where, std::string(text) + ": the log does not say \"" + cause + '"');
 }
 
 void note_case(const std::string &text)
@@ -220,7 +221,13 @@ void reserve_log()
 bool logged(const char *words)
 {
     const std::lock_guard lock(log_mutex);
-    return !log_text.empty() && log_text.find(words) != std::string::npos;
+    return log_text.find(words) != std::string::npos;
+}
+
+bool log_is_empty()
+{
+    const std::lock_guard lock(log_mutex);
+    return log_text.empty();
 }
 
 size_t heap_in_use()

@@ -68,8 +68,10 @@ void never_capture_log();
 void clear_log();
 // After this, capturing a MiB of it takes no memory.
 void reserve_log();
-bool logged(const char *words = "");
-void check_refused(int64_t actual, int64_t expected, const char *text, Where where = {});
+bool logged(const char *words);
+bool log_is_empty();
+void check_refused(int64_t actual, int64_t expected, const char *cause, const char *text,
+                   Where where = {});
 
 // 0 under a sanitizer, which has a heap of its own.
 size_t heap_in_use();
@@ -137,8 +139,9 @@ void settle();
     test::check_le(static_cast<int64_t>(low), static_cast<int64_t>(high), #low " <= " #high)
 #define OK(call) test::check_eq(call, 0, #call)
 
-// The call returns that code, and the provider logs a warning.
-#define REFUSED(call, code) (test::clear_log(), test::check_refused(call, code, #call))
+// The call returns that code, and the provider logs a warning that has the words of `cause`.
+#define REFUSED(call, code, cause)                                                                 \
+    (test::clear_log(), test::check_refused(call, code, cause, #call))
 
 #define EVENTUALLY(condition)                                                                      \
     for (test::Period period(test::patience_ms); !(condition);)                                    \
