@@ -46,6 +46,32 @@ public:
 int register_on_gpu(const Domain &owner, CUdeviceptr address, size_t size, fid_mr **region,
                     uint64_t access = any_access);
 
+// A node on which the test makes no calls unless it says so.
+struct GpuNode : Node {
+    GpuNode() : Node(gpu_config()) { passive = true; }
+
+    struct Counter {
+        fid_cntr *cntr;
+        fi_vcntr_gpu_cntr handle;
+    };
+
+    Counter open_gpu_cntr()
+    {
+        Counter made{};
+        OK(ops().gpu_cntr_open(domain, nullptr, &made.cntr, &made.handle, nullptr));
+        adopt(&made.cntr->fid);
+        return made;
+    }
+
+    // Of the writes to the buffer.
+    Counter count_arrivals(const GpuBuffer &buffer)
+    {
+        const Counter made = open_gpu_cntr();
+        OK(fi_mr_bind(buffer.region, &made.cntr->fid, FI_REMOTE_WRITE));
+        return made;
+    }
+};
+
 class Stream {
 public:
     Stream();
