@@ -18,15 +18,15 @@ Config atomic_config()
 }
 
 // Memory at one endpoint, as another sees it.
-struct Target {
-    Target(Endpoint &initiator, Endpoint &owner, size_t size, uint64_t access = any_access)
+struct AtomicTarget {
+    AtomicTarget(Endpoint &initiator, Endpoint &owner, size_t size, uint64_t access = any_access)
         : from(initiator), to(initiator.address_of(owner)), domain(owner.owner), memory(size),
           region(domain.open_mr(memory.data(), size, access)), key(fi_mr_key(region))
     {}
     // An atomic that has failed at its initiator can still be on its way to this memory.
-    ~Target() { close(); }
-    Target(const Target &) = delete;
-    Target &operator=(const Target &) = delete;
+    ~AtomicTarget() { close(); }
+    AtomicTarget(const AtomicTarget &) = delete;
+    AtomicTarget &operator=(const AtomicTarget &) = delete;
 
     void close()
     {
@@ -104,7 +104,7 @@ constexpr std::array<Sample, 34> samples{{
 }};
 
 template <typename T>
-void try_samples(Node &a, Target &target, fi_datatype type, Needs has)
+void try_samples(Node &a, AtomicTarget &target, fi_datatype type, Needs has)
 {
     using Pair = std::array<T, 2>;
     const auto pair_of = [](int value) { return Pair{T(value), T(value)}; };
@@ -157,7 +157,7 @@ void try_samples(Node &a, Target &target, fi_datatype type, Needs has)
 TEST(atomic, every_operation_on_every_datatype_gives_its_result_or_is_refused)
 {
     Node a(atomic_config()), b(atomic_config());
-    Target target(a, b, 128);
+    AtomicTarget target(a, b, 128);
     try_samples<int8_t>(a, target, FI_INT8, bits);
     try_samples<uint8_t>(a, target, FI_UINT8, bits);
     try_samples<int16_t>(a, target, FI_INT16, bits);
@@ -179,7 +179,7 @@ TEST(atomic, every_operation_on_every_datatype_gives_its_result_or_is_refused)
 TEST(atomic, signs_count_in_a_comparison_and_sums_wrap)
 {
     Node a(atomic_config()), b(atomic_config());
-    Target target(a, b, 8);
+    AtomicTarget target(a, b, 8);
     for (const auto &[type, op, operand, outcome] : {std::tuple{FI_INT8, FI_MIN, 0xff, 0xff},
                                                      {FI_UINT8, FI_MIN, 0xff, 0x7f},
                                                      {FI_INT8, FI_SUM, 1, 0x80},
@@ -198,7 +198,7 @@ TEST_ALL_MODES(atomic, base_counts_as_a_write_and_fetch_as_a_read_at_both_ends_a
     Node a(config), b(config);
     fid_cntr *bytes = b.add_counter(FI_REMOTE_WRITE | FI_REMOTE_READ, FI_WAIT_NONE, count_bytes);
     b.passive = true;
-    Target target(a, b, 8);
+    AtomicTarget target(a, b, 8);
     const uint64_t one = 1;
     uint64_t old = 0;
     POST(target.base(FI_SUM, one));
@@ -223,7 +223,7 @@ TEST(atomic, the_first_read_after_its_answer_counts_it_though_the_thread_has_spu
     if (!on_model() || on_srd())
         skip("only on shmverbs' RC has an answer arrived once it is sent");
     Node a(atomic_config()), b(atomic_config());
-    Target target(a, b, 8);
+    AtomicTarget target(a, b, 8);
     fid_cntr *const written = a.counter(FI_WRITE);
     const uint64_t one = 1;
     for (uint64_t round = 1; round <= 5; round++) {
@@ -246,7 +246,7 @@ TEST(atomic, a_target_that_polls_a_little_between_them_is_spared_a_wakeup_for_ea
     using namespace std::chrono;
     constexpr long rounds = 200;
     Node a(atomic_config()), b(atomic_config());
-    Target target(a, b, 8);
+    AtomicTarget target(a, b, 8);
     const auto wakeups = [] {
         rusage usage{};
         OK(getrusage(RUSAGE_SELF, &usage));
@@ -277,7 +277,7 @@ TEST_ALL_MODES(atomic, they_take_effect_once_and_in_order_despite_losses)
 {
     constexpr uint64_t rounds = 300;
     Node a(atomic_config()), b(atomic_config());
-    Target target(a, b, 8);
+    AtomicTarget target(a, b, 8);
     std::vector<uint64_t> seen(rounds);
     const uint64_t one = 1;
     for (uint64_t round = 0; round < rounds; round++) {
@@ -303,7 +303,7 @@ TEST(atomic, two_domains_and_the_cpu_lose_no_update_of_one_word)
     config.progress = FI_PROGRESS_AUTO;
     Node a(config), b(config), c(config);
     b.passive = c.passive = true;
-    Target target(a, b, 8);
+    AtomicTarget target(a, b, 8);
     const uint64_t other_key = fi_mr_key(c.open_mr(target.memory.data(), 8));
     const uint64_t one = 1;
     for (uint64_t round = 0; round < rounds; round++) {
@@ -319,7 +319,7 @@ TEST(atomic, two_domains_and_the_cpu_lose_no_update_of_one_word)
 TEST(atomic, lists_are_gathered_and_scattered_and_cq_data_arrives)
 {
     Node a(atomic_config()), b(atomic_config());
-    Target target(a, b, 64);
+    AtomicTarget target(a, b, 64);
     for (size_t i = 0; i < 8; i++)
         target.word(i) = 10 * i;
     std::array<uint64_t, 3> operands{1, 2, 3}, compares{50, 0, 10}, results{};
@@ -343,7 +343,7 @@ TEST(atomic, largest_goes_and_one_element_more_is_refused)
 {
     constexpr size_t most = 8 * KiB / 8;
     Node a(atomic_config()), b(atomic_config());
-    Target target(a, b, 8 * KiB + 8);
+    AtomicTarget target(a, b, 8 * KiB + 8);
     std::vector<uint64_t> ones(most + 1, 1), results(most + 1, 9);
     for (const size_t count : {most + 1, SIZE_MAX / 8 + 2})
         REFUSED(target.base(FI_SUM, ones[0], count), -FI_EMSGSIZE, "takes at most 1024 elements");
@@ -360,11 +360,11 @@ TEST_ALL_MODES(atomic, bad_key_bounds_or_access_fails_that_one_alone_and_changes
     Node a(atomic_config()), b(atomic_config());
     const std::array<uint64_t, 2> ones{1, 1};
     uint64_t result = 5;
-    Target good(a, b, 8), closed(a, b, 8), wide(a, b, 8);
-    Target readable(a, b, 8, FI_REMOTE_READ), writable(a, b, 8, FI_REMOTE_WRITE);
+    AtomicTarget good(a, b, 8), closed(a, b, 8), wide(a, b, 8);
+    AtomicTarget readable(a, b, 8, FI_REMOTE_READ), writable(a, b, 8, FI_REMOTE_WRITE);
     closed.close();
     wide.key += uint64_t{1} << 32U;
-    for (Target *target : {&closed, &wide, &readable}) {
+    for (AtomicTarget *target : {&closed, &wide, &readable}) {
         POST(target->base(FI_SUM, ones[0]));
         CHECK_EQ(expect_entry(a.tx_cq, target, FI_EACCES).flags, FI_ATOMIC | FI_WRITE);
         CHECK_EQ(target->word(), 0);
@@ -382,7 +382,7 @@ TEST_ALL_MODES(atomic, bad_key_bounds_or_access_fails_that_one_alone_and_changes
 TEST(atomic, bad_arguments_are_refused)
 {
     Node a(atomic_config());
-    Target target(a, a, 16);
+    AtomicTarget target(a, a, 16);
     std::array<uint64_t, 2> words{};
     fi_ioc two{words.data(), 2}, one{words.data(), 1};
     const fi_rma_ioc place{target.at(), 1, target.key};
@@ -410,7 +410,7 @@ TEST(atomic, bad_arguments_are_refused)
 TEST_ALL_MODES(atomic, fenced_one_comes_after_an_earlier_write)
 {
     Node a(atomic_config()), b(atomic_config());
-    Target target(a, b, MiB);
+    AtomicTarget target(a, b, MiB);
     for (uint64_t round = 1; round <= 5; round++) {
         std::vector<uint64_t> values(MiB / 8, 10 * round);
         POST(fi_write(a.ep, values.data(), MiB, nullptr, target.to, target.at(), target.key,
@@ -431,7 +431,7 @@ TEST_ALL_MODES(atomic,
     constexpr uint64_t rounds = 100;
     for (const bool closes : {true, false}) {
         Node a(atomic_config()), b(atomic_config());
-        Target target(a, b, 8 * KiB);
+        AtomicTarget target(a, b, 8 * KiB);
         std::vector<uint64_t> results(KiB);
         POST(target.base(FI_SUM, results[0]));
         a.expect({.write = 1});

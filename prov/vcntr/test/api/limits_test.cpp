@@ -14,7 +14,7 @@ void limit_device(const char *limits)
     setenv("SHMVERBS_LIMITS", limits, 1);
 }
 
-void flood(Node &a, Node &b)
+void run_bursts(Node &a, Node &b)
 {
     constexpr uint64_t burst = 300;
     for (const auto [call, size] : cases(all_calls, some_sizes))
@@ -42,9 +42,9 @@ TEST_ALL_MODES(limits, small_device_works_with_its_like_and_with_a_large_one)
          {"wr=8", "wr=24,sge=1,inline=0", "cqe=40,inline=20", "message=65536,reads=1"}) {
         limit_device(limits);
         Node a, b;
-        flood(a, b);
-        flood(a, large);
-        flood(large, a);
+        run_bursts(a, b);
+        run_bursts(a, large);
+        run_bursts(large, a);
     }
 }
 

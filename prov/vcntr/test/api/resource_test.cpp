@@ -8,7 +8,7 @@ using namespace test;
 
 namespace {
 
-size_t count_entries(const char *path)
+size_t count_files(const char *path)
 {
     DIR *directory = opendir(path);
     CHECK(directory != nullptr);
@@ -89,11 +89,11 @@ TEST(resource, closed_domains_leave_no_descriptor_or_thread)
         exercise(a, b);
     };
     OK(Query().ask());
-    const size_t descriptors = count_entries("/proc/self/fd");
-    const size_t threads = count_entries("/proc/self/task");
+    const size_t descriptors = count_files("/proc/self/fd");
+    const size_t threads = count_files("/proc/self/task");
     use_two_nodes();
-    CHECK_EQ(count_entries("/proc/self/fd"), descriptors);
-    EVENTUALLY(count_entries("/proc/self/task") <= threads);
+    CHECK_EQ(count_files("/proc/self/fd"), descriptors);
+    EVENTUALLY(count_files("/proc/self/task") <= threads);
 }
 
 TEST(resource, endpoint_that_fails_to_open_leaves_nothing_behind)
