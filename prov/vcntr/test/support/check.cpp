@@ -256,7 +256,7 @@ bool Period::step()
     // A long wait leaves the cores to the tests that run beside this one.
     constexpr unsigned busy_steps = 200;
     if (steps_++ > busy_steps)
-        usleep(50);
+        usleep(pause_us_);
     const bool in_time = steps_ == 1 || now_ms() < end_;
     progress();
     return in_time;

@@ -34,8 +34,9 @@ struct Listed {
 constexpr int test_timeout_s = 120;
 // How long a test waits for something that must happen.
 constexpr int patience_ms = 20000;
-// How long it watches for something that must not.
-constexpr int quiet_ms = 20;
+// How long it watches for something that must not. This outlasts the provider's tick of 250 ms,
+// which can finish what no call and no event has.
+constexpr int quiet_ms = 300;
 
 // As a default argument, the caller's place. std::source_location needs clang 15.
 struct Where {
@@ -86,13 +87,14 @@ void progress();
 // A span of time to be spent in progress().
 class Period {
 public:
-    explicit Period(int ms) : end_(now_ms() + ms) {}
+    explicit Period(int ms, unsigned pause_us = 50) : end_(now_ms() + ms), pause_us_(pause_us) {}
     // Returns false once the time is up.
     bool step();
     void step_or_fail(const char *awaited, Where where = {});
 
 private:
     double end_;
+    unsigned pause_us_;
     unsigned steps_ = 0;
 };
 
@@ -151,5 +153,5 @@ void settle();
 #define POST(call) test::retry([&] { return call; }, #call)
 
 #define STAYS(condition)                                                                           \
-    for (test::Period period(test::quiet_ms); period.step();)                                      \
+    for (test::Period period(test::quiet_ms, 1000); period.step();)                                \
     test::check(static_cast<bool>(condition), #condition)
