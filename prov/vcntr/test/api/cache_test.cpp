@@ -91,9 +91,8 @@ void need_userfaultfd()
 
 void need_glibc_malloc()
 {
-#ifdef __SANITIZE_ADDRESS__
-    skip("the sanitizer has a malloc of its own");
-#endif
+    if (under_asan())
+        skip("the sanitizer has a malloc of its own");
 }
 
 // A userfaultfd of the application's.

@@ -12,9 +12,8 @@ namespace {
 
 void need_the_usual_heap()
 {
-#ifdef __SANITIZE_ADDRESS__
-    skip("a sanitizer has a heap of its own");
-#endif
+    if (under_asan())
+        skip("a sanitizer has a heap of its own");
 }
 
 // A field of /proc/self/status, in bytes.

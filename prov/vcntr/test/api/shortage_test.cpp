@@ -15,9 +15,8 @@ void need_shortages()
 {
     if (!on_model())
         skip("a real device takes no descriptor for a peer");
-#ifdef __SANITIZE_ADDRESS__
-    skip("UBSan takes an object for a bad one if it cannot open a pipe");
-#endif
+    if (under_asan())
+        skip("UBSan takes an object for a bad one if it cannot open a pipe");
 }
 
 // The number that a descriptor would get after that many others.
@@ -66,7 +65,7 @@ void insist(const std::function<int()> &call, int error = -FI_EMFILE, Where wher
     fail(where, "the call never works");
 }
 
-struct Contact {
+struct WordContact {
     Name name;
     uint64_t address;
     uint64_t key;
@@ -74,9 +73,9 @@ struct Contact {
 
 // A node with a word that other processes can write to.
 struct Party : Node {
-    Contact contact() { return {name(), remote_address(&word), fi_mr_key(open_mr(&word, 8))}; }
+    WordContact contact() { return {name(), remote_address(&word), fi_mr_key(open_mr(&word, 8))}; }
 
-    void write(const Contact &to) const
+    void write(const WordContact &to) const
     {
         const uint64_t one = 1;
         POST(fi_inject_write(ep, &one, 8, insert(to.name), to.address, to.key));
@@ -92,7 +91,7 @@ void write_on_demand(const Channel &parent)
     Party self;
     parent.put(self.contact());
     while (true) {
-        self.write(parent.get<Contact>());
+        self.write(parent.get<WordContact>());
         EVENTUALLY(self.count(FI_WRITE) + self.errors(FI_WRITE) > 0);
         parent.put(self.errors(FI_WRITE) == 0);
         self.reset();
@@ -150,7 +149,7 @@ TEST(shortage, first_contact_at_either_end_waits_idly_for_descriptors)
 {
     need_shortages();
     Child child(write_on_demand);
-    const auto peer = child.get<Contact>();
+    const auto peer = child.get<WordContact>();
     // Each number stops it at another step: the two ends' sockets and segments.
     for (const int spare : {0, 1, 2}) {
         note_case(std::to_string(spare) + " to spare");
@@ -179,7 +178,7 @@ TEST(shortage, first_contact_fails_if_descriptors_stay_away_and_works_later)
     need_shortages();
     setenv("FI_VCNTR_TIMEOUT", "1000", 1);
     Child child(write_on_demand);
-    const auto peer = child.get<Contact>();
+    const auto peer = child.get<WordContact>();
     Party self;
     {
         const Shortage shortage(0);
@@ -200,8 +199,8 @@ TEST(shortage, caller_that_cannot_be_accepted_hides_no_death)
     need_shortages();
     need_errors_to_spare_others();
     Child doomed(write_on_demand), caller(write_on_demand);
-    const auto peer = doomed.get<Contact>();
-    caller.get<Contact>();
+    const auto peer = doomed.get<WordContact>();
+    caller.get<WordContact>();
     setenv("FI_VCNTR_TIMEOUT", "1000", 1);
     Party self;
     self.write(peer);

@@ -243,9 +243,8 @@ void use_gpu(PaintedStack &stack, Node &a)
 // Returns whether a refusal of the provider's was printed.
 bool make_every_kind_of_call()
 {
-#ifdef __SANITIZE_ADDRESS__
-    skip("the sanitizer's frames are larger, and it cannot follow a change of stacks");
-#endif
+    if (under_asan())
+        skip("the sanitizer's frames are larger, and it cannot follow a change of stacks");
     never_capture_log();
     gpu();
     PaintedStack stack;

@@ -165,11 +165,9 @@ void stop(pid_t pid)
 [[noreturn]] void stop_and_exit()
 {
     raise(SIGSTOP);
-#ifdef __SANITIZE_ADDRESS__
-    _exit(EXIT_SUCCESS); // another thread can have held the sanitizer's locks
-#else
+    if (under_asan())
+        _exit(EXIT_SUCCESS); // another thread can have held the sanitizer's locks
     std::exit(EXIT_SUCCESS);
-#endif
 }
 
 } // namespace

@@ -395,9 +395,8 @@ TEST(wait, a_read_outlasts_signals_that_run_no_handler_and_leaves_the_mask_as_it
 
 TEST(wait, a_reader_with_no_descriptor_to_spare_wakes_and_hears_signals)
 {
-#ifdef __SANITIZE_ADDRESS__
-    skip("UBSan takes an object for a bad one if it cannot open a pipe");
-#endif
+    if (under_asan())
+        skip("UBSan takes an object for a bad one if it cannot open a pipe");
     Domain owner(shared_by_threads());
     handle_signals(SA_RESTART);
     fid_cq *cq = owner.open_cq(FI_CQ_FORMAT_DATA, FI_WAIT_UNSPEC);

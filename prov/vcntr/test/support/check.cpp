@@ -20,9 +20,9 @@
 #include <sched.h>
 #include <unistd.h>
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/lsan_interface.h>
-#endif
+// LeakSanitizer's, and null without it.
+extern "C" [[gnu::weak]] int __lsan_do_recoverable_leak_check();
+extern "C" [[gnu::weak]] void __lsan_disable();
 
 namespace test {
 namespace {
@@ -94,10 +94,9 @@ void run_test(Mode mode, void (*body)())
     body();
     free_transfers();
     check_eq(static_cast<int64_t>(open_contexts().size()), 0, "device contexts left open");
-#ifdef __SANITIZE_ADDRESS__
     // Criterion ignores the check at exit, which comes after the test has passed.
-    check(__lsan_do_recoverable_leak_check() == 0, "no memory is leaked");
-#endif
+    if (under_asan())
+        check(__lsan_do_recoverable_leak_check() == 0, "no memory is leaked");
 }
 
 void fail(Where where, const std::string &what)
@@ -115,9 +114,8 @@ void fail(Where where, const std::string &what)
     }
     if (const std::string log = log_tail(); !log.empty())
         text += "\n  log: " + log;
-#ifdef __SANITIZE_ADDRESS__
-    __lsan_disable();
-#endif
+    if (under_asan())
+        __lsan_disable();
     if (in_child)
         std::fprintf(stderr, "%s%s\n", aborts ? "" : "in the child: ", text.c_str());
     else
@@ -136,13 +134,11 @@ void skip(const char *why)
     std::abort();
 }
 
-#ifdef __SANITIZE_ADDRESS__
 // A skip leaves what the test has opened.
 extern "C" int __lsan_is_turned_off()
 {
     return skipped;
 }
-#endif
 
 void check(bool holds, const char *text, Where where)
 {

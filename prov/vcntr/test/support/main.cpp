@@ -12,14 +12,12 @@
 #include <cstring>
 #include <unistd.h>
 
-#ifdef __SANITIZE_ADDRESS__
 // GCC 12's runtime guesses the bounds of a loaded library's thread-local storage. Where it guesses
 // wrongly, the leak check crashes.
 extern "C" const char *__asan_default_options()
 {
     return "intercept_tls_get_addr=0";
 }
-#endif
 
 namespace {
 

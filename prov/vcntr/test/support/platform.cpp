@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <dlfcn.h>
 #include <string>
 
 namespace test {
@@ -51,6 +52,11 @@ void select_platform()
     } else {
         use_first_device();
     }
+}
+
+bool under_asan()
+{
+    return dlsym(RTLD_DEFAULT, "__asan_init") != nullptr;
 }
 
 bool on_model()

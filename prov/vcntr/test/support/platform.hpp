@@ -19,6 +19,9 @@ enum class Mode {
 // Sets the environment up, once, in the process that starts the tests.
 void select_platform();
 
+// Whether AddressSanitizer is in the process. It can be preloaded, for libraries that have it.
+bool under_asan();
+
 bool on_model();
 bool on_srd();
 // Whether SHMVERBS_SRD has that switch.
