@@ -21,9 +21,9 @@ moduleexecdir = $(libdir)/libfabric
 moduleexec_PROGRAMS =
 noinst_PROGRAMS =
 check_PROGRAMS =
-TESTS =
+CLEANFILES =
 dist_man_MANS = man/fi_vcntr.7 man/fi_ext_vcntr.3
-EXTRA_DIST = COPYING NEWS README.md docs contrib .ci .clang-format .clang-tidy
+EXTRA_DIST = COPYING NEWS README.md docs contrib debian .ci .clang-format .clang-tidy
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = vcntr.pc
@@ -35,6 +35,18 @@ verbsinclude_HEADERS = include/infiniband/shmverbs.h
 noinst_HEADERS = include/compat/comp_cntr.h include/compat/cuda_driver.h \
 	include/compat/efadv.h include/compat/rxedv.h
 
+# A test is a Criterion program, or a script that prints TAP. Either way each case is counted.
+TESTS =
+TEST_EXTENSIONS = .sh
+LOG_COMPILER = $(srcdir)/contrib/criterion-tap
+LOG_DRIVER = $(SHELL) $(srcdir)/build-aux/tap-driver.sh --comments
+SH_LOG_COMPILER = $(SHELL)
+SH_LOG_DRIVER = $(LOG_DRIVER)
+
+# Builds what `make check` needs, and runs nothing.
+.PHONY: check-programs
+check-programs: all-am $(check_PROGRAMS)
+
 include prov/util/Makefile.include
 include prov/shmverbs/Makefile.include
 include prov/vcntr/Makefile.include
@@ -45,4 +57,8 @@ include prov/shmverbs/test/Makefile.include
 include prov/shmverbs/test/rxe/Makefile.include
 include prov/vcntr/test/Makefile.include
 include prov/vcntr/test/unit/Makefile.include
+else
+check-local:
+	@echo "The tests need Criterion: install libcriterion-dev, and run configure again." >&2
+	@exit 1
 endif

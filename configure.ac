@@ -6,6 +6,7 @@ AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([foreign subdir-objects -Wall -Werror])
 AM_SILENT_RULES([yes])
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
 
 AC_PROG_CC
 AC_PROG_CXX
@@ -55,3 +56,6 @@ AC_SUBST([FRAME_LIMIT])
 
 AC_CONFIG_FILES([Makefile vcntr.pc])
 AC_OUTPUT
+
+AS_IF([test "$have_criterion" = no],
+    [AC_MSG_WARN([Criterion is missing, so 'make check' will fail: install libcriterion-dev])])

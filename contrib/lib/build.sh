@@ -5,12 +5,12 @@
 : "${source_dir:?}" "${build_root:?}" "${jobs:?}"
 # shellcheck disable=SC2034 # for the other parts
 default_build=$build_root/default
-criterion_programs=(prov/shmverbs/test/shmverbs_test prov/vcntr/test/vcntr_test)
 # shellcheck disable=SC2034 # for the other parts
-verbs_program=prov/shmverbs/test/rxe/verbs_test
+vcntr_program=prov/vcntr/test/vcntr_test shmverbs_program=prov/shmverbs/test/shmverbs_test \
+    verbs_program=prov/shmverbs/test/rxe/verbs_test
 
 need_build_packages() {
-    need_packages g++ make autoconf automake libfabric-dev libfabric-bin libibverbs-dev \
+    need_packages g++ make mawk autoconf automake libfabric-dev libfabric-bin libibverbs-dev \
         libcriterion-dev
 }
 
@@ -19,6 +19,7 @@ list_sources() (
     cd "$source_dir" || exit
     printf '%s\n' configure.ac Makefile.am vcntr.pc.in COPYING NEWS README.md .clang-format .clang-tidy
     find contrib .ci -type f
+    printf 'debian/%s\n' changelog control copyright docs rules source/format
     for folder in include prov tools fabtests man docs; do
         [[ ! -d $folder ]] || find "$folder" -name .deps -prune -o -type f ! -executable \
             ! -name '*.[oa]' ! -name '*.log' ! -name '*.trs' ! -name .dirstamp -print
@@ -36,7 +37,8 @@ link_sources() {
         mkdir -p "$(dirname "$links/$file")"
         ln -sf "$source_dir/$file" "$links/$file"
     done < <(list_sources)
-    [[ -e $links/Makefile.in ]] || step "running autoreconf" autoreconf -fi "$links"
+    [[ -e $links/Makefile.in && -e $links/build-aux/tap-driver.sh ]] ||
+        step "running autoreconf" autoreconf -fi "$links"
 }
 
 # configure_build NAME OPTION...: starts afresh if the options have changed.
@@ -60,7 +62,7 @@ build() (
     exec 9>"$build_root/$1.lock"
     flock 9
     case $1 in
-    default) configure_build default ;;
+    default) configure_build default "--prefix=$build_root/prefix" ;;
     sanitize)
         configure_build sanitize --enable-debug --enable-sanitizers 'CFLAGS=-g -O1' \
             'CXXFLAGS=-g1 -O1'
@@ -77,16 +79,9 @@ build() (
     make -s -C "$build_root/$1" -j "$jobs" "${@:2}" >&2 || die "the $1 build failed"
 )
 
-# build_tests default|sanitize: also builds the Criterion programs, without running them.
+# build_tests default|sanitize: also builds the tests' programs, without running them.
 build_tests() {
-    # `all` starts a second make, which would race with this one over any other goal.
-    build "$1"
-    build "$1" "${criterion_programs[@]}"
-}
-
-# Only the two libraries are built for ThreadSanitizer.
-build_threads() {
-    build threads libvcntr-fi.so libshmverbs.so
+    build "$1" check-programs
 }
 
 command_build() {
@@ -96,7 +91,7 @@ command_build() {
         case $name in
         default) build default ;;
         sanitize) build_tests sanitize ;;
-        threads) build_threads ;;
+        threads) build threads libvcntr-fi.so libshmverbs.so ;;
         *) usage_error "no build is named '$name'" ;;
         esac
     done

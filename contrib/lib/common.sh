@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 # shellcheck shell=bash
-# What every part of contrib/dev uses. Progress goes to stderr, and results to stdout.
+# What every part of contrib/dev uses.
 
 : "${source_dir:?}" "${build_root:?}"
 log_dir=$build_root/logs
@@ -27,6 +27,11 @@ is_one_of() {
         [[ $1 != "$choice" ]] || return 0
     done
     return 1
+}
+
+# Whether the suites run in full, or only their samples.
+is_long() {
+    [[ ${VCNTR_FORM:?} == long ]]
 }
 
 # log_path NAME: prints the path of a log file for NAME.

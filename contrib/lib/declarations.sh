@@ -45,7 +45,10 @@ check_declarations() {
         case $header in
         cuda_driver.h) continue ;; # the gpu suite has that
         comp_cntr.h) real=("${verbs_prefix:?}" verbs.h libibverbs.so.1) ;;
-        rxedv.h) real=("${rdma_core_build:?}" rxedv.h librxe.so.1) ;;
+        rxedv.h)
+            is_long || continue # it needs the patched rdma-core
+            real=("${rdma_core_build:?}" rxedv.h librxe.so.1)
+            ;;
         *) real=("$verbs_prefix" "$header" "lib${header%dv.h}.so.1") ;;
         esac
         check "kernel declarations: $header agrees with rdma-core" agrees "$header" "${real[@]}"

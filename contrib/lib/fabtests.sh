@@ -50,6 +50,7 @@ fabtests_pairs=(
     'functional/fi_rdm_multi_client -C 3 -I 5 => Ping-pong succeeds'
     'functional/fi_unmap_mem -e rdm -S 65536 -I 100 => ^server: 64k '
 )
+fabtests_sample='rma_event|rma_trigger|cq_data|tagged_peek|rdm_atomic|multi_recv|unexpected_msg'
 fabtests_others=(ubertest/fi_ubertest multinode/fi_multinode)
 fabtests_trouble='error|fail|ret=-|skipped|unsupported|fi_domain num'
 
@@ -140,18 +141,21 @@ run_fabtests() {
         check_fabtest "$1" "$entry" limited 120
     done
     for entry in "${fabtests_pairs[@]}"; do
+        is_long || [[ $entry =~ $fabtests_sample ]] || continue
         check_fabtest "$1" "$entry" run_pair '-E=PORT -s 127.0.0.1' -E=PORT
     done
+    check_examples "fabtests $1"
+    check "fabtests $1: fi_vcntr_stat shows a stuck job" watch_stuck_job shows_what_is_stuck
+    is_long || return 0
+
     check "fabtests $1: fi_ubertest" expect_output '^client: Success: [1-9]' \
         '(Skipped|ENODATA|ENOSYS|EIO|ERROR) *: [1-9]' run_ubertest
     for mode in msg rma; do
         check "fabtests $1: fi_multinode -x $mode" expect_output passed "$fabtests_trouble" \
             run_multinode 3 -x "$mode" -p vcntr
     done
-    check_examples "fabtests $1"
     check "fabtests $1: 64 ranks all-to-all on two CPUs" expect_output '^ok, 64 ranks' \
         'alltoall\[' limited 120 "$default_build/fabtests/vcntr_alltoall" 64 3
-    check "fabtests $1: fi_vcntr_stat shows a stuck job" watch_stuck_job shows_what_is_stuck
     for library in '' "$libfabric2"; do
         version=$(libfabric_version "$library")
         check "fabtests $1: fi_pingpong -e rdm, libfabric $version" \
@@ -160,10 +164,14 @@ run_fabtests() {
     done
 }
 
-suite_fabtests() {
-    build default
+prepare_fabtests() {
     need_packages iproute2 jq
     need_fabtests
+}
+
+suite_fabtests() {
+    build default
+    prepare_fabtests
     local -x FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build
     # Most of these programs clear 800 MB before they start.
     local -x GLIBC_TUNABLES=glibc.malloc.hugetlb=1

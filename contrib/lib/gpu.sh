@@ -81,7 +81,7 @@ check_real_gpu() {
     fi
     for platform in rc:device plain:auto srd:device; do
         check_criterion "gpu, real, ${platform%:*}" env VCNTR_TEST_GPU=real \
-            "VCNTR_TEST_PROFILE=${platform%:*}" "$default_build/prov/vcntr/test/vcntr_test" \
+            "VCNTR_TEST_PROFILE=${platform%:*}" "$default_build/${vcntr_program:?}" \
             --filter 'gpu_*/*'
         check_ring real "${platform%:*}" "${platform#*:}" '' 2 4
     done

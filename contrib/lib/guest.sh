@@ -12,7 +12,7 @@ need_guest() {
     mkdir -p "$cache_dir"
     {
         flock 8
-        need_linux
+        if [[ $1 == stock ]]; then need_linux; else need_linux source; fi
         need_verbs
         [[ $1 == stock ]] || need_patched_rxe
     } 8>"$cache_dir/guest.lock"

@@ -2,8 +2,7 @@
 # shellcheck shell=bash
 # The kernel suite, as the host runs it. contrib/guest/tests is its other half.
 
-: "${source_dir:?}" "${build_root:?}" "${default_build:?}" "${linux_dir:?}" "${rxe_patches:?}"
-: "${jobs:?}"
+: "${source_dir:?}" "${build_root:?}" "${linux_dir:?}" "${rxe_patches:?}"
 
 # checkpatch PATCH [OPTION...]
 checkpatch() {
@@ -25,41 +24,26 @@ check_patches() {
 
 # test_in_guest stock|patched
 test_in_guest() {
-    local guest_results status=0
-    guest_results=$(log_path "kernel $1 results")
-    : >"$guest_results"
-    guest_timeout=1200 run_guest "$1" env "VCNTR_BUILD_ROOT=$build_root" \
-        "$source_dir/contrib/guest/tests" "$1" "$guest_results" "${fabtests:?}" </dev/null ||
-        status=$?
-    cat "$guest_results" >>"${results:?}"
-    return "$status"
+    guest_timeout=1800 run_guest "$1" env "VCNTR_BUILD_ROOT=$build_root" \
+        "$source_dir/contrib/guest/tests" "$1" "${fabtests:?}" </dev/null
+}
+
+prepare_kernel() {
+    [[ $(uname -m) == x86_64 ]] || return 0
+    need_packages jq
+    need_fabtests
+    if is_long; then need_guest patched; else need_guest stock; fi
 }
 
 suite_kernel() {
-    local stock_output stock
     if [[ $(uname -m) != x86_64 ]]; then
-        echo "skip kernel: the guest needs an x86-64 host" | tee -a "$results"
+        record_skip kernel "the guest needs an x86-64 host"
         return
     fi
     build_tests default
-    build default "${verbs_program:?}"
-    need_packages jq
-    need_fabtests
-    need_guest stock
-
-    # A guest keeps one core busy, so the stock one runs while the patched one is built and run.
-    stock_output=$(log_path "kernel stock")
-    run_group "kernel stock" test_in_guest stock >"$stock_output" 2>&1 &
-    stock=$!
-    ((jobs > 1)) || wait "$stock"
-    run_group "kernel patched" test_patched
-    wait "$stock"
-    cat "$stock_output"
-}
-
-test_patched() {
-    check_patches
-    need_guest patched
+    prepare_kernel
+    ! is_long || check_patches
     check_declarations
-    test_in_guest patched
+    test_in_guest stock
+    ! is_long || test_in_guest patched
 }

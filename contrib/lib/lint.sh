@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 # contrib/dev lint.
 
-: "${source_dir:?}" "${build_root:?}" "${criterion_programs:?}" "${jobs:?}"
+: "${source_dir:?}" "${build_root:?}" "${jobs:?}"
 
 # on_sources CMD...: runs CMD with every file of C, C++ or CUDA as an argument.
 on_sources() {
@@ -12,15 +12,16 @@ on_sources() {
 
 run_shellcheck() (
     cd "$source_dir" || exit
-    grep -rlE '^#!.*bash|^# shellcheck shell=' contrib .ci | xargs -d '\n' shellcheck -x
+    list_sources | xargs -d '\n' grep -lE '^#!.*bash|^# shellcheck shell=' |
+        xargs -d '\n' shellcheck -x
 )
 
 # Prints "SOURCE FLAG..." for each file that a build compiles, with paths as from the lint build.
 # echo stands in for the compilers there, so each file gets its real flags.
 list_compilations() {
     local source mpi_flags
-    make -s -O -C "$build_root/lint" CC=echo CXX=echo \
-        all-am "${criterion_programs[@]}" "${verbs_program:?}" "${fuzz_program:?}" |
+    make -s -O -C "$build_root/lint" CC=echo CXX=echo AR=true RANLIB=true \
+        check-programs "${fuzz_program:?}" |
         sed -nE 's/(.*) -c -o \S+ (\S+)$/\2 \1/p' || return
     mpi_flags=$(mpicc.openmpi --showme:compile) || return
     for source in "$source_dir"/fabtests/mpi/*.c; do
@@ -46,19 +47,16 @@ run_clang_tidy() {
         in_dir "$build_root/lint" xargs -d '\n' -n 2 -P "$jobs" "$source_dir/contrib/lib/tidy-unit"
 }
 
-lint_all() {
-    need_build_packages
+suite_lint() {
     need_packages clang-format-14 clang-tidy-14 shellcheck libopenmpi-dev
-    check "lint: direction of includes" on_sources awk -f contrib/lib/includes.awk contrib/includes
-    check "lint: clang-format" on_sources clang-format-14 --dry-run --Werror
-    check "lint: shellcheck" run_shellcheck
+    check "direction of includes" on_sources awk -f contrib/lib/includes.awk contrib/includes
+    check "clang-format" on_sources clang-format-14 --dry-run --Werror
+    check "shellcheck" run_shellcheck
     configure_build lint --disable-dependency-tracking
-    check "lint: clang-tidy" run_clang_tidy
+    check "clang-tidy" run_clang_tidy
 }
 
 command_lint() {
     (($# == 0)) || usage_error "lint takes no arguments"
-    start_results
-    run_group lint lint_all
-    finish_results
+    command_test lint
 }

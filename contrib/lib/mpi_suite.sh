@@ -3,7 +3,7 @@
 # The mpi and mpi-all suites: outside MPI programs, unmodified, under each MPI library.
 
 : "${source_dir:?}" "${default_build:?}" "${mpi_sources:?}"
-mpi_libraries=(mpich5 openmpi4 openmpi5)
+short_sample='^rma/(flush|fetch)|^coll/allred'
 mpi_timeout=${VCNTR_MPI_SECONDS:-120}
 
 # A test of MPICH's that asks for more gigabytes than this is skipped.
@@ -106,43 +106,51 @@ check_flood() {
 
 # Only MPICH's ranks reach their launcher from another network namespace.
 test_mpi_on_rxe() {
-    local guest_results status=0
     if [[ $(uname -m) != x86_64 ]]; then
         record_skip "mpi $mpi, rxe" "the guest needs an x86-64 host"
         return
     fi
     need_guest patched
-    guest_results=$(log_path "mpi rxe results")
-    : >"$guest_results"
     guest_timeout=600 run_guest patched env "VCNTR_BUILD_ROOT=${build_root:?}" \
-        "$source_dir/contrib/mpi/guest-tests" "$guest_results" \
-        "${verbs_prefix:?}/lib/libibverbs.so.1" </dev/null || status=$?
-    cat "$guest_results" >>"${results:?}"
-    return "$status"
+        "$source_dir/contrib/mpi/guest-tests" "${verbs_prefix:?}/lib/libibverbs.so.1" </dev/null
+}
+
+# build_mpi_programs LIBRARY
+build_mpi_programs() {
+    local programs tests=.
+    is_long || tests=$short_sample
+    use_mpi "$1"
+    mapfile -t programs < <(list_sample | grep -E "$tests" | cut -d ' ' -f 1 | sort -u)
+    [[ $mpi != mpich5 ]] || programs+=(counted_puts put_flush)
+    [[ $mpi != mpich5 ]] || ! is_long || programs+=(hpcc)
+    step "building programs with $mpi" make_mpi witness.so NPmpi flood "${programs[@]}"
 }
 
 # test_mpi LIBRARY
 test_mpi() {
-    local programs
-    use_mpi "$1"
-    mapfile -t programs < <(list_sample | cut -d ' ' -f 1 | sort -u)
-    [[ $mpi != mpich5 ]] || programs+=(hpcc counted_puts put_flush)
-    step "building programs with $mpi" make_mpi witness.so NPmpi flood "${programs[@]}"
-
+    build_mpi_programs "$1"
     check "mpi $mpi: a job that bypasses vcntr fails" witness_sees_a_bypass
     check "mpi $mpi, rc: NetPIPE -i" netpipe
+    [[ $mpi != mpich5 ]] || check_counted_puts
+    if ! is_long; then
+        check_sample plain "$short_sample"
+        check_sample srd "$short_sample"
+        return
+    fi
+
     check "mpi $mpi, rc: hpcc" hpcc
-        check_sample rc .
+    check_sample rc .
+    check_sample plain "$short_sample"
     check_flood
     SHMVERBS_PROFILE=srd check "mpi $mpi, srd: NetPIPE -i" netpipe
     if [[ $mpi != mpich5 ]]; then
-        check_sample srd '^rma/(flush|fetch)|^coll/allred'
+        check_sample srd "$short_sample"
         return
     fi
     SHMVERBS_PROFILE=srd check "mpi $mpi, srd: hpcc" hpcc
     check_sample srd .
-    check_counted_puts
     check "mpi $mpi: put_flush" expect_output '^put [0-9.]+ us$' 'put_flush:' put_flush 0.01 vcntr
+    check "mpi $mpi: fi_vcntr_stat shows an unmodified job" watch_mpi_job
     test_mpi_on_rxe
 }
 
@@ -172,8 +180,7 @@ compare_with_tcp() {
     elif [[ $* =~ mem=([0-9]+) ]] && ((BASH_REMATCH[1] >= mpich_test_memory)); then
         record_skip "$name" "it needs too much memory"
     elif run_mpich_test witnessed_job "$@" >"$log" 2>&1; then
-        echo "pass $name" >>"$results"
-        echo "ok    $name ($((SECONDS - start)) s)"
+        echo "ok - $name ($((SECONDS - start)) s)"
     elif run_over_baseline "$@" >"$log.$baseline" 2>&1; then
         report_failure "$name" "$log"
     else
@@ -206,30 +213,34 @@ test_all_of_mpich() {
     done
 }
 
-# for_each_mpi SUITE FUNCTION
+# for_each_mpi FUNCTION
 for_each_mpi() {
-    local library
-    build default
+    local library libraries=(mpich5 openmpi4)
+    ! is_long || libraries+=(openmpi5)
     need_packages iproute2
     need_mpi_sources
     unset "${!MPIR_CVAR_@}" "${!OMPI_MCA_@}"
     local -x FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build
-    for library in "${mpi_libraries[@]}"; do
+    for library in "${libraries[@]}"; do
         if [[ $library == openmpi4 ]] || command -v micromamba >/dev/null; then
-            run_group "$1 $library" "$2" "$library"
+            "$1" "$library"
         else
-            record_skip "$1 $library" "it comes from conda-forge, and micromamba is not on PATH"
+            record_skip "$library" "it comes from conda-forge, and micromamba is not on PATH"
         fi
     done
 }
 
+prepare_mpi() {
+    for_each_mpi build_mpi_programs >/dev/null
+}
+
 suite_mpi() {
-    need_packages openmpi-bin libopenmpi-dev hpcc jq
-    for_each_mpi mpi test_mpi
-    need_put_flush
-    check "mpi mpich5: fi_vcntr_stat shows an unmodified job" watch_mpi_job
+    build default
+    ! is_long || need_packages hpcc jq
+    for_each_mpi test_mpi
 }
 
 suite_mpi-all() {
-    for_each_mpi mpi-all test_all_of_mpich
+    build default
+    for_each_mpi test_all_of_mpich
 }

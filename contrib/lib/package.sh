@@ -10,35 +10,14 @@ copy_sources() {
     rm -rf "$1" && mkdir -p "$1" && list_sources | tar -C "$source_dir" -cf - -T - | tar -C "$1" -xf -
 }
 
-# Debian's libfabric looks for providers in the multiarch folder, so the package needs no setting.
 build_deb() (
-    local root=$package_dir/deb/debian/vcntr version depends
-    copy_sources "$package_dir/deb" && cd "$package_dir/deb" && autoreconf -fi &&
-        ./configure --prefix=/usr "--libdir=/usr/lib/$(dpkg-architecture -qDEB_HOST_MULTIARCH)" &&
-        make -j "$jobs" install-strip "DESTDIR=$root" &&
-        gzip -9nr "$root/usr/share/man" &&
-        install -Dm644 COPYING "$root/usr/share/doc/vcntr/copyright" &&
-        version=$(sed -n 's/^Version: //p' vcntr.pc) && : >debian/control &&
-        depends=$(dpkg-shlibdeps -O "$root"/usr/bin/* "$root"/usr/lib/*/libfabric/*.so) &&
-        mkdir "$root/DEBIAN" && cat >"$root/DEBIAN/control" <<END &&
-Package: vcntr
-Version: $version
-Architecture: $(dpkg --print-architecture)
-Maintainer: ${DEBFULLNAME:-The vcntr project}${DEBEMAIL:+ <$DEBEMAIL>}
-Depends: ${depends#*=}
-Recommends: libibverbs1, ibverbs-providers
-Section: net
-Priority: optional
-Description: libfabric provider for verbs completion counters
- It has the provider, its verbs device in shared memory, the headers of
- its extension API, and fi_vcntr_stat.
-END
-        rm -f "$package_dir"/*.deb && dpkg-deb --root-owner-group --build "$root" "$package_dir"
+    rm -f "$package_dir"/vcntr_* && copy_sources "$package_dir/deb" && cd "$package_dir/deb" &&
+        DEB_BUILD_OPTIONS='nocheck noautodbgsym' dpkg-buildpackage -b --no-sign "-J$jobs"
 )
 
 need_deb() {
     need_build_packages
-    need_packages dpkg-dev
+    need_packages build-essential debhelper
     step "building the package" build_deb
 }
 
@@ -49,6 +28,7 @@ command_deb() {
 }
 
 run_distcheck() (
+    export LD_LIBRARY_PATH=${libfabric2:?}
     copy_sources "$package_dir/dist" && cd "$package_dir/dist" && autoreconf -fi && ./configure &&
         make -j "$jobs" distcheck
 )
@@ -124,6 +104,8 @@ check_user_install() (
     check "$name: an ordinary user installs it" install_as_user "$1" "$home"
     check "$name: fi_info -p vcntr" \
         expect_output '^provider: vcntr$' fi_getinfo as_user "$home" fi_info -p vcntr
+    check "$name: fi_vcntr_stat finds the provider" expect_output '^device shmverbs0 ' problem \
+        as_user "$home" env -i "$home/.local/bin/fi_vcntr_stat" devices
     check_pkg_config "$name" "$home/program" \
         as_user "$home" env "PKG_CONFIG_PATH=$home/.local/lib/pkgconfig"
     check_mpi_job "$name" "$home/put_flush" as_user "$home"
@@ -133,8 +115,9 @@ suite_package() {
     ! dpkg-query -W vcntr >/dev/null 2>&1 || die "this suite would replace the installed vcntr"
     need_deb
     need_packages pkgconf
+    need_libfabric2
     step "installing the package" as_root dpkg --install "$package_dir"/*.deb
-    (check_installed_deb) || echo "fail package: the installed package was not checked" >>"${results:?}"
+    (check_installed_deb) || echo "not ok - the installed package was not checked"
     step "removing the package" as_root dpkg --purge vcntr
     check "package: make distcheck" run_distcheck
     check "package: the tarball has every source file" tarball_has_every_source

@@ -15,8 +15,11 @@ as_root() {
 }
 
 # need_packages NAME...: installs those that are missing.
-need_packages() {
-    local name missing=()
+need_packages() (
+    missing=()
+    mkdir -p "$build_root"
+    exec 9>"$build_root/apt.lock"
+    flock 9
     if ! command -v dpkg-query >/dev/null; then
         note "not a Debian system: assuming that it has the likes of $*"
         return
@@ -32,7 +35,7 @@ need_packages() {
     update_package_lists
     step "installing ${missing[*]}" as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get -o DPkg::Lock::Timeout=120 install -y --no-install-recommends "${missing[@]}"
-}
+)
 
 # One unreachable repository fails the update, yet may have nothing that we need.
 update_package_lists() {

@@ -1,65 +1,14 @@
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 # shellcheck shell=bash
-# contrib/dev test, and its suites other than fabtests.
+# The suites that have no file of their own.
 
-: "${source_dir:?}" "${build_root:?}" "${default_build:?}" "${criterion_programs:?}" "${jobs:?}"
-default_suites=(unit verbs fabtests gpu install kernel mpi)
+: "${source_dir:?}" "${build_root:?}" "${default_build:?}" "${vcntr_program:?}"
+: "${shmverbs_program:?}"
 
-command_test() {
-    local suite
-    (($# > 0)) || set -- "${default_suites[@]}"
-    for suite; do
-        is_one_of "$suite" "${default_suites[@]}" fuzz mpi-all package sanitize soak ||
-            usage_error "no suite is named '$suite'"
-    done
-
-    # The caller's settings would change what is tested.
-    unset "${!FI_@}" "${!SHMVERBS_@}" VCNTR_TEST_PROFILE VCNTR_TEST_DEVICES
-    start_results
-    for suite; do
-        run_group "$suite" "suite_$suite"
-    done
-    finish_results
-}
-
-# check_criterion NAME CMD...: records each of a Criterion program's tests. They wait much, so two
-# run for each CPU, unless $criterion_jobs says otherwise.
-check_criterion() {
-    local name=$1 start=$SECONDS status=0 log
-    log=$(log_path "$name")
-    : >"$log.tap"
-    limited 600 "${@:2}" --jobs="${criterion_jobs:-$((2 * jobs))}" --tap="$log.tap" >"$log" 2>&1 </dev/null || status=$?
-
-    # Criterion lists what --filter left out as skipped, though with no reason of the test's own.
-    ! is_one_of --filter "$@" || sed -i '/# SKIP test was skipped$/d' "$log.tap"
-    sed -nE -e "s|^ok - ([^ ]+) .*# SKIP.*|skip $name: \1|p" \
-        -e "s|^ok - ([^ ]+).*|pass $name: \1|p" \
-        -e "s|^not ok - ([^ ]+).*|fail $name: \1|p" "$log.tap" >"$log.results"
-    cat "$log.results" >>"${results:?}"
-
-    local summary
-    if ! summary=$(total "$log.results") && grep -q ^fail "$log.results"; then
-        echo "FAIL  $name: $summary ($log)"
-        tail -n 60 "$log" | sed 's/^/      /'
-    elif ((status != 0)) || ! grep -q ^pass "$log.results"; then
-        report_failure "$name: exit status $status after $summary" "$log"
-    elif grep -qE 'crashed during its|Sanitizer|runtime error:' "$log"; then
-        # Criterion only warns of what goes wrong in a fixture or at a test's exit, as a leak does.
-        report_failure "$name: a fault outside the tests' bodies" "$log"
-    else
-        echo "ok    $name: $summary ($((SECONDS - start)) s)"
-    fi
-}
-
-# The provider's whole suite runs on each of these: a profile, and any other settings of shmverbs.
-# Between them, the last two have every switch of srd that leaves all features in place.
-unit_platforms=(
-    rc
-    plain
-    srd
-    'srd SHMVERBS_SRD=count_first,fatal_errors,flush_is_error,imm_counts_recv'
-    'srd SHMVERBS_SRD=entry_first,keeps_word,no_events,no_inline_write'
-)
+# Between them, these have every switch of srd that leaves all features in place.
+srd_variants=('count_first,fatal_errors,flush_is_error,imm_counts_recv'
+    'entry_first,keeps_word,no_events,no_inline_write')
+contract_suites='exactly_once|never_early|reuse|no_cq|process'
 
 # check_full_dev_shm PROFILE PROGRAM: kills a peer amid traffic, with a /dev/shm of its own that has
 # room for a name but not for a byte.
@@ -78,55 +27,77 @@ check_full_dev_shm() {
         test "$(ls -A /dev/shm)" = filler' "$2"
 }
 
+# make_check DIR: runs it under libfabric 2, which starts in a tenth of the time of Debian's 1.17.
+make_check() {
+    LD_LIBRARY_PATH=${libfabric2:?} make -s -C "$1" check |
+        sed -uE '/^(# [A-Z]+: |=====|Testsuite summary)/d
+            s/^(PASS|SKIP): /ok - /; s/^(FAIL|ERROR): /not ok - /'
+}
+
 suite_unit() {
-    local platform settings program=$default_build/prov/vcntr/test/vcntr_test
+    local variant profile program=$default_build/$vcntr_program
+    local on_variants=() on_libfabric1='av|client|cntr|cq|eq|exactly_once|info|misuse|settings'
+    is_long || on_variants=(--filter "@($contract_suites|error|fault|srd)/*") on_libfabric1='client|info'
     build_tests default
     need_libfabric2
-    check_criterion "unit shmverbs" "$default_build/prov/shmverbs/test/shmverbs_test"
+
+    for variant in "${srd_variants[@]}"; do
+        check_criterion "srd, $variant" env "LD_LIBRARY_PATH=$libfabric2" VCNTR_TEST_PROFILE=srd \
+            "SHMVERBS_SRD=$variant" "$program" "${on_variants[@]}"
+    done
+    check_criterion "libfabric $(libfabric_version '')" "$program" --filter "@($on_libfabric1)/*"
     # By default, how much is copied directly depends on the machine.
-    SHMVERBS_DIRECT_COPY=1 check_criterion "unit shmverbs, SHMVERBS_DIRECT_COPY=1" \
-        "$default_build/prov/shmverbs/test/shmverbs_test"
-    # The suites that show a difference between versions, as each test takes long to start here.
-    check_criterion "unit vcntr, libfabric $(libfabric_version ''), rc" "$program" \
-        --filter '@(av|client|cntr|cq|eq|exactly_once|info|misuse|settings)/*'
-    for platform in "${unit_platforms[@]}"; do
-        read -ra settings <<<"VCNTR_TEST_PROFILE=$platform"
-        check_criterion "unit vcntr, libfabric $(libfabric_version "${libfabric2:?}"), $platform" \
-            env "LD_LIBRARY_PATH=$libfabric2" "${settings[@]}" "$program"
+    check_criterion SHMVERBS_DIRECT_COPY=1 env SHMVERBS_DIRECT_COPY=1 "$default_build/$shmverbs_program"
+    for profile in rc plain srd; do
+        check_full_dev_shm "$profile" "$program"
     done
-    for platform in rc plain srd; do
-        check_full_dev_shm "$platform" "$program"
-    done
+    make_check "$default_build"
+}
+
+# borrow_tests BUILD: copies the default build's test program, and prints the copy's path. It loads
+# the libraries of the build that it is in, and needs their sanitizer preloaded.
+borrow_tests() {
+    install -D "$default_build/$vcntr_program" "$build_root/$1/$vcntr_program.borrowed" &&
+        echo "$build_root/$1/$vcntr_program.borrowed"
+}
+
+prepare_sanitize() {
+    build sanitize libvcntr-fi.so libshmverbs.so fabtests/vcntr_demo
 }
 
 suite_sanitize() {
-    local profile dir=$build_root/sanitize
-    build_tests sanitize
-    need_libfabric2
+    local profile program dir=$build_root/sanitize
+    local sample="$contract_suites|msg|tagged|rma|atomic|multi_recv|peer|error|malformed|misuse"
     local -x UBSAN_OPTIONS=print_stacktrace=1
-    check_criterion "sanitize shmverbs" "$dir/prov/shmverbs/test/shmverbs_test"
-    for profile in rc srd; do
-        check_criterion "sanitize vcntr, $profile" env "LD_LIBRARY_PATH=$libfabric2" \
-            "VCNTR_TEST_PROFILE=$profile" "$dir/prov/vcntr/test/vcntr_test"
-    done
+    prepare_sanitize
+    build_tests default
+    need_libfabric2
     check "sanitize demo" \
         limited 120 env FI_PROVIDER=vcntr "FI_PROVIDER_PATH=$dir" "$dir/fabtests/vcntr_demo"
-    check_threads
+    if is_long; then
+        check_threads
+        build_tests sanitize
+        make_check "$dir"
+        return
+    fi
+    program=$(borrow_tests sanitize)
+    for profile in rc srd; do
+        check_criterion "$profile" env "LD_LIBRARY_PATH=$libfabric2" "VCNTR_TEST_PROFILE=$profile" \
+            "LD_PRELOAD=$(g++ -print-file-name=libasan.so)" "$program" --filter "@($sample)/*"
+    done
 }
 
-# The tests find the libraries by the place of their program.
 check_threads() {
-    local profile names name dir=$build_root/threads program=prov/vcntr/test/vcntr_test
-    build_tests default
-    build_threads
-    install -D "$default_build/$program" "$dir/$program"
-    names=$("$dir/$program" --alone | grep -E '^thread::|^trigger::.*(crossed|no_calls)') ||
+    local profile names name program
+    command_build threads
+    program=$(borrow_tests threads)
+    names=$("$program" --alone | grep -E '^thread::|^trigger::.*(crossed|no_calls)') ||
         die "there is no test of threads"
     for profile in rc srd; do
         for name in $names; do
-            check "sanitize threads, $profile: $name" limited 120 env "VCNTR_TEST_PROFILE=$profile" \
+            check "threads, $profile: $name" limited 120 env "VCNTR_TEST_PROFILE=$profile" \
                 "LD_LIBRARY_PATH=$libfabric2" "LD_PRELOAD=$(g++ -print-file-name=libtsan.so)" \
-                "$dir/$program" --alone "$name"
+                "$program" --alone "$name"
         done
     done
 }
@@ -137,7 +108,7 @@ suite_soak() {
     for profile in rc plain srd; do
         check "soak, $profile: 100 million operations" limited 1800 env \
             "VCNTR_TEST_PROFILE=$profile" VCNTR_TEST_OPERATIONS=100000000 \
-            "$default_build/prov/vcntr/test/vcntr_test" --alone \
+            "$default_build/$vcntr_program" --alone \
             soak::every_operation_has_one_outcome_and_the_right_data_and_memory_stays_flat
     done
 }
@@ -159,14 +130,6 @@ suite_verbs() {
     done
 }
 
-# plain_install DIR: builds a copy of the sources as a user would, into DIR/prefix. Then removes
-# the copy, so that nothing can work by finding it, and keeps only the demo. It omits -g, for speed.
-plain_install() (
-    rm -rf "$1" && copy_sources "$1/tree" && cd "$1/tree" &&
-        autoreconf -fi && ./configure --prefix="$1/prefix" CXXFLAGS=-O2 &&
-        make -j "$jobs" install && mv fabtests/vcntr_demo "$1" && cd "$1" && rm -rf tree
-)
-
 exports_only_its_entry_point() {
     nm -D --defined-only --format=just-symbols "$1" | sed 's/@.*//' | diff - <(echo fi_prov_ini)
 }
@@ -178,13 +141,13 @@ exports_the_pinned_verbs() {
 }
 
 suite_install() {
-    local dir=$build_root/install library version
-    local modules=$dir/prefix/lib/libfabric
-    need_build_packages
+    local prefix=$build_root/prefix library version
+    local modules=$prefix/lib/libfabric
+    build default
     need_libfabric2
 
-    note "building and installing a copy of the sources"
-    check "install: autoreconf, configure, make install" plain_install "$dir"
+    rm -rf "$prefix"
+    check "install: make install" build default install
     check "install: the provider exports only fi_prov_ini" \
         exports_only_its_entry_point "$modules/libvcntr-fi.so"
     check "install: shmverbs exports the pinned symbols and versions" \
@@ -194,7 +157,7 @@ suite_install() {
             expect_output 'NEEDED +libc\.so' 'NEEDED +libstdc' objdump -p "$modules/$library"
     done
     check "install: fi_vcntr_stat finds the provider" expect_output '^device shmverbs0 ' problem \
-        limited 120 env -i "$dir/prefix/bin/fi_vcntr_stat" devices
+        limited 120 env -i "$prefix/bin/fi_vcntr_stat" devices
     for library in '' "$libfabric2"; do
         local bare=(limited 120 env -i FI_PROVIDER=vcntr "FI_PROVIDER_PATH=$modules"
             ${library:+"LD_LIBRARY_PATH=$library"})
@@ -202,6 +165,7 @@ suite_install() {
         check "install: fi_info lists vcntr, libfabric $version" \
             expect_output '^provider: vcntr$' 'fi_getinfo' "${bare[@]}" "$(command -v fi_info)"
         check "install: the demo runs, libfabric $version" \
-            expect_output "libfabric $version," 'vcntr_demo\[' "${bare[@]}" "$dir/vcntr_demo"
+            expect_output "libfabric $version," 'vcntr_demo\[' \
+            "${bare[@]}" "$default_build/fabtests/vcntr_demo"
     done
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// What a test file includes.
-#pragma once
+// What a test file includes first. The build precompiles it, which GCC does not allow with
+// `#pragma once`.
 
 // The cases compile in half the time without optimisation. The loops that need it are in the
 // fixture's own files.

@@ -1,0 +1,3 @@
+# SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+# shellcheck shell=sh
+VCNTR_TEST_PROFILE=plain exec "${srcdir:?}/contrib/criterion-tap" prov/vcntr/test/vcntr_test
