@@ -55,7 +55,7 @@ configure_build() {
     echo "${options[*]}" >"$dir/options"
 }
 
-# build default|sanitize|threads|fuzz [MAKE_ARGUMENT...]
+# build default|lint|sanitize|threads|fuzz [MAKE_ARGUMENT...]
 build() (
     need_build_packages
     mkdir -p "$build_root"
@@ -63,6 +63,7 @@ build() (
     flock 9
     case $1 in
     default) configure_build default "--prefix=$build_root/prefix" ;;
+    lint) configure_build lint --enable-debug --disable-dependency-tracking ;;
     sanitize)
         configure_build sanitize --enable-debug --enable-sanitizers 'CFLAGS=-g -O1' \
             'CXXFLAGS=-g1 -O1'

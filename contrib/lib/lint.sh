@@ -52,7 +52,7 @@ suite_lint() {
     check "direction of includes" on_sources awk -f contrib/lib/includes.awk contrib/includes
     check "clang-format" on_sources clang-format-14 --dry-run --Werror
     check "shellcheck" run_shellcheck
-    configure_build lint --disable-dependency-tracking
+    build lint config.h
     check "clang-tidy" run_clang_tidy
 }
 
