@@ -17,6 +17,7 @@ struct Scattered {
         size_t total = 0;
         for (const size_t weight : weights)
             total += weight;
+        CHECK(total > 0);
         uint8_t *end = memory.data() + memory.size();
         size_t before = 0;
         for (const size_t weight : weights) {

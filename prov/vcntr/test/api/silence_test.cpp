@@ -35,7 +35,9 @@ void come_back(const Device &device)
 // Runs a command of VCNTR_TEST_LINK's, such as `ip link set veth0`.
 void set_link(const char *state)
 {
-    OK(std::system((std::string(std::getenv("VCNTR_TEST_LINK")) + ' ' + state).c_str()));
+    const char *command = std::getenv("VCNTR_TEST_LINK");
+    CHECK(command != nullptr);
+    OK(std::system((std::string(command) + ' ' + state).c_str()));
 }
 
 } // namespace

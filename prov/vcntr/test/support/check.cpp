@@ -140,10 +140,9 @@ extern "C" int __lsan_is_turned_off()
     return skipped;
 }
 
-void check(bool holds, const char *text, Where where)
+void fail_check(const char *text, Where where)
 {
-    if (!holds)
-        fail(where, std::string("not true: ") + text);
+    fail(where, std::string("not true: ") + text);
 }
 
 void check_eq(int64_t actual, int64_t expected, const char *text, Where where)

@@ -49,7 +49,13 @@ struct Where {
 [[noreturn]] void fail(Where where, const std::string &what);
 // Ends the test, which is reported as skipped. Only for its main thread.
 [[noreturn]] void skip(const char *why);
-void check(bool holds, const char *text, Where where = {});
+[[noreturn]] void fail_check(const char *text, Where where);
+// Inline, so that the static analyzer sees that a test ends at a check that fails.
+inline void check(bool holds, const char *text, Where where = {})
+{
+    if (!holds)
+        fail_check(text, where);
+}
 void check_eq(int64_t actual, int64_t expected, const char *text, Where where = {});
 void check_le(int64_t low, int64_t high, const char *text, Where where = {});
 
