@@ -17,12 +17,12 @@ command_tap() {
 }
 
 # A suite that stops early, for instance because a build has failed, has one more failure.
-run_suite() {
-    local TIMEFORMAT="== $1 took %0R s, and %0U + %0S s of CPU"
+run_suite() (
+    TIMEFORMAT="== $1 took %0R s, and %0U + %0S s of CPU"
     time AM_TAP_AWK='mawk -W interactive' sh "$build_root/src/build-aux/tap-driver.sh" --comments \
         --test-name "$1" --log-file "$results/$1.log" --trs-file "$results/$1.trs" -- \
         "$source_dir/contrib/dev" tap "$1"
-}
+)
 
 # Tests often leave a CPU idle, so what the late suites need is made meanwhile, at idle priority.
 # What fails there fails again in its suite.
