@@ -1,6 +1,13 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size)
+#endif
+
 #include <algorithm>
 #include <memory>
 #include <span>
@@ -47,6 +54,7 @@ public:
     {
         reserve(1);
         Slot &slot = *free_;
+        ASAN_UNPOISON_MEMORY_REGION(&slot.object, sizeof(T));
         new (&slot.object) T(std::forward<Args>(args)...);
         slot.used = true;
         free_ = slot.next;
@@ -92,6 +100,7 @@ private:
 
     void give_back(Slot &slot)
     {
+        ASAN_POISON_MEMORY_REGION(&slot.object, sizeof(T));
         slot.used = false;
         slot.next = std::exchange(free_, &slot);
         ++free_count_;

@@ -5,6 +5,7 @@
 #include "vcntr/base/log.hpp"
 
 #include <algorithm>
+#include <cassert>
 
 namespace vcntr {
 
@@ -33,6 +34,7 @@ Timer::Timer(TimerHeap &heap, Action action)
 
 void Timer::fire_by(util::Time time)
 {
+    assert(heap_.lock_.held());
     time = std::max(time, heap_.earliest_);
     if (!node_ && place_->first <= time)
         return;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/biased_lock.hpp"
 #include "util/clock.hpp"
 #include "util/fd.hpp"
 
@@ -18,7 +19,13 @@ public:
     static constexpr std::chrono::milliseconds kTick{250};
 
     /// `doorbell` is rung when next() has become earlier.
-    explicit TimerHeap(const util::EventFd &doorbell) : doorbell_(doorbell) {}
+    TimerHeap(const util::BiasedLock &lock, const util::EventFd &doorbell)
+        : lock_(lock), doorbell_(doorbell)
+    {}
+
+    /// The time of the last run(), for those who cannot afford to read the clock. While there is an
+    /// endpoint, it is at most a tick old.
+    util::Time coarse_now() const { return earliest_; }
 
     util::Time next() const { return armed_.empty() ? util::kNever : armed_.begin()->first; }
     /// Fires the timers that are due. One that is armed meanwhile waits for a later call.
@@ -28,6 +35,7 @@ private:
     friend Timer;
     using Map = std::multimap<util::Time, Timer *>;
 
+    [[maybe_unused]] const util::BiasedLock &lock_;
     const util::EventFd &doorbell_;
     Map armed_;
     util::Time next_tick_;

@@ -97,7 +97,7 @@ private:
     util::EventFd doorbell_;
     CqPool data_cqs_;
     CqPool handshake_cqs_;
-    TimerHeap timers_{doorbell_};
+    TimerHeap timers_{lock(), doorbell_};
     util::PollActivity activity_;
     Chores chores_;
     ProgressThread thread_{*this};

@@ -83,6 +83,7 @@ uint64_t Counter::take_value()
 
 uint64_t Counter::sample()
 {
+    assert(worker_.lock().held());
     uint64_t sum = 0;
     for (HwCounter *hw : hw_counters_)
         sum += hw->sample();
@@ -173,6 +174,7 @@ void Counter::refresh()
 /// fires none, so it can be called while completions are handled.
 void Counter::propagate()
 {
+    assert(worker_.lock().held());
     if (!has_followers())
         return;
     const uint64_t errors_in_word = gpu_doorbell_ && monitor_.gpu().draining() ? 0 : errors_;

@@ -12,6 +12,7 @@ DomainCore::DomainCore(const Device &on, const Settings &with)
       triggers(worker, monitor, with.trigger_limit), stats(on, worker.data_cqs(), triggers, with),
       tick_(worker.timers(), [this](util::Time now) { tick(now); })
 {
+    const util::Guard guard(lock());
     if (stats.publishes())
         start_ticking();
 }

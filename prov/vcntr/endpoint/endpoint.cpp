@@ -207,7 +207,6 @@ void Endpoint::restarted(Connection &connection)
         services_.control.discard(peer);
     if (!peer.quiet())
         return connection.end(FI_EIO, "it has disconnected while its messages were under way");
-    rx_.credit.reclaim(peer);
     peer.restart();
     resumed(connection);
 }
@@ -229,12 +228,6 @@ void Endpoint::tend(Peer &peer)
         rx_.credit.lend(peer);
     if (refused || peer.awaited())
         peer.review_soon();
-}
-
-void Endpoint::freeing(Peer &peer)
-{
-    rx_.credit.reclaim(peer);
-    stats_.keep(peer);
 }
 
 void Endpoint::tick(util::Time now)

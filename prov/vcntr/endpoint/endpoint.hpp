@@ -27,7 +27,11 @@ public:
     ~Endpoint();
 
     const Address &address() const { return iface_->address(); }
-    PeerTable &peers() { return peers_; }
+    PeerTable &peers()
+    {
+        assert(domain_.lock().held());
+        return peers_;
+    }
     TxContext &tx() { return tx_; }
     RxContext &rx() { return rx_; }
     CounterBinder &binder() { return binder_; }
@@ -55,6 +59,7 @@ private:
     Connection *connection_to(const Address &address, bool create) override;
     void received(Connection &from, Bytes message) override
     {
+        assert(domain_.lock().held());
         dispatcher_.take(Peer::of(from), message);
     }
     void written(Connection *from, uint32_t immediate, uint32_t length) override;
@@ -79,7 +84,7 @@ private:
     void restarted(Connection &connection) override;
 
     void tend(Peer &peer) override;
-    void freeing(Peer &peer) override;
+    void freeing(Peer &peer) override { stats_.keep(peer); }
 
     DomainCore &domain_;
     EndpointGroups groups_;

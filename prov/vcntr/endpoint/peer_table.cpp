@@ -114,7 +114,9 @@ void PeerTable::note_lost(Peer &peer)
 void PeerTable::keep_watch(Peer &peer, util::Time now)
 {
     Connection &connection = peer.connection();
-    const bool disconnects = peer.table.removed && peer.ready() && !connection.released();
+    // An endpoint reads messages for a GPU from itself, whatever its address vector has.
+    const bool disconnects = peer.table.removed && peer.ready() && !connection.released() &&
+                             peer.address() != iface_.address();
     if (disconnects && !(peer.idle() && connection.idle())) {
         connection.flush();
         peer.review_soon();

@@ -65,7 +65,7 @@ private:
     Peer *look_up(fi_addr_t index);
     void review(Peer &peer, util::Time now);
     void note_lost(Peer &peer);
-    static void keep_watch(Peer &peer, util::Time now);
+    void keep_watch(Peer &peer, util::Time now);
 
     Iface &iface_;
     TimerHeap &timers_;

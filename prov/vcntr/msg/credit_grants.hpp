@@ -52,13 +52,6 @@ public:
         return std::ranges::any_of(peer.accounts, &Account::refused);
     }
 
-    /// Takes back what is lent to a peer that is about to be forgotten.
-    void reclaim(const Peer &peer)
-    {
-        for (size_t kind = 0; kind < wire::kCreditKinds; ++kind)
-            pools_[kind].free += peer.accounts[kind].extra();
-    }
-
     /// About how many bytes the messages that needed extra credit have freed so far.
     uint64_t repaid() const { return pools_[wire::kData].repaid + pools_[wire::kOffers].repaid; }
 

@@ -46,8 +46,8 @@ class Account {
 public:
     bool admits(uint64_t cost) const { return waiting_ + early_ + cost <= wire::kWindow + extra_; }
     bool refused() const { return refused_; }
+    /// Whether no message waits. All extra credit has then been repaid.
     bool idle() const { return waiting_ + early_ == 0; }
-    uint64_t extra() const { return extra_; }
 
     /// A message begins or ceases to wait: for a receive, or if it is `early` for an earlier
     /// message.

@@ -17,9 +17,11 @@ bool Peer::awaited() const
 
 bool Peer::quiet() const
 {
-    return ordering.started == 0 && !ordering.barrier && control.outstanding == 0 &&
-           reorder.bytes() == 0 && std::ranges::all_of(accounts, &Account::idle) &&
-           rendezvous.waiting.empty() && rendezvous.fetching.empty() && gpu_bounce.under_way == 0;
+    // A gap in the sequence of a peer that has ended stays for good.
+    const bool in_order = ended() ? !reorder.has_messages() : reorder.bytes() == 0;
+    return ordering.started == 0 && !ordering.barrier && control.outstanding == 0 && in_order &&
+           std::ranges::all_of(accounts, &Account::idle) && rendezvous.waiting.empty() &&
+           rendezvous.fetching.empty() && gpu_bounce.under_way == 0;
 }
 
 MessageCounts Peer::message_counts() const

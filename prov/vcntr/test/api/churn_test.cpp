@@ -2,7 +2,9 @@
 // Peers that have gone cost nothing: those that close, those that die, and those that are removed.
 // VCNTR_TEST_PEERS says how many come and go in each way.
 #include "support/fixture.hpp"
+#include "support/raw_peer.hpp"
 
+#include <algorithm>
 #include <list>
 #include <random>
 #include <sys/wait.h>
@@ -238,6 +240,56 @@ TEST(churn, send_that_meets_a_disconnect_arrives_whichever_handshake_is_lost_or_
             CHECK(out.arrived() && in.arrived());
         }
     }
+}
+
+TEST(churn, peer_that_is_removed_after_a_failed_first_contact_can_be_met_again)
+{
+    setenv("FI_VCNTR_TIMEOUT", "1000", 1);
+    Watched a;
+    Node b;
+    Transfer &write = transfer(a, b, Call::write);
+    b.device.drop_handshakes(UINT32_MAX);
+    write.post();
+    a.expect({}, {.write = 1});
+    remove(a, b);
+    b.device.drop_handshakes(0);
+    // The two get in touch again when b checks on a.
+    a.await_release();
+    insert_again(a, b);
+    write.run();
+}
+
+TEST(churn, late_request_of_a_forgotten_session_does_not_shut_the_next_one_out)
+{
+    Watched a;
+    RawPeer raw;
+    raw.face(a);
+    for (const uint32_t session : {1, 2}) {
+        Handshake request = raw.handshake(Handshake::Type::request);
+        request.session = session;
+        const auto is_accept = [&](const Handshake &answer) {
+            return answer.type == Handshake::Type::accept && answer.your_session == session;
+        };
+        EVENTUALLY((raw.tell(packet(request)), sleep_ms(10), raw.run(),
+                    std::ranges::any_of(raw.handshakes, is_accept)));
+    }
+}
+
+TEST(churn, idle_client_that_was_given_up_during_an_outage_loses_no_write_after_it)
+{
+    setenv("FI_VCNTR_TIMEOUT", "1000", 1);
+    Node server, client;
+    Transfer &write = transfer(client, server, Call::write).run();
+    const auto lose = [&](uint32_t count) {
+        for (const shmverbs_fault_kind kind :
+             {SHMVERBS_FAULT_LOSE_REQUEST, SHMVERBS_FAULT_DROP_DATAGRAM})
+            server.device.inject(kind, count);
+    };
+    lose(UINT32_MAX);
+    EVENTUALLY(logged("giving up on"));
+    settle();
+    lose(0);
+    write.run();
 }
 
 TEST_ALL_MODES(churn, removals_at_both_ends_amid_traffic_lose_and_reorder_nothing)

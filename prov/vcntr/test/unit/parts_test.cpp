@@ -122,8 +122,8 @@ Test(triggers, cancel_takes_only_the_work_with_that_name_and_threshold)
 
 Test(timers, each_fires_once_at_its_earliest_time_and_one_that_throws_fires_again)
 {
-    const util::EventFd doorbell;
-    TimerHeap heap(doorbell);
+    Bench bench;
+    TimerHeap heap(bench.domain.lock(), bench.domain.worker.doorbell());
     std::vector<int> fired;
     const util::Time start = util::Clock::now();
     Timer late(heap, [&](util::Time) { fired.push_back(1); });
@@ -144,8 +144,8 @@ Test(timers, each_fires_once_at_its_earliest_time_and_one_that_throws_fires_agai
 
 Test(timers, one_that_arms_itself_waits_for_the_next_run)
 {
-    const util::EventFd doorbell;
-    TimerHeap heap(doorbell);
+    Bench bench;
+    TimerHeap heap(bench.domain.lock(), bench.domain.worker.doorbell());
     int fired = 0;
     Timer timer(heap, [&](util::Time now) {
         ++fired;

@@ -28,6 +28,16 @@ Test(peer_table, ended_peer_stays_until_its_last_message_is_matched)
     cr_assert(!bench.knows(2) && is(bench.completions(), {1}));
 }
 
+Test(peer_table, peer_that_ends_with_a_gap_in_its_sequence_is_freed)
+{
+    Bench bench;
+    bench.post(OpKind::receive, 1);
+    bench.inject_message(1, 1, 8, 0, 2);
+    bench.connection(2).end(FI_ECONNRESET, "");
+    bench.advance(1s);
+    cr_assert(!bench.knows(2) && is(bench.completions(), {1}));
+}
+
 Test(peer_table, only_a_peer_outside_the_address_vector_is_checked_and_ever_more_seldom)
 {
     Bench bench;

@@ -126,11 +126,14 @@ bool CmConnection::is_current(const Handshake &packet)
     const Session::Verdict verdict = session_.judge(packet);
     if (verdict == Session::Verdict::for_earlier && packet.asks())
         try_to_tell(Type::restarted);
-    else if (verdict == Session::Verdict::restarted && disconnect_)
+    if (verdict != Session::Verdict::restarted)
+        return verdict == Session::Verdict::current;
+    // With no message so far, there is nothing on which the two ends could disagree.
+    if (disconnect_ || (idle() && iface_.client().may_restart(*this, {})))
         begin_restart();
-    else if (verdict == Session::Verdict::restarted)
+    else
         end(FI_ECONNRESET, "it has given up on this endpoint");
-    return verdict == Session::Verdict::current;
+    return false;
 }
 
 /// The peer repeats whatever else it wants an answer to.
@@ -375,8 +378,7 @@ void CmConnection::clean_up(util::Time now)
 
 bool CmConnection::released() const
 {
-    return ended_ ? cleaned_up_
-                  : !session_.committed() && !is_target_ && !pong_owed_ && !restarting_;
+    return ended_ ? cleaned_up_ : !session_.committed() && !pong_owed_ && !restarting_;
 }
 
 // Closing
@@ -446,7 +448,9 @@ void CmConnection::consider_disconnect(const Handshake &request)
         return;
     // A repeat of one that was refused is refused too, since the peer may have gone on sending.
     if (static_cast<int32_t>(request.epoch - declined_) > 0) {
-        if (idle() && iface_.client().may_restart(*this, request.counts))
+        // A peer that does not know this session could not tell the answer. The refusal tells it.
+        if (request.your_session != 0 && idle() &&
+            iface_.client().may_restart(*this, request.counts))
             return begin_restart();
         declined_ = request.epoch;
     }

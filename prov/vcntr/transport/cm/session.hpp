@@ -56,7 +56,9 @@ private:
     /// An end that has only sent pings and pongs has nothing to remember.
     static bool commits(const Handshake &packet)
     {
-        return packet.type == Handshake::Type::request || packet.type == Handshake::Type::accept;
+        using Type = Handshake::Type;
+        return packet.type == Type::request || packet.type == Type::accept ||
+               packet.type == Type::refuse || packet.type == Type::disconnect;
     }
 
     uint32_t own_;

@@ -107,6 +107,7 @@ bool RcLane::connect(const Handshake &accept)
         epoch_ = connection_.next_epoch();
         throw;
     }
+    confirmed_ = context_.worker.timers().coarse_now();
     return true;
 }
 
@@ -135,13 +136,23 @@ void RcLane::pump()
 {
     if (state_ != State::ready && state_ != State::aborting)
         return;
-    while (!waiting_.empty() && !full()) {
+    const bool held = !waiting_.empty() && !is_trusted();
+    if (held && !full() && (!has_posted() || !all_signalled()) && !post_flush_request())
+        return connection_.fail(FI_EIO, "the device has refused a work request");
+    while (!held && !waiting_.empty() && !full()) {
         if (!post_now(waiting_.front()))
             return connection_.fail(FI_EIO, "the device has refused a work request");
         waiting_.pop();
     }
     if (flushing_ && !full())
         flushing_ = !all_signalled() && !post_flush_request();
+}
+
+/// After so long, the peer may have given this end up during an outage, and destroyed its QP. RMA
+/// that failed for that would be in doubt, so work waits until a flush request has succeeded.
+bool RcLane::is_trusted() const
+{
+    return context_.worker.timers().coarse_now() - confirmed_ < context_.timeout;
 }
 
 /// A flush request is signalled and does nothing. It is of a kind that neither end of this lane
@@ -160,6 +171,7 @@ void RcLane::completed(const ibv_wc &wc, uint32_t cookie)
         succeed_before(cookie);
         return recover(wc.status);
     }
+    confirmed_ = context_.worker.timers().coarse_now();
     succeed_before(cookie + 1);
     if (!waiting_.empty() || flushing_)
         pump();
