@@ -2,13 +2,17 @@
 #pragma once
 
 #include <csignal>
-#include <exception>
 #include <memory>
 #include <thread>
 
 #include <pthread.h>
 
 namespace util {
+
+/// A library that is loaded with dlopen gets a thread's exception state at the first throw, and the
+/// loader aborts if there is no memory then. One variable of this model makes the loader reserve
+/// all of the library's thread-local data in every thread, the application's too.
+[[gnu::tls_model("initial-exec")]] inline thread_local volatile bool has_started = false;
 
 /// Starts a thread that leaves all signals to the application's threads.
 template <class Body>
@@ -22,9 +26,7 @@ std::thread start_thread(const char *name, Body body)
     const std::unique_ptr<sigset_t, decltype(restore)> restorer(&before, restore);
 
     std::thread thread([body = std::move(body)]() mutable {
-        // A loaded library gets a thread's exception state at its first use, and the loader aborts
-        // if there is no memory then.
-        [[maybe_unused]] const volatile int none = std::uncaught_exceptions();
+        has_started = true;
         body();
     });
     pthread_setname_np(thread.native_handle(), name);

@@ -2,8 +2,10 @@
 // The memory that waiting messages take: it comes back, and running out of it loses nothing.
 #include "support/fixture.hpp"
 
+#include <dlfcn.h>
 #include <fstream>
 #include <sys/resource.h>
+#include <thread>
 #include <unistd.h>
 
 using namespace test;
@@ -67,6 +69,19 @@ TEST(memory, that_of_a_flood_goes_back_to_the_system_at_both_ends)
         a.reset();
         b.reset();
         EVENTUALLY((sleep_ms(10), memory_status("RssAnon:") < before + 16 * MiB));
+    }
+}
+
+// Otherwise a thread's first exception would allocate, and abort the job when memory is short.
+TEST(memory, a_new_thread_has_the_libraries_thread_local_data_from_its_start)
+{
+    const Node a;
+    for (const char *name : {"/libvcntr-fi.so", "/libshmverbs.so"}) {
+        void *library = dlopen((build_directory() + name).c_str(), RTLD_LAZY | RTLD_NOLOAD);
+        CHECK(library != nullptr);
+        void *data = nullptr;
+        std::thread([&] { dlinfo(library, RTLD_DI_TLS_DATA, &data); }).join();
+        CHECK(data != nullptr);
     }
 }
 
