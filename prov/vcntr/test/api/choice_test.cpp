@@ -18,7 +18,6 @@ fid_cntr *address_counter(Endpoint &at, const Endpoint &peer, uint64_t events = 
     return cntr;
 }
 
-// A write of one word, which takes the short path once its lane is there.
 Transfer &word_write(Endpoint &from, Endpoint &to, fid_cntr *cntr)
 {
     Transfer &write = transfer(from, to, Call::writemsg).counted_by(cntr);
@@ -164,7 +163,6 @@ TEST_ALL_MODES(choice, failure_moves_the_named_counter_alone_and_its_lane_goes_o
     fid_cntr *cntr = a.open_cntr();
     Transfer &good = word_write(a, b, cntr);
     Transfer &gone = word_write(a, b, cntr);
-    // Both are on the short path by now.
     for (uint64_t done = 2; done <= 4; done += 2) {
         good.post();
         gone.post();

@@ -138,7 +138,6 @@ TEST(error, entry_of_a_failed_inject_has_the_endpoints_context)
 TEST_ALL_MODES(error, long_run_of_word_writes_with_bad_keys_among_them_lands_each_good_one)
 {
     need_errors_to_spare_others();
-    // Long enough for the short paths, which a thread earns by keeping the locks to itself.
     constexpr uint64_t slots = 20000;
     constexpr uint64_t bad_every = 1500;
     std::vector<uint64_t> sink(slots);

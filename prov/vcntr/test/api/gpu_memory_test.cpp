@@ -257,11 +257,6 @@ TEST_ALL_MODES(gpu_memory, the_device_counts_writes_and_reads_of_every_size)
     Node a(gpu_config()), b(gpu_config());
     const fi_addr_t to = a.address_of(b);
     uint32_t done = 0;
-    // Word writes take their short path by now.
-    for (int i = 0; i < 300; i++)
-        transfer(a, b, Call::inject_write).run().release();
-    a.reset();
-    b.reset();
     for (const size_t size : sizes) {
         for (const bool local_on_gpu : {true, false}) {
             Buffer out(a, size, local_on_gpu, ++done), there(b, size, true);
@@ -278,7 +273,7 @@ TEST_ALL_MODES(gpu_memory, the_device_counts_writes_and_reads_of_every_size)
     b.expect({.remote_write = done, .remote_read = done});
 }
 
-TEST_ALL_MODES(gpu_memory, the_short_paths_leave_a_gpus_buffer_alone)
+TEST_ALL_MODES(gpu_memory, word_sized_transfers_never_touch_a_gpus_buffer_from_the_host)
 {
     Config config = gpu_config();
     config.selective = true;

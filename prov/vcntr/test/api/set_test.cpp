@@ -127,7 +127,7 @@ TEST_ALL_MODES(set, a_known_workload_gives_the_known_totals_per_peer_endpoint_an
                  {"host_counted_ops", messages["all"]}});
 }
 
-TEST_ALL_MODES(set, the_short_paths_atomics_and_direct_receives_are_in_the_totals)
+TEST_ALL_MODES(set, short_transfers_atomics_and_direct_receives_are_in_the_totals)
 {
     const Config config{.caps = FI_MSG | FI_RMA | FI_ATOMIC | FI_RMA_EVENT, .selective = true};
     Node a(config), b(config), direct({.ep_flags = FI_VCNTR_DIRECT_RECV});

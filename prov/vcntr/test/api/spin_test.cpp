@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// A thread that has long read a counter in vain takes a shorter path, which must miss no change.
+// A thread that has long read a counter in vain must miss no change.
 #include "support/fixture.hpp"
 
 #include <rdma/fi_atomic.h>
