@@ -5,9 +5,6 @@ AM_CXXFLAGS = -std=c++20 -Wall -Wextra $(WERROR) $(SANITIZE) -pthread
 AM_LDFLAGS = $(SANITIZE) -pthread
 
 module_cxxflags = $(AM_CXXFLAGS) $(LTO) -fPIC -fno-semantic-interposition -fno-plt
-# A wide load of fields that were just stored one by one waits for all earlier stores, and on the
-# data path one of those is a miss in a peer's cache.
-module_cxxflags += -fno-tree-slp-vectorize
 # A caller can be a user-level thread, with 16 KiB of stack.
 module_cxxflags += $(FRAME_LIMIT)
 

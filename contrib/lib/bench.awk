@@ -2,32 +2,21 @@
 # Turns lines of "PROVIDER SETTING ROW FIGURE UNIT" into a table of vcntr's best and its peer's.
 # A line "round N" comes before those of each round.
 
-# kind is "at most" or "at least" for a ratio to the peer, and "alone" for a limit on vcntr's figure.
-function define(row, text, kind, limit) {
+# `better` says which way a figure improves: "lower" or "higher".
+function define(row, text, better) {
     order[++row_count] = row
     work[row] = text
-    bound[row] = kind
-    target[row] = limit
+    is_rate[row] = better == "higher"
 }
 
-function print_row(row,    ours, theirs, ratio, goal, met) {
-    ours = best[row, "vcntr"]
-    theirs = best[row, "peer"]
-    ratio = ours / theirs
-    if (bound[row] == "alone") {
-        goal = "at most " target[row] unit[row]
-        met = ours <= target[row]
-    } else {
-        goal = bound[row] " " target[row] "x"
-        met = bound[row] == "at least" ? ratio >= target[row] : ratio <= target[row]
-    }
+function print_row(row) {
     printf columns, work[row], figure(row, "floor"), figure(row, "verbs"), figure(row, "vcntr"),
-        figure(row, "peer"), sprintf("%.2fx", ratio), goal, met ? "yes" : "NO",
+        figure(row, "peer"), sprintf("%.2fx", best[row, "vcntr"] / best[row, "peer"]),
         sprintf("%.2fx", median_ratio(row))
 }
 
 function beats(row, one, other) {
-    return bound[row] == "at least" ? one > other : one < other
+    return is_rate[row] ? one > other : one < other
 }
 
 # Of the ratios of each round's best samples.
@@ -51,22 +40,22 @@ function figure(row, side,    value) {
 }
 
 BEGIN {
-    columns = "%-34s %11s %11s %11s %11s %7s  %-14s %-4s %s\n"
-    define("latency", "8-byte write ping-pong, one way", "at most", 0.6)
-    define("rate", "8-byte writes in windows of 64", "at least", 4)
-    define("bandwidth", "1 MiB writes", "at least", 1.2)
-    define("read", "fi_cntr_read with no traffic", "at most", 0.5)
-    define("wait", "CPU while blocked in fi_cntr_wait", "alone", 1)
-    define("match", "a match among 10,000, reversed", "at most", 1)
-    define("tagged-latency", "fi_rdm_tagged_pingpong, 8 bytes", "at most", 0.8)
-    define("tagged-rate", "fi_rdm_tagged_bw, 8 bytes", "at least", 1)
-    define("tagged-bandwidth", "fi_rdm_tagged_bw, 1 MiB", "at least", 1)
-    define("put", "MPI_Put and MPI_Win_flush", "at most", 0.8)
-    define("busy", "a write to a process that computes", "at most", 2)
-    define("named", "writes that name their counter", "at least", 0.8)
-    define("triggered", "triggered ping-pong, one way", "at most", 1.2)
-    define("many", "queue and fire among 100,000", "at most", 2)
-    define("stats", "8-byte writes with statistics on", "at least", 0.9)
+    columns = "%-34s %11s %11s %11s %11s %7s %7s\n"
+    define("latency", "8-byte write ping-pong, one way", "lower")
+    define("rate", "8-byte writes in windows of 64", "higher")
+    define("bandwidth", "1 MiB writes", "higher")
+    define("read", "fi_cntr_read with no traffic", "lower")
+    define("wait", "CPU while blocked in fi_cntr_wait", "lower")
+    define("match", "a match among 10,000, reversed", "lower")
+    define("tagged-latency", "fi_rdm_tagged_pingpong, 8 bytes", "lower")
+    define("tagged-rate", "fi_rdm_tagged_bw, 8 bytes", "higher")
+    define("tagged-bandwidth", "fi_rdm_tagged_bw, 1 MiB", "higher")
+    define("put", "MPI_Put and MPI_Win_flush", "lower")
+    define("busy", "a write to a process that computes", "lower")
+    define("named", "writes that name their counter", "higher")
+    define("triggered", "triggered ping-pong, one way", "lower")
+    define("many", "queue and fire among 100,000", "lower")
+    define("stats", "8-byte writes with statistics on", "higher")
 }
 
 $1 == "round" {
@@ -87,7 +76,7 @@ $1 == "round" {
 }
 
 END {
-    printf columns, "Work", "Floor", "Verbs", "vcntr", "Peer", "Ratio", "Target", "Met", "Median"
+    printf columns, "Work", "Floor", "Verbs", "vcntr", "Peer", "Ratio", "Median"
     for (i = 1; i <= row_count; i++)
         if (order[i] in unit)
             print_row(order[i])

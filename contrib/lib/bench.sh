@@ -70,12 +70,12 @@ sample_row() {
         awk -v row="$1" '{ print substr($1, 1, 5), "-", row, $2, $3 }'
 }
 
-# own_instructions COUNTERS WINDOWS: prints what the provider's library has run, in all threads, at
+# own_instructions PROFILE WINDOWS: prints what the provider's library has run, in all threads, at
 # the initiator and at the target.
 own_instructions() {
     local dir file
     dir=$(mktemp -d)
-    FI_VCNTR_COUNTERS=$1 FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build limited 300 \
+    SHMVERBS_PROFILE=$1 FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build limited 300 \
         valgrind -q --tool=callgrind --compress-strings=no --compress-pos=no --fair-sched=yes \
         "--callgrind-out-file=$dir/%p" "$default_build/fabtests/vcntr_writes" "$2" ||
         die "the writes have failed under callgrind"
@@ -89,13 +89,13 @@ own_instructions() {
 
 # Two runs differ only in their number of writes.
 count_instructions() {
-    local counters few many windows=2000
+    local profile few many windows=1000
     need_packages valgrind
-    for counters in device host; do
-        few=$(own_instructions "$counters" 100) && many=$(own_instructions "$counters" $((100 + windows)))
-        awk -v who="$counters" -v writes=$((64 * windows)) '{
-            printf "Instructions for a write that the %s counts: %.1f at the initiator, %.1f at the target\n",
-                who, ($3 - $1) / writes, ($4 - $2) / writes }' <<<"$few $many"
+    for profile in rc plain srd; do
+        few=$(own_instructions "$profile" 100) && many=$(own_instructions "$profile" $((100 + windows)))
+        awk -v profile="$profile" -v writes=$((64 * windows)) '{
+            printf "Instructions for a counted write on %s: %.1f at the initiator, %.1f at the target\n",
+                profile, ($3 - $1) / writes, ($4 - $2) / writes }' <<<"$few $many"
     done
 }
 

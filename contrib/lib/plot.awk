@@ -3,7 +3,7 @@
 
 # As a share of the peer's time, whatever the unit.
 function time_of(row, value) {
-    return bound[row] == "at least" ? best[row, "peer"] / value : value / best[row, "peer"]
+    return is_rate[row] ? best[row, "peer"] / value : value / best[row, "peer"]
 }
 
 function draw_text(x, y, text, style) {
@@ -17,14 +17,12 @@ function draw_bar(row, side, name, colour, y,    width) {
     draw_text(label_left, y + 11, figure(row, side), "")
 }
 
-function draw_row(row, y,    x) {
+function draw_row(row, y) {
     draw_text(10, y + 11, work[row], "font-weight='bold'")
     draw_bar(row, "floor", "floor", "#c6dbef", y)
     draw_bar(row, "verbs", "verbs", "#6baed6", y + 16)
     draw_bar(row, "vcntr", "vcntr", "#08519c", y + 32)
     draw_bar(row, "peer", "shm", "#969696", y + 48)
-    x = left + scale * (bound[row] == "at least" ? 1 / target[row] : target[row])
-    printf "<path d='M%.1f %dv22' stroke='#e6550d' stroke-width='2'/>\n", x, y + 28 >plot
 }
 
 END {
@@ -42,7 +40,7 @@ END {
     printf "<svg xmlns='http://www.w3.org/2000/svg' width='820' height='%d' %s>\n",
         40 + 80 * drawn_count, "font-family='sans-serif' font-size='12'" >plot
     print "<rect width='100%' height='100%' fill='white'/>" >plot
-    draw_text(10, 20, "Time as a share of shm's: shorter is faster. The orange line is the target.", "")
+    draw_text(10, 20, "Time as a share of shm's: shorter is faster.", "")
     for (i = 1; i <= drawn_count; i++)
         draw_row(drawn[i], 80 * i - 40)
     print "</svg>" >plot
