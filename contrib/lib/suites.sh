@@ -113,6 +113,23 @@ suite_soak() {
     done
 }
 
+# `make check` has the same tests, with fewer peers.
+suite_churn() {
+    local profile way
+    build_tests default
+    need_libfabric2
+    for profile in rc plain srd; do
+        for way in close die are_removed; do
+            check "churn, $profile: 10,000 peers that ${way/_/ }" limited 1200 env \
+                "LD_LIBRARY_PATH=$libfabric2" "VCNTR_TEST_PROFILE=$profile" VCNTR_TEST_PEERS=10000 \
+                "$default_build/$vcntr_program" --alone \
+                "churn::peers_that_${way}_leave_memory_and_idle_cpu_flat"
+        done
+    done
+    check_criterion "10,000 peers of shmverbs" env SHMVERBS_TEST_PEERS=10000 \
+        "$default_build/$shmverbs_program" --filter 'churn/*'
+}
+
 suite_verbs() {
     local profile transport events
     build default

@@ -6,7 +6,7 @@
 # The first need only the build, and the others what prepare_NAME fetches and builds.
 early_suites=(unit verbs install gpu)
 late_suites=(fabtests mpi kernel sanitize)
-all_suites=(lint "${early_suites[@]}" "${late_suites[@]}" package fuzz soak mpi-all)
+all_suites=(lint "${early_suites[@]}" "${late_suites[@]}" package fuzz soak churn mpi-all)
 
 # Prints a suite's output as TAP: whatever is not a result becomes a comment.
 command_tap() {
