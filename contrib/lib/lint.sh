@@ -10,6 +10,12 @@ on_sources() {
         in_dir "$source_dir" xargs -d '\n' "$@"
 }
 
+# Prints each line above the transports that names a constant of verbs, or asks for SRD.
+verbs_stay_below() (
+    cd "$source_dir" || exit
+    ! grep -rnE '\b(IBV_|EFADV_|is_srd\b)' prov/vcntr --exclude-dir={transport,mr,verbs,test}
+)
+
 run_shellcheck() (
     cd "$source_dir" || exit
     list_sources | xargs -d '\n' grep -lE '^#!.*bash|^# shellcheck shell=' |
@@ -50,6 +56,7 @@ run_clang_tidy() {
 suite_lint() {
     need_packages clang-format-14 clang-tidy-14 shellcheck libopenmpi-dev
     check "direction of includes" on_sources awk -f contrib/lib/includes.awk contrib/includes
+    check "verbs constants stay in the lower layers" verbs_stay_below
     check "clang-format" on_sources clang-format-14 --dry-run --Werror
     check "shellcheck" run_shellcheck
     build lint config.h
