@@ -31,6 +31,7 @@ public:
     }
     ~Fd()
     {
+        // NOLINTNEXTLINE(clang-analyzer-core.Undefined*): it misses default member initializers
         if (fd_ >= 0)
             close(fd_);
     }

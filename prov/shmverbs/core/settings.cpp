@@ -29,7 +29,7 @@ T read(const char *name, T fallback, const char *expected, Parse parse)
 {
     const char *text = std::getenv(name);
     const std::string word = util::normalised(text);
-    if (word.empty())
+    if (!text || word.empty())
         return fallback;
     const std::optional<T> value = parse(word);
     if (!value)

@@ -27,8 +27,8 @@ void check_features(const Switches &switches, const ibv_qp_init_attr_ex &init, u
     require(init.comp_mask & IBV_QP_INIT_ATTR_PD);
     if (init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
         require(!(init.send_ops_flags & ~operations), EOPNOTSUPP);
-    require(init.pd && init.send_cq && init.recv_cq && !init.srq);
-    require(init.send_cq->context == init.pd->context && init.recv_cq->context == init.pd->context);
+    require(init.pd && init.send_cq && init.recv_cq && !init.srq &&
+            init.send_cq->context == init.pd->context && init.recv_cq->context == init.pd->context);
 }
 
 /// The capacities that a QP gets. On EFA a send queue has a fixed size in bytes, so wide entries

@@ -363,8 +363,9 @@ bool readable(int fd, int timeout_ms)
     return poll(&entry, 1, timeout_ms) == 1;
 }
 
-void check_equal(uint64_t actual, uint64_t expected, const char *text, const char *file, int line)
+void fail_equal(uint64_t actual, uint64_t expected, const char *text, const char *file, int line)
 {
-    cr_assert_eq(actual, expected, "%s:%d: %s is %lld, not %lld", file, line, text,
-                 (long long)actual, (long long)expected);
+    cr_assert_fail("%s:%d: %s is %lld, not %lld", file, line, text, (long long)actual,
+                   (long long)expected);
+    abort();
 }

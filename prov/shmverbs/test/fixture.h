@@ -204,6 +204,15 @@ uint32_t stale_key(const struct end *end);
 double now_ms(void);
 void sleep_ms(int ms);
 bool readable(int fd, int timeout_ms);
-void check_equal(uint64_t actual, uint64_t expected, const char *text, const char *file, int line);
+_Noreturn void fail_equal(uint64_t actual, uint64_t expected, const char *text, const char *file,
+                          int line);
+
+/* Inline, so that the static analyzer sees that a test ends at a check that fails. */
+static inline void check_equal(uint64_t actual, uint64_t expected, const char *text,
+                               const char *file, int line)
+{
+    if (actual != expected)
+        fail_equal(actual, expected, text, file, line);
+}
 
 #endif /* SHMVERBS_TEST_FIXTURE_H */

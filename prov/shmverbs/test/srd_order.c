@@ -229,8 +229,8 @@ SRD_TEST(srd_order, a_full_queue_of_mixed_requests_each_way_is_executed_exactly_
         for (unsigned index = 0; index < 2 * SRD_DEPTH; ++index)
             COMPLETES(*ends[index % 2], SUCCESS);
         for (size_t place = 0; place < half; place += SLOT)
-            OK(memcmp(a.memory + place, b.memory + half + place, length) ||
-               memcmp(b.memory + place, a.memory + half + place, length));
+            OK(memcmp(a.memory + place, b.memory + half + place, length) != 0 ||
+               memcmp(b.memory + place, a.memory + half + place, length) != 0);
     }
     EQ(count_of(served[0]), (uint64_t)ROUNDS * SRD_DEPTH);
     EQ(count_of(served[1]), (uint64_t)ROUNDS * SRD_DEPTH);

@@ -16,6 +16,7 @@ using Line = std::array<char, 512>;
 Line printed(const char *format, va_list arguments)
 {
     Line line;
+    // NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it loses a list that a lambda captures
     (void)std::vsnprintf(line.data(), line.size(), format, arguments);
     return line;
 }

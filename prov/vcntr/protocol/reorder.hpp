@@ -4,10 +4,8 @@
 #include "vcntr/protocol/wire.hpp"
 
 #include <map>
-#include <vector>
-
-#include <map>
 #include <optional>
+#include <vector>
 
 namespace vcntr {
 

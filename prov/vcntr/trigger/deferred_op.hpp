@@ -12,7 +12,7 @@ namespace vcntr {
 class DeferredTransfer final : public Trigger {
 public:
     /// Keeps the request's lists, and with FI_INJECT its data.
-    DeferredTransfer(const Terms &on, Context &context, const Request &request,
+    DeferredTransfer(const Terms &on, Context &context, const Request &given,
                      const KeyTable &regions);
     ~DeferredTransfer() override { --context_.triggers.waiting; }
 

@@ -40,7 +40,7 @@ private:
     bool accept(CmConnection &connection, const Handshake &request, Handshake &answer) override;
     Sign diagnose(CmConnection &connection, bool probe) override;
     bool release(CmConnection &connection) override;
-    void transmit(CmConnection &to, const Handshake &packet) override;
+    void transmit(CmConnection &connection, const Handshake &packet) override;
     bool poll_transmitted() override;
     void completed(Work &work, ibv_wc_status status, uint32_t tag) override;
 
