@@ -355,7 +355,8 @@ TEST(cache, it_keeps_to_its_limit_and_lets_go_of_unmapped_memory_unasked)
     std::vector<uint8_t *> buffers;
     for (int i = 0; i < 20; i++)
         bench.use(buffers.emplace_back(map()));
-    CHECK_EQ(bench.a.device.stats().regions, before + MiB / size);
+    // Another thread may be the one to let go of a finished transfer's registration.
+    EVENTUALLY(bench.a.device.stats().regions == before + MiB / size);
     bench.expect(buffers.back(), 0);
     bench.expect(buffers.front(), 2);
     for (uint8_t *buffer : buffers)
