@@ -55,7 +55,7 @@ configure_build() {
     echo "${options[*]}" >"$dir/options"
 }
 
-# build default|lint|sanitize|threads|fuzz [MAKE_ARGUMENT...]
+# build default|lint|sanitize|sanitize-sample|threads|fuzz [MAKE_ARGUMENT...]
 build() (
     need_build_packages
     mkdir -p "$build_root"
@@ -68,6 +68,7 @@ build() (
         configure_build sanitize --enable-debug --enable-sanitizers 'CFLAGS=-g -O1' \
             'CXXFLAGS=-g1 -O1'
         ;;
+    sanitize-sample) configure_build "$1" --enable-debug --enable-sanitizers 'CXXFLAGS=-g1 -O0' ;;
     threads)
         configure_build threads --enable-debug --enable-sanitizers=thread \
             'CXXFLAGS=-g1 -O1 -Wno-tsan'

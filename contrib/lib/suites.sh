@@ -61,26 +61,33 @@ borrow_tests() {
         echo "$build_root/$1/$vcntr_program.borrowed"
 }
 
+# The sample instruments only the provider, and does not optimise it, which halves the build.
 prepare_sanitize() {
-    build sanitize libvcntr-fi.so libshmverbs.so fabtests/vcntr_demo
+    build sanitize-sample libvcntr-fi.so fabtests/vcntr_demo
+}
+
+check_sanitized_demo() {
+    check "sanitize demo" \
+        limited 120 env FI_PROVIDER=vcntr "FI_PROVIDER_PATH=$1" "$1/fabtests/vcntr_demo"
 }
 
 suite_sanitize() {
-    local profile program dir=$build_root/sanitize
+    local profile program dir=$build_root/sanitize-sample
     local sample="$contract_suites|msg|tagged|rma|atomic|multi_recv|peer|error|malformed|misuse"
     local -x UBSAN_OPTIONS=print_stacktrace=1
-    prepare_sanitize
     build_tests default
     need_libfabric2
-    check "sanitize demo" \
-        limited 120 env FI_PROVIDER=vcntr "FI_PROVIDER_PATH=$dir" "$dir/fabtests/vcntr_demo"
     if is_long; then
         check_threads
         build_tests sanitize
-        make_check "$dir"
+        check_sanitized_demo "$build_root/sanitize"
+        make_check "$build_root/sanitize"
         return
     fi
-    program=$(borrow_tests sanitize)
+    prepare_sanitize
+    cp "$default_build/libshmverbs.so" "$dir"
+    check_sanitized_demo "$dir"
+    program=$(borrow_tests sanitize-sample)
     for profile in rc srd; do
         check_criterion "$profile" env "LD_LIBRARY_PATH=$libfabric2" "VCNTR_TEST_PROFILE=$profile" \
             "LD_PRELOAD=$(g++ -print-file-name=libasan.so)" "$program" --filter "@($sample)/*"
