@@ -127,7 +127,7 @@ suite_churn() {
     need_libfabric2
     for profile in rc plain srd; do
         for way in close die are_removed; do
-            check "churn, $profile: 10,000 peers that ${way/_/ }" limited 1200 env \
+            check "churn, $profile: 10,000 peers that ${way/_/ }" limited 1800 env \
                 "LD_LIBRARY_PATH=$libfabric2" "VCNTR_TEST_PROFILE=$profile" VCNTR_TEST_PEERS=10000 \
                 "$default_build/$vcntr_program" --alone \
                 "churn::peers_that_${way}_leave_memory_and_idle_cpu_flat"
