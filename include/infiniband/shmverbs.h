@@ -68,10 +68,15 @@ enum shmverbs_fault_kind {
     SHMVERBS_FAULT_DIRECT_COPY,
     /*
      * A call that sets or adds to a counter sleeps, before or after its effect, until this fault is
-     * cleared. The device works on meanwhile.
+     * cleared or replaced. The device works on meanwhile.
      */
     SHMVERBS_FAULT_STALL_BEFORE_UPDATE,
-    SHMVERBS_FAULT_STALL_AFTER_UPDATE
+    SHMVERBS_FAULT_STALL_AFTER_UPDATE,
+    /*
+     * The same, before a call that makes, changes or destroys a QP, an SRQ, a CQ, an address
+     * handle, a region or a counter, or that queries a QP.
+     */
+    SHMVERBS_FAULT_STALL_CONTROL
 };
 
 struct shmverbs_fault {

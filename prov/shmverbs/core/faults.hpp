@@ -17,7 +17,7 @@ public:
     {
         require(util::number(fault.kind) < kKinds);
         pending_[fault.kind] = fault;
-        injected_[fault.kind] = fault.count > 0;
+        ++injections_[fault.kind];
         update_loses();
     }
 
@@ -41,14 +41,14 @@ public:
         return true;
     }
 
-    /// Whether that fault has been injected and not cleared, even if its count is used up.
-    bool injected(shmverbs_fault_kind kind) const { return injected_[kind]; }
+    /// How often that fault has been injected or cleared.
+    uint32_t injections(shmverbs_fault_kind kind) const { return injections_[kind]; }
 
     /// How many faults have struck.
     uint64_t hit() const { return hit_; }
 
 private:
-    static constexpr unsigned kKinds = SHMVERBS_FAULT_STALL_AFTER_UPDATE + 1;
+    static constexpr unsigned kKinds = SHMVERBS_FAULT_STALL_CONTROL + 1;
 
     void update_loses()
     {
@@ -57,7 +57,7 @@ private:
     }
 
     std::array<shmverbs_fault, kKinds> pending_{};
-    std::array<bool, kKinds> injected_{};
+    std::array<uint32_t, kKinds> injections_{};
     uint64_t hit_ = 0;
     bool loses_ = false;
 };

@@ -105,4 +105,15 @@ auto verb(ibv_context *raw, Body body) noexcept
     });
 }
 
+/// If a test has injected that STALL fault, sleeps until the test clears or replaces it.
+void stall(Context &context, shmverbs_fault_kind kind);
+
+/// The same as verb(), for one that is a command to the firmware on a NIC.
+template <class Body>
+auto control_verb(ibv_context *raw, Body body) noexcept
+{
+    stall(Context::of(raw), SHMVERBS_FAULT_STALL_CONTROL);
+    return verb(raw, body);
+}
+
 } // namespace shmverbs

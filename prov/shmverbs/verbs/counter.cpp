@@ -19,18 +19,6 @@ int read(ibv_comp_cntr *raw, uint64_t *value)
     });
 }
 
-/// If a test has injected that STALL fault, sleeps until the test clears it.
-void stall(Context &context, shmverbs_fault_kind kind)
-{
-    for (bool first = true;; first = false) {
-        if (!first)
-            std::this_thread::sleep_for(std::chrono::milliseconds(1));
-        const util::Guard guard(context.port.lock);
-        if (!(first ? context.port.faults.hits(kind) : context.port.faults.injected(kind)))
-            return;
-    }
-}
-
 template <class Change>
 int update(ibv_comp_cntr *counter, Change change)
 {
@@ -91,15 +79,15 @@ ibv_comp_cntr *shmverbs::create_counter(Context &context, const ibv_comp_cntr_in
 
 ibv_comp_cntr *ibv_create_comp_cntr(ibv_context *context, ibv_comp_cntr_init_attr *attr)
 {
-    return verb(context,
-                [&](Context &self) { return create_counter(self, *attr, nullptr, nullptr); });
+    return control_verb(
+        context, [&](Context &self) { return create_counter(self, *attr, nullptr, nullptr); });
 }
 
 ibv_comp_cntr *shmverbs_create_comp_cntr(ibv_context *context, ibv_comp_cntr_init_attr *attr,
                                          const shmverbs_counter_word *count,
                                          const shmverbs_counter_word *errors)
 {
-    return verb(context, [&](Context &self) {
+    return control_verb(context, [&](Context &self) {
         require(!self.port.settings.is_srd(), EOPNOTSUPP);
         return create_counter(self, *attr, count, errors);
     });
@@ -107,7 +95,7 @@ ibv_comp_cntr *shmverbs_create_comp_cntr(ibv_context *context, ibv_comp_cntr_ini
 
 int ibv_destroy_comp_cntr(ibv_comp_cntr *counter)
 {
-    return verb(counter->context, [&](Context &context) {
+    return control_verb(counter->context, [&](Context &context) {
         auto *self = static_cast<Counter *>(counter);
         require(self->attachments == 0, EBUSY);
         std::erase(context.counters, self);
@@ -117,7 +105,7 @@ int ibv_destroy_comp_cntr(ibv_comp_cntr *counter)
 
 int ibv_qp_attach_comp_cntr(ibv_qp *qp, ibv_comp_cntr *counter, ibv_qp_attach_comp_cntr_attr *attr)
 {
-    return verb(qp->context, [&](Context &context) {
+    return control_verb(qp->context, [&](Context &context) {
         require(attr->comp_mask == 0);
         context.transport->attach_counter(qp, *static_cast<Counter *>(counter), attr->op_mask);
     });

@@ -76,7 +76,7 @@ int efadv_query_ah(ibv_ah *ah, efadv_ah_attr *attr, uint32_t size)
 ibv_qp *efadv_create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr,
                            efadv_qp_init_attr *efa_attr, uint32_t size)
 {
-    return verb(context, [&](Context &self) {
+    return control_verb(context, [&](Context &self) {
         require_srd(self);
         const auto efa = copy_in(efa_attr, size, offsetof(efadv_qp_init_attr, flags));
         require(attr->qp_type == IBV_QPT_DRIVER && efa.comp_mask == 0 && efa.reserved == 0);
@@ -96,7 +96,7 @@ ibv_comp_cntr *efadv_create_comp_cntr(ibv_context *context, ibv_comp_cntr_init_a
 {
     constexpr uint32_t kCount = EFADV_COMP_CNTR_INIT_WITH_COMP_EXTERNAL_MEM;
     constexpr uint32_t kErrors = EFADV_COMP_CNTR_INIT_WITH_ERR_EXTERNAL_MEM;
-    return verb(context, [&](Context &self) {
+    return control_verb(context, [&](Context &self) {
         require_srd(self);
         const auto efa = copy_in(efa_attr, size, sizeof(*efa_attr));
         require(efa.comp_mask == 0 && !(efa.flags & ~(kCount | kErrors)), EOPNOTSUPP);

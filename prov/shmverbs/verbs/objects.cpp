@@ -30,7 +30,7 @@ void check_srd_region(const Switches &switches, size_t length, unsigned access)
 
 Mr *add_region(ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access)
 {
-    return verb(pd->context, [&](Context &context) {
+    return control_verb(pd->context, [&](Context &context) {
         if (context.port.settings.is_srd())
             check_srd_region(context.port.settings.srd, length, access);
         require(!context.port.faults.hits(SHMVERBS_FAULT_REG_MR), ENOMEM);
@@ -40,6 +40,18 @@ Mr *add_region(ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned
 }
 
 } // namespace
+
+void shmverbs::stall(Context &context, shmverbs_fault_kind kind)
+{
+    Faults &faults = context.port.faults;
+    for (std::optional<uint32_t> hit_by;;
+         std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+        const util::Guard guard(context.port.lock);
+        if (hit_by ? *hit_by != faults.injections(kind) : !faults.hits(kind))
+            return;
+        hit_by = faults.injections(kind);
+    }
+}
 
 ibv_pd *ibv_alloc_pd(ibv_context *context)
 {
@@ -89,6 +101,7 @@ int ibv_dereg_mr(ibv_mr *mr)
     // both the wait and the region's destructor run outside the lock.
     constexpr std::chrono::microseconds kPause{50};
     Context &context = Context::of(mr->context);
+    stall(context, SHMVERBS_FAULT_STALL_CONTROL);
     std::unique_ptr<Mr> region;
     for (;; std::this_thread::sleep_for(kPause)) {
         const util::Guard guard(context.port.lock);
@@ -115,7 +128,7 @@ int ibv_destroy_comp_channel(ibv_comp_channel *channel)
 ibv_cq *ibv_create_cq(ibv_context *context, int cqe, void *cq_context, ibv_comp_channel *channel,
                       int comp_vector)
 {
-    return verb(context, [&](Context &self) -> ibv_cq * {
+    return control_verb(context, [&](Context &self) -> ibv_cq * {
         const Settings &settings = self.port.settings;
         require(!channel || !settings.srd.no_events, EOPNOTSUPP);
         require(comp_vector == 0 && cqe <= static_cast<int>(settings.limits.cqe));
@@ -125,7 +138,7 @@ ibv_cq *ibv_create_cq(ibv_context *context, int cqe, void *cq_context, ibv_comp_
 
 int ibv_destroy_cq(ibv_cq *cq)
 {
-    return verb(cq->context, [&](Context &) {
+    return control_verb(cq->context, [&](Context &) {
         // libibverbs would wait for the acknowledgement, in most programs for ever.
         require(static_cast<Cq *>(cq)->unacknowledged_events == 0, EBUSY);
         destroy_unused(static_cast<Cq *>(cq));
@@ -134,7 +147,7 @@ int ibv_destroy_cq(ibv_cq *cq)
 
 ibv_srq *ibv_create_srq(ibv_pd *pd, ibv_srq_init_attr *srq_init_attr)
 {
-    return verb(pd->context, [&](Context &context) -> ibv_srq * {
+    return control_verb(pd->context, [&](Context &context) -> ibv_srq * {
         require(!context.port.settings.is_srd(), EOPNOTSUPP);
         const Limits &limits = context.port.settings.limits;
         const ibv_srq_attr &attr = srq_init_attr->attr;
@@ -151,7 +164,7 @@ ibv_srq *ibv_create_srq(ibv_pd *pd, ibv_srq_init_attr *srq_init_attr)
 
 int ibv_destroy_srq(ibv_srq *srq)
 {
-    return verb(srq->context, [&](Context &) {
+    return control_verb(srq->context, [&](Context &) {
         Pd &domain = domain_of(srq->pd);
         destroy_unused(static_cast<Srq *>(srq));
         --domain.users;
@@ -160,7 +173,7 @@ int ibv_destroy_srq(ibv_srq *srq)
 
 ibv_ah *ibv_create_ah(ibv_pd *pd, ibv_ah_attr *attr)
 {
-    return verb(pd->context, [&](Context &context) -> ibv_ah * {
+    return control_verb(pd->context, [&](Context &context) -> ibv_ah * {
         ibv_ah *ah = context.transport->create_ah(domain_of(pd), *attr);
         ++domain_of(pd).users;
         return ah;
@@ -169,7 +182,7 @@ ibv_ah *ibv_create_ah(ibv_pd *pd, ibv_ah_attr *attr)
 
 int ibv_destroy_ah(ibv_ah *ah)
 {
-    return verb(ah->context, [&](Context &context) {
+    return control_verb(ah->context, [&](Context &context) {
         --domain_of(ah->pd).users;
         context.transport->destroy_ah(ah);
     });
@@ -184,7 +197,7 @@ int shmverbs_query_peer(ibv_ah *ah, uint32_t qpn, uint32_t qkey)
 
 ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *qp_init_attr)
 {
-    return verb(pd->context, [&](Context &context) {
+    return control_verb(pd->context, [&](Context &context) {
         require(!context.port.settings.is_srd(), EOPNOTSUPP);
         return context.rc().create_qp(domain_of(pd), *qp_init_attr);
     });
@@ -192,7 +205,7 @@ ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *qp_init_attr)
 
 int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask)
 {
-    return verb(qp->context, [&](Context &context) {
+    return control_verb(qp->context, [&](Context &context) {
         context.transport->modify_qp(qp, *attr, attr_mask);
         context.engine.finish_in_background();
     });
@@ -200,14 +213,14 @@ int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask)
 
 int ibv_query_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask, ibv_qp_init_attr *init_attr)
 {
-    return verb(qp->context, [&](Context &context) {
+    return control_verb(qp->context, [&](Context &context) {
         context.transport->query_qp(qp, *attr, attr_mask, *init_attr);
     });
 }
 
 int ibv_destroy_qp(ibv_qp *qp)
 {
-    return verb(qp->context, [&](Context &context) { context.transport->destroy_qp(qp); });
+    return control_verb(qp->context, [&](Context &context) { context.transport->destroy_qp(qp); });
 }
 
 ibv_qp_ex *ibv_qp_to_qp_ex(ibv_qp *qp)
