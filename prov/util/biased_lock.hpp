@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cassert>
 #include <mutex>
 #include <utility>
 
@@ -63,7 +64,31 @@ public:
         Seat *seat_;
     };
 
-    /// Whether the calling thread holds the lock. It is for assertions.
+    /// Holds the lock for a call that sets something up. Only within this may there be a Pause.
+    class PausableGuard {
+    public:
+        explicit PausableGuard(BiasedLock &lock) : lock_(lock) { lock.enter_pausable(); }
+        PausableGuard(const PausableGuard &) = delete;
+        PausableGuard &operator=(const PausableGuard &) = delete;
+        ~PausableGuard() { lock_.leave_pausable(); }
+
+    private:
+        BiasedLock &lock_;
+    };
+
+    /// Lets go of the lock for as long as it lives.
+    class Pause {
+    public:
+        explicit Pause(BiasedLock &lock) : lock_(lock) { lock.leave_pausable(); }
+        Pause(const Pause &) = delete;
+        Pause &operator=(const Pause &) = delete;
+        ~Pause() { lock_.enter_pausable(); }
+
+    private:
+        BiasedLock &lock_;
+    };
+
+    /// Whether the calling thread holds the lock.
     bool held() const
     {
         const void *self = __builtin_thread_pointer();
@@ -127,6 +152,19 @@ private:
             favour(self);
     }
 
+    void enter_pausable()
+    {
+        enter_by_mutex();
+        pausable_ = true;
+    }
+
+    void leave_pausable()
+    {
+        assert(pausable_ && held());
+        pausable_ = false;
+        leave_for_errand(nullptr);
+    }
+
     void favour(const void *thread)
     {
         for (Seat &seat : seats_) {
@@ -147,9 +185,12 @@ private:
     std::atomic<const void *> mutex_holder_ = nullptr;
     const void *last_ = nullptr;
     unsigned streak_ = 0;
+    bool pausable_ = false;
     const bool can_favour_ = RemoteFence::prepare();
 };
 
 using Guard = BiasedLock::Guard;
+using PausableGuard = BiasedLock::PausableGuard;
+using Pause = BiasedLock::Pause;
 
 } // namespace util

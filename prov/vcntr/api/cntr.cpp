@@ -20,8 +20,8 @@ std::unique_ptr<Placement> place(Domain &domain, const fi_cntr_attr &attr,
     if (!wish)
         return nullptr;
     supported(attr.wait_obj); // before any word is changed
-    auto placement =
-        std::make_unique<Placement>(*wish, domain.device(), domain.settings(), counts_bytes(attr));
+    auto placement = std::make_unique<Placement>(*wish, domain.device(), domain.worker().chores(),
+                                                 domain.settings(), counts_bytes(attr));
     // Whoever watches a word makes no calls, and the host counts some events.
     const util::Guard guard(domain.worker().lock());
     domain.worker().thread().automate();

@@ -167,7 +167,8 @@ void EpCore::bind(Eq &queue, uint64_t flags)
 
 void EpCore::enable()
 {
-    const util::Guard guard(worker.lock());
+    const std::lock_guard alone(enabling);
+    const util::PausableGuard guard(worker.lock());
     if (!av)
         throw Error(FI_ENOAV, "the endpoint has no address vector");
     if ((caps & kTransmitDirections) && !transmit_cq)

@@ -42,6 +42,7 @@ struct EpCore {
     std::vector<Use<Cntr>> counters;
     IfaceMemory memory;
     UnderLock<Endpoint> endpoint;
+    std::mutex enabling; ///< fi_enable pauses the worker's lock
 
 private:
     void require_bindable(const Domain &other, const char *what) const;
@@ -80,7 +81,7 @@ public:
     ssize_t queue(fi_deferred_work &work);
 
 private:
-    ssize_t post_special(Request &request);
+    ssize_t post_special(Request request);
     void set_tables();
     uint64_t &defaults_for(uint64_t flags);
     void set_defaults(uint64_t flags);

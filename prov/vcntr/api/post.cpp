@@ -94,19 +94,24 @@ try {
     const bool has_peer = request.kind != OpKind::receive ||
                           ((core_.caps & FI_DIRECTED_RECV) && address != FI_ADDR_UNSPEC &&
                            (request.flags & (FI_CLAIM | FI_PEEK)) != FI_CLAIM);
-    const util::Guard guard(core_.worker.lock());
-    request.peer = has_peer ? core_.endpoint->peers().at(address) : nullptr;
-    if (has_peer && !request.peer)
-        return refuse(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
-    if (request.flags & (kSpecialFlags | kDeferred))
-        return post_special(request);
-    return core_.endpoint->context_for(request.kind).post(request);
+    for (bool first = true;; first = false) {
+        const util::Guard guard(core_.worker.lock());
+        request.peer = has_peer ? core_.endpoint->peers().at(address) : nullptr;
+        if (has_peer && !request.peer)
+            return refuse(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
+        const ssize_t result = request.flags & (kSpecialFlags | kDeferred)
+                                   ? post_special(request)
+                                   : core_.endpoint->context_for(request.kind).post(request);
+        // What it lacks can be what a chore is about to make.
+        if (result != -FI_EAGAIN || !first || !core_.worker.lock().errand)
+            return result;
+    }
 } catch (const std::exception &) {
     return report_exception(FI_LOG_EP_DATA);
 }
 
 /// For a request that chooses its counter or waits for one, which its context says more of.
-ssize_t Ep::post_special(Request &request)
+ssize_t Ep::post_special(Request request)
 {
     const uint64_t flags = request.flags;
     Domain &domain = *core_.domain;

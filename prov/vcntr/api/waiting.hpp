@@ -10,14 +10,15 @@
 
 namespace vcntr::api {
 
-/// Holds a `T` that may be constructed and destroyed only under a lock.
+/// Holds a `T` that may be constructed and destroyed only under a lock. Its constructor may pause
+/// that.
 template <class T>
 class UnderLock {
 public:
     template <class Owner, class... Args>
     explicit UnderLock(Owner &owner, Args &&...args) : lock_(owner.lock())
     {
-        const util::Guard guard(lock_);
+        const util::PausableGuard guard(lock_);
         std::construct_at(&value, owner, std::forward<Args>(args)...);
     }
     UnderLock(const UnderLock &) = delete;

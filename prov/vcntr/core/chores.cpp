@@ -2,21 +2,15 @@
 #include "vcntr/core/chores.hpp"
 
 #include "util/thread.hpp"
-#include "vcntr/base/log.hpp"
 
 #include <cassert>
-
-#include <memory>
 
 namespace vcntr {
 namespace {
 
-void attempt(const Chores::Step &step) noexcept
-try {
-    step();
-} catch (const std::exception &) {
-    report_exception(FI_LOG_DOMAIN);
-}
+constexpr size_t kMaxThreads = 16;
+/// A further thread starts when no chore has begun for so long, although one waits.
+constexpr std::chrono::milliseconds kPatience{10};
 
 } // namespace
 
@@ -35,15 +29,20 @@ struct Chores::Batch final : util::BiasedLock::Errand {
     List chores;
 };
 
+Chores::Chores(util::BiasedLock &lock, TimerHeap &timers, Step go_on)
+    : lock_(lock), go_on_(std::move(go_on)),
+      relief_(timers, std::bind_front(&Chores::relieve, this))
+{}
+
 void Chores::finish()
 {
-    if (!thread_.joinable())
-        return;
     std::unique_lock guard(mutex_);
     stopping_ = true;
     guard.unlock();
-    changed_.notify_one();
-    thread_.join();
+    changed_.notify_all();
+    for (std::thread &thread : threads_)
+        if (thread.joinable())
+            thread.join();
 }
 
 void Chores::add(Step slow, Step then)
@@ -52,6 +51,25 @@ void Chores::add(Step slow, Step then)
     if (!lock_.errand)
         lock_.errand = new Batch(*this);
     static_cast<Batch *>(lock_.errand)->chores.push_back({std::move(slow), std::move(then)});
+    if (std::this_thread::get_id() == spared_)
+        relief_.fire_by(util::Clock::now() + kPatience);
+}
+
+void Chores::add_in_background(Step slow, Step then)
+{
+    List one;
+    one.push_back({std::move(slow), std::move(then)});
+    if (pass_on(one))
+        relief_.fire_by(util::Clock::now() + kPatience);
+    else
+        add(std::move(one.front().slow), std::move(one.front().then));
+}
+
+void Chores::attempt(const Step &step) noexcept
+try {
+    step();
+} catch (const std::exception &) {
+    report_exception(FI_LOG_DOMAIN);
 }
 
 void Chores::perform(List chores) noexcept
@@ -75,14 +93,31 @@ void Chores::perform(List chores) noexcept
 bool Chores::pass_on(List &chores) noexcept
 try {
     const std::lock_guard guard(mutex_);
-    if (!thread_.joinable())
-        thread_ = util::start_thread("vcntr-chores", [this] { serve(); });
-    passed_.splice(passed_.end(), chores);
+    if (threads_.empty())
+        start_thread();
+    passed_.push_back(std::move(chores));
     changed_.notify_one();
     return true;
 } catch (const std::exception &) {
     report_exception(FI_LOG_DOMAIN);
     return false;
+}
+
+void Chores::start_thread()
+{
+    threads_.reserve(kMaxThreads);
+    threads_.push_back(util::start_thread("vcntr-chores", [this] { serve(); }));
+}
+
+void Chores::relieve(util::Time now)
+{
+    const std::lock_guard guard(mutex_);
+    const bool stuck = !std::exchange(moving_, false);
+    if (passed_.empty() || threads_.size() == kMaxThreads)
+        return;
+    if (stuck)
+        start_thread();
+    relief_.fire_by(now + kPatience);
 }
 
 void Chores::serve()
@@ -92,7 +127,9 @@ void Chores::serve()
         changed_.wait(guard, [&] { return stopping_ || !passed_.empty(); });
         if (passed_.empty())
             return;
-        List chores = std::exchange(passed_, {});
+        List chores = std::move(passed_.front());
+        passed_.pop_front();
+        moving_ = true;
         guard.unlock();
         perform(std::move(chores));
     }
@@ -107,6 +144,29 @@ void ChoreGroup::add(Chores::Step slow, Chores::Step then)
         then();
     });
     ++under_way_;
+}
+
+void Job::start(Chores &chores, Slow slow, std::function<void(const Result &)> then)
+{
+    assert(!running());
+    const auto wanted = std::make_shared<const bool>();
+    const auto result = std::make_shared<Result>();
+    chores.add_in_background(
+        [wanted = std::weak_ptr(wanted), result, slow = std::move(slow)]() mutable {
+            try {
+                if (!wanted.expired())
+                    result->made = std::exchange(slow, {})();
+            } catch (const std::exception &) {
+                result->failure = std::current_exception();
+            }
+        },
+        [this, wanted = std::weak_ptr(wanted), result, then = std::move(then)] {
+            if (wanted.expired())
+                return;
+            wanted_.reset();
+            then(std::exchange(*result, {}));
+        });
+    wanted_ = wanted;
 }
 
 } // namespace vcntr

@@ -38,15 +38,37 @@ public:
         ~Task() = default;
     };
 
+    /// Between two looks of a call that waits for another thread, or for a peer.
+    static constexpr std::chrono::microseconds kPause{100};
+
     explicit Worker(const Device &device)
-        : data_cqs_(device, kFirstDataCq), handshake_cqs_(device, kFirstHandshakeCq),
-          chores_(lock(), [this] { task_->fire(); })
-    {}
+        : data_cqs_(device, lock(), kFirstDataCq),
+          handshake_cqs_(device, lock(), kFirstHandshakeCq),
+          chores_(lock(), timers_, [this] { task_->fire(); })
+    {
+        device.keep_out_of(lock());
+    }
 
     /// Before any other call.
     void attach(Task &task) { task_ = &task; }
     Task &task() { return *task_; }
     CqPool &data_cqs() { return data_cqs_; }
+    /// Whether that much can be reserved there with no Pause. If not, this has a CQ made, or throws
+    /// why the last try has failed.
+    bool has_cq_room(uint32_t entries)
+    {
+        if (data_cqs_.has_room(entries))
+            return true;
+        std::exchange(last_growth_, {}).get();
+        const auto grow = [this, entries] {
+            const util::PausableGuard guard(lock());
+            data_cqs_.queue_with_room(entries);
+            return nullptr;
+        };
+        if (!growth_.running())
+            growth_.start(chores_, grow, [this](const Job::Result &it) { last_growth_ = it; });
+        return false;
+    }
     /// They are apart so that the progress thread hears of each handshake, and not of each message.
     CqPool &handshake_cqs() { return handshake_cqs_; }
     TimerHeap &timers() { return timers_; }
@@ -77,7 +99,6 @@ public:
     void wait_until(Done done)
     {
         assert(!lock().held());
-        constexpr std::chrono::microseconds kPause{100};
         for (;; std::this_thread::sleep_for(kPause)) {
             const util::Guard guard(lock());
             progress();
@@ -99,6 +120,8 @@ private:
     CqPool handshake_cqs_;
     TimerHeap timers_{lock(), doorbell_};
     util::PollActivity activity_;
+    Job growth_;
+    Job::Result last_growth_;
     Chores chores_;
     ProgressThread thread_{*this};
 };

@@ -325,7 +325,8 @@ bool Counter::try_to_close(bool overdue)
     while (idle && !groups_.empty())
         (*groups_.begin())->pool()->part(**groups_.begin(), *this);
     account_.closed = idle && !word_lags();
-    return account_.closed;
+    // The device can write to its word for as long as a QP is attached.
+    return account_.closed && !(in_memory() && in_memory()->attached());
 }
 
 void Counter::trigger_added()

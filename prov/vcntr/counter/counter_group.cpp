@@ -37,13 +37,17 @@ void CounterGroup::unbind_all()
     any_unserved_ = false;
 }
 
-void CounterGroup::count_on(const Device &device, bool own_work)
+void CounterGroup::count_on(const Device &device, Worker &worker, bool own_work)
 {
     count_on_host(host_reason_);
     const auto lender = std::ranges::find_if(counters_, &Counter::in_memory);
     lender_ = lender != counters_.end() ? *lender : nullptr;
-    hw_ =
-        lender_ ? (*lender)->in_memory() : &own_.emplace(device, own_work && device.signals_all());
+    const auto make = [&] {
+        const util::Pause pause(worker.lock());
+        return worker.chores().share(device.create_counter());
+    };
+    hw_ = lender_ ? (*lender)->in_memory()
+                  : &own_.emplace(device, make(), own_work && device.signals_all());
     any_unserved_ = false;
     for (Counter *counter : counters_)
         subscribe(*counter);

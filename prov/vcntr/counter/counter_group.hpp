@@ -49,14 +49,14 @@ public:
     void unbind_all();
 
     // No QP may have the group's device counter attached during these two.
-    /// Takes the device counter of its first counter in memory, or else makes one. `own_work` says
-    /// that it will count this endpoint's operations, and not those of peers.
-    void count_on(const Device &device, bool own_work);
+    /// Takes the device counter of its first counter in memory, or else pauses the lock to make
+    /// one. `own_work` says that it will count this endpoint's operations, and not those of peers.
+    void count_on(const Device &device, Worker &worker, bool own_work);
     /// Gives up its device counter. `reason` is for the counters' queries.
     void count_on_host(const char *reason);
 
     bool on_device() const { return hw_; }
-    ibv_comp_cntr *device_counter() const { return hw_ ? hw_->handle() : nullptr; }
+    CounterHandle device_counter() const { return hw_ ? hw_->handle() : nullptr; }
     /// Keeps a narrow device counter from wrapping unseen.
     void sample()
     {

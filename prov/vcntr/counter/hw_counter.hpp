@@ -19,17 +19,13 @@ enum class Lag { counts, entries };
 class HwCounter {
 public:
     /// `each_has_entry` says that the host gets a completion entry for each request that it counts.
-    HwCounter(const Device &device, bool each_has_entry)
-        : HwCounter(device, device.create_counter())
-    {
-        each_has_entry_ = each_has_entry;
-    }
-    /// One that counts in that word, which must hold 0.
-    HwCounter(const Device &device, const WordAddress &word)
-        : HwCounter(device, device.create_counter(word))
+    HwCounter(const Device &device, CounterHandle counter, bool each_has_entry = false)
+        : counter_(std::move(counter)), read_(device.verbs().read_comp_cntr),
+          verbs_(device.verbs()), max_(device.counter_max()), each_has_entry_(each_has_entry)
     {}
 
-    ibv_comp_cntr *handle() const { return counter_.get(); }
+    const CounterHandle &handle() const { return counter_; }
+    bool attached() const { return counter_.use_count() > 1; }
     uint64_t max() const { return max_; }
 
     /// The count. A narrow counter must be sampled at least once per wrap.
@@ -68,10 +64,6 @@ private:
         uint64_t raw;
         uint64_t count;
     };
-    HwCounter(const Device &device, Owned<ibv_comp_cntr> counter)
-        : counter_(std::move(counter)), read_(device.verbs().read_comp_cntr),
-          verbs_(device.verbs()), max_(device.counter_max())
-    {}
 
     /// A read is a plain load. What the device wrote before the count must not be loaded before it.
     bool fetch(uint64_t &raw) const
@@ -94,7 +86,7 @@ private:
     }
     void advance_warily(uint64_t raw);
 
-    Owned<ibv_comp_cntr> counter_;
+    CounterHandle counter_;
     decltype(Verbs::read_comp_cntr) read_;
     const Verbs &verbs_;
     uint64_t max_;
@@ -102,7 +94,7 @@ private:
     uint64_t count_ = 0; ///< at the last sample
     uint64_t completed_ = 0;
     int64_t lost_entries_ = 0; ///< counts for which no completion entry is expected any more
-    bool each_has_entry_ = false;
+    bool each_has_entry_;
     /// An add is under way, or does not show yet. The count is then reckoned from `base_`.
     bool wary_ = false;
     Reading base_{};

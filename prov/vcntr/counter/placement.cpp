@@ -7,8 +7,8 @@
 
 namespace vcntr {
 
-Placement::Placement(const Wish &wish, const Device &device, const Settings &settings,
-                     bool counts_bytes)
+Placement::Placement(const Wish &wish, const Device &device, Chores &chores,
+                     const Settings &settings, bool counts_bytes)
     : kind_(wish.kind), value_word_(wish.value), error_word_(wish.errors), period_(wish.period),
       period_end_(util::Clock::now() + period_)
 {
@@ -19,10 +19,11 @@ Placement::Placement(const Wish &wish, const Device &device, const Settings &set
     if (error_word_)
         error_word_.store(0);
     if (kind_ == FI_VCNTR_IN_MEMORY)
-        count_in_memory(device, settings, counts_bytes);
+        count_in_memory(device, chores, settings, counts_bytes);
 }
 
-void Placement::count_in_memory(const Device &device, const Settings &settings, bool counts_bytes)
+void Placement::count_in_memory(const Device &device, Chores &chores, const Settings &settings,
+                                bool counts_bytes)
 {
     reason_ = counts_bytes ? "the device counts operations, not bytes"
                            : settings.why_host_counts(device.why_no_counters());
@@ -30,7 +31,8 @@ void Placement::count_in_memory(const Device &device, const Settings &settings, 
         reason_ = "the device's counters wrap, which a stream's wait cannot follow";
     try {
         if (!reason_)
-            hw_ = std::make_shared<HwCounter>(device, value_word_.place());
+            hw_ = std::make_shared<HwCounter>(
+                device, chores.share(device.create_counter(value_word_.place())));
     } catch (const Error &error) {
         if (settings.counting == Counting::device)
             throw Error(error.code(), "FI_VCNTR_COUNTERS is device, but %s", error.what());

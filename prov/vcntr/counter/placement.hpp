@@ -3,6 +3,7 @@
 
 #include "util/clock.hpp"
 #include "vcntr/base/settings.hpp"
+#include "vcntr/core/chores.hpp"
 #include "vcntr/counter/counter_word.hpp"
 #include "vcntr/counter/gpu_doorbell.hpp"
 #include "vcntr/counter/hw_counter.hpp"
@@ -24,7 +25,8 @@ public:
 
     /// Zeroes the words. If the device cannot count in memory, it is a mirror of every change, or
     /// under Counting::device this throws.
-    Placement(const Wish &wish, const Device &device, const Settings &settings, bool counts_bytes);
+    Placement(const Wish &wish, const Device &device, Chores &chores, const Settings &settings,
+              bool counts_bytes);
 
     fi_vcntr_placement kind() const { return kind_; }
     /// Null for a mirror.
@@ -53,7 +55,8 @@ public:
     void describe(fi_vcntr_cntr_info &info) const;
 
 private:
-    void count_in_memory(const Device &device, const Settings &settings, bool counts_bytes);
+    void count_in_memory(const Device &device, Chores &chores, const Settings &settings,
+                         bool counts_bytes);
     uint64_t follow_errors(uint64_t errors);
 
     fi_vcntr_placement kind_;

@@ -9,14 +9,19 @@ void CounterBinder::enable()
 {
     if (enabled_)
         return;
-    const Iface::Counters counters = groups_.commit(domain_.device);
+    iface_.start(groups_.commit(domain_.device, domain_.worker));
+    const auto is_equipped = [&](const auto &entry) { return equip(entry.second->counters); };
+    while (!std::ranges::all_of(domain_.keys.all(), is_equipped)) {
+        const util::Pause pause(domain_.lock());
+        std::this_thread::sleep_for(Worker::kPause);
+    }
     for (const CounterGroup &group : groups_.remote())
         if (group.needs_host(group.on_device()))
             iface_.want_notifications(group.events());
     for (const auto &[key, region] : domain_.keys.all())
         if (is_target_ && pool_.assign(*region, groups_.remote_writes()))
             iface_.change_keys();
-    iface_.enable(counters);
+    iface_.enable();
     enabled_ = true;
     for (CounterGroup &group : groups_.all())
         group.publish(group.events());
@@ -73,6 +78,16 @@ void CounterBinder::catch_up()
         [&](CounterGroup &group) { group.catch_up(Lag::counts, domain_.worker); });
 }
 
+bool CounterBinder::equip(const std::vector<Counter *> &counters)
+{
+    return !is_target_ || counters.empty() || pool_.equip(counters, groups_.remote_writes());
+}
+
+bool CounterBinder::prepare(const std::vector<Counter *> &counters)
+{
+    return !enabled_ || equip(counters);
+}
+
 void CounterBinder::update(const Region &region)
 {
     // An fi_enable that has failed can have assigned it a group.
@@ -86,7 +101,7 @@ bool CounterBinder::settle()
     if (iface_.announcing())
         return false;
     pool_.reclaim();
-    return true;
+    return !iface_.announcing();
 }
 
 } // namespace vcntr

@@ -15,7 +15,7 @@ public:
           pool_(services.pool), is_target_(is_target)
     {}
 
-    /// Gives the iface its device counters, and enables it.
+    /// Gives the iface its device counters, and enables it. It pauses the lock.
     void enable();
     /// Throws if bind() must not be called.
     void require_bindable(const Counter &counter, uint64_t flags) const;
@@ -24,12 +24,16 @@ public:
     /// Has the device's counts cover the completions that the host has seen.
     void catch_up();
 
-    /// The region's counters have changed. If this throws, it keeps to the earlier ones.
+    /// Whether a region can be given those counters now. It can throw as GroupPool::equip() does.
+    bool prepare(const std::vector<Counter *> &counters);
+    /// The region's counters have changed.
     void update(const Region &region);
     /// Whether the peers know of all such changes. If they do, this frees what they no longer use.
     bool settle();
 
 private:
+    bool equip(const std::vector<Counter *> &counters);
+
     DomainCore &domain_;
     Iface &iface_;
     EndpointGroups &groups_;

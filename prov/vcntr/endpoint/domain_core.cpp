@@ -55,14 +55,18 @@ void DomainCore::bind(Region &region, Counter &counter)
     worker.wait_until([&] {
         if (std::ranges::count(region.counters, &counter) > 0)
             throw Error(FI_EINVAL, "the counter already counts for this region");
-        region.counters.push_back(&counter);
+        std::vector<Counter *> counters = region.counters;
+        counters.push_back(&counter);
         try {
-            update(region);
+            for (Endpoint *endpoint : endpoints_)
+                if (!endpoint->binder().prepare(counters))
+                    return false;
         } catch (const Error &) {
             failure = std::current_exception();
-            region.counters.pop_back();
-            update(region);
+            return true;
         }
+        region.counters = std::move(counters);
+        update(region);
         return true;
     });
     await_peers();

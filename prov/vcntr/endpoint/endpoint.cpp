@@ -26,7 +26,7 @@ bool has_gone_out(const Peer &peer)
 
 Endpoint::Endpoint(DomainCore &domain, const OpenIface &open_iface, const Options &options)
     : domain_(domain),
-      groups_(domain.device, domain.settings, options.remote_events, options.direct),
+      groups_(domain.device, domain.worker, domain.settings, options.remote_events, options.direct),
       iface_(
           open_iface(*this, {options.direct, options.ordered, groups_.of(OpKind::send).on_device(),
                              groups_.remote_writes().on_device()})),

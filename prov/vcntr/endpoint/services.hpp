@@ -12,7 +12,7 @@ namespace vcntr {
 struct Services {
     Services(DomainCore &of, Iface &on, EndpointGroups &counted_by)
         : domain(of), iface(on), groups(counted_by), chores(of.worker.chores()),
-          pool(of.device, of.settings, on), choice(groups, pool),
+          pool(of.device, of.worker, chores, of.settings, on), choice(groups, pool),
           registrar(of.device, of.mr_cache, chores),
           bounces(of.device, kMaxSend, kLocalWrite, chores),
           control(on.caps(), bounces, of.worker.timers()), status(control)

@@ -80,7 +80,7 @@ void TxContext::fail_all(Peer &peer)
 void TxContext::recall(Peer &peer)
 {
     const bool broken = Sequencer::recall(peer);
-    ordering.recall(peer, DirectSender::take_recalled(peer), broken, domain_.monitor.gpu());
+    ordering.recall(peer, direct_sender_.take_recalled(peer), broken, domain_.monitor.gpu());
     sequencer.send_cancellations(peer);
     direct_sender_.release(peer);
     ordering.release(peer);

@@ -19,7 +19,8 @@ public:
     /// Returns false unless an operation with that context is held, or waits for a match.
     bool cancel(const void *context)
     {
-        return ordering.cancel(context) || sequencer.cancel(context);
+        return ordering.cancel(context) || sequencer.cancel(context) ||
+               direct_sender_.cancel(context);
     }
 
     void take_ack(Peer &peer, const wire::Header &header, Bytes body);

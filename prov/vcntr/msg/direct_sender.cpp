@@ -6,6 +6,15 @@
 #include "vcntr/protocol/lanes.hpp"
 
 namespace vcntr {
+namespace {
+
+/// Stands for the lane that the send takes.
+const void *lane_of(const TxRequest &tx)
+{
+    return tx.pooled || tx.lane == LaneKind::message ? tx.group : nullptr;
+}
+
+} // namespace
 
 int DirectSender::prepare(TxRequest &tx, const Request &request)
 {
@@ -33,7 +42,8 @@ int DirectSender::prepare(TxRequest &tx, const Request &request)
         tx.take_buffers(request, kLocalRead);
         queue_.borrow_source(tx);
     }
-    queue_.plan(tx, true);
+    if (!queue_.plan(tx, true))
+        return -FI_EAGAIN;
     if (tx.lacks_keys())
         queue_.register_first(tx, kLocalRead);
     return 0;
@@ -43,8 +53,26 @@ void DirectSender::start(TxRequest &tx)
 {
     if (tx.local.count > 0)
         tx.use_buffers();
-    tx.peer->direct_sender.waiting.push(tx);
+    auto &state = tx.peer->direct_sender;
+    state.waiting.push(tx);
+    try {
+        if (must_wait(*state.waiting.first()))
+            cancellable_.add(tx);
+    } catch (const std::exception &) {
+        report_exception(FI_LOG_EP_DATA); // it completes in spite of a cancel
+    }
     release(*tx.peer);
+}
+
+bool DirectSender::must_wait(const TxRequest &tx) const
+{
+    const auto &state = tx.peer->direct_sender;
+    if (state.started == 0 || tx.peer->lost())
+        return false;
+    // What a lane has no room for stays here, where it can be cancelled.
+    return state.started >= queue_.caps().lane_depth ||
+           ((tx.peer->address().flags & Address::kWantsOrder) &&
+            (lane_of(tx) != state.last_lane || !queue_.caps().ordered));
 }
 
 void DirectSender::release(Peer &peer)
@@ -52,16 +80,31 @@ void DirectSender::release(Peer &peer)
     auto &state = peer.direct_sender;
     // A send that fails as it is posted comes back here.
     const util::Reentry reentry(state.releasing);
-    while (!reentry.nested() && !state.waiting.empty()) {
-        const TxRequest &tx = state.waiting.front();
-        const void *lane = tx.pooled || tx.lane == LaneKind::message ? tx.group : nullptr;
-        if (state.started > 0 && !peer.lost() && (peer.address().flags & Address::kWantsOrder) &&
-            (lane != state.last_lane || !queue_.caps().ordered))
-            return;
-        state.last_lane = lane;
+    while (!reentry.nested() && state.waiting.first() && !must_wait(*state.waiting.first())) {
+        TxRequest &tx = *state.waiting.first();
+        remove(tx);
+        state.last_lane = lane_of(tx);
         ++state.started;
-        post_on_lane(state.waiting.pop(), worker_);
+        post_on_lane(tx, worker_);
     }
+}
+
+void DirectSender::remove(TxRequest &tx)
+{
+    tx.peer->direct_sender.waiting.remove(tx);
+    cancellable_.remove(tx);
+}
+
+bool DirectSender::cancel(const void *context)
+{
+    TxRequest *tx = cancellable_.find(context);
+    if (!tx)
+        return false;
+    Peer &peer = *tx->peer;
+    remove(*tx);
+    finish(*tx, {FI_ECANCELED});
+    release(peer);
+    return true;
 }
 
 void DirectSender::completed(Work &work, Outcome outcome)
@@ -76,10 +119,12 @@ void DirectSender::completed(Work &work, Outcome outcome)
 util::Queue<TxRequest> DirectSender::take_recalled(Peer &peer)
 {
     util::Queue<TxRequest> recalled;
-    for (util::Queue<TxRequest> all = std::exchange(peer.direct_sender.waiting, {});
-         !all.empty();) {
-        TxRequest &tx = all.pop();
-        (tx.loan.recalled() ? recalled : peer.direct_sender.waiting).push(tx);
+    for (TxRequest *next = peer.direct_sender.waiting.first(); next;) {
+        TxRequest &tx = *std::exchange(next, next->after);
+        if (tx.loan.recalled()) {
+            remove(tx);
+            recalled.push(tx);
+        }
     }
     return recalled;
 }

@@ -19,13 +19,19 @@ public:
     /// Posts the sends that wait for earlier ones, as far as their order allows.
     void release(Peer &peer);
     /// Takes out those of them whose loans are recalled.
-    static util::Queue<TxRequest> take_recalled(Peer &peer);
+    util::Queue<TxRequest> take_recalled(Peer &peer);
+    /// Returns false if none of them has that context. Verbs cannot take back a send that is
+    /// posted.
+    bool cancel(const void *context);
 
 private:
+    bool must_wait(const TxRequest &tx) const;
+    void remove(TxRequest &tx);
     void completed(Work &work, Outcome outcome) override;
 
     Worker &worker_;
     TxQueue &queue_;
+    CancelIndex cancellable_;
 };
 
 } // namespace vcntr

@@ -57,7 +57,8 @@ int Sender::prepare(TxRequest &tx, const Request &request)
         gather(request.local, sequencer_.stage(tx, request.tag, tx.length));
     else
         stage_offer(tx, request);
-    queue_.plan(tx, tx.ack == TxRequest::Ack::never);
+    if (!queue_.plan(tx, tx.ack == TxRequest::Ack::never))
+        return -FI_EAGAIN;
     if (tx.type == wire::Type::rendezvous)
         queue_.register_first(tx, kRemoteRead);
 

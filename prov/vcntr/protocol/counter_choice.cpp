@@ -41,21 +41,23 @@ void CounterChoice::choose(Transfer &transfer, const Request &request)
         request.counter->note(FI_RECV, "a receive completes when the host has matched it");
 }
 
-void CounterChoice::plan(TxRequest &tx, bool countable)
+bool CounterChoice::plan(TxRequest &tx, bool countable)
 {
-    if (tx.group->pool())
-        plan_pooled(tx, countable);
+    if (tx.group->pool() && !plan_pooled(tx, countable))
+        return false;
     tx.device_counted = countable && tx.group->on_device();
     tx.host_counted = tx.group->needs_host(tx.device_counted);
     tx.signalled |= tx.host_counted || tx.reported();
+    return true;
 }
 
-void CounterChoice::plan_pooled(TxRequest &tx, bool countable)
+bool CounterChoice::plan_pooled(TxRequest &tx, bool countable)
 {
     CounterGroup &group = *tx.group;
     const uint64_t event = event_of(tx.kind);
     if (countable) {
-        pool_.equip(group);
+        if (!pool_.equip(group))
+            return false;
         if (!(group.events() & event))
             group.publish(event);
     } else {
@@ -68,6 +70,7 @@ void CounterChoice::plan_pooled(TxRequest &tx, bool countable)
     // The endpoint's own device counters must not count it.
     if (!tx.pooled)
         tx.lane = uncounted(tx.lane);
+    return true;
 }
 
 } // namespace vcntr

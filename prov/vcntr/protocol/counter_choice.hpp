@@ -19,11 +19,12 @@ public:
     void choose(Transfer &transfer, const Request &request);
     /// Decides who counts it, and whether the host must see it succeed. Its lane must be set. The
     /// device can count it only if it is `countable`: its last work request ends the operation.
-    void plan(TxRequest &tx, bool countable);
+    /// Returns false while a chore gives the group a device counter.
+    bool plan(TxRequest &tx, bool countable);
 
 private:
     CounterGroup &bound_group(OpKind kind, const Peer *peer);
-    void plan_pooled(TxRequest &tx, bool countable);
+    bool plan_pooled(TxRequest &tx, bool countable);
 
     EndpointGroups &groups_;
     GroupPool &pool_;

@@ -13,8 +13,8 @@ bool is_local(const CounterGroup &group)
 
 } // namespace
 
-EndpointGroups::EndpointGroups(const Device &device, const Settings &settings, bool remote_events,
-                               bool direct_recv)
+EndpointGroups::EndpointGroups(const Device &device, Worker &worker, const Settings &settings,
+                               bool remote_events, bool direct_recv)
     : groups_{CounterGroup(FI_SEND), CounterGroup(FI_WRITE),        CounterGroup(FI_READ),
               CounterGroup(FI_RECV), CounterGroup(FI_REMOTE_WRITE), CounterGroup(FI_REMOTE_READ)}
 {
@@ -29,7 +29,7 @@ EndpointGroups::EndpointGroups(const Device &device, const Settings &settings, b
     try {
         for (CounterGroup &group : groups_)
             if (!obstacle && (group.events() & counted))
-                group.count_on(device, is_local(group));
+                group.count_on(device, worker, is_local(group));
     } catch (const Error &error) {
         if (settings.counting == Counting::device)
             throw Error(error.code(), "FI_VCNTR_COUNTERS is device, but %s", error.what());
@@ -43,12 +43,12 @@ EndpointGroups::EndpointGroups(const Device &device, const Settings &settings, b
         of(OpKind::receive).count_on_host("a receive completes when the host has matched it");
 }
 
-Iface::Counters EndpointGroups::commit(const Device &device)
+Iface::Counters EndpointGroups::commit(const Device &device, Worker &worker)
 {
     // No QP has their device counters yet, so one in memory can still take the place of that.
     for (CounterGroup &group : groups_)
         if (group.on_device() && std::ranges::any_of(group.counters(), &Counter::in_memory))
-            group.count_on(device, is_local(group));
+            group.count_on(device, worker, is_local(group));
     const auto handle = [&](size_t index) { return groups_[index].device_counter(); };
     return {handle(0), handle(1), handle(2), handle(3), handle(4), handle(5)};
 }

@@ -12,8 +12,8 @@ class EndpointGroups {
 public:
     /// Makes their device counters. If it cannot, the host counts, or under Counting::device this
     /// throws.
-    EndpointGroups(const Device &device, const Settings &settings, bool remote_events,
-                   bool direct_recv);
+    EndpointGroups(const Device &device, Worker &worker, const Settings &settings,
+                   bool remote_events, bool direct_recv);
 
     CounterGroup &of(OpKind kind) { return groups_[static_cast<size_t>(kind)]; }
     CounterGroup &remote_writes() { return groups_[kRemoteWrites]; }
@@ -23,7 +23,7 @@ public:
     std::span<CounterGroup> remote() { return all().subspan(kRemoteWrites); }
 
     /// Settles which device counters the groups have, and returns them for the iface to attach.
-    Iface::Counters commit(const Device &device);
+    Iface::Counters commit(const Device &device, Worker &worker);
 
 private:
     static constexpr size_t kRemoteWrites = 4;

@@ -66,29 +66,57 @@ const char *GroupPool::obstacle(const Entry &entry) const
     return equipped_.size() >= settings_.pool_limit ? kFull : nullptr;
 }
 
-void GroupPool::equip(CounterGroup &group)
+bool GroupPool::equip(CounterGroup &group)
 {
-    if (group.on_device() || &group == &none_)
-        return;
+    if (&group == &none_)
+        return true;
     Entry &entry = static_cast<Entry &>(group);
-    const bool must = settings_.counting == Counting::device;
+    if (entry.equipping || entry.on_device())
+        return !entry.equipping;
+    if (entry.failure)
+        std::rethrow_exception(std::exchange(entry.failure, nullptr));
     const char *why = obstacle(entry);
-    if (why == kFull && must)
+    if (why == kFull && settings_.counting == Counting::device)
         throw Error(FI_ENOSPC, "FI_VCNTR_COUNTERS is device, but %s", why);
-    if (why)
-        return entry.count_on_host(why);
+    if (why) {
+        entry.count_on_host(why);
+        return true;
+    }
 
+    equipped_.reserve(equipped_.size() + 1);
+    chores_.add([this, &entry] { equip_now(entry); }, [] {});
+    equipped_.push_back(&entry);
+    entry.equipping = true;
+    return false;
+}
+
+bool GroupPool::equip(const std::vector<Counter *> &counters, CounterGroup &base)
+{
+    Entry &entry = find(&base, counters);
+    entry.for_regions = true;
+    return entry.regions > 0 || equip(entry);
+}
+
+void GroupPool::equip_now(Entry &entry)
+{
+    const util::PausableGuard guard(worker_.lock());
     try {
-        equipped_.reserve(equipped_.size() + 1);
-        entry.count_on(device_, !entry.for_regions);
+        entry.count_on(device_, worker_, !entry.for_regions);
         iface_.add_counter(entry.id(), entry.device_counter(), entry.for_regions);
-        equipped_.push_back(&entry);
     } catch (const Error &error) {
+        entry.refused = settings_.counting != Counting::device;
+        if (entry.refused)
+            warn(FI_LOG_CNTR, "the host counts for a counter, because %s", error.what());
+        else
+            entry.failure = std::make_exception_ptr(
+                Error(error.code(), "FI_VCNTR_COUNTERS is device, but %s", error.what()));
+    } catch (const std::exception &) {
+        entry.failure = std::current_exception();
+    }
+    entry.equipping = false;
+    if (entry.refused || entry.failure) {
+        std::erase(equipped_, &entry);
         entry.count_on_host(kRefused);
-        if (must)
-            throw Error(error.code(), "FI_VCNTR_COUNTERS is device, but %s", error.what());
-        warn(FI_LOG_CNTR, "the host counts for a counter, because %s", error.what());
-        entry.refused = true;
     }
     if (entry.events() != 0)
         entry.publish(entry.events());
@@ -131,10 +159,6 @@ bool GroupPool::assign(const Region &region, CounterGroup &base)
 
     if (entry) {
         by_id_[entry->id()] = entry;
-        entry->for_regions = true;
-        // Peers keep what they know of a group that has regions, so that stays as it is.
-        if (entry->regions == 0)
-            equip(*entry);
         entry->publish(FI_REMOTE_WRITE);
         by_key_[region.key()] = entry;
         ++entry->regions;
@@ -171,7 +195,8 @@ wire::KeyInfo GroupPool::key_info(uint64_t key) const
 void GroupPool::reclaim()
 {
     for (size_t index = equipped_.size(); index-- > 0;)
-        if (Entry &entry = *equipped_[index]; entry.for_regions && entry.regions == 0)
+        if (Entry &entry = *equipped_[index];
+            entry.for_regions && entry.regions == 0 && !entry.equipping)
             strip(entry);
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "vcntr/core/worker.hpp"
 #include "vcntr/counter/counter_group.hpp"
 #include "vcntr/mr/region.hpp"
 #include "vcntr/protocol/wire.hpp"
@@ -15,8 +16,9 @@ namespace vcntr {
 /// each set of counters in use, and a limited number of them have a device counter and lanes.
 class GroupPool final : CounterGroup::Pool {
 public:
-    GroupPool(const Device &device, const Settings &settings, Iface &iface)
-        : device_(device), settings_(settings), iface_(iface)
+    GroupPool(const Device &device, Worker &worker, ChoreGroup &chores, const Settings &settings,
+              Iface &iface)
+        : device_(device), worker_(worker), chores_(chores), settings_(settings), iface_(iface)
     {}
 
     bool owns(const CounterGroup &group) const { return group.pool() == this; }
@@ -37,11 +39,15 @@ public:
     /// Binds the counter to the groups that follow `base`.
     void extend(const CounterGroup &base, Counter &counter);
     /// Gives it a device counter and lanes, if it lacks them and can have them. Under
-    /// Counting::device, throws if it is only for their number that it cannot.
-    void equip(CounterGroup &group);
+    /// Counting::device, throws if it is only for their number that it cannot. Returns false until
+    /// a chore has made them.
+    bool equip(CounterGroup &group);
+    /// The same for the group of a region that has those counters.
+    bool equip(const std::vector<Counter *> &counters, CounterGroup &base);
 
     /// Gives the region the group of its present counters, which follows `base`. Returns whether
-    /// that is a change. It can throw as equip() does, and then changes nothing.
+    /// that is a change. Peers keep what they know of a group that has regions, so it has to be
+    /// equipped first.
     bool assign(const Region &region, CounterGroup &base);
     bool has_regions() const { return !by_key_.empty(); }
     /// Who counts the writes with that key. The caller fills in the generation.
@@ -66,20 +72,26 @@ private:
         const Key *key = nullptr;
         bool for_regions = false;
         size_t regions = 0;
-        bool refused = false; ///< by the device
+        bool equipping = false;
+        bool refused = false;       ///< by the device
+        std::exception_ptr failure; ///< for equip() to throw
     };
 
     Entry &find(const CounterGroup *base, std::vector<Counter *> counters);
     const char *obstacle(const Entry &entry) const;
+    void equip_now(Entry &entry);
     void strip(Entry &entry);
     static bool needs_notification(const Entry &entry, const Counter &counter, bool on_lane);
     bool drain(CounterGroup &group) override
     {
-        return !group.on_device() || iface_.drain_counter(group.id());
+        return !static_cast<Entry &>(group).equipping &&
+               (!group.on_device() || iface_.drain_counter(group.id()));
     }
     void part(CounterGroup &group, Counter &counter) override;
 
     const Device &device_;
+    Worker &worker_;
+    ChoreGroup &chores_;
     const Settings &settings_;
     Iface &iface_;
     CounterGroup none_{0, this};

@@ -119,7 +119,7 @@ public:
     } sender;
 
     struct {
-        util::Queue<TxRequest> waiting; ///< for those that have started, to keep their order
+        util::List<TxRequest> waiting; ///< for those that have started, to keep their order
         size_t started = 0;
         const void *last_lane = nullptr; ///< stands for the lane of those
         bool releasing = false;

@@ -55,7 +55,7 @@ public:
     {
         return tx.stage_in(services_.bounces.take(), size);
     }
-    void plan(TxRequest &tx, bool countable) { services_.choice.plan(tx, countable); }
+    bool plan(TxRequest &tx, bool countable) { return services_.choice.plan(tx, countable); }
     /// For a write or send that reads the application's buffer after its call has returned.
     void borrow_source(TxRequest &tx);
     /// Has it held until its buffers are registered. After this, prepare() must not fail.

@@ -42,7 +42,8 @@ int Rma::prepare(TxRequest &tx, const Request &request)
     // The device must not count a bounced read: its data is not yet in the application's buffer.
     const bool bounced_read = !writes && tx.bounce;
     tx.lane = bounced_read ? LaneKind::bounced : LaneKind::rma;
-    queue_.plan(tx, !bounced_read);
+    if (!queue_.plan(tx, !bounced_read))
+        return -FI_EAGAIN;
     if (tx.is_inline || tx.bounce)
         tx.staged = {tx.sges[0].addr, tx.length, tx.sges[0].lkey};
     else if (tx.lacks_keys())

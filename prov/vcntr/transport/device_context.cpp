@@ -42,19 +42,12 @@ DeviceContext::DeviceContext(const Device &of, const Sizes &granted, Worker &und
                     device.name().c_str(), device.max_send(), kMaxSend);
 }
 
-AddressHandle DeviceContext::address_handle(const PortAddress &to)
+SharedQp DeviceContext::assemble(Owned<ibv_qp> qp, const QpParts &parts) const
 {
-    const auto key = std::pair(std::bit_cast<Gid>(to.gid), to.lid);
-    if (const auto found = handles_.find(key); found != handles_.end())
-        return found->second.lock();
-    Owned<ibv_ah> made = device.create_ah(to);
-    const auto destroy = [this, key, verb = made.get_deleter()](ibv_ah *handle) {
-        handles_.erase(key);
-        verb(handle);
-    };
-    AddressHandle handle(made.release(), destroy);
-    handles_.emplace(key, handle);
-    return handle;
+    for (const auto &[counter, operations] : parts.counters)
+        device.attach(qp.get(), counter.get(), operations);
+    const auto kept = std::make_shared<QpParts>(parts);
+    return worker.chores().share(std::move(qp), kept);
 }
 
 } // namespace vcntr

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/core/worker.hpp"
+#include "vcntr/transport/address_handles.hpp"
 #include "vcntr/transport/iface.hpp"
 
-#include <map>
 #include <random>
 
 namespace vcntr {
@@ -30,26 +29,35 @@ uint32_t depth_within(const Device &device, uint32_t wanted, int limit);
 uint32_t largest_granted(uint32_t size, const char *unit,
                          const std::function<void(uint32_t)> &create);
 
-/// EFA has few address handles, so all who talk to one port of one device share a handle.
-using AddressHandle = std::shared_ptr<ibv_ah>;
+/// What a QP uses, and keeps until it is destroyed.
+struct QpParts {
+    struct Attachment {
+        CounterHandle counter;
+        uint32_t operations;
+    };
+
+    std::shared_ptr<const void> memory; ///< IfaceMemory::in_use
+    std::vector<Attachment> counters{};
+    std::shared_ptr<ibv_srq> srq{};
+};
+
+/// It can be dropped under the lock.
+using SharedQp = std::shared_ptr<ibv_qp>;
 
 /// What the ifaces of one domain share.
 class DeviceContext {
 public:
     DeviceContext(const Device &of, const Sizes &granted, Worker &under, const Settings &settings);
 
-    AddressHandle address_handle(const PortAddress &to);
+    /// Attaches the counters to a QP in the INIT state. Not for use under the lock.
+    SharedQp assemble(Owned<ibv_qp> qp, const QpParts &parts) const;
 
     const Device &device;
     Worker &worker;
     const Sizes sizes;
     const util::Duration timeout;
     std::mt19937 random{(*std::make_unique<std::random_device>())()};
-
-private:
-    using Gid = std::array<uint8_t, sizeof(ibv_gid)>;
-
-    std::map<std::pair<Gid, uint16_t>, std::weak_ptr<ibv_ah>> handles_;
+    AddressHandles address_handles{device, worker};
 };
 
 } // namespace vcntr

@@ -188,12 +188,12 @@ public:
 
     /// The endpoint's own device counters. Any can be null.
     struct Counters {
-        ibv_comp_cntr *send;
-        ibv_comp_cntr *write;
-        ibv_comp_cntr *read;
-        ibv_comp_cntr *receive;
-        ibv_comp_cntr *remote_write;
-        ibv_comp_cntr *remote_read;
+        CounterHandle send;
+        CounterHandle write;
+        CounterHandle read;
+        CounterHandle receive;
+        CounterHandle remote_write;
+        CounterHandle remote_read;
     };
 
     Iface() = default;
@@ -204,8 +204,10 @@ public:
     virtual const Address &address() const = 0;
     virtual const Caps &caps() const = 0;
     virtual std::vector<uint32_t> qp_numbers() const = 0;
+    /// Makes the QPs that need those counters, for which it pauses the lock, as a constructor does.
+    virtual void start(const Counters &counters) = 0;
     /// Peers get no answer before this.
-    virtual void enable(const Counters &counters) = 0;
+    virtual void enable() = 0;
     /// Says goodbye to all peers, and drops all work with no completion. After this, the iface and
     /// its connections can only be destroyed.
     virtual void close() = 0;
@@ -215,8 +217,8 @@ public:
     /// For a connection that is released, and about to be destroyed.
     virtual void remove(Connection &connection) = 0;
 
-    /// Lets lanes start at a device counter, or with `at_target` end at it.
-    virtual void add_counter(uint32_t id, ibv_comp_cntr *counter, bool at_target) = 0;
+    /// Lets lanes start at a device counter, or with `at_target` end at it. It can pause the lock.
+    virtual void add_counter(uint32_t id, const CounterHandle &counter, bool at_target) = 0;
     /// Whether the lanes that start at the counter are idle. If they are not, this flushes them.
     virtual bool drain_counter(uint32_t id) = 0;
     /// Its lanes must be idle. Not for use while completions are being handled.
@@ -228,7 +230,7 @@ public:
     virtual void change_keys() = 0;
     /// Each of those two raises the generation.
     virtual uint32_t generation() const = 0;
-    /// Whether any peer has yet to take note of that.
+    /// Whether any peer has yet to take note of that, or can still reach a QP that is to go.
     virtual bool announcing() const = 0;
 
     // Only with Config::direct_recv. Of its Work, a receive uses the first SGE alone.

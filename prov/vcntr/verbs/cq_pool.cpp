@@ -22,22 +22,32 @@ CqPool::Reservation::~Reservation()
     owner_.sinks_.erase(first_id_ >> 32);
 }
 
-CqPool::CqPool(const Device &device, uint32_t first_size)
-    : device_(device), channel_(device.create_channel()), next_size_(first_size)
+CqPool::CqPool(const Device &device, util::BiasedLock &lock, uint32_t first_size)
+    : device_(device), lock_(lock), channel_(device.create_channel()), next_size_(first_size)
 {}
+
+size_t CqPool::find_room(uint32_t entries) const
+{
+    const auto fits = [&](const Queue &queue) { return queue.room >= entries; };
+    return std::ranges::find_if(queues_, fits) - queues_.begin();
+}
 
 size_t CqPool::queue_with_room(uint32_t entries)
 {
-    for (size_t index = 0; index < queues_.size(); ++index)
-        if (queues_[index].room >= entries)
-            return index;
+    if (has_room(entries))
+        return find_room(entries);
 
     // Each queue costs a call in every poll, so they grow fast.
     constexpr uint32_t kGrowth = 4;
     constexpr uint32_t kLargest = 1U << 18;
     const uint32_t size =
         std::max(entries, std::min<uint32_t>(next_size_, device_.limits().max_cqe));
-    queues_.push_back({device_.create_cq(static_cast<int>(size), channel_.get()), size});
+    Owned<ibv_cq> cq;
+    {
+        const util::Pause pause(lock_);
+        cq = device_.create_cq(static_cast<int>(size), channel_.get());
+    }
+    queues_.push_back({std::move(cq), size});
     next_size_ = std::min(size * kGrowth, kLargest);
     // Whoever sleeps on the channel must come to know of this queue.
     if (channel_)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/biased_lock.hpp"
 #include "util/handle_table.hpp"
 #include "vcntr/verbs/device.hpp"
 
@@ -24,7 +25,7 @@ public:
         ~Sink() = default;
     };
 
-    /// Room in a queue. Entries that arrive after its end are dropped.
+    /// Room in a queue, from queue_with_room(). Entries that arrive after its end are dropped.
     class Reservation {
     public:
         Reservation(CqPool &owner, Sink &sink, uint32_t entries);
@@ -42,7 +43,11 @@ public:
         uint64_t first_id_; ///< the sink's handle, in the upper half
     };
 
-    CqPool(const Device &device, uint32_t first_size);
+    CqPool(const Device &device, util::BiasedLock &lock, uint32_t first_size);
+
+    bool has_room(uint32_t entries) const { return find_room(entries) < queues_.size(); }
+    /// If it has to make one, it pauses the lock.
+    size_t queue_with_room(uint32_t entries);
 
     /// Hands what has completed to the sinks, which must not call this in turn.
     void poll();
@@ -66,9 +71,10 @@ private:
 
     void drain(ibv_cq *cq);
     void hand_on(const ibv_wc &wc) noexcept;
-    size_t queue_with_room(uint32_t entries);
+    size_t find_room(uint32_t entries) const;
 
     const Device &device_;
+    util::BiasedLock &lock_;
     Owned<ibv_comp_channel> channel_;
     std::vector<Queue> queues_;
     uint32_t next_size_;

@@ -74,6 +74,7 @@ void Device::check(int error, const char *action) const
 template <class T>
 Owned<T> Device::own(T *object, int (*destroy)(T *), const char *action) const
 {
+    assert(unlocked());
     if (!object)
         check(errno != 0 ? errno : EIO, action);
     return Owned<T>(object, {destroy});
@@ -344,6 +345,7 @@ void Device::stop(ibv_qp *qp) const
 
 void Device::modify(ibv_qp *qp, ibv_qp_state state, ibv_qp_attr attr, int mask) const
 {
+    assert(unlocked() || state == IBV_QPS_ERR); // see Chores::add_or_do()
     attr.qp_state = state;
     check(verbs_.modify_qp(qp, &attr, mask | IBV_QP_STATE), "change a queue pair's state");
 }

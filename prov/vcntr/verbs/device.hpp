@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/biased_lock.hpp"
 #include "vcntr/verbs/local_port.hpp"
 
 #include <memory>
@@ -18,6 +19,9 @@ struct Destroy {
 /// A verbs object.
 template <class T>
 using Owned = std::unique_ptr<T, Destroy<T>>;
+
+/// A device counter, which each QP that is attached to it keeps.
+using CounterHandle = std::shared_ptr<ibv_comp_cntr>;
 
 /// Eight bytes of the application's.
 struct WordAddress {
@@ -38,6 +42,9 @@ public:
     static std::vector<Name> list(bool with_embedded);
 
     Device(const Name &name, const Settings &settings);
+
+    /// Debug builds then assert that nothing is made or changed under that lock.
+    void keep_out_of(const util::BiasedLock &lock) const { lock_ = &lock; }
 
     const Verbs &verbs() const { return verbs_; }
     const std::string &name() const { return name_; }
@@ -84,7 +91,7 @@ public:
     /// The number by which an SRD receive names a sender with that handle.
     uint16_t number_of(ibv_ah *ah) const;
     Owned<ibv_comp_cntr> create_counter() const;
-    /// One whose count is that word.
+    /// One whose count is that word, which must hold 0.
     Owned<ibv_comp_cntr> create_counter(const WordAddress &word) const;
 
     /// Makes an RC or UD QP, and initialises it.
@@ -105,6 +112,7 @@ public:
     void stop(ibv_qp *qp) const;
 
 private:
+    bool unlocked() const { return !lock_ || !lock_->held(); }
     /// Without the remote access that the device lacks.
     int possible(int access) const;
     Owned<ibv_context> open() const;
@@ -117,6 +125,7 @@ private:
     Owned<T> own(T *object, int (*destroy)(T *), const char *action) const;
 
     const Verbs &verbs_;
+    mutable const util::BiasedLock *lock_ = nullptr;
     std::string name_;
     Owned<ibv_context> context_;
     ibv_device_attr limits_;

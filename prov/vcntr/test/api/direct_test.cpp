@@ -189,6 +189,27 @@ TEST(direct, only_a_receive_that_the_device_does_not_have_yet_can_be_cancelled)
     b.shut();
 }
 
+TEST(direct, a_cancel_ends_a_send_that_the_device_does_not_have_yet_and_lets_others_complete)
+{
+    for (const uint64_t order : std::array<uint64_t, 2>{FI_ORDER_SAS, 0}) {
+        constexpr uint64_t between = 300;
+        Node a, b(direct_config(order));
+        Transfer &first = transfer(a, b, Call::send).post();
+        send_numbers(a, b, between);
+        Transfer &cancelled = transfer(a, b, Call::send).post();
+        OK(fi_cancel(&a.ep->fid, &first));
+        OK(fi_cancel(&a.ep->fid, &cancelled));
+        expect_entry(a.tx_cq, &cancelled, FI_ECANCELED);
+
+        const std::vector<uint64_t> received = receive_numbers(b, between + 2);
+        b.expect({.recv = between + 1});
+        EVENTUALLY(std::ranges::count(drain(a.tx_cq), &first, &Entry::op_context) == 1);
+        CHECK_EQ(a.errors(FI_SEND), 1);
+        STAYS(b.count(FI_RECV) == between + 1);
+        b.shut();
+    }
+}
+
 TEST(direct, what_the_device_cannot_do_is_refused)
 {
     Node b(direct_config());

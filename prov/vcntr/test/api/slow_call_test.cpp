@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// A registration that takes long holds up no peer.
+// A registration or another verb that takes long holds up no peer.
 #include "support/fixture.hpp"
+
+#include <optional>
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
@@ -66,6 +68,64 @@ struct Scene {
     fi_addr_t to = slow.address_of(peer);
 };
 
+// Holds up each control verb of a domain's, until an endpoint of that domain has answered a peer.
+class Stepper {
+public:
+    explicit Stepper(Node &slow) : device_(slow.device), address_(asker_.address_of(slow))
+    {
+        asker_.passive = true;
+        CHECK(is_answered());
+        stall();
+        thread_.emplace([this] { return step(); });
+    }
+    ~Stepper()
+    {
+        done_ = true;
+        CHECK_EQ(thread_->result(), 0);
+    }
+    Stepper(const Stepper &) = delete;
+    Stepper &operator=(const Stepper &) = delete;
+
+private:
+    void stall(uint32_t count = UINT32_MAX) const
+    {
+        device_.inject(SHMVERBS_FAULT_STALL_CONTROL, count);
+    }
+
+    bool is_answered() const
+    {
+        const fi_msg message{nullptr, nullptr, 0, address_, nullptr, 0};
+        OK(fi_sendmsg(asker_.ep, &message, FI_DELIVERY_COMPLETE));
+        fi_cq_data_entry entry;
+        return fi_cq_sread(asker_.tx_cq, &entry, 1, nullptr, 10'000) == 1;
+    }
+
+    // Returns the number of the first verb that has kept the answer back, if any has.
+    int64_t step()
+    {
+        uint64_t seen = 0;
+        bool answered = true;
+        for (; !done_ && answered; usleep(200)) {
+            const uint64_t stalled = device_.stats().faults;
+            if (std::exchange(seen, stalled) == stalled)
+                continue;
+            answered = is_answered();
+            stall();
+        }
+        stall(0);
+        return answered ? 0 : static_cast<int64_t>(seen);
+    }
+
+    Device device_;
+    Node asker_{{.cq_wait = FI_WAIT_UNSPEC}};
+    fi_addr_t address_;
+    std::atomic<bool> done_ = false;
+    std::optional<Background> thread_;
+};
+
+const Config shared_by_threads{.caps = FI_MSG | FI_RMA | FI_RMA_EVENT | FI_TRIGGER,
+                               .threading = FI_THREAD_SAFE};
+
 } // namespace
 
 TEST(slow_call, of_a_send)
@@ -119,4 +179,101 @@ TEST(slow_call, of_a_region)
                          nullptr);
     });
     OK(fi_close(&region->fid));
+}
+
+TEST(slow_call, of_each_verb_that_opens_connects_and_closes_an_endpoint)
+{
+    Node slow(shared_by_threads);
+    const Stepper stepper(slow);
+    Config config = shared_by_threads;
+    config.ep_flags = FI_VCNTR_DIRECT_RECV;
+    Endpoint direct(slow, config), usual(slow, shared_by_threads);
+    // Their lanes need more than the first CQ.
+    std::array<Node, 5> peers;
+    for (Node &peer : peers)
+        connect(usual, peer);
+    transfer(peers[0], direct, Call::send).run();
+
+    peers[0].shut();
+    fi_addr_t removed = usual.address_of(peers[1]);
+    OK(fi_av_remove(usual.av, &removed, 1, 0));
+    const uint64_t connected = slow.device.stats().qps;
+    EVENTUALLY(on_srd() || slow.device.stats().qps < connected);
+    direct.shut();
+    usual.shut();
+    CHECK(slow.device.stats().faults > 50);
+}
+
+TEST_ALL_MODES(slow_call, of_each_verb_that_a_counter_of_an_operation_or_a_region_needs)
+{
+    Node slow(shared_by_threads), peer;
+    Endpoint endpoint(slow, shared_by_threads);
+    connect(endpoint, peer);
+    const Stepper stepper(slow);
+    fid_cntr *gate = slow.open_cntr();
+    const std::array counters{slow.open_cntr(), slow.open_cntr(), slow.open_cntr()};
+    transfer(endpoint, peer, Call::writemsg).counted_by(counters[0]).post();
+    transfer(endpoint, peer, Call::writemsg).counted_by(counters[1]).triggered_by(gate, 1).post();
+    OK(fi_cntr_add(gate, 1));
+    Transfer &incoming = transfer(peer, endpoint, Call::write).with_region_counter(counters[2]);
+    incoming.post();
+    for (fid_cntr *counter : counters)
+        expect_device_count(slow, counter, 1);
+    incoming.release();
+    for (fid_cntr *counter : counters)
+        slow.close(&counter->fid);
+    CHECK(slow.device.stats().faults > 0);
+}
+
+TEST(slow_call, of_each_verb_that_recovers_from_an_error)
+{
+    if (on_srd())
+        setenv("SHMVERBS_SRD", "fatal_errors", 1);
+    Node slow(shared_by_threads), peer;
+    Endpoint endpoint(slow, shared_by_threads);
+    connect(endpoint, peer);
+    const Stepper stepper(slow);
+    for (const auto &[from, to] :
+         {std::pair<Endpoint *, Endpoint *>(&endpoint, &peer), {&peer, &endpoint}}) {
+        expect_entry(from->tx_cq, &transfer(*from, *to, Call::write).with_bad_key().post(),
+                     FI_EACCES);
+        connect(endpoint, peer);
+    }
+    CHECK(slow.device.stats().faults > 0);
+}
+
+TEST(slow_call, towards_one_peer_holds_up_neither_the_caller_nor_a_first_contact_with_another)
+{
+    // In turn: each verb of the first contact, of which SRD has one
+    for (uint32_t verb = 0; verb < (on_srd() ? 1 : 5); verb++) {
+        Node a, down, live;
+        Transfer &held = transfer(a, down, Call::write);
+        a.device.inject(SHMVERBS_FAULT_STALL_CONTROL, 1, 0, verb);
+        held.post();
+        EVENTUALLY(a.device.stats().faults == 1);
+        transfer(a, live, Call::write).run();
+        CHECK(held.untouched());
+        a.device.inject(SHMVERBS_FAULT_STALL_CONTROL, 0);
+        a.expect({.write = 2});
+        CHECK(held.arrived());
+    }
+}
+
+TEST(slow_call, that_makes_a_qp_for_a_lane_is_waited_for_beyond_the_timeout)
+{
+    if (on_srd())
+        skip("a lane on SRD has no QP of its own");
+    setenv("FI_VCNTR_TIMEOUT", "250", 1);
+    for (const bool at_target : {false, true}) {
+        Node a, b;
+        const Device &slow = at_target ? b.device : a.device;
+        Transfer &write = transfer(a, b, Call::write);
+        // A target makes its address handle first.
+        slow.inject(SHMVERBS_FAULT_STALL_CONTROL, 1, 0, at_target ? 1 : 0);
+        write.post();
+        for (int periods = 0; periods < 3; periods++)
+            STAYS(a.count(FI_WRITE) + a.errors(FI_WRITE) == 0);
+        slow.inject(SHMVERBS_FAULT_STALL_CONTROL, 0);
+        a.expect({.write = 1});
+    }
 }

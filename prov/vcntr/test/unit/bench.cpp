@@ -15,14 +15,17 @@ public:
     const Address &address() const override { return address_; }
     const Caps &caps() const override { return caps_; }
     std::vector<uint32_t> qp_numbers() const override { return {}; }
-    void enable(const Counters & /*counters*/) override {}
+    void start(const Counters & /*counters*/) override {}
+    void enable() override {}
     void close() override {}
     std::unique_ptr<Connection> connect(const Address &address, void *context) override
     {
         return std::make_unique<FakeConnection>(client_, address, context);
     }
     void remove(Connection &connection) override { cr_assert(connection.released()); }
-    void add_counter(uint32_t /*id*/, ibv_comp_cntr * /*counter*/, bool /*at_target*/) override {}
+    void add_counter(uint32_t /*id*/, const CounterHandle & /*counter*/,
+                     bool /*at_target*/) override
+    {}
     bool drain_counter(uint32_t /*id*/) override { return true; }
     void remove_counter(uint32_t /*id*/) override {}
     void want_notifications(uint64_t /*event*/) override {}

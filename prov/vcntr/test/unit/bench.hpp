@@ -122,7 +122,7 @@ public:
     Settings settings;
     Device device;
     DomainCore domain;
-    std::optional<util::Guard> guard;
+    std::optional<util::PausableGuard> guard;
     std::optional<CompletionQueue> cq;
     std::optional<Endpoint> endpoint;
     Iface::Client *client = nullptr;

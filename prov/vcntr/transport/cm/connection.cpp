@@ -52,13 +52,6 @@ size_t CmConnection::unsignalled() const
     return sum;
 }
 
-const AddressHandle &CmConnection::address_handle()
-{
-    if (!address_handle_)
-        address_handle_ = iface_.context().address_handle(address().port());
-    return address_handle_;
-}
-
 bool CmConnection::wants_notification(Work::Opcode opcode) const
 {
     return peers_flags_ & (opcode == Work::Opcode::read ? Handshake::kWantsReadNotifications
@@ -71,14 +64,17 @@ void CmConnection::tell(Handshake packet)
 {
     packet.era = era_;
     session_.stamp(packet);
-    iface_.send(*this, packet);
+    if (reachable())
+        iface_.send(*this, packet);
+    else
+        route_.send_later(packet);
 }
 
 void CmConnection::try_to_tell(Type type)
 {
     try {
         tell({.type = type, .epoch = generation_});
-    } catch (const Error &) {
+    } catch (const std::exception &) {
         iface_.report_failure(); // the peer finds out by a timeout instead
     }
 }
@@ -92,18 +88,17 @@ void CmConnection::handle(const Handshake &packet)
     }
     if (packet.type == Type::leaving || packet.type == Type::goodbye)
         return handle_parting(packet);
+    if (packet.type == Type::request && !reachable())
+        return route_.handle_later(packet);
     if (restarting_ || !is_current(packet))
         return;
 
-    // Anything else can come from a peer that does not hear this end.
-    const bool is_answer =
-        packet.type == Type::accept || packet.type == Type::refuse || packet.type == Type::pong;
-    if (is_answer) {
+    if (packet.answers()) {
         silence_.end();
         last_handshake = IBV_WC_SUCCESS;
     }
     if (error_ != 0)
-        return handle_while_lost(packet, is_answer);
+        return handle_while_lost(packet);
 
     learn(packet);
     if (packet.type == Type::request) {
@@ -137,12 +132,12 @@ bool CmConnection::is_current(const Handshake &packet)
 }
 
 /// The peer repeats whatever else it wants an answer to.
-void CmConnection::handle_while_lost(const Handshake &packet, bool is_answer)
+void CmConnection::handle_while_lost(const Handshake &packet)
 {
     // It may have given this end up too.
     if (packet.type == Type::ping)
         try_to_tell(Type::pong);
-    is_back_ |= is_answer;
+    is_back_ |= packet.answers();
     retry();
     timer_.fire_now();
 }
@@ -176,7 +171,7 @@ void CmConnection::learn_generation(uint32_t generation)
 
 void CmConnection::accept(const Handshake &request)
 {
-    met_ = true;
+    met_ = is_target_ = true;
     Handshake answer{.type = Type::accept, .lane = request.lane, .epoch = request.epoch};
     try {
         if (!iface_.accept(*this, request, answer))
@@ -185,8 +180,7 @@ void CmConnection::accept(const Handshake &request)
         iface_.report_failure();
         answer.type = Type::refuse;
     }
-    is_target_ = true;
-    is_rma_target_ |= counted_at_target(request.lane);
+    is_rma_target_ |= answer.type != Type::busy && counted_at_target(request.lane);
     has_been_rma_target_ |= is_rma_target_;
     tell(answer);
 }
@@ -268,15 +262,15 @@ void CmConnection::watch_silence(util::Time now)
 {
     const DeviceContext &context = iface_.context();
     bool awaited = pings_ || (disconnect_ && error_ == 0);
-    lanes_.for_each([&](const CmLane &lane) { awaited |= lane.connecting(); });
+    lanes_.for_each([&](const CmLane &lane) { awaited |= lane.awaits_peer(); });
     if (!awaited || is_back_)
         return silence_.end();
 
     if (now >= silence_.next_look(now, context.timeout)) {
         const auto query = context.device.verbs().query_peer;
         const bool gone =
-            query && address_handle_ &&
-            query(address_handle_.get(), address().qpn, address().qkey) == ECONNREFUSED;
+            query && address_handle() &&
+            query(address_handle().get(), address().qpn, address().qkey) == ECONNREFUSED;
         const bool probe = now >= next_probe_;
         next_probe_ = probe ? now + kProbeEvery : next_probe_;
         const Sign sign = gone ? Sign::gone : iface_.diagnose(*this, probe);
@@ -370,7 +364,7 @@ void CmConnection::clean_up(util::Time now)
     } else if (ended_ && drain_by_ == util::kNever) {
         cleaned_up_ = iface_.release(*this);
         if (cleaned_up_)
-            address_handle_.reset();
+            route_.release();
         else
             timer_.fire_at_tick();
     }
@@ -378,7 +372,8 @@ void CmConnection::clean_up(util::Time now)
 
 bool CmConnection::released() const
 {
-    return ended_ ? cleaned_up_ : !session_.committed() && !pong_owed_ && !restarting_;
+    const bool in_use = session_.committed() || is_target_ || pong_owed_ || restarting_;
+    return !route_.pending() && (ended_ ? cleaned_up_ : !in_use);
 }
 
 // Closing
@@ -428,7 +423,7 @@ void CmConnection::run_parting(util::Time now)
 AddressHandle CmConnection::shut()
 {
     lanes_.clear();
-    return std::move(address_handle_);
+    return route_.release();
 }
 
 // Disconnecting from a live peer
@@ -486,7 +481,7 @@ void CmConnection::finish_restart(util::Time now)
     silence_.end();
     leave_by_ = util::kNever;
     try_to_tell(Type::restarted);
-    address_handle_.reset();
+    route_.release();
     iface_.client().restarted(*this);
 }
 

@@ -3,6 +3,7 @@
 
 #include "util/list.hpp"
 #include "vcntr/transport/cm/lane_set.hpp"
+#include "vcntr/transport/cm/route.hpp"
 #include "vcntr/transport/cm/session.hpp"
 #include "vcntr/transport/cm/silence.hpp"
 
@@ -37,8 +38,9 @@ public:
     LaneSet &lanes() { return lanes_; }
     /// When it fires, the connection and its lanes do whatever is due.
     Timer &timer() { return timer_; }
-    /// It is made on first use.
-    const AddressHandle &address_handle();
+    /// It is there when the transport is to send a handshake, to accept a lane or to connect one.
+    const AddressHandle &address_handle() const { return route_.handle(); }
+    bool reachable() { return route_.find(); }
     /// The two have been connected at some time.
     bool met() const { return met_; }
     bool wants_notification(Work::Opcode opcode) const;
@@ -72,7 +74,7 @@ private:
 
     void try_to_tell(Handshake::Type type);
     bool is_current(const Handshake &packet);
-    void handle_while_lost(const Handshake &packet, bool is_answer);
+    void handle_while_lost(const Handshake &packet);
     void handle_parting(const Handshake &packet);
     void learn(const Handshake &packet);
     void accept(const Handshake &request);
@@ -92,15 +94,15 @@ private:
 
     CmIface &iface_;
     Timer timer_;
-    AddressHandle address_handle_;
+    Route route_{*this};
     LaneSet lanes_{*this};
     Session session_;
     uint32_t epoch_ = 0;
     bool met_ = false;
 
     // What the peer's handshakes have told
-    bool is_target_ = false;     ///< the peer has opened a lane
-    bool is_rma_target_ = false; ///< and one whose RMA this end may count
+    bool is_target_ = false;     ///< the peer has asked for a lane
+    bool is_rma_target_ = false; ///< and has one whose RMA this end may count
     bool pong_owed_ = false;
     uint8_t peers_flags_ = 0;
     uint32_t peers_era_ = 0;

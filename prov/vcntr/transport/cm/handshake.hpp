@@ -18,6 +18,7 @@ struct Handshake {
         refuse,     ///< I have no QP for that lane, or will not disconnect
         disconnect, ///< let us forget each other, if each has had all that the other has sent
         restarted,  ///< I have forgotten you, and this is my new session
+        busy,       ///< I have your request, and am still making the QP
     };
     enum Flag : uint8_t {
         kWantsWriteNotifications = 1,
@@ -30,6 +31,13 @@ struct Handshake {
     bool asks() const
     {
         return type == Type::request || type == Type::ping || type == Type::disconnect;
+    }
+
+    /// Whether it shows that its sender hears this end.
+    bool answers() const
+    {
+        return type == Type::accept || type == Type::refuse || type == Type::pong ||
+               type == Type::busy;
     }
 
     Address from{};

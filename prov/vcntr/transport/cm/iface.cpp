@@ -17,7 +17,7 @@ const char *why_malformed(const Handshake &packet, const Device &device)
 {
     if (const char *why = packet.from.why_unusable(device))
         return why;
-    if (packet.type > Handshake::Type::restarted)
+    if (packet.type > Handshake::Type::busy)
         return "its type is unknown";
     if (static_cast<size_t>(packet.lane) >= kLaneKinds || packet.slot > Handshake::kMaxSlots)
         return "there is no such lane";
@@ -28,8 +28,9 @@ const char *why_malformed(const Handshake &packet, const Device &device)
 
 } // namespace
 
-CmIface::CmIface(DeviceContext &context, Client &client, const Config &config)
-    : address_(Address::of(context.device)),
+CmIface::CmIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
+                 const Config &config)
+    : memory_(memory), address_(Address::of(context.device)),
       timer_(context.worker.timers(), [this](util::Time now) { tick(now); }), context_(context),
       client_(client), counts_own_work_(config.counts_own_work)
 {
@@ -39,18 +40,17 @@ CmIface::CmIface(DeviceContext &context, Client &client, const Config &config)
                       (config.counts_remote_rma ? Address::kCountsRemoteRma : 0);
 }
 
-void CmIface::enable(const Counters &counters)
+void CmIface::start(const Counters &counters)
 {
     counters_ = counters;
-    start();
-    enabled_ = true;
+    make_counted_qps();
 }
 
 void CmIface::close()
 {
     enabled_ = false;
     for_each_connection([&](CmConnection &connection) {
-        if (connection.ended())
+        if (connection.ended() || !connection.reachable())
             return;
         connection.say_goodbye();
         const util::Time deadline = util::Clock::now() + kGoodbyeWait;
@@ -78,15 +78,16 @@ void CmIface::remove(Connection &connection)
     --connection_count_;
 }
 
-void CmIface::add_counter(uint32_t id, ibv_comp_cntr *counter, bool at_target)
+void CmIface::add_counter(uint32_t id, const CounterHandle &counter, bool at_target)
 {
-    pooled_[id] = {counter, at_target};
+    pooled_[id] = {counter, false};
     try {
         counter_added(id, at_target);
     } catch (const std::exception &) {
         pooled_.erase(id);
         throw;
     }
+    pooled_[id].at_target = at_target;
 }
 
 bool CmIface::drain_counter(uint32_t id)
@@ -194,34 +195,23 @@ void CmIface::deliver(CmConnection *from, const ibv_wc &wc, Work &receive)
                                                            : std::nullopt});
 }
 
-void CmIface::attach(ibv_qp *qp, ibv_comp_cntr *own, uint32_t id, uint32_t operations) const
+QpParts CmIface::parts(uint32_t operations, uint32_t id) const
 {
-    if (ibv_comp_cntr *counter = id != 0 ? pooled_.at(id).handle : own)
-        context_.device.attach(qp, counter, operations);
-}
-
-void CmIface::count_sends(ibv_qp *qp, uint32_t id) const
-{
-    attach(qp, counters_.send, id, IBV_QP_ATTACH_COMP_CNTR_OP_SEND);
-}
-
-void CmIface::count_rma(ibv_qp *qp, uint32_t id) const
-{
-    attach(qp, counters_.write, id, IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE);
-    attach(qp, counters_.read, id, IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ);
-}
-
-void CmIface::count_remote_rma(ibv_qp *qp, uint32_t id) const
-{
-    attach(qp, counters_.remote_write, id, IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE);
+    QpParts parts{memory_.in_use};
+    const auto attach = [&](uint32_t operation, const CounterHandle &own) {
+        const CounterHandle &counter = id != 0 ? pooled_.at(id).handle : own;
+        if (counter && (operations & operation))
+            parts.counters.push_back({counter, operation});
+    };
+    attach(IBV_QP_ATTACH_COMP_CNTR_OP_SEND, counters_.send);
+    attach(IBV_QP_ATTACH_COMP_CNTR_OP_RECV, counters_.receive);
+    attach(IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE, counters_.write);
+    attach(IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ, counters_.read);
+    attach(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE, counters_.remote_write);
     // A region's counter counts no reads.
     if (id == 0)
-        attach(qp, counters_.remote_read, 0, IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ);
-}
-
-void CmIface::count_receives(ibv_qp *qp) const
-{
-    attach(qp, counters_.receive, 0, IBV_QP_ATTACH_COMP_CNTR_OP_RECV);
+        attach(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ, counters_.remote_read);
+    return parts;
 }
 
 } // namespace vcntr

@@ -15,17 +15,18 @@ class CmIface : public Iface {
 public:
     const Address &address() const final { return address_; }
     const Caps &caps() const final { return context_.sizes; }
-    void enable(const Counters &counters) final;
+    void start(const Counters &counters) final;
+    void enable() final { enabled_ = true; }
     void close() final;
     std::unique_ptr<Connection> connect(const Address &address, void *context) final;
     void remove(Connection &connection) override;
-    void add_counter(uint32_t id, ibv_comp_cntr *counter, bool at_target) final;
+    void add_counter(uint32_t id, const CounterHandle &counter, bool at_target) final;
     bool drain_counter(uint32_t id) final;
     void remove_counter(uint32_t id) final;
     void want_notifications(uint64_t event) final;
     void change_keys() final { announce(Handshake::kCountsByKey); }
     uint32_t generation() const final { return generation_; }
-    bool announcing() const final;
+    bool announcing() const override;
     bool has_room_for_receive() const final { return direct_->has_room(); }
     void post_receive(Work &receive) final { direct_->post(receive); }
 
@@ -43,7 +44,8 @@ public:
     virtual std::unique_ptr<CmLane> make_lane(CmConnection &connection, const Path &path,
                                               uint32_t slot) = 0;
     /// Makes ready for a lane of the peer's, unless it is already, and fills in where that ends.
-    /// Returns false if the request is to go unanswered.
+    /// Returns false if the request is to go unanswered. If it has to make a QP, it hands the
+    /// request to the connection again when that is there.
     virtual bool accept(CmConnection &connection, const Handshake &request, Handshake &answer) = 0;
     /// What the device knows of a peer that has not answered a handshake. With `probe`, it also
     /// tests the lanes, for the next time.
@@ -58,23 +60,32 @@ public:
     virtual void take_earlier_messages() {}
     /// Ends the peer's access, as far as the transport can.
     virtual void shut_out(CmConnection & /*connection*/) {}
-    // These two are not for use while completions are being handled.
-    /// Frees the QPs at which the peer's lanes end.
+    /// Sets about freeing the QPs at which the peer's lanes end.
     virtual void close_targets(CmConnection & /*connection*/) {}
-    /// Forgets how to tell the peer's messages. Returns false if some have yet to be delivered.
+    /// Forgets how to tell the peer's messages. Returns false if some have yet to be delivered. Not
+    /// for use while completions are being handled.
     virtual bool release(CmConnection &connection) = 0;
 
 protected:
     /// A device counter of add_counter()'s.
     struct PooledCounter {
-        ibv_comp_cntr *handle;
+        CounterHandle handle;
         bool at_target;
     };
 
-    CmIface(DeviceContext &context, Client &client, const Config &config);
+    // Sets of operations that a QP's counters count
+    static constexpr uint32_t kSends = IBV_QP_ATTACH_COMP_CNTR_OP_SEND;
+    static constexpr uint32_t kReceives = IBV_QP_ATTACH_COMP_CNTR_OP_RECV;
+    static constexpr uint32_t kRma =
+        IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE | IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ;
+    static constexpr uint32_t kRemoteRma =
+        IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE | IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ;
+
+    CmIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
+            const Config &config);
 
     /// Makes the QPs that need the device counters, and the queue for direct receives.
-    virtual void start() = 0;
+    virtual void make_counted_qps() = 0;
     virtual void counter_added(uint32_t /*id*/, bool /*at_target*/) {}
     virtual void counter_removed(uint32_t id) = 0;
     /// It can lose the packet.
@@ -101,20 +112,16 @@ protected:
     /// The same for a direct receive, which may have failed.
     void deliver(CmConnection *from, const ibv_wc &wc, Work &receive);
 
-    // These attach the counters, if any, of a QP's own sends, of its own RMA, of the RMA that
-    // arrives at it, and of its receives. They are the endpoint's own if the id is 0.
-    void count_sends(ibv_qp *qp, uint32_t id = 0) const;
-    void count_rma(ibv_qp *qp, uint32_t id = 0) const;
-    void count_remote_rma(ibv_qp *qp, uint32_t id = 0) const;
-    void count_receives(ibv_qp *qp) const;
+    /// For a QP that counts those operations, on the endpoint's own counters if the id is 0.
+    QpParts parts(uint32_t operations, uint32_t id = 0) const;
 
+    const IfaceMemory &memory_;
     Address address_; ///< its `qpn` is for the transport to fill in
     Timer timer_;
     std::optional<DirectRecvQueue> direct_;
 
 private:
     void announce(uint8_t flag);
-    void attach(ibv_qp *qp, ibv_comp_cntr *own, uint32_t id, uint32_t operations) const;
 
     DeviceContext &context_;
     Client &client_;

@@ -45,23 +45,46 @@ void CmLane::request()
     if (!std::exchange(denied_, false))
         retry_.forgive();
     retry_.sent(connection_.timer(), context_.timeout);
-    try {
+    ask();
+}
+
+void CmLane::ask()
+try {
+    if (const std::optional<uint32_t> qpn = prepare())
         connection_.tell({.type = Handshake::Type::request,
                           .lane = path().kind,
                           .epoch = epoch_,
-                          .qpn = prepare(),
+                          .qpn = *qpn,
                           .psn = psn_,
                           .slot = slot_,
                           .to = path().to});
-    } catch (const std::exception &) {
-        connection_.iface().report_failure();
-        deny();
-    }
+} catch (const std::exception &) {
+    connection_.iface().report_failure();
+    deny();
+}
+
+void CmLane::set_up(Job::Slow slow, std::function<void(SharedQp)> then)
+{
+    job_.start(context_.worker.chores(), std::move(slow),
+               [this, then = std::move(then)](const Job::Result &result) {
+                   retry_.rearm(connection_.timer());
+                   SharedQp qp;
+                   try {
+                       qp = result.get<ibv_qp>();
+                   } catch (const std::exception &) {
+                       connection_.iface().report_failure();
+                       epoch_ = connection_.next_epoch(); // the next request is for a new QP
+                       return deny();
+                   }
+                   then(std::move(qp));
+               });
 }
 
 /// What is lacking now may be there at the next try, which only a pooled lane can spare.
 void CmLane::deny()
 {
+    if (!awaits_peer())
+        return;
     denied_ = true;
     if (path().optional())
         give_back();
@@ -77,7 +100,7 @@ void CmLane::give_back()
 
 void CmLane::tick(util::Time now)
 {
-    if (state_ != State::connecting || !retry_.is_due(connection_.timer(), now))
+    if (!awaits_peer() || !retry_.is_due(connection_.timer(), now))
         return;
     if (!denied_ || !retry_.exhausted(context_.timeout))
         request();
@@ -87,17 +110,15 @@ void CmLane::tick(util::Time now)
 
 void CmLane::answered(const Handshake &packet)
 {
-    if (state_ != State::connecting || packet.epoch != epoch_)
+    if (!awaits_peer() || packet.epoch != epoch_)
         return;
     if (packet.type == Handshake::Type::refuse)
         return deny();
-    try {
-        if (!connect(packet))
-            return;
-    } catch (const Error &) {
-        report_exception(FI_LOG_EP_CTRL);
-        return deny();
-    }
+    connect(packet);
+}
+
+void CmLane::connected()
+{
     state_ = State::ready;
     pump();
 }

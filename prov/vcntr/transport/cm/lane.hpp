@@ -19,7 +19,7 @@ public:
     /// It is a pooled lane for which there is no QP, and takes no work.
     bool refused() const { return refused_; }
     bool is_open() const { return state_ == State::ready; }
-    bool connecting() const { return state_ == State::connecting; }
+    bool awaits_peer() const { return state_ == State::connecting && !job_.running(); }
     bool idle() const { return waiting_.empty() && !has_posted(); }
     /// The number of its own QP, if it has one.
     virtual std::optional<uint32_t> qp_number() const { return std::nullopt; }
@@ -32,6 +32,8 @@ public:
 
     /// Takes an accept or a refusal.
     void answered(const Handshake &packet);
+    /// One of the two ends lacks what the lane takes to connect.
+    void deny();
     void tick(util::Time now);
     /// Fails the work that it has not posted, with the connection's error, and posts no more.
     void abort();
@@ -43,16 +45,21 @@ protected:
 
     CmLane(CmConnection &connection, const Path &path, uint32_t slot);
 
-    /// Makes what a new connection needs, and returns the number of the QP at this end.
-    virtual uint32_t prepare() = 0;
-    /// Returns false if it is not prepared.
-    virtual bool connect(const Handshake &accept) = 0;
+    /// Returns the number of the QP at this end. If that has yet to be made, it calls ask() then.
+    virtual std::optional<uint32_t> prepare() = 0;
+    /// Calls connected(), now or later, unless it is not prepared.
+    virtual void connect(const Handshake &accept) = 0;
     /// Posts what waits, as far as there is room.
     virtual void pump() = 0;
     virtual bool has_posted() const = 0;
     /// Posts no more, and has what it has posted complete, one way or the other.
     virtual void wind_down() = 0;
 
+    /// Sends the request for a connection.
+    void ask();
+    void connected();
+    /// Has a QP made or changed in the background. If that fails, the lane starts over.
+    void set_up(Job::Slow slow, std::function<void(SharedQp)> then);
     /// To be called as work is posted. Has it signalled if its target wants to be told of it.
     void decide_notification(Work &work) const;
     void log_failure(ibv_wc_status status) const;
@@ -68,11 +75,11 @@ protected:
     CmConnection &connection_;
     uint32_t epoch_ = 0; ///< of its present handshake
     uint32_t psn_ = 0;
+    Job job_;
     unsigned breakdowns_ = 0; ///< since the last success
 
 private:
     void request();
-    void deny();
 
     uint32_t slot_;
     bool refused_ = false;

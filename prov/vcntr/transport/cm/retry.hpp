@@ -22,6 +22,8 @@ public:
         timer.fire_by(due_);
     }
 
+    void rearm(Timer &timer) const { timer.fire_by(due_); }
+
     /// Whether the next packet is due. If it is not, the timer fires when it is.
     bool is_due(Timer &timer, util::Time now) const
     {

@@ -26,7 +26,11 @@ HandshakeQp::HandshakeQp(DeviceContext &context, const IfaceMemory &memory, uint
     attr.send_cq = attr.recv_cq = reservation_.cq();
     attr.cap = {depth_, depth_, 1, receive_parts(context), 0};
     attr.sq_sig_all = 1;
-    qp_ = context.device.create_qp(attr, qkey);
+    {
+        const util::Pause pause(context.worker.lock());
+        qp_ = context.assemble(context.device.create_qp(attr, qkey), {memory.in_use});
+        context.device.start(qp_.get());
+    }
     start();
 }
 
@@ -36,18 +40,29 @@ void HandshakeQp::start()
     sends_posted_ = sends_done_ = 0;
     for (uint32_t index = 0; index < depth_; ++index)
         post_receive(index);
-    context_.device.start(qp_.get());
     stopped_ = false;
 }
 
 /// Any failure stops the QP, as does a send on soft-RoCE while the link is down.
 void HandshakeQp::restart()
 {
-    context_.device.reset(qp_.get());
-    std::ranges::fill(handles_, nullptr);
-    context_.worker.handshake_cqs().poll(); // for the room of entries that stay
-    context_.device.initialise(qp_.get(), qkey_);
-    start();
+    const auto reset = [&device = context_.device, qp = qp_, qkey = qkey_] {
+        device.reset(qp.get());
+        device.initialise(qp.get(), qkey);
+        device.start(qp.get());
+        return nullptr;
+    };
+    restart_.start(context_.worker.chores(), reset, [this](const Job::Result &result) {
+        try {
+            result.get();
+            std::ranges::fill(handles_, nullptr);
+            context_.worker.handshake_cqs().poll(); // for the room of entries that stay
+            start();
+        } catch (const Error &) {
+            restart_timer_.fire_at_tick();
+            throw;
+        }
+    });
 }
 
 void HandshakeQp::post_receive(uint32_t index)

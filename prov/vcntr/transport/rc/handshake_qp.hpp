@@ -51,7 +51,8 @@ private:
     /// if the device lets them have a second part.
     const Slab &spill_;
     CqPool::Reservation reservation_;
-    Owned<ibv_qp> qp_;
+    SharedQp qp_;
+    Job restart_;
 };
 
 } // namespace vcntr

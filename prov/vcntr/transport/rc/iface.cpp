@@ -33,11 +33,10 @@ Sizes RcIface::sizes_on(const Device &device, ibv_cq *cq)
 
 RcIface::RcIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
                  const Config &config)
-    : CmIface(context, client, config), buffers_(memory.messages),
+    : CmIface(context, memory, client, config), buffers_(memory.messages),
       receives_(context.sizes.receives), batch_((context.sizes.receives + kBatches - 1) / kBatches),
       undelivered_(timer_, context.sizes.receives),
-      reservation_(context.worker.data_cqs(), *this, context.sizes.receives),
-      srq_(context.device.create_srq(context.sizes.receives)),
+      reservation_(context.worker.data_cqs(), *this, context.sizes.receives), srq_(make_srq()),
       handshakes_(context, memory, address_.qkey, [this](auto packet) { handle(packet); })
 {
     address_.qpn = handshakes_.qpn();
@@ -51,9 +50,8 @@ RcIface::RcIface(DeviceContext &context, const IfaceMemory &memory, Client &clie
 
 std::vector<uint32_t> RcIface::qp_numbers() const
 {
-    std::vector<uint32_t> numbers{handshakes_.qpn()};
-    for (const auto &[target, connection] : senders_)
-        numbers.push_back(target);
+    std::vector<uint32_t> numbers = targets_.qp_numbers();
+    numbers.insert(numbers.begin(), handshakes_.qpn());
     for_each_connection([&](CmConnection &connection) {
         connection.lanes().for_each([&](const CmLane &lane) {
             if (const std::optional<uint32_t> number = lane.qp_number())
@@ -63,27 +61,26 @@ std::vector<uint32_t> RcIface::qp_numbers() const
     return numbers;
 }
 
-void RcIface::start()
+std::shared_ptr<ibv_srq> RcIface::make_srq() const
+{
+    const util::Pause pause(context().worker.lock());
+    return context().worker.chores().share(context().device.create_srq(context().sizes.receives),
+                                           memory_.in_use);
+}
+
+void RcIface::make_counted_qps()
 {
     if (!(address_.flags & Address::kDirectReceive))
         return;
-    direct_srq_ = context().device.create_srq(context().sizes.receives);
+    direct_srq_ = make_srq();
     const auto post = [this](ibv_recv_wr &wr) {
         ibv_recv_wr *refused = nullptr;
         return ibv_post_srq_recv(direct_srq_.get(), &wr, &refused) == 0;
     };
     const auto ended = [this](Work &receive, const ibv_wc &wc) {
-        deliver(sender_at(wc.qp_num), wc, receive);
+        deliver(targets_.sender_at(wc.qp_num), wc, receive);
     };
     direct_.emplace(context(), DirectRecvQueue::Hooks{post, ended, {}});
-}
-
-void RcIface::counter_removed(uint32_t id)
-{
-    for (auto &[connection, targets] : targets_)
-        for (std::unique_ptr<TargetQp> &target : targets)
-            if (target && target->counter() == id)
-                close_target(target);
 }
 
 std::unique_ptr<CmLane> RcIface::make_lane(CmConnection &connection, const Path &path,
@@ -103,62 +100,37 @@ bool RcIface::poll_transmitted()
     return handshakes_.all_sent();
 }
 
-Owned<ibv_qp> RcIface::create_lane_qp(const Path &path, ibv_cq *cq) const
+Job::Slow RcIface::lane_qp_maker(const Path &path, ibv_cq *cq) const
 {
     const Sizes &sizes = context().sizes;
     ibv_qp_init_attr attr{};
     attr.qp_type = IBV_QPT_RC;
     attr.send_cq = attr.recv_cq = cq;
     attr.cap = {sizes.lane_depth, 0, sizes.sges, 0, sizes.inline_send};
+    const uint32_t counted = path.kind == LaneKind::rma       ? kRma
+                             : path.kind == LaneKind::message ? kSends
+                                                              : 0;
     // The access is for the probes of its other end.
-    Owned<ibv_qp> qp = context().device.create_qp(attr, IBV_ACCESS_REMOTE_WRITE);
-
-    if (path.kind == LaneKind::rma)
-        count_rma(qp.get(), path.from);
-    else if (path.kind == LaneKind::message)
-        count_sends(qp.get(), path.from);
-    return qp;
+    return [&context = context(), attr, parts = parts(counted, path.from)] {
+        return context.assemble(context.device.create_qp(attr, IBV_ACCESS_REMOTE_WRITE), parts);
+    };
 }
 
 bool RcIface::accept(CmConnection &connection, const Handshake &request, Handshake &answer)
 {
-    const size_t index =
-        request.slot == 0 ? static_cast<size_t>(request.lane) : kLaneKinds + request.slot - 1;
-    auto &targets = targets_[&connection];
-    targets.resize(std::max(targets.size(), index + 1));
-    std::unique_ptr<TargetQp> &target = targets[index];
-    if (target && static_cast<int32_t>(request.epoch - target->epoch()) < 0)
-        return false;
-    if (!target || request.epoch != target->epoch()) {
-        close_target(target);
-        target = open_target(connection, request);
-    }
-    answer.qpn = target->qp()->qp_num;
-    return true;
-}
-
-std::unique_ptr<TargetQp> RcIface::open_target(CmConnection &connection, const Handshake &request)
-{
-    const bool to_direct = request.to == Path::kDirectRecv;
-    check_target(request);
-    auto target = std::make_unique<TargetQp>(
-        context(), connection, (to_direct ? direct_srq_ : srq_).get(),
-        to_direct ? direct_->cq() : reservation_.cq(), request.epoch, request.to);
-    ibv_qp *qp = target->qp();
-    if (to_direct)
-        count_receives(qp);
-    else if (counted_at_target(request.lane))
-        count_remote_rma(qp, request.to);
-    context().device.connect(qp, connection.address().port(), request.qpn, request.psn,
-                             request.reads);
-    senders_[qp->qp_num] = &connection;
-    return target;
-}
-
-std::span<std::unique_ptr<TargetQp>> RcIface::targets_of(CmConnection &connection)
-{
-    const auto found = targets_.find(&connection);
-    return found != targets_.end() ? found->second : std::span<std::unique_ptr<TargetQp>>();
+    const auto open = [&](TargetQp::Owner &owner) -> std::unique_ptr<TargetQp> {
+        check_target(request);
+        if (!context().worker.has_cq_room(1))
+            return nullptr;
+        const bool to_direct = request.to == Path::kDirectRecv;
+        QpParts uses = to_direct
+                           ? parts(kReceives)
+                           : parts(counted_at_target(request.lane) ? kRemoteRma : 0, request.to);
+        uses.srq = to_direct ? direct_srq_ : srq_;
+        return std::make_unique<TargetQp>(owner, connection, request, std::move(uses),
+                                          to_direct ? direct_->cq() : reservation_.cq());
+    };
+    return targets_.accept(connection, request, answer, open);
 }
 
 Sign RcIface::diagnose(CmConnection &connection, bool probe)
@@ -166,67 +138,18 @@ Sign RcIface::diagnose(CmConnection &connection, bool probe)
     return connection.lanes().any_open(probe) ? Sign::answers : Sign::nothing;
 }
 
-std::optional<Sign> RcIface::diagnose_targets(CmConnection &connection)
-{
-    bool answers = false;
-    bool unknown = false;
-    for (const std::unique_ptr<TargetQp> &target : targets_of(connection)) {
-        const std::optional<Sign> sign = target ? target->diagnose() : Sign::nothing;
-        answers |= sign == Sign::answers;
-        unknown |= !sign;
-    }
-    if (answers)
-        return Sign::answers;
-    return unknown ? std::nullopt : std::optional(Sign::nothing);
-}
-
 void RcIface::shut_out(CmConnection &connection)
 {
-    for (const std::unique_ptr<TargetQp> &target : targets_of(connection))
-        if (target)
-            context().device.stop(target->qp());
+    targets_.close(connection);
     connection.begin_era();
-}
-
-void RcIface::close_targets(CmConnection &connection)
-{
-    if (auto entry = targets_.extract(&connection))
-        for (std::unique_ptr<TargetQp> &target : entry.mapped())
-            close_target(target);
-}
-
-void RcIface::close_target(std::unique_ptr<TargetQp> &target)
-{
-    if (!target)
-        return;
-    // Its completions are of messages that count as sent. Some devices discard them with the QP,
-    // and others can add one until then.
-    const uint32_t qpn = target->qp()->qp_num;
-    context().device.stop(target->qp());
-    context().worker.data_cqs().poll();
-    target.reset();
-    context().worker.data_cqs().poll();
-    senders_.erase(qpn);
-    last_sender_ = {};
-}
-
-CmConnection *RcIface::sender_at(uint32_t qpn)
-{
-    if (last_sender_.first != qpn) {
-        const auto found = senders_.find(qpn);
-        if (found == senders_.end())
-            return nullptr;
-        last_sender_ = *found;
-    }
-    return last_sender_.second;
 }
 
 void RcIface::completed(const ibv_wc &wc, uint32_t cookie)
 {
     // A failed receive is the sender's to repeat.
     if (wc.status == IBV_WC_SUCCESS) {
-        if (!deliver(sender_at(wc.qp_num), wc, buffers_[cookie].data))
-            return undelivered_.add({sender_at(wc.qp_num), wc, cookie});
+        if (!deliver(targets_.sender_at(wc.qp_num), wc, buffers_[cookie].data))
+            return undelivered_.add({targets_.sender_at(wc.qp_num), wc, cookie});
     } else if (wc.status == IBV_WC_LOC_LEN_ERR) {
         warn(FI_LOG_EP_DATA, "dropping a packet that is longer than any message");
     }

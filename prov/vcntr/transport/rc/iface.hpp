@@ -4,9 +4,7 @@
 #include "vcntr/transport/cm/iface.hpp"
 #include "vcntr/transport/cm/undelivered.hpp"
 #include "vcntr/transport/rc/handshake_qp.hpp"
-#include "vcntr/transport/rc/target_qp.hpp"
-
-#include <unordered_map>
+#include "vcntr/transport/rc/target_table.hpp"
 
 namespace vcntr {
 
@@ -19,7 +17,7 @@ public:
 
     /// It tries out QPs on that CQ.
     static Sizes sizes_on(const Device &device, ibv_cq *cq);
-    Owned<ibv_qp> create_lane_qp(const Path &path, ibv_cq *cq) const;
+    Job::Slow lane_qp_maker(const Path &path, ibv_cq *cq) const;
 
 private:
     /// Used receives are posted again in this many batches.
@@ -32,26 +30,30 @@ private:
 
     std::vector<uint32_t> qp_numbers() const override;
     void tick(util::Time now) override;
-    void start() override;
-    void counter_removed(uint32_t id) override;
+    void make_counted_qps() override;
+    bool announcing() const override { return CmIface::announcing() || targets_.closing(); }
+    void counter_removed(uint32_t id) override { targets_.close(id); }
     std::unique_ptr<CmLane> make_lane(CmConnection &connection, const Path &path,
                                       uint32_t slot) override;
     bool accept(CmConnection &connection, const Handshake &request, Handshake &answer) override;
     Sign diagnose(CmConnection &connection, bool probe) override;
-    std::optional<Sign> diagnose_targets(CmConnection &connection) override;
+    std::optional<Sign> diagnose_targets(CmConnection &connection) override
+    {
+        return targets_.diagnose(connection);
+    }
     void take_earlier_messages() override { context().worker.data_cqs().poll(); }
     void shut_out(CmConnection &connection) override;
-    void close_targets(CmConnection &connection) override;
-    bool release(CmConnection & /*connection*/) override { return undelivered_.empty(); }
+    void close_targets(CmConnection &connection) override { targets_.close(connection); }
+    bool release(CmConnection &connection) override
+    {
+        return undelivered_.empty() && !targets_.has(connection);
+    }
     void transmit(CmConnection &to, const Handshake &packet) override;
     bool poll_transmitted() override;
 
-    std::span<std::unique_ptr<TargetQp>> targets_of(CmConnection &connection);
-    std::unique_ptr<TargetQp> open_target(CmConnection &connection, const Handshake &request);
-    void close_target(std::unique_ptr<TargetQp> &target);
+    std::shared_ptr<ibv_srq> make_srq() const;
     void completed(const ibv_wc &wc, uint32_t cookie) override;
     void free_receive(uint32_t index);
-    CmConnection *sender_at(uint32_t qpn);
 
     const Slab &buffers_;
     std::vector<Receive> receives_;
@@ -60,12 +62,9 @@ private:
     size_t batch_;
     Undelivered undelivered_;
     CqPool::Reservation reservation_;
-    Owned<ibv_srq> srq_;
-    Owned<ibv_srq> direct_srq_;
-    /// By the kind of their lanes, and then by slot. Some are null.
-    std::unordered_map<CmConnection *, std::vector<std::unique_ptr<TargetQp>>> targets_;
-    std::unordered_map<uint32_t, CmConnection *> senders_; ///< by the number of a target QP
-    std::pair<uint32_t, CmConnection *> last_sender_{};
+    std::shared_ptr<ibv_srq> srq_;
+    std::shared_ptr<ibv_srq> direct_srq_;
+    TargetTable targets_;
     HandshakeQp handshakes_;
 };
 

@@ -84,31 +84,38 @@ bool RcLane::post_now(ibv_send_wr &wr, unsigned flags, Work *work)
     return true;
 }
 
-uint32_t RcLane::prepare()
+std::optional<uint32_t> RcLane::prepare()
 {
-    if (!qp_) {
+    if (qp_)
+        return qp_->qp_num;
+    if (!reservation_ && context_.worker.has_cq_room(depth_))
         reservation_.emplace(context_.worker.data_cqs(), static_cast<Sink &>(*this), depth_);
-        qp_ =
-            static_cast<RcIface &>(connection_.iface()).create_lane_qp(path(), reservation_->cq());
-    }
-    return qp_->qp_num;
+    if (reservation_)
+        set_up(
+            static_cast<RcIface &>(connection_.iface()).lane_qp_maker(path(), reservation_->cq()),
+            [this](SharedQp qp) {
+                qp_ = std::move(qp);
+                ask();
+            });
+    return std::nullopt;
 }
 
-bool RcLane::connect(const Handshake &accept)
+void RcLane::connect(const Handshake &accept)
 {
     if (!qp_)
-        return false;
-    try {
-        context_.device.connect(qp_.get(), connection_.address().port(), accept.qpn, psn_,
-                                accept.reads);
-    } catch (const Error &) {
-        // The QP may be half way, so the next request is for a new one.
-        qp_.reset();
-        epoch_ = connection_.next_epoch();
-        throw;
-    }
-    confirmed_ = context_.worker.timers().coarse_now();
-    return true;
+        return;
+    set_up(
+        [&device = context_.device, qp = qp_, to = connection_.address().port(), accept,
+         psn = psn_] {
+            device.connect(qp.get(), to, accept.qpn, psn, accept.reads);
+            return qp;
+        },
+        [this](SharedQp qp) {
+            qp_ = std::move(qp);
+            confirmed_ = context_.worker.timers().coarse_now();
+            connected();
+        });
+    qp_.reset();
 }
 
 void RcLane::flush()
@@ -126,10 +133,13 @@ void RcLane::probe()
 
 void RcLane::doubt()
 {
-    if (state_ == State::ready && idle())
+    const bool half_way = job_.running();
+    if (half_way || (state_ == State::ready && idle()))
         close();
     else
         flush();
+    if (half_way)
+        open();
 }
 
 void RcLane::pump()
@@ -189,7 +199,6 @@ void RcLane::succeed_before(uint32_t index)
 
 void RcLane::recover(ibv_wc_status status)
 {
-
     const bool aborting = state_ == State::aborting;
     Work *first = pop();
     const Verdict verdict = judge(status, first);
@@ -234,11 +243,13 @@ void RcLane::wind_down()
 void RcLane::cut_off()
 {
     if (has_posted())
-        context_.device.stop(qp_.get());
+        context_.worker.chores().add_or_do(
+            [&device = context_.device, qp = qp_] { device.stop(qp.get()); });
 }
 
 void RcLane::close()
 {
+    job_.cancel();
     qp_.reset();
     reservation_.reset();
     state_ = State::closed;

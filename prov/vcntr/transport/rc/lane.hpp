@@ -5,8 +5,6 @@
 
 #include <optional>
 
-#include <arpa/inet.h>
-
 namespace vcntr {
 
 /// A lane that is an RC QP of its own. Work completes in the order of submission, so one
@@ -29,8 +27,8 @@ public:
     void cut_off() override;
 
 private:
-    uint32_t prepare() override;
-    bool connect(const Handshake &accept) override;
+    std::optional<uint32_t> prepare() override;
+    void connect(const Handshake &accept) override;
     void pump() override;
     bool has_posted() const override { return head_ != tail_; }
     void wind_down() override;
@@ -59,7 +57,7 @@ private:
     bool flushing_ = false;
     bool read_last_ = false; ///< the last work that it has posted is a read
     std::optional<CqPool::Reservation> reservation_;
-    Owned<ibv_qp> qp_;
+    SharedQp qp_;
 
     std::array<Work *, kMaxDepth> posted_{};
 };

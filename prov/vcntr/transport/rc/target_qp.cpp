@@ -1,24 +1,71 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/transport/rc/target_qp.hpp"
 
+#include "vcntr/transport/cm/iface.hpp"
+
 namespace vcntr {
 
-TargetQp::TargetQp(DeviceContext &context, CmConnection &connection, ibv_srq *receives, ibv_cq *cq,
-                   uint32_t epoch, uint32_t counter)
-    : connection_(connection), epoch_(epoch), counter_(counter),
-      reservation_(context.worker.data_cqs(), *this, 1)
+TargetQp::TargetQp(Owner &owner, CmConnection &connection, const Handshake &for_request,
+                   QpParts parts, ibv_cq *cq)
+    : request(for_request), owner_(owner), context_(connection.iface().context()),
+      connection_(connection), reservation_(context_.worker.data_cqs(), *this, 1),
+      timer_(context_.worker.timers(), [this](util::Time) { go_on_closing(); })
 {
     ibv_qp_init_attr attr{};
     attr.qp_type = IBV_QPT_RC;
     attr.send_cq = reservation_.cq();
     attr.recv_cq = cq;
-    attr.srq = receives;
+    attr.srq = parts.srq.get();
     attr.cap = {1, 0, 1, 0, 0};
-    qp_ = context.device.create_qp(attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+    const auto make = [&context = context_, attr, parts = std::move(parts), from = request] {
+        const Device &device = context.device;
+        SharedQp qp = context.assemble(
+            device.create_qp(attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE), parts);
+        device.connect(qp.get(), from.from.port(), from.qpn, from.psn, from.reads);
+        return qp;
+    };
+    job_.start(context_.worker.chores(), make, [this](const Job::Result &result) {
+        made_ = result;
+        if (closing_)
+            return timer_.fire_now();
+        qpn_ = result.failure ? 0 : result.get<ibv_qp>()->qp_num;
+        owner_.opened(*this);
+    });
+}
+
+void TargetQp::close()
+{
+    if (!std::exchange(closing_, true))
+        timer_.fire_now();
+}
+
+/// Its completions are of messages that count as sent. Some devices discard them with the QP, and
+/// others can add one until then. So the CQs are polled both before it is destroyed and after.
+void TargetQp::go_on_closing()
+{
+    if (busy())
+        return;
+    context_.worker.data_cqs().poll();
+    if (!made_.made)
+        return owner_.closed(*this);
+    Job::Slow step;
+    if (flushed_)
+        step = [last = std::move(made_.made)] { return nullptr; };
+    else
+        step = [&device = context_.device, qp = made_.get<ibv_qp>()] {
+            device.stop(qp.get());
+            return nullptr;
+        };
+    job_.start(context_.worker.chores(), std::move(step), [this](const Job::Result &) {
+        flushed_ = true;
+        timer_.fire_now();
+    });
 }
 
 std::optional<Sign> TargetQp::diagnose()
 {
+    if (qpn_ == 0 || closing_)
+        return Sign::nothing;
     if (state_ == State::probing)
         return std::nullopt;
     if (state_ == State::stopped)
@@ -30,7 +77,8 @@ std::optional<Sign> TargetQp::diagnose()
     wr.opcode = IBV_WR_RDMA_WRITE;
     wr.send_flags = IBV_SEND_SIGNALED;
     ibv_send_wr *refused = nullptr;
-    state_ = ibv_post_send(qp_.get(), &wr, &refused) == 0 ? State::probing : State::stopped;
+    state_ = ibv_post_send(made_.get<ibv_qp>().get(), &wr, &refused) == 0 ? State::probing
+                                                                          : State::stopped;
     return std::nullopt;
 }
 

@@ -44,18 +44,18 @@ Sizes SrdIface::sizes_on(const Device &device, ibv_cq *cq)
 
 SrdIface::SrdIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
                    const Config &config)
-    : CmIface(context, client, config), letters_(context.sizes.handshakes), memory_(memory),
+    : CmIface(context, memory, client, config), letters_(context.sizes.handshakes),
       plain_(context, timer_, address_.qkey, memory.messages, kMaxSend,
-             std::bind_front(&SrdIface::received, this), [](ibv_qp *) {})
+             std::bind_front(&SrdIface::received, this), parts(0))
 {
     address_.qpn = plain_.qpn();
 }
 
-std::unique_ptr<SrdQp> SrdIface::make_qp(SrdQp::Preparer preparer, DirectRecvQueue *direct)
+std::unique_ptr<SrdQp> SrdIface::make_qp(QpParts parts, DirectRecvQueue *direct)
 {
     return std::make_unique<SrdQp>(
         context(), timer_, address_.qkey, memory_.scratch, context().sizes.scratch_size,
-        std::bind_front(&SrdIface::received, this), std::move(preparer), direct);
+        std::bind_front(&SrdIface::received, this), std::move(parts), direct);
 }
 
 template <class Self, class Visit>
@@ -76,15 +76,12 @@ std::vector<uint32_t> SrdIface::qp_numbers() const
     return numbers;
 }
 
-void SrdIface::start()
+void SrdIface::make_counted_qps()
 {
     counted_.reset();
+    direct_qp_.reset();
     if (counts_own_work())
-        counted_ = make_qp([this](ibv_qp *qp) {
-            count_sends(qp);
-            count_rma(qp);
-            count_remote_rma(qp);
-        });
+        counted_ = make_qp(parts(kSends | kRma | kRemoteRma));
     if (!(address_.flags & Address::kDirectReceive))
         return;
     direct_.emplace(context(), DirectRecvQueue::Hooks{
@@ -93,17 +90,12 @@ void SrdIface::start()
                                        deliver(sender_of(wc), wc, receive);
                                    },
                                    [this] { direct_qp_->check_state(); }});
-    direct_qp_ = make_qp([this](ibv_qp *qp) { count_receives(qp); }, &*direct_);
+    direct_qp_ = make_qp(parts(kReceives), &*direct_);
 }
 
 void SrdIface::counter_added(uint32_t id, bool at_target)
 {
-    auto made = make_qp([this, id, at_target](ibv_qp *qp) {
-        if (at_target)
-            return count_remote_rma(qp, id);
-        count_sends(qp, id);
-        count_rma(qp, id);
-    });
+    auto made = make_qp(parts(at_target ? kRemoteRma : kSends | kRma, id));
     pooled_qps_[id] = std::move(made);
 }
 

@@ -32,7 +32,7 @@ private:
     std::vector<uint32_t> qp_numbers() const override;
     void remove(Connection &connection) override;
     void tick(util::Time now) override;
-    void start() override;
+    void make_counted_qps() override;
     void counter_added(uint32_t id, bool at_target) override;
     void counter_removed(uint32_t id) override;
     std::unique_ptr<CmLane> make_lane(CmConnection &connection, const Path &path,
@@ -46,7 +46,7 @@ private:
 
     bool received(const ibv_wc &wc, const std::byte *buffer);
     CmConnection *sender_of(const ibv_wc &wc) const;
-    std::unique_ptr<SrdQp> make_qp(SrdQp::Preparer preparer, DirectRecvQueue *direct = nullptr);
+    std::unique_ptr<SrdQp> make_qp(QpParts parts, DirectRecvQueue *direct = nullptr);
     template <class Self, class Visit>
     static void for_each_qp(Self &self, Visit visit);
 
@@ -55,7 +55,6 @@ private:
     std::unordered_multimap<CmConnection *, uint64_t> sender_keys_;
     std::vector<Letter> letters_;
     Letter *last_letter_ = nullptr;
-    const IfaceMemory &memory_;
     SrdQp plain_;
     std::unique_ptr<SrdQp> counted_;
     std::unique_ptr<SrdQp> direct_qp_;

@@ -35,11 +35,11 @@ Verdict judge(ibv_wc_status status)
 
 } // namespace
 
-bool SrdLane::connect(const Handshake &accept)
+void SrdLane::connect(const Handshake &accept)
 {
     destination_ = {connection_.address_handle().get(), accept.qpn, connection_.address().qkey,
                     accept.empty_key, accept.empty_address};
-    return true;
+    connected();
 }
 
 void SrdLane::pump()

@@ -16,8 +16,8 @@ public:
     void probe() override;
 
 private:
-    uint32_t prepare() override { return qp_.qpn(); }
-    bool connect(const Handshake &accept) override;
+    std::optional<uint32_t> prepare() override { return qp_.qpn(); }
+    void connect(const Handshake &accept) override;
     void pump() override;
     bool has_posted() const override { return posted_ > 0; }
     void wind_down() override;

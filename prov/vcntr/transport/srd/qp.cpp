@@ -23,51 +23,72 @@ bool is_harmless(ibv_wc_status status)
 } // namespace
 
 SrdQp::SrdQp(DeviceContext &context, Timer &timer, uint32_t qkey, const Slab &buffers,
-             uint32_t receive_size, Receiver receiver, Preparer preparer, DirectRecvQueue *direct)
+             uint32_t receive_size, Receiver receiver, QpParts parts, DirectRecvQueue *direct)
     : context_(context), timer_(timer), qkey_(qkey), receive_size_(receive_size),
-      receiver_(std::move(receiver)), preparer_(std::move(preparer)), direct_(direct),
+      receiver_(std::move(receiver)), parts_(std::move(parts)), direct_(direct),
       slots_(context.sizes.send_depth), free_(slots_.size()), buffers_(buffers),
       undelivered_(timer, context.sizes.receives),
       reservation_(context.worker.data_cqs(), *this,
                    context.sizes.send_depth + context.sizes.receives)
 {
     std::iota(free_.begin(), free_.end(), 0);
-    start(create());
+    unposted_.reserve(context.sizes.receives);
+    const Job::Slow make = maker();
+    Job::Result result;
+    {
+        const util::Pause pause(context.worker.lock());
+        result.made = make();
+    }
+    start(result.get<ibv_qp>());
 }
 
-Owned<ibv_qp> SrdQp::create() const
+/// It takes the present QP, and destroys that first. Peers know the QP by its number, and the
+/// device gives out the lowest that is free.
+Job::Slow SrdQp::maker()
 {
-    const Sizes &sizes = context_.sizes;
-    return context_.device.create_srd_qp(
-        reservation_.cq(), {sizes.send_depth, sizes.receives, 1, 1, sizes.inline_send});
+    return [&context = context_, cq = reservation_.cq(), parts = parts_, qkey = qkey_,
+            qpn = poster_ ? std::optional(qpn_) : std::nullopt, old = std::move(qp_)]() mutable {
+        const Device &device = context.device;
+        const Sizes &sizes = context.sizes;
+        old.reset();
+        std::vector<Owned<ibv_qp>> made;
+        do
+            made.push_back(device.create_srd_qp(
+                cq, {sizes.send_depth, sizes.receives, 1, 1, sizes.inline_send}));
+        while (made.back()->qp_num < qpn);
+        if (qpn && made.back()->qp_num != qpn)
+            throw Error(FI_EADDRINUSE, "the number of QP %u has gone to another", *qpn);
+        device.initialise(made.back().get(), qkey);
+        SharedQp qp = context.assemble(std::move(made.back()), parts);
+        device.start(qp.get());
+        return qp;
+    };
 }
 
-/// Peers know the QP by its number. The device gives out the lowest that is free.
-Owned<ibv_qp> SrdQp::recreate() const
+void SrdQp::start(SharedQp qp)
 {
-    std::vector<Owned<ibv_qp>> lower;
-    do
-        lower.push_back(create());
-    while (lower.back()->qp_num < qpn_);
-    if (lower.back()->qp_num != qpn_)
-        throw Error(FI_EADDRINUSE, "the number of QP %u has gone to another", qpn_);
-    return std::move(lower.back());
-}
-
-void SrdQp::start(Owned<ibv_qp> qp)
-{
-    const Device &device = context_.device;
-    device.initialise(qp.get(), qkey_);
-    preparer_(qp.get());
-    device.start(qp.get());
     qp_ = std::move(qp);
     qpn_ = qp_->qp_num;
-    poster_ = device.verbs().qp_to_qp_ex(qp_.get());
-    ++starts_;
-    restart_by_ = util::kNever;
-    for (uint32_t index = 0; index < context_.sizes.receives && !direct_; ++index)
+    poster_ = context_.device.verbs().qp_to_qp_ex(qp_.get());
+    suspect_ = refused_ = false;
+    unposted_.clear();
+    for (uint32_t index = context_.sizes.receives; index-- > 0 && !direct_;)
         if (!undelivered_.holds(index))
-            post_receive(index);
+            unposted_.push_back(index);
+    resume();
+}
+
+void SrdQp::resume()
+{
+    state_ = State::working;
+    while (working() && !unposted_.empty()) {
+        const uint32_t index = unposted_.back();
+        unposted_.pop_back();
+        post_receive(index);
+    }
+    if (direct_)
+        direct_->pump();
+    resume_senders();
 }
 
 bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag)
@@ -100,9 +121,10 @@ bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag
         ibv_wr_set_sge(poster_, sge.lkey, sge.addr, sge.length);
     ibv_wr_set_ud_addr(poster_, to.ah, to.qpn, to.qkey);
     if (ibv_wr_complete(poster_) != 0) {
-        check_state();
+        may_have_stopped();
         return false;
     }
+    refused_ = false;
     slots_[free_.back()] = {&sender, &work, tag};
     free_.pop_back();
     return true;
@@ -111,7 +133,7 @@ bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag
 void SrdQp::post_receive(uint32_t index)
 {
     if (!working())
-        return;
+        return unposted_.push_back(index);
     ibv_sge sge = buffers_[index].sge(receive_size_);
     ibv_recv_wr wr{wr_id(slots_.size() + index), nullptr, &sge, 1};
     ibv_recv_wr *bad = nullptr;
@@ -120,9 +142,9 @@ void SrdQp::post_receive(uint32_t index)
         ++receives_posted_;
         return;
     }
-    check_state();
-    if (working())
+    if (!may_have_stopped())
         throw Error(error, "cannot post a receive: %s", fi_strerror(error));
+    unposted_.push_back(index);
 }
 
 bool SrdQp::post_receive(ibv_recv_wr &wr)
@@ -131,9 +153,11 @@ bool SrdQp::post_receive(ibv_recv_wr &wr)
     ibv_sge empty = buffers_[0].sge(0);
     ibv_recv_wr copy{wr.wr_id, nullptr, wr.num_sge > 0 ? wr.sg_list : &empty, 1};
     ibv_recv_wr *bad = nullptr;
-    if (working() && ibv_post_recv(qp_.get(), &copy, &bad) == 0)
+    if (!working())
+        return false;
+    if (ibv_post_recv(qp_.get(), &copy, &bad) == 0)
         return true;
-    check_state();
+    may_have_stopped();
     return false;
 }
 
@@ -159,7 +183,7 @@ void SrdQp::completed(const ibv_wc &wc, uint32_t cookie)
         else
             post_receive(buffer);
     }
-    if (!working() && flushed())
+    if (state_ == State::flushing && flushed())
         timer_.fire_now();
 }
 
@@ -179,14 +203,44 @@ void SrdQp::resume_senders()
     }
 }
 
+/// After the device has refused a request. If it does so again after a check, the QP is not to
+/// blame.
+bool SrdQp::may_have_stopped()
+{
+    refused_ = !refused_;
+    if (refused_)
+        check_state();
+    return refused_;
+}
+
 void SrdQp::check_state()
 {
-    if (!working() || context_.device.is_ready(qp_.get()))
+    suspect_ = true;
+    if (!working())
         return;
-    inform(FI_LOG_EP_DATA, "an error has stopped QP %u, which will be replaced", qpn());
-    restart_by_ = util::Clock::now() + kFlushTime;
-    timer_.fire_by(restart_by_);
-    context_.device.stop(qp_.get());
+    state_ = State::checking;
+    timer_.fire_now();
+}
+
+void SrdQp::check()
+{
+    const auto stop_unless_ready = [&device = context_.device, qp = qp_]() -> SharedQp {
+        if (device.is_ready(qp.get()))
+            return qp;
+        device.stop(qp.get());
+        return nullptr;
+    };
+    job_.start(context_.worker.chores(), stop_unless_ready, [this](const Job::Result &result) {
+        if (result.made && !suspect_)
+            return resume();
+        timer_.fire_now();
+        if (result.made)
+            return;
+        inform(FI_LOG_EP_DATA, "an error has stopped QP %u, which will be replaced", qpn());
+        state_ = State::flushing;
+        restart_by_ = util::Clock::now() + kFlushTime;
+    });
+    suspect_ = false;
 }
 
 void SrdQp::tick(util::Time now)
@@ -194,23 +248,34 @@ void SrdQp::tick(util::Time now)
     undelivered_.retry(
         now, [&](const auto &one) { return receiver_(one.wc, buffers_[one.buffer].data); },
         [&](uint32_t buffer) { post_receive(buffer); });
-    if (working())
+    if (working() || job_.running())
         return;
+    if (state_ == State::checking)
+        return check();
+    if (failure_)
+        std::rethrow_exception(std::exchange(failure_, nullptr));
     if (!flushed() && now < restart_by_)
         return timer_.fire_by(restart_by_);
 
+    state_ = State::restarting;
     context_.worker.data_cqs().poll();
-    qp_.reset();
+    job_.start(context_.worker.chores(), maker(), std::bind_front(&SrdQp::restart, this));
+}
+
+void SrdQp::restart(const Job::Result &result)
+{
+    ++starts_;
     for (uint32_t slot = 0; slot < slots_.size(); ++slot)
         if (slots_[slot].sender)
             finish(slot, IBV_WC_WR_FLUSH_ERR);
     receives_posted_ = 0;
     if (direct_)
         direct_->reclaim();
-    start(recreate());
-    if (direct_)
-        direct_->pump();
-    resume_senders();
+    failure_ = result.failure;
+    if (failure_)
+        timer_.fire_now();
+    else
+        start(result.get<ibv_qp>());
 }
 
 } // namespace vcntr

@@ -39,17 +39,14 @@ public:
     /// Returns false if it has to be called again later.
     using Receiver = std::function<bool(const ibv_wc &wc, const std::byte *buffer)>;
 
-    /// Attaches the counters, if any.
-    using Preparer = std::function<void(ibv_qp *qp)>;
-
     /// Its owner calls tick() when the timer fires. With a queue of direct receives, that posts all
     /// of the QP's receives, and the receiver is never called.
     SrdQp(DeviceContext &context, Timer &timer, uint32_t qkey, const Slab &buffers,
-          uint32_t receive_size, Receiver receiver, Preparer preparer,
+          uint32_t receive_size, Receiver receiver, QpParts parts,
           DirectRecvQueue *direct = nullptr);
 
     uint32_t qpn() const { return qpn_; }
-    bool working() const { return restart_by_ == util::kNever; }
+    bool working() const { return state_ == State::working; }
 
     bool has_undelivered() const { return !undelivered_.empty(); }
     /// Whether a sender may post one of its first few requests. That leaves room for handshakes.
@@ -66,7 +63,7 @@ public:
 
     /// Returns false if the QP is not working, or the device refuses it.
     bool post_receive(ibv_recv_wr &wr);
-    /// Finds out whether an error has stopped it.
+    /// Finds out whether an error has stopped it. It is not working meanwhile.
     void check_state();
 
     /// Repeats what the receiver could not take. Restarts a QP that has stopped, when that is due,
@@ -74,6 +71,8 @@ public:
     void tick(util::Time now);
 
 private:
+    enum class State { working, checking, flushing, restarting };
+
     struct Slot {
         Sender *sender = nullptr;
         Work *work = nullptr;
@@ -88,9 +87,12 @@ private:
         return reservation_.wr_id(uint32_t{starts_} << kIndexBits | index);
     }
 
-    Owned<ibv_qp> create() const;
-    Owned<ibv_qp> recreate() const;
-    void start(Owned<ibv_qp> qp);
+    Job::Slow maker();
+    void start(SharedQp qp);
+    void check();
+    void restart(const Job::Result &result);
+    void resume();
+    bool may_have_stopped();
     void completed(const ibv_wc &wc, uint32_t cookie) override;
     void finish(uint32_t slot, ibv_wc_status status);
     void post_receive(uint32_t index);
@@ -106,18 +108,25 @@ private:
     uint32_t qkey_;
     uint32_t receive_size_;
     Receiver receiver_;
-    Preparer preparer_;
+    QpParts parts_;
     DirectRecvQueue *direct_;
     std::vector<Slot> slots_;
     std::vector<uint32_t> free_;
     std::deque<Sender *> starved_;
     uint32_t receives_posted_ = 0;
     uint16_t starts_ = 0;
-    util::Time restart_by_ = util::kNever;
+    std::vector<uint32_t>
+        unposted_; ///< receive buffers that have come back while it was not working
+    State state_ = State::working;
+    bool suspect_ = false; ///< there has been an error since the last check began
+    bool refused_ = false; ///< the device has refused the last request, which a check followed
+    util::Time restart_by_;
+    std::exception_ptr failure_;
     const Slab &buffers_;
     Undelivered undelivered_;
     CqPool::Reservation reservation_;
-    Owned<ibv_qp> qp_;
+    SharedQp qp_;
+    Job job_;
     ibv_qp_ex *poster_ = nullptr;
     uint32_t qpn_ = 0;
 };

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#pragma once
+
+#include "vcntr/core/worker.hpp"
+
+#include <bit>
+#include <map>
+
+namespace vcntr {
+
+/// Only under the lock may it be dropped.
+using AddressHandle = std::shared_ptr<ibv_ah>;
+
+/// A domain's address handles. EFA has few, so all who talk to one port of one device share one.
+class AddressHandles {
+public:
+    /// It is given the handle, or why there is none.
+    using Waiter = std::function<void(const Job::Result &)>;
+
+    AddressHandles(const Device &device, Worker &worker) : device_(device), worker_(worker) {}
+    AddressHandles(const AddressHandles &) = delete;
+    AddressHandles &operator=(const AddressHandles &) = delete;
+    ~AddressHandles();
+
+    /// Null if there is none.
+    AddressHandle find(const PortAddress &to) const;
+    /// Has one made in the background, since on RoCE that blocks for a second if the host is down.
+    void request(const PortAddress &to, std::weak_ptr<Waiter> waiter);
+
+private:
+    using Key = std::pair<std::array<uint8_t, sizeof(ibv_gid)>, uint16_t>;
+    struct Request {
+        Job job;
+        std::vector<std::weak_ptr<Waiter>> waiters;
+    };
+
+    static Key key_of(const PortAddress &to)
+    {
+        return {std::bit_cast<Key::first_type>(to.gid), to.lid};
+    }
+    void made(const Key &key, Job::Result result);
+
+    const Device &device_;
+    Worker &worker_;
+    std::map<Key, std::weak_ptr<ibv_ah>> handles_;
+    std::map<Key, Request> requests_;
+};
+
+} // namespace vcntr
