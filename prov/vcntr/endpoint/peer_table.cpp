@@ -9,6 +9,7 @@ namespace {
 constexpr int kAgePerCheck = 4;
 constexpr util::Duration kLeastInterval = std::chrono::seconds(1);
 constexpr util::Duration kLongestInterval = std::chrono::minutes(1);
+constexpr util::Duration kFirstDisconnectPause = std::chrono::milliseconds(20);
 
 } // namespace
 
@@ -126,8 +127,10 @@ void PeerTable::keep_watch(Peer &peer, util::Time now)
             connection.disconnect(peer.message_counts());
         else
             connection.check_alive();
-        peer.table.next_check = now + std::clamp((now - peer.table.since) / kAgePerCheck,
-                                                 kLeastInterval, kLongestInterval);
+        // A first try to disconnect often fails only for unsignalled work, which it has flushed.
+        const util::Duration least = disconnects ? kFirstDisconnectPause : kLeastInterval;
+        peer.table.next_check =
+            now + std::clamp((now - peer.table.since) / kAgePerCheck, least, kLongestInterval);
     }
     peer.table.timer.fire_by(peer.table.next_check);
 }
