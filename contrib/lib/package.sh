@@ -30,7 +30,7 @@ command_deb() {
 run_distcheck() (
     export LD_LIBRARY_PATH=${libfabric2:?}
     copy_sources "$package_dir/dist" && cd "$package_dir/dist" && autoreconf -fi && ./configure &&
-        make -j "$jobs" distcheck
+        make -j "$jobs" distcheck DISTCHECK_CONFIGURE_FLAGS='CFLAGS=-O2 CXXFLAGS=-O2'
 )
 
 tarball_has_every_source() {
