@@ -57,6 +57,7 @@ configure_build() {
 
 # build default|lint|sanitize|sanitize-sample|threads|fuzz [MAKE_ARGUMENT...]
 build() (
+    checked=(--enable-debug --enable-joined-sources)
     need_build_packages
     mkdir -p "$build_root"
     exec 9>"$build_root/$1.lock"
@@ -65,16 +66,18 @@ build() (
     default) configure_build default "--prefix=$build_root/prefix" ;;
     lint) configure_build lint --enable-debug --disable-dependency-tracking ;;
     sanitize)
-        configure_build sanitize --enable-debug --enable-sanitizers 'CFLAGS=-g -O1' \
+        configure_build sanitize "${checked[@]}" --enable-sanitizers 'CFLAGS=-g -O1' \
             'CXXFLAGS=-g1 -O1'
         ;;
-    sanitize-sample) configure_build "$1" --enable-debug --enable-sanitizers 'CXXFLAGS=-g1 -O0' ;;
+    sanitize-sample)
+        configure_build "$1" "${checked[@]}" --enable-sanitizers 'CXXFLAGS=-g1 -O0'
+        ;;
     threads)
-        configure_build threads --enable-debug --enable-sanitizers=thread \
+        configure_build threads "${checked[@]}" --enable-sanitizers=thread \
             'CXXFLAGS=-g1 -O1 -Wno-tsan'
         ;;
     fuzz)
-        configure_build fuzz --enable-debug --enable-sanitizers --disable-werror CC=clang-14 \
+        configure_build fuzz "${checked[@]}" --enable-sanitizers --disable-werror CC=clang-14 \
             CXX=clang++-14 'CXXFLAGS=-gline-tables-only -O1 -D_GLIBCXX_ASSERTIONS'
         ;;
     esac

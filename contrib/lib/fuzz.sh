@@ -8,8 +8,8 @@ fuzz_program=prov/vcntr/test/fuzz/vcntr_fuzz
 # Only the provider tells libFuzzer what it has covered.
 build_fuzzer() {
     need_packages clang-14 libclang-rt-14-dev llvm-14
-    build fuzz LTO= CPPFLAGS=-fsanitize=fuzzer-no-link libvcntr-fi.so
-    build fuzz LTO= libshmverbs.so "$fuzz_program"
+    build fuzz CPPFLAGS=-fsanitize=fuzzer-no-link libvcntr-fi.so
+    build fuzz libshmverbs.so "$fuzz_program"
 }
 
 # fuzz HARNESS PROFILE SECONDS: goes on from the inputs of earlier runs. One that fails is saved
