@@ -76,7 +76,7 @@ make_mpi() {
     # conda-forge's wrappers would call conda-forge's compiler.
     MPICH_CC=gcc OMPI_CC=gcc make -s -C "$mpi_build" -f "$source_dir/contrib/mpi/programs.mk" \
         -j "$jobs" "CC=$mpi_compiler -Wl,-rpath,$mpi_prefix/lib" "vcntr=$source_dir" \
-        "vcntr_build=$default_build" "outside=$mpi_sources" one_session.so "$@"
+        "vcntr_build=$default_build" "outside=$mpi_sources" "mpi=$mpi" one_session.so "$@"
 }
 
 # on_loopback SECONDS CMD...: as limited, in a network namespace with only a loopback interface if

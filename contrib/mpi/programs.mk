@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 # Builds MPI programs in the current folder, for contrib/lib/mpi.sh. That sets CC to one MPI's
-# compiler, vcntr to the source tree, vcntr_build to its build, and outside to the outside sources.
+# compiler, mpi to its name, vcntr to the source tree, vcntr_build to its build, and outside to the
+# outside sources.
 MAKEFLAGS += --no-builtin-rules
 .DELETE_ON_ERROR:
 
@@ -70,6 +71,9 @@ mtest.a: $(mtest_objects)
 	$(AR) rcs $@ $^
 
 test_sources = $(addprefix $(tests)/$(@D)/,$(filter %.c,$(or $($@_SOURCES),$(@F).c)))
+ifeq ($(mpi),openmpi5)
+rma/linked_lis%: further_sources = $(own)/rising_memory.c
+endif
 $(filter $(test_folders:=/%),$(MAKECMDGOALS)): mtest.a
 	mkdir -p $(@D)
-	$(test_cc) $($@_CPPFLAGS) -o $@ $(test_sources) $< -lm
+	$(test_cc) $($@_CPPFLAGS) -o $@ $(test_sources) $(further_sources) $< -lm
