@@ -16,6 +16,17 @@ TEST(abi, faults_keep_their_numbers)
         EQ(kinds[i], i);
 }
 
+TEST(abi, every_status_that_the_device_gives_has_a_name)
+{
+    const enum ibv_wc_status statuses[] = {
+        IBV_WC_LOC_LEN_ERR,       IBV_WC_LOC_QP_OP_ERR,      IBV_WC_LOC_PROT_ERR,
+        IBV_WC_WR_FLUSH_ERR,      IBV_WC_BAD_RESP_ERR,       IBV_WC_REM_INV_REQ_ERR,
+        IBV_WC_REM_ACCESS_ERR,    IBV_WC_REM_OP_ERR,         IBV_WC_RETRY_EXC_ERR,
+        IBV_WC_RNR_RETRY_EXC_ERR, IBV_WC_REM_INV_RD_REQ_ERR, IBV_WC_RESP_TIMEOUT_ERR};
+    for (size_t i = 0; i < COUNT_OF(statuses); i++)
+        EQ(strcmp(ibv_wc_status_str(statuses[i]), "unknown") != 0, true);
+}
+
 TEST(abi, structures_keep_their_layouts)
 {
     AT(shmverbs_counter_word, offset, 8);

@@ -29,26 +29,23 @@ void ibv_ack_cq_events(ibv_cq *cq, unsigned nevents)
 
 const char *ibv_wc_status_str(ibv_wc_status status)
 {
-    switch (status) {
-    case IBV_WC_SUCCESS:
-        return "success";
-    case IBV_WC_LOC_LEN_ERR:
-        return "local length error";
-    case IBV_WC_LOC_PROT_ERR:
-        return "local protection error";
-    case IBV_WC_WR_FLUSH_ERR:
-        return "flushed";
-    case IBV_WC_REM_INV_REQ_ERR:
-        return "invalid request at the responder";
-    case IBV_WC_REM_ACCESS_ERR:
-        return "remote access error";
-    case IBV_WC_REM_OP_ERR:
-        return "remote operation error";
-    case IBV_WC_RETRY_EXC_ERR:
-        return "no answer from the responder";
-    case IBV_WC_RNR_RETRY_EXC_ERR:
-        return "no receive posted at the responder";
-    default:
-        return "unknown";
-    }
+    static constexpr std::pair<ibv_wc_status, const char *> kNames[] = {
+        {IBV_WC_SUCCESS, "success"},
+        {IBV_WC_LOC_LEN_ERR, "local length error"},
+        {IBV_WC_LOC_QP_OP_ERR, "local QP operation error"},
+        {IBV_WC_LOC_PROT_ERR, "local protection error"},
+        {IBV_WC_WR_FLUSH_ERR, "flushed"},
+        {IBV_WC_BAD_RESP_ERR, "bad response"},
+        {IBV_WC_REM_INV_REQ_ERR, "invalid request at the responder"},
+        {IBV_WC_REM_ACCESS_ERR, "remote access error"},
+        {IBV_WC_REM_OP_ERR, "remote operation error"},
+        {IBV_WC_RETRY_EXC_ERR, "no answer from the responder"},
+        {IBV_WC_RNR_RETRY_EXC_ERR, "no receive posted at the responder"},
+        {IBV_WC_REM_INV_RD_REQ_ERR, "no such QP at the responder"},
+        {IBV_WC_RESP_TIMEOUT_ERR, "no answer from the responder"},
+    };
+    for (const auto &[known, name] : kNames)
+        if (known == status)
+            return name;
+    return "unknown";
 }
