@@ -4,7 +4,6 @@
 #include "shmverbs/channel/channel.hpp"
 #include "util/clock.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <unordered_map>
 #include <vector>
@@ -17,7 +16,11 @@ public:
     explicit ChannelEnd(Channel channel) : channel_(std::move(channel)) {}
     ChannelEnd(const ChannelEnd &) = delete;
     ChannelEnd &operator=(const ChannelEnd &) = delete;
-    virtual ~ChannelEnd() = default;
+    /// A closed context's memory may be freed, even if its QPs and regions were never destroyed.
+    virtual ~ChannelEnd()
+    {
+        channel_.withdraw([](const CmaDescriptor &) { return true; }, Wait::yes);
+    }
 
     Channel &channel() { return channel_; }
     /// Whether polls skip this end.

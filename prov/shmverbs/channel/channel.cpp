@@ -19,14 +19,6 @@ constexpr size_t kOffsetStep = Segment::kApart;
 /// and the segment, and the responder replies with its WakeBitmap.
 class FdMessage {
 public:
-    FdMessage()
-    {
-        message_.msg_iov = &data_;
-        message_.msg_iovlen = 1;
-        message_.msg_control = control_.data();
-        message_.msg_controllen = control_.size();
-    }
-
     bool send(int socket, const util::Fd &enclosed)
     {
         cmsghdr *rights = CMSG_FIRSTHDR(&message_);
@@ -67,7 +59,7 @@ public:
 private:
     iovec data_{&lid, sizeof(lid)};
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control_{};
-    msghdr message_{};
+    msghdr message_{nullptr, 0, &data_, 1, control_.data(), control_.size(), 0};
 };
 
 } // namespace
@@ -160,13 +152,23 @@ void Channel::await_copy(const std::atomic<CmaDescriptor::State> &state) const
         sched_yield();
 }
 
-bool Channel::withdraw(CmaDescriptor &descriptor, Wait wait) const
+bool Channel::withdraw(const std::function<bool(const CmaDescriptor &)> &which, Wait wait) const
 {
-    CmaDescriptor::claim(descriptor.state, CmaDescriptor::closed);
-    if (wait == Wait::no)
-        return !is_copying(descriptor.state);
-    await_copy(descriptor.state);
-    return true;
+    bool withdrawn = true;
+    for (uint64_t position = served; position < descriptors_end;) {
+        Record &record = *segment_->requests.at(position);
+        position = record.end(position);
+        if (record.is_short_write() || !(static_cast<Packet &>(record).flags() & kCma))
+            continue;
+        CmaDescriptor &descriptor = CmaDescriptor::of(static_cast<Packet &>(record));
+        if (!which(descriptor))
+            continue;
+        CmaDescriptor::claim(descriptor.state, CmaDescriptor::closed);
+        if (wait == Wait::yes)
+            await_copy(descriptor.state);
+        withdrawn &= !is_copying(descriptor.state);
+    }
+    return withdrawn;
 }
 
 SocketInput read_doorbells(int socket)

@@ -6,6 +6,7 @@
 #include "shmverbs/channel/socket.hpp"
 #include "shmverbs/channel/wake_bitmap.hpp"
 
+#include <functional>
 #include <optional>
 #include <span>
 
@@ -67,10 +68,14 @@ public:
     bool is_copying(const std::atomic<CmaDescriptor::State> &state) const;
     /// Waits until is_copying() is false.
     void await_copy(const std::atomic<CmaDescriptor::State> &state) const;
-    /// Closes a descriptor that the responder has not begun. Returns false if the responder is
-    /// still copying, which can only be with Wait::no.
-    bool withdraw(CmaDescriptor &descriptor, Wait wait) const;
+    /// Closes the CmaDescriptors that `which` picks, of those that the responder has not begun.
+    /// Returns false if it is still copying for one, which can only be with Wait::no.
+    bool withdraw(const std::function<bool(const CmaDescriptor &)> &which, Wait wait) const;
 
+    /// Two positions in the ring of requests, which the requester keeps up to date: how far the
+    /// responder is known to have served it, and one beyond which no CmaDescriptor lies.
+    uint64_t served = 0;
+    uint64_t descriptors_end = 0;
     /// Readable once the peer's process has ended. Only a requester has one: see Connector.
     util::Fd pidfd;
 

@@ -4,7 +4,6 @@
 #include "shmverbs/channel/alarm.hpp"
 #include "shmverbs/channel/channel_set.hpp"
 #include "shmverbs/channel/event_set.hpp"
-#include "shmverbs/channel/listener.hpp"
 #include "shmverbs/channel/shortage_log.hpp"
 
 namespace shmverbs {

@@ -25,14 +25,15 @@ enum class Opcode : uint8_t {
     unreachable, ///< wrong QP, state or PSN, to which a real responder would not reply
     again,       ///< a direct copy was not made. In RC, `word` bytes of the message have landed.
     failed,      ///< `word` is the ibv_wc_status for the requester
-    done,        ///< success, on SRD
+    done,        ///< success, which RC leaves to the acknowledgement
+    pending,     ///< never sent: RC executes the packet again after a split copy
 };
 
 enum PacketFlag : uint8_t {
     kImmediate = 1, ///< `word` is immediate data
     kFirst = 2,     ///< the first piece of its message
     kSolicited = 4,
-    kCma = 8,   ///< the payload is a CmaDescriptor in place of the data
+    kCma = 8,   ///< the payload ends with a CmaDescriptor, in place of the data
     kBase = 16, ///< the packet becomes the ring's BaseWrite
 };
 
@@ -51,6 +52,12 @@ struct Record {
 
     uint16_t stamp; ///< the lap of the ring. It is written last, and so publishes the record.
     uint16_t size;  ///< of the payload. A ShortWrite adds the bit kShortWrite.
+};
+
+/// What a responder has to tell the requester about a packet.
+struct Answer {
+    Opcode opcode = Opcode::done;
+    uint32_t word = 0;
 };
 
 /// One piece of a request, or a response. The header takes half a cache line, so that a small
@@ -116,9 +123,10 @@ struct CmaDescriptor {
     /// Bounds how long the responder holds its lock.
     static constexpr uint32_t kLongest = 1024 * 1024;
 
+    /// The packet must have been published.
     static CmaDescriptor &of(Packet &packet)
     {
-        return *reinterpret_cast<CmaDescriptor *>(packet.payload());
+        return reinterpret_cast<CmaDescriptor *>(packet.payload() + packet.size)[-1];
     }
     /// Moves a state from `open` to `next`. Returns false if the other end has moved it first.
     static bool claim(std::atomic<State> &state, State next)

@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/channel/socket.hpp"
 
+#include <array>
 #include <csignal>
 #include <cstddef>
 #include <cstdio>
+#include <string>
 
+#include <fcntl.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 // Linux 6.5 added SO_PEERPIDFD, under this number on all but two architectures.
@@ -26,6 +30,24 @@ bool shows(int fd, short event)
 }
 
 } // namespace
+
+uint64_t subnet_prefix()
+{
+    // Abstract sockets reach as far as one network namespace of one running kernel.
+    std::array<char, 64> boot{};
+    if (const util::Fd file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+        read(file.get(), boot.data(), boot.size() - 1) <= 0)
+        gethostname(boot.data(), boot.size() - 1);
+    struct stat network {};
+    stat("/proc/thread-self/ns/net", &network);
+
+    const std::string identity =
+        std::string(boot.data()) + std::to_string(network.st_ino) + '/' + std::to_string(geteuid());
+    uint64_t hash = 0xcbf29ce484222325; // FNV-1a, because std::hash may differ between builds
+    for (const unsigned char letter : identity)
+        hash = (hash ^ letter) * 0x100000001b3;
+    return hash;
+}
 
 SocketAddress::SocketAddress(uint16_t lid)
 {

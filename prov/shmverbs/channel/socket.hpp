@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// The sockets between contexts, and what they tell of the process at the other end.
+// How contexts are named on this host, the sockets between them, and what those tell of a peer.
 #pragma once
 
 #include "util/fd.hpp"
@@ -10,6 +10,21 @@
 #include <sys/un.h>
 
 namespace shmverbs {
+
+struct LidRange {
+    bool contains(uint64_t lid) const { return lid - first < count; }
+
+    uint16_t first;
+    uint16_t count;
+};
+
+inline constexpr LidRange kUnicastLids{1, 0xbfff};
+/// EFA has no LIDs. An SRD context takes one that no RC context can have, and shows it only in its
+/// GID.
+inline constexpr LidRange kSrdLids{0xc000, 0x3fff};
+
+/// The subnet prefix, which two contexts share if and only if they can reach each other.
+uint64_t subnet_prefix();
 
 /// The abstract address at which the context with a LID listens.
 struct SocketAddress {

@@ -65,9 +65,6 @@ public:
     /// As shmverbs_req_notify_comp_cntr().
     void notify_at(uint64_t threshold, int eventfd);
 
-    /// Held during a set or an increment on the `srd` profile.
-    std::mutex &updating() { return updating_; }
-
     /// Whether it counts this context's own requests, which complete by acknowledgements.
     bool counts_requests() const
     {
@@ -76,6 +73,7 @@ public:
                 IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE);
     }
 
+    std::mutex updating; ///< held during a set or an increment on the `srd` profile
     unsigned attachments = 0;
     uint32_t operations = 0; ///< every operation for which it has ever been attached
 
@@ -95,7 +93,6 @@ private:
     uint64_t threshold_ = 0;
     std::unique_ptr<CounterWord> value_word_;
     std::unique_ptr<CounterWord> error_word_;
-    std::mutex updating_;
 };
 
 /// The counter that a QP has for each operation.

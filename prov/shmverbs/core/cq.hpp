@@ -6,7 +6,6 @@
 
 #include <infiniband/verbs.h>
 
-#include <algorithm>
 #include <deque>
 #include <memory>
 

@@ -21,23 +21,18 @@ DeviceThread::~DeviceThread()
 
 void DeviceThread::run()
 {
-    for (int timeout_ms = -1; !stopping_; timeout_ms = engine_.run_in_background()) {
-        await_events(timeout_ms);
-        run_alarms();
-    }
-}
-
-void DeviceThread::await_events(int timeout_ms)
-{
     // A crowd of new peers is accepted in batches, so that the existing ones are served meanwhile.
     constexpr int kAcceptsInARow = 64;
 
-    timeout_ms = network_.acceptor.check_back_off(timeout_ms);
-    timeout_ms = network_.connector.retry_alarm().limit(timeout_ms);
-    timeout_ms = network_.connector.process_alarm().limit(timeout_ms);
-    timeout_ms = transport_.alarm().limit(timeout_ms);
-    for (int round = 0; round < kAcceptsInARow && handle_events(timeout_ms); ++round)
-        timeout_ms = 0;
+    for (int timeout_ms = -1; !stopping_; timeout_ms = engine_.run_in_background()) {
+        timeout_ms = network_.acceptor.check_back_off(timeout_ms);
+        timeout_ms = network_.connector.retry_alarm().limit(timeout_ms);
+        timeout_ms = network_.connector.process_alarm().limit(timeout_ms);
+        timeout_ms = transport_.alarm().limit(timeout_ms);
+        for (int round = 0; round < kAcceptsInARow && handle_events(timeout_ms); ++round)
+            timeout_ms = 0;
+        run_alarms();
+    }
 }
 
 /// Returns true if the listener was among the ready descriptors.

@@ -18,7 +18,6 @@ public:
 
 private:
     void run();
-    void await_events(int timeout_ms);
     bool handle_events(int timeout_ms);
     void handle(int fd);
     void read_channel_socket(int fd);

@@ -18,11 +18,14 @@ public:
         require(util::number(fault.kind) < kKinds);
         pending_[fault.kind] = fault;
         ++injections_[fault.kind];
-        update_loses();
     }
 
     /// Whether a LOSE_REQUEST or LOSE_ACK fault is pending. It saves each post two calls of hits().
-    bool loses() const { return loses_; }
+    bool loses() const
+    {
+        return pending_[SHMVERBS_FAULT_LOSE_REQUEST].count |
+               pending_[SHMVERBS_FAULT_LOSE_ACK].count;
+    }
 
     /// Call this at each occasion for that kind of fault. Returns true if the fault strikes now.
     /// For a request, `operation` is its IBV_QP_ATTACH_COMP_CNTR_OP_*.
@@ -37,7 +40,6 @@ public:
         }
         --fault.count;
         ++hit_;
-        update_loses();
         return true;
     }
 
@@ -50,16 +52,9 @@ public:
 private:
     static constexpr unsigned kKinds = SHMVERBS_FAULT_STALL_CONTROL + 1;
 
-    void update_loses()
-    {
-        loses_ = pending_[SHMVERBS_FAULT_LOSE_REQUEST].count > 0 ||
-                 pending_[SHMVERBS_FAULT_LOSE_ACK].count > 0;
-    }
-
     std::array<shmverbs_fault, kKinds> pending_{};
     std::array<uint32_t, kKinds> injections_{};
     uint64_t hit_ = 0;
-    bool loses_ = false;
 };
 
 } // namespace shmverbs

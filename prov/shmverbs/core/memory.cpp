@@ -4,10 +4,8 @@
 #include "shmverbs/core/limits.hpp"
 #include "shmverbs/core/store.hpp"
 
-#include <algorithm>
 #include <cstring>
 #include <fstream>
-#include <memory>
 
 #include <sys/mman.h>
 #include <sys/stat.h>

@@ -11,14 +11,10 @@ namespace shmverbs {
 /// The IBV_QP_ATTACH_COMP_CNTR_OP_* under which a request counts at its requester.
 constexpr uint32_t counted_as(Opcode opcode)
 {
-    switch (opcode) {
-    case Opcode::write:
+    if (opcode == Opcode::write)
         return IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE;
-    case Opcode::read:
-        return IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ;
-    default:
-        return IBV_QP_ATTACH_COMP_CNTR_OP_SEND;
-    }
+    return opcode == Opcode::read ? IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ
+                                  : IBV_QP_ATTACH_COMP_CNTR_OP_SEND;
 }
 
 static_assert(
@@ -31,15 +27,9 @@ constexpr Opcode opcode_of(ibv_wr_opcode kind)
     return static_cast<Opcode>(kind / 2);
 }
 
-constexpr bool has_immediate(ibv_wr_opcode kind)
-{
-    return kind % 2 != 0;
-}
-
 constexpr uint8_t flags_of(ibv_wr_opcode kind, unsigned send_flags)
 {
-    return (has_immediate(kind) ? kImmediate : 0) |
-           (send_flags & IBV_SEND_SOLICITED ? kSolicited : 0);
+    return (kind % 2 != 0 ? kImmediate : 0) | (send_flags & IBV_SEND_SOLICITED ? kSolicited : 0);
 }
 
 /// The CQ entry for the receive that a request has consumed. The caller adds `wr_id` and `qp_num`.

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/core/settings.hpp"
 
-#include "shmverbs/core/limits.hpp"
 #include "util/setting.hpp"
 
 #include <array>
@@ -13,14 +12,15 @@
 namespace shmverbs {
 namespace {
 
-/// Names a bad setting on stderr. It avoids fprintf(), which puts a buffer of 8 KiB on the caller's
-/// stack.
-void complain(const std::string &name, const char *verb, const std::string &text,
-              const std::string &expected)
+/// Names a bad setting on stderr, and throws. It avoids fprintf(), which puts a buffer of 8 KiB on
+/// the caller's stack.
+[[noreturn]] void reject(const std::string &what, const std::string &text,
+                         const std::string &expected)
 {
     const std::string line =
-        "shmverbs: " + name + ' ' + verb + " \"" + text + "\"; it must be " + expected + '\n';
+        "shmverbs: " + what + " \"" + text + "\"; it must be " + expected + '\n';
     (void)std::fputs(line.c_str(), stderr);
+    throw std::system_error(EINVAL, std::generic_category());
 }
 
 /// Reads one variable. `parse` turns its normalised text into a value, or nothing if it is bad.
@@ -31,18 +31,16 @@ T read(const char *name, T fallback, const char *expected, Parse parse)
     const std::string word = util::normalised(text);
     if (!text || word.empty())
         return fallback;
-    const std::optional<T> value = parse(word);
-    if (!value)
-        complain(name, "is", text, expected);
-    require(value.has_value());
-    return value.value_or(fallback);
+    if (const std::optional<T> value = parse(word))
+        return *value;
+    reject(std::string(name) + " is", text, expected);
 }
 
-[[noreturn]] void reject_item(const char *name, const std::string &item,
-                              const std::string &expected)
+uint64_t read_number(const char *name, uint64_t fallback, const char *expected, uint64_t low,
+                     uint64_t high)
 {
-    complain(name, "has", item, expected);
-    throw std::system_error(EINVAL, std::generic_category());
+    return read(name, fallback, expected,
+                [&](const std::string &word) { return util::number_in(word, low, high); });
 }
 
 std::optional<Profile> profile_named(const std::string &word)
@@ -65,16 +63,6 @@ std::optional<DirectCopy> when_to_copy(const std::string &word)
     if (word == "0" || word == "no" || word == "off" || word == "false")
         return DirectCopy::never;
     return std::nullopt;
-}
-
-std::optional<uint64_t> width(const std::string &word)
-{
-    return util::number_in(word, 8, 64);
-}
-
-std::optional<uint64_t> any_number(const std::string &word)
-{
-    return util::number_in(word, 0, UINT64_MAX);
 }
 
 /// The items of a comma-separated list, without empty ones.
@@ -119,7 +107,7 @@ Switches read_switches()
             std::string expected = "one of";
             for (const NamedSwitch &known : kSwitches)
                 expected.append(" ").append(known.name);
-            reject_item("SHMVERBS_SRD", item, expected);
+            reject("SHMVERBS_SRD has", item, expected);
         }
         switches.*found->field = true;
     }
@@ -147,13 +135,12 @@ void lower(Limits &limits, const std::string &item)
     const auto *found =
         std::ranges::find(kLimits, util::normalised(item.substr(0, sign)), &NamedLimit::name);
     if (found == std::end(kLimits) || sign == std::string::npos)
-        reject_item("SHMVERBS_LIMITS", item,
-                    "wr, sge, inline, cqe, message or reads, then =NUMBER");
+        reject("SHMVERBS_LIMITS has", item, "wr, sge, inline, cqe, message or reads, then =NUMBER");
     const auto value =
         util::number_in(util::normalised(item.substr(sign + 1)), found->least, UINT64_MAX);
     if (!value)
-        reject_item("SHMVERBS_LIMITS", item,
-                    "given a number of at least " + std::to_string(found->least));
+        reject("SHMVERBS_LIMITS has", item,
+               "given a number of at least " + std::to_string(found->least));
     for (const auto field : found->fields)
         if (field)
             limits.*field = std::min<uint64_t>(limits.*field, *value);
@@ -183,9 +170,9 @@ Settings::Settings()
     counters = profile != Profile::plain && !srd.no_counters;
     direct_copy = read("SHMVERBS_DIRECT_COPY", DirectCopy::by_size, "auto, 0 or 1", when_to_copy);
     const auto bits =
-        read<uint64_t>("SHMVERBS_COUNTER_BITS", is_srd() ? 31 : 64, "from 8 to 64", width);
+        read_number("SHMVERBS_COUNTER_BITS", is_srd() ? 31 : 64, "from 8 to 64", 8, 64);
     counter_max = UINT64_MAX >> (64 - bits);
-    seed = read<uint64_t>("SHMVERBS_SEED", 0, "a whole number", any_number);
+    seed = read_number("SHMVERBS_SEED", 0, "a whole number", 0, UINT64_MAX);
     limits = read_limits(profile, srd);
 }
 

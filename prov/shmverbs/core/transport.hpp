@@ -1,11 +1,24 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "shmverbs/channel/network.hpp"
+#include "shmverbs/channel/acceptor.hpp"
+#include "shmverbs/channel/connector.hpp"
 #include "shmverbs/core/counter.hpp"
 #include "shmverbs/core/port.hpp"
 
 namespace shmverbs {
+
+/// The parts by which one context makes channels, wired together.
+struct Network {
+    explicit Network(LidRange lids)
+        : acceptor(lids, events, log), connector(acceptor.lid(), lids, events, log)
+    {}
+
+    EventSet events;
+    ShortageLog log;
+    Acceptor acceptor;
+    Connector connector;
+};
 
 /// Whether a poll must look for acknowledgements, or may leave those that nobody waits for.
 enum class Acks : bool { when_due, now };
@@ -25,7 +38,7 @@ public:
     // The verbs that all profiles have. They throw std::system_error.
     virtual void modify_qp(ibv_qp *qp, const ibv_qp_attr &change, unsigned mask) = 0;
     virtual void query_qp(ibv_qp *qp, ibv_qp_attr &attr, unsigned mask, ibv_qp_init_attr &init) = 0;
-    virtual void attach_counter(ibv_qp *qp, Counter &counter, uint32_t operations) = 0;
+    virtual QpCounters &counters_of(ibv_qp *qp) = 0;
     virtual void destroy_qp(ibv_qp *qp) = 0;
     virtual size_t qp_count() const = 0;
     virtual ibv_ah *create_ah(Pd &pd, const ibv_ah_attr &attr) = 0;
@@ -34,7 +47,14 @@ public:
     virtual bool is_gone(ibv_ah *ah, uint32_t qpn, uint32_t qkey) = 0;
     /// Withdraws the direct copies that involve a deregistered region. Returns false while a peer
     /// is still in the middle of one.
-    virtual bool try_withdraw_region(uint32_t key) = 0;
+    virtual bool try_withdraw_region(uint32_t key)
+    {
+        const auto of_region = [&](const CmaDescriptor &sent) { return sent.lkey == key; };
+        bool withdrawn = true;
+        channels_.requesters().for_each_active(
+            [&](ChannelEnd &end) { withdrawn &= end.channel().withdraw(of_region, Wait::no); });
+        return withdrawn;
+    }
     /// As shmverbs_pause().
     virtual void set_paused(bool paused) { paused_ = paused; }
 

@@ -20,18 +20,17 @@ DirectCopier::DirectCopier(Port &port, Channel &channel) : port_(port), channel_
                                               : kAutoThreshold;
 }
 
-DirectCopier::Result DirectCopier::copy(Packet &request, uint64_t position,
-                                        std::span<const iovec> local)
+Answer DirectCopier::copy(Packet &request, uint64_t position, std::span<const iovec> local)
 {
     CmaDescriptor &descriptor = CmaDescriptor::of(request);
     if (pending_) {
         assert(pending_ == &request && !peer_is_busy());
         if (descriptor.second_half.load() == CmaDescriptor::failed)
-            return {Result::refused, descriptor.first_half()};
-        return {Result::done};
+            return {Opcode::again, descriptor.first_half()};
+        return {};
     }
     if (!CmaDescriptor::claim(descriptor.state, CmaDescriptor::copying))
-        return {Result::refused};
+        return {Opcode::again};
 
     // A send is never split: a flush could hand its receive back while the requester is copying.
     const bool splits = request.opcode() != Opcode::send && descriptor.length >= kShortestSplit;
@@ -49,14 +48,14 @@ DirectCopier::Result DirectCopier::copy(Packet &request, uint64_t position,
 
     if (copied == descriptor.length) {
         ++port_.stats.direct_copies;
-        return {pending_ ? Result::pending : Result::done};
+        return {pending_ ? Opcode::pending : Opcode::done};
     }
     await_peer();
     // One side has unmapped memory that is still registered.
     if (error == EFAULT)
-        return {Result::bad_memory};
+        return {Opcode::failed, IBV_WC_REM_OP_ERR};
     channel_.segment().cma_threshold = 0;
-    return {Result::refused, copied};
+    return {Opcode::again, copied};
 }
 
 /// Copies the first half, and the second too unless the requester has taken it by then. Returns the
@@ -82,10 +81,10 @@ uint32_t DirectCopier::copy_in_halves(Packet &request, uint64_t position, const 
     return pending_ || copy_range(half, descriptor.length) ? descriptor.length : half;
 }
 
-bool CopyHelper::help(uint64_t done)
+bool CopyHelper::help()
 {
     seen_ = channel_.segment().shared_copy.load(std::memory_order_acquire);
-    if (!can_copy_ || seen_ <= done)
+    if (!can_copy_ || seen_ <= channel_.served)
         return false;
     Packet &request = *channel_.segment().requests.at<Packet>(seen_ - 1);
     CmaDescriptor &descriptor = CmaDescriptor::of(request);

@@ -11,17 +11,14 @@ namespace shmverbs::rc {
 /// second half open to the requester, which may be polling with nothing better to do.
 class DirectCopier {
 public:
-    struct Result {
-        enum { done, pending, refused, bad_memory } kind;
-        uint32_t copied = 0; ///< if refused: the bytes at the start of the piece that have landed
-    };
-
     /// Tells the requester for which requests to send descriptors.
     DirectCopier(Port &port, Channel &channel);
+    ~DirectCopier() { await_peer(); }
 
     /// Copies between the descriptor of the request at `position` and `local`. `pending` means that
-    /// the requester has taken the second half: call this again once peer_is_busy() is false.
-    Result copy(Packet &request, uint64_t position, std::span<const iovec> local);
+    /// the requester has taken the second half: call this again once peer_is_busy() is false. With
+    /// `again`, the word is the number of bytes at the start of the piece that have landed.
+    Answer copy(Packet &request, uint64_t position, std::span<const iovec> local);
 
     /// The request whose copy is pending, or null.
     const Packet *pending() const { return pending_; }
@@ -62,8 +59,8 @@ public:
     {
         return channel_.segment().shared_copy.load(std::memory_order_relaxed) != seen_;
     }
-    /// `done` is how far the ring is known to be served. Returns true if it got to the half first.
-    bool help(uint64_t done);
+    /// Returns true if it got to the half first.
+    bool help();
 
 private:
     Port &port_;

@@ -7,20 +7,6 @@
 namespace shmverbs::rc {
 namespace {
 
-using Answer = Executor::Answer;
-
-Answer respond(Opcode opcode, uint32_t word = 0)
-{
-    return {Answer::respond, opcode, word};
-}
-
-/// An error of the requester's making, which stops the QPs at both ends.
-Answer fail(Qp &qp, ibv_wc_status status)
-{
-    qp.enter_error();
-    return respond(Opcode::failed, status);
-}
-
 bool needs_receive(const Packet &request)
 {
     return request.opcode() == Opcode::send || (request.flags() & kImmediate);
@@ -106,7 +92,7 @@ Answer Executor::execute(Packet &request, uint64_t position, std::byte *read_dat
         return {};
     }
     const Answer answer = execute_rc(request, position, read_data);
-    if (answer.kind != Answer::pending)
+    if (answer.opcode != Opcode::pending)
         copier_.forget();
     return answer;
 }
@@ -115,14 +101,14 @@ Answer Executor::execute_rc(Packet &request, uint64_t position, std::byte *read_
 {
     Qp *qp = qps_.find(request.qpn());
     if (!expects(qp, request.psn()))
-        return respond(Opcode::unreachable);
+        return {Opcode::unreachable};
     Qp::Inbound &inbound = qp->inbound;
     if (request.flags() & kFirst) {
         inbound.offset = 0;
         if (needs_receive(request) && !qp->claim_receive())
-            return respond(Opcode::not_ready, qp->attr().min_rnr_timer);
+            return {Opcode::not_ready, qp->attr().min_rnr_timer};
     } else if (inbound.offset == 0 || inbound.remaining != request.remaining) {
-        return respond(Opcode::unreachable); // an earlier piece was refused
+        return {Opcode::unreachable}; // an earlier piece was refused
     }
 
     const uint32_t piece = piece_of(request);
@@ -133,12 +119,12 @@ Answer Executor::execute_rc(Packet &request, uint64_t position, std::byte *read_
         inbound.remaining = request.remaining - bytes;
         return inbound.offset += bytes;
     };
-    if (answer.kind == Answer::pending)
+    if (answer.opcode == Opcode::pending)
         return answer;
-    if (answer.refuses() && answer.opcode == Opcode::again)
+    if (answer.opcode == Opcode::again)
         answer.word = advance(answer.word); // the requester resumes there, so nothing lands twice
-    else if (answer.refuses())
-        inbound.offset = 0;
+    else if (answer.opcode == Opcode::failed)
+        qp->enter_error(); // the requester's QP stops too
     else if (piece == request.remaining)
         finish_message(*qp, request, inbound.offset + piece);
     else
@@ -152,7 +138,7 @@ Answer Executor::execute_rdma(Qp &qp, Packet &request, uint64_t position, std::b
     const unsigned access = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
     if (!(qp.attr().qp_access_flags & access) ||
         (is_read && qp.attr().max_dest_rd_atomic <= request.flags() >> kOtherReadsShift))
-        return fail(qp, IBV_WC_REM_INV_REQ_ERR);
+        return {Opcode::failed, IBV_WC_REM_INV_REQ_ERR};
     // As InfiniBand specifies, the key of an empty transfer is not checked.
     if (request.remaining == 0)
         return {};
@@ -160,15 +146,15 @@ Answer Executor::execute_rdma(Qp &qp, Packet &request, uint64_t position, std::b
     std::byte *memory =
         port_.regions.view(qp.pd, request.key, access).resolve(request.address, request.remaining);
     if (!memory)
-        return fail(qp, IBV_WC_REM_ACCESS_ERR);
+        return {Opcode::failed, IBV_WC_REM_ACCESS_ERR};
     const uint32_t piece = piece_of(request);
     if (request.flags() & kCma) {
         const iovec local{memory, piece};
-        return copy_directly(qp, request, position, {&local, 1});
+        return copier_.copy(request, position, {&local, 1});
     }
     if (is_read) {
         util::copy(read_data, memory, piece);
-        return respond(Opcode::read_data);
+        return {Opcode::read_data};
     }
     store(memory, request.payload(), piece);
     return {};
@@ -180,7 +166,7 @@ Answer Executor::execute_send(Qp &qp, Packet &request, uint64_t position)
     const uint32_t offset = qp.inbound.offset;
     if (uint64_t{offset} + request.remaining > total_length(sges)) {
         qp.fail_receive(IBV_WC_LOC_LEN_ERR);
-        return respond(Opcode::failed, IBV_WC_REM_INV_REQ_ERR);
+        return {Opcode::failed, IBV_WC_REM_INV_REQ_ERR};
     }
 
     const uint32_t piece = piece_of(request);
@@ -191,29 +177,12 @@ Answer Executor::execute_send(Qp &qp, Packet &request, uint64_t position)
             parts[count++] = {memory, size};
         };
         if (port_.regions.walk(qp.receive_pd(), sges, offset, piece, IBV_ACCESS_LOCAL_WRITE, add))
-            return copy_directly(qp, request, position, {parts.data(), count});
+            return copier_.copy(request, position, {parts.data(), count});
     } else if (port_.regions.scatter(qp.receive_pd(), sges, offset, {request.payload(), piece})) {
         return {};
     }
     qp.fail_receive(IBV_WC_LOC_PROT_ERR);
-    return respond(Opcode::failed, IBV_WC_REM_OP_ERR);
-}
-
-/// In an answer of `again`, `word` is the number of the piece's bytes that have been copied.
-Answer Executor::copy_directly(Qp &qp, Packet &request, uint64_t position,
-                               std::span<const iovec> local)
-{
-    const DirectCopier::Result result = copier_.copy(request, position, local);
-    switch (result.kind) {
-    case DirectCopier::Result::done:
-        return {};
-    case DirectCopier::Result::pending:
-        return {Answer::pending};
-    case DirectCopier::Result::refused:
-        return respond(Opcode::again, result.copied);
-    default:
-        return fail(qp, IBV_WC_REM_OP_ERR);
-    }
+    return {Opcode::failed, IBV_WC_REM_OP_ERR};
 }
 
 void Executor::finish_message(Qp &qp, const Packet &request, uint32_t length)

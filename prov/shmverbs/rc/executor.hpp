@@ -10,21 +10,6 @@ namespace shmverbs::rc {
 /// counts and completes. The Responder feeds it, and sends its answers.
 class Executor {
 public:
-    /// What to tell the requester about a packet.
-    struct Answer {
-        enum Kind {
-            silent,  ///< the packet has succeeded, and the acknowledgement says so
-            respond, ///< with `opcode` and `word`
-            pending, ///< execute the packet again, once the requester has copied its half
-        };
-
-        bool refuses() const { return kind == respond && opcode != Opcode::read_data; }
-
-        Kind kind = silent;
-        Opcode opcode = Opcode::failed;
-        uint32_t word = 0;
-    };
-
     Executor(Port &port, QpTable &qps, Channel &channel)
         : port_(port), qps_(qps), channel_(channel), copier_(port, channel)
     {}
@@ -48,7 +33,6 @@ private:
     Answer execute_rc(Packet &request, uint64_t position, std::byte *read_data);
     Answer execute_rdma(Qp &qp, Packet &request, uint64_t position, std::byte *read_data);
     Answer execute_send(Qp &qp, Packet &request, uint64_t position);
-    Answer copy_directly(Qp &qp, Packet &request, uint64_t position, std::span<const iovec> local);
     void finish_message(Qp &qp, const Packet &request, uint32_t length);
     void execute_datagram(Packet &request);
 

@@ -24,25 +24,17 @@ ibv_qp_cap checked_cap(const Pd &domain, const ibv_qp_init_attr &init, const Lim
     return cap;
 }
 
-ibv_wc_opcode completed_as(Opcode opcode)
-{
-    switch (opcode) {
-    case Opcode::write:
-        return IBV_WC_RDMA_WRITE;
-    case Opcode::read:
-        return IBV_WC_RDMA_READ;
-    default:
-        return IBV_WC_SEND;
-    }
-}
+/// By Opcode.
+constexpr std::array kCompletedAs{IBV_WC_RDMA_WRITE, IBV_WC_SEND, IBV_WC_RDMA_READ, IBV_WC_SEND};
 
 } // namespace
 
 Qp::Qp(Pd &domain, const ibv_qp_init_attr &init, const Limits &limits)
-    : ibv_qp{}, sq(checked_cap(domain, init, limits)), cap_(checked_cap(domain, init, limits)),
-      signals_all_(init.sq_sig_all), max_message_(limits.message), max_reads_(limits.reads),
-      rq_(cap_.max_recv_wr, cap_.max_recv_sge)
+    : ibv_qp{}, signals_all(init.sq_sig_all), sq(checked_cap(domain, init, limits)),
+      max_message_(limits.message), max_reads_(limits.reads),
+      rq_(init.srq ? 0 : init.cap.max_recv_wr, init.cap.max_recv_sge)
 {
+    attr_.cap = checked_cap(domain, init, limits);
     open_qp(*this, domain, init);
 }
 
@@ -98,18 +90,10 @@ void Qp::apply(const ibv_qp_attr &change, unsigned mask)
         inbound.psn = attr_.rq_psn & kPsnMask;
 }
 
-void Qp::query(ibv_qp_attr &out, ibv_qp_init_attr &init) const
-{
-    out = attr_;
-    out.qp_state = out.cur_qp_state = state;
-    out.cap = cap_;
-    init = {qp_context, send_cq, recv_cq, srq, cap_, qp_type, signals_all_};
-}
-
 int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
 {
     if ((state != IBV_QPS_RTS && state != IBV_QPS_ERR) ||
-        static_cast<uint32_t>(wr.num_sge) > cap_.max_send_sge || wr.opcode > IBV_WR_RDMA_READ)
+        static_cast<uint32_t>(wr.num_sge) > attr_.cap.max_send_sge || wr.opcode > IBV_WR_RDMA_READ)
         return EINVAL;
     if (sq.full())
         return ENOMEM;
@@ -133,7 +117,7 @@ int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
 
     send.is_inline = wr.send_flags & IBV_SEND_INLINE;
     if (send.is_inline) {
-        if (length > cap_.max_inline_data || send.opcode == Opcode::read)
+        if (length > attr_.cap.max_inline_data || send.opcode == Opcode::read)
             return EINVAL;
         std::byte *to = send.data();
         for (const ibv_sge &sge : sges) {
@@ -150,7 +134,7 @@ int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
     send.wr_id = wr.wr_id;
     send.length = length;
     send.immediate = wr.imm_data;
-    send.signalled = signals_all_ || (wr.send_flags & IBV_SEND_SIGNALED);
+    send.signalled = signals_all || (wr.send_flags & IBV_SEND_SIGNALED);
     send.fenced = wr.send_flags & IBV_SEND_FENCE;
     send.loss = Loss::none;
     if (faults.loses() && qp_type == IBV_QPT_RC && state == IBV_QPS_RTS)
@@ -241,7 +225,7 @@ void Qp::report(const Send &send, ibv_wc_status status)
     entry.wc.qp_num = qp_num;
     // Verbs leaves the other fields of a failed completion undefined.
     if (status == IBV_WC_SUCCESS) {
-        entry.wc.opcode = completed_as(send.opcode);
+        entry.wc.opcode = kCompletedAs[static_cast<size_t>(send.opcode)];
         entry.wc.byte_len = send.length;
     }
     send_queue_cq().push(entry, false);
@@ -297,7 +281,7 @@ void Qp::flush_receives()
 
 void Qp::count_error(uint32_t operation)
 {
-    if (Counter *counter = counters_[operation])
+    if (Counter *counter = counters[operation])
         counter->count_error();
 }
 

@@ -27,12 +27,7 @@ public:
     ~Qp();
 
     void modify(const ibv_qp_attr &change, unsigned mask);
-    void query(ibv_qp_attr &out, ibv_qp_init_attr &init) const;
     const ibv_qp_attr &attr() const { return attr_; }
-    void attach(Counter &counter, uint32_t operations)
-    {
-        counters_.attach(*this, counter, operations);
-    }
     /// Moves to the error state, and flushes both queues.
     void enter_error();
     bool has_empty_cqs() const { return send_queue_cq().empty() && receive_cq().empty(); }
@@ -70,7 +65,7 @@ public:
     /// Moves the counter that is attached for the operation, if there is one.
     void count(uint32_t operation, uint64_t bytes, uint32_t requests = 1)
     {
-        if (Counter *counter = counters_[operation])
+        if (Counter *counter = counters[operation])
             counter->count(bytes, requests);
     }
 
@@ -98,6 +93,8 @@ public:
         std::optional<Receive> receive;
     };
 
+    const bool signals_all;
+    QpCounters counters;
     SendQueue sq;
     Outbound outbound;
     Inbound inbound;
@@ -117,9 +114,6 @@ private:
     Cq &send_queue_cq() const { return *static_cast<Cq *>(send_cq); }
 
     ibv_qp_attr attr_{};
-    QpCounters counters_;
-    ibv_qp_cap cap_;
-    bool signals_all_;
     uint32_t max_message_;
     uint32_t max_reads_;
     ReceiveQueue rq_;

@@ -32,7 +32,7 @@ void write_header(Packet &packet, const Send &send, uint32_t qpn, uint32_t psn, 
 /// Returns whether an RC record with that payload may be written now.
 bool RequestWriter::claim_room(size_t payload)
 {
-    full_ = full_ || !ring_.has_room(payload, done_, kDatagramRoom);
+    full_ = full_ || !ring_.has_room(payload, channel_.served, kDatagramRoom);
     if (!full_)
         datagram_bytes_ = 0;
     return !full_;
@@ -98,7 +98,7 @@ RequestWriter::Result RequestWriter::write_inline(Qp &qp, Send &send)
     if (by_cma) {
         new (packet.payload())
             CmaDescriptor{CmaDescriptor::open, piece, direct.addr, direct.lkey, qp.qp_num};
-        descriptors_end_ = packet_end(position(), payload);
+        channel_.descriptors_end = packet_end(position(), payload);
     } else if (!is_read &&
                !regions_.gather(qp.pd, send.sges(), offset, {packet.payload(), piece})) {
         return Result::bad_key;
@@ -142,7 +142,7 @@ std::optional<ibv_sge> RequestWriter::contiguous_piece(const Qp &qp, const Send 
 bool RequestWriter::write_datagram(const Qp &qp, Send &send)
 {
     const size_t passed = full_ ? datagram_bytes_ + packet_end(0, send.length) : 0;
-    if (passed > kDatagramRoom || !ring_.has_room(send.length, done_))
+    if (passed > kDatagramRoom || !ring_.has_room(send.length, channel_.served))
         return false;
     auto &packet = ring_.next<Packet>();
     if (send.is_inline)
@@ -154,21 +154,6 @@ bool RequestWriter::write_datagram(const Qp &qp, Send &send)
     packet.address = qp.qp_num;
     ring_.publish(packet, send.length);
     return true;
-}
-
-bool RequestWriter::withdraw(const std::function<bool(const CmaDescriptor &)> &which, Wait wait)
-{
-    bool withdrawn = true;
-    for (uint64_t position = done_; position < descriptors_end_;) {
-        Record &record = *channel_.segment().requests.at(position);
-        position = record.end(position);
-        if (record.is_short_write())
-            continue;
-        auto &packet = static_cast<Packet &>(record);
-        if ((packet.flags() & kCma) && which(CmaDescriptor::of(packet)))
-            withdrawn &= channel_.withdraw(CmaDescriptor::of(packet), wait);
-    }
-    return withdrawn;
 }
 
 } // namespace shmverbs::rc

@@ -4,8 +4,6 @@
 #include "shmverbs/channel/channel.hpp"
 #include "shmverbs/rc/qp.hpp"
 
-#include <functional>
-
 namespace shmverbs::rc {
 
 /// Turns work requests into records in a channel's ring of requests, and keeps track of the room.
@@ -18,15 +16,13 @@ public:
     {}
 
     uint64_t position() const { return ring_.position(); }
-    /// The position up to which the responder is known to have served the ring.
-    uint64_t done() const { return done_; }
     /// Whether an RC request has found no room. From then until set_done() no other one is written,
     /// so that small requests cannot starve a large one.
     bool full() const { return full_; }
     void set_done(uint64_t done)
     {
-        assert(done_ <= done && done <= position());
-        done_ = done;
+        assert(channel_.served <= done && done <= position());
+        channel_.served = done;
         full_ = false;
     }
 
@@ -36,10 +32,6 @@ public:
     Result write_piece(Qp &qp, Send &send);
     /// Writes a UD request whose keys have been checked. Returns false if there is no room.
     bool write_datagram(const Qp &qp, Send &send);
-
-    /// Withdraws the unserved CmaDescriptors that `which` picks. Returns false if the responder is
-    /// still copying for one, which can only be with Wait::no.
-    bool withdraw(const std::function<bool(const CmaDescriptor &)> &which, Wait wait);
 
 private:
     /// RC leaves this much of the ring to datagrams, which cannot wait for room. No more than this
@@ -54,8 +46,6 @@ private:
     const Regions &regions_;
     RingWriter ring_;
     BaseWrite base_;
-    uint64_t done_ = 0;
-    uint64_t descriptors_end_ = 0; ///< no CmaDescriptor lies beyond this position
     bool full_ = false;
     size_t datagram_bytes_ = 0; ///< written since an RC request began to wait for room
 };

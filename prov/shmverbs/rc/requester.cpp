@@ -28,8 +28,8 @@ void Requester::release(Qp &qp)
 
 void Requester::withdraw(const Qp &qp)
 {
-    withdraw([&](const CmaDescriptor &descriptor) { return descriptor.qpn == qp.qp_num; },
-             Wait::yes);
+    channel_.withdraw([&](const CmaDescriptor &descriptor) { return descriptor.qpn == qp.qp_num; },
+                      Wait::yes);
 }
 
 void Requester::hang_up(OrphanQps &orphans)
@@ -104,7 +104,7 @@ bool Requester::idle() const
 {
     // The responder moves `requests_done` after each response, so that word speaks for both rings.
     const auto &done = channel_.segment().requests_done;
-    return finished() || (!stalled_ && writer_.done() == done.load(std::memory_order_relaxed) &&
+    return finished() || (!stalled_ && channel_.served == done.load(std::memory_order_relaxed) &&
                           !helper_.wanted());
 }
 
@@ -112,13 +112,13 @@ bool Requester::idle() const
 {
     assert(port_.lock.held());
     Segment &segment = channel_.segment();
-    const bool helped = helper_.wanted() && helper_.help(writer_.done());
+    const bool helped = helper_.wanted() && helper_.help();
 
     // In this order: a request before `done` has succeeded only if no response says otherwise.
     const uint64_t done = segment.requests_done.load(std::memory_order_acquire);
     const bool responded =
         segment.responses_made.load(std::memory_order_acquire) > responses_.position();
-    const bool moved = done != writer_.done() || responded || helped;
+    const bool moved = done != channel_.served || responded || helped;
     if (!moved && !stalled_)
         return false;
 
@@ -143,7 +143,7 @@ void Requester::take_turns()
     stalled_ = false;
     ptrdiff_t had_turn = 0;
     std::erase_if(busy_, [&](Qp *qp) {
-        qp->complete_sends_before(writer_.done());
+        qp->complete_sends_before(channel_.served);
         qp->outbound.retry.check_timer();
         const uint64_t start = position();
         send_posted(*qp);

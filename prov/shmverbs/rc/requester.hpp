@@ -32,16 +32,11 @@ public:
     bool progress() { return !idle() && advance(); }
 
     /// Whether the application is likely to be waiting for something that is not finished.
-    bool awaited() const { return stalled_ || writer_.done() < awaited_end_; }
-    bool finished() const override { return !stalled_ && writer_.done() == position(); }
+    bool awaited() const { return stalled_ || channel_.served < awaited_end_; }
+    bool finished() const override { return !stalled_ && channel_.served == position(); }
     uint64_t position() const override { return writer_.position(); }
     util::Time next_timer() const override;
 
-    /// As RequestWriter::withdraw().
-    bool withdraw(const std::function<bool(const CmaDescriptor &)> &which, Wait wait)
-    {
-        return writer_.withdraw(which, wait);
-    }
     /// When this returns, the responder no longer copies to or from the memory of that QP.
     void withdraw(const Qp &qp);
 

@@ -78,16 +78,16 @@ bool Responder::serve_packet(Packet &request)
         return false;
 
     auto &response = responses_.next<Packet>();
-    const Executor::Answer answer = executor_.execute(request, position(), response.payload());
-    if (answer.kind == Executor::Answer::respond) {
+    const Answer answer = executor_.execute(request, position(), response.payload());
+    if (answer.opcode != Opcode::done && answer.opcode != Opcode::pending) {
         response.set_route(request.qpn(), answer.opcode, request.psn(), 0);
         response.remaining = request.remaining;
         response.word = answer.word;
         response.address = position();
-        responses_.publish(response, answer.refuses() ? 0 : data);
+        responses_.publish(response, answer.opcode == Opcode::read_data ? data : 0);
         channel_.segment().responses_made.store(responses_.position(), std::memory_order_release);
     }
-    return answer.kind != Executor::Answer::pending;
+    return answer.opcode != Opcode::pending;
 }
 
 bool Responder::has_room_for_response(size_t payload)

@@ -1,17 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/rc/transport.hpp"
 
-namespace shmverbs::rc {
+#include "shmverbs/core/qp_state.hpp"
 
-Transport::~Transport()
-{
-    // The application need not have destroyed its QPs or regions, but it may free their memory now.
-    channels_.requesters().for_each_active<Requester>([](Requester &requester) {
-        requester.withdraw([](const CmaDescriptor &) { return true; }, Wait::yes);
-    });
-    channels_.responders().for_each_active<Responder>(
-        [](Responder &responder) { responder.copier().await_peer(); });
-}
+namespace shmverbs::rc {
 
 ibv_qp *Transport::create_qp(Pd &pd, const ibv_qp_init_attr &init)
 {
@@ -37,12 +29,10 @@ void Transport::modify_qp(ibv_qp *qp, const ibv_qp_attr &change, unsigned mask)
 
 void Transport::query_qp(ibv_qp *qp, ibv_qp_attr &attr, unsigned /*mask*/, ibv_qp_init_attr &init)
 {
-    static_cast<Qp *>(qp)->query(attr, init);
-}
-
-void Transport::attach_counter(ibv_qp *qp, Counter &counter, uint32_t operations)
-{
-    static_cast<Qp *>(qp)->attach(counter, operations);
+    const Qp &self = *static_cast<Qp *>(qp);
+    attr = self.attr();
+    attr.qp_state = attr.cur_qp_state = qp->state;
+    init = init_attr_of(*qp, attr.cap, self.signals_all);
 }
 
 void Transport::destroy_qp(ibv_qp *qp)
@@ -66,11 +56,7 @@ void Transport::await_copies_into(const ibv_qp &qp)
 bool Transport::try_withdraw_region(uint32_t key)
 {
     assert(port_.lock.held());
-    bool withdrawn = true;
-    channels_.requesters().for_each_active<Requester>([&](Requester &requester) {
-        withdrawn &= requester.withdraw(
-            [&](const CmaDescriptor &descriptor) { return descriptor.lkey == key; }, Wait::no);
-    });
+    bool withdrawn = shmverbs::Transport::try_withdraw_region(key);
     channels_.responders().for_each_active<Responder>([&](Responder &responder) {
         if (const Packet *request = responder.copier().pending(); request && request->key == key)
             withdrawn &= !responder.copier().peer_is_copying();
@@ -82,11 +68,6 @@ ibv_ah *Transport::create_ah(Pd &pd, const ibv_ah_attr &attr)
 {
     require(attr.port_num == kPort);
     return new Ah{{pd.context, &pd, 0}, attr.dlid};
-}
-
-void Transport::destroy_ah(ibv_ah *ah)
-{
-    delete static_cast<Ah *>(ah);
 }
 
 bool Transport::is_gone(ibv_ah *ah, uint32_t qpn, uint32_t qkey)

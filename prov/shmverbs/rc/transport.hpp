@@ -12,7 +12,6 @@ namespace shmverbs::rc {
 class Transport final : public shmverbs::Transport {
 public:
     Transport(Port &port, Network &network) : shmverbs::Transport(network), port_(port) {}
-    ~Transport() override;
 
     ibv_qp *create_qp(Pd &pd, const ibv_qp_init_attr &init);
     /// As ibv_post_send().
@@ -20,11 +19,11 @@ public:
 
     void modify_qp(ibv_qp *qp, const ibv_qp_attr &change, unsigned mask) override;
     void query_qp(ibv_qp *qp, ibv_qp_attr &attr, unsigned mask, ibv_qp_init_attr &init) override;
-    void attach_counter(ibv_qp *qp, Counter &counter, uint32_t operations) override;
+    QpCounters &counters_of(ibv_qp *qp) override { return static_cast<Qp *>(qp)->counters; }
     void destroy_qp(ibv_qp *qp) override;
     size_t qp_count() const override { return qps_.size(); }
     ibv_ah *create_ah(Pd &pd, const ibv_ah_attr &attr) override;
-    void destroy_ah(ibv_ah *ah) override;
+    void destroy_ah(ibv_ah *ah) override { delete static_cast<Ah *>(ah); }
     bool is_gone(ibv_ah *ah, uint32_t qpn, uint32_t qkey) override;
     bool try_withdraw_region(uint32_t key) override;
     void set_paused(bool paused) override;

@@ -21,7 +21,6 @@ struct Frame : Packet {
 
     bool commits() const { return offset == 0; }
     std::byte *data() { return reinterpret_cast<std::byte *>(this + 1); }
-    CmaDescriptor &descriptor() { return *reinterpret_cast<CmaDescriptor *>(data()); }
 
     uint64_t id; ///< the requester's number for the request
     uint32_t qkey;

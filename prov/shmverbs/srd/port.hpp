@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "shmverbs/channel/listener.hpp"
+#include "shmverbs/channel/socket.hpp"
 #include "shmverbs/core/port.hpp"
 #include "shmverbs/srd/qp.hpp"
 

@@ -122,18 +122,7 @@ void Qp::query(ibv_qp_attr &out, unsigned mask, ibv_qp_init_attr &init)
     out.qp_state = state();
     if (mask & IBV_QP_STATE)
         qp_base.state = state();
-    init = {qp_base.qp_context,
-            qp_base.send_cq,
-            qp_base.recv_cq,
-            nullptr,
-            attr_.cap,
-            IBV_QPT_DRIVER,
-            0};
-}
-
-void Qp::attach(Counter &counter, uint32_t operations)
-{
-    counters_.attach(qp_base, counter, operations);
+    init = init_attr_of(qp_base, attr_.cap, false);
 }
 
 void Qp::fail()
@@ -244,7 +233,7 @@ void Qp::count_remote(Opcode opcode)
 void Qp::report(uint32_t operation, ibv_cq *cq, ibv_wc wc)
 {
     wc.qp_num = uint32_t{generation} << 16 | qp_base.qp_num;
-    reporter_.make({operation ? counters_[operation] : nullptr, static_cast<Cq *>(cq), wc});
+    reporter_.make({operation ? counters[operation] : nullptr, static_cast<Cq *>(cq), wc});
 }
 
 bool Qp::reap(ibv_wc &wc)

@@ -68,7 +68,6 @@ public:
     /// The caller flushes or abandons the sends that are under way.
     void modify(const ibv_qp_attr &change, unsigned mask);
     void query(ibv_qp_attr &out, unsigned mask, ibv_qp_init_attr &init);
-    void attach(Counter &counter, uint32_t operations);
 
     ibv_qp_state state() const { return failed_ ? IBV_QPS_ERR : attr_.qp_state; }
     const ibv_qp_attr &attr() const { return attr_; }
@@ -102,6 +101,7 @@ public:
     /// false if the entry is of another generation.
     bool reap(ibv_wc &wc);
 
+    QpCounters counters;
     uint16_t generation = 0;
     bool extended; ///< the QP has the ibv_wr_* calls
 
@@ -120,7 +120,6 @@ private:
     bool failed_ = false;
     bool signals_all_;
     bool writes_inline_;
-    QpCounters counters_;
     ReceiveQueue rq_;
     uint32_t receives_ = 0; ///< posted, and not yet polled
 };

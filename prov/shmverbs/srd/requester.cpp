@@ -25,11 +25,6 @@ Requester::Requester(Port &port, Channel channel)
       responses_(channel_.segment().responses)
 {}
 
-Requester::~Requester()
-{
-    withdraw([](const CmaDescriptor &) { return true; });
-}
-
 void Requester::start(const Request &request)
 {
     queue(transfers_.emplace(++last_id_, Transfer{request, static_cast<uint32_t>(request.length)})
@@ -51,9 +46,7 @@ void Requester::queue(Transfers::iterator transfer)
 bool Requester::advance()
 {
     Segment &segment = channel_.segment();
-    done_ = segment.requests_done.load(std::memory_order_acquire);
-    while (!descriptors_.empty() && descriptors_.front().position < done_)
-        descriptors_.pop_front();
+    channel_.served = segment.requests_done.load(std::memory_order_acquire);
 
     bool moved = responses_.ready();
     if (moved) {
@@ -155,7 +148,7 @@ bool Requester::send_piece(uint64_t id, Transfer &transfer)
     const uint32_t piece = range.end - offset;
     const bool is_read = transfer.opcode == Opcode::read;
     const size_t payload = Frame::payload_for(by_cma ? sizeof(CmaDescriptor) : is_read ? 0 : piece);
-    if (!requests_.has_room(payload, done_))
+    if (!requests_.has_room(payload, channel_.served))
         return false;
 
     const ibv_qp &qp = transfer.qp->qp_base;
@@ -168,7 +161,7 @@ bool Requester::send_piece(uint64_t id, Transfer &transfer)
                              CmaDescriptor{CmaDescriptor::open, piece,
                                            reinterpret_cast<uintptr_t>(memory), lkey, qp.qp_num};
                      });
-        descriptors_.push_back({requests_.position(), &frame.descriptor()});
+        channel_.descriptors_end = packet_end(position(), payload);
     } else if (transfer.is_inline) {
         std::copy_n(transfer.data.begin(), piece, frame.data());
     } else if (!is_read) {
@@ -247,24 +240,16 @@ void Requester::finish(Transfers::iterator transfer)
 
 void Requester::abandon(const Qp *qp, ibv_wc_status status)
 {
-    withdraw([&](const CmaDescriptor &descriptor) {
+    const auto of_qp = [&](const CmaDescriptor &descriptor) {
         return !qp || descriptor.qpn == qp->qp_base.qp_num;
-    });
+    };
+    channel_.withdraw(of_qp, Wait::yes);
     std::erase_if(transfers_, [&](const auto &transfer) {
         const bool ends = !qp || transfer.second.qp == qp;
         if (ends)
             port_.outcomes.push({transfer.second, status});
         return ends;
     });
-}
-
-bool Requester::withdraw(const std::function<bool(const CmaDescriptor &)> &which, Wait wait)
-{
-    bool withdrawn = true;
-    for (const SentDescriptor &sent : descriptors_)
-        if (which(*sent.descriptor))
-            withdrawn &= channel_.withdraw(*sent.descriptor, wait);
-    return withdrawn;
 }
 
 } // namespace shmverbs::srd

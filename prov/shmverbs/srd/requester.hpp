@@ -5,8 +5,6 @@
 #include "shmverbs/srd/frame.hpp"
 #include "shmverbs/srd/port.hpp"
 
-#include <functional>
-
 namespace shmverbs::srd {
 
 /// Sends the requests of all a context's QPs to one other context. Requests are independent of each
@@ -15,12 +13,11 @@ namespace shmverbs::srd {
 class Requester final : public ChannelEnd {
 public:
     Requester(Port &port, Channel channel);
-    ~Requester() override;
 
     uint64_t position() const override { return requests_.position(); }
     bool finished() const override
     {
-        return transfers_.empty() && retries_.empty() && done_ == position();
+        return transfers_.empty() && retries_.empty() && channel_.served == position();
     }
 
     /// Queues a request whose length has been checked.
@@ -34,9 +31,6 @@ public:
     /// Ends the requests of a QP, or all if it is null, with that status. Pieces in the ring may
     /// still be executed, but none will touch this context's memory.
     void abandon(const Qp *qp, ibv_wc_status status);
-    /// Withdraws the unserved CmaDescriptors that `which` picks. Returns false if the responder is
-    /// still copying for one, which can only be with Wait::no.
-    bool withdraw(const std::function<bool(const CmaDescriptor &)> &which, Wait wait = Wait::yes);
 
 private:
     struct Range {
@@ -66,11 +60,6 @@ private:
         no_room,
     };
 
-    struct SentDescriptor {
-        uint64_t position;
-        CmaDescriptor *descriptor;
-    };
-
     void queue(Transfers::iterator transfer);
     bool advance();
     bool transmit();
@@ -84,14 +73,12 @@ private:
     Port &port_;
     RingWriter requests_;
     RingReader responses_;
-    uint64_t done_ = 0;
     uint64_t last_id_ = 0;
     Transfers transfers_;
     /// The ids of the transfers that have something to send, and of those that wait to be retried.
     /// Both can hold the ids of abandoned transfers.
     std::deque<uint64_t> queue_;
     std::multimap<util::Time, uint64_t> retries_;
-    std::deque<SentDescriptor> descriptors_; ///< those at or after `done_`
 };
 
 } // namespace shmverbs::srd

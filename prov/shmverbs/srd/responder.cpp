@@ -62,7 +62,7 @@ bool Responder::serve(Frame &request)
     auto &response = responses_.next<Frame>();
     const Answer answer = execute(request, response);
     response.set_route(request.qpn(), answer.opcode, 0, 0);
-    response.word = answer.status;
+    response.word = answer.word;
     response.remaining = request.piece;
     response.id = request.id;
     response.offset = request.offset;
@@ -71,7 +71,7 @@ bool Responder::serve(Frame &request)
     return true;
 }
 
-Responder::Answer Responder::execute(Frame &request, Frame &response)
+Answer Responder::execute(Frame &request, Frame &response)
 {
     Qp *qp = port_.find(request.qpn());
     if (!qp || !qp->accepts(request.qkey))
@@ -87,7 +87,7 @@ Responder::Answer Responder::execute(Frame &request, Frame &response)
     if (needs_receive && !qp->has_receive())
         return {Opcode::not_ready};
     const Answer answer = transfer(*qp, request, response);
-    if (request.commits() && answer.status == IBV_WC_SUCCESS) {
+    if (request.commits() && answer.word == IBV_WC_SUCCESS) {
         qp->count_remote(request.opcode());
         if (needs_receive)
             receive(*qp, request, sender);
@@ -96,7 +96,7 @@ Responder::Answer Responder::execute(Frame &request, Frame &response)
 }
 
 /// Completes the next receive, and fills it if the request is a send.
-Responder::Answer Responder::receive(Qp &qp, Frame &request, uint16_t sender)
+Answer Responder::receive(Qp &qp, Frame &request, uint16_t sender)
 {
     const Receive &posted = qp.take_receive();
     ibv_wc wc = receive_completion(request, request.remaining, sender, request.source_qpn);
@@ -117,7 +117,7 @@ Responder::Answer Responder::receive(Qp &qp, Frame &request, uint16_t sender)
     return answer;
 }
 
-Responder::Answer Responder::transfer(const Qp &qp, Frame &request, Frame &response)
+Answer Responder::transfer(const Qp &qp, Frame &request, Frame &response)
 {
     const bool is_read = request.opcode() == Opcode::read;
     const RegionView region = port_.common.regions.view(
@@ -137,9 +137,9 @@ Responder::Answer Responder::transfer(const Qp &qp, Frame &request, Frame &respo
     return {};
 }
 
-Responder::Answer Responder::copy_directly(Frame &request, std::byte *memory)
+Answer Responder::copy_directly(Frame &request, std::byte *memory)
 {
-    CmaDescriptor &descriptor = request.descriptor();
+    CmaDescriptor &descriptor = CmaDescriptor::of(request);
     if (!CmaDescriptor::claim(descriptor.state, CmaDescriptor::copying))
         return {Opcode::again};
     const iovec local{memory, request.piece};

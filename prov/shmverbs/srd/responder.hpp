@@ -22,12 +22,6 @@ public:
     bool progress() { return !finished() && serve(); }
 
 private:
-    /// What to tell the requester.
-    struct Answer {
-        Opcode opcode = Opcode::done;
-        ibv_wc_status status = IBV_WC_SUCCESS;
-    };
-
     bool serve();
     bool serve(Frame &request);
     Answer execute(Frame &request, Frame &response);

@@ -208,15 +208,4 @@ void Transport::hang_up(int fd)
     }
 }
 
-bool Transport::try_withdraw_region(uint32_t key)
-{
-    assert(port_.common.lock.held());
-    bool withdrawn = true;
-    channels_.requesters().for_each_active<Requester>([&](Requester &requester) {
-        withdrawn &= requester.withdraw(
-            [&](const CmaDescriptor &descriptor) { return descriptor.lkey == key; }, Wait::no);
-    });
-    return withdrawn;
-}
-
 } // namespace shmverbs::srd

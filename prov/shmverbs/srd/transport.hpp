@@ -23,10 +23,7 @@ public:
     {
         Qp::of(qp).query(attr, mask, init);
     }
-    void attach_counter(ibv_qp *qp, Counter &counter, uint32_t operations) override
-    {
-        Qp::of(qp).attach(counter, operations);
-    }
+    QpCounters &counters_of(ibv_qp *qp) override { return Qp::of(qp).counters; }
     void destroy_qp(ibv_qp *qp) override;
     size_t qp_count() const override;
     ibv_ah *create_ah(Pd &pd, const ibv_ah_attr &attr) override
@@ -35,7 +32,6 @@ public:
     }
     void destroy_ah(ibv_ah *ah) override { port_.addresses.remove(static_cast<Ah *>(ah)); }
     bool is_gone(ibv_ah *ah, uint32_t qpn, uint32_t qkey) override;
-    bool try_withdraw_region(uint32_t key) override;
 
     bool progress(Acks acks) override;
     bool has_local_work() const override

@@ -2,8 +2,6 @@
 // The completion counter verbs, and the threshold wait.
 #include "shmverbs/verbs/context.hpp"
 
-#include <cstring>
-
 using namespace shmverbs;
 
 namespace {
@@ -35,7 +33,7 @@ int update(ibv_comp_cntr *counter, Change change)
     // On EFA an update is an admin command, during which Linux refuses other updates of the
     // counter.
     constexpr std::chrono::microseconds kAdminCommand{100};
-    const std::unique_lock alone(self.updating(), std::try_to_lock);
+    const std::unique_lock alone(self.updating, std::try_to_lock);
     if (!alone)
         return errno = EBUSY;
     std::this_thread::sleep_for(kAdminCommand);
@@ -60,9 +58,7 @@ ibv_comp_cntr *shmverbs::create_counter(Context &context, const ibv_comp_cntr_in
 {
     const Settings &settings = context.port.settings;
     require(settings.counters, EOPNOTSUPP);
-    // A caller in C can pass a value that the enumeration cannot hold in C++.
-    uint32_t type = 0;
-    std::memcpy(&type, &attr.type, sizeof(type));
+    const unsigned type = util::number(attr.type);
     const bool known =
         type == IBV_COMP_CNTR_TYPE_WRS || (type == IBV_COMP_CNTR_TYPE_BYTES && !settings.is_srd());
     require(known && attr.comp_mask == 0 && attr.flags == 0,
@@ -107,7 +103,8 @@ int ibv_qp_attach_comp_cntr(ibv_qp *qp, ibv_comp_cntr *counter, ibv_qp_attach_co
 {
     return control_verb(qp->context, [&](Context &context) {
         require(attr->comp_mask == 0);
-        context.transport->attach_counter(qp, *static_cast<Counter *>(counter), attr->op_mask);
+        context.transport->counters_of(qp).attach(*qp, *static_cast<Counter *>(counter),
+                                                  attr->op_mask);
     });
 }
 

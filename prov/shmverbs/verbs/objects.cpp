@@ -19,20 +19,16 @@ void destroy_unused(Object *object)
     delete object;
 }
 
-void check_srd_region(const Switches &switches, size_t length, unsigned access)
-{
-    const unsigned known = unsigned{IBV_ACCESS_OPTIONAL_RANGE} | IBV_ACCESS_LOCAL_WRITE |
-                           (switches.no_read ? 0 : IBV_ACCESS_REMOTE_READ) |
-                           (switches.no_write ? 0 : IBV_ACCESS_REMOTE_WRITE);
-    require(!(access & ~known), EOPNOTSUPP);
-    require(length > 0);
-}
-
 Mr *add_region(ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access)
 {
     return control_verb(pd->context, [&](Context &context) {
-        if (context.port.settings.is_srd())
-            check_srd_region(context.port.settings.srd, length, access);
+        if (const Settings &settings = context.port.settings; settings.is_srd()) {
+            const unsigned known = unsigned{IBV_ACCESS_OPTIONAL_RANGE} | IBV_ACCESS_LOCAL_WRITE |
+                                   (settings.srd.no_read ? 0 : IBV_ACCESS_REMOTE_READ) |
+                                   (settings.srd.no_write ? 0 : IBV_ACCESS_REMOTE_WRITE);
+            require(!(access & ~known), EOPNOTSUPP);
+            require(length > 0);
+        }
         require(!context.port.faults.hits(SHMVERBS_FAULT_REG_MR), ENOMEM);
         ++context.port.stats.registrations;
         return context.port.regions.add(domain_of(pd), address, length, iova, access);

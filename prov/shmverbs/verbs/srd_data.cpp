@@ -10,12 +10,6 @@ Qp &qp_of(ibv_qp_ex *qp)
     return *static_cast<Qp *>(qp);
 }
 
-void start_batch(Context &context, Qp &qp)
-{
-    context.srd().post(qp);
-    context.engine.finish_in_background();
-}
-
 /// Runs one ibv_wr_* call. The first error fails the whole batch, and ibv_wr_complete() returns it.
 template <class Step>
 void build(ibv_qp_ex *raw, Step step)
@@ -25,41 +19,23 @@ void build(ibv_qp_ex *raw, Step step)
         qp.batch_error = verb(qp.qp_base.context, [&](Context &) { step(qp); });
 }
 
-void begin(ibv_qp_ex *raw, Opcode opcode, uint32_t rkey, uint64_t address,
-           std::optional<__be32> immediate = std::nullopt)
+/// The calls that begin a request. `immediate` is there for those that have one.
+template <Opcode Kind, class... Immediate>
+void wr_rdma(ibv_qp_ex *raw, uint32_t rkey, uint64_t address, Immediate... immediate)
 {
     build(raw, [&](Qp &qp) {
-        Request &request = qp.begin_request(qp.wr_id, qp.wr_flags, opcode);
+        Request &request = qp.begin_request(qp.wr_id, qp.wr_flags, Kind);
         request.rkey = rkey;
         request.address = address;
-        request.flags = immediate ? kImmediate : 0;
-        request.immediate = immediate.value_or(0);
+        request.flags = sizeof...(immediate) > 0 ? kImmediate : 0;
+        request.immediate = __be32{immediate...};
     });
 }
 
-void wr_send(ibv_qp_ex *qp)
+template <class... Immediate>
+void wr_send(ibv_qp_ex *qp, Immediate... immediate)
 {
-    begin(qp, Opcode::send, 0, 0);
-}
-
-void wr_send_imm(ibv_qp_ex *qp, __be32 immediate)
-{
-    begin(qp, Opcode::send, 0, 0, immediate);
-}
-
-void wr_rdma_read(ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
-{
-    begin(qp, Opcode::read, rkey, address);
-}
-
-void wr_rdma_write(ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
-{
-    begin(qp, Opcode::write, rkey, address);
-}
-
-void wr_rdma_write_imm(ibv_qp_ex *qp, uint32_t rkey, uint64_t address, __be32 immediate)
-{
-    begin(qp, Opcode::write, rkey, address, immediate);
+    wr_rdma<Opcode::send>(qp, 0, 0, immediate...);
 }
 
 void wr_set_sge_list(ibv_qp_ex *raw, size_t count, const ibv_sge *list)
@@ -104,7 +80,11 @@ void wr_abort(ibv_qp_ex *raw)
 
 int wr_complete(ibv_qp_ex *raw)
 {
-    build(raw, [](Qp &qp) { start_batch(Context::of(qp.qp_base.context), qp); });
+    build(raw, [](Qp &qp) {
+        Context &context = Context::of(qp.qp_base.context);
+        context.srd().post(qp);
+        context.engine.finish_in_background();
+    });
     const int error = qp_of(raw).batch_error;
     wr_abort(raw);
     return error;
@@ -187,12 +167,16 @@ void set_wr_builders(ibv_qp_ex &qp, uint64_t operations)
     qp.wr_set_inline_data_list = wr_set_inline_data_list;
     qp.wr_set_ud_addr = wr_set_ud_addr;
 
-    qp.wr_send = operations & IBV_QP_EX_WITH_SEND ? wr_send : nullptr;
-    qp.wr_send_imm = operations & IBV_QP_EX_WITH_SEND_WITH_IMM ? wr_send_imm : nullptr;
-    qp.wr_rdma_read = operations & IBV_QP_EX_WITH_RDMA_READ ? wr_rdma_read : nullptr;
-    qp.wr_rdma_write = operations & IBV_QP_EX_WITH_RDMA_WRITE ? wr_rdma_write : nullptr;
-    qp.wr_rdma_write_imm =
-        operations & IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM ? wr_rdma_write_imm : nullptr;
+    if (operations & IBV_QP_EX_WITH_SEND)
+        qp.wr_send = wr_send;
+    if (operations & IBV_QP_EX_WITH_SEND_WITH_IMM)
+        qp.wr_send_imm = wr_send;
+    if (operations & IBV_QP_EX_WITH_RDMA_READ)
+        qp.wr_rdma_read = wr_rdma<Opcode::read>;
+    if (operations & IBV_QP_EX_WITH_RDMA_WRITE)
+        qp.wr_rdma_write = wr_rdma<Opcode::write>;
+    if (operations & IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM)
+        qp.wr_rdma_write_imm = wr_rdma<Opcode::write>;
 }
 
 } // namespace shmverbs::srd
