@@ -8,8 +8,10 @@
 #include <array>
 #include <cstdio>
 #include <cstring>
+#include <map>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include <getopt.h>
 #include <unistd.h>
@@ -115,34 +117,10 @@ Options parse(int argc, char **argv)
     return options;
 }
 
-void show(const Options &options, const Records &devices, History &history)
-{
-    Records records = devices;
-    if (options.shows("processes"))
-        add_processes(records, options.pid);
-    const bool no_process = options.shows("processes") && records.size() == devices.size();
-    if (options.pid && no_process)
-        throw std::runtime_error("process " + std::to_string(*options.pid) +
-                                 " is not one of yours with statistics on: see FI_VCNTR_STATS");
-    if (options.shows("ports"))
-        add_ports(records);
-    if (options.print != as_prometheus)
-        add_rates(records, history);
-    for (Record &record : records)
-        std::erase_if(record.fields, [](const Field &field) { return field.name == "time_ns"; });
+/// By a record's type and labels and a field's name: a number, and when it was so in nanoseconds.
+using History = std::map<std::string, std::pair<uint64_t, uint64_t>>;
 
-    std::string text = options.print(records);
-    if (options.print == as_text && options.interval)
-        text = isatty(STDOUT_FILENO) ? "\033[H\033[2J" + text : text + '\n';
-    if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
-        throw std::runtime_error(std::string("cannot write: ") + std::strerror(errno));
-    if (options.print == as_text && no_process)
-        std::fputs("None of your processes has statistics on: run one with FI_VCNTR_STATS=all.\n",
-                   stderr);
-}
-
-} // namespace
-
+/// Adds a rate for each total that has one in `history`, and brings that up to date.
 void add_rates(Records &records, History &history)
 {
     const uint64_t now = std::chrono::nanoseconds(util::Clock::now().time_since_epoch()).count();
@@ -174,6 +152,34 @@ void add_rates(Records &records, History &history)
     }
     history = std::move(next);
 }
+
+void show(const Options &options, const Records &devices, History &history)
+{
+    Records records = devices;
+    if (options.shows("processes"))
+        add_processes(records, options.pid);
+    const bool no_process = options.shows("processes") && records.size() == devices.size();
+    if (options.pid && no_process)
+        throw std::runtime_error("process " + std::to_string(*options.pid) +
+                                 " is not one of yours with statistics on: see FI_VCNTR_STATS");
+    if (options.shows("ports"))
+        add_ports(records);
+    if (options.print != as_prometheus)
+        add_rates(records, history);
+    for (Record &record : records)
+        std::erase_if(record.fields, [](const Field &field) { return field.name == "time_ns"; });
+
+    std::string text = options.print(records);
+    if (options.print == as_text && options.interval)
+        text = isatty(STDOUT_FILENO) ? "\033[H\033[2J" + text : text + '\n';
+    if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+        throw std::runtime_error(std::string("cannot write: ") + std::strerror(errno));
+    if (options.print == as_text && no_process)
+        std::fputs("None of your processes has statistics on: run one with FI_VCNTR_STATS=all.\n",
+                   stderr);
+}
+
+} // namespace
 
 } // namespace vcntr::stats
 

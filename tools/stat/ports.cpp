@@ -5,6 +5,7 @@
 #include "util/setting.hpp"
 
 #include <fstream>
+#include <map>
 
 namespace vcntr::stats {
 namespace {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <map>
+#include <utility>
 
 #include <unistd.h>
 
@@ -34,7 +36,7 @@ char32_t take_character(std::string_view &text, std::string_view &bytes)
 }
 
 /// Prometheus has no escape for a control character but the newline, and needs none.
-std::string quoted(std::string_view text, bool escape_controls = true)
+std::string in_quotes(std::string_view text, bool escape_controls = true)
 {
     std::string out = "\"";
     for (std::string_view bytes; !text.empty();) {
@@ -58,8 +60,7 @@ std::string word(const std::string &text)
     const auto is_plain = [](char letter) {
         return letter > ' ' && letter < 0x7f && letter != '"';
     };
-    return !text.empty() && std::ranges::all_of(text, is_plain) ? text
-                                                                : quoted(std::string_view(text));
+    return !text.empty() && std::ranges::all_of(text, is_plain) ? text : in_quotes(text);
 }
 
 std::string digits(const Field &field, const char *if_unavailable)
@@ -93,8 +94,7 @@ std::string labels_of(const Record &record, bool with_notes)
     std::string labels;
     for (const Field &field : record.fields)
         if (field.role == Role::label || (with_notes && field.role == Role::note))
-            labels += (labels.empty() ? "" : ",") + field.name + '=' +
-                      quoted(std::string_view(field.text), false);
+            labels += (labels.empty() ? "" : ",") + field.name + '=' + in_quotes(field.text, false);
     return '{' + labels + '}';
 }
 
@@ -115,9 +115,8 @@ std::string as_json(const Records &records)
     for (const Record &record : records) {
         text += (text.empty() ? "{\"type\":\"" : ",{\"type\":\"") + record.type + '"';
         for (const Field &field : record.fields)
-            text +=
-                ",\"" + field.name + "\":" +
-                (field.is_text() ? quoted(std::string_view(field.text)) : digits(field, "null"));
+            text += ",\"" + field.name +
+                    "\":" + (field.is_text() ? in_quotes(field.text) : digits(field, "null"));
         text += '}';
     }
     return '[' + text + "]\n";

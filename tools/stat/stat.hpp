@@ -5,8 +5,6 @@
 #include "vcntr/stats/record.hpp"
 
 #include <filesystem>
-#include <map>
-#include <utility>
 
 namespace vcntr::stats {
 
@@ -19,12 +17,6 @@ void add_ports(Records &records);
 std::vector<std::filesystem::path> list(const std::filesystem::path &folder);
 /// Its first line. Nothing if it cannot be read.
 std::optional<std::string> first_line(const std::filesystem::path &file);
-
-/// By a record's type and labels and a field's name: a number, and when it was so in nanoseconds.
-using History = std::map<std::string, std::pair<uint64_t, uint64_t>>;
-
-/// Adds a rate for each total that has one in `history`, and brings that up to date.
-void add_rates(Records &records, History &history);
 
 std::string as_text(const Records &records);
 std::string as_json(const Records &records);

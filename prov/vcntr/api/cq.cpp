@@ -11,21 +11,13 @@ size_t entry_size(fi_cq_attr &attr)
     if (number(attr.wait_cond) > FI_CQ_COND_THRESHOLD)
         throw Error(FI_EINVAL, "there is no wait condition %u", number(attr.wait_cond));
 
-    switch (number(attr.format)) {
-    case FI_CQ_FORMAT_UNSPEC:
-        attr.format = FI_CQ_FORMAT_CONTEXT;
-        [[fallthrough]];
-    case FI_CQ_FORMAT_CONTEXT:
-        return sizeof(fi_cq_entry);
-    case FI_CQ_FORMAT_MSG:
-        return sizeof(fi_cq_msg_entry);
-    case FI_CQ_FORMAT_DATA:
-        return sizeof(fi_cq_data_entry);
-    case FI_CQ_FORMAT_TAGGED:
-        return sizeof(fi_cq_tagged_entry);
-    default:
+    if (number(attr.format) > FI_CQ_FORMAT_TAGGED)
         throw Error(FI_EINVAL, "there is no CQ format %u", number(attr.format));
-    }
+    if (attr.format == FI_CQ_FORMAT_UNSPEC)
+        attr.format = FI_CQ_FORMAT_CONTEXT;
+    constexpr std::array kSizes{sizeof(fi_cq_entry), sizeof(fi_cq_msg_entry),
+                                sizeof(fi_cq_data_entry), sizeof(fi_cq_tagged_entry)};
+    return kSizes[attr.format - FI_CQ_FORMAT_CONTEXT];
 }
 
 } // namespace
@@ -46,20 +38,10 @@ Cq::Cq(Domain &domain, fi_cq_attr &attr, void *context)
     ops = &table;
 }
 
-int Cq::control(int command, void *argument)
-{
-    return control_wait_object(*queue_, command, argument);
-}
-
 int Cq::try_wait()
 {
     const util::Guard guard(worker_.lock());
     return queue_->try_wait();
-}
-
-ssize_t Cq::read(void *entries, size_t count)
-{
-    return read_from(entries, count, nullptr);
 }
 
 ssize_t Cq::read_from(void *entries, size_t count, fi_addr_t *sources)

@@ -13,11 +13,14 @@ public:
     const Domain &domain() const { return *domain_; }
     CompletionQueue &queue() { return *queue_; }
 
-    int control(int command, void *argument);
+    int control(int command, void *argument)
+    {
+        return control_wait_object(*queue_, command, argument);
+    }
     int try_wait();
 
 private:
-    ssize_t read(void *entries, size_t count);
+    ssize_t read(void *entries, size_t count) { return read_from(entries, count, nullptr); }
     ssize_t read_from(void *entries, size_t count, fi_addr_t *sources);
     ssize_t wait(void *entries, size_t count, const void *condition, int timeout);
     ssize_t wait_from(void *entries, size_t count, fi_addr_t *sources, const void *condition,

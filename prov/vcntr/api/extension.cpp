@@ -9,28 +9,32 @@
 namespace vcntr::api {
 namespace {
 
+template <class T>
+constexpr const char *kNoun = std::is_same_v<T, Domain> ? "a domain"
+                              : std::is_same_v<T, Cntr> ? "a counter"
+                              : std::is_same_v<T, Ep>   ? "an endpoint"
+                                                        : "a set";
+
 /// The object behind a handle that no table has vouched for.
 template <class T>
-T &ours(typename T::Fid *handle, const char *what)
+T &ours(typename T::Fid *handle)
 {
     T *object = T::of(reinterpret_cast<fid *>(handle));
     if (!object)
-        throw Error(FI_EINVAL, "that is not %s of vcntr's", what);
+        throw Error(FI_EINVAL, "that is not %s of vcntr's", kNoun<T>);
     return *object;
 }
 
-/// A table entry for a function that can throw.
-template <auto Function, class... Args>
-int entry(Args... args) noexcept
-{
-    try {
-        if constexpr (std::is_void_v<decltype(Function(args...))>)
-            return Function(args...), 0;
-        else
-            return Function(args...);
-    } catch (const std::exception &) {
-        return report_exception(FI_LOG_CNTR);
-    }
+/// A table entry for a member of T, or for a function that takes a T first. Either can throw.
+template <class T, auto Function, class... Args>
+int entry(typename T::Fid *handle, Args... args) noexcept
+try {
+    if constexpr (std::is_void_v<std::invoke_result_t<decltype(Function), T &, Args...>>)
+        return std::invoke(Function, ours<T>(handle), args...), 0;
+    else
+        return std::invoke(Function, ours<T>(handle), args...);
+} catch (const std::exception &) {
+    return report_exception(FI_LOG_CNTR);
 }
 
 /// That of the first counter. There is none for FI_VCNTR_ON_DEVICE.
@@ -68,11 +72,10 @@ fi_cntr_attr or_usual(const fi_cntr_attr *attr)
     return attr ? *attr : usual;
 }
 
-void open_counters(fid_domain *handle, const fi_cntr_attr *attr, const fi_vcntr_cntr_attr *place,
+void open_counters(Domain &domain, const fi_cntr_attr *attr, const fi_vcntr_cntr_attr *place,
                    fid_cntr **counters, size_t count, void *context)
 {
     constexpr size_t kMaxAttrSize = 4096;
-    Domain &domain = ours<Domain>(handle, "a domain");
     given(counters, "cntrs");
     if (count == 0 || count > kMaxObjects)
         throw Error(FI_EINVAL, "count is %zu; it must be from 1 to %zu", count, kMaxObjects);
@@ -93,10 +96,9 @@ void open_counters(fid_domain *handle, const fi_cntr_attr *attr, const fi_vcntr_
         *counters++ = counter.release();
 }
 
-void open_gpu_counter(fid_domain *handle, const fi_cntr_attr *attr, fid_cntr **counter,
+void open_gpu_counter(Domain &domain, const fi_cntr_attr *attr, fid_cntr **counter,
                       fi_vcntr_gpu_cntr *gpu_handle, void *context)
 {
-    Domain &domain = ours<Domain>(handle, "a domain");
     given(counter, "cntr");
     auto words = std::make_unique<gpu::Words>();
     const fi_vcntr_gpu_cntr addresses = words->handle();
@@ -110,39 +112,19 @@ void open_gpu_counter(fid_domain *handle, const fi_cntr_attr *attr, fid_cntr **c
         *gpu_handle = addresses;
 }
 
-int wait_on_stream(fid_cntr *counter, uint64_t threshold, CUstream stream)
+void query_counter(Cntr &counter, fi_vcntr_cntr_info *info)
 {
-    return ours<Cntr>(counter, "a counter").wait_on_stream(threshold, stream);
+    counter.query(given(info, "info"));
 }
 
-int add_on_stream(fid_cntr *counter, uint64_t value, CUstream stream)
+void bind_address(Ep &ep, fi_addr_t address, fid_cntr *counter, uint64_t flags)
 {
-    return ours<Cntr>(counter, "a counter").add_on_stream(value, stream);
+    ep.core().bind(address, ours<Cntr>(counter), flags);
 }
 
-void query_counter(fid_cntr *counter, fi_vcntr_cntr_info *info)
+void query_device(const Domain &domain, fi_vcntr_device_info *info)
 {
-    ours<Cntr>(counter, "a counter").query(given(info, "info"));
-}
-
-void arm_counter(fid_cntr *counter, uint64_t threshold)
-{
-    ours<Cntr>(counter, "a counter").arm_mirror(threshold);
-}
-
-void flush_counter(fid_cntr *counter)
-{
-    ours<Cntr>(counter, "a counter").flush_mirror();
-}
-
-void bind_address(fid_ep *ep, fi_addr_t address, fid_cntr *counter, uint64_t flags)
-{
-    ours<Ep>(ep, "an endpoint").core().bind(address, ours<Cntr>(counter, "a counter"), flags);
-}
-
-void query_device(fid_domain *domain, fi_vcntr_device_info *info)
-{
-    const Device &device = ours<Domain>(domain, "a domain").device();
+    const Device &device = domain.device();
     if (given(info, "info").size < sizeof(*info))
         throw Error(FI_ETOOSMALL, "info->size is %zu, and must be %zu", info->size, sizeof(*info));
     *info = {sizeof(*info),
@@ -159,28 +141,15 @@ int describe_kind(size_t index, const fi_vcntr_set_kind **kind)
 {
     if (index >= stats::kinds().size())
         return -FI_ENOENT;
-    given(kind, "kind") = &stats::kinds()[index];
+    if (!kind)
+        return refuse(FI_EINVAL, "kind is NULL");
+    *kind = &stats::kinds()[index];
     return 0;
 }
 
-int open_set(fid_domain *domain, const char *kind, const char *name, fid_vcntr_set **set)
+int open_set(Domain &domain, const char *kind, const char *name, fid_vcntr_set **set)
 {
-    return open<Set>(set, ours<Domain>(domain, "a domain"), kind, name);
-}
-
-void attach_set(fid_vcntr_set *set, fid *target, fi_addr_t address)
-{
-    ours<Set>(set, "a set").attach(target, address);
-}
-
-void read_set(fid_vcntr_set *set, uint64_t *values, size_t count)
-{
-    ours<Set>(set, "a set").read(values, count);
-}
-
-void clear_set(fid_vcntr_set *set)
-{
-    ours<Set>(set, "a set").clear();
+    return open<Set>(set, domain, kind, name);
 }
 
 } // namespace
@@ -188,20 +157,20 @@ void clear_set(fid_vcntr_set *set)
 fi_vcntr_ops &extension_table()
 {
     static constinit auto table = make_table<fi_vcntr_ops>([](fi_vcntr_ops &op) {
-        op.cntr_query = entry<query_counter>;
-        op.cntr_open = entry<open_counters>;
-        op.cntr_arm = entry<arm_counter>;
-        op.cntr_flush = entry<flush_counter>;
-        op.addr_bind = entry<bind_address>;
-        op.gpu_cntr_open = entry<open_gpu_counter>;
-        op.stream_wait = entry<wait_on_stream>;
-        op.stream_add = entry<add_on_stream>;
-        op.device_query = entry<query_device>;
-        op.set_kind = entry<describe_kind>;
-        op.set_open = entry<open_set>;
-        op.set_attach = entry<attach_set>;
-        op.set_read = entry<read_set>;
-        op.set_clear = entry<clear_set>;
+        op.cntr_query = entry<Cntr, query_counter>;
+        op.cntr_open = entry<Domain, open_counters>;
+        op.cntr_arm = entry<Cntr, &Cntr::arm_mirror>;
+        op.cntr_flush = entry<Cntr, &Cntr::flush_mirror>;
+        op.addr_bind = entry<Ep, bind_address>;
+        op.gpu_cntr_open = entry<Domain, open_gpu_counter>;
+        op.stream_wait = entry<Cntr, &Cntr::wait_on_stream>;
+        op.stream_add = entry<Cntr, &Cntr::add_on_stream>;
+        op.device_query = entry<Domain, query_device>;
+        op.set_kind = describe_kind;
+        op.set_open = entry<Domain, open_set>;
+        op.set_attach = entry<Set, &Set::attach>;
+        op.set_read = entry<Set, &Set::read>;
+        op.set_clear = entry<Set, &Set::clear>;
     });
     return table;
 }

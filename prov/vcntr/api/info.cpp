@@ -78,66 +78,6 @@ private:
     std::ostringstream text_;
 };
 
-void check(Limits &limits, const fi_tx_attr &tx)
-{
-    limits.among("tx_attr->caps", tx.caps, kCaps);
-    limits.among("tx_attr->op_flags", tx.op_flags, kTransmitFlags);
-    limits.among("tx_attr->msg_order", tx.msg_order, kOrders);
-    limits.among("tx_attr->comp_order", tx.comp_order, 0);
-    limits.at_most("tx_attr->inject_size", tx.inject_size, kInjectSize);
-    limits.at_most("tx_attr->size", tx.size, kMaxDepth);
-    limits.at_most("tx_attr->iov_limit", tx.iov_limit, kIovLimit);
-    limits.at_most("tx_attr->rma_iov_limit", tx.rma_iov_limit, kIovLimit);
-}
-
-void check(Limits &limits, const fi_rx_attr &rx)
-{
-    limits.among("rx_attr->caps", rx.caps, kCaps);
-    limits.among("rx_attr->op_flags", rx.op_flags, kReceiveFlags);
-    limits.among("rx_attr->msg_order", rx.msg_order, kOrders);
-    limits.among("rx_attr->comp_order", rx.comp_order, 0);
-    limits.at_most("rx_attr->size", rx.size, RxContext::kMaxReceives);
-    limits.at_most("rx_attr->iov_limit", rx.iov_limit, kIovLimit);
-}
-
-void check(Limits &limits, const fi_ep_attr &ep)
-{
-    limits.unset_or("ep_attr->type", number(ep.type), FI_EP_RDM);
-    limits.unset_or("ep_attr->protocol", ep.protocol, kProtocol);
-    limits.at_most("ep_attr->protocol_version", ep.protocol_version, kWireVersion);
-    limits.at_most("ep_attr->max_msg_size", ep.max_msg_size, kMaxTransfer);
-    limits.at_most("ep_attr->max_order_raw_size", ep.max_order_raw_size, kInjectSize);
-    limits.at_most("ep_attr->max_order_war_size", ep.max_order_war_size, kInjectSize);
-    limits.at_most("ep_attr->max_order_waw_size", ep.max_order_waw_size, kInjectSize);
-    limits.at_most("ep_attr->tx_ctx_cnt", ep.tx_ctx_cnt, 1);
-    limits.at_most("ep_attr->rx_ctx_cnt", ep.rx_ctx_cnt, 1);
-    limits.at_most("ep_attr->auth_key_size", ep.auth_key_size, 0);
-}
-
-void check(Limits &limits, const fi_domain_attr &domain)
-{
-    limits.among("domain_attr->caps", domain.caps, kReach);
-    limits.at_most("domain_attr->threading", number(domain.threading), FI_THREAD_ENDPOINT);
-    limits.at_most("domain_attr->control_progress", number(domain.control_progress),
-                   kControlUnified);
-    limits.at_most("domain_attr->data_progress", number(domain.data_progress), FI_PROGRESS_MANUAL);
-    limits.at_most("domain_attr->resource_mgmt", number(domain.resource_mgmt), FI_RM_ENABLED);
-    limits.at_most("domain_attr->av_type", number(domain.av_type), FI_AV_TABLE);
-    limits.at_most("domain_attr->mr_key_size", domain.mr_key_size, sizeof(uint64_t));
-    limits.at_most("domain_attr->cq_data_size", domain.cq_data_size, kCqDataSize);
-    limits.at_most("domain_attr->cq_cnt", domain.cq_cnt, kMaxObjects);
-    limits.at_most("domain_attr->cntr_cnt", domain.cntr_cnt, kMaxObjects);
-    limits.at_most("domain_attr->ep_cnt", domain.ep_cnt, kMaxEndpoints);
-    limits.at_most("domain_attr->tx_ctx_cnt", domain.tx_ctx_cnt, kMaxEndpoints);
-    limits.at_most("domain_attr->rx_ctx_cnt", domain.rx_ctx_cnt, kMaxEndpoints);
-    limits.at_most("domain_attr->max_ep_tx_ctx", domain.max_ep_tx_ctx, 1);
-    limits.at_most("domain_attr->max_ep_rx_ctx", domain.max_ep_rx_ctx, 1);
-    limits.at_most("domain_attr->max_ep_stx_ctx", domain.max_ep_stx_ctx, 0);
-    limits.at_most("domain_attr->max_ep_srx_ctx", domain.max_ep_srx_ctx, 0);
-    limits.at_most("domain_attr->mr_iov_limit", domain.mr_iov_limit, 1);
-    limits.at_most("domain_attr->auth_key_size", domain.auth_key_size, 0);
-}
-
 /// The hints, with an empty structure for any that is missing.
 struct Wishes {
     explicit Wishes(const fi_info *hints)
@@ -371,17 +311,58 @@ uint64_t implied_caps(uint64_t asked)
 
 std::string mismatch(const fi_info &hints)
 {
+    const auto [caps, tx, rx, ep, domain, fabric] = Wishes(&hints);
     Limits limits;
-    limits.among("caps", hints.caps, kCaps);
+    limits.among("caps", caps, kCaps);
     limits.at_most("addr_format", hints.addr_format, FI_FORMAT_UNSPEC);
-    if (hints.tx_attr)
-        check(limits, *hints.tx_attr);
-    if (hints.rx_attr)
-        check(limits, *hints.rx_attr);
-    if (hints.ep_attr)
-        check(limits, *hints.ep_attr);
-    if (hints.domain_attr)
-        check(limits, *hints.domain_attr);
+
+    limits.among("tx_attr->caps", tx.caps, kCaps);
+    limits.among("tx_attr->op_flags", tx.op_flags, kTransmitFlags);
+    limits.among("tx_attr->msg_order", tx.msg_order, kOrders);
+    limits.among("tx_attr->comp_order", tx.comp_order, 0);
+    limits.at_most("tx_attr->inject_size", tx.inject_size, kInjectSize);
+    limits.at_most("tx_attr->size", tx.size, kMaxDepth);
+    limits.at_most("tx_attr->iov_limit", tx.iov_limit, kIovLimit);
+    limits.at_most("tx_attr->rma_iov_limit", tx.rma_iov_limit, kIovLimit);
+
+    limits.among("rx_attr->caps", rx.caps, kCaps);
+    limits.among("rx_attr->op_flags", rx.op_flags, kReceiveFlags);
+    limits.among("rx_attr->msg_order", rx.msg_order, kOrders);
+    limits.among("rx_attr->comp_order", rx.comp_order, 0);
+    limits.at_most("rx_attr->size", rx.size, RxContext::kMaxReceives);
+    limits.at_most("rx_attr->iov_limit", rx.iov_limit, kIovLimit);
+
+    limits.unset_or("ep_attr->type", number(ep.type), FI_EP_RDM);
+    limits.unset_or("ep_attr->protocol", ep.protocol, kProtocol);
+    limits.at_most("ep_attr->protocol_version", ep.protocol_version, kWireVersion);
+    limits.at_most("ep_attr->max_msg_size", ep.max_msg_size, kMaxTransfer);
+    limits.at_most("ep_attr->max_order_raw_size", ep.max_order_raw_size, kInjectSize);
+    limits.at_most("ep_attr->max_order_war_size", ep.max_order_war_size, kInjectSize);
+    limits.at_most("ep_attr->max_order_waw_size", ep.max_order_waw_size, kInjectSize);
+    limits.at_most("ep_attr->tx_ctx_cnt", ep.tx_ctx_cnt, 1);
+    limits.at_most("ep_attr->rx_ctx_cnt", ep.rx_ctx_cnt, 1);
+    limits.at_most("ep_attr->auth_key_size", ep.auth_key_size, 0);
+
+    limits.among("domain_attr->caps", domain.caps, kReach);
+    limits.at_most("domain_attr->threading", number(domain.threading), FI_THREAD_ENDPOINT);
+    limits.at_most("domain_attr->control_progress", number(domain.control_progress),
+                   kControlUnified);
+    limits.at_most("domain_attr->data_progress", number(domain.data_progress), FI_PROGRESS_MANUAL);
+    limits.at_most("domain_attr->resource_mgmt", number(domain.resource_mgmt), FI_RM_ENABLED);
+    limits.at_most("domain_attr->av_type", number(domain.av_type), FI_AV_TABLE);
+    limits.at_most("domain_attr->mr_key_size", domain.mr_key_size, sizeof(uint64_t));
+    limits.at_most("domain_attr->cq_data_size", domain.cq_data_size, kCqDataSize);
+    limits.at_most("domain_attr->cq_cnt", domain.cq_cnt, kMaxObjects);
+    limits.at_most("domain_attr->cntr_cnt", domain.cntr_cnt, kMaxObjects);
+    limits.at_most("domain_attr->ep_cnt", domain.ep_cnt, kMaxEndpoints);
+    limits.at_most("domain_attr->tx_ctx_cnt", domain.tx_ctx_cnt, kMaxEndpoints);
+    limits.at_most("domain_attr->rx_ctx_cnt", domain.rx_ctx_cnt, kMaxEndpoints);
+    limits.at_most("domain_attr->max_ep_tx_ctx", domain.max_ep_tx_ctx, 1);
+    limits.at_most("domain_attr->max_ep_rx_ctx", domain.max_ep_rx_ctx, 1);
+    limits.at_most("domain_attr->max_ep_stx_ctx", domain.max_ep_stx_ctx, 0);
+    limits.at_most("domain_attr->max_ep_srx_ctx", domain.max_ep_srx_ctx, 0);
+    limits.at_most("domain_attr->mr_iov_limit", domain.mr_iov_limit, 1);
+    limits.at_most("domain_attr->auth_key_size", domain.auth_key_size, 0);
     return limits.text();
 }
 
@@ -402,18 +383,15 @@ size_t max_transfer(const Device &device)
 
 std::string mismatch(const fi_info &hints, const Device &device)
 {
+    const Wishes wishes(&hints);
     Limits limits;
     // Asking for a kind of transfer is asking for its directions, but asking for none is not.
     const uint64_t asked = hints.caps & kKeyed ? implied_caps(hints.caps) : hints.caps;
     limits.among("caps", asked, within(device, kCaps));
-    if (hints.tx_attr)
-        limits.among("tx_attr->caps", hints.tx_attr->caps, within(device, kCaps));
-    if (hints.rx_attr)
-        limits.among("rx_attr->caps", hints.rx_attr->caps, within(device, kCaps));
-    if (hints.ep_attr)
-        limits.at_most("ep_attr->max_msg_size", hints.ep_attr->max_msg_size, max_transfer(device));
-    if (hints.domain_attr)
-        limits.at_most("domain_attr->mr_cnt", hints.domain_attr->mr_cnt, device.limits().max_mr);
+    limits.among("tx_attr->caps", wishes.tx.caps, within(device, kCaps));
+    limits.among("rx_attr->caps", wishes.rx.caps, within(device, kCaps));
+    limits.at_most("ep_attr->max_msg_size", wishes.ep.max_msg_size, max_transfer(device));
+    limits.at_most("domain_attr->mr_cnt", wishes.domain.mr_cnt, device.limits().max_mr);
     return limits.text().empty() ? "" : "on " + device.name() + ", " + limits.text();
 }
 
@@ -427,14 +405,12 @@ void require_counters(const Device &device, const Settings &settings)
 // An address is a QP that does not exist yet, so a node and a service can name none.
 int get_info(uint32_t version, const char * /*node*/, const char * /*service*/, uint64_t /*flags*/,
              const fi_info *hints, fi_info **list) noexcept
-{
-    try {
-        int result = 0;
-        on_roomy_stack([&] { result = list_offers(version, hints, list); });
-        return result;
-    } catch (const std::exception &) {
-        return report_exception(FI_LOG_CORE);
-    }
+try {
+    int result = 0;
+    on_roomy_stack([&] { result = list_offers(version, hints, list); });
+    return result;
+} catch (const std::exception &) {
+    return report_exception(FI_LOG_CORE);
 }
 
 } // namespace vcntr::api

@@ -7,7 +7,6 @@
 
 #include <atomic>
 #include <cinttypes>
-#include <cstring>
 #include <memory>
 #include <type_traits>
 #include <utility>

@@ -9,12 +9,10 @@ namespace vcntr {
 namespace {
 
 int open_fabric(fi_fabric_attr * /*attr*/, fid_fabric **fabric, void *context) noexcept
-{
-    try {
-        return api::open<api::Fabric>(fabric, context);
-    } catch (const std::exception &) {
-        return report_exception(FI_LOG_FABRIC);
-    }
+try {
+    return api::open<api::Fabric>(fabric, context);
+} catch (const std::exception &) {
+    return report_exception(FI_LOG_FABRIC);
 }
 
 } // namespace

@@ -23,18 +23,23 @@ std::string value_of(const char *name)
     return util::normalised(text);
 }
 
-/// Nothing if it is not set. `unit` is what to call the number in an error.
-std::optional<int> number_of(const char *name, const char *variable, const char *unit, int least,
-                             int most)
+/// Nothing if it is not set. `unit` follows "a number" in an error.
+std::optional<int> number_of(const char *name, int least, int most, const char *unit = "")
 {
     const std::string text = value_of(name);
     if (text.empty())
         return std::nullopt;
-    const auto number = util::number_in(text, least, most);
-    if (!number)
-        throw Error(FI_EINVAL, "%s is \"%s\"; it must be %s from %d to %d", variable, text.c_str(),
-                    unit, least, most);
-    return static_cast<int>(*number);
+    if (const auto number = util::number_in(text, least, most))
+        return static_cast<int>(*number);
+    std::string variable = name;
+    std::ranges::transform(variable, variable.begin(), toupper);
+    throw Error(FI_EINVAL, "FI_VCNTR_%s is \"%s\"; it must be a number%s from %d to %d",
+                variable.c_str(), text.c_str(), unit, least, most);
+}
+
+size_t bytes_of(const char *name, int usual_mib)
+{
+    return static_cast<size_t>(number_of(name, 0, kMaxMib, " of MiB").value_or(usual_mib)) << 20;
 }
 
 std::vector<const stats::Kind *> sets_in(const std::string &list)
@@ -95,9 +100,14 @@ void Settings::define()
 }
 
 Settings::Settings()
-    : device(value_of("device")),
-      port(number_of("port", "FI_VCNTR_PORT", "a number", 1, UINT8_MAX)),
-      gid_index(number_of("gid_index", "FI_VCNTR_GID_INDEX", "a number", 0, UINT8_MAX)),
+    : device(value_of("device")), port(number_of("port", 1, UINT8_MAX)),
+      gid_index(number_of("gid_index", 0, UINT8_MAX)),
+      timeout(number_of("timeout", 1, kMaxTimeoutMs, " of milliseconds").value_or(60'000)),
+      cache_limit(bytes_of("mr_cache_limit", 1024)),
+      unexpected_limit(bytes_of("unexpected_limit", 256)),
+      inject_limit(bytes_of("inject_limit", 1024)),
+      pool_limit(number_of("pool_limit", 0, kMaxPool).value_or(8)),
+      trigger_limit(number_of("trigger_limit", 1, kMaxTriggers).value_or(1 << 18)),
       sets(sets_in(value_of("stats")))
 {
     if (const std::string who = value_of("counters"); who == "device")
@@ -107,24 +117,6 @@ Settings::Settings()
     else if (!who.empty() && who != "auto")
         throw Error(FI_EINVAL, "FI_VCNTR_COUNTERS is \"%s\"; it must be auto, device or host",
                     who.c_str());
-
-    if (const auto milliseconds =
-            number_of("timeout", "FI_VCNTR_TIMEOUT", "a number of milliseconds", 1, kMaxTimeoutMs))
-        timeout = std::chrono::milliseconds(*milliseconds);
-    if (const auto mib =
-            number_of("mr_cache_limit", "FI_VCNTR_MR_CACHE_LIMIT", "a number of MiB", 0, kMaxMib))
-        cache_limit = static_cast<size_t>(*mib) << 20;
-    if (const auto mib = number_of("unexpected_limit", "FI_VCNTR_UNEXPECTED_LIMIT",
-                                   "a number of MiB", 0, kMaxMib))
-        unexpected_limit = static_cast<size_t>(*mib) << 20;
-    if (const auto mib =
-            number_of("inject_limit", "FI_VCNTR_INJECT_LIMIT", "a number of MiB", 0, kMaxMib))
-        inject_limit = static_cast<size_t>(*mib) << 20;
-    if (const auto limit = number_of("pool_limit", "FI_VCNTR_POOL_LIMIT", "a number", 0, kMaxPool))
-        pool_limit = *limit;
-    if (const auto limit =
-            number_of("trigger_limit", "FI_VCNTR_TRIGGER_LIMIT", "a number", 1, kMaxTriggers))
-        trigger_limit = *limit;
 }
 
 } // namespace vcntr

@@ -30,12 +30,12 @@ struct Settings {
     std::optional<int> port;
     std::optional<int> gid_index;
     Counting counting = Counting::automatic;
-    std::chrono::milliseconds timeout{60'000};
-    size_t cache_limit = size_t{1024} << 20;
-    size_t unexpected_limit = size_t{256} << 20;
-    size_t inject_limit = size_t{1024} << 20;
-    size_t pool_limit = 8;
-    size_t trigger_limit = size_t{1} << 18;
+    std::chrono::milliseconds timeout;
+    size_t cache_limit;
+    size_t unexpected_limit;
+    size_t inject_limit;
+    size_t pool_limit;
+    size_t trigger_limit;
     std::vector<const fi_vcntr_set_kind *> sets; ///< for each domain, endpoint and peer
 };
 

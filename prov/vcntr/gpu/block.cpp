@@ -4,89 +4,77 @@
 #include "vcntr/base/log.hpp"
 
 #include <algorithm>
+#include <list>
 #include <mutex>
 #include <utility>
 
 namespace vcntr::gpu {
 namespace {
 
-/// Guards the entries. No CUDA call is made under it.
+/// Guards the blocks. No CUDA call is made under it.
 constinit std::mutex mutex;
 
-CUcontext required_context()
+/// Those of the process. It is never destroyed, as a counter can be closed during exit.
+std::list<Block> &blocks()
+{
+    static auto *const all = new std::list<Block>;
+    return *all;
+}
+
+Block &claim(CUcontext context)
+{
+    const std::lock_guard lock(mutex);
+    for (Block &block : blocks())
+        if (block.context == context && !std::exchange(block.in_use, true))
+            return block;
+    return blocks().emplace_back(Block{context});
+}
+
+} // namespace
+
+Block::Owned Block::take()
 {
     CUcontext context = current_context();
     if (!context)
         throw Error(FI_EOPBADSTATE, "a GPU counter needs a current CUDA context: call "
                                     "cudaSetDevice or cuCtxSetCurrent first");
-    return context;
-}
-
-} // namespace
-
-std::list<Block::Entry> &Block::entries()
-{
-    static auto *const all = new std::list<Entry>;
-    return *all;
-}
-
-Block::Entry &Block::take(CUcontext context)
-{
-    const std::lock_guard lock(mutex);
-    for (Entry &entry : entries())
-        if (entry.context == context && !std::exchange(entry.in_use, true))
-            return entry;
-    return entries().emplace_back(Entry{context});
-}
-
-Block::Block() : entry_(&take(required_context()))
-{
-    try {
-        allocate();
-    } catch (...) {
-        give_back();
-        throw;
-    }
-}
-
-/// Allocates what the entry lacks.
-void Block::allocate()
-{
-    if (void *host = nullptr; !entry_->host) {
+    Owned block(&claim(context));
+    if (void *host = nullptr; !block->host) {
         check(driver().cuMemHostAlloc(&host, kHostSize,
                                       CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
               "allocate host memory for a counter");
-        entry_->host = host;
+        block->host = host;
     }
-    check(driver().cuMemHostGetDevicePointer(&entry_->mapped_host, entry_->host, 0),
+    check(driver().cuMemHostGetDevicePointer(&block->mapped_host, block->host, 0),
           "map host memory");
-    if (CUdeviceptr gpu = 0; !entry_->gpu) {
+    if (CUdeviceptr gpu = 0; !block->gpu) {
         check(driver().cuMemAlloc(&gpu, kGpuSize), "allocate a counter");
-        entry_->gpu = gpu;
+        block->gpu = gpu;
     }
+    return block;
 }
 
-void Block::give_back()
+void Block::GiveBack::operator()(Block *given) const
 {
-    CUcontext context = entry_->context;
-    std::list<Entry> unused;
+    CUcontext context = given->context;
+    std::list<Block> unused;
     {
         const std::lock_guard lock(mutex);
-        std::list<Entry> &all = entries();
-        entry_->in_use = false;
+        std::list<Block> &all = blocks();
+        given->in_use = false;
         if (std::ranges::any_of(
-                all, [&](const Entry &entry) { return entry.context == context && entry.in_use; }))
+                all, [&](const Block &block) { return block.context == context && block.in_use; }))
             return;
         for (auto next = all.begin(); next != all.end();)
-            if (const auto entry = next++; entry->context == context)
-                unused.splice(unused.end(), all, entry);
+            if (const auto block = next++; block->context == context)
+                unused.splice(unused.end(), all, block);
     }
     const InContext scope(context);
-    for (const Entry &entry : unused) {
-        if (entry.gpu)
-            driver().cuMemFree(entry.gpu);
-        if (entry.host)
-            driver().cuMemFreeHost(entry.host);
+    for (const Block &block : unused) {
+        if (block.gpu)
+            driver().cuMemFree(block.gpu);
+        if (block.host)
+            driver().cuMemFreeHost(block.host);
     }
 }
 

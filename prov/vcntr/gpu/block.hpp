@@ -3,7 +3,7 @@
 
 #include "vcntr/gpu/driver.hpp"
 
-#include <list>
+#include <memory>
 
 namespace vcntr::gpu {
 
@@ -11,38 +11,23 @@ namespace vcntr::gpu {
 ///
 /// Freeing either waits for all of a context's streams, and one of those can be waiting for another
 /// counter. So the memory is kept for the next counter until the context's last one has closed.
-class Block {
-public:
+struct Block {
     static constexpr size_t kHostSize = 3072;
     static constexpr size_t kGpuSize = 16;
 
-    /// Takes one in the thread's current context. Its contents are undefined.
-    Block();
-    Block(const Block &) = delete;
-    Block &operator=(const Block &) = delete;
-    ~Block() { give_back(); }
-
-    void *host() const { return entry_->host; }
-    /// The GPU's address for that.
-    CUdeviceptr mapped_host() const { return entry_->mapped_host; }
-    CUdeviceptr gpu() const { return entry_->gpu; }
-
-private:
-    struct Entry {
-        CUcontext context;
-        bool in_use = true;
-        void *host = nullptr;
-        CUdeviceptr mapped_host = 0;
-        CUdeviceptr gpu = 0;
+    struct GiveBack {
+        void operator()(Block *given) const;
     };
+    using Owned = std::unique_ptr<Block, GiveBack>;
 
-    /// Those of the process. It is never destroyed, as a counter can be closed during exit.
-    static std::list<Entry> &entries();
-    static Entry &take(CUcontext context);
-    void allocate();
-    void give_back();
+    /// Takes one in the thread's current context. Its contents are undefined.
+    static Owned take();
 
-    Entry *entry_;
+    CUcontext context;
+    bool in_use = true;
+    void *host = nullptr;
+    CUdeviceptr mapped_host = 0; ///< the GPU's address for that
+    CUdeviceptr gpu = 0;
 };
 
 } // namespace vcntr::gpu

@@ -8,13 +8,6 @@ namespace {
 
 cuda_calls calls;
 
-int code_for(CUresult result)
-{
-    if (result == CUDA_ERROR_OUT_OF_MEMORY)
-        return FI_ENOMEM;
-    return result == CUDA_ERROR_NOT_SUPPORTED ? FI_EOPNOTSUPP : FI_EINVAL;
-}
-
 } // namespace
 
 const char *why_absent()
@@ -36,7 +29,10 @@ void check(CUresult result, const char *action)
         return;
     const char *text = nullptr;
     driver().cuGetErrorString(result, &text);
-    throw Error(code_for(result), "CUDA cannot %s: %s (%d)", action, text ? text : "unknown error",
+    const int code = result == CUDA_ERROR_OUT_OF_MEMORY   ? FI_ENOMEM
+                     : result == CUDA_ERROR_NOT_SUPPORTED ? FI_EOPNOTSUPP
+                                                          : FI_EINVAL;
+    throw Error(code, "CUDA cannot %s: %s (%d)", action, text ? text : "unknown error",
                 static_cast<int>(result));
 }
 

@@ -2,7 +2,7 @@
 // The CUDA driver, which is loaded on first use.
 //
 // A CUDA call can wait for a stream that waits for the provider. So nothing in this folder may be
-// called from a thread of the provider's, or under an worker's lock.
+// called from a thread of the provider's, or under a worker's lock.
 #pragma once
 
 #include "compat/cuda_driver.h"

@@ -34,18 +34,24 @@ std::optional<size_t> Totals::promise(CUstream stream, uint64_t amount)
     return index;
 }
 
-/// Only the owner's thread changes a promise that is pending.
-void Totals::store(CUstream stream, size_t index) const
+bool Totals::raise_after(CUstream stream, uint64_t amount, const std::function<void()> &first)
 {
-    check(driver().cuStreamWriteValue64(stream, address_ + index * sizeof(uint64_t),
-                                        promised_[index], 0),
-          "have the stream write");
-}
-
-void Totals::withdraw(size_t index, uint64_t amount)
-{
-    const std::lock_guard lock(mutex_);
-    __atomic_sub_fetch(&promised_[index], amount, __ATOMIC_RELEASE);
+    const std::optional<size_t> index = promise(stream, amount);
+    if (!index)
+        return false;
+    // With no lock: a call blocks while the stream is full, and another thread may have the add
+    // that frees it. Only the owner's thread changes a promise that is pending.
+    try {
+        first();
+        check(driver().cuStreamWriteValue64(stream, address_ + *index * sizeof(uint64_t),
+                                            promised_[*index], 0),
+              "have the stream write");
+    } catch (...) {
+        const std::lock_guard lock(mutex_);
+        __atomic_sub_fetch(&promised_[*index], amount, __ATOMIC_RELEASE);
+        throw;
+    }
+    return true;
 }
 
 } // namespace vcntr::gpu

@@ -3,6 +3,7 @@
 
 #include "vcntr/gpu/driver.hpp"
 
+#include <functional>
 #include <mutex>
 #include <span>
 #include <thread>
@@ -25,8 +26,7 @@ public:
 
     /// Calls `first`, which can enqueue something, and then has the stream raise a total. If too
     /// many streams have stores pending, it does neither and returns false.
-    template <class First>
-    bool raise_after(CUstream stream, uint64_t amount, First first);
+    bool raise_after(CUstream stream, uint64_t amount, const std::function<void()> &first);
 
 private:
     /// The handles of default streams stand for another stream in each context and thread.
@@ -41,8 +41,6 @@ private:
     bool is_pending(size_t index) const;
     /// Returns the index of the stream's word, unless all are taken.
     std::optional<size_t> promise(CUstream stream, uint64_t amount);
-    void store(CUstream stream, size_t index) const;
-    void withdraw(size_t index, uint64_t amount);
 
     std::span<const uint64_t> words_;
     CUdeviceptr address_;
@@ -50,23 +48,5 @@ private:
     std::vector<Owner> owners_;
     std::vector<uint64_t> promised_;
 };
-
-template <class First>
-bool Totals::raise_after(CUstream stream, uint64_t amount, First first)
-{
-    const std::optional<size_t> index = promise(stream, amount);
-    if (!index)
-        return false;
-    // With no lock: a call blocks while the stream is full, and another thread may have the add
-    // that frees it.
-    try {
-        first();
-        store(stream, *index);
-    } catch (...) {
-        withdraw(*index, amount);
-        throw;
-    }
-    return true;
-}
 
 } // namespace vcntr::gpu

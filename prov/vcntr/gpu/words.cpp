@@ -33,22 +33,18 @@ bool can_map(const util::Fd &dmabuf)
 
 Words::Words()
     : has_stream_operations_(attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) != 0),
-      wait_flags_(wait_flags()), host_(*new (block_.host()) HostPart{}),
+      wait_flags_(wait_flags()), host_(*new (block_->host) HostPart{}),
       adds_(bells().first(kAddingStreams), gpu_address(host_.bells.front())),
       waits_(host_.receipts, gpu_address(host_.receipts.front()))
 {
-    if ((reason_ = move_to_gpu()))
-        exported_ = {};
-}
-
-/// Returns why it cannot, if so.
-const char *Words::move_to_gpu()
-{
-    exported_ = export_range(block_.gpu(), sizeof(HostPart::counts));
-    if (!exported_.dmabuf)
-        return "the GPU cannot export its memory as a dmabuf";
     // The host reads the count, and releases the waiters of a counter that has failed.
-    return can_map(exported_.dmabuf) ? nullptr : "the CPU cannot map the GPU's dmabuf";
+    Exported exported = export_range(block_->gpu, sizeof(HostPart::counts));
+    if (!exported.dmabuf)
+        reason_ = "the GPU cannot export its memory as a dmabuf";
+    else if (!can_map(exported.dmabuf))
+        reason_ = "the CPU cannot map the GPU's dmabuf";
+    else
+        exported_ = std::move(exported);
 }
 
 fi_vcntr_word Words::word(size_t index) const
@@ -61,14 +57,14 @@ fi_vcntr_word Words::word(size_t index) const
 
 CUdeviceptr Words::gpu_address(const uint64_t &in_host_part) const
 {
-    return block_.mapped_host() + reinterpret_cast<uintptr_t>(&in_host_part) -
+    return block_->mapped_host + reinterpret_cast<uintptr_t>(&in_host_part) -
            reinterpret_cast<uintptr_t>(&host_);
 }
 
 fi_vcntr_gpu_cntr Words::handle() const
 {
     const auto *counts =
-        reinterpret_cast<uint64_t *>(reason_ ? gpu_address(host_.counts.front()) : block_.gpu());
+        reinterpret_cast<uint64_t *>(reason_ ? gpu_address(host_.counts.front()) : block_->gpu);
     return {counts, counts + 1,
             reinterpret_cast<unsigned long long *>(gpu_address(host_.bells.back()))};
 }

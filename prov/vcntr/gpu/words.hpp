@@ -50,11 +50,10 @@ private:
     static_assert(sizeof(HostPart) <= Block::kHostSize);
     static_assert(sizeof(HostPart::counts) <= Block::kGpuSize);
 
-    const char *move_to_gpu();
     CUdeviceptr gpu_address(const uint64_t &in_host_part) const;
     void require_usable(CUstream stream) const;
 
-    Block block_;
+    Block::Owned block_ = Block::take();
     bool has_stream_operations_;
     std::optional<unsigned> wait_flags_; ///< none if no wait can make data visible
     HostPart &host_;

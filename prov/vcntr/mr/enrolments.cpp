@@ -49,11 +49,6 @@ bool Enrolments::afford(Extent buffer)
     return true;
 }
 
-void Enrolments::charge(size_t lines_read)
-{
-    credit_ -= static_cast<int64_t>(lines_read);
-}
-
 void Enrolments::add(Extent mappings)
 {
     if (covers(mappings) || !cut(mappings) || pieces_.size() == kMaxPieces)

@@ -24,7 +24,7 @@ public:
 
     /// Credits a buffer that is not covered. True if an enrolment for it is now paid for.
     bool afford(Extent buffer);
-    void charge(size_t lines_read);
+    void charge(size_t lines_read) { credit_ -= static_cast<int64_t>(lines_read); }
 
     void add(Extent mappings);
     /// False if so many holes have been made that all memory should be withdrawn.

@@ -115,7 +115,7 @@ UffdMonitor::UffdMonitor()
 
     void *page = mmap(nullptr, page_size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     util::checked(page == MAP_FAILED ? -1 : 0, "mmap");
-    probe_.reset(page);
+    probe_.reset(page, [](void *own) { munmap(own, page_size()); });
     const bool works = enrol(probe()) && all_reported();
     // If this constructor throws, nobody is there to read that the page is unmapped.
     uffdio_range range = range_of(probe());
@@ -146,11 +146,6 @@ void UffdMonitor::retire(UffdMonitor *watch)
     watch->stop_.signal();
     watch->reader_.join();
     delete watch;
-}
-
-void UffdMonitor::UnmapPage::operator()(void *page) const
-{
-    munmap(page, page_size());
 }
 
 Extent UffdMonitor::probe() const

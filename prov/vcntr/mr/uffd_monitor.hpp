@@ -45,10 +45,6 @@ public:
     bool all_reported() const;
 
 private:
-    struct UnmapPage {
-        void operator()(void *page) const;
-    };
-
     UffdMonitor();
     static void retire(UffdMonitor *watch);
 
@@ -65,7 +61,7 @@ private:
     bool log_has(Extent extent, Cursor since) const;
 
     const pid_t owner_ = getpid();
-    std::unique_ptr<void, UnmapPage> probe_; ///< a page of no use but to all_reported()
+    std::shared_ptr<void> probe_; ///< a page of no use but to all_reported()
     util::Fd reports_;
     util::EventFd stop_;
     std::thread reader_;

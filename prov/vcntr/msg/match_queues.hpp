@@ -11,7 +11,6 @@
 #include <list>
 #include <map>
 #include <optional>
-#include <vector>
 
 namespace vcntr {
 
