@@ -25,11 +25,15 @@ RxRequest &MultiRecv::carve(RxRequest &buffer, uint64_t length)
     rest.length -= part.length;
     ++buffer.parts;
     buffer.used = true;
-    if (rest.length < buffer.least_room) {
-        receives_.remove(buffer);
-        buffer.release = RxRequest::Release::full;
-    }
+    if (rest.length < buffer.least_room)
+        close(buffer);
     return part;
+}
+
+void MultiRecv::close(RxRequest &buffer)
+{
+    receives_.remove(buffer);
+    buffer.release = RxRequest::Release::full;
 }
 
 void MultiRecv::finish(RxRequest &part, Outcome outcome)

@@ -19,6 +19,8 @@ public:
     void post(RxRequest &buffer);
     /// Makes a receive for the next `length` bytes of the buffer, or for as many as it has left.
     RxRequest &carve(RxRequest &buffer, uint64_t length);
+    /// Gives it no further message, as if it were full.
+    void close(RxRequest &buffer);
     /// Releases a buffer that is full or cancelled, unless parts of it are under way.
     void release_if_done(RxRequest &buffer);
 

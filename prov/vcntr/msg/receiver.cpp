@@ -51,7 +51,17 @@ void Receiver::post_multi(RxRequest &buffer)
 {
     multi_.post(buffer);
     while (buffer.release == RxRequest::Release::not_yet) {
-        const auto found = matcher_.find(false, buffer.selector);
+        std::optional<Matcher::Place> found;
+        try {
+            found = matcher_.find(false, buffer.selector);
+            if (found)
+                queue_.make_room();
+        } catch (const std::bad_alloc &) {
+            // Later messages must not pass those that wait, so they are all for the next buffer.
+            report_exception(FI_LOG_EP_DATA);
+            multi_.close(buffer);
+            break;
+        }
         if (!found)
             return;
         const Message message = matcher_.take(*found);

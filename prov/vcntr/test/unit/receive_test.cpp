@@ -31,7 +31,25 @@ wire::Credit last_credit(FakeConnection &connection)
     return credit;
 }
 
+/// Allocations of this size or more fail.
+size_t too_much = SIZE_MAX;
+
 } // namespace
+
+void *operator new[](size_t size)
+{
+    return size < too_much ? operator new(size) : throw std::bad_alloc();
+}
+
+void operator delete[](void *memory) noexcept
+{
+    operator delete(memory);
+}
+
+void operator delete[](void *memory, size_t /*size*/) noexcept
+{
+    operator delete(memory);
+}
 
 Test(dispatcher, messages_are_matched_in_the_order_of_their_numbers_and_once)
 {
@@ -115,6 +133,26 @@ Test(rendezvous, contents_that_are_shorter_than_the_parked_message_fail_the_rece
     bench.inject({.type = Type::contents}, bytes_of(uint64_t{}));
     cr_assert(is(bench.completions(), {-1}));
     cr_assert_eq(bench.connection().complete().data, FI_EREMOTEIO);
+}
+
+Test(multi_recv, messages_for_which_there_is_no_memory_go_to_the_next_buffer)
+{
+    constexpr uint32_t kMessages = 200;
+    Bench bench;
+    for (uint32_t sequence = 0; sequence < kMessages; ++sequence)
+        bench.inject({.type = Type::parked, .flags = wire::kAckOnMatch, .sequence = sequence},
+                     bytes_of(uint64_t{16}));
+    const iovec buffer{bench.memory.data(), bench.memory.size()};
+    Request request{{&buffer, 1}, nullptr, {}, nullptr, 0, FI_MULTI_RECV, 0, buffer.iov_len};
+    request.kind = OpKind::receive;
+    const auto post = [&] {
+        cr_assert_eq(bench.endpoint->rx().post(request), 0);
+        return bench.peer().stats.unexpected_taken;
+    };
+    too_much = sizeof(RxRequest);
+    cr_assert_lt(post(), kMessages);
+    too_much = SIZE_MAX;
+    cr_assert_eq(post(), kMessages);
 }
 
 Test(credit_grants, sender_gets_extra_credit_before_it_runs_short)
