@@ -12,6 +12,7 @@ void count_small_writes(Call call, uint64_t window)
 {
     constexpr uint64_t writes = 3200;
     Node a({.mode = Mode::device, .selective = true}), b({.mode = Mode::device});
+    b.address_of(a); // or else it would check by pings that its peer is still there
     Transfer &write = transfer(a, b, call).run();
     settle();
     const uint64_t initiator_entries = a.device.stats().cq_entries;
