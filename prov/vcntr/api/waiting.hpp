@@ -10,8 +10,7 @@
 
 namespace vcntr::api {
 
-/// Holds a `T` that may be constructed and destroyed only under a lock. Its constructor may pause
-/// that.
+/// Holds a `T` that may be constructed and destroyed only under a lock. Both may pause it.
 template <class T>
 class UnderLock {
 public:
@@ -25,7 +24,7 @@ public:
     UnderLock &operator=(const UnderLock &) = delete;
     ~UnderLock()
     {
-        const util::Guard guard(lock_);
+        const util::PausableGuard guard(lock_);
         std::destroy_at(&value);
     }
 

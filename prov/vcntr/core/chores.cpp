@@ -113,9 +113,10 @@ void Chores::relieve(util::Time now)
 {
     const std::lock_guard guard(mutex_);
     const bool stuck = !std::exchange(moving_, false);
-    if (passed_.empty() || threads_.size() == kMaxThreads)
+    // The chores of this thread are passed on only when it releases the lock.
+    if ((passed_.empty() && !lock_.errand) || threads_.size() == kMaxThreads)
         return;
-    if (stuck)
+    if (stuck && !passed_.empty())
         start_thread();
     relief_.fire_by(now + kPatience);
 }

@@ -30,8 +30,10 @@ Endpoint::Endpoint(DomainCore &domain, const OpenIface &open_iface, const Option
       iface_(
           open_iface(*this, {options.direct, options.ordered, groups_.of(OpKind::send).on_device(),
                              groups_.remote_writes().on_device()})),
-      peers_(*iface_, domain.worker.timers(), *this), services_(domain, *iface_, groups_),
-      tx_(services_, options.transmit_depth),
+      chores_(domain.worker.chores()),
+      pool_(domain.device, domain.worker, chores_, domain.settings, *iface_),
+      qp_watch_(domain.lock()), peers_(*iface_, domain.worker.timers(), *this),
+      services_(domain, *iface_, groups_, chores_, pool_), tx_(services_, options.transmit_depth),
       rx_(services_, [this]() -> Peer & { return peers_.get(address()); }),
       dispatcher_(tx_, rx_, services_.control), binder_(services_, options.is_target),
       stats_(services_, peers_, tx_, rx_, options.is_target, options.is_readable)
@@ -43,8 +45,8 @@ Endpoint::Endpoint(DomainCore &domain, const OpenIface &open_iface, const Option
 Endpoint::~Endpoint()
 {
     domain_.remove(*this);
-    // The device must stop before anything goes that it uses.
-    iface_->close();
+    qp_watch_.begin(iface_->close(), domain_.monitor.gpu());
+    pool_.close();
     iface_.reset();
 }
 
@@ -100,7 +102,7 @@ void Endpoint::close()
     domain_.worker.wait_until([&] {
         bool leaving = false;
         peers_.for_each([&](const Peer &peer) { leaving |= peer.connection().leaving(); });
-        return !leaving && services_.chores.close();
+        return !leaving && chores_.close();
     });
 }
 
@@ -243,7 +245,7 @@ void Endpoint::tick(util::Time now)
         peers_.for_each([](Peer &peer) { peer.connection().check_alive(); });
     }
     std::ranges::for_each(groups_.all(), &CounterGroup::sample);
-    services_.pool.for_each_equipped(&CounterGroup::sample);
+    pool_.for_each_equipped(&CounterGroup::sample);
 }
 
 } // namespace vcntr

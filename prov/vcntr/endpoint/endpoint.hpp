@@ -5,6 +5,7 @@
 #include "vcntr/endpoint/dispatcher.hpp"
 #include "vcntr/endpoint/endpoint_stats.hpp"
 #include "vcntr/endpoint/heap_trimmer.hpp"
+#include "vcntr/endpoint/qp_watch.hpp"
 
 namespace vcntr {
 
@@ -89,6 +90,9 @@ private:
     DomainCore &domain_;
     EndpointGroups groups_;
     std::unique_ptr<Iface> iface_;
+    ChoreGroup chores_;
+    GroupPool pool_;
+    QpWatch qp_watch_; ///< all that has a timer comes after this, and so is gone before it pauses
     PeerTable peers_;
     Services services_;
     TxContext tx_;

@@ -10,10 +10,10 @@ namespace vcntr {
 
 /// What an endpoint's contexts share. A context hands each of its components only what that needs.
 struct Services {
-    Services(DomainCore &of, Iface &on, EndpointGroups &counted_by)
-        : domain(of), iface(on), groups(counted_by), chores(of.worker.chores()),
-          pool(of.device, of.worker, chores, of.settings, on), choice(groups, pool),
-          registrar(of.device, of.mr_cache, chores),
+    Services(DomainCore &of, Iface &on, EndpointGroups &counted_by, ChoreGroup &own_chores,
+             GroupPool &pooled)
+        : domain(of), iface(on), groups(counted_by), chores(own_chores), pool(pooled),
+          choice(groups, pool), registrar(of.device, of.mr_cache, chores),
           bounces(of.device, kMaxSend, kLocalWrite, chores),
           control(on.caps(), bounces, of.worker.timers()), status(control)
     {}
@@ -21,8 +21,8 @@ struct Services {
     DomainCore &domain;
     Iface &iface;
     EndpointGroups &groups;
-    ChoreGroup chores;
-    GroupPool pool;
+    ChoreGroup &chores;
+    GroupPool &pool;
     CounterChoice choice;
     Registrar registrar;
     BouncePool bounces;

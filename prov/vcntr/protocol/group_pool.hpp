@@ -57,6 +57,9 @@ public:
     void reclaim();
     void count(const wire::Notification &notification);
 
+    /// The iface is gone. A counter that closes then waits for the pool to go too.
+    void close() { closed_ = true; }
+
     /// Visits the groups that have a device counter.
     void for_each_equipped(const std::function<void(CounterGroup &)> &visit)
     {
@@ -84,7 +87,7 @@ private:
     static bool needs_notification(const Entry &entry, const Counter &counter, bool on_lane);
     bool drain(CounterGroup &group) override
     {
-        return !static_cast<Entry &>(group).equipping &&
+        return !closed_ && !static_cast<Entry &>(group).equipping &&
                (!group.on_device() || iface_.drain_counter(group.id()));
     }
     void part(CounterGroup &group, Counter &counter) override;
@@ -103,6 +106,7 @@ private:
     std::unordered_map<uint32_t, Entry *> by_id_; ///< only those for regions
     std::unordered_map<uint64_t, Entry *> by_key_;
     uint32_t last_id_ = 0;
+    bool closed_ = false;
 };
 
 } // namespace vcntr

@@ -36,7 +36,7 @@ struct QpParts {
         uint32_t operations;
     };
 
-    std::shared_ptr<const void> memory; ///< IfaceMemory::in_use
+    std::shared_ptr<const void> iface; ///< for Iface::close()
     std::vector<Attachment> counters{};
     std::shared_ptr<ibv_srq> srq{};
 };

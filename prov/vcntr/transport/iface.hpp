@@ -209,8 +209,8 @@ public:
     /// Peers get no answer before this.
     virtual void enable() = 0;
     /// Says goodbye to all peers, and drops all work with no completion. After this, the iface and
-    /// its connections can only be destroyed.
-    virtual void close() = 0;
+    /// its connections can only be destroyed. The result expires when, after that, the last QP is.
+    virtual std::weak_ptr<const void> close() = 0;
 
     /// It sends nothing until a lane is used.
     virtual std::unique_ptr<Connection> connect(const Address &address, void *context) = 0;

@@ -59,9 +59,8 @@ void CqPool::poll()
 {
     const util::Reentry reentry(polling_);
     assert(!reentry.nested());
-    // By index, as a sink can add a queue.
-    for (size_t index = 0; index < queues_.size(); ++index)
-        drain(queues_[index].cq.get());
+    for (const Queue &queue : queues_)
+        drain(queue.cq.get());
 }
 
 void CqPool::hand_on(const ibv_wc &wc) noexcept

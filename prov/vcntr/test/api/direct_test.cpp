@@ -189,7 +189,7 @@ TEST(direct, only_a_receive_that_the_device_does_not_have_yet_can_be_cancelled)
     b.shut();
 }
 
-TEST(direct, a_cancel_ends_a_send_that_the_device_does_not_have_yet_and_lets_others_complete)
+TEST(direct, a_cancel_ends_a_send_that_waits_for_earlier_ones_and_lets_others_complete)
 {
     for (const uint64_t order : std::array<uint64_t, 2>{FI_ORDER_SAS, 0}) {
         constexpr uint64_t between = 300;

@@ -407,7 +407,25 @@ TEST_ALL_MODES(gpu_error, closing_the_endpoint_of_a_transfer_at_risk_releases_th
     it.b.device.resume();
 }
 
-TEST_ALL_MODES(gpu_error, so_does_the_death_of_its_peer)
+TEST(gpu_error, but_only_once_its_qp_is_destroyed)
+{
+    Reuse it;
+    connect(it.a, it.b);
+    it.b.device.pause();
+    it.write(&it);
+    it.fail_and_expect_no_release();
+    it.a.passive = true;
+    it.a.device.inject(SHMVERBS_FAULT_STALL_CONTROL);
+    const Background closer([&] { return it.a.close(&it.a.ep->fid), 0; });
+    EVENTUALLY(it.a.device.stats().faults == 1);
+    STAYS(!it.stream.done());
+    it.a.device.inject(SHMVERBS_FAULT_STALL_CONTROL, 0);
+    closer.result();
+    it.stream.finish();
+    it.b.device.resume();
+}
+
+TEST_ALL_MODES(gpu_error, the_death_of_its_peer_releases_the_stream_too)
 {
     Child doomed([](const Channel &parent) {
         Node peer({.progress = FI_PROGRESS_AUTO});

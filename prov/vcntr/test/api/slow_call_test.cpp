@@ -196,11 +196,14 @@ TEST(slow_call, of_each_verb_that_opens_connects_and_closes_an_endpoint)
         connect(usual, peer);
     transfer(peers[0], direct, Call::send).run();
 
-    peers[0].shut();
-    fi_addr_t removed = usual.address_of(peers[1]);
-    OK(fi_av_remove(usual.av, &removed, 1, 0));
-    const uint64_t connected = slow.device.stats().qps;
-    EVENTUALLY(on_srd() || slow.device.stats().qps < connected);
+    const auto expect_freed = [&](const auto &part) {
+        const uint64_t before = slow.device.stats().qps;
+        part();
+        EVENTUALLY(on_srd() || slow.device.stats().qps <= before - 4);
+    };
+    expect_freed([&] { peers[1].shut(); });
+    fi_addr_t removed = usual.address_of(peers[2]);
+    expect_freed([&] { OK(fi_av_remove(usual.av, &removed, 1, 0)); });
     direct.shut();
     usual.shut();
     CHECK(slow.device.stats().faults > 50);
@@ -278,4 +281,44 @@ TEST(slow_call, that_makes_a_qp_for_a_lane_is_waited_for_beyond_the_timeout)
         slow.inject(SHMVERBS_FAULT_STALL_CONTROL, 0);
         a.expect({.write = 1});
     }
+}
+
+TEST(slow_call, that_destroys_a_qp_lets_no_write_escape_the_devices_count)
+{
+    need_counters();
+    Node a, b(shared_by_threads());
+    connect(a, b);
+    b.passive = true;
+    Transfer &write = transfer(a, b, Call::write);
+    // The writer does not hear of the close.
+    b.device.drop_handshakes(1000);
+    b.device.inject(SHMVERBS_FAULT_STALL_CONTROL, UINT32_MAX);
+    const uint64_t qps = b.device.stats().qps;
+    const Background closer([&] { return b.shut(), 0; });
+    sleep_ms(1500);
+    CHECK(!closer.done() && b.device.stats().qps == qps);
+    const int error = next_entry(write.post().from.tx_cq).err;
+    b.device.inject(SHMVERBS_FAULT_STALL_CONTROL, 0);
+    closer.result();
+    CHECK_EQ(error, 0);
+    CHECK_EQ(b.count(FI_REMOTE_WRITE), 1);
+}
+
+TEST(slow_call, that_keeps_failing_to_make_a_qp_ends_the_wait_at_the_timeout)
+{
+    if (on_srd())
+        skip("a lane on SRD has no QP of its own");
+    setenv("FI_VCNTR_TIMEOUT", "500", 1);
+    Node a, b;
+    transfer(a, b, Call::send).run();
+    a.reset();
+    Transfer &write = transfer(a, b, Call::write);
+    b.device.inject(SHMVERBS_FAULT_CREATE_QP, UINT32_MAX);
+    b.device.inject(SHMVERBS_FAULT_STALL_CONTROL, UINT32_MAX);
+    write.post();
+    // Each try takes long enough for the target to say that it is busy.
+    EVENTUALLY((sleep_ms(450), b.device.inject(SHMVERBS_FAULT_STALL_CONTROL, UINT32_MAX),
+                a.errors(FI_WRITE) == 1));
+    b.device.inject(SHMVERBS_FAULT_STALL_CONTROL, 0);
+    expect_entry(a.tx_cq, &write, FI_EHOSTUNREACH);
 }

@@ -93,6 +93,24 @@ TEST(srd, stopped_qp_gets_its_number_back_though_lower_ones_are_free)
     CHECK_EQ(owner.device.stats().qps, 2);
 }
 
+TEST(srd, stopped_qp_gets_its_number_back_though_another_is_made_meanwhile)
+{
+    use_efa("fatal_errors");
+    Node a({.threading = FI_THREAD_SAFE}), b;
+    connect(a, b);
+    Transfer &counted = transfer(a, b, Call::writemsg).counted_by(a.open_cntr());
+    // It is queried, stopped and destroyed first.
+    a.device.inject(SHMVERBS_FAULT_STALL_CONTROL, 1, 0, 3);
+    expect_entry(a.tx_cq, &transfer(a, b, Call::write).with_bad_key().post(), FI_EACCES);
+    EVENTUALLY(a.device.stats().faults == 1);
+    const Background poster([&] { return counted.try_post(); });
+    settle();
+    a.device.inject(SHMVERBS_FAULT_STALL_CONTROL, 0);
+    OK(poster.result());
+    expect_count(counted.cntr, 1);
+    connect(a, b);
+}
+
 TEST(srd, entry_is_there_when_a_count_that_the_device_shows_first_is)
 {
     use_efa("count_first");

@@ -17,7 +17,7 @@ public:
     std::vector<uint32_t> qp_numbers() const override { return {}; }
     void start(const Counters & /*counters*/) override {}
     void enable() override {}
-    void close() override {}
+    std::weak_ptr<const void> close() override { return {}; }
     std::unique_ptr<Connection> connect(const Address &address, void *context) override
     {
         return std::make_unique<FakeConnection>(client_, address, context);

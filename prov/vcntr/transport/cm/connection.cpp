@@ -340,7 +340,8 @@ void CmConnection::cut_off()
 /// Frees what a lost peer has had, as its lanes become idle. One that is back then starts again.
 void CmConnection::clean_up(util::Time now)
 {
-    iface_.close_targets(*this);
+    if (!iface_.close_targets(*this))
+        return;
     // Its next work would fail on a lane that it takes for connected, so it must learn of the era.
     if (is_target_ && era_ > 0 && !ended_ && !pings_) {
         if (now >= next_probe_) {
@@ -466,8 +467,7 @@ void CmConnection::begin_restart()
 
 void CmConnection::finish_restart(util::Time now)
 {
-    iface_.close_targets(*this);
-    if (!lanes_.idle() || !iface_.release(*this) || ended_)
+    if (!iface_.close_targets(*this) || !lanes_.idle() || !iface_.release(*this) || ended_)
         return timer_.fire_by(now + kAbortPause);
 
     lanes_.clear();

@@ -28,9 +28,8 @@ const char *why_malformed(const Handshake &packet, const Device &device)
 
 } // namespace
 
-CmIface::CmIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
-                 const Config &config)
-    : memory_(memory), address_(Address::of(context.device)),
+CmIface::CmIface(DeviceContext &context, Client &client, const Config &config)
+    : address_(Address::of(context.device)),
       timer_(context.worker.timers(), [this](util::Time now) { tick(now); }), context_(context),
       client_(client), counts_own_work_(config.counts_own_work)
 {
@@ -46,7 +45,7 @@ void CmIface::start(const Counters &counters)
     make_counted_qps();
 }
 
-void CmIface::close()
+std::weak_ptr<const void> CmIface::close()
 {
     enabled_ = false;
     for_each_connection([&](CmConnection &connection) {
@@ -59,6 +58,7 @@ void CmIface::close()
     });
     for_each_connection(
         [&](CmConnection &connection) { last_handles_.push_back(connection.shut()); });
+    return in_use_;
 }
 
 std::unique_ptr<Connection> CmIface::connect(const Address &address, void *context)
@@ -197,7 +197,7 @@ void CmIface::deliver(CmConnection *from, const ibv_wc &wc, Work &receive)
 
 QpParts CmIface::parts(uint32_t operations, uint32_t id) const
 {
-    QpParts parts{memory_.in_use};
+    QpParts parts{in_use_};
     const auto attach = [&](uint32_t operation, const CounterHandle &own) {
         const CounterHandle &counter = id != 0 ? pooled_.at(id).handle : own;
         if (counter && (operations & operation))

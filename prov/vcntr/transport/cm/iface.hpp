@@ -17,7 +17,7 @@ public:
     const Caps &caps() const final { return context_.sizes; }
     void start(const Counters &counters) final;
     void enable() final { enabled_ = true; }
-    void close() final;
+    std::weak_ptr<const void> close() final;
     std::unique_ptr<Connection> connect(const Address &address, void *context) final;
     void remove(Connection &connection) override;
     void add_counter(uint32_t id, const CounterHandle &counter, bool at_target) final;
@@ -58,10 +58,11 @@ public:
     }
     /// Takes in all that has arrived before the handshake that is being handled.
     virtual void take_earlier_messages() {}
-    /// Ends the peer's access, as far as the transport can.
+    /// Sets about ending the peer's access, as far as the transport can.
     virtual void shut_out(CmConnection & /*connection*/) {}
     /// Sets about freeing the QPs at which the peer's lanes end.
-    virtual void close_targets(CmConnection & /*connection*/) {}
+    /// Returns whether they are gone, and otherwise fires the connection's timer when they are.
+    virtual bool close_targets(CmConnection & /*connection*/) { return true; }
     /// Forgets how to tell the peer's messages. Returns false if some have yet to be delivered. Not
     /// for use while completions are being handled.
     virtual bool release(CmConnection &connection) = 0;
@@ -81,8 +82,7 @@ protected:
     static constexpr uint32_t kRemoteRma =
         IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE | IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ;
 
-    CmIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
-            const Config &config);
+    CmIface(DeviceContext &context, Client &client, const Config &config);
 
     /// Makes the QPs that need the device counters, and the queue for direct receives.
     virtual void make_counted_qps() = 0;
@@ -115,7 +115,8 @@ protected:
     /// For a QP that counts those operations, on the endpoint's own counters if the id is 0.
     QpParts parts(uint32_t operations, uint32_t id = 0) const;
 
-    const IfaceMemory &memory_;
+    /// Each QP and shared receive queue has a copy.
+    const std::shared_ptr<const void> in_use_ = std::make_shared<bool>();
     Address address_; ///< its `qpn` is for the transport to fill in
     Timer timer_;
     std::optional<DirectRecvQueue> direct_;

@@ -25,14 +25,7 @@ struct IfaceMemory {
     }
     IfaceMemory(const IfaceMemory &) = delete;
     IfaceMemory &operator=(const IfaceMemory &) = delete;
-    ~IfaceMemory()
-    {
-        while (in_use.use_count() > 1)
-            std::this_thread::sleep_for(Worker::kPause);
-    }
 
-    /// Each QP has a copy. A chore on another thread can be the last to have a QP.
-    const std::shared_ptr<const void> in_use = std::make_shared<bool>();
     Slab messages;
     Slab handshakes;
     /// Receive buffers whose contents nobody reads. Each transport says what it needs them for.

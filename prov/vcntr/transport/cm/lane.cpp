@@ -32,7 +32,7 @@ void CmLane::open()
     epoch_ = connection_.next_epoch();
     psn_ = context_.random() & kMax24Bits;
     retry_ = {};
-    denied_ = false;
+    denied_ = ever_denied_ = false;
     if (breakdowns_ > kManyBreakdowns)
         retry_.sent(connection_.timer(), context_.timeout);
     else
@@ -41,8 +41,9 @@ void CmLane::open()
 
 void CmLane::request()
 {
-    // Only denials count towards this timeout. The connection times a silence.
-    if (!std::exchange(denied_, false))
+    // This timeout runs from the first denial. The connection times a silence.
+    ever_denied_ |= std::exchange(denied_, false);
+    if (!ever_denied_)
         retry_.forgive();
     retry_.sent(connection_.timer(), context_.timeout);
     ask();

@@ -84,6 +84,7 @@ private:
     uint32_t slot_;
     bool refused_ = false;
     bool denied_ = false; ///< at the last request, one of the two ends lacked what a lane takes
+    bool ever_denied_ = false; ///< since it was opened
     Retry retry_;
     util::Time breaking_since_;
 };

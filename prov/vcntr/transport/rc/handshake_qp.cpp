@@ -13,8 +13,8 @@ uint32_t receive_parts(const DeviceContext &context)
 
 } // namespace
 
-HandshakeQp::HandshakeQp(DeviceContext &context, const IfaceMemory &memory, uint32_t qkey,
-                         Handler handler)
+HandshakeQp::HandshakeQp(DeviceContext &context, const IfaceMemory &memory, const QpParts &parts,
+                         uint32_t qkey, Handler handler)
     : context_(context), handler_(std::move(handler)), qkey_(qkey),
       depth_(context.sizes.handshakes), handles_(depth_),
       restart_timer_(context.worker.timers(), [this](util::Time) { restart(); }),
@@ -28,7 +28,7 @@ HandshakeQp::HandshakeQp(DeviceContext &context, const IfaceMemory &memory, uint
     attr.sq_sig_all = 1;
     {
         const util::Pause pause(context.worker.lock());
-        qp_ = context.assemble(context.device.create_qp(attr, qkey), {memory.in_use});
+        qp_ = context.assemble(context.device.create_qp(attr, qkey), parts);
         context.device.start(qp_.get());
     }
     start();

@@ -12,7 +12,8 @@ class HandshakeQp final : CqPool::Sink {
 public:
     using Handler = std::function<void(std::span<const std::byte>)>;
 
-    HandshakeQp(DeviceContext &context, const IfaceMemory &memory, uint32_t qkey, Handler handler);
+    HandshakeQp(DeviceContext &context, const IfaceMemory &memory, const QpParts &parts,
+                uint32_t qkey, Handler handler);
 
     uint32_t qpn() const { return qp_->qp_num; }
 

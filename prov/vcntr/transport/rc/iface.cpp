@@ -33,11 +33,11 @@ Sizes RcIface::sizes_on(const Device &device, ibv_cq *cq)
 
 RcIface::RcIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
                  const Config &config)
-    : CmIface(context, memory, client, config), buffers_(memory.messages),
+    : CmIface(context, client, config), buffers_(memory.messages),
       receives_(context.sizes.receives), batch_((context.sizes.receives + kBatches - 1) / kBatches),
       undelivered_(timer_, context.sizes.receives),
       reservation_(context.worker.data_cqs(), *this, context.sizes.receives), srq_(make_srq()),
-      handshakes_(context, memory, address_.qkey, [this](auto packet) { handle(packet); })
+      handshakes_(context, memory, parts(0), address_.qkey, [this](auto packet) { handle(packet); })
 {
     address_.qpn = handshakes_.qpn();
     for (uint32_t index = 0; index < receives_.size(); ++index) {
@@ -65,7 +65,7 @@ std::shared_ptr<ibv_srq> RcIface::make_srq() const
 {
     const util::Pause pause(context().worker.lock());
     return context().worker.chores().share(context().device.create_srq(context().sizes.receives),
-                                           memory_.in_use);
+                                           in_use_);
 }
 
 void RcIface::make_counted_qps()
@@ -142,6 +142,12 @@ void RcIface::shut_out(CmConnection &connection)
 {
     targets_.close(connection);
     connection.begin_era();
+}
+
+bool RcIface::close_targets(CmConnection &connection)
+{
+    targets_.close(connection);
+    return !targets_.has(connection);
 }
 
 void RcIface::completed(const ibv_wc &wc, uint32_t cookie)

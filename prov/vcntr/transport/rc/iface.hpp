@@ -43,11 +43,8 @@ private:
     }
     void take_earlier_messages() override { context().worker.data_cqs().poll(); }
     void shut_out(CmConnection &connection) override;
-    void close_targets(CmConnection &connection) override { targets_.close(connection); }
-    bool release(CmConnection &connection) override
-    {
-        return undelivered_.empty() && !targets_.has(connection);
-    }
+    bool close_targets(CmConnection &connection) override;
+    bool release(CmConnection & /*connection*/) override { return undelivered_.empty(); }
     void transmit(CmConnection &to, const Handshake &packet) override;
     bool poll_transmitted() override;
 

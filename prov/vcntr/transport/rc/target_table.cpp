@@ -105,6 +105,9 @@ void TargetTable::closed(TargetQp &target)
     const std::optional next = target.replaced ? std::optional(target.request) : std::nullopt;
     --closing_;
     remove(target);
+    // A peer that has tested its lanes since it was shut out can have found this one working.
+    if (connection.error() != 0)
+        connection.begin_era();
     connection.timer().fire_now();
     if (next)
         handle_again(connection, *next);

@@ -44,7 +44,7 @@ Sizes SrdIface::sizes_on(const Device &device, ibv_cq *cq)
 
 SrdIface::SrdIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
                    const Config &config)
-    : CmIface(context, memory, client, config), letters_(context.sizes.handshakes),
+    : CmIface(context, client, config), letters_(context.sizes.handshakes), memory_(memory),
       plain_(context, timer_, address_.qkey, memory.messages, kMaxSend,
              std::bind_front(&SrdIface::received, this), parts(0))
 {

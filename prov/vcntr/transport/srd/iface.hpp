@@ -55,6 +55,7 @@ private:
     std::unordered_multimap<CmConnection *, uint64_t> sender_keys_;
     std::vector<Letter> letters_;
     Letter *last_letter_ = nullptr;
+    const IfaceMemory &memory_;
     SrdQp plain_;
     std::unique_ptr<SrdQp> counted_;
     std::unique_ptr<SrdQp> direct_qp_;

@@ -13,6 +13,9 @@ namespace {
 /// How long a QP that has stopped gets to flush its requests.
 constexpr std::chrono::milliseconds kFlushTime{250};
 
+/// Held while a QP is made, so that it does not take the number of one that is being replaced.
+std::mutex numbering;
+
 /// The QP is known to outlive these.
 bool is_harmless(ibv_wc_status status)
 {
@@ -50,6 +53,7 @@ Job::Slow SrdQp::maker()
             qpn = poster_ ? std::optional(qpn_) : std::nullopt, old = std::move(qp_)]() mutable {
         const Device &device = context.device;
         const Sizes &sizes = context.sizes;
+        const std::lock_guard alone(numbering);
         old.reset();
         std::vector<Owned<ibv_qp>> made;
         do
