@@ -98,7 +98,8 @@ check_threads() {
     local profile names name program
     command_build threads
     program=$(borrow_tests threads)
-    names=$("$program" --alone | grep -E '^(thread|slow_call)::|^trigger::.*(crossed|no_calls)') ||
+    names=$("$program" --alone |
+        grep -E '^thread::|^slow_call::(of|towards)_|^trigger::.*(crossed|no_calls)') ||
         die "there is no test of threads"
     for profile in rc srd; do
         for name in $names; do

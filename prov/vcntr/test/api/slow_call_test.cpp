@@ -157,6 +157,7 @@ TEST(slow_call, of_a_receive_that_the_providers_thread_matches)
                  nullptr));
     it.expect_answers_during([] { return 0; });
     expect_entry(it.slow.rx_cq, &it);
+    expect_entry(it.peer.tx_cq, nullptr);
 }
 
 TEST(slow_call, of_a_triggered_write)
