@@ -111,6 +111,18 @@ TEST(srd, stopped_qp_gets_its_number_back_though_another_is_made_meanwhile)
     connect(a, b);
 }
 
+TEST(srd, handshakes_are_answered_while_a_qp_is_checked_after_an_error)
+{
+    use_efa();
+    Node a, b, stranger;
+    connect(a, b);
+    a.device.inject(SHMVERBS_FAULT_STALL_CONTROL);
+    expect_entry(a.tx_cq, &transfer(a, b, Call::write).with_bad_key().post(), FI_EACCES);
+    EVENTUALLY(a.device.stats().faults == 1);
+    transfer(stranger, a, Call::send).run();
+    a.device.inject(SHMVERBS_FAULT_STALL_CONTROL, 0);
+}
+
 TEST(srd, entry_is_there_when_a_count_that_the_device_shows_first_is)
 {
     use_efa("count_first");

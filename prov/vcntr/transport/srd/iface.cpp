@@ -123,7 +123,7 @@ bool SrdIface::accept(CmConnection &connection, const Handshake &request, Handsh
                       : request.to != 0               ? *pooled_qps_.at(request.to)
                       : counted                       ? *counted_
                                                       : plain_;
-    if (!qp.working())
+    if (qp.stopped())
         return false;
 
     const uint64_t key =

@@ -97,7 +97,7 @@ void SrdQp::resume()
 
 bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag)
 {
-    if (!working() || free_.empty())
+    if (stopped() || free_.empty())
         return false;
     const uint32_t rkey = work.sge_count > 0 ? work.rkey : to.empty_key;
     const uint64_t address = work.sge_count > 0 ? work.remote_address : to.empty_address;

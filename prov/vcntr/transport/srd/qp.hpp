@@ -47,6 +47,9 @@ public:
 
     uint32_t qpn() const { return qpn_; }
     bool working() const { return state_ == State::working; }
+    /// Until a check has found that it has, handshakes still go out. Other work waits for the
+    /// check.
+    bool stopped() const { return state_ > State::checking; }
 
     bool has_undelivered() const { return !undelivered_.empty(); }
     /// Whether a sender may post one of its first few requests. That leaves room for handshakes.
