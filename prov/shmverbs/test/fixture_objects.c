@@ -6,6 +6,12 @@
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
+
+/* Each test checks for its own leaks. At the exit there is one of Criterion's. */
+const char *__asan_default_options(void)
+{
+    return "leak_check_at_exit=0";
+}
 #endif
 
 enum kind { GONE, CONTEXT, PD, CHANNEL, CQ, SRQ, QP, MR, AH, COUNTER, MEMORY };
