@@ -5,6 +5,7 @@
 : "${source_dir:?}" "${default_build:?}" "${mpi_sources:?}"
 short_sample='^rma/(flush|fetch)|^coll/allred'
 mpi_timeout=${VCNTR_MPI_SECONDS:-120}
+hang_timeout=5
 
 # A test of MPICH's that asks for more gigabytes than this is skipped.
 mpich_test_memory=8
@@ -55,7 +56,8 @@ run_mpich_test() {
         case $option in
         arg=*) arguments+=("${option#*=}") ;;
         env=*) settings+=("${option#*=}") ;;
-        timeLimit=*) seconds=${option#*=} ;;
+        timeLimit=*) seconds=${VCNTR_MPI_SECONDS:-${option#*=}} ;;
+        hangs) seconds=$hang_timeout ;;
         esac
     done
     expect_output '^ ?No Errors' 'Found [0-9]+ errors' \
@@ -174,6 +176,8 @@ how_it_failed() {
 compare_with_tcp() {
     local name="mpi-all $mpi: $*" start=$SECONDS baseline log
     log=$(log_path "$name")
+    ! grep -qEf <(grep -vE '^(#|$)' "$source_dir/contrib/mpi/hangs") <<<"$mpi: $*" ||
+        set -- "$@" hangs
     baseline=$(baseline_of "$1")
     if [[ ! -x $mpi_build/$1 ]]; then
         record_skip "$name" "it does not build with this MPI"
