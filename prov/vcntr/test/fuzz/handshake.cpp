@@ -6,6 +6,7 @@ namespace test {
 namespace {
 
 constexpr size_t longest_datagram = 4096;
+constexpr uint8_t kinds = static_cast<uint8_t>(Handshake::Type::busy) + 1;
 
 Handshake next_handshake(Input &input, const RawPeer &peer, Handshake::Type type)
 {
@@ -31,16 +32,16 @@ void fuzz_handshake(Input input)
     peer.flags = input.below(4);
     uint32_t sequence = 0;
     for (int step = 0; step < max_steps && !input.empty(); step++) {
-        const uint8_t choice = input.below(12);
-        if (choice <= static_cast<uint8_t>(Handshake::Type::restarted)) {
+        const uint8_t choice = input.below(kinds + 6);
+        if (choice < kinds) {
             const Handshake sound = next_handshake(input, peer, Handshake::Type{choice});
             const Bytes bytes = input.damaged(packet(sound), longest_datagram);
             // That name is for the check that the endpoint still answers.
             if (bytes.size() != sizeof sound || Address::read(bytes.data()).rdma_bits != 0)
                 peer.tell(bytes);
-        } else if (choice == 7) {
+        } else if (choice == kinds) {
             subject.run();
-        } else if (choice == 8) {
+        } else if (choice == kinds + 1) {
             // It has the endpoint's writes ask for pooled lanes.
             const wire::Header header{
                 .type = wire::Type::key_info, .sequence = sequence++, .tag = peer.window().key};
