@@ -30,6 +30,9 @@ void fuzz_handshake(Input input)
     RawPeer &peer = subject.peer;
     peer.accepts_lanes = input.below(2) == 0;
     peer.flags = input.below(4);
+    // After some handshakes the endpoint rightly gives it none.
+    if (input.below(2) == 0)
+        peer.send({});
     uint32_t sequence = 0;
     for (int step = 0; step < max_steps && !input.empty(); step++) {
         const uint8_t choice = input.below(kinds + 6);
@@ -41,7 +44,7 @@ void fuzz_handshake(Input input)
                 peer.tell(bytes);
         } else if (choice == kinds) {
             subject.run();
-        } else if (choice == kinds + 1) {
+        } else if (choice == kinds + 1 && peer.has_lane()) {
             // It has the endpoint's writes ask for pooled lanes.
             const wire::Header header{
                 .type = wire::Type::key_info, .sequence = sequence++, .tag = peer.window().key};

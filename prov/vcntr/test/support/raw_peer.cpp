@@ -132,6 +132,20 @@ void RawPeer::tell(Bytes bytes)
     transmit(datagrams_, target_.qpn, std::move(bytes));
 }
 
+// An endpoint can leave a request unanswered, say while it makes a CQ, so this repeats it.
+void RawPeer::ask(const Handshake &request, bool unless_given_up)
+{
+    double repeat_ms = 0;
+    const auto step = [&] {
+        if (now_ms() >= repeat_ms) {
+            tell(packet(request));
+            repeat_ms = now_ms() + 200;
+        }
+        run();
+    };
+    EVENTUALLY((step(), (unless_given_up && given_up_) || answer_to(request)));
+}
+
 void RawPeer::await_handling()
 {
     // Under a name and a QP of its own, which leaves the dealings with this peer as they are.
@@ -139,8 +153,7 @@ void RawPeer::await_handling()
     request.from.rdma_bits = 0;
     request.qpn = ~request.qpn & UINT16_MAX;
     request.epoch = ++epoch_;
-    tell(packet(request));
-    EVENTUALLY((run(), answer_to(request)));
+    ask(request, false);
 }
 
 void RawPeer::send(const Bytes &bytes)
@@ -174,8 +187,7 @@ void RawPeer::open_lane()
     Handshake request = handshake(Handshake::Type::request);
     request.qpn = qp->qp_num;
     request.epoch = ++epoch_;
-    tell(packet(request));
-    EVENTUALLY((run(), given_up_ || answer_to(request)));
+    ask(request, true);
     if (given_up_)
         return;
     lane_ = qp;

@@ -55,6 +55,7 @@ public:
     // Returns once the endpoint has handled all handshakes so far, and answered a further one.
     // That comes from an address whose `rdma_bits` are 0.
     void await_handling();
+    bool has_lane() const { return lane_ != nullptr; }
     // Sends it on a lane, which it opens if need be. Does nothing once the endpoint has given up.
     void send(const Bytes &bytes);
     // Reads the endpoint's memory, of which it returns nothing if the device refuses.
@@ -75,6 +76,7 @@ public:
 private:
     ibv_qp *create_qp(ibv_qp_type type);
     void connect(ibv_qp *qp, uint32_t qpn, uint32_t psn);
+    void ask(const vcntr::Handshake &request, bool unless_given_up);
     void open_lane();
     const Handshake *answer_to(const Handshake &request) const;
     bool transmit(ibv_qp *qp, uint32_t qpn, Bytes bytes);
