@@ -9,8 +9,8 @@ namespace vcntr {
 namespace {
 
 constexpr size_t kMaxThreads = 16;
-/// A further thread starts when no chore has begun for so long, although one waits.
-constexpr std::chrono::milliseconds kPatience{10};
+/// A further thread starts when all have been at their chores for so long, and another waits.
+constexpr std::chrono::milliseconds kPatience{50};
 
 } // namespace
 
@@ -112,7 +112,7 @@ void Chores::start_thread()
 void Chores::relieve(util::Time now)
 {
     const std::lock_guard guard(mutex_);
-    const bool stuck = !std::exchange(moving_, false);
+    const bool stuck = !std::exchange(moving_, false) && at_work_ == threads_.size();
     // The chores of this thread are passed on only when it releases the lock.
     if ((passed_.empty() && !lock_.errand) || threads_.size() == kMaxThreads)
         return;
@@ -123,16 +123,19 @@ void Chores::relieve(util::Time now)
 
 void Chores::serve()
 {
+    std::unique_lock guard(mutex_);
     while (true) {
-        std::unique_lock guard(mutex_);
         changed_.wait(guard, [&] { return stopping_ || !passed_.empty(); });
         if (passed_.empty())
             return;
         List chores = std::move(passed_.front());
         passed_.pop_front();
         moving_ = true;
+        ++at_work_;
         guard.unlock();
         perform(std::move(chores));
+        guard.lock();
+        --at_work_;
     }
 }
 

@@ -90,6 +90,7 @@ private:
     std::condition_variable changed_;
     std::list<List> passed_; ///< each is for one thread to do in order
     bool moving_ = false;    ///< a thread has taken one since relieve()
+    size_t at_work_ = 0;
     bool stopping_ = false;
     std::vector<std::thread> threads_;
 };
