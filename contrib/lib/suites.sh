@@ -37,7 +37,8 @@ make_check() {
 suite_unit() {
     local variant profile program=$default_build/$vcntr_program
     local on_variants=() on_libfabric1='av|client|cntr|cq|eq|exactly_once|info|misuse|settings'
-    is_long || on_variants=(--filter "@($contract_suites|error|fault|srd)/*") on_libfabric1='client|info'
+    is_long || on_variants=(--filter "@($contract_suites|error|fault|srd|region|deferred)/*")
+    is_long || on_libfabric1='client|info'
     build_tests default
     need_libfabric2
 

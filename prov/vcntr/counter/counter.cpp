@@ -323,7 +323,7 @@ bool Counter::try_to_close(bool overdue)
     if (held || (!idle && overdue))
         throw Error(FI_EBUSY, "cannot close it: operations that it counts are under way");
     while (idle && !groups_.empty())
-        (*groups_.begin())->pool()->part(**groups_.begin(), *this);
+        idle = (*groups_.begin())->pool()->part(**groups_.begin(), *this);
     account_.closed = idle && !word_lags();
     // The device can write to its word for as long as a QP is attached.
     return account_.closed && !(in_memory() && in_memory()->attached());

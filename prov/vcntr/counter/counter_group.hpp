@@ -21,7 +21,8 @@ public:
         /// Whether nothing is under way on the group's lanes. If something is, this flushes them.
         virtual bool drain(CounterGroup &group) = 0;
         /// Takes a counter that is closing out of the group, which no operation uses after that.
-        virtual void part(CounterGroup &group, Counter &counter) = 0;
+        /// Returns false if it has to be called again.
+        virtual bool part(CounterGroup &group, Counter &counter) = 0;
 
     protected:
         ~Pool() = default;
@@ -57,6 +58,8 @@ public:
 
     bool on_device() const { return hw_; }
     CounterHandle device_counter() const { return hw_ ? hw_->handle() : nullptr; }
+    /// Whether a QP has its own device counter.
+    bool attached() const { return own_ && own_->attached(); }
     /// Keeps a narrow device counter from wrapping unseen.
     void sample()
     {

@@ -98,10 +98,7 @@ void CounterBinder::update(const Region &region)
 
 bool CounterBinder::settle()
 {
-    if (iface_.announcing())
-        return false;
-    pool_.reclaim();
-    return !iface_.announcing();
+    return !iface_.announcing() && pool_.reclaim() && !iface_.announcing();
 }
 
 } // namespace vcntr

@@ -71,6 +71,8 @@ bool GroupPool::equip(CounterGroup &group)
     if (&group == &none_)
         return true;
     Entry &entry = static_cast<Entry &>(group);
+    if (entry.stripping && !strip(entry))
+        return false;
     if (entry.equipping || entry.on_device())
         return !entry.equipping;
     if (entry.failure)
@@ -122,31 +124,40 @@ void GroupPool::equip_now(Entry &entry)
         entry.publish(entry.events());
 }
 
-void GroupPool::strip(Entry &entry)
+/// A device can show a count late, so the counters follow it until its QPs are gone. Returns false
+/// until then.
+bool GroupPool::strip(Entry &entry)
 {
     if (!entry.on_device())
-        return;
-    iface_.remove_counter(entry.id());
+        return true;
+    if (!std::exchange(entry.stripping, true))
+        iface_.remove_counter(entry.id());
+    if (entry.attached())
+        return false;
+    entry.stripping = false;
     std::erase(equipped_, &entry);
     entry.count_on_host(kFull);
+    return true;
 }
 
-void GroupPool::part(CounterGroup &group, Counter &counter)
+bool GroupPool::part(CounterGroup &group, Counter &counter)
 {
     Entry &entry = static_cast<Entry &>(group);
-    strip(entry);
+    if (!strip(entry))
+        return false;
     entry.unbind(counter);
     if (entry.key->second.empty()) // it has parted before
-        return;
+        return true;
     auto node = entries_.extract(entries_.find(*entry.key));
     if (!node.mapped().for_regions)
-        return;
+        return true;
     node.key().second.clear();
     parted_.insert(std::move(node));
     if (parted_.size() > kMaxParted) {
         by_id_.erase(parted_.begin()->second.id());
         parted_.erase(parted_.begin());
     }
+    return true;
 }
 
 bool GroupPool::assign(const Region &region, CounterGroup &base)
@@ -192,12 +203,14 @@ wire::KeyInfo GroupPool::key_info(uint64_t key) const
             0};
 }
 
-void GroupPool::reclaim()
+bool GroupPool::reclaim()
 {
+    bool done = true;
     for (size_t index = equipped_.size(); index-- > 0;)
         if (Entry &entry = *equipped_[index];
             entry.for_regions && entry.regions == 0 && !entry.equipping)
-            strip(entry);
+            done &= strip(entry);
+    return done;
 }
 
 void GroupPool::count(const wire::Notification &notification)

@@ -53,8 +53,8 @@ public:
     /// Who counts the writes with that key. The caller fills in the generation.
     wire::KeyInfo key_info(uint64_t key) const;
     /// Takes device counters back from the groups that have lost their regions. No peer may still
-    /// have a lane to those.
-    void reclaim();
+    /// have a lane to those. Returns false if it has to be called again.
+    bool reclaim();
     void count(const wire::Notification &notification);
 
     /// The iface is gone. A counter that closes then waits for the pool to go too.
@@ -76,6 +76,7 @@ private:
         bool for_regions = false;
         size_t regions = 0;
         bool equipping = false;
+        bool stripping = false;     ///< its QPs are being destroyed
         bool refused = false;       ///< by the device
         std::exception_ptr failure; ///< for equip() to throw
     };
@@ -83,14 +84,14 @@ private:
     Entry &find(const CounterGroup *base, std::vector<Counter *> counters);
     const char *obstacle(const Entry &entry) const;
     void equip_now(Entry &entry);
-    void strip(Entry &entry);
+    bool strip(Entry &entry);
     static bool needs_notification(const Entry &entry, const Counter &counter, bool on_lane);
     bool drain(CounterGroup &group) override
     {
         return !closed_ && !static_cast<Entry &>(group).equipping &&
                (!group.on_device() || iface_.drain_counter(group.id()));
     }
-    void part(CounterGroup &group, Counter &counter) override;
+    bool part(CounterGroup &group, Counter &counter) override;
 
     const Device &device_;
     Worker &worker_;
