@@ -107,6 +107,18 @@ public:
         }
     }
 
+    /// Calls `done` until that returns true, and pauses the lock between tries.
+    template <class Done>
+    void pause_until(Done done)
+    {
+        for (bool first = true; !done(); first = false) {
+            // The first pause is for this thread's own chores.
+            const util::Pause pause(lock());
+            if (!first)
+                std::this_thread::sleep_for(kPause);
+        }
+    }
+
     void watch(WaitObject &object) override { thread_.watch(object); }
     void unwatch(WaitObject &object) override { thread_.unwatch(object); }
 

@@ -166,8 +166,7 @@ void Counter::refresh()
     if (const uint64_t counted = sample(); counted != shown_)
         show(counted);
     else if (triggers_ && (triggers_->waiting() == 0 || triggers_->any_due() != entry_.due))
-        propagate(); // the last may have been cancelled, or the monitor had no memory for what is
-                     // due
+        propagate(); // after a cancel of the last, or a lack of memory for what is due
 }
 
 /// Brings a change of the values, or of what waits for them, to the mirror and the triggers. It

@@ -11,10 +11,9 @@ void CounterBinder::enable()
         return;
     iface_.start(groups_.commit(domain_.device, domain_.worker));
     const auto is_equipped = [&](const auto &entry) { return equip(entry.second->counters); };
-    while (!std::ranges::all_of(domain_.keys.all(), is_equipped)) {
-        const util::Pause pause(domain_.lock());
-        std::this_thread::sleep_for(Worker::kPause);
-    }
+    domain_.worker.pause_until(
+        [&] { return std::ranges::all_of(domain_.keys.all(), is_equipped); });
+
     for (const CounterGroup &group : groups_.remote())
         if (group.needs_host(group.on_device()))
             iface_.want_notifications(group.events());

@@ -32,7 +32,7 @@ Endpoint::Endpoint(DomainCore &domain, const OpenIface &open_iface, const Option
                              groups_.remote_writes().on_device()})),
       chores_(domain.worker.chores()),
       pool_(domain.device, domain.worker, chores_, domain.settings, *iface_),
-      qp_watch_(domain.lock()), peers_(*iface_, domain.worker.timers(), *this),
+      qp_watch_(domain.worker), peers_(*iface_, domain.worker.timers(), *this),
       services_(domain, *iface_, groups_, chores_, pool_), tx_(services_, options.transmit_depth),
       rx_(services_, [this]() -> Peer & { return peers_.get(address()); }),
       dispatcher_(tx_, rx_, services_.control), binder_(services_, options.is_target),
@@ -171,13 +171,13 @@ void Endpoint::lost(Connection &connection)
     // Their sends are complete. A peer that is only silent can still send what is missing.
     dispatcher_.deliver_early(peer, connection.presumed_gone());
     rx_.rendezvous.fail_all(peer);
+    rx_.receiver.fail_all(peer);
     services_.control.resume(peer);
 
     // No operation fails at a rank that only waits for the peer's writes, so its GPU counters are
     // told.
     GpuGroup &gpu = domain_.monitor.gpu();
-    if (connection.error() == FI_ECONNRESET || gpu.empty() ||
-        std::exchange(peer.loss_reported, true))
+    if (peer.has_closed() || gpu.empty() || std::exchange(peer.loss_reported, true))
         return;
     if (const auto entry =
             (rx_.writer.bound() ? rx_.writer : tx_.writer).failed({}, &peer, {connection.error()}))
@@ -215,7 +215,7 @@ void Endpoint::restarted(Connection &connection)
 
 // Periodic work
 
-void Endpoint::tend(Peer &peer)
+void Endpoint::tend(Peer &peer, util::Time now)
 {
     // Nothing else would reveal that a peer is gone while this end only waits for it.
     if (Sender::take_starved(peer) || !peer.sequencer.awaiting_ack.empty() || peer.ordering.barrier)
@@ -225,6 +225,7 @@ void Endpoint::tend(Peer &peer)
         peer.connection().lane(LaneKind::control).probe();
 
     dispatcher_.deliver_early(peer, peer.ended());
+    rx_.receiver.watch(peer, now);
     const bool refused = CreditGrants::has_refused(peer) && !peer.lost();
     if (refused)
         rx_.credit.lend(peer);

@@ -84,7 +84,7 @@ private:
     bool may_restart(const Connection &connection, MessageCounts counts) const override;
     void restarted(Connection &connection) override;
 
-    void tend(Peer &peer) override;
+    void tend(Peer &peer, util::Time now) override;
     void freeing(Peer &peer) override { stats_.keep(peer); }
 
     DomainCore &domain_;

@@ -67,7 +67,7 @@ void PeerTable::check_all()
 
 void PeerTable::review(Peer &peer, util::Time now)
 {
-    client_.tend(peer);
+    client_.tend(peer, now);
     // It can have been inserted, and never been used by its index.
     if (peer.table.av_entries > 0 || at(index_of(peer)))
         return;

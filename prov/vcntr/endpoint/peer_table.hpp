@@ -22,7 +22,7 @@ public:
     class Client {
     public:
         /// Does what is due for a peer, and calls Peer::review_soon() if more will be.
-        virtual void tend(Peer &peer) = 0;
+        virtual void tend(Peer &peer, util::Time now) = 0;
         virtual void freeing(Peer &peer) = 0;
 
     protected:

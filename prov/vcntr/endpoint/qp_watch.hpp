@@ -12,16 +12,12 @@ namespace vcntr {
 /// So the counter groups are destroyed after this, and it stands in for the transfers' loans.
 class QpWatch {
 public:
-    explicit QpWatch(util::BiasedLock &lock) : lock_(lock) {}
+    explicit QpWatch(Worker &worker) : worker_(worker) {}
     QpWatch(const QpWatch &) = delete;
     QpWatch &operator=(const QpWatch &) = delete;
     ~QpWatch()
     {
-        while (!qps_.expired()) {
-            const util::Pause pause(lock_);
-            if (!qps_.expired())
-                std::this_thread::sleep_for(Worker::kPause);
-        }
+        worker_.pause_until([&] { return qps_.expired(); });
     }
 
     /// `qps` is from Iface::close().
@@ -35,7 +31,7 @@ public:
     }
 
 private:
-    util::BiasedLock &lock_;
+    Worker &worker_;
     std::weak_ptr<const void> qps_;
     GpuGroup::Loan loan_;
 };

@@ -55,12 +55,8 @@ void DirectSender::start(TxRequest &tx)
         tx.use_buffers();
     auto &state = tx.peer->direct_sender;
     state.waiting.push(tx);
-    try {
-        if (must_wait(*state.waiting.first()))
-            cancellable_.add(tx);
-    } catch (const std::exception &) {
-        report_exception(FI_LOG_EP_DATA); // it completes in spite of a cancel
-    }
+    if (must_wait(*state.waiting.first()))
+        cancellable_.try_add(tx);
     release(*tx.peer);
 }
 

@@ -51,7 +51,7 @@ RxRequest *ReceiveQueue::find(const void *context)
     return found != by_context_.end() && found->first.first == context ? found->second : nullptr;
 }
 
-RxRequest *ReceiveQueue::look_up(const Peer &from, uint64_t tag)
+void ReceiveQueue::build_index()
 {
     // One at a time, so that it can go on after running out of memory.
     listed_before_ = next_order_;
@@ -61,7 +61,21 @@ RxRequest *ReceiveQueue::look_up(const Peer &from, uint64_t tag)
         ++alike;
         indexed_before_ = receive->order + 1;
     }
+}
 
+RxRequest *ReceiveQueue::find_naming(const Peer &source)
+{
+    build_index();
+    for (const auto &[pattern, count] : patterns_)
+        if (const auto found = index_.lower_bound({pattern, &source, 0, 0});
+            found != index_.end() && found->second->selector.source == &source)
+            return found->second;
+    return nullptr;
+}
+
+RxRequest *ReceiveQueue::look_up(const Peer &from, uint64_t tag)
+{
+    build_index();
     RxRequest *best = nullptr;
     for (const auto &[pattern, count] : patterns_)
         if (RxRequest *const *found = oldest(index_, pattern, &from, tag))

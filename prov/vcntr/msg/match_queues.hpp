@@ -70,6 +70,8 @@ public:
 
     /// The oldest with that context, if any.
     RxRequest *find(const void *context);
+    /// One that takes only that peer's messages, if any.
+    RxRequest *find_naming(const Peer &source);
 
     void remove(RxRequest &receive)
     {
@@ -80,6 +82,7 @@ public:
 
 private:
     RxRequest *first_from(uint64_t order) const;
+    void build_index();
     RxRequest *look_up(const Peer &from, uint64_t tag);
     void unindex(const RxRequest &receive);
 

@@ -34,6 +34,19 @@ public:
         return nullptr;
     }
 
+    /// A posted receive with that context, if any.
+    RxRequest *find_receive(const void *context)
+    {
+        RxRequest *untagged = receives_[0].find(context);
+        return untagged ? untagged : receives_[1].find(context);
+    }
+    /// A posted receive that takes only that peer's messages, if any.
+    RxRequest *find_naming(const Peer &source)
+    {
+        RxRequest *untagged = receives_[0].find_naming(source);
+        return untagged ? untagged : receives_[1].find_naming(source);
+    }
+
     /// The oldest unexpected message that the selector takes, if there is one.
     std::optional<Place> find(bool tagged, const Selector &selector)
     {

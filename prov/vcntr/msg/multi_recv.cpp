@@ -33,14 +33,14 @@ RxRequest &MultiRecv::carve(RxRequest &buffer, uint64_t length)
 void MultiRecv::close(RxRequest &buffer)
 {
     receives_.remove(buffer);
-    buffer.release = RxRequest::Release::full;
+    buffer.closed = true;
 }
 
 void MultiRecv::finish(RxRequest &part, Outcome outcome)
 {
     RxRequest &buffer = *part.parent;
     // Long messages can finish out of order, and only the last to do so can release the buffer.
-    const bool releases = --buffer.parts == 0 && buffer.release == RxRequest::Release::full &&
+    const bool releases = --buffer.parts == 0 && buffer.closed && buffer.verdict == 0 &&
                           outcome.error == 0 && part.reported();
     part.flags |= releases ? FI_MULTI_RECV : 0;
     queue_.report(part, outcome);
@@ -53,13 +53,13 @@ void MultiRecv::finish(RxRequest &part, Outcome outcome)
 
 void MultiRecv::release_if_done(RxRequest &buffer)
 {
-    if (buffer.parts > 0 || buffer.release == RxRequest::Release::not_yet)
+    if (buffer.parts > 0 || !buffer.closed)
         return;
     // An error entry is read ahead of those of the buffer's messages, so it must not release that.
     buffer.flags &= buffer.used ? ~FI_MULTI_RECV : UINT64_MAX;
     buffer.length = 0;
-    if (buffer.release == RxRequest::Release::cancelled)
-        queue_.report(buffer, {FI_ECANCELED});
+    if (buffer.verdict != 0)
+        queue_.report(buffer, {buffer.verdict});
     if (buffer.used)
         writer_.succeeded({buffer.context, FI_MULTI_RECV, 0, nullptr, 0, 0}, nullptr);
     queue_.free(buffer);

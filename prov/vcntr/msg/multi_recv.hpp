@@ -21,7 +21,7 @@ public:
     RxRequest &carve(RxRequest &buffer, uint64_t length);
     /// Gives it no further message, as if it were full.
     void close(RxRequest &buffer);
-    /// Releases a buffer that is full or cancelled, unless parts of it are under way.
+    /// Releases a buffer that is closed, unless parts of it are under way.
     void release_if_done(RxRequest &buffer);
 
 private:

@@ -6,6 +6,9 @@
 namespace vcntr {
 namespace {
 
+/// A peer that a receive names is pinged when it has sent nothing for so long.
+constexpr std::chrono::seconds kCheckEvery{1};
+
 /// The length of the application's message.
 uint64_t length_of(const wire::Header &header, Bytes body)
 {
@@ -38,6 +41,10 @@ ssize_t Receiver::post(const Request &request)
     RxRequest &rx = *draft.release();
     if (rx.on_gpu())
         gpu_.expect();
+    if (Peer *source = request.peer; source && source->receiver.next_check == util::kNever) {
+        source->receiver = {util::Clock::now() + kCheckEvery, source->stats.messages};
+        source->review_soon();
+    }
     if (rx.is_multi())
         post_multi(rx);
     else if (found)
@@ -50,7 +57,7 @@ ssize_t Receiver::post(const Request &request)
 void Receiver::post_multi(RxRequest &buffer)
 {
     multi_.post(buffer);
-    while (buffer.release == RxRequest::Release::not_yet) {
+    while (!buffer.closed) {
         std::optional<Matcher::Place> found;
         try {
             found = matcher_.find(false, buffer.selector);
@@ -66,7 +73,7 @@ void Receiver::post_multi(RxRequest &buffer)
             return;
         const Message message = matcher_.take(*found);
         RxRequest &part = multi_.carve(buffer, length_of(message.header, message.body));
-        if (buffer.release != RxRequest::Release::not_yet)
+        if (buffer.closed)
             return match(part, message);
         // A match can lose a peer, whose last messages can fill the buffer. This keeps it till
         // then.
@@ -77,21 +84,52 @@ void Receiver::post_multi(RxRequest &buffer)
     multi_.release_if_done(buffer);
 }
 
+void Receiver::abandon(RxRequest &rx, int error)
+{
+    matcher_.receives(rx.flags & FI_TAGGED).remove(rx);
+    rx.closed = true;
+    rx.verdict = error;
+    if (rx.is_multi())
+        multi_.release_if_done(rx);
+    else
+        queue_.finish(rx, {error});
+}
+
 bool Receiver::cancel(const void *context)
 {
-    for (const bool tagged : {false, true}) {
-        RxRequest *rx = matcher_.receives(tagged).find(context);
-        if (!rx)
-            continue;
-        matcher_.receives(tagged).remove(*rx);
-        rx->release = RxRequest::Release::cancelled;
-        if (rx->is_multi())
-            multi_.release_if_done(*rx);
-        else
-            queue_.finish(*rx, {FI_ECANCELED});
-        return true;
+    RxRequest *rx = matcher_.find_receive(context);
+    if (rx)
+        abandon(*rx, FI_ECANCELED);
+    return rx != nullptr;
+}
+
+void Receiver::watch(Peer &peer, util::Time now)
+{
+    auto &[next_check, messages] = peer.receiver;
+    if (now >= next_check) {
+        if (peer.ended())
+            fail_all(peer);
+        const bool silent = std::exchange(messages, peer.stats.messages) == peer.stats.messages;
+        const bool done = peer.has_closed() || (silent && !matcher_.find_naming(peer));
+        next_check = done ? util::kNever : now + kCheckEvery;
+        if (silent && !done)
+            peer.connection().ping();
     }
-    return false;
+    if (next_check != util::kNever)
+        peer.table.timer.fire_by(next_check);
+}
+
+void Receiver::fail_all(Peer &peer) noexcept
+try {
+    // A program often posts more receives than a peer has messages, and a close is no failure.
+    if (peer.receiver.next_check == util::kNever || peer.has_closed())
+        return;
+    while (RxRequest *rx = matcher_.find_naming(peer)) {
+        rx->peer = &peer;
+        abandon(*rx, peer.error());
+    }
+} catch (const std::exception &) {
+    report_exception(FI_LOG_EP_DATA); // watch() comes back to the rest
 }
 
 void Receiver::close()

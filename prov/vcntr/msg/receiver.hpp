@@ -20,6 +20,10 @@ public:
     ssize_t post(const Request &request);
     /// Returns false if no posted receive has that context.
     bool cancel(const void *context);
+    /// Checks on a peer for as long as receives name it. Nothing else would show that it has died.
+    void watch(Peer &peer, util::Time now);
+    /// Fails those receives, since the peer is lost.
+    void fail_all(Peer &peer) noexcept;
     /// Leaves the posted receives unmatched for good.
     void close();
 
@@ -40,6 +44,7 @@ private:
     ssize_t take_claimed(const Request &request);
     void report_look(const Request &request, const Message *found);
     void post_multi(RxRequest &buffer);
+    void abandon(RxRequest &rx, int error);
     void match(RxRequest &rx, const Message &message);
     void match(RxRequest &rx, Peer &peer, const wire::Header &header, Bytes body);
     void discard(const Message &message, bool answer);

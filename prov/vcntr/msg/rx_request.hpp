@@ -60,11 +60,10 @@ struct RxRequest : Transfer, util::List<RxRequest>::Links {
     RxRequest *parent = nullptr;
 
     // Of a multi-receive buffer
-    enum class Release : uint8_t { not_yet, full, cancelled };
     size_t least_room = 0;
     uint32_t parts = 0; ///< that have not finished
     bool used = false;
-    Release release = Release::not_yet;
+    bool closed = false; ///< it takes no more messages: it is full, or has a `verdict`
 };
 
 } // namespace vcntr

@@ -9,12 +9,7 @@ namespace vcntr {
 
 BouncePool::~BouncePool()
 {
-    try {
-        chores_.ungrouped().add(
-            [slabs = std::make_shared<std::vector<Slab>>(std::move(slabs_))] { slabs->clear(); });
-    } catch (const std::exception &) {
-        report_exception(FI_LOG_MR); // they are deregistered under the lock instead
-    }
+    chores_.ungrouped().add_or_do([slabs = slabs_] { slabs->clear(); });
 }
 
 void BouncePool::stock() noexcept
@@ -48,8 +43,8 @@ try {
 void BouncePool::add(Slab slab)
 {
     // A lease gives its buffer back with no allocation.
-    free_.reserve(std::bit_ceil((slabs_.size() + 1) * kPerSlab));
-    const Slab &kept = slabs_.emplace_back(std::move(slab));
+    free_.reserve(std::bit_ceil((slabs_->size() + 1) * kPerSlab));
+    const Slab &kept = slabs_->emplace_back(std::move(slab));
     for (size_t index = 0; index < kPerSlab; ++index)
         free_.push_back(kept[index]);
 }

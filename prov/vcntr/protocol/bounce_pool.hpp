@@ -60,7 +60,7 @@ private:
     size_t size_;
     int access_;
     ChoreGroup &chores_;
-    std::vector<Slab> slabs_;
+    std::shared_ptr<std::vector<Slab>> slabs_ = std::make_shared<std::vector<Slab>>();
     std::vector<Buffer> free_;
     bool growing_ = false;
     int failure_ = 0; ///< why it could not grow at the last try

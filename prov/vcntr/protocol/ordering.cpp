@@ -2,7 +2,6 @@
 #include "vcntr/protocol/ordering.hpp"
 
 #include "util/reentry.hpp"
-#include "vcntr/base/log.hpp"
 
 namespace vcntr {
 namespace {
@@ -23,11 +22,7 @@ void Ordering::submit(TxRequest &tx)
 
     peer.ordering.held.push(tx);
     tx.held = true;
-    try {
-        cancellable_.add(tx);
-    } catch (const std::exception &) {
-        report_exception(FI_LOG_EP_DATA); // it completes in spite of a cancel
-    }
+    cancellable_.try_add(tx);
     peer.connection().retry();
     if (first)
         release(peer);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "vcntr/base/log.hpp"
 #include "vcntr/protocol/control_sender.hpp"
 
 #include <set>
@@ -14,6 +15,15 @@ public:
     {
         if (tx.context)
             requests_.emplace(tx.context, &tx);
+    }
+    /// For a request that will complete anyway. With no memory, it does so in spite of a cancel.
+    void try_add(TxRequest &tx) noexcept
+    {
+        try {
+            add(tx);
+        } catch (const std::exception &) {
+            report_exception(FI_LOG_EP_DATA);
+        }
     }
     void remove(TxRequest &tx) { requests_.erase({tx.context, &tx}); }
     /// Null if there is none.

@@ -37,6 +37,7 @@ public:
     int error() const { return connection_->error(); }
     bool lost() const { return error() != 0; }
     bool ended() const { return connection_->ended(); }
+    bool has_closed() const { return error() == FI_ECONNRESET; }
     /// Whether operations to it can start. While they cannot, they wait, unless it has ended.
     bool ready() const { return !lost() && !connection_->paused(); }
     bool receives_directly() const { return address().flags & Address::kDirectReceive; }
@@ -89,11 +90,10 @@ public:
 
     struct {
         std::map<uint32_t, TxRequest *> awaiting_ack;
-        size_t unmatched = 0;        ///< those of them that wait for a receive
-        size_t acked_on_arrival = 0; ///< operations that it is to acknowledge at once
-        std::vector<uint32_t>
-            to_cancel;            ///< they wait while it has too many cancellations to answer
-        size_t cancellations = 0; ///< that it has yet to answer
+        size_t unmatched = 0;            ///< those of them that wait for a receive
+        size_t acked_on_arrival = 0;     ///< operations that it is to acknowledge at once
+        std::vector<uint32_t> to_cancel; ///< they wait while it has too many to answer
+        size_t cancellations = 0;        ///< that it has yet to answer
     } sequencer;
 
     /// The ControlSender's.
@@ -146,6 +146,11 @@ public:
         /// The unexpected messages whose sends wait for a match, and so can be withdrawn.
         std::map<uint32_t, std::list<Message>::iterator> withdrawable;
     } matcher;
+
+    struct {
+        util::Time next_check = util::kNever; ///< unless a receive has named it
+        uint64_t messages = 0;                ///< that had come from it by the last check
+    } receiver;
 
     struct {
         util::Queue<RxRequest> waiting; ///< receives that have yet to ask for or read their data

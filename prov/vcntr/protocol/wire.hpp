@@ -27,8 +27,7 @@ inline constexpr uint64_t kOfferCost = 256;
 
 // A receiver has to keep some messages, or its answers to them, that take no credit. So a sender
 // may have only so many of each sort unanswered.
-inline constexpr size_t kMaxAckedOnArrival =
-    1280;                                   ///< messages with kAckOnArrival, atomics among them
+inline constexpr size_t kMaxAckedOnArrival = 1280; ///< atomics among them
 inline constexpr size_t kMaxRequests = 256; ///< each of key queries, fetches and cancellations
 
 /// A type's place in this list decides how it is treated: see the functions below. The Dispatcher

@@ -100,10 +100,21 @@ public:
 
     /// Probes the lanes that carry messages.
     virtual void probe() = 0;
-    /// Finds out whether the peer is still there, if the two have ever been connected.
-    virtual void check_alive() = 0;
-    /// Asks a peer that is lost, but not for good, whether it is back. The client hears either way.
-    virtual void retry() = 0;
+    /// Finds out whether the peer is there, unless it has ended. If it is lost or turns out to be,
+    /// the client hears the result.
+    virtual void ping() = 0;
+    /// Pings a peer that is not lost, if the two have ever been connected.
+    void check_alive()
+    {
+        if (met_ && error_ == 0)
+            ping();
+    }
+    /// Pings a peer that is lost.
+    void retry()
+    {
+        if (error_ != 0)
+            ping();
+    }
     /// Gives the peer up for good, and tells it so.
     virtual void end(int error, const char *why) = 0;
     /// Tells the peer that this endpoint is about to close, so that its posted work can finish.
@@ -117,6 +128,7 @@ public:
 
 protected:
     int error_ = 0;
+    bool met_ = false;
     bool ended_ = false;
     bool disowned_ = false;
     bool paused_ = false;

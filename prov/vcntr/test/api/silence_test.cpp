@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <list>
+#include <set>
 
 using namespace test;
 
@@ -92,6 +93,106 @@ TEST(silence, peer_that_is_gone_fails_a_first_contact_within_5_s)
         POST(fi_inject(a.ep, nullptr, 0, address));
     a.expect({}, {.send = 2});
     CHECK_LE(now_ms() - start, 5000);
+}
+
+TEST(silence, receives_that_name_a_dead_peer_fail_within_5_s_and_no_others_do)
+{
+    if (!on_model())
+        setenv("FI_VCNTR_TIMEOUT", "1000", 1);
+    const auto greet_and_wait = [](const Channel &parent) {
+        const Node node(tagged_config());
+        parent.put(node.name());
+        if (parent.get<bool>()) {
+            const fi_addr_t address = node.insert(parent.get<Name>());
+            POST(fi_tinject(node.ep, nullptr, 0, address, 1));
+            node.expect({.send = 1});
+        }
+        parent.signal();
+        parent.await();
+    };
+    Child met(greet_and_wait), stranger(greet_and_wait);
+    Node a(tagged_config()), live(tagged_config());
+    const std::array dead{a.insert(met.get<Name>()), a.insert(stranger.get<Name>())};
+    met.put(true);
+    met.put(a.name());
+    stranger.put(false);
+    met.await();
+    stranger.await();
+
+    std::array<Letter, 2> exact, masked, multi;
+    Letter from_live, from_any, greeting(0), late;
+    for (size_t i = 0; i < dead.size(); i++) {
+        exact[i].receive(a, 2, 0, 0, dead[i]);
+        masked[i].receive(a, 4, 0xf0, 0, dead[i]);
+        const iovec buffer{multi[i].bytes.data(), multi[i].bytes.size()};
+        const fi_msg message{&buffer, nullptr, 1, dead[i], &multi[i], 0};
+        OK(fi_recvmsg(a.ep, &message, FI_MULTI_RECV));
+    }
+    from_live.receive(a, 2, 0, 0, a.address_of(live));
+    from_any.receive(a, 3);
+    for (Period period(1500); period.step();)
+        CHECK(drain(a.rx_cq).empty());
+
+    met.kill();
+    stranger.kill();
+    const double start = now_ms();
+    a.expect({}, {.recv = 6});
+    CHECK_LE(now_ms() - start, 5000);
+    std::set<const void *> failed;
+    for (const Entry &entry : drain(a.rx_cq)) {
+        CHECK_EQ(entry.err, FI_EHOSTUNREACH);
+        failed.insert(entry.op_context);
+    }
+    for (size_t i = 0; i < dead.size(); i++)
+        CHECK(failed.contains(&exact[i]) && failed.contains(&masked[i]) &&
+              failed.contains(&multi[i]));
+
+    // What it has sent can still be received, and a receive of anything else fails.
+    expect_entry(a.rx_cq, &greeting.receive(a, 1, 0, 0, dead[0]));
+    expect_entry(a.rx_cq, &late.receive(a, 1, 0, 0, dead[0]), FI_EHOSTUNREACH);
+    Letter first(8, 1), second(8, 2);
+    first.send(live, a, 2);
+    second.send(live, a, 3);
+    a.expect({.recv = 3}, {.recv = 7});
+    CHECK(from_live.holds(1) && from_any.holds(2));
+}
+
+TEST(silence, receive_that_names_a_peer_which_is_stopped_or_has_closed_goes_on_waiting)
+{
+    setenv("FI_VCNTR_TIMEOUT", "1000", 1);
+    Node a(tagged_config()), stopped(tagged_config()), closed(tagged_config());
+    await_arrival(stopped, a);
+    await_arrival(closed, a);
+    Letter from_stopped, from_closed, letter(8, 1);
+    from_stopped.receive(a, 1, 0, 0, a.address_of(stopped));
+    from_closed.receive(a, 1, 0, 0, a.address_of(closed));
+    closed.shut();
+    stopped.device.pause();
+    for (Period period(3500); period.step();)
+        CHECK(drain(a.rx_cq).empty());
+    stopped.device.resume();
+    letter.send(stopped, a, 1);
+    expect_entry(a.rx_cq, &from_stopped);
+    OK(fi_cancel(&a.ep->fid, &from_closed));
+    expect_entry(a.rx_cq, &from_closed, FI_ECANCELED);
+}
+
+TEST(silence, receive_that_names_a_silent_peer_fails_after_the_timeout_and_the_next_one_works)
+{
+    need_errors_to_spare_others();
+    setenv("FI_VCNTR_TIMEOUT", "500", 1);
+    Node a(tagged_config());
+    unsetenv("FI_VCNTR_TIMEOUT");
+    Node b(tagged_config());
+    await_arrival(b, a);
+    Letter first, second, letter(8, 1);
+    go_dark(a.device);
+    expect_entry(a.rx_cq, &first.receive(a, 1, 0, 0, a.address_of(b)), FI_EHOSTUNREACH);
+    come_back(a.device);
+    second.receive(a, 1, 0, 0, a.address_of(b));
+    letter.send(b, a, 1);
+    expect_entry(a.rx_cq, &second);
+    CHECK(second.holds(1));
 }
 
 TEST_ALL_MODES(silence, link_that_is_down_for_less_than_the_timeout_loses_nothing)

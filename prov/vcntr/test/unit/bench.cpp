@@ -125,7 +125,7 @@ void FakeConnection::answer_disconnect(bool agrees)
 {
     cr_assert(std::exchange(asked_to_disconnect, {}).has_value());
     paused_ = false;
-    met = !agrees;
+    met_ = !agrees;
     if (agrees)
         client_.restarted(*this);
     else
@@ -136,7 +136,7 @@ Lane *FakeConnection::pooled_lane(const Path &path)
 {
     if (path.optional() && !has_pooled_lanes)
         return nullptr;
-    met = true;
+    met_ = true;
     const auto found = std::ranges::find(lanes_, path, &Lane::path);
     return found != lanes_.end() ? &*found : &lanes_.emplace_back(*this, path);
 }

@@ -31,7 +31,9 @@ public:
 
     FakeConnection(Iface::Client &client, const Address &address, void *context)
         : Connection(address, context), client_(client)
-    {}
+    {
+        met_ = true;
+    }
 
     // What the test does as the transport
     /// Completes the oldest work request, and returns the header that it has if it is a send.
@@ -52,19 +54,17 @@ public:
     bool idle() const override { return posted.empty(); }
     size_t unsignalled() const override { return 0; }
     void probe() override { ++probes; }
-    void check_alive() override { ++checks; }
-    void retry() override {}
+    void ping() override { checks += error_ == 0 ? 1 : 0; }
     void end(int error, const char *why) override;
     void leave() override {}
     bool leaving() const override { return false; }
     void disconnect(MessageCounts counts) override;
-    bool released() const override { return ended_ ? idle() : !met; }
+    bool released() const override { return ended_ ? idle() : !met_; }
 
     std::deque<Posted> posted;
     uint32_t longest_rdma = 1U << 30;
     bool has_pooled_lanes = true;
     bool wants_notifications = false;
-    bool met = true;
     unsigned flushes = 0;
     unsigned probes = 0;
     unsigned checks = 0;

@@ -203,15 +203,9 @@ void CmConnection::announce()
         start_pings(true);
 }
 
-void CmConnection::check_alive()
+void CmConnection::ping()
 {
-    if (met_ && error_ == 0 && !pings_)
-        start_pings(false);
-}
-
-void CmConnection::retry()
-{
-    if (error_ != 0 && !ended_ && !pings_ && !is_back_)
+    if (!ended_ && !pings_ && !is_back_)
         start_pings(false);
 }
 
@@ -219,10 +213,10 @@ void CmConnection::start_pings(bool announcing)
 {
     pings_.emplace();
     announcing_ = announcing;
-    ping();
+    send_ping();
 }
 
-void CmConnection::ping()
+void CmConnection::send_ping()
 {
     pings_->sent(timer_, iface_.context().timeout);
     try_to_tell(Type::ping);
@@ -247,7 +241,7 @@ void CmConnection::tick(util::Time now)
         if (announcing_ && pings_->exhausted(timeout))
             fail(FI_EHOSTUNREACH, "it has not taken note of a bind within FI_VCNTR_TIMEOUT");
         else
-            ping();
+            send_ping();
     }
     if (error_ != 0) {
         clean_up(now);

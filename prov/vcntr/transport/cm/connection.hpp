@@ -25,8 +25,7 @@ public:
     bool idle() const override { return lanes_.idle(); }
     size_t unsignalled() const override;
     void probe() override { lanes_.probe(); }
-    void check_alive() override;
-    void retry() override;
+    void ping() override;
     void end(int error, const char *why) override;
     void leave() override;
     bool leaving() const override { return leave_by_ != util::kNever && error_ == 0; }
@@ -83,7 +82,7 @@ private:
     void begin_restart();
     void finish_restart(util::Time now);
     void start_pings(bool announcing);
-    void ping();
+    void send_ping();
     void tick(util::Time now);
     void watch_silence(util::Time now);
     void give_up_for(Sign sign);
@@ -98,7 +97,6 @@ private:
     LaneSet lanes_{*this};
     Session session_;
     uint32_t epoch_ = 0;
-    bool met_ = false;
 
     // What the peer's handshakes have told
     bool is_target_ = false;     ///< the peer has asked for a lane

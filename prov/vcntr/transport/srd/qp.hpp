@@ -118,8 +118,7 @@ private:
     std::deque<Sender *> starved_;
     uint32_t receives_posted_ = 0;
     uint16_t starts_ = 0;
-    std::vector<uint32_t>
-        unposted_; ///< receive buffers that have come back while it was not working
+    std::vector<uint32_t> unposted_; ///< receives that have come back while it was not working
     State state_ = State::working;
     bool suspect_ = false; ///< there has been an error since the last check began
     bool refused_ = false; ///< the device has refused the last request, which a check followed
