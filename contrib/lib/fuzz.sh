@@ -6,7 +6,7 @@
 fuzz_program=prov/vcntr/test/fuzz/vcntr_fuzz
 
 # Only the provider tells libFuzzer what it has covered.
-build_fuzzer() {
+prepare_fuzz() {
     need_packages clang-14 libclang-rt-14-dev llvm-14
     build fuzz CPPFLAGS=-fsanitize=fuzzer-no-link libvcntr-fi.so
     build fuzz libshmverbs.so "$fuzz_program"
@@ -28,11 +28,12 @@ suite_fuzz() {
     local harness profile seconds=${VCNTR_FUZZ_SECONDS:-60}
     [[ $seconds =~ ^[1-9][0-9]*$ ]] ||
         usage_error "VCNTR_FUZZ_SECONDS is '$seconds', not a positive number"
-    build_fuzzer
+    prepare_fuzz
     need_libfabric2
     for harness in wire handshake address; do
         for profile in rc srd; do
-            check "fuzz $harness, $profile" fuzz "$harness" "$profile" "$seconds"
+            check "fuzz $harness, $profile" fuzz "$harness" "$profile" "$seconds" &
         done
+        wait
     done
 }

@@ -4,6 +4,8 @@
 
 : "${source_dir:?}" "${build_root:?}" "${jobs:?}"
 package_dir=$build_root/package
+# For the builds that only show that no file is missing. The .deb has the usual options.
+quick_build='--enable-joined-sources CFLAGS=-O1 CXXFLAGS=-O1'
 
 # copy_sources DIR
 copy_sources() {
@@ -15,22 +17,25 @@ build_deb() (
         DEB_BUILD_OPTIONS='nocheck noautodbgsym' dpkg-buildpackage -b --no-sign "-J$jobs"
 )
 
-need_deb() {
+# Builds the .deb, unless it is newer than every source.
+prepare_package() {
+    local deb=("$package_dir"/vcntr_*.deb) newest
     need_build_packages
     need_packages build-essential debhelper
-    step "building the package" build_deb
+    newest=$(list_sources | in_dir "$source_dir" xargs -d '\n' ls -t | sed -n 1p)
+    [[ ${deb[0]} -nt $source_dir/$newest ]] || step "building the package" build_deb
 }
 
 command_deb() {
     (($# == 0)) || usage_error "deb takes no arguments"
-    need_deb
+    prepare_package
     echo "$package_dir"/*.deb
 }
 
 run_distcheck() (
     export LD_LIBRARY_PATH=${libfabric2:?}
     copy_sources "$package_dir/dist" && cd "$package_dir/dist" && autoreconf -fi && ./configure &&
-        make -j "$jobs" distcheck DISTCHECK_CONFIGURE_FLAGS='CFLAGS=-O2 CXXFLAGS=-O2'
+        make -j "$jobs" distcheck DISTCHECK_CONFIGURE_FLAGS="$quick_build"
 )
 
 tarball_has_every_source() {
@@ -86,13 +91,14 @@ unpack_clone() {
     git clone --quiet --no-hardlinks "$source_dir" "$1"
 }
 
-# install_as_user tarball|clone HOME: follows the README, and then removes the sources.
+# install_as_user tarball|clone HOME: follows the README, and then removes the sources. Only the
+# clone is built with no further option.
 install_as_user() {
-    local prepare=true
-    [[ $1 == tarball ]] || prepare='autoreconf -fi'
+    local configure="./configure $quick_build"
+    [[ $1 == tarball ]] || configure='autoreconf -fi; ./configure'
     mkdir "$2/vcntr" && "unpack_$1" "$2/vcntr" &&
         { ((EUID != 0)) || chown -R 65534:65534 "$2"; } &&
-        as_user "$2" sh -ec "cd vcntr; $prepare; ./configure --prefix=\$HOME/.local
+        as_user "$2" sh -ec "cd vcntr; $configure --prefix=\$HOME/.local
             make -j $jobs install; cd; rm -rf vcntr"
 }
 
@@ -113,7 +119,7 @@ check_user_install() (
 
 suite_package() {
     ! dpkg-query -W vcntr >/dev/null 2>&1 || die "this suite would replace the installed vcntr"
-    need_deb
+    prepare_package
     need_packages pkgconf
     need_libfabric2
     step "installing the package" as_root dpkg --install "$package_dir"/*.deb

@@ -64,7 +64,11 @@ borrow_tests() {
 
 # The sample instruments only the provider, and does not optimise it, which halves the build.
 prepare_sanitize() {
-    build sanitize-sample libvcntr-fi.so fabtests/vcntr_demo
+    if is_long; then
+        command_build threads sanitize
+    else
+        build sanitize-sample libvcntr-fi.so fabtests/vcntr_demo
+    fi
 }
 
 check_sanitized_demo() {
@@ -78,14 +82,13 @@ suite_sanitize() {
     local -x UBSAN_OPTIONS=print_stacktrace=1
     build_tests default
     need_libfabric2
+    prepare_sanitize
     if is_long; then
         check_threads
-        build_tests sanitize
         check_sanitized_demo "$build_root/sanitize"
         make_check "$build_root/sanitize"
         return
     fi
-    prepare_sanitize
     cp "$default_build/libshmverbs.so" "$dir"
     check_sanitized_demo "$dir"
     program=$(borrow_tests sanitize-sample)
@@ -97,7 +100,6 @@ suite_sanitize() {
 
 check_threads() {
     local profile names name program
-    command_build threads
     program=$(borrow_tests threads)
     names=$("$program" --alone |
         grep -E '^thread::|^slow_call::(of|towards)_|^trigger::.*(crossed|no_calls)') ||

@@ -32,24 +32,33 @@ prepare_when_idle() {
     time for suite; do "prepare_$suite"; done
 }
 
-run_samples() {
-    local suite outside inside
+run_suites() {
+    local suite
+    for suite; do run_suite "$suite"; done
+}
+
+# Runs all suites that have the present form.
+run_every_suite() {
+    local outside inside builds=(sanitize)
+    ! is_long || builds+=(fuzz package)
     need_libfabric2
     build default Makefile
     prepare_when_idle fabtests mpi kernel &
     outside=$!
     (
-        prepare_when_idle sanitize &
+        prepare_when_idle "${builds[@]}" &
         wait $! || true
         chrt --idle -p 0 "$BASHPID"
         run_suite lint >"$results/lint.out" 2>&1
     ) &
     inside=$!
-    for suite in "${early_suites[@]}"; do run_suite "$suite"; done
+    run_suites "${early_suites[@]}"
     wait "$outside" || true
-    for suite in "${late_suites[@]}"; do run_suite "$suite"; done
+    if is_long; then run_suites kernel churn; else run_suites "${late_suites[@]}"; fi
     wait "$inside"
     cat "$results/lint.out"
+    # Processes that spin and yield would lose whole time slices to the builds.
+    ! is_long || run_suites fabtests mpi "${builds[@]}" soak mpi-all
 }
 
 # Lists the failures and prints the total. Fails if a test has.
@@ -68,7 +77,7 @@ command_test() {
     local suite results
     export VCNTR_FORM=long
     if [[ $* == all ]]; then
-        set -- "${all_suites[@]}"
+        set --
     elif [[ ${1---sample} == --sample ]]; then
         VCNTR_FORM=sample
         set -- "${@:2}"
@@ -83,7 +92,6 @@ command_test() {
     link_sources
     results=${log_dir:?}/results-$$
     rm -rf "$results" && mkdir -p "$results"
-    (($# > 0)) || run_samples
-    for suite; do run_suite "$suite"; done
+    if (($# > 0)); then run_suites "$@"; else run_every_suite; fi
     summarize
 }
