@@ -121,12 +121,14 @@ void Channel::use_wake_bitmap(Mapping<WakeBitmap> bitmap)
     ++doorbells;
 }
 
-bool Channel::copy(bool to_peer, std::span<const iovec> local, uint64_t address,
+bool Channel::copy(CmaCopy &copy, bool to_peer, std::span<const iovec> local, uint64_t address,
                    size_t length) const
 {
-    const iovec remote{reinterpret_cast<void *>(address), length};
+    copy.remote.iov_base = reinterpret_cast<void *>(address);
+    std::atomic_ref(copy.remote.iov_len).store(length);
     const auto call = to_peer ? process_vm_writev : process_vm_readv;
-    const ssize_t copied = call(peer_pid_, local.data(), local.size(), &remote, 1, 0);
+    const ssize_t copied =
+        copy.revoked ? 0 : call(peer_pid_, local.data(), local.size(), &copy.remote, 1, 0);
     if (copied >= 0)
         errno = EFAULT; // the error to report for a partial copy
     return copied == static_cast<ssize_t>(length);
@@ -136,19 +138,26 @@ bool Channel::can_copy() const
 {
     uint64_t word = 0;
     const iovec local{&word, sizeof(word)};
-    return copy(false, {&local, 1}, segment_->probe_address, sizeof(word)) &&
+    CmaCopy probe{CmaCopy::copying};
+    return copy(probe, false, {&local, 1}, segment_->probe_address, sizeof(word)) &&
            word == segment_->probe_address;
 }
 
-bool Channel::is_copying(const std::atomic<CmaDescriptor::State> &state) const
+bool Channel::is_copying(CmaCopy &copy) const
 {
-    return state.load() == CmaDescriptor::copying && !socket_.has_hung_up() &&
-           !socket_.peer_has_ended();
+    if (copy.state != CmaCopy::copying || socket_.has_hung_up() || socket_.peer_has_ended())
+        return false;
+    if (!socket_.peer_is_stopped())
+        return true;
+    // A thread stops only outside the copy. If it is stopped after this, it can copy nothing more.
+    copy.revoked = true;
+    std::atomic_ref(copy.remote.iov_len).store(0);
+    return !socket_.peer_is_stopped();
 }
 
-void Channel::await_copy(const std::atomic<CmaDescriptor::State> &state) const
+void Channel::await_copy(CmaCopy &copy) const
 {
-    while (is_copying(state))
+    while (is_copying(copy))
         sched_yield();
 }
 
@@ -163,10 +172,10 @@ bool Channel::withdraw(const std::function<bool(const CmaDescriptor &)> &which, 
         CmaDescriptor &descriptor = CmaDescriptor::of(static_cast<Packet &>(record));
         if (!which(descriptor))
             continue;
-        CmaDescriptor::claim(descriptor.state, CmaDescriptor::closed);
+        descriptor.by_responder.claim(CmaCopy::closed);
         if (wait == Wait::yes)
-            await_copy(descriptor.state);
-        withdrawn &= !is_copying(descriptor.state);
+            await_copy(descriptor.by_responder);
+        withdrawn &= !is_copying(descriptor.by_responder);
     }
     return withdrawn;
 }

@@ -10,8 +10,6 @@
 #include <optional>
 #include <span>
 
-#include <sys/uio.h>
-
 namespace shmverbs {
 
 /// Whether to wait for a peer that is in the middle of a direct copy.
@@ -60,14 +58,15 @@ public:
     }
 
     /// Copies by cross-memory attach. Returns false, with errno set, unless all bytes were copied.
-    bool copy(bool to_peer, std::span<const iovec> local, uint64_t address, size_t length) const;
+    bool copy(CmaCopy &copy, bool to_peer, std::span<const iovec> local, uint64_t address,
+              size_t length) const;
     /// Whether this responder may use copy(). Yama or a sandbox can forbid it.
     bool can_copy() const;
 
-    /// Whether the peer is in the middle of the copy that has this state, and still alive.
-    bool is_copying(const std::atomic<CmaDescriptor::State> &state) const;
+    /// Whether the peer can still touch memory by that copy. It revokes the copy of a stopped peer.
+    bool is_copying(CmaCopy &copy) const;
     /// Waits until is_copying() is false.
-    void await_copy(const std::atomic<CmaDescriptor::State> &state) const;
+    void await_copy(CmaCopy &copy) const;
     /// Closes the CmaDescriptors that `which` picks, of those that the responder has not begun.
     /// Returns false if it is still copying for one, which can only be with Wait::no.
     bool withdraw(const std::function<bool(const CmaDescriptor &)> &which, Wait wait) const;

@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <sys/uio.h>
+
 namespace shmverbs {
 
 inline constexpr size_t kCacheLine = 64;
@@ -113,11 +115,28 @@ struct BaseWrite {
     uint64_t address = 0;
 };
 
-/// Describes a piece of the requester's memory, which the responder copies by cross-memory attach
-/// (CMA). On RC the responder lets a polling requester copy the second half, to use both CPUs.
-struct CmaDescriptor {
+/// A copy by cross-memory attach (CMA) that one process may make to or from another's memory.
+struct CmaCopy {
     enum State : uint32_t { open, copying, closed, failed };
 
+    /// Moves the state from `open` to `next`. Returns false if the other end has moved it first.
+    bool claim(State next)
+    {
+        State expected = open;
+        return state.compare_exchange_strong(expected, next);
+    }
+
+    /// The copier takes this through `copying`. While it is `open`, the other end can close it.
+    std::atomic<State> state;
+    /// The other end has taken its memory back from a copier that is stopped.
+    std::atomic<bool> revoked = false;
+    /// The system call's own argument, so that the other end can empty it up to the last moment.
+    iovec remote{};
+};
+
+/// Describes a piece of the requester's memory, which the responder copies. On RC the responder
+/// lets a polling requester copy the second half, to use both CPUs.
+struct CmaDescriptor {
     /// A shorter piece is not worth a system call.
     static constexpr uint32_t kShortest = 32 * 1024;
     /// Bounds how long the responder holds its lock.
@@ -128,24 +147,16 @@ struct CmaDescriptor {
     {
         return reinterpret_cast<CmaDescriptor *>(packet.payload() + packet.size)[-1];
     }
-    /// Moves a state from `open` to `next`. Returns false if the other end has moved it first.
-    static bool claim(std::atomic<State> &state, State next)
-    {
-        State expected = open;
-        return state.compare_exchange_strong(expected, next);
-    }
+
     uint32_t first_half() const { return length / 2 / kCacheLine * kCacheLine; }
 
-    /// The responder takes this through `copying` to `closed`. While it is still `open`, the
-    /// requester can withdraw the descriptor by closing it.
-    std::atomic<State> state;
     uint32_t length;
     uint64_t address;
     uint32_t lkey;
     uint32_t qpn; ///< the requester's
-
-    /// Like `state`, with the roles swapped. It is open only while `state` is `copying`.
-    std::atomic<State> second_half = closed;
+    CmaCopy by_responder{CmaCopy::open};
+    /// The requester's. It is open only while the responder is copying.
+    CmaCopy second_half{CmaCopy::closed};
     uint64_t responder_address = 0; ///< of the whole piece
 };
 

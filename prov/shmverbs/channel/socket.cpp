@@ -5,8 +5,11 @@
 #include <csignal>
 #include <cstddef>
 #include <cstdio>
+#include <cstring>
+#include <memory>
 #include <string>
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
@@ -21,7 +24,7 @@ namespace shmverbs {
 namespace {
 
 /// Part of every socket's name, so that builds with different Segment layouts never connect.
-constexpr int kSegmentVersion = 7;
+constexpr int kSegmentVersion = 8;
 
 bool shows(int fd, short event)
 {
@@ -99,6 +102,26 @@ bool Socket::peer_has_ended() const
     // The ID is 0 if the process is in a PID namespace that this one cannot see.
     const pid_t pid = peer().pid;
     return pid > 0 && kill(pid, 0) != 0 && errno == ESRCH;
+}
+
+bool Socket::peer_is_stopped() const
+{
+    std::array<char, 128> text{};
+    std::snprintf(text.data(), text.size(), "/proc/%d/task", peer().pid);
+    const std::unique_ptr<DIR, int (*)(DIR *)> threads(opendir(text.data()), closedir);
+    while (const dirent *thread = threads ? readdir(threads.get()) : nullptr) {
+        if (thread->d_name[0] == '.')
+            continue;
+        std::snprintf(text.data(), text.size(), "%.16s/stat", thread->d_name);
+        const util::Fd file(openat(dirfd(threads.get()), text.data(), O_RDONLY | O_CLOEXEC));
+        text.fill(0);
+        // "ID (NAME) STATE ...", where the name can have any character
+        const bool known = read(file.get(), text.data(), text.size() / 2) > 0;
+        const char *name_end = std::strrchr(text.data(), ')');
+        if (!known || !name_end || !std::strchr("TtZX", name_end[2]))
+            return false;
+    }
+    return threads != nullptr;
 }
 
 } // namespace shmverbs

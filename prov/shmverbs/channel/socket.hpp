@@ -69,6 +69,8 @@ public:
     util::Fd open_peer_pidfd() const;
     /// True only if it is certain that the peer's process has ended.
     bool peer_has_ended() const;
+    /// True only if each of its threads has been stopped, by a signal or a debugger, or has ended.
+    bool peer_is_stopped() const;
 
 private:
     util::Fd fd_;

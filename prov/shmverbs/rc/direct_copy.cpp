@@ -25,11 +25,11 @@ Answer DirectCopier::copy(Packet &request, uint64_t position, std::span<const io
     CmaDescriptor &descriptor = CmaDescriptor::of(request);
     if (pending_) {
         assert(pending_ == &request && !peer_is_busy());
-        if (descriptor.second_half.load() == CmaDescriptor::failed)
+        if (descriptor.second_half.state == CmaCopy::failed)
             return {Opcode::again, descriptor.first_half()};
         return {};
     }
-    if (!CmaDescriptor::claim(descriptor.state, CmaDescriptor::copying))
+    if (!descriptor.by_responder.claim(CmaCopy::copying))
         return {Opcode::again};
 
     // A send is never split: a flush could hand its receive back while the requester is copying.
@@ -39,19 +39,19 @@ Answer DirectCopier::copy(Packet &request, uint64_t position, std::span<const io
     if (!port_.faults.hits(SHMVERBS_FAULT_DIRECT_COPY)) {
         if (splits)
             copied = copy_in_halves(request, position, local.front());
-        else if (channel_.copy(request.opcode() == Opcode::read, local, descriptor.address,
-                               descriptor.length))
+        else if (channel_.copy(descriptor.by_responder, request.opcode() == Opcode::read, local,
+                               descriptor.address, descriptor.length))
             copied = descriptor.length;
     }
     const int error = errno;
-    descriptor.state.store(CmaDescriptor::closed);
+    descriptor.by_responder.state.store(CmaCopy::closed);
 
     if (copied == descriptor.length) {
         ++port_.stats.direct_copies;
         return {pending_ ? Opcode::pending : Opcode::done};
     }
     await_peer();
-    // One side has unmapped memory that is still registered.
+    // One side has unmapped memory that is still registered, or the requester has taken it back.
     if (error == EFAULT)
         return {Opcode::failed, IBV_WC_REM_OP_ERR};
     channel_.segment().cma_threshold = 0;
@@ -64,17 +64,17 @@ uint32_t DirectCopier::copy_in_halves(Packet &request, uint64_t position, const 
 {
     CmaDescriptor &descriptor = CmaDescriptor::of(request);
     descriptor.responder_address = reinterpret_cast<uintptr_t>(local.iov_base);
-    descriptor.second_half.store(CmaDescriptor::open);
+    descriptor.second_half.state.store(CmaCopy::open);
     channel_.segment().shared_copy.store(position + 1, std::memory_order_release);
 
     const auto copy_range = [&](uint32_t from, uint32_t to) {
         const iovec part{static_cast<std::byte *>(local.iov_base) + from, to - from};
-        return channel_.copy(request.opcode() == Opcode::read, {&part, 1},
+        return channel_.copy(descriptor.by_responder, request.opcode() == Opcode::read, {&part, 1},
                              descriptor.address + from, part.iov_len);
     };
     const uint32_t half = descriptor.first_half();
     const bool copied = copy_range(0, half);
-    if (!CmaDescriptor::claim(descriptor.second_half, CmaDescriptor::closed))
+    if (!descriptor.second_half.claim(CmaCopy::closed))
         pending_ = &request;
     if (!copied)
         return 0;
@@ -88,15 +88,15 @@ bool CopyHelper::help()
         return false;
     Packet &request = *channel_.segment().requests.at<Packet>(seen_ - 1);
     CmaDescriptor &descriptor = CmaDescriptor::of(request);
-    if (!CmaDescriptor::claim(descriptor.second_half, CmaDescriptor::copying))
+    if (!descriptor.second_half.claim(CmaCopy::copying))
         return false;
 
     const uint32_t half = descriptor.first_half();
     const iovec own{reinterpret_cast<void *>(descriptor.address + half), descriptor.length - half};
     can_copy_ = !port_.faults.hits(SHMVERBS_FAULT_DIRECT_COPY) &&
-                channel_.copy(request.opcode() == Opcode::write, {&own, 1},
+                channel_.copy(descriptor.second_half, request.opcode() == Opcode::write, {&own, 1},
                               descriptor.responder_address + half, own.iov_len);
-    descriptor.second_half.store(can_copy_ ? CmaDescriptor::closed : CmaDescriptor::failed);
+    descriptor.second_half.state.store(can_copy_ ? CmaCopy::closed : CmaCopy::failed);
     channel_.wake_peer(port_.stats.doorbells);
     return true;
 }

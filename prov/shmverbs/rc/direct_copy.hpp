@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// Both sides of an RC transfer by cross-memory attach. CmaDescriptor has the states.
+// Both sides of an RC transfer by cross-memory attach. CmaCopy has the states.
 #pragma once
 
 #include "shmverbs/channel/channel.hpp"
@@ -23,8 +23,8 @@ public:
     /// The request whose copy is pending, or null.
     const Packet *pending() const { return pending_; }
     /// Whether the requester has yet to finish its half of that copy.
-    bool peer_is_busy() const { return pending_ && second_half().load() == CmaDescriptor::copying; }
-    /// The same, but false if the requester has died.
+    bool peer_is_busy() const { return pending_ && second_half().state == CmaCopy::copying; }
+    /// The same, but false if the requester has died or is stopped.
     bool peer_is_copying() const { return pending_ && channel_.is_copying(second_half()); }
     /// Waits until peer_is_copying() is false.
     void await_peer() const
@@ -36,10 +36,7 @@ public:
     void forget() { pending_ = nullptr; }
 
 private:
-    std::atomic<CmaDescriptor::State> &second_half() const
-    {
-        return CmaDescriptor::of(*pending_).second_half;
-    }
+    CmaCopy &second_half() const { return CmaDescriptor::of(*pending_).second_half; }
     uint32_t copy_in_halves(Packet &request, uint64_t position, const iovec &local);
 
     Port &port_;

@@ -96,8 +96,7 @@ RequestWriter::Result RequestWriter::write_inline(Qp &qp, Send &send)
 
     auto &packet = ring_.next<Packet>();
     if (by_cma) {
-        new (packet.payload())
-            CmaDescriptor{CmaDescriptor::open, piece, direct.addr, direct.lkey, qp.qp_num};
+        new (packet.payload()) CmaDescriptor{piece, direct.addr, direct.lkey, qp.qp_num};
         channel_.descriptors_end = packet_end(position(), payload);
     } else if (!is_read &&
                !regions_.gather(qp.pd, send.sges(), offset, {packet.payload(), piece})) {

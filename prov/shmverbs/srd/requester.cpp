@@ -157,9 +157,8 @@ bool Requester::send_piece(uint64_t id, Transfer &transfer)
     if (by_cma) {
         regions.walk(qp.pd, transfer.sges(), offset, piece, access_for(transfer),
                      [&](const std::byte *memory, size_t, uint32_t lkey) {
-                         new (frame.data())
-                             CmaDescriptor{CmaDescriptor::open, piece,
-                                           reinterpret_cast<uintptr_t>(memory), lkey, qp.qp_num};
+                         new (frame.data()) CmaDescriptor{
+                             piece, reinterpret_cast<uintptr_t>(memory), lkey, qp.qp_num};
                      });
         channel_.descriptors_end = packet_end(position(), payload);
     } else if (transfer.is_inline) {

@@ -140,13 +140,13 @@ Answer Responder::transfer(const Qp &qp, Frame &request, Frame &response)
 Answer Responder::copy_directly(Frame &request, std::byte *memory)
 {
     CmaDescriptor &descriptor = CmaDescriptor::of(request);
-    if (!CmaDescriptor::claim(descriptor.state, CmaDescriptor::copying))
+    if (!descriptor.by_responder.claim(CmaCopy::copying))
         return {Opcode::again};
     const iovec local{memory, request.piece};
     const bool copied = !port_.common.faults.hits(SHMVERBS_FAULT_DIRECT_COPY) &&
-                        channel_.copy(request.opcode() == Opcode::read, {&local, 1},
-                                      descriptor.address, request.piece);
-    descriptor.state.store(CmaDescriptor::closed);
+                        channel_.copy(descriptor.by_responder, request.opcode() == Opcode::read,
+                                      {&local, 1}, descriptor.address, request.piece);
+    descriptor.by_responder.state.store(CmaCopy::closed);
 
     if (!copied) {
         channel_.segment().cma_threshold = 0;

@@ -274,36 +274,26 @@ Test(abandoned, closing_the_device_withdraws_a_waiting_copy)
     kill_process(peer);
 }
 
-static void *deregister(void *mr)
-{
-    return ibv_dereg_mr(mr) == 0 ? NULL : mr;
-}
-
 /* A process stops as it leaves a system call, which is nearly always the one that copies. */
-TEST(abandoned, a_deregistration_that_waits_for_a_stopped_peer_holds_nothing_else_up)
+TEST(abandoned, a_stopped_peer_holds_up_no_verb_and_copies_nothing_afterwards)
 {
     const pid_t peer = connect_to_process();
     round_trip(&a);
-    struct end c = sibling(&a);
-    c.cq = new_cq(&a, 8);
-    c = sibling(&c);
-    open_end(&b);
-    connect_pair(&c, &b);
-
     struct ibv_mr *mr = ibv_reg_mr(a.pd, a.memory, MIB, ALL_ACCESS);
+    fill(a.memory, MIB, 1);
+    POST(a, RDMA_WRITE, .length = MIB);
+    COMPLETES(a, SUCCESS);
     for (int count = 0; count < 250; ++count)
         POST(a, RDMA_READ, .length = MIB, .lkey = mr->lkey, .unsignalled = true);
     sleep_ms(2);
     stop_process(peer);
-    pthread_t thread;
-    OK(pthread_create(&thread, NULL, deregister, mr));
+    OK(ibv_dereg_mr(mr));
+    OK(destroy(a.qp));
+    memset(a.memory, 0, MIB);
+    OK(kill(peer, SIGCONT));
     sleep_ms(QUIET_MS);
-    round_trip(&c);
-    round_trip(&b);
+    CHECK(is_zero(a.memory, MIB));
     kill_process(peer);
-    void *failure = NULL;
-    OK(pthread_join(thread, &failure));
-    CHECK(!failure);
 }
 
 static void large_process(void)
