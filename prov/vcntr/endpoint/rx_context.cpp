@@ -6,7 +6,8 @@ namespace vcntr {
 RxContext::RxContext(Services &services, std::function<Peer &()> self)
     : worker_(services.domain.worker),
       receives_directly_(services.iface.address().flags & Address::kDirectReceive),
-      gpu_buffers_(services.domain.device, wire::kEagerLimit, kRemoteRead, services.chores),
+      gpu_buffers_(services.domain.device, wire::kEagerLimit, kRemoteRead, services.chores,
+                   worker_.timers()),
       queue(services.choice, services.control, writer),
       credit(services.status, services.domain.settings.unexpected_limit),
       multi(queue, matcher_.receives(false), writer),

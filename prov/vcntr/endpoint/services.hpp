@@ -14,7 +14,7 @@ struct Services {
              GroupPool &pooled)
         : domain(of), iface(on), groups(counted_by), chores(own_chores), pool(pooled),
           choice(groups, pool), registrar(of.device, of.mr_cache, chores),
-          bounces(of.device, kMaxSend, kLocalWrite, chores),
+          bounces(of.device, kMaxSend, kLocalWrite, chores, of.worker.timers()),
           control(on.caps(), bounces, of.worker.timers()), status(control)
     {}
 

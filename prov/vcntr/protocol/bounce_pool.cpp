@@ -14,7 +14,7 @@ BouncePool::~BouncePool()
 
 void BouncePool::stock() noexcept
 try {
-    if (free_.size() >= kPerSlab / 2 || growing_)
+    if (free_.size() >= kPerSlab / 2 || growing_ || (failure_ != 0 && !slabs_->empty()))
         return;
     struct Growth {
         std::optional<Slab> slab;
@@ -34,6 +34,9 @@ try {
             failure_ = growth->failure;
             if (growth->slab)
                 add(std::move(*growth->slab));
+            if (failure_ != 0 || slabs_->size() > kKeptSlabs)
+                shrink_timer_.fire_by(util::Clock::now() +
+                                      (failure_ != 0 ? TimerHeap::kTick : kIdleTime));
         });
     growing_ = true;
 } catch (const std::exception &) {
@@ -49,6 +52,33 @@ void BouncePool::add(Slab slab)
         free_.push_back(kept[index]);
 }
 
+/// It also lets a pool that could not grow try again.
+void BouncePool::shrink(util::Time now)
+{
+    failure_ = 0;
+    const auto idle = std::span(free_).first(untouched_);
+    std::ranges::sort(idle, {}, &Buffer::lkey);
+    const auto is_used = [&](const Slab &slab) {
+        return std::ranges::equal_range(idle, slab[0].lkey, {}, &Buffer::lkey).size() < kPerSlab;
+    };
+    const auto first_spare = std::partition(slabs_->begin() + std::min(kKeptSlabs, slabs_->size()),
+                                            slabs_->end(), is_used);
+    const auto freed = std::make_shared<std::vector<Slab>>(std::make_move_iterator(first_spare),
+                                                           std::make_move_iterator(slabs_->end()));
+    slabs_->erase(first_spare, slabs_->end());
+
+    const auto key_of = [](const Slab &slab) { return slab[0].lkey; };
+    std::ranges::sort(*freed, {}, key_of);
+    std::erase_if(free_, [&](const Buffer &buffer) {
+        return std::ranges::binary_search(*freed, buffer.lkey, {}, key_of);
+    });
+    if (!freed->empty())
+        chores_.ungrouped().add_or_do([freed] { freed->clear(); });
+    untouched_ = free_.size();
+    if (slabs_->size() > kKeptSlabs)
+        shrink_timer_.fire_by(now + kIdleTime);
+}
+
 BouncePool::Lease BouncePool::try_take()
 {
     stock();
@@ -56,6 +86,7 @@ BouncePool::Lease BouncePool::try_take()
         return {};
     Lease lease(free_.back(), *this);
     free_.pop_back();
+    untouched_ = std::min(untouched_, free_.size());
     return lease;
 }
 
@@ -63,7 +94,7 @@ BouncePool::Lease BouncePool::take()
 {
     Lease lease = try_take();
     if (!lease)
-        throw Error(failure_ != 0 ? failure_ : FI_EAGAIN,
+        throw Error(failure_ != 0 && slabs_->empty() ? failure_ : FI_EAGAIN,
                     "there is no registered buffer to copy the data into");
     return lease;
 }

@@ -8,7 +8,8 @@
 namespace vcntr {
 
 /// Registered buffers of one size, into which the provider copies data. Registration is slow, so
-/// the pool grows by a chore, and if possible before it is empty.
+/// the pool grows by a chore, and if possible before it is empty. Slabs that have been idle for
+/// some seconds are freed.
 class BouncePool {
 public:
     /// Holds a buffer, or none.
@@ -34,8 +35,10 @@ public:
         BouncePool *pool_ = nullptr;
     };
 
-    BouncePool(const Device &device, size_t buffer_size, int access, ChoreGroup &chores)
-        : device_(device), size_(buffer_size), access_(access), chores_(chores)
+    BouncePool(const Device &device, size_t buffer_size, int access, ChoreGroup &chores,
+               TimerHeap &timers)
+        : device_(device), size_(buffer_size), access_(access), chores_(chores),
+          shrink_timer_(timers, [this](util::Time now) { shrink(now); })
     {}
     BouncePool(const BouncePool &) = delete;
     BouncePool &operator=(const BouncePool &) = delete;
@@ -46,15 +49,18 @@ public:
     /// The lease is empty if the pool is. The buffer that came back last goes out first, since it
     /// is still in the cache.
     Lease try_take();
-    /// If the pool is empty, this throws FI_EAGAIN, or why the pool cannot grow.
+    /// If the pool is empty, this throws FI_EAGAIN, or why it has never had a buffer.
     Lease take();
     /// Has the timer fire when try_take() is worth another try.
     void await(Timer &timer) const;
 
 private:
     static constexpr size_t kPerSlab = 32;
+    static constexpr size_t kKeptSlabs = 2;
+    static constexpr std::chrono::seconds kIdleTime{2};
 
     void add(Slab slab);
+    void shrink(util::Time now);
 
     const Device &device_;
     size_t size_;
@@ -62,6 +68,8 @@ private:
     ChoreGroup &chores_;
     std::shared_ptr<std::vector<Slab>> slabs_ = std::make_shared<std::vector<Slab>>();
     std::vector<Buffer> free_;
+    size_t untouched_ = 0; ///< so many at the bottom of those have lain there since shrink()
+    Timer shrink_timer_;
     bool growing_ = false;
     int failure_ = 0; ///< why it could not grow at the last try
 };

@@ -258,9 +258,8 @@ TEST(fault, running_out_of_registered_buffers_refuses_calls_and_loses_no_peer)
     stopped.device.pause();
     a.device.inject(SHMVERBS_FAULT_REG_MR, UINT32_MAX);
     Transfer &stuck = transfer(a, stopped, Call::inject, inject_size);
-    ssize_t result = 0;
-    EVENTUALLY((result = stuck.try_post()) != 0 && result != -FI_EAGAIN);
-    CHECK_EQ(result, -FI_ENOMEM);
+    const uint64_t accepted = stuck.post_until_full();
+    CHECK(accepted < 100 && logged("cannot register memory"));
 
     // Their credit has to be sent in a buffer, on a device with little room for inline data.
     Transfer &message = transfer(other, a, Call::inject, inject_size);
@@ -272,6 +271,25 @@ TEST(fault, running_out_of_registered_buffers_refuses_calls_and_loses_no_peer)
         message.post();
     other.expect({.send = flood});
     stopped.device.resume();
+    a.expect({.send = accepted});
+}
+
+TEST(fault, buffers_that_a_burst_has_pinned_are_given_back_amid_other_traffic)
+{
+    Node a, stopped, other;
+    connect(a, stopped);
+    connect(a, other);
+    Transfer &trickle = transfer(a, other, Call::write, 4000).run();
+    const uint64_t before = a.device.stats().regions;
+    stopped.device.pause();
+    Transfer &write = transfer(a, stopped, Call::inject_write, inject_size);
+    write.post_until_full();
+    CHECK_LE(before + 20, a.device.stats().regions);
+    stopped.device.resume();
+    EVENTUALLY(
+        (trickle.post(), drain(a.tx_cq), sleep_ms(1), a.device.stats().regions <= before + 4));
+    EVENTUALLY(write.arrived());
+    CHECK_EQ(a.errors(FI_WRITE), 0);
 }
 
 TEST(fault, failed_registration_at_the_receiver_ends_both_sides_of_a_rendezvous)
