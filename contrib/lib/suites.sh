@@ -37,6 +37,8 @@ make_check() {
 suite_unit() {
     local variant profile program=$default_build/$vcntr_program
     local on_variants=() on_libfabric1='av|client|cntr|cq|eq|exactly_once|info|misuse|settings'
+    local by_default=$contract_suites
+    ! is_long || by_default+='|msg|tagged|rma|atomic|error|fault|peer|silence|survival|trigger'
     is_long || on_variants=(--filter "@($contract_suites|error|fault|srd|region|deferred)/*")
     is_long || on_libfabric1='client|info'
     build_tests default
@@ -45,6 +47,10 @@ suite_unit() {
     for variant in "${srd_variants[@]}"; do
         check_criterion "srd, $variant" env "LD_LIBRARY_PATH=$libfabric2" VCNTR_TEST_PROFILE=srd \
             "SHMVERBS_SRD=$variant" "$program" "${on_variants[@]}"
+    done
+    for profile in rc srd; do
+        check_criterion "$profile, FI_VCNTR_COUNTERS=auto" env "LD_LIBRARY_PATH=$libfabric2" \
+            VCNTR_TEST_USUAL=1 "VCNTR_TEST_PROFILE=$profile" "$program" --filter "@($by_default)/*"
     done
     check_criterion "libfabric $(libfabric_version '')" "$program" --filter "@($on_libfabric1)/*"
     # By default, how much is copied directly depends on the machine.

@@ -101,7 +101,7 @@ void run_test(Mode mode, void (*body)())
 
 void fail(Where where, const std::string &what)
 {
-    constexpr std::array mode_names{"device", "host", "plain", "default"};
+    constexpr std::array mode_names{"device", "host", "plain", "usual", "default"};
     std::string text = std::string(where.file) + ":" + std::to_string(where.line) + ": " + what;
     text += std::string("\n  mode: ") + mode_names.at(static_cast<size_t>(running_mode));
     if (noted_case[0] != '\0')

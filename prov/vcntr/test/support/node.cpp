@@ -372,7 +372,7 @@ void expect_device_count(const Domain &owner, fid_cntr *cntr, uint64_t value, Wh
 {
     expect_count(cntr, value, where);
     const fi_vcntr_cntr_info info = owner.who_counts(cntr);
-    const bool by_device = current_mode() == Mode::device;
+    const bool by_device = current_mode() == Mode::device || current_mode() == Mode::usual;
     check_eq(static_cast<int64_t>(by_device ? info.by_device : info.by_host),
              static_cast<int64_t>(value), by_device ? "by_device" : "by_host", where);
     check((info.host_reason == nullptr) == by_device, "there is a reason if the host counts",

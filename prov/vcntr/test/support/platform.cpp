@@ -105,6 +105,8 @@ std::vector<Mode> platform_modes()
 {
     if (!device_has_counters())
         return {real_counters == "host" && !on_model() ? Mode::host : Mode::plain};
+    if (variable("VCNTR_TEST_USUAL") == "1")
+        return {Mode::usual};
     if (on_model())
         return {Mode::device, Mode::host};
     return {Mode::device};
@@ -114,12 +116,12 @@ void select_mode(Mode mode)
 {
     if (mode == Mode::environment)
         return;
-    if (mode == Mode::device)
+    if (mode == Mode::device || mode == Mode::usual)
         need_counters();
     if (mode == Mode::plain && device_has_counters() && !on_model())
         skip("the device has counters");
 
-    constexpr std::array counters{"device", "host", "auto"};
+    constexpr std::array counters{"device", "host", "auto", "auto"};
     setenv("FI_VCNTR_COUNTERS", counters.at(static_cast<size_t>(mode)), 1);
     const bool plain = mode == Mode::plain;
     const char *comma = srd_switches.empty() ? "" : ",";

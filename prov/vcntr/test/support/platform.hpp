@@ -2,6 +2,7 @@
 // What the suite runs on. VCNTR_TEST_PROFILE names a profile of shmverbs (rc by default), which
 // SHMVERBS_SRD and SHMVERBS_LIMITS can vary. Or VCNTR_TEST_DEVICES lists real devices, which
 // domains take in turn, and FI_VCNTR_COUNTERS says who counts on them.
+// VCNTR_TEST_USUAL=1 has parameterised tests run under the default setting.
 #pragma once
 
 #include <vector>
@@ -13,6 +14,7 @@ enum class Mode {
     device,     // FI_VCNTR_COUNTERS=device
     host,       // FI_VCNTR_COUNTERS=host
     plain,      // auto, on a device of the same transport that has no counters
+    usual,      // auto, on a device with counters
     environment // whatever the test has set
 };
 
