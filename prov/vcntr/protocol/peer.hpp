@@ -37,7 +37,7 @@ public:
     int error() const { return connection_->error(); }
     bool lost() const { return error() != 0; }
     bool ended() const { return connection_->ended(); }
-    bool has_closed() const { return error() == FI_ECONNRESET; }
+    bool has_closed() const { return connection_->closed(); }
     /// Whether operations to it can start. While they cannot, they wait, unless it has ended.
     bool ready() const { return !lost() && !connection_->paused(); }
     bool receives_directly() const { return address().flags & Address::kDirectReceive; }

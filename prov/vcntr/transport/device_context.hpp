@@ -52,6 +52,9 @@ public:
     /// Attaches the counters to a QP in the INIT state. Not for use under the lock.
     SharedQp assemble(Owned<ibv_qp> qp, const QpParts &parts) const;
 
+    /// It is never 0. Those with the top bit set are for privileged users.
+    uint32_t make_qkey() { return 1 + random() % INT32_MAX; }
+
     const Device &device;
     Worker &worker;
     const Sizes sizes;

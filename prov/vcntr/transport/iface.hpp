@@ -71,6 +71,8 @@ public:
     int error() const { return error_; }
     /// The peer is lost for good: it has closed, died or broken the protocol.
     bool ended() const { return ended_; }
+    /// It has ended by closing its endpoint.
+    bool closed() const { return closed_; }
     /// The peer has ended, or its device has said for seconds that there is no such endpoint.
     bool presumed_gone() const { return ended_ || disowned_; }
     /// No message may be numbered just now, because the two ends may be about to start anew.
@@ -130,6 +132,7 @@ protected:
     int error_ = 0;
     bool met_ = false;
     bool ended_ = false;
+    bool closed_ = false;
     bool disowned_ = false;
     bool paused_ = false;
     bool knows_counters_ = false;

@@ -2,6 +2,7 @@
 // What an error on a GPU counter releases and cancels, and when.
 #include "support/fixture.hpp"
 #include "support/gpu.hpp"
+#include "support/raw_peer.hpp"
 
 #include <algorithm>
 #include <set>
@@ -440,6 +441,22 @@ TEST_ALL_MODES(gpu_error, the_death_of_its_peer_releases_the_stream_too)
     doomed.kill();
     it.stream.finish();
     expect_entry(it.a.tx_cq, &it, FI_EHOSTUNREACH);
+}
+
+TEST(gpu_error, a_peer_that_gives_this_end_up_is_an_error_and_one_that_closes_is_none)
+{
+    for (const bool gives_up : {false, true}) {
+        GpuNode a;
+        const auto got = a.open_gpu_cntr();
+        RawPeer peer;
+        peer.face(a);
+        peer.send({});
+        peer.flags = gives_up ? Handshake::kGivesUp : 0;
+        peer.tell(packet(peer.handshake(Handshake::Type::goodbye)));
+        if (gives_up)
+            expect_entry(a.rx_cq, nullptr, FI_ECONNRESET);
+        STAYS(fi_cntr_readerr(got.cntr) == (gives_up ? 1 : 0));
+    }
 }
 
 TEST_ALL_MODES(gpu_error, a_wait_for_an_add_that_is_dropped_fails_too)

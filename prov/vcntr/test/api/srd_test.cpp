@@ -111,6 +111,46 @@ TEST(srd, stopped_qp_gets_its_number_back_though_another_is_made_meanwhile)
     connect(a, b);
 }
 
+TEST(srd, qp_that_cannot_be_replaced_for_a_while_loses_nothing_and_no_peer_for_good)
+{
+    use_efa("fatal_errors");
+    setenv("FI_VCNTR_TIMEOUT", "2000", 1);
+    for (const char *counters : {"device", "host"}) {
+        setenv("FI_VCNTR_COUNTERS", counters, 1);
+        Node a, b;
+        const auto stop_qp = [&](uint32_t refusals) {
+            connect(a, b);
+            const uint64_t faults = a.device.stats().faults;
+            a.device.inject(SHMVERBS_FAULT_CREATE_QP, refusals);
+            expect_entry(a.tx_cq, &transfer(a, b, Call::write).with_bad_key().post(), FI_EACCES);
+            EVENTUALLY(a.device.stats().faults > faults);
+        };
+        stop_qp(2);
+        transfer(a, b, Call::send).run();
+
+        stop_qp(UINT32_MAX);
+        transfer(a, b, Call::write).post();
+        a.expect({}, {.write = 2});
+        a.device.inject(SHMVERBS_FAULT_CREATE_QP, 0);
+        connect(a, b);
+    }
+}
+
+TEST(srd, counted_qp_whose_number_is_taken_goes_on_with_another)
+{
+    use_efa("fatal_errors");
+    Node a, b;
+    connect(a, b);
+    a.device.inject(SHMVERBS_FAULT_CREATE_QP);
+    expect_entry(a.tx_cq, &transfer(a, b, Call::write).with_bad_key().post(), FI_EACCES);
+    EVENTUALLY(a.device.stats().faults == 1);
+    // Its QP takes the number, and must get nothing that is meant for the old one.
+    Transfer &counted = transfer(b, a, Call::write).with_region_counter(a.open_cntr());
+    connect(a, b);
+    counted.run();
+    a.expect({.remote_write = 1});
+}
+
 TEST(srd, handshakes_are_answered_while_a_qp_is_checked_after_an_error)
 {
     use_efa();

@@ -209,6 +209,7 @@ void RawPeer::accept(const Handshake &request)
     Handshake answer = handshake(Handshake::Type::accept);
     answer.lane = request.lane;
     answer.epoch = request.epoch;
+    answer.qkey = own_qkey;
     if (!on_srd()) {
         ibv_qp *qp = create_qp(IBV_QPT_RC);
         connect(qp, request.qpn, request.psn);

@@ -73,7 +73,10 @@ void CmConnection::tell(Handshake packet)
 void CmConnection::try_to_tell(Type type)
 {
     try {
-        tell({.type = type, .epoch = generation_});
+        const bool gives_up = type == Type::goodbye && ended_ && !closed_;
+        tell({.type = type,
+              .flags = static_cast<uint8_t>(gives_up ? Handshake::kGivesUp : 0),
+              .epoch = generation_});
     } catch (const std::exception &) {
         iface_.report_failure(); // the peer finds out by a timeout instead
     }
@@ -310,7 +313,7 @@ void CmConnection::end(int error, const char *why)
 void CmConnection::lose(int error, const char *why)
 {
     // A peer that closes is no cause for a warning, but work that it leaves undone is.
-    (error == FI_ECONNRESET && !iface_.client().has_work(*this) ? inform : warn)(
+    (closed_ && !iface_.client().has_work(*this) ? inform : warn)(
         FI_LOG_EP_CTRL, "giving up on %s: %s", address().text().c_str(), why);
     if (std::exchange(error_, error) == 0)
         lost_since_ = util::Clock::now();
@@ -388,8 +391,10 @@ void CmConnection::handle_parting(const Handshake &packet)
     // Its last messages, acknowledgements among them, have arrived before this.
     iface_.take_earlier_messages();
     met_ = true;
+    closed_ |= !ended_ && !(packet.flags & Handshake::kGivesUp);
     if (packet.type == Type::goodbye) {
-        end(FI_ECONNRESET, "it has closed its endpoint, or given up on this one");
+        end(FI_ECONNRESET,
+            closed_ ? "it has closed its endpoint" : "it has given up on this endpoint");
     } else if (!std::exchange(ended_, true)) {
         lose(FI_ECONNRESET, "it has closed its endpoint");
         drain_by_ = util::Clock::now() + kLinger;

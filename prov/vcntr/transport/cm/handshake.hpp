@@ -24,6 +24,7 @@ struct Handshake {
         kWantsWriteNotifications = 1,
         kCountsByKey = 2, ///< ask me who counts a key before you write to it
         kWantsReadNotifications = 4,
+        kGivesUp = 8, ///< of a goodbye: I have not closed, but have given up on you
     };
     static constexpr uint32_t kMaxSlots = 128;
 
@@ -58,7 +59,7 @@ struct Handshake {
     uint32_t session = 0;
     uint32_t your_session = 0; ///< 0 if the sender does not know it
     MessageCounts counts{};    ///< of a disconnect
-    uint32_t padding = 0;
+    uint32_t qkey = 0;         ///< of that QP, in an accept on SRD
 };
 static_assert(sizeof(Handshake) == 96);
 

@@ -8,8 +8,6 @@
 namespace vcntr {
 namespace {
 
-/// Q_Keys with the top bit set are for privileged users.
-constexpr uint32_t kQkeyMask = 0x7fffffff;
 constexpr std::chrono::milliseconds kGoodbyeWait{10};
 
 /// Null if it is sound.
@@ -33,7 +31,7 @@ CmIface::CmIface(DeviceContext &context, Client &client, const Config &config)
       timer_(context.worker.timers(), [this](util::Time now) { tick(now); }), context_(context),
       client_(client), counts_own_work_(config.counts_own_work)
 {
-    address_.qkey = context.random() & kQkeyMask;
+    address_.qkey = context.make_qkey();
     address_.flags |= (config.direct_recv ? Address::kDirectReceive : 0) |
                       (config.direct_recv && config.ordered_recv ? Address::kWantsOrder : 0) |
                       (config.counts_remote_rma ? Address::kCountsRemoteRma : 0);
@@ -139,7 +137,7 @@ bool CmIface::announcing() const
 void CmIface::send(CmConnection &to, Handshake &packet)
 {
     packet.from = address_;
-    packet.flags = flags_;
+    packet.flags |= flags_;
     packet.generation = generation_;
     packet.reads = context_.device.reads_served();
     transmit(to, packet);

@@ -45,17 +45,20 @@ Sizes SrdIface::sizes_on(const Device &device, ibv_cq *cq)
 SrdIface::SrdIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
                    const Config &config)
     : CmIface(context, client, config), letters_(context.sizes.handshakes), memory_(memory),
-      plain_(context, timer_, address_.qkey, memory.messages, kMaxSend,
+      plain_(context, timer_, {address_.qkey, true}, memory.messages, kMaxSend,
              std::bind_front(&SrdIface::received, this), parts(0))
 {
     address_.qpn = plain_.qpn();
 }
 
+/// It has a Q_Key of its own, so that it takes nothing that is meant for an earlier QP of its
+/// number.
 std::unique_ptr<SrdQp> SrdIface::make_qp(QpParts parts, DirectRecvQueue *direct)
 {
-    return std::make_unique<SrdQp>(
-        context(), timer_, address_.qkey, memory_.scratch, context().sizes.scratch_size,
-        std::bind_front(&SrdIface::received, this), std::move(parts), direct);
+    return std::make_unique<SrdQp>(context(), timer_, SrdQp::Name{context().make_qkey(), false},
+                                   memory_.scratch, context().sizes.scratch_size,
+                                   std::bind_front(&SrdIface::received, this), std::move(parts),
+                                   direct);
 }
 
 template <class Self, class Visit>
@@ -134,6 +137,7 @@ bool SrdIface::accept(CmConnection &connection, const Handshake &request, Handsh
         senders_[key] = &connection;
     }
     answer.qpn = qp.qpn();
+    answer.qkey = qp.qkey();
     answer.empty_key = memory_.empty_region->rkey;
     answer.empty_address = reinterpret_cast<uintptr_t>(&memory_.empty_target);
     return true;
@@ -212,6 +216,8 @@ void SrdIface::completed(Work &work, ibv_wc_status status, uint32_t /*tag*/)
 /// a receive.
 Sign SrdIface::diagnose(CmConnection &connection, bool /*probe*/)
 {
+    if (plain_.stopped())
+        return Sign::nothing;
     if (connection.handshake_unsent && plain_.working())
         return Sign::answers;
     if (connection.last_handshake == IBV_WC_REM_INV_RD_REQ_ERR)
@@ -236,15 +242,21 @@ CmConnection *SrdIface::sender_of(const ibv_wc &wc) const
 
 void SrdIface::tick(util::Time now)
 {
-    try {
-        for_each_qp(*this, [&](SrdQp &qp) { qp.tick(now); });
-    } catch (const Error &) {
-        report_exception(FI_LOG_EP_CTRL);
+    bool overdue = false;
+    for_each_qp(*this, [&](SrdQp &qp) {
+        try {
+            qp.tick(now);
+        } catch (const Error &) {
+            report_failure();
+            overdue |= now - qp.stopped_since() >= context().timeout && qp.stopped();
+            timer_.fire_at_tick();
+        }
+    });
+    if (overdue)
         for_each_connection([](CmConnection &connection) {
-            connection.end(FI_EIO, "this endpoint's QP has stopped");
+            if (!connection.idle())
+                connection.fail(FI_EIO, "a QP could not be replaced within FI_VCNTR_TIMEOUT");
         });
-        timer_.fire_at_tick();
-    }
 }
 
 } // namespace vcntr

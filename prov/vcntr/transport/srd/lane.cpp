@@ -35,10 +35,17 @@ Verdict judge(ibv_wc_status status)
 
 } // namespace
 
+std::optional<uint32_t> SrdLane::prepare()
+{
+    if (announced_.epoch != epoch_)
+        announced_ = {epoch_, qp_.qpn()};
+    return announced_.qpn;
+}
+
 void SrdLane::connect(const Handshake &accept)
 {
-    destination_ = {connection_.address_handle().get(), accept.qpn, connection_.address().qkey,
-                    accept.empty_key, accept.empty_address};
+    destination_ = {connection_.address_handle().get(), accept.qpn, accept.qkey, accept.empty_key,
+                    accept.empty_address};
     connected();
 }
 
@@ -48,6 +55,11 @@ void SrdLane::pump()
     constexpr uint32_t kFew = 2;
     const uint32_t depth = context_.sizes.lane_depth;
     while (state_ == State::ready && !waiting_.empty() && posted_ < depth && !starved_) {
+        // The peer knows its senders by their QP numbers.
+        if (announced_.qpn != qp_.qpn()) {
+            state_ = State::closed;
+            return open();
+        }
         if (posted_ >= kFew && !qp_.has_plenty())
             return;
         if (!qp_.has_room()) {

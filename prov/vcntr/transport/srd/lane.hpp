@@ -16,7 +16,7 @@ public:
     void probe() override;
 
 private:
-    std::optional<uint32_t> prepare() override { return qp_.qpn(); }
+    std::optional<uint32_t> prepare() override;
     void connect(const Handshake &accept) override;
     void pump() override;
     bool has_posted() const override { return posted_ > 0; }
@@ -28,6 +28,11 @@ private:
 
     SrdQp &qp_;
     SrdQp::Destination destination_{};
+    /// The number of its QP, as of the first request with that epoch.
+    struct {
+        uint32_t epoch = 0;
+        uint32_t qpn = 0;
+    } announced_;
     uint32_t posted_ = 0;
     bool starved_ = false;
     Work probe_{};

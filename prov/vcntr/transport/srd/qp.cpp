@@ -25,9 +25,9 @@ bool is_harmless(ibv_wc_status status)
 
 } // namespace
 
-SrdQp::SrdQp(DeviceContext &context, Timer &timer, uint32_t qkey, const Slab &buffers,
+SrdQp::SrdQp(DeviceContext &context, Timer &timer, Name name, const Slab &buffers,
              uint32_t receive_size, Receiver receiver, QpParts parts, DirectRecvQueue *direct)
-    : context_(context), timer_(timer), qkey_(qkey), receive_size_(receive_size),
+    : context_(context), timer_(timer), name_(name), receive_size_(receive_size),
       receiver_(std::move(receiver)), parts_(std::move(parts)), direct_(direct),
       slots_(context.sizes.send_depth), free_(slots_.size()), buffers_(buffers),
       undelivered_(timer, context.sizes.receives),
@@ -45,12 +45,13 @@ SrdQp::SrdQp(DeviceContext &context, Timer &timer, uint32_t qkey, const Slab &bu
     start(result.get<ibv_qp>());
 }
 
-/// It takes the present QP, and destroys that first. Peers know the QP by its number, and the
-/// device gives out the lowest that is free.
+/// It takes the present QP, and destroys that first. The device gives out the lowest number that is
+/// free.
 Job::Slow SrdQp::maker()
 {
-    return [&context = context_, cq = reservation_.cq(), parts = parts_, qkey = qkey_,
-            qpn = poster_ ? std::optional(qpn_) : std::nullopt, old = std::move(qp_)]() mutable {
+    return [&context = context_, cq = reservation_.cq(), parts = parts_, qkey = name_.qkey,
+            qpn = poster_ && name_.keeps_number ? std::optional(qpn_) : std::nullopt,
+            old = std::move(qp_)]() mutable {
         const Device &device = context.device;
         const Sizes &sizes = context.sizes;
         const std::lock_guard alone(numbering);
@@ -235,14 +236,15 @@ void SrdQp::check()
         return nullptr;
     };
     job_.start(context_.worker.chores(), stop_unless_ready, [this](const Job::Result &result) {
-        if (result.made && !suspect_)
-            return resume();
+        if (result.made) {
+            // Errors that keep coming must not keep it from all work.
+            resume();
+            return suspect_ ? check_state() : void();
+        }
         timer_.fire_now();
-        if (result.made)
-            return;
         inform(FI_LOG_EP_DATA, "an error has stopped QP %u, which will be replaced", qpn());
         state_ = State::flushing;
-        restart_by_ = util::Clock::now() + kFlushTime;
+        stopped_since_ = util::Clock::now();
     });
     suspect_ = false;
 }
@@ -258,8 +260,8 @@ void SrdQp::tick(util::Time now)
         return check();
     if (failure_)
         std::rethrow_exception(std::exchange(failure_, nullptr));
-    if (!flushed() && now < restart_by_)
-        return timer_.fire_by(restart_by_);
+    if (!flushed() && now < stopped_since_ + kFlushTime)
+        return timer_.fire_by(stopped_since_ + kFlushTime);
 
     state_ = State::restarting;
     context_.worker.data_cqs().poll();

@@ -13,7 +13,8 @@ namespace vcntr {
 /// An SRD QP, which many senders share for many peers. Every request gets a completion entry.
 ///
 /// EFA does not say which errors leave a QP working. One that has stopped is flushed, and
-/// replaced by a new one of the same number. libefa does not clear its own state at a reset.
+/// replaced by a new one, which has the same Q_Key and may have another number. libefa does not
+/// clear its own state at a reset.
 class SrdQp final : CqPool::Sink {
 public:
     class Sender {
@@ -39,18 +40,27 @@ public:
     /// Returns false if it has to be called again later.
     using Receiver = std::function<bool(const ibv_wc &wc, const std::byte *buffer)>;
 
+    /// An address names its QP, so that one has to keep its number.
+    struct Name {
+        uint32_t qkey;
+        bool keeps_number;
+    };
+
     /// Its owner calls tick() when the timer fires. With a queue of direct receives, that posts all
     /// of the QP's receives, and the receiver is never called.
-    SrdQp(DeviceContext &context, Timer &timer, uint32_t qkey, const Slab &buffers,
+    SrdQp(DeviceContext &context, Timer &timer, Name name, const Slab &buffers,
           uint32_t receive_size, Receiver receiver, QpParts parts,
           DirectRecvQueue *direct = nullptr);
 
     uint32_t qpn() const { return qpn_; }
+    uint32_t qkey() const { return name_.qkey; }
     bool working() const { return state_ == State::working; }
     /// Until a check has found that it has, handshakes still go out. Other work waits for the
     /// check.
     bool stopped() const { return state_ > State::checking; }
 
+    /// Only while it is stopped.
+    util::Time stopped_since() const { return stopped_since_; }
     bool has_undelivered() const { return !undelivered_.empty(); }
     /// Whether a sender may post one of its first few requests. That leaves room for handshakes.
     bool has_room() const { return working() && free_.size() > context_.sizes.handshakes; }
@@ -108,7 +118,7 @@ private:
 
     DeviceContext &context_;
     Timer &timer_;
-    uint32_t qkey_;
+    Name name_;
     uint32_t receive_size_;
     Receiver receiver_;
     QpParts parts_;
@@ -122,7 +132,7 @@ private:
     State state_ = State::working;
     bool suspect_ = false; ///< there has been an error since the last check began
     bool refused_ = false; ///< the device has refused the last request, which a check followed
-    util::Time restart_by_;
+    util::Time stopped_since_;
     std::exception_ptr failure_;
     const Slab &buffers_;
     Undelivered undelivered_;
