@@ -3,7 +3,9 @@
 
 #include "vcntr/base/log.hpp"
 
+#include <algorithm>
 #include <bit>
+#include <span>
 
 namespace vcntr {
 
