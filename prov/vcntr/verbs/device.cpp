@@ -333,9 +333,11 @@ bool Device::is_ready(ibv_qp *qp) const
     return verbs_.query_qp(qp, &attr, IBV_QP_STATE, &init) == 0 && attr.qp_state == IBV_QPS_RTS;
 }
 
-void Device::reset(ibv_qp *qp) const
+void Device::restart(ibv_qp *qp, uint32_t qkey) const
 {
     modify(qp, IBV_QPS_RESET, {}, 0);
+    initialise(qp, qkey);
+    start(qp);
 }
 
 void Device::stop(ibv_qp *qp) const

@@ -106,8 +106,8 @@ public:
     /// Takes an RC QP to RTS. Both directions start at `psn`, and the peer serves `reads` at once.
     void connect(ibv_qp *qp, const PortAddress &to, uint32_t qpn, uint32_t psn, int reads) const;
     bool is_ready(ibv_qp *qp) const;
-    /// Takes a QP back to RESET. It keeps its number, and forgets its requests.
-    void reset(ibv_qp *qp) const;
+    /// Takes a UD or SRD QP through RESET to RTS. It keeps its number, and forgets its requests.
+    void restart(ibv_qp *qp, uint32_t qkey) const;
     /// Moves a QP to the error state, which flushes it.
     void stop(ibv_qp *qp) const;
 

@@ -15,6 +15,16 @@ void use_efa(const char *switches = "")
     setenv("SHMVERBS_SRD", switches, 1);
 }
 
+// Under fatal_errors. So many tries to replace the QP fail.
+void stop_qp(Endpoint &a, Endpoint &b, uint32_t refusals)
+{
+    const Device &device = a.owner.device;
+    const uint64_t faults = device.stats().faults;
+    device.inject(SHMVERBS_FAULT_CREATE_QP, refusals);
+    expect_entry(a.tx_cq, &transfer(a, b, Call::write).with_bad_key().post(), FI_EACCES);
+    EVENTUALLY(device.stats().faults > faults);
+}
+
 } // namespace
 
 TEST(srd, count_at_a_passive_target_crosses_31_bits_twice)
@@ -77,38 +87,71 @@ TEST(srd, peers_that_take_nothing_hold_up_no_other)
     expect_count(a.counter(FI_WRITE), posted + stuck.size() + 1);
 }
 
-TEST(srd, stopped_qp_gets_its_number_back_though_lower_ones_are_free)
+TEST(srd, address_outlives_its_stopped_qp_though_others_take_every_free_number)
+{
+    use_efa("fatal_errors");
+    setenv("FI_VCNTR_COUNTERS", "host", 1);
+    Domain owner;
+    Node b;
+    Endpoint a(owner, {});
+    std::list<Endpoint> others;
+    for (int round = 0; round < 2; round++) {
+        stop_qp(a, b, 1);
+        connect(others.emplace_back(owner, Config{}), b);
+        connect(a, b);
+    }
+    CHECK_EQ(owner.device.stats().qps, 2 + others.size());
+}
+
+TEST(srd, endpoint_that_lacks_a_qp_to_send_on_goes_on_receiving)
+{
+    use_efa("fatal_errors");
+    setenv("FI_VCNTR_COUNTERS", "host", 1);
+    Node a, b;
+    connect(a, b);
+    stop_qp(a, b, UINT32_MAX);
+    const Transfer &write = transfer(b, a, Call::write).post();
+    expect_entry(b.tx_cq, &write);
+    transfer(b, a, Call::send).run();
+    a.device.inject(SHMVERBS_FAULT_CREATE_QP, 0);
+    expect_count(a.counter(FI_REMOTE_WRITE), 1);
+    connect(a, b);
+}
+
+TEST(srd, endpoint_that_takes_the_number_of_a_stopped_qp_keeps_its_messages)
 {
     use_efa("fatal_errors");
     Domain owner;
     Node b;
-    Endpoint first(owner, {}), a(owner, {});
-    first.shut();
-    for (const size_t pieces : {1, 4}) {
-        Transfer &bad = transfer(a, b, Call::writemsg, MiB).with_bad_key();
-        bad.local_pieces = bad.remote_pieces = pieces;
-        expect_entry(a.tx_cq, &bad.post(), FI_EACCES);
-        connect(a, b);
-    }
-    CHECK_EQ(owner.device.stats().qps, 2);
+    Endpoint a(owner, {});
+    stop_qp(a, b, 1);
+    // Its plain QP takes the number. A try to replace the other is held up meanwhile.
+    const uint64_t faults = owner.device.stats().faults;
+    owner.device.inject(SHMVERBS_FAULT_STALL_CONTROL);
+    EVENTUALLY(owner.device.stats().faults > faults);
+    Endpoint other(owner, {});
+    transfer(other, b, Call::sendmsg, 8, FI_DELIVERY_COMPLETE).run();
+    const Transfer &late = transfer(a, b, Call::send).post();
+    settle();
+    transfer(other, b, Call::sendmsg, 8, FI_DELIVERY_COMPLETE).run();
+    owner.device.inject(SHMVERBS_FAULT_STALL_CONTROL, 0);
+    expect_entry(a.tx_cq, &late);
 }
 
-TEST(srd, stopped_qp_gets_its_number_back_though_another_is_made_meanwhile)
+TEST(srd, qp_that_cannot_be_replaced_fails_the_work_that_needs_it_and_no_other)
 {
     use_efa("fatal_errors");
-    Node a({.threading = FI_THREAD_SAFE}), b;
-    connect(a, b);
-    Transfer &counted = transfer(a, b, Call::writemsg).counted_by(a.open_cntr());
-    // It is queried, stopped and destroyed first.
-    a.device.inject(SHMVERBS_FAULT_STALL_CONTROL, 1, 0, 3);
-    expect_entry(a.tx_cq, &transfer(a, b, Call::write).with_bad_key().post(), FI_EACCES);
-    EVENTUALLY(a.device.stats().faults == 1);
-    const Background poster([&] { return counted.try_post(); });
-    settle();
-    a.device.inject(SHMVERBS_FAULT_STALL_CONTROL, 0);
-    OK(poster.result());
-    expect_count(counted.cntr, 1);
-    connect(a, b);
+    setenv("FI_VCNTR_TIMEOUT", "500", 1);
+    Node a, b, initiator, slow;
+    transfer(a, slow, Call::sendmsg, 8, FI_DELIVERY_COMPLETE).run();
+    a.reset();
+    slow.device.pause();
+    const Transfer &uncounted = transfer(a, slow, Call::sendmsg, 8, FI_DELIVERY_COMPLETE).start();
+    stop_qp(a, b, UINT32_MAX);
+    expect_entry(initiator.tx_cq, &transfer(initiator, a, Call::write).post(), FI_EHOSTUNREACH);
+    expect_entry(a.tx_cq, &transfer(a, b, Call::write).post(), FI_EIO);
+    slow.device.resume();
+    expect_entry(a.tx_cq, &uncounted);
 }
 
 TEST(srd, qp_that_cannot_be_replaced_for_a_while_loses_nothing_and_no_peer_for_good)
@@ -118,17 +161,12 @@ TEST(srd, qp_that_cannot_be_replaced_for_a_while_loses_nothing_and_no_peer_for_g
     for (const char *counters : {"device", "host"}) {
         setenv("FI_VCNTR_COUNTERS", counters, 1);
         Node a, b;
-        const auto stop_qp = [&](uint32_t refusals) {
-            connect(a, b);
-            const uint64_t faults = a.device.stats().faults;
-            a.device.inject(SHMVERBS_FAULT_CREATE_QP, refusals);
-            expect_entry(a.tx_cq, &transfer(a, b, Call::write).with_bad_key().post(), FI_EACCES);
-            EVENTUALLY(a.device.stats().faults > faults);
-        };
-        stop_qp(2);
+        connect(a, b);
+        stop_qp(a, b, 2);
         transfer(a, b, Call::send).run();
 
-        stop_qp(UINT32_MAX);
+        connect(a, b);
+        stop_qp(a, b, UINT32_MAX);
         transfer(a, b, Call::write).post();
         a.expect({}, {.write = 2});
         a.device.inject(SHMVERBS_FAULT_CREATE_QP, 0);
@@ -141,9 +179,7 @@ TEST(srd, counted_qp_whose_number_is_taken_goes_on_with_another)
     use_efa("fatal_errors");
     Node a, b;
     connect(a, b);
-    a.device.inject(SHMVERBS_FAULT_CREATE_QP);
-    expect_entry(a.tx_cq, &transfer(a, b, Call::write).with_bad_key().post(), FI_EACCES);
-    EVENTUALLY(a.device.stats().faults == 1);
+    stop_qp(a, b, 1);
     // Its QP takes the number, and must get nothing that is meant for the old one.
     Transfer &counted = transfer(b, a, Call::write).with_region_counter(a.open_cntr());
     connect(a, b);

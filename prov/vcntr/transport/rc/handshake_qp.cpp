@@ -47,9 +47,7 @@ void HandshakeQp::start()
 void HandshakeQp::restart()
 {
     const auto reset = [&device = context_.device, qp = qp_, qkey = qkey_] {
-        device.reset(qp.get());
-        device.initialise(qp.get(), qkey);
-        device.start(qp.get());
+        device.restart(qp.get(), qkey);
         return nullptr;
     };
     restart_.start(context_.worker.chores(), reset, [this](const Job::Result &result) {

@@ -75,7 +75,11 @@ void SrdIface::for_each_qp(Self &self, Visit visit)
 std::vector<uint32_t> SrdIface::qp_numbers() const
 {
     std::vector<uint32_t> numbers;
-    for_each_qp(*this, [&](const SrdQp &qp) { numbers.push_back(qp.qpn()); });
+    for_each_qp(*this, [&](const SrdQp &qp) {
+        numbers.push_back(qp.qpn());
+        if (qp.sender_qpn() != qp.qpn())
+            numbers.push_back(qp.sender_qpn());
+    });
     return numbers;
 }
 
@@ -126,6 +130,8 @@ bool SrdIface::accept(CmConnection &connection, const Handshake &request, Handsh
                       : request.to != 0               ? *pooled_qps_.at(request.to)
                       : counted                       ? *counted_
                                                       : plain_;
+    if (qp.failing())
+        throw Error(FI_EIO, "a peer asks for a lane to a QP that has yet to be replaced");
     if (qp.stopped())
         return false;
 
@@ -242,21 +248,28 @@ CmConnection *SrdIface::sender_of(const ibv_wc &wc) const
 
 void SrdIface::tick(util::Time now)
 {
-    bool overdue = false;
     for_each_qp(*this, [&](SrdQp &qp) {
         try {
             qp.tick(now);
         } catch (const Error &) {
             report_failure();
-            overdue |= now - qp.stopped_since() >= context().timeout && qp.stopped();
             timer_.fire_at_tick();
+            if (qp.failing() && now - qp.stopped_since() >= context().timeout)
+                give_up_users_of(qp);
         }
     });
-    if (overdue)
-        for_each_connection([](CmConnection &connection) {
-            if (!connection.idle())
-                connection.fail(FI_EIO, "a QP could not be replaced within FI_VCNTR_TIMEOUT");
+}
+
+void SrdIface::give_up_users_of(const SrdQp &qp)
+{
+    for_each_connection([&](CmConnection &connection) {
+        bool waits = false;
+        connection.lanes().for_each([&](const CmLane &lane) {
+            waits |= !lane.idle() && static_cast<const SrdLane &>(lane).uses(qp);
         });
+        if (waits)
+            connection.fail(FI_EIO, "a QP could not be replaced within FI_VCNTR_TIMEOUT");
+    });
 }
 
 } // namespace vcntr

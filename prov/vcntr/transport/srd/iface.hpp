@@ -44,6 +44,7 @@ private:
     bool poll_transmitted() override;
     void completed(Work &work, ibv_wc_status status, uint32_t tag) override;
 
+    void give_up_users_of(const SrdQp &qp);
     bool received(const ibv_wc &wc, const std::byte *buffer);
     CmConnection *sender_of(const ibv_wc &wc) const;
     std::unique_ptr<SrdQp> make_qp(QpParts parts, DirectRecvQueue *direct = nullptr);

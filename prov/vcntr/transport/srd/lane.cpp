@@ -37,9 +37,13 @@ Verdict judge(ibv_wc_status status)
 
 std::optional<uint32_t> SrdLane::prepare()
 {
-    if (announced_.epoch != epoch_)
-        announced_ = {epoch_, qp_.qpn()};
-    return announced_.qpn;
+    // Its number may be another endpoint's by now, whose messages the peer would take for ours.
+    if (qp_.stopped())
+        return std::nullopt;
+    if (announced_.epoch == epoch_ && announced_.starts != qp_.starts())
+        epoch_ = connection_.next_epoch();
+    announced_ = {epoch_, qp_.starts()};
+    return qp_.sender_qpn();
 }
 
 void SrdLane::connect(const Handshake &accept)
@@ -56,7 +60,7 @@ void SrdLane::pump()
     const uint32_t depth = context_.sizes.lane_depth;
     while (state_ == State::ready && !waiting_.empty() && posted_ < depth && !starved_) {
         // The peer knows its senders by their QP numbers.
-        if (announced_.qpn != qp_.qpn()) {
+        if (announced_.starts != qp_.starts()) {
             state_ = State::closed;
             return open();
         }

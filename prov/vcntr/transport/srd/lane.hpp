@@ -13,6 +13,7 @@ public:
     SrdLane(CmConnection &connection, const Path &path, uint32_t slot, SrdQp &qp)
         : CmLane(connection, path, slot), qp_(qp)
     {}
+    bool uses(const SrdQp &qp) const { return &qp == &qp_; }
     void probe() override;
 
 private:
@@ -28,10 +29,10 @@ private:
 
     SrdQp &qp_;
     SrdQp::Destination destination_{};
-    /// The number of its QP, as of the first request with that epoch.
+    /// Which QP the requests with that epoch have named.
     struct {
         uint32_t epoch = 0;
-        uint32_t qpn = 0;
+        uint16_t starts = 0;
     } announced_;
     uint32_t posted_ = 0;
     bool starved_ = false;

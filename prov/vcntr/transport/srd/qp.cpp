@@ -13,9 +13,6 @@ namespace {
 /// How long a QP that has stopped gets to flush its requests.
 constexpr std::chrono::milliseconds kFlushTime{250};
 
-/// Held while a QP is made, so that it does not take the number of one that is being replaced.
-std::mutex numbering;
-
 /// The QP is known to outlive these.
 bool is_harmless(ibv_wc_status status)
 {
@@ -42,58 +39,70 @@ SrdQp::SrdQp(DeviceContext &context, Timer &timer, Name name, const Slab &buffer
         const util::Pause pause(context.worker.lock());
         result.made = make();
     }
+    for (uint32_t index = context.sizes.receives; index-- > 0 && !direct_;)
+        unposted_.push_back(index);
     start(result.get<ibv_qp>());
 }
 
-/// It takes the present QP, and destroys that first. The device gives out the lowest number that is
-/// free.
+/// It takes the present QP, and destroys that first, since the device may have no other.
 Job::Slow SrdQp::maker()
 {
-    return [&context = context_, cq = reservation_.cq(), parts = parts_, qkey = name_.qkey,
-            qpn = poster_ && name_.keeps_number ? std::optional(qpn_) : std::nullopt,
-            old = std::move(qp_)]() mutable {
+    // One that only sends must refuse what is meant for an earlier QP of its number.
+    return [&context = context_, cq = reservation_.cq(), parts = parts_,
+            qkey = named_ ? context_.make_qkey() : name_.qkey,
+            receives = named_ ? 1 : context_.sizes.receives, old = std::move(qp_)]() mutable {
         const Device &device = context.device;
         const Sizes &sizes = context.sizes;
-        const std::lock_guard alone(numbering);
         old.reset();
-        std::vector<Owned<ibv_qp>> made;
-        do
-            made.push_back(device.create_srd_qp(
-                cq, {sizes.send_depth, sizes.receives, 1, 1, sizes.inline_send}));
-        while (made.back()->qp_num < qpn);
-        if (qpn && made.back()->qp_num != qpn)
-            throw Error(FI_EADDRINUSE, "the number of QP %u has gone to another", *qpn);
-        device.initialise(made.back().get(), qkey);
-        SharedQp qp = context.assemble(std::move(made.back()), parts);
+        Owned<ibv_qp> made =
+            device.create_srd_qp(cq, {sizes.send_depth, receives, 1, 1, sizes.inline_send});
+        device.initialise(made.get(), qkey);
+        SharedQp qp = context.assemble(std::move(made), parts);
         device.start(qp.get());
         return qp;
+    };
+}
+
+Job::Slow SrdQp::resetter()
+{
+    if (!named_)
+        named_ = std::move(qp_);
+    return [&device = context_.device, qp = named_, qkey = name_.qkey,
+            old = std::move(qp_)]() mutable {
+        old.reset();
+        device.restart(qp.get(), qkey);
+        return nullptr;
     };
 }
 
 void SrdQp::start(SharedQp qp)
 {
     qp_ = std::move(qp);
-    qpn_ = qp_->qp_num;
+    sender_qpn_ = qp_->qp_num;
     poster_ = context_.device.verbs().qp_to_qp_ex(qp_.get());
-    suspect_ = refused_ = false;
-    unposted_.clear();
-    for (uint32_t index = context_.sizes.receives; index-- > 0 && !direct_;)
-        if (!undelivered_.holds(index))
-            unposted_.push_back(index);
+    failing_ = refused_ = false;
     resume();
 }
 
 void SrdQp::resume()
 {
     state_ = State::working;
-    while (working() && !unposted_.empty()) {
+    post_receives();
+    if (direct_)
+        direct_->pump();
+    resume_senders();
+    // Only now, so that errors which keep coming do not keep it from all work.
+    if (suspect_)
+        check_state();
+}
+
+void SrdQp::post_receives()
+{
+    for (size_t left = unposted_.size(); left > 0; --left) {
         const uint32_t index = unposted_.back();
         unposted_.pop_back();
         post_receive(index);
     }
-    if (direct_)
-        direct_->pump();
-    resume_senders();
 }
 
 bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag)
@@ -137,12 +146,12 @@ bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag
 
 void SrdQp::post_receive(uint32_t index)
 {
-    if (!working())
+    if (!working() && (state_ != State::receiving || suspect_))
         return unposted_.push_back(index);
     ibv_sge sge = buffers_[index].sge(receive_size_);
     ibv_recv_wr wr{wr_id(slots_.size() + index), nullptr, &sge, 1};
     ibv_recv_wr *bad = nullptr;
-    const int error = ibv_post_recv(qp_.get(), &wr, &bad);
+    const int error = ibv_post_recv(receiving_qp(), &wr, &bad);
     if (error == 0) {
         ++receives_posted_;
         return;
@@ -229,18 +238,18 @@ void SrdQp::check_state()
 
 void SrdQp::check()
 {
-    const auto stop_unless_ready = [&device = context_.device, qp = qp_]() -> SharedQp {
-        if (device.is_ready(qp.get()))
+    const auto stop_unless_ready = [&device = context_.device, qp = qp_,
+                                    named = named_]() -> SharedQp {
+        if (device.is_ready(qp.get()) && (!named || device.is_ready(named.get())))
             return qp;
         device.stop(qp.get());
+        if (named)
+            device.stop(named.get());
         return nullptr;
     };
     job_.start(context_.worker.chores(), stop_unless_ready, [this](const Job::Result &result) {
-        if (result.made) {
-            // Errors that keep coming must not keep it from all work.
-            resume();
-            return suspect_ ? check_state() : void();
-        }
+        if (result.made)
+            return resume();
         timer_.fire_now();
         inform(FI_LOG_EP_DATA, "an error has stopped QP %u, which will be replaced", qpn());
         state_ = State::flushing;
@@ -260,12 +269,14 @@ void SrdQp::tick(util::Time now)
         return check();
     if (failure_)
         std::rethrow_exception(std::exchange(failure_, nullptr));
+    if (state_ == State::receiving)
+        return job_.start(context_.worker.chores(), maker(), std::bind_front(&SrdQp::take, this));
     if (!flushed() && now < stopped_since_ + kFlushTime)
         return timer_.fire_by(stopped_since_ + kFlushTime);
-
     state_ = State::restarting;
     context_.worker.data_cqs().poll();
-    job_.start(context_.worker.chores(), maker(), std::bind_front(&SrdQp::restart, this));
+    job_.start(context_.worker.chores(), name_.keeps_number ? resetter() : maker(),
+               std::bind_front(&SrdQp::restart, this));
 }
 
 void SrdQp::restart(const Job::Result &result)
@@ -275,13 +286,27 @@ void SrdQp::restart(const Job::Result &result)
         if (slots_[slot].sender)
             finish(slot, IBV_WC_WR_FLUSH_ERR);
     receives_posted_ = 0;
+    suspect_ = false;
+    unposted_.clear();
+    for (uint32_t index = context_.sizes.receives; index-- > 0 && !direct_;)
+        if (!undelivered_.holds(index))
+            unposted_.push_back(index);
     if (direct_)
         direct_->reclaim();
+    if (!named_ || result.failure)
+        return take(result);
+    state_ = State::receiving;
+    timer_.fire_now();
+    post_receives();
+}
+
+void SrdQp::take(const Job::Result &result)
+{
+    if (!result.failure)
+        return start(result.get<ibv_qp>());
     failure_ = result.failure;
-    if (failure_)
-        timer_.fire_now();
-    else
-        start(result.get<ibv_qp>());
+    failing_ = true;
+    timer_.fire_now();
 }
 
 } // namespace vcntr

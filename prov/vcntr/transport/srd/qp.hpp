@@ -12,9 +12,9 @@ namespace vcntr {
 
 /// An SRD QP, which many senders share for many peers. Every request gets a completion entry.
 ///
-/// EFA does not say which errors leave a QP working. One that has stopped is flushed, and
-/// replaced by a new one, which has the same Q_Key and may have another number. libefa does not
-/// clear its own state at a reset.
+/// EFA does not say which errors leave a QP working. One that has stopped is flushed, and replaced
+/// by a new one with the same Q_Key. Its number can go to any process of the host, so a QP that an
+/// address names is reset instead. libefa cannot send on a QP after that, and a new one does.
 class SrdQp final : CqPool::Sink {
 public:
     class Sender {
@@ -52,13 +52,19 @@ public:
           uint32_t receive_size, Receiver receiver, QpParts parts,
           DirectRecvQueue *direct = nullptr);
 
-    uint32_t qpn() const { return qpn_; }
+    uint32_t qpn() const { return named_ ? named_->qp_num : sender_qpn_; }
+    /// The number by which peers know its sends.
+    uint32_t sender_qpn() const { return sender_qpn_; }
+    /// It changes whenever that number can have.
+    uint16_t starts() const { return starts_; }
     uint32_t qkey() const { return name_.qkey; }
     bool working() const { return state_ == State::working; }
     /// Until a check has found that it has, handshakes still go out. Other work waits for the
     /// check.
     bool stopped() const { return state_ > State::checking; }
 
+    /// It is stopped, and a try to replace it has failed.
+    bool failing() const { return failing_; }
     /// Only while it is stopped.
     util::Time stopped_since() const { return stopped_since_; }
     bool has_undelivered() const { return !undelivered_.empty(); }
@@ -84,7 +90,7 @@ public:
     void tick(util::Time now);
 
 private:
-    enum class State { working, checking, flushing, restarting };
+    enum class State { working, checking, flushing, restarting, receiving };
 
     struct Slot {
         Sender *sender = nullptr;
@@ -100,11 +106,15 @@ private:
         return reservation_.wr_id(uint32_t{starts_} << kIndexBits | index);
     }
 
+    ibv_qp *receiving_qp() const { return named_ ? named_.get() : qp_.get(); }
     Job::Slow maker();
+    Job::Slow resetter();
     void start(SharedQp qp);
     void check();
     void restart(const Job::Result &result);
+    void take(const Job::Result &result);
     void resume();
+    void post_receives();
     bool may_have_stopped();
     void completed(const ibv_wc &wc, uint32_t cookie) override;
     void finish(uint32_t slot, ibv_wc_status status);
@@ -132,15 +142,17 @@ private:
     State state_ = State::working;
     bool suspect_ = false; ///< there has been an error since the last check began
     bool refused_ = false; ///< the device has refused the last request, which a check followed
+    bool failing_ = false;
     util::Time stopped_since_;
     std::exception_ptr failure_;
     const Slab &buffers_;
     Undelivered undelivered_;
     CqPool::Reservation reservation_;
     SharedQp qp_;
+    SharedQp named_; ///< the one that keeps its number, once that only receives
     Job job_;
     ibv_qp_ex *poster_ = nullptr;
-    uint32_t qpn_ = 0;
+    uint32_t sender_qpn_ = 0;
 };
 
 } // namespace vcntr
