@@ -87,7 +87,7 @@ command_test() {
     done
 
     # The caller's settings would change what is tested.
-    unset "${!FI_@}" "${!SHMVERBS_@}" VCNTR_TEST_PROFILE VCNTR_TEST_DEVICES
+    unset "${!FI_@}" "${!SHMVERBS_@}" VCNTR_TEST_{PROFILE,DEVICES,USUAL}
     need_build_packages
     link_sources
     results=${log_dir:?}/results-$$

@@ -166,6 +166,7 @@ void Endpoint::written(Connection *from, uint32_t immediate, uint32_t length)
 void Endpoint::lost(Connection &connection)
 {
     Peer &peer = Peer::of(connection);
+    const bool is_stranger = !connection.met() && !has_work(connection);
     peer.review_soon();
     tx_.fail_all(peer);
     // Their sends are complete. A peer that is only silent can still send what is missing.
@@ -177,7 +178,7 @@ void Endpoint::lost(Connection &connection)
     // No operation fails at a rank that only waits for the peer's writes, so its GPU counters are
     // told.
     GpuGroup &gpu = domain_.monitor.gpu();
-    if (peer.has_closed() || gpu.empty() || std::exchange(peer.loss_reported, true))
+    if (peer.has_closed() || is_stranger || gpu.empty() || std::exchange(peer.loss_reported, true))
         return;
     if (const auto entry =
             (rx_.writer.bound() ? rx_.writer : tx_.writer).failed({}, &peer, {connection.error()}))

@@ -6,8 +6,8 @@
 namespace vcntr {
 namespace {
 
-/// A peer that a receive names is pinged when it has sent nothing for so long.
-constexpr std::chrono::seconds kCheckEvery{1};
+/// A peer that a receive names is checked when it has sent nothing for so long.
+constexpr std::chrono::milliseconds kCheckEvery{500};
 
 /// The length of the application's message.
 uint64_t length_of(const wire::Header &header, Bytes body)
@@ -112,8 +112,11 @@ void Receiver::watch(Peer &peer, util::Time now)
         const bool silent = std::exchange(messages, peer.stats.messages) == peer.stats.messages;
         const bool done = peer.has_closed() || (silent && !matcher_.find_naming(peer));
         next_check = done ? util::kNever : now + kCheckEvery;
-        if (silent && !done)
+        // Only a connection lets the peer's device answer for it while it is stopped.
+        if (silent && !done && (peer.connection().met() || peer.lost()))
             peer.connection().ping();
+        else if (silent && !done)
+            peer.connection().lane(LaneKind::control).open();
     }
     if (next_check != util::kNever)
         peer.table.timer.fire_by(next_check);

@@ -69,6 +69,8 @@ public:
 
     /// While this is not 0 the peer is *lost*, and no work may be posted.
     int error() const { return error_; }
+    /// The two have been connected at some time.
+    bool met() const { return met_; }
     /// The peer is lost for good: it has closed, died or broken the protocol.
     bool ended() const { return ended_; }
     /// It has ended by closing its endpoint.

@@ -160,15 +160,17 @@ TEST(silence, receives_that_name_a_dead_peer_fail_within_5_s_and_no_others_do)
 TEST(silence, receive_that_names_a_peer_which_is_stopped_or_has_closed_goes_on_waiting)
 {
     setenv("FI_VCNTR_TIMEOUT", "1000", 1);
+    // The one that stops has sent nothing.
     Node a(tagged_config()), stopped(tagged_config()), closed(tagged_config());
-    await_arrival(stopped, a);
-    await_arrival(closed, a);
     Letter from_stopped, from_closed, letter(8, 1);
     from_stopped.receive(a, 1, 0, 0, a.address_of(stopped));
     from_closed.receive(a, 1, 0, 0, a.address_of(closed));
+    await_arrival(closed, a);
+    for (Period period(1500); period.step();)
+        CHECK(drain(a.rx_cq).empty());
     closed.shut();
     stopped.device.pause();
-    for (Period period(3500); period.step();)
+    for (Period period(3000); period.step();)
         CHECK(drain(a.rx_cq).empty());
     stopped.device.resume();
     letter.send(stopped, a, 1);

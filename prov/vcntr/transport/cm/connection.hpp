@@ -40,8 +40,6 @@ public:
     /// It is there when the transport is to send a handshake, to accept a lane or to connect one.
     const AddressHandle &address_handle() const { return route_.handle(); }
     bool reachable() { return route_.find(); }
-    /// The two have been connected at some time.
-    bool met() const { return met_; }
     bool wants_notification(Work::Opcode opcode) const;
     uint32_t next_epoch() { return ++epoch_; }
 
