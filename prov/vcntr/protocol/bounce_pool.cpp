@@ -61,7 +61,8 @@ void BouncePool::shrink(util::Time now)
     const auto idle = std::span(free_).first(untouched_);
     std::ranges::sort(idle, {}, &Buffer::lkey);
     const auto is_used = [&](const Slab &slab) {
-        return std::ranges::equal_range(idle, slab[0].lkey, {}, &Buffer::lkey).size() < kPerSlab;
+        const auto first = std::ranges::lower_bound(idle, slab[0].lkey, {}, &Buffer::lkey);
+        return std::ranges::upper_bound(idle, slab[0].lkey, {}, &Buffer::lkey) - first != kPerSlab;
     };
     const auto first_spare = std::partition(slabs_->begin() + std::min(kKeptSlabs, slabs_->size()),
                                             slabs_->end(), is_used);
