@@ -60,6 +60,9 @@ int ibv_set_err_comp_cntr(struct ibv_comp_cntr *counter, uint64_t value);
 int ibv_inc_comp_cntr(struct ibv_comp_cntr *counter, uint64_t amount);
 int ibv_inc_err_comp_cntr(struct ibv_comp_cntr *counter, uint64_t amount);
 
+/* It is no counter verb, but is as new. The speed is in units of 100 Mb/s. */
+int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *port_speed);
+
 #ifdef __cplusplus
 }
 #endif

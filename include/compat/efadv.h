@@ -37,6 +37,10 @@ struct efadv_ah_attr {
     uint8_t reserved[6];
 };
 
+/* Values of a completion's vendor_err, which no installed header has. */
+#define EFA_VENDOR_ERR_UNRESPONSIVE 13 /* the peer has answered before */
+#define EFA_VENDOR_ERR_UNREACHABLE 15  /* it never has */
+
 enum { EFADV_QP_DRIVER_TYPE_SRD = 0 };
 enum { EFADV_QP_FLAGS_INLINE_WRITE = 0x02 };
 

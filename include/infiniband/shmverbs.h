@@ -93,6 +93,15 @@ int shmverbs_inject_fault(struct ibv_context *context, const struct shmverbs_fau
 /* While a context is paused, requests and datagrams to it wait, with no timeout. */
 int shmverbs_pause(struct ibv_context *context, int paused);
 
+/*
+ * Takes the context's link down or brings it up, with the asynchronous event for that. While it is
+ * down, requests to and from it time out, and datagrams are dropped.
+ */
+int shmverbs_set_link(struct ibv_context *context, int up);
+
+/* Raises IBV_EVENT_DEVICE_FATAL, or that of a change of LID, GID or P_Key. Nothing else changes. */
+int shmverbs_raise_event(struct ibv_context *context, enum ibv_event_type type);
+
 struct shmverbs_stats {
     /* Since the context was opened. */
     uint64_t send_requests; /* accepted by ibv_post_send() or ibv_wr_complete() */
@@ -107,6 +116,9 @@ struct shmverbs_stats {
     uint64_t regions;
     uint64_t channels;        /* one for each peer and direction that has been used */
     uint64_t polled_channels; /* of those, the ones that a poll looks at */
+    /* A bit for each value that a path or an SRD QP has had, since the context was opened. */
+    uint64_t service_levels;
+    uint64_t dscps; /* the upper six bits of a traffic class */
 };
 
 /* Fills `size` bytes, with zeros past the end of the library's structure, which may grow there. */

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include <sys/eventfd.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 namespace util {
@@ -55,5 +56,15 @@ public:
         eventfd_read(get(), &count);
     }
 };
+
+/// Takes up to that much off an eventfd that is a semaphore. It does not block, since a reader may
+/// have taken some already.
+inline void lower_semaphore(int fd, size_t amount)
+{
+    eventfd_t one = 0;
+    const iovec buffer{&one, sizeof(one)};
+    while (amount > 0 && preadv2(fd, &buffer, 1, -1, RWF_NOWAIT) > 0)
+        --amount;
+}
 
 } // namespace util

@@ -21,6 +21,7 @@ enum class Opcode : uint8_t {
     send,
     read,
     datagram,
+    local, ///< the request has had its effect at the requester, and only takes up a PSN
     // Responses. RC answers only reads and failures; SRD answers every packet.
     read_data,
     not_ready,   ///< RNR NAK: no receive was posted. `word` is the responder's RNR timer.

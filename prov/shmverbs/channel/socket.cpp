@@ -2,6 +2,7 @@
 #include "shmverbs/channel/socket.hpp"
 
 #include <array>
+#include <cinttypes>
 #include <csignal>
 #include <cstddef>
 #include <cstdio>
@@ -24,12 +25,17 @@ namespace shmverbs {
 namespace {
 
 /// Part of every socket's name, so that builds with different Segment layouts never connect.
-constexpr int kSegmentVersion = 8;
+constexpr int kSegmentVersion = 9;
 
 bool shows(int fd, short event)
 {
     pollfd entry{fd, event, 0};
     return poll(&entry, 1, 0) == 1 && (entry.revents & event);
+}
+
+util::Fd datagram_socket()
+{
+    return util::Fd(util::checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
 }
 
 } // namespace
@@ -52,11 +58,23 @@ uint64_t subnet_prefix()
     return hash;
 }
 
-SocketAddress::SocketAddress(uint16_t lid)
+SocketAddress::SocketAddress(const char *kind, uint64_t number)
 {
-    const int length = std::snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1,
-                                     "shmverbs%d/%u/%u", kSegmentVersion, geteuid(), lid);
+    const int length =
+        std::snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1,
+                      "shmverbs%d/%u/%s%" PRIu64, kSegmentVersion, geteuid(), kind, number);
     size = offsetof(sockaddr_un, sun_path) + 1 + length;
+}
+
+util::Fd try_claim(const SocketAddress &address)
+{
+    util::Fd claim = datagram_socket();
+    return bind(claim.get(), address.get(), address.size) == 0 ? std::move(claim) : util::Fd();
+}
+
+bool is_claimed(const SocketAddress &address)
+{
+    return connect(datagram_socket().get(), address.get(), address.size) == 0;
 }
 
 Socket Socket::open()

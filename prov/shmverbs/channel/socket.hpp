@@ -26,14 +26,20 @@ inline constexpr LidRange kSrdLids{0xc000, 0x3fff};
 /// The subnet prefix, which two contexts share if and only if they can reach each other.
 uint64_t subnet_prefix();
 
-/// The abstract address at which the context with a LID listens.
+/// An abstract address, which is shared by this user's processes.
 struct SocketAddress {
-    explicit SocketAddress(uint16_t lid);
+    /// That at which the context with a LID listens.
+    explicit SocketAddress(uint16_t lid) : SocketAddress("", lid) {}
+    SocketAddress(const char *kind, uint64_t number);
     const sockaddr *get() const { return reinterpret_cast<const sockaddr *>(&address); }
 
     sockaddr_un address{AF_UNIX, {}};
     socklen_t size;
 };
+
+/// Takes the address for as long as the descriptor is open. That is empty if another has it.
+util::Fd try_claim(const SocketAddress &address);
+bool is_claimed(const SocketAddress &address);
 
 /// A non-blocking stream socket.
 ///

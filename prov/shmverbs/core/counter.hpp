@@ -111,7 +111,7 @@ public:
     Counter *operator[](uint32_t operation) const { return counters_[std::countr_zero(operation)]; }
 
 private:
-    std::array<Counter *, std::bit_width(kCountableOperations)> counters_{};
+    std::array<Counter *, std::bit_width(kCountableOperations) + 1> counters_{}; ///< and kUncounted
 };
 
 } // namespace shmverbs

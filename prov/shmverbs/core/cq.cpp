@@ -6,7 +6,6 @@
 #include <bit>
 
 #include <sys/eventfd.h>
-#include <sys/uio.h>
 
 namespace shmverbs {
 
@@ -17,7 +16,8 @@ CompChannel::CompChannel(ibv_context *owner)
     fd = semaphore.get();
 }
 
-Cq::Cq(ibv_context *owner, int size, void *user_context, CompChannel *events) : ibv_cq{}
+Cq::Cq(ibv_context *owner, int size, void *user_context, CompChannel *events, AsyncEvents &errors)
+    : ibv_cq{}, errors_(errors)
 {
     require(size > 0);
     require(!events || events->context == owner);
@@ -34,17 +34,18 @@ Cq::Cq(ibv_context *owner, int size, void *user_context, CompChannel *events) : 
 
 Cq::~Cq()
 {
+    errors_.forget(static_cast<ibv_cq *>(this));
     auto *events = static_cast<CompChannel *>(channel);
     if (!events)
         return;
-    // Take this CQ's events off the semaphore. The read must not block, because a thread in
-    // ibv_get_cq_event() may have taken one already.
-    eventfd_t one = 0;
-    const iovec buffer{&one, sizeof(one)};
-    for (size_t left = std::erase(events->events, this); left > 0; --left)
-        if (preadv2(events->fd, &buffer, 1, -1, RWF_NOWAIT) < 0)
-            break;
+    util::lower_semaphore(events->fd, std::erase(events->events, this));
     --events->refcnt;
+}
+
+[[gnu::noinline]] void Cq::overrun()
+{
+    if (!std::exchange(overrun_, true))
+        errors_.raise(IBV_EVENT_CQ_ERR, *this);
 }
 
 void Cq::notify()

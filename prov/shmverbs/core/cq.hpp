@@ -2,6 +2,7 @@
 // Completion queues and their event channels.
 #pragma once
 
+#include "shmverbs/core/async_events.hpp"
 #include "util/fd.hpp"
 
 #include <infiniband/verbs.h>
@@ -30,7 +31,7 @@ public:
         uint32_t new_tail;
     };
 
-    Cq(ibv_context *owner, int size, void *user_context, CompChannel *events);
+    Cq(ibv_context *owner, int size, void *user_context, CompChannel *events, AsyncEvents &errors);
     Cq(const Cq &) = delete;
     Cq &operator=(const Cq &) = delete;
     ~Cq();
@@ -38,8 +39,9 @@ public:
     /// Adds an entry. If the queue is full, this and all later entries are lost.
     void push(const Entry &entry, bool solicited)
     {
-        overrun_ = overrun_ || head_ - tail_ == static_cast<uint32_t>(cqe);
-        if (!overrun_)
+        if (overrun_ || head_ - tail_ == static_cast<uint32_t>(cqe))
+            overrun();
+        else
             at(head_++) = entry;
         if (armed_ == Armed::any ||
             (armed_ == Armed::solicited && (solicited || entry.wc.status != IBV_WC_SUCCESS)))
@@ -63,6 +65,7 @@ public:
 private:
     enum class Armed { no, solicited, any };
 
+    void overrun();
     void notify();
     int take(int count, ibv_wc *out);
     Entry &at(uint32_t index) { return entries_[index & mask_]; }
@@ -73,6 +76,7 @@ private:
     bool overrun_ = false;
     Armed armed_ = Armed::no;
     std::unique_ptr<Entry[]> entries_;
+    AsyncEvents &errors_;
 };
 
 } // namespace shmverbs

@@ -20,17 +20,25 @@ public:
         ++injections_[fault.kind];
     }
 
-    /// Whether a LOSE_REQUEST or LOSE_ACK fault is pending. It saves each post two calls of hits().
+    /// While the link is down, all that the context sends is lost.
+    void set_link(bool up) { link_down_ = up ? 0 : 1; }
+    bool link_down() const { return link_down_; }
+
+    /// Whether a request or its acknowledgement can be lost. It saves each post two calls of
+    /// hits().
     bool loses() const
     {
         return pending_[SHMVERBS_FAULT_LOSE_REQUEST].count |
-               pending_[SHMVERBS_FAULT_LOSE_ACK].count;
+               pending_[SHMVERBS_FAULT_LOSE_ACK].count | link_down_;
     }
 
     /// Call this at each occasion for that kind of fault. Returns true if the fault strikes now.
     /// For a request, `operation` is its IBV_QP_ATTACH_COMP_CNTR_OP_*.
     bool hits(shmverbs_fault_kind kind, uint32_t operation = ~0U)
     {
+        if (link_down_ &&
+            (kind == SHMVERBS_FAULT_LOSE_REQUEST || kind == SHMVERBS_FAULT_DROP_DATAGRAM))
+            return true;
         shmverbs_fault &fault = pending_[kind];
         if (fault.count == 0 || (fault.op_mask != 0 && !(fault.op_mask & operation)))
             return false;
@@ -55,6 +63,7 @@ private:
     std::array<shmverbs_fault, kKinds> pending_{};
     std::array<uint32_t, kKinds> injections_{};
     uint64_t hit_ = 0;
+    uint32_t link_down_ = 0;
 };
 
 } // namespace shmverbs

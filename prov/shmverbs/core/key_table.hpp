@@ -7,6 +7,9 @@
 
 namespace shmverbs {
 
+/// Keys from this one on are those of memory windows.
+inline constexpr uint32_t kFirstWindowKey = 0xff000000;
+
 /// Maps 32-bit memory keys to objects. A key is not reused until all other keys have come round, so
 /// that a stale key is nearly always rejected.
 ///
@@ -21,7 +24,7 @@ public:
             grow();
         do
             last_ += kStride;
-        while (last_ == 0 || last_ == UINT32_MAX || slots_[last_ & mask_].object);
+        while (last_ == 0 || last_ >= kFirstWindowKey || slots_[last_ & mask_].object);
         slots_[last_ & mask_] = {object, last_};
         ++size_;
         return last_;

@@ -4,6 +4,7 @@
 #include "shmverbs/core/limits.hpp"
 #include "shmverbs/core/store.hpp"
 
+#include <cstdio>
 #include <cstring>
 #include <fstream>
 
@@ -45,6 +46,13 @@ void populate(uintptr_t start, uintptr_t end, int advice)
 }
 
 } // namespace
+
+Regions::Regions(bool pins)
+try : pins_(pins ? std::make_unique<Pins>() : nullptr) {
+} catch (const std::system_error &error) {
+    const std::string line = std::string("shmverbs: cannot pin pages: ") + error.what() + '\n';
+    (void)std::fputs(line.c_str(), stderr);
+}
 
 void Regions::touch(void *address, size_t length, unsigned access)
 {
@@ -112,6 +120,8 @@ Mr *Regions::add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned a
     region->iova = iova;
     region->access = access;
     region->handle = region->lkey = region->rkey = table_.insert(region.get());
+    if (pins_ && length < kLarge)
+        region->pin = pins_->pin(address, length);
     ++pd.users;
     return region.release();
 }
@@ -119,6 +129,8 @@ Mr *Regions::add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned a
 std::unique_ptr<Mr> Regions::remove(Mr *region)
 {
     table_.erase(region->lkey);
+    if (region->pin)
+        pins_->unpin(*region->pin);
     --static_cast<Pd *>(region->pd)->users;
     return std::unique_ptr<Mr>(region);
 }
@@ -130,18 +142,19 @@ bool Regions::readable(const ibv_pd *pd, Sges sges) const
 
 bool Regions::gather(const ibv_pd *pd, Sges sges, uint64_t offset, std::span<std::byte> to) const
 {
-    return walk(pd, sges, offset, to.size(), 0, [&](const std::byte *from, size_t size, uint32_t) {
-        std::memcpy(to.data(), from, size);
-        to = to.subspan(size);
-    });
+    return walk(pd, sges, offset, to.size(), 0,
+                [&](const std::byte *from, size_t size, uint32_t key) {
+                    load(key, to.data(), from, size);
+                    to = to.subspan(size);
+                });
 }
 
 bool Regions::scatter(const ibv_pd *pd, Sges sges, uint64_t offset,
                       std::span<const std::byte> from) const
 {
     return walk(pd, sges, offset, from.size(), IBV_ACCESS_LOCAL_WRITE,
-                [&](std::byte *to, size_t size, uint32_t) {
-                    store(to, from.data(), size);
+                [&](std::byte *to, size_t size, uint32_t key) {
+                    store(key, to, from.data(), size);
                     from = from.subspan(size);
                 });
 }

@@ -3,6 +3,9 @@
 #pragma once
 
 #include "shmverbs/core/key_table.hpp"
+#include "shmverbs/core/pins.hpp"
+#include "shmverbs/core/store.hpp"
+#include "util/copy.hpp"
 
 #include <infiniband/verbs.h>
 
@@ -21,6 +24,8 @@ struct Mr : ibv_mr {
     uint64_t iova;
     unsigned access;
     std::shared_ptr<void> mapping; ///< for a dmabuf: the device's own mapping of it
+    std::optional<Pins::Slot> pin;
+    unsigned windows = 0; ///< that are bound to it
 };
 
 /// The memory to which a key gives access. It is empty if the key is bad.
@@ -50,6 +55,8 @@ inline uint64_t total_length(Sges sges)
 /// A context's memory regions, by key.
 class Regions {
 public:
+    explicit Regions(bool pins);
+
     /// Faults the pages in, as pinning would, and throws EFAULT where pinning would fail. The
     /// anonymous memory of a large region is only checked, because most of it may never be used.
     static void touch(void *address, size_t length, unsigned access);
@@ -61,6 +68,7 @@ public:
     /// Invalidates the region's key, and passes ownership to the caller.
     std::unique_ptr<Mr> remove(Mr *region);
     size_t size() const { return table_.size(); }
+    bool pins() const { return pins_ != nullptr; }
 
     /// Looks up a key, which must belong to that PD and allow that access.
     RegionView view(const ibv_pd *pd, uint32_t key, unsigned access) const
@@ -69,6 +77,22 @@ public:
         if (!region || region->pd != pd || (region->access & access) != access)
             return {};
         return {static_cast<std::byte *>(region->addr), region->iova, region->length};
+    }
+
+    /// These copy from and to memory that a view of the region with that key has given.
+    void load(uint32_t key, std::byte *to, const std::byte *memory, size_t size) const
+    {
+        if (const std::optional<Pins::Slot> pin = pin_of(key))
+            pins_->load(*pin, to, memory, size);
+        else
+            util::copy(to, memory, size);
+    }
+    void store(uint32_t key, std::byte *memory, const std::byte *from, size_t size) const
+    {
+        if (const std::optional<Pins::Slot> pin = pin_of(key))
+            pins_->store(*pin, memory, from, size);
+        else
+            shmverbs::store(memory, from, size);
     }
 
     /// Calls `visit(memory, size, lkey)` for each contiguous part of `length` bytes that start at
@@ -103,7 +127,13 @@ public:
                  std::span<const std::byte> from) const;
 
 private:
+    std::optional<Pins::Slot> pin_of(uint32_t key) const
+    {
+        return pins_ ? table_.find(key)->pin : std::nullopt;
+    }
+
     KeyTable<Mr> table_;
+    std::unique_ptr<Pins> pins_;
 };
 
 } // namespace shmverbs

@@ -8,9 +8,14 @@
 
 namespace shmverbs {
 
+/// An operation for which no counter can be attached.
+inline constexpr uint32_t kUncounted = IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE << 1;
+
 /// The IBV_QP_ATTACH_COMP_CNTR_OP_* under which a request counts at its requester.
 constexpr uint32_t counted_as(Opcode opcode)
 {
+    if (opcode == Opcode::local)
+        return kUncounted;
     if (opcode == Opcode::write)
         return IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE;
     return opcode == Opcode::read ? IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ
@@ -60,8 +65,9 @@ int post_each(Wr *wr, Wr **bad, Post post)
     return 0;
 }
 
-/// What an injected fault does to a request: the request is lost, or its acknowledgement is.
-enum class Loss : uint8_t { none, request, ack };
+/// Why a request that has been posted is to fail: an injected fault loses its acknowledgement or
+/// the request itself, or it is a bad one for a memory window. With the last two it is never sent.
+enum class Loss : uint8_t { none, ack, request, window };
 
 /// Decides whether an injected fault hits a request. Call it once for each reliable request.
 inline Loss loss_for(Opcode opcode, Faults &faults)

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
+#include <span>
 #include <vector>
 
 namespace shmverbs {
@@ -78,12 +79,13 @@ std::vector<std::string> items_of(const std::string &list)
     return items;
 }
 
+template <class Set>
 struct NamedSwitch {
     std::string_view name;
-    bool Switches::*field;
+    bool Set::*field;
 };
 
-constexpr NamedSwitch kSwitches[] = {
+constexpr NamedSwitch<Switches> kSwitches[] = {
     {"imm_counts_recv", &Switches::imm_counts_recv},
     {"flush_is_error", &Switches::flush_is_error},
     {"count_first", &Switches::count_first},
@@ -98,20 +100,42 @@ constexpr NamedSwitch kSwitches[] = {
     {"ordered", &Switches::ordered},
 };
 
-Switches read_switches()
+constexpr NamedSwitch<Quirks> kQuirks[] = {
+    {"slow_qps", &Quirks::slow_qps},       {"arp", &Quirks::arp},
+    {"partitions", &Quirks::partitions},   {"inline_refused", &Quirks::inline_refused},
+    {"less_inline", &Quirks::less_inline}, {"scatter_to_cqe", &Quirks::scatter_to_cqe},
+    {"late_flush", &Quirks::late_flush},   {"shared_numbers", &Quirks::shared_numbers},
+    {"pinning", &Quirks::pinning},         {"fork_unsafe", &Quirks::fork_unsafe},
+    {"no_srq", &Quirks::no_srq},           {"iwarp", &Quirks::iwarp},
+};
+/// The last two leave a device that few programs can use.
+constexpr size_t kUsableQuirks = std::size(kQuirks) - 2;
+
+/// "all" stands for the first `in_all` of the known words. Returns false for an unknown one.
+template <class Set>
+bool switch_on(Set &set, const std::string &word, std::span<const NamedSwitch<Set>> known,
+               size_t in_all)
 {
-    Switches switches;
-    for (const std::string &item : items_of(util::normalised(std::getenv("SHMVERBS_SRD")))) {
-        const auto *found = std::ranges::find(kSwitches, item, &NamedSwitch::name);
-        if (found == std::end(kSwitches)) {
-            std::string expected = "one of";
-            for (const NamedSwitch &known : kSwitches)
-                expected.append(" ").append(known.name);
-            reject("SHMVERBS_SRD has", item, expected);
-        }
-        switches.*found->field = true;
+    bool found = false;
+    for (size_t index = 0; index < known.size(); ++index)
+        if (word == known[index].name || (word == "all" && index < in_all))
+            found = set.*known[index].field = true;
+    return found;
+}
+
+template <class Set>
+Set read_switches(const char *name, std::span<const NamedSwitch<Set>> known, size_t in_all = 0)
+{
+    Set set;
+    for (const std::string &item : items_of(util::normalised(std::getenv(name)))) {
+        if (switch_on(set, item, known, in_all))
+            continue;
+        std::string expected = in_all > 0 ? "one of all" : "one of";
+        for (const NamedSwitch<Set> &entry : known)
+            expected.append(" ").append(entry.name);
+        reject(std::string(name) + " has", item, expected);
     }
-    return switches;
+    return set;
 }
 
 struct NamedLimit {
@@ -165,10 +189,15 @@ Limits read_limits(Profile profile, const Switches &switches)
 Settings::Settings()
 {
     profile = read("SHMVERBS_PROFILE", Profile::rc, "rc, plain or srd", profile_named);
-    const Switches switches = read_switches();
+    const Switches switches = read_switches<Switches>("SHMVERBS_SRD", kSwitches);
     srd = is_srd() ? switches : Switches{};
     counters = profile != Profile::plain && !srd.no_counters;
+    quirks = read_switches<Quirks>("SHMVERBS_QUIRKS", kQuirks, kUsableQuirks);
+    qp_time = std::chrono::milliseconds(
+        read_number("SHMVERBS_QP_MS", 2, "from 1 to 10000 milliseconds", 1, 10'000));
     direct_copy = read("SHMVERBS_DIRECT_COPY", DirectCopy::by_size, "auto, 0 or 1", when_to_copy);
+    if (quirks.pinning) // a direct copy goes by address
+        direct_copy = DirectCopy::never;
     const auto bits =
         read_number("SHMVERBS_COUNTER_BITS", is_srd() ? 31 : 64, "from 8 to 64", 8, 64);
     counter_max = UINT64_MAX >> (64 - bits);
@@ -179,6 +208,14 @@ Settings::Settings()
 Profile Settings::peek_profile()
 {
     return profile_named(util::normalised(std::getenv("SHMVERBS_PROFILE"))).value_or(Profile::rc);
+}
+
+Quirks Settings::peek_quirks()
+{
+    Quirks quirks;
+    for (const std::string &item : items_of(util::normalised(std::getenv("SHMVERBS_QUIRKS"))))
+        switch_on<Quirks>(quirks, item, kQuirks, kUsableQuirks);
+    return quirks;
 }
 
 } // namespace shmverbs

@@ -33,7 +33,9 @@ Answer DirectCopier::copy(Packet &request, uint64_t position, std::span<const io
         return {Opcode::again};
 
     // A send is never split: a flush could hand its receive back while the requester is copying.
-    const bool splits = request.opcode() != Opcode::send && descriptor.length >= kShortestSplit;
+    // Nor is a request to a window, whose invalidation cannot wait for that.
+    const bool splits = request.opcode() != Opcode::send && request.key < kFirstWindowKey &&
+                        descriptor.length >= kShortestSplit;
     errno = EPERM;
     uint32_t copied = 0;
     if (!port_.faults.hits(SHMVERBS_FAULT_DIRECT_COPY)) {

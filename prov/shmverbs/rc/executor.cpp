@@ -12,6 +12,17 @@ bool needs_receive(const Packet &request)
     return request.opcode() == Opcode::send || (request.flags() & kImmediate);
 }
 
+/// As mlx5's ibv_poll_cq() does with a message that has come in the CQ entry. It goes by the
+/// addresses alone, and so cannot reach a GPU.
+void copy_by_cpu(Sges sges, std::span<const std::byte> message)
+{
+    for (const ibv_sge &sge : sges) {
+        const size_t size = std::min<size_t>(sge.length, message.size());
+        util::copy(reinterpret_cast<void *>(sge.addr), message.data(), size);
+        message = message.subspan(size);
+    }
+}
+
 } // namespace
 
 uint32_t Executor::piece_of(Packet &request)
@@ -34,7 +45,8 @@ uint32_t Executor::execute_short_writes(const BaseWrite &base, RingReader &reque
     constexpr uint32_t kMostAtOnce = 256;
 
     Qp *qp = qps_.find(base.qpn);
-    if (!expects(qp, base.psn) || !(qp->attr().qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
+    if (!port_.takes_short_cuts || !expects(qp, base.psn) ||
+        !(qp->attr().qp_access_flags & IBV_ACCESS_REMOTE_WRITE))
         return 0;
     const RegionView region = port_.regions.view(qp->pd, base.key, IBV_ACCESS_REMOTE_WRITE);
     uint32_t count = 0;
@@ -64,7 +76,8 @@ bool Executor::try_short_send(Packet &request)
         length != request.remaining)
         return false;
     Qp *qp = qps_.find(request.qpn());
-    if (!expects(qp, request.psn()) || qp->inbound.receive || qp->receives().empty())
+    if (!port_.takes_short_cuts || !expects(qp, request.psn()) || qp->inbound.receive ||
+        qp->receives().empty())
         return false;
     const Receive &receive = qp->receives().front();
     const ibv_sge &sge = receive.list[0];
@@ -100,8 +113,12 @@ Answer Executor::execute(Packet &request, uint64_t position, std::byte *read_dat
 Answer Executor::execute_rc(Packet &request, uint64_t position, std::byte *read_data)
 {
     Qp *qp = qps_.find(request.qpn());
-    if (!expects(qp, request.psn()))
+    if (!expects(qp, request.psn()) || port_.faults.link_down())
         return {Opcode::unreachable};
+    if (request.opcode() == Opcode::local) {
+        qp->inbound.advance(1);
+        return {};
+    }
     Qp::Inbound &inbound = qp->inbound;
     if (request.flags() & kFirst) {
         inbound.offset = 0;
@@ -124,12 +141,22 @@ Answer Executor::execute_rc(Packet &request, uint64_t position, std::byte *read_
     if (answer.opcode == Opcode::again)
         answer.word = advance(answer.word); // the requester resumes there, so nothing lands twice
     else if (answer.opcode == Opcode::failed)
-        qp->enter_error(); // the requester's QP stops too
+        stop(*qp, answer);
     else if (piece == request.remaining)
         finish_message(*qp, request, inbound.offset + piece);
     else
         advance(piece);
     return answer;
+}
+
+/// The requester's QP stops too. A receive that has failed has done it already, and tells of it.
+void Executor::stop(Qp &qp, Answer failure)
+{
+    if (qp.state != IBV_QPS_ERR)
+        port_.events.raise(failure.word == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR
+                                                                 : IBV_EVENT_QP_REQ_ERR,
+                           qp);
+    qp.enter_error();
 }
 
 Answer Executor::execute_rdma(Qp &qp, Packet &request, uint64_t position, std::byte *read_data)
@@ -143,8 +170,10 @@ Answer Executor::execute_rdma(Qp &qp, Packet &request, uint64_t position, std::b
     if (request.remaining == 0)
         return {};
 
-    std::byte *memory =
-        port_.regions.view(qp.pd, request.key, access).resolve(request.address, request.remaining);
+    uint32_t key = request.key;
+    const RegionView view = key < kFirstWindowKey ? port_.regions.view(qp.pd, key, access)
+                                                  : port_.windows.view(qp, key, access);
+    std::byte *memory = view.resolve(request.address, request.remaining);
     if (!memory)
         return {Opcode::failed, IBV_WC_REM_ACCESS_ERR};
     const uint32_t piece = piece_of(request);
@@ -153,10 +182,10 @@ Answer Executor::execute_rdma(Qp &qp, Packet &request, uint64_t position, std::b
         return copier_.copy(request, position, {&local, 1});
     }
     if (is_read) {
-        util::copy(read_data, memory, piece);
+        port_.regions.load(key, read_data, memory, piece);
         return {Opcode::read_data};
     }
-    store(memory, request.payload(), piece);
+    port_.regions.store(key, memory, request.payload(), piece);
     return {};
 }
 
@@ -169,7 +198,12 @@ Answer Executor::execute_send(Qp &qp, Packet &request, uint64_t position)
         return {Opcode::failed, IBV_WC_REM_INV_REQ_ERR};
     }
 
+    constexpr uint32_t kRoomInCqe = 32;
     const uint32_t piece = piece_of(request);
+    if (qp.scatters_to_cqe && offset + request.remaining <= kRoomInCqe) {
+        copy_by_cpu(sges, {request.payload(), piece});
+        return {};
+    }
     if (request.flags() & kCma) {
         std::array<iovec, kMaxSge> parts{};
         size_t count = 0;
@@ -203,12 +237,14 @@ void Executor::execute_datagram(Packet &request)
     // A UD receive keeps room for the routing header.
     constexpr uint32_t kGrh = sizeof(ibv_grh);
 
+    if (port_.faults.link_down())
+        return;
     // A QP in RESET has yet to get its Q_Key, so a mismatch proves nothing.
     Qp *qp = qps_.find(request.qpn());
     if (!qp || qp->qp_type != IBV_QPT_UD ||
         (qp->state != IBV_QPS_RESET && qp->attr().qkey != request.key))
         return channel_.segment().undeliverable.add(request.qpn(), request.key);
-    if (!qp->can_receive() || !qp->claim_receive())
+    if (!qp->can_receive() || request.psn() != qp->partition().expected || !qp->claim_receive())
         return;
 
     const Sges sges = qp->claimed_sges();

@@ -31,6 +31,7 @@ public:
 private:
     bool expects(const Qp *qp, uint32_t psn) const;
     Answer execute_rc(Packet &request, uint64_t position, std::byte *read_data);
+    void stop(Qp &qp, Answer failure);
     Answer execute_rdma(Qp &qp, Packet &request, uint64_t position, std::byte *read_data);
     Answer execute_send(Qp &qp, Packet &request, uint64_t position);
     void finish_message(Qp &qp, const Packet &request, uint32_t length);

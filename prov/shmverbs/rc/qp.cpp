@@ -29,18 +29,20 @@ constexpr std::array kCompletedAs{IBV_WC_RDMA_WRITE, IBV_WC_SEND, IBV_WC_RDMA_RE
 
 } // namespace
 
-Qp::Qp(Pd &domain, const ibv_qp_init_attr &init, const Limits &limits)
-    : ibv_qp{}, signals_all(init.sq_sig_all), sq(checked_cap(domain, init, limits)),
-      max_message_(limits.message), max_reads_(limits.reads),
+Qp::Qp(Port &port, Owner &owner, Pd &domain, const ibv_qp_init_attr &init)
+    : ibv_qp{}, signals_all(init.sq_sig_all), scatters_to_cqe(port.settings.quirks.scatter_to_cqe),
+      sq(checked_cap(domain, init, port.settings.limits)), port_(port), owner_(owner),
+      max_message_(port.settings.limits.message),
       rq_(init.srq ? 0 : init.cap.max_recv_wr, init.cap.max_recv_sge)
 {
-    attr_.cap = checked_cap(domain, init, limits);
+    attr_.cap = checked_cap(domain, init, port.settings.limits);
     open_qp(*this, domain, init);
 }
 
 Qp::~Qp()
 {
     reset();
+    port_.events.forget(static_cast<ibv_qp *>(this));
     close_qp(*this);
 }
 
@@ -67,15 +69,16 @@ void Qp::apply(const ibv_qp_attr &change, unsigned mask)
         next.*field = change.*field;
     };
     take(IBV_QP_PORT, &ibv_qp_attr::port_num, kPort, kPort);
-    take(IBV_QP_PKEY_INDEX, &ibv_qp_attr::pkey_index, 0, 0);
+    take(IBV_QP_PKEY_INDEX, &ibv_qp_attr::pkey_index, 0, partitions_of(port_.settings).size() - 1);
     take(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags, 0, UINT32_MAX);
     take(IBV_QP_QKEY, &ibv_qp_attr::qkey, 0, UINT32_MAX);
     take(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu, IBV_MTU_256, IBV_MTU_4096);
     take(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num, 0, kPsnMask);
     take(IBV_QP_RQ_PSN, &ibv_qp_attr::rq_psn, 0, UINT32_MAX);
     take(IBV_QP_SQ_PSN, &ibv_qp_attr::sq_psn, 0, UINT32_MAX);
-    take(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic, 0, max_reads_);
-    take(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic, 0, max_reads_);
+    take(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic, 0,
+         port_.settings.limits.reads);
+    take(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic, 0, port_.settings.limits.reads);
     take(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer, 0, 31);
     take(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout, 0, 31);
     take(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt, 0, 7);
@@ -86,17 +89,22 @@ void Qp::apply(const ibv_qp_attr &change, unsigned mask)
     }
 
     attr_ = next;
+    first_psn_ = attr_.sq_psn + partition().sent;
+    if (mask & IBV_QP_AV)
+        port_.note_path(attr_.ah_attr);
     if (mask & IBV_QP_RQ_PSN)
-        inbound.psn = attr_.rq_psn & kPsnMask;
+        inbound.psn = (attr_.rq_psn + partition().expected) & kPsnMask;
 }
 
-int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
+int Qp::enqueue(const ibv_send_wr &wr)
 {
     if ((state != IBV_QPS_RTS && state != IBV_QPS_ERR) ||
-        static_cast<uint32_t>(wr.num_sge) > attr_.cap.max_send_sge || wr.opcode > IBV_WR_RDMA_READ)
+        static_cast<uint32_t>(wr.num_sge) > attr_.cap.max_send_sge)
         return EINVAL;
     if (sq.full())
         return ENOMEM;
+    if (wr.opcode > IBV_WR_RDMA_READ)
+        return enqueue_local(wr);
 
     Send &send = sq[sq.head];
     send.opcode = opcode_of(wr.opcode);
@@ -137,8 +145,29 @@ int Qp::enqueue(const ibv_send_wr &wr, Faults &faults)
     send.signalled = signals_all || (wr.send_flags & IBV_SEND_SIGNALED);
     send.fenced = wr.send_flags & IBV_SEND_FENCE;
     send.loss = Loss::none;
-    if (faults.loses() && qp_type == IBV_QPT_RC && state == IBV_QPS_RTS)
-        send.loss = loss_for(send.opcode, faults);
+    if (port_.faults.loses() && qp_type == IBV_QPT_RC && state == IBV_QPS_RTS)
+        send.loss = loss_for(send.opcode, port_.faults);
+    ++sq.head;
+    return 0;
+}
+
+/// A bind or an invalidation has its effect at once, and completes in its turn.
+[[gnu::noinline]] int Qp::enqueue_local(const ibv_send_wr &wr)
+{
+    const bool binds = wr.opcode == IBV_WR_BIND_MW && wr.bind_mw.mw;
+    if (qp_type != IBV_QPT_RC || (!binds && wr.opcode != IBV_WR_LOCAL_INV))
+        return EINVAL;
+    const bool done =
+        state == IBV_QPS_RTS && (binds ? Windows::bind(*this, *static_cast<Window *>(wr.bind_mw.mw),
+                                                       wr.bind_mw.rkey, wr.bind_mw.bind_info)
+                                       : port_.windows.invalidate(*this, wr.invalidate_rkey));
+    Send &send = sq[sq.head] = {};
+    send.wr_id = wr.wr_id;
+    send.opcode = Opcode::local;
+    send.immediate = binds ? IBV_WC_BIND_MW : IBV_WC_LOCAL_INV;
+    send.is_inline = true;
+    send.signalled = signals_all || (wr.send_flags & IBV_SEND_SIGNALED);
+    send.loss = done ? Loss::none : Loss::window;
     ++sq.head;
     return 0;
 }
@@ -157,13 +186,22 @@ void Qp::reset()
 
 void Qp::enter_error()
 {
-    state = IBV_QPS_ERR;
+    const bool stops = std::exchange(state, IBV_QPS_ERR) != IBV_QPS_ERR;
     if (requester)
         requester->withdraw(*this);
     while (sq.has_outstanding())
         fail_one_send(IBV_WC_WR_FLUSH_ERR);
     outbound = {};
+    if (!srq)
+        flush_receives();
+    else if (stops)
+        owner_.stopped(*this);
+}
+
+void Qp::finish_receives()
+{
     flush_receives();
+    port_.events.raise(IBV_EVENT_QP_LAST_WQE_REACHED, *this);
 }
 
 void Qp::complete_send()
@@ -225,7 +263,9 @@ void Qp::report(const Send &send, ibv_wc_status status)
     entry.wc.qp_num = qp_num;
     // Verbs leaves the other fields of a failed completion undefined.
     if (status == IBV_WC_SUCCESS) {
-        entry.wc.opcode = kCompletedAs[static_cast<size_t>(send.opcode)];
+        entry.wc.opcode = send.opcode == Opcode::local
+                              ? static_cast<ibv_wc_opcode>(send.immediate)
+                              : kCompletedAs[static_cast<size_t>(send.opcode)];
         entry.wc.byte_len = send.length;
     }
     send_queue_cq().push(entry, false);

@@ -4,7 +4,9 @@
 
 #include "shmverbs/core/counter.hpp"
 #include "shmverbs/core/cq.hpp"
+#include "shmverbs/core/port.hpp"
 #include "shmverbs/core/receive_queue.hpp"
+#include "shmverbs/rc/partitions.hpp"
 #include "shmverbs/rc/retry.hpp"
 #include "shmverbs/rc/send_queue.hpp"
 #include "util/handle_table.hpp"
@@ -21,7 +23,17 @@ struct Ah : ibv_ah {
 
 class Qp : public ibv_qp {
 public:
-    Qp(Pd &domain, const ibv_qp_init_attr &init, const Limits &limits);
+    class Owner {
+    public:
+        /// A QP with a shared receive queue has entered the error state. The owner calls
+        /// finish_receives(), now or later.
+        virtual void stopped(Qp &qp) noexcept = 0;
+
+    protected:
+        ~Owner() = default;
+    };
+
+    Qp(Port &port, Owner &owner, Pd &domain, const ibv_qp_init_attr &init);
     Qp(const Qp &) = delete;
     Qp &operator=(const Qp &) = delete;
     ~Qp();
@@ -30,12 +42,15 @@ public:
     const ibv_qp_attr &attr() const { return attr_; }
     /// Moves to the error state, and flushes both queues.
     void enter_error();
+    /// Flushes the shared receive that it has claimed, and says that it takes no more.
+    void finish_receives();
     bool has_empty_cqs() const { return send_queue_cq().empty() && receive_cq().empty(); }
 
     /// Checks a work request and adds it to the send queue. Returns an errno.
-    int enqueue(const ibv_send_wr &wr, Faults &faults);
+    int enqueue(const ibv_send_wr &wr);
     /// The PSN of the request at that index of the send queue.
-    uint32_t psn_of(uint32_t index) const { return (attr_.sq_psn + index) & kPsnMask; }
+    uint32_t psn_of(uint32_t index) const { return (first_psn_ + index) & kPsnMask; }
+    const Partition &partition() const { return partitions_of(port_.settings)[attr_.pkey_index]; }
     /// Completes the oldest outstanding request.
     void complete_send();
     /// Completes the requests whose records all lie before that position in the ring.
@@ -94,6 +109,7 @@ public:
     };
 
     const bool signals_all;
+    bool scatters_to_cqe; ///< the CPU copies short messages to their receives
     QpCounters counters;
     SendQueue sq;
     Outbound outbound;
@@ -106,6 +122,7 @@ private:
     static constexpr uint32_t kOwnQkey = 1U << 31;
 
     void apply(const ibv_qp_attr &change, unsigned mask);
+    int enqueue_local(const ibv_send_wr &wr);
     void reset();
     void report(const Send &send, ibv_wc_status status);
     void fail_one_send(ibv_wc_status status);
@@ -113,9 +130,11 @@ private:
     void count_error(uint32_t operation);
     Cq &send_queue_cq() const { return *static_cast<Cq *>(send_cq); }
 
+    Port &port_;
+    Owner &owner_;
     ibv_qp_attr attr_{};
+    uint32_t first_psn_ = 0;
     uint32_t max_message_;
-    uint32_t max_reads_;
     ReceiveQueue rq_;
 };
 

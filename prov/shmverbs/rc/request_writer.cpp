@@ -82,7 +82,8 @@ RequestWriter::Result RequestWriter::write_inline(Qp &qp, Send &send)
     const uint32_t remaining = send.length - offset;
     const bool is_read = send.opcode == Opcode::read;
     ibv_sge direct{};
-    if (remaining >= CmaDescriptor::kShortest && channel_.segment().allows_cma(send.length)) {
+    if (remaining >= CmaDescriptor::kShortest && channel_.segment().allows_cma(send.length) &&
+        !regions_.pins()) {
         const std::optional<ibv_sge> contiguous = contiguous_piece(qp, send);
         if (!contiguous)
             return Result::bad_key;
@@ -149,7 +150,7 @@ bool RequestWriter::write_datagram(const Qp &qp, Send &send)
     else if (!regions_.gather(qp.pd, send.sges(), 0, {packet.payload(), send.length}))
         return false;
     datagram_bytes_ = passed;
-    write_header(packet, send, static_cast<uint32_t>(send.address), 0, 0, 0);
+    write_header(packet, send, static_cast<uint32_t>(send.address), qp.partition().sent, 0, 0);
     packet.address = qp.qp_num;
     ring_.publish(packet, send.length);
     return true;

@@ -74,8 +74,9 @@ bool Requester::send_piece(Qp &qp)
     Send &send = qp.sq[qp.sq.sent];
     if (outbound.retry.delaying() || outbound.pending_error != IBV_WC_SUCCESS)
         return false;
-    if (send.loss == Loss::request) {
-        outbound.pending_error = IBV_WC_RETRY_EXC_ERR;
+    if (send.loss >= Loss::request) {
+        outbound.pending_error =
+            send.loss == Loss::request ? IBV_WC_RETRY_EXC_ERR : IBV_WC_MW_BIND_ERR;
         return false;
     }
     if (send.fenced && qp.sq.completed != qp.sq.sent)

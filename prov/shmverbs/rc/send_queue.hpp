@@ -24,7 +24,7 @@ struct Send {
     uint64_t end;     ///< the ring position after its last record, once that is sent
     uint32_t length;
     uint32_t key;
-    uint32_t immediate;
+    uint32_t immediate; ///< of a local request, the opcode of its completion
     Opcode opcode;
     uint8_t flags; ///< PacketFlag
     uint8_t sge_count;

@@ -5,11 +5,14 @@
 
 namespace shmverbs::rc {
 
-ibv_qp *Transport::create_qp(Pd &pd, const ibv_qp_init_attr &init)
+Qp *Transport::create_qp(Pd &pd, ibv_qp_init_attr &init)
 {
+    constexpr uint32_t kLessInline = 32;
     assert(port_.lock.held());
     require(!port_.faults.hits(SHMVERBS_FAULT_CREATE_QP), ENOMEM);
-    auto qp = std::make_unique<Qp>(pd, init, port_.settings.limits);
+    if (port_.settings.quirks.less_inline)
+        init.cap.max_inline_data = std::min(init.cap.max_inline_data, kLessInline);
+    auto qp = std::make_unique<Qp>(port_, static_cast<Qp::Owner &>(*this), pd, init);
     qp->handle = qp->qp_num = qps_.insert(qp.get());
     return qp.release();
 }
@@ -81,8 +84,7 @@ bool Transport::is_gone(ibv_ah *ah, uint32_t qpn, uint32_t qkey)
 {
     assert(port_.lock.held());
     const uint32_t head = qp.sq.head;
-    const int error =
-        post_each(list, bad, [&](const ibv_send_wr &wr) { return qp.enqueue(wr, port_.faults); });
+    const int error = post_each(list, bad, [&](const ibv_send_wr &wr) { return qp.enqueue(wr); });
     port_.stats.send_requests += qp.sq.head - head;
     transmit(qp);
     return error;
@@ -159,13 +161,30 @@ void Transport::orphan(Qp &qp)
         network_.events.wake();
 }
 
+void Transport::stopped(Qp &qp) noexcept
+try {
+    constexpr std::chrono::milliseconds kFlushDelay{3};
+    if (!port_.settings.quirks.late_flush)
+        return qp.finish_receives();
+    stopping_.emplace_back(qp.qp_num, util::Clock::now() + kFlushDelay);
+    qp.claim_receive(); // as if a message had begun to arrive
+    if (alarm_.set(kFlushDelay))
+        network_.events.wake();
+} catch (const std::bad_alloc &) {
+    qp.finish_receives();
+}
+
 void Transport::on_alarm()
 {
     // Nothing tells the device thread that a CQ has become empty, so it checks this often.
     constexpr std::chrono::milliseconds kOrphanCheckPeriod{1};
     assert(port_.lock.held());
     orphans_.fail_due();
-    if (!orphans_.empty())
+    for (; !stopping_.empty() && stopping_.front().second <= util::Clock::now();
+         stopping_.pop_front())
+        if (Qp *qp = qps_.find(stopping_.front().first); qp && qp->state == IBV_QPS_ERR)
+            qp->finish_receives();
+    if (!orphans_.empty() || !stopping_.empty())
         alarm_.set(kOrphanCheckPeriod);
 }
 

@@ -6,14 +6,17 @@
 #include "shmverbs/rc/requester.hpp"
 #include "shmverbs/rc/responder.hpp"
 
+#include <list>
+
 namespace shmverbs::rc {
 
 /// The transport of the `rc` and `plain` profiles, which have RC and UD QPs.
-class Transport final : public shmverbs::Transport {
+class Transport final : public shmverbs::Transport, Qp::Owner {
 public:
     Transport(Port &port, Network &network) : shmverbs::Transport(network), port_(port) {}
 
-    ibv_qp *create_qp(Pd &pd, const ibv_qp_init_attr &init);
+    /// Updates `init.cap` to what the QP gets.
+    Qp *create_qp(Pd &pd, ibv_qp_init_attr &init);
     /// As ibv_post_send().
     int post_send(Qp &qp, ibv_send_wr *list, ibv_send_wr **bad);
 
@@ -35,6 +38,7 @@ public:
     void on_alarm() override;
 
 private:
+    void stopped(Qp &qp) noexcept override;
     bool progress_requesters();
     void transmit(Qp &qp);
     void transmit_unconnected(Qp &qp);
@@ -49,6 +53,8 @@ private:
     AckPolicy acks_;
     OrphanQps orphans_{qps_};
     std::vector<uint32_t> awaiting_channel_; ///< QP numbers
+    /// With the quirk late_flush: the QPs that have yet to give up their shared receives, and when.
+    std::list<std::pair<uint32_t, util::Time>> stopping_;
 };
 
 } // namespace shmverbs::rc

@@ -10,16 +10,18 @@ namespace shmverbs::srd {
 /// The state that a context's SRD requesters and responders share.
 struct Port {
     static constexpr uint32_t kMaxQps = 256;
+    /// With the quirk shared_numbers, all of a host's contexts draw from this many.
+    static constexpr uint32_t kQpNumbers = 1024;
 
     explicit Port(shmverbs::Port &port)
         : common(port), reporter(port.settings), outcomes(port.settings, RandomStream::completion)
     {}
 
-    Qp *find(uint32_t qpn) const { return qpn < kMaxQps ? qps[qpn] : nullptr; }
+    Qp *find(uint32_t qpn) const { return qpn < kQpNumbers ? qps[qpn] : nullptr; }
 
     shmverbs::Port &common;
     const uint64_t subnet = subnet_prefix();
-    std::array<Qp *, kMaxQps> qps{};
+    std::array<Qp *, kQpNumbers> qps{};
     Addresses addresses;
     Reporter reporter;
     ReorderQueue<Outcome> outcomes; ///< ended requests that have no CQ entry or count yet

@@ -61,6 +61,22 @@ ibv_qp_attr in_reset(const ibv_qp_cap &cap)
     return attr;
 }
 
+/// EFA's own code for a status, which libefa has translated.
+uint32_t vendor_error(ibv_wc_status status)
+{
+    // By that code. Two of them are for causes that the model lacks.
+    constexpr std::array kStatuses{IBV_WC_SUCCESS,           IBV_WC_WR_FLUSH_ERR,
+                                   IBV_WC_GENERAL_ERR,       IBV_WC_GENERAL_ERR,
+                                   IBV_WC_LOC_QP_OP_ERR,     IBV_WC_LOC_PROT_ERR,
+                                   IBV_WC_LOC_LEN_ERR,       IBV_WC_REM_ACCESS_ERR,
+                                   IBV_WC_REM_ABORT_ERR,     IBV_WC_REM_INV_RD_REQ_ERR,
+                                   IBV_WC_RNR_RETRY_EXC_ERR, IBV_WC_REM_INV_REQ_ERR,
+                                   IBV_WC_BAD_RESP_ERR,      IBV_WC_RESP_TIMEOUT_ERR,
+                                   IBV_WC_REM_OP_ERR};
+    static_assert(kStatuses[EFA_VENDOR_ERR_UNRESPONSIVE] == IBV_WC_RESP_TIMEOUT_ERR);
+    return std::ranges::find(kStatuses, status) - kStatuses.begin();
+}
+
 } // namespace
 
 Qp::Qp(const Settings &settings, Reporter &reporter, ibv_qp_init_attr_ex &init, uint16_t efa_flags)
@@ -213,6 +229,8 @@ void Qp::complete_send(const Outcome &outcome)
     ibv_wc wc{};
     wc.wr_id = outcome.wr_id;
     wc.status = outcome.status;
+    if (outcome.status == IBV_WC_RESP_TIMEOUT_ERR && !outcome.peer_has_answered)
+        wc.vendor_err = EFA_VENDOR_ERR_UNREACHABLE;
     wc.opcode = outcome.opcode == Opcode::write ? IBV_WC_RDMA_WRITE : IBV_WC_SEND;
     report(counted_as(outcome.opcode), qp_base.send_cq, wc);
 }
@@ -232,6 +250,8 @@ void Qp::count_remote(Opcode opcode)
 
 void Qp::report(uint32_t operation, ibv_cq *cq, ibv_wc wc)
 {
+    if (wc.status != IBV_WC_SUCCESS && wc.vendor_err == 0)
+        wc.vendor_err = vendor_error(wc.status);
     wc.qp_num = uint32_t{generation} << 16 | qp_base.qp_num;
     reporter_.make({operation ? counters[operation] : nullptr, static_cast<Cq *>(cq), wc});
 }

@@ -41,14 +41,16 @@ struct Request {
 
 /// The result of a request that has ended.
 struct Outcome {
-    Outcome(const Request &request, ibv_wc_status result)
-        : qp(request.qp), wr_id(request.wr_id), opcode(request.opcode), status(result)
+    Outcome(const Request &request, ibv_wc_status result, bool has_answered = true)
+        : qp(request.qp), wr_id(request.wr_id), opcode(request.opcode), status(result),
+          peer_has_answered(has_answered)
     {}
 
     Qp *qp;
     uint64_t wr_id;
     Opcode opcode;
     ibv_wc_status status;
+    bool peer_has_answered; ///< ever
 };
 
 /// As with libefa, `qp_base.state` is the state that the application last set or queried. The QP
@@ -103,7 +105,8 @@ public:
 
     QpCounters counters;
     uint16_t generation = 0;
-    bool extended; ///< the QP has the ibv_wr_* calls
+    util::Fd claim; ///< to its number, where a host's contexts share those
+    bool extended;  ///< the QP has the ibv_wr_* calls
 
     std::mutex posting; ///< held from ibv_wr_start() on, and taken before the port's lock
     std::vector<Request> batch;

@@ -141,7 +141,7 @@ bool Requester::send_piece(uint64_t id, Transfer &transfer)
         resends ? transfer.refused_ranges.front()
                 : Range{transfer.unsent == transfer.head() ? 0 : transfer.head(), transfer.unsent};
     const uint32_t left = range.end - range.begin;
-    const bool by_cma = channel_.segment().allows_cma(left);
+    const bool by_cma = channel_.segment().allows_cma(left) && !port_.common.regions.pins();
     const uint32_t longest = by_cma ? CmaDescriptor::kLongest : kMaxPiece;
     const uint32_t offset =
         left <= longest ? range.begin : (range.end - longest + kWord - 1) / kWord * kWord;
@@ -199,6 +199,7 @@ void Requester::handle(Frame &response)
     --transfer.unanswered;
 
     auto status = static_cast<ibv_wc_status>(response.word);
+    answered_ |= status != IBV_WC_RESP_TIMEOUT_ERR;
     if (response.opcode() == Opcode::again)
         transfer.refused_ranges.push_back({response.offset, response.offset + response.remaining});
     else if (response.opcode() == Opcode::read_data &&
@@ -233,7 +234,8 @@ void Requester::retry(Transfers::iterator transfer)
 void Requester::finish(Transfers::iterator transfer)
 {
     const Transfer &ended = transfer->second;
-    port_.outcomes.push({ended, ended.loss == Loss::ack ? IBV_WC_RESP_TIMEOUT_ERR : ended.status});
+    port_.outcomes.push(
+        {ended, ended.loss == Loss::ack ? IBV_WC_RESP_TIMEOUT_ERR : ended.status, answered_});
     transfers_.erase(transfer);
 }
 
@@ -246,7 +248,7 @@ void Requester::abandon(const Qp *qp, ibv_wc_status status)
     std::erase_if(transfers_, [&](const auto &transfer) {
         const bool ends = !qp || transfer.second.qp == qp;
         if (ends)
-            port_.outcomes.push({transfer.second, status});
+            port_.outcomes.push({transfer.second, status, answered_});
         return ends;
     });
 }

@@ -74,6 +74,7 @@ private:
     RingWriter requests_;
     RingReader responses_;
     uint64_t last_id_ = 0;
+    bool answered_ = false; ///< the peer has, at some time
     Transfers transfers_;
     /// The ids of the transfers that have something to send, and of those that wait to be retried.
     /// Both can hold the ids of abandoned transfers.

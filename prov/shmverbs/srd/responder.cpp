@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/srd/responder.hpp"
 
-#include "shmverbs/core/store.hpp"
-
 namespace shmverbs::srd {
 namespace {
 
@@ -73,6 +71,8 @@ bool Responder::serve(Frame &request)
 
 Answer Responder::execute(Frame &request, Frame &response)
 {
+    if (port_.common.faults.link_down())
+        return {Opcode::failed, IBV_WC_RESP_TIMEOUT_ERR};
     Qp *qp = port_.find(request.qpn());
     if (!qp || !qp->accepts(request.qkey))
         return {Opcode::failed, IBV_WC_REM_INV_RD_REQ_ERR};
@@ -130,10 +130,10 @@ Answer Responder::transfer(const Qp &qp, Frame &request, Frame &response)
     if (request.flags() & kCma)
         return copy_directly(request, memory);
     if (is_read) {
-        std::copy_n(memory, request.piece, response.data());
+        port_.common.regions.load(request.key, response.data(), memory, request.piece);
         return {Opcode::read_data};
     }
-    store(memory, request.data(), request.piece);
+    port_.common.regions.store(request.key, memory, request.data(), request.piece);
     return {};
 }
 

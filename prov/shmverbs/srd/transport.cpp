@@ -6,11 +6,24 @@ namespace shmverbs::srd {
 Qp *Transport::create_qp(ibv_qp_init_attr_ex &init, uint16_t efa_flags)
 {
     auto qp = std::make_unique<Qp>(port_.common.settings, port_.reporter, init, efa_flags);
-    const size_t number = std::ranges::find(port_.qps, nullptr) - port_.qps.begin();
-    require(number < Port::kMaxQps && !port_.common.faults.hits(SHMVERBS_FAULT_CREATE_QP), ENOMEM);
+    require(qp_count() < Port::kMaxQps && !port_.common.faults.hits(SHMVERBS_FAULT_CREATE_QP),
+            ENOMEM);
+    const uint32_t number = take_number(*qp);
     qp->qp_base.handle = qp->qp_base.qp_num = number;
     qp->generation = generations_[number];
     return port_.qps[number] = qp.release();
+}
+
+uint32_t Transport::take_number(Qp &qp)
+{
+    if (!port_.common.settings.quirks.shared_numbers)
+        return std::ranges::find(port_.qps, nullptr) - port_.qps.begin();
+    for (uint32_t tried = 0; !qp.claim; ++tried) {
+        require(tried < Port::kQpNumbers, ENOMEM);
+        last_number_ = (last_number_ + 1) % Port::kQpNumbers;
+        qp.claim = try_claim({"qp", last_number_});
+    }
+    return last_number_;
 }
 
 void Transport::modify_qp(ibv_qp *qp, const ibv_qp_attr &change, unsigned mask)
@@ -40,7 +53,7 @@ bool Transport::is_gone(ibv_ah *ah, uint32_t qpn, uint32_t qkey)
 
 size_t Transport::qp_count() const
 {
-    return Port::kMaxQps - std::ranges::count(port_.qps, nullptr);
+    return Port::kQpNumbers - std::ranges::count(port_.qps, nullptr);
 }
 
 void Transport::post(Qp &qp)
@@ -85,7 +98,7 @@ void Transport::send_to(Requester *requester, const Request &request)
     if (requester)
         requester->start(request);
     else
-        port_.outcomes.push({request, IBV_WC_RESP_TIMEOUT_ERR});
+        port_.outcomes.push({request, IBV_WC_RESP_TIMEOUT_ERR, false});
 }
 
 void Transport::reconnect()

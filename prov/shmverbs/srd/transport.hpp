@@ -48,6 +48,7 @@ private:
     {
         return route.subnet == port_.subnet && kSrdLids.contains(route.context);
     }
+    uint32_t take_number(Qp &qp);
     void start(const Request &request);
     void send_to(Requester *requester, const Request &request);
     void report(const Outcome &outcome);
@@ -56,7 +57,8 @@ private:
 
     Port port_;
     std::map<uint16_t, std::vector<Request>> awaiting_channel_; ///< by the peer's LID
-    std::array<uint16_t, Port::kMaxQps> generations_{};         ///< for the next QP of each number
+    std::array<uint16_t, Port::kQpNumbers> generations_{};      ///< for the next QP of each number
+    uint32_t last_number_ = 0;
 };
 
 } // namespace shmverbs::srd

@@ -4,9 +4,6 @@
 
 #include <fcntl.h>
 
-/* shmverbs has no asynchronous events. */
-#pragma weak ibv_ack_async_event
-
 SUITE(events, connected_pair);
 
 static void take_event(const struct end *end)
@@ -104,17 +101,10 @@ TEST(events, an_overrun_cq_fails_after_the_entries_that_fitted)
     move_to(&a, IBV_QPS_ERR);
     for (int count = 0; count < a.cq->cqe; ++count)
         COMPLETES(a, WR_FLUSH_ERR);
-    struct ibv_wc wc;
-    if (!on_rxe()) {
-        CHECK(ibv_poll_cq(a.cq, 1, &wc) < 0);
-        return;
-    }
+    CHECK(NEXT_EVENT(a, CQ_ERR).element.cq == a.cq);
     /* What polling then does is undefined. rxe raises the event alone. */
-    struct ibv_async_event event;
-    CHECK(readable(a.context->async_fd, PATIENCE_MS));
-    OK(ibv_get_async_event(a.context, &event));
-    ibv_ack_async_event(&event);
-    CHECK(event.event_type == IBV_EVENT_CQ_ERR && event.element.cq == a.cq);
+    struct ibv_wc wc;
+    CHECK(on_rxe() || ibv_poll_cq(a.cq, 1, &wc) < 0);
 }
 
 TEST(events, a_destroyed_qp_takes_only_its_own_entries_with_it)

@@ -261,6 +261,17 @@ struct ibv_wc next_completion(const struct end *end, enum ibv_wc_status status, 
     return wc;
 }
 
+struct ibv_async_event next_event(const struct end *end, enum ibv_event_type type, const char *file,
+                                  int line)
+{
+    struct ibv_async_event event;
+    check_equal(readable(end->context->async_fd, PATIENCE_MS), true, "an event", file, line);
+    OK(ibv_get_async_event(end->context, &event));
+    ibv_ack_async_event(&event);
+    check_equal(event.event_type, type, "the event's type", file, line);
+    return event;
+}
+
 bool stays_quiet_for(const struct end *end, int ms)
 {
     struct ibv_wc wc;

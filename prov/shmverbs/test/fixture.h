@@ -146,6 +146,7 @@ struct ibv_cq *new_cq(const struct end *end, int size);
 struct ibv_srq *new_srq(const struct end *end, uint32_t depth);
 struct ibv_qp *new_qp(const struct end *end);
 struct ibv_mr *new_mr(struct ibv_pd *pd, void *memory, size_t length, unsigned access);
+struct ibv_mw *new_mw(const struct end *end, enum ibv_mw_type type);
 struct ibv_comp_cntr *new_counter(const struct end *end, enum ibv_comp_cntr_type type);
 struct ibv_comp_cntr *own_counter(struct ibv_comp_cntr *counter);
 uint8_t *new_memory(size_t length);
@@ -181,6 +182,10 @@ int post_receive(const struct end *end, struct work work);
 #define COMPLETES_WITH(end, status) next_completion(&(end), status, __FILE__, __LINE__)
 struct ibv_wc next_completion(const struct end *end, enum ibv_wc_status status, const char *file,
                               int line);
+/* Waits for the context's next asynchronous event, which must be that one, and acknowledges it. */
+#define NEXT_EVENT(end, type) next_event(&(end), IBV_EVENT_##type, __FILE__, __LINE__)
+struct ibv_async_event next_event(const struct end *end, enum ibv_event_type type, const char *file,
+                                  int line);
 /* Whether the end's CQ is still empty after that long, or after QUIET_MS. */
 bool stays_quiet_for(const struct end *end, int ms);
 bool stays_quiet(const struct end *end);

@@ -14,7 +14,7 @@ const char *__asan_default_options(void)
 }
 #endif
 
-enum kind { GONE, CONTEXT, PD, CHANNEL, CQ, SRQ, QP, MR, AH, COUNTER, MEMORY };
+enum kind { GONE, CONTEXT, PD, CHANNEL, CQ, SRQ, QP, MR, MW, AH, COUNTER, MEMORY };
 
 static struct owned {
     enum kind kind;
@@ -52,6 +52,8 @@ static int release(const struct owned *entry)
         return ibv_destroy_qp(entry->object);
     case MR:
         return ibv_dereg_mr(entry->object);
+    case MW:
+        return ibv_dealloc_mw(entry->object);
     case AH:
         return ibv_destroy_ah(entry->object);
     case COUNTER:
@@ -151,6 +153,11 @@ struct ibv_comp_cntr *new_counter(const struct end *end, enum ibv_comp_cntr_type
     need_counters(end);
     struct ibv_comp_cntr_init_attr init = {.type = type};
     return own_counter(ibv_create_comp_cntr(end->context, &init));
+}
+
+struct ibv_mw *new_mw(const struct end *end, enum ibv_mw_type type)
+{
+    return own(MW, ibv_alloc_mw(end->pd, type));
 }
 
 struct ibv_comp_cntr *own_counter(struct ibv_comp_cntr *counter)

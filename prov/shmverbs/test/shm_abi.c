@@ -47,6 +47,8 @@ TEST(abi, structures_keep_their_layouts)
     AT(shmverbs_stats, regions, 64);
     AT(shmverbs_stats, channels, 72);
     AT(shmverbs_stats, polled_channels, 80);
+    AT(shmverbs_stats, service_levels, 88);
+    AT(shmverbs_stats, dscps, 96);
 }
 
 TEST(abi, statistics_fill_the_callers_size_and_no_more)

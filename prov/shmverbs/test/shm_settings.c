@@ -76,6 +76,9 @@ TEST(settings, bad_values_fail_the_open_and_are_named)
     is_refused_and_named("SHMVERBS_DIRECT_COPY", "is", "2");
     is_refused_and_named("SHMVERBS_SEED", "is", "-1");
     is_refused_and_named("SHMVERBS_SRD", "has", "ordered no_read");
+    is_refused_and_named("SHMVERBS_SRD", "has", "all");
+    is_refused_and_named("SHMVERBS_QUIRKS", "has", "slow");
+    is_refused_and_named("SHMVERBS_QP_MS", "is", "0");
     static const char *const limits[] = {"wr", "wr=", "wr=0", "=4", "qps=4", "message=4095"};
     for (size_t index = 0; index < COUNT_OF(limits); ++index)
         is_refused_and_named("SHMVERBS_LIMITS", "has", limits[index]);
@@ -129,7 +132,6 @@ TEST(lacks, verbs_that_libibverbs_would_crash_in_are_refused)
 {
     struct ibv_srq *srq = new_srq(&a, 1);
     struct ibv_srq_attr attr = {0};
-    struct ibv_async_event event;
     const union ibv_gid group = {{0xff}};
     EQ(ibv_resize_cq(a.cq, 2048), EOPNOTSUPP);
     EQ(ibv_query_srq(srq, &attr), EOPNOTSUPP);
@@ -137,5 +139,4 @@ TEST(lacks, verbs_that_libibverbs_would_crash_in_are_refused)
     EQ(ibv_attach_mcast(a.qp, &group, 0xc000), EOPNOTSUPP);
     EQ(ibv_detach_mcast(a.qp, &group, 0xc000), EOPNOTSUPP);
     EQ(ibv_rereg_mr(a.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0), IBV_REREG_MR_ERR_INPUT);
-    EQ(ibv_get_async_event(a.context, &event), -1);
 }

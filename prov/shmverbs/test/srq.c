@@ -57,6 +57,7 @@ TEST(srq, a_failed_qp_leaves_the_receives_to_the_others)
 {
     RECEIVE(b, .length = 8);
     move_to(&b, IBV_QPS_ERR);
+    CHECK(NEXT_EVENT(b, QP_LAST_WQE_REACHED).element.qp == b.qp);
     POST(c, SEND, .length = 8);
     EQ(COMPLETES(d, SUCCESS).qp_num, d.qp->qp_num);
 }

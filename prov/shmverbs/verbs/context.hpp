@@ -34,6 +34,7 @@ struct Context : ibv_context {
     Engine engine{port, *transport, network.events};
     std::vector<Counter *> counters; ///< oldest first
     uint32_t counters_made = 0;
+    util::Fd link_down; ///< see link_down_sign()
     DeviceThread thread{port, network, *transport, engine};
 
 private:

@@ -15,9 +15,14 @@ constinit ibv_device rc_device = {{}, IBV_NODE_CA, IBV_TRANSPORT_IB, "shmverbs0"
 constinit ibv_device srd_device = {
     {}, IBV_NODE_UNSPECIFIED, IBV_TRANSPORT_UNSPECIFIED, "shmverbs0", "", "", ""};
 
-ibv_device *device_for(Profile profile)
+constinit ibv_device iwarp_device = {{}, IBV_NODE_RNIC, IBV_TRANSPORT_IWARP, "shmverbs0", "", "",
+                                     ""};
+
+ibv_device *device_for(Profile profile, const Quirks &quirks)
 {
-    return profile == Profile::srd ? &srd_device : &rc_device;
+    if (profile == Profile::srd)
+        return &srd_device;
+    return quirks.iwarp ? &iwarp_device : &rc_device;
 }
 
 constinit std::mutex open_contexts_mutex;
@@ -34,7 +39,9 @@ std::vector<ibv_context *> &open_contexts()
 ibv_device **ibv_get_device_list(int *num_devices)
 {
     return verb([&] {
-        auto *list = new ibv_device *[2] { device_for(Settings::peek_profile()), nullptr };
+        auto *list = new ibv_device *[2] {
+            device_for(Settings::peek_profile(), Settings::peek_quirks()), nullptr
+        };
         if (num_devices)
             *num_devices = 1;
         return list;
@@ -59,11 +66,12 @@ __be64 ibv_get_device_guid(ibv_device * /*device*/)
 ibv_context *ibv_open_device(ibv_device *device)
 {
     return verb([&]() -> ibv_context * {
-        require(device == &rc_device || device == &srd_device, ENODEV);
+        require(device == &rc_device || device == &srd_device || device == &iwarp_device, ENODEV);
         auto context = std::make_unique<Context>();
-        context->device = device_for(context->port.settings.profile);
+        context->device = device_for(context->port.settings.profile, context->port.settings.quirks);
         context->ops = context->port.settings.is_srd() ? srd::context_ops() : rc::context_ops();
-        context->cmd_fd = context->async_fd = -1;
+        context->cmd_fd = -1;
+        context->async_fd = context->port.events.fd();
         context->num_comp_vectors = 1;
 
         const std::lock_guard guard(open_contexts_mutex);
@@ -105,7 +113,7 @@ int ibv_query_device(ibv_context *context, ibv_device_attr *device_attr)
     attr.max_cqe = static_cast<int>(limits.cqe);
     attr.max_cq = attr.max_mr = attr.max_pd = kUnlimited;
     attr.atomic_cap = IBV_ATOMIC_NONE;
-    attr.max_pkeys = 1;
+    attr.max_pkeys = rc::partitions_of(settings).size();
     attr.phys_port_cnt = 1;
     if (settings.is_srd()) {
         attr.max_qp = srd::Port::kMaxQps;
@@ -113,27 +121,39 @@ int ibv_query_device(ibv_context *context, ibv_device_attr *device_attr)
         return 0;
     }
     attr.max_qp = rc::QpTable::kCapacity;
-    attr.max_ah = attr.max_srq = kUnlimited;
-    attr.max_srq_wr = attr.max_qp_wr;
-    attr.max_srq_sge = attr.max_sge;
+    attr.max_ah = kUnlimited;
+    attr.max_mw = Windows::kCapacity;
+    if (!settings.quirks.no_srq) {
+        attr.max_srq = kUnlimited;
+        attr.max_srq_wr = attr.max_qp_wr;
+        attr.max_srq_sge = attr.max_sge;
+    }
     attr.max_qp_rd_atom = attr.max_qp_init_rd_atom = static_cast<int>(limits.reads);
     attr.max_res_rd_atom = attr.max_qp * attr.max_qp_rd_atom;
-    attr.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN;
+    attr.device_cap_flags =
+        IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
     return 0;
 }
 
 #undef ibv_query_port
 int ibv_query_port(ibv_context *context, uint8_t port_num, _compat_ibv_port_attr *port_attr)
 {
+    constexpr uint8_t kPolling = 2;
     constexpr uint8_t kLinkUp = 5;
+    constexpr uint8_t kFourLanes = 2;
+    constexpr uint8_t kEdr = 32;
     if (port_num != kPort)
         return EINVAL;
     ibv_port_attr attr{};
-    attr.state = IBV_PORT_ACTIVE;
-    attr.phys_state = kLinkUp;
-    attr.max_mtu = attr.active_mtu = IBV_MTU_4096;
-    attr.gid_tbl_len = attr.pkey_tbl_len = 1;
     const Context &self = Context::of(context);
+    const bool down = verb(context, [](Context &locked) { return locked.port.faults.link_down(); });
+    attr.state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
+    attr.phys_state = down ? kPolling : kLinkUp;
+    attr.active_width = kFourLanes;
+    attr.active_speed = kEdr;
+    attr.max_mtu = attr.active_mtu = IBV_MTU_4096;
+    attr.gid_tbl_len = 1;
+    attr.pkey_tbl_len = rc::partitions_of(self.port.settings).size();
     attr.max_msg_sz = self.port.settings.limits.message;
     if (!self.port.settings.is_srd()) {
         attr.lid = self.network.acceptor.lid();
@@ -142,6 +162,21 @@ int ibv_query_port(ibv_context *context, uint8_t port_num, _compat_ibv_port_attr
     // Callers of this symbol may have been built with the older, shorter structure.
     std::memcpy(port_attr, &attr, offsetof(ibv_port_attr, flags));
     return 0;
+}
+
+int ibv_query_port_speed(ibv_context *context, uint32_t port_num, uint64_t *port_speed)
+{
+    return verb([&] {
+        require(Context::of(context).port.settings.is_srd(), EOPNOTSUPP);
+        require(port_num == kPort);
+        *port_speed = 4000; // in 100 Mb/s
+    });
+}
+
+ibv_fork_status ibv_is_fork_initialized()
+{
+    return verb([] { return Settings::peek_quirks().fork_unsafe; }) ? IBV_FORK_DISABLED
+                                                                    : IBV_FORK_UNNEEDED;
 }
 
 int ibv_query_gid(ibv_context *context, uint8_t port_num, int index, ibv_gid *gid)
@@ -154,11 +189,12 @@ int ibv_query_gid(ibv_context *context, uint8_t port_num, int index, ibv_gid *gi
     return error ? -1 : 0;
 }
 
-int ibv_query_pkey(ibv_context * /*context*/, uint8_t port_num, int index, __be16 *pkey)
+int ibv_query_pkey(ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
     const int error = verb([&] {
-        require(port_num == kPort && index == 0);
-        *pkey = 0xffff;
+        const auto table = rc::partitions_of(Context::of(context).port.settings);
+        require(port_num == kPort && index >= 0 && index < std::ssize(table));
+        *pkey = htobe16(table[index].pkey);
     });
     return error ? -1 : 0;
 }

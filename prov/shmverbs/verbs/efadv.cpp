@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // libefa's direct verbs, which the `srd` profile has.
-#include "shmverbs/verbs/context.hpp"
+#include "shmverbs/verbs/delays.hpp"
 
 using namespace shmverbs;
 
@@ -76,6 +76,7 @@ int efadv_query_ah(ibv_ah *ah, efadv_ah_attr *attr, uint32_t size)
 ibv_qp *efadv_create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr,
                            efadv_qp_init_attr *efa_attr, uint32_t size)
 {
+    await_firmware(Context::of(context));
     return control_verb(context, [&](Context &self) {
         require_srd(self);
         const auto efa = copy_in(efa_attr, size, offsetof(efadv_qp_init_attr, flags));
@@ -85,6 +86,7 @@ ibv_qp *efadv_create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr,
                 (attr->pd && attr->pd->context == context));
 
         srd::Qp *qp = self.srd().create_qp(*attr, efa.flags);
+        self.port.stats.service_levels |= uint64_t{1} << efa.sl % 16;
         if (qp->extended)
             srd::set_wr_builders(*qp, attr->send_ops_flags);
         return &qp->qp_base;

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Verbs that make, change and destroy a context's objects.
-#include "shmverbs/verbs/context.hpp"
+#include "shmverbs/verbs/delays.hpp"
 
 using namespace shmverbs;
 
 namespace {
+
+/// Between two looks of a verb that waits.
+constexpr std::chrono::microseconds kPause{50};
 
 Pd &domain_of(ibv_pd *pd)
 {
@@ -95,12 +98,13 @@ int ibv_dereg_mr(ibv_mr *mr)
 {
     // A peer can be stopped in the middle of a direct copy, and unmapping a dmabuf takes time. So
     // both the wait and the region's destructor run outside the lock.
-    constexpr std::chrono::microseconds kPause{50};
     Context &context = Context::of(mr->context);
     stall(context, SHMVERBS_FAULT_STALL_CONTROL);
     std::unique_ptr<Mr> region;
     for (;; std::this_thread::sleep_for(kPause)) {
         const util::Guard guard(context.port.lock);
+        if (!region && static_cast<Mr *>(mr)->windows > 0)
+            return errno = EBUSY;
         if (!region)
             region = context.port.regions.remove(static_cast<Mr *>(mr));
         if (context.transport->try_withdraw_region(region->lkey))
@@ -128,7 +132,8 @@ ibv_cq *ibv_create_cq(ibv_context *context, int cqe, void *cq_context, ibv_comp_
         const Settings &settings = self.port.settings;
         require(!channel || !settings.srd.no_events, EOPNOTSUPP);
         require(comp_vector == 0 && cqe <= static_cast<int>(settings.limits.cqe));
-        return new Cq(context, cqe, cq_context, static_cast<CompChannel *>(channel));
+        return new Cq(context, cqe, cq_context, static_cast<CompChannel *>(channel),
+                      self.port.events);
     });
 }
 
@@ -136,7 +141,9 @@ int ibv_destroy_cq(ibv_cq *cq)
 {
     return control_verb(cq->context, [&](Context &) {
         // libibverbs would wait for the acknowledgement, in most programs for ever.
-        require(static_cast<Cq *>(cq)->unacknowledged_events == 0, EBUSY);
+        require(static_cast<Cq *>(cq)->unacknowledged_events == 0 &&
+                    cq->async_events_completed == 0,
+                EBUSY);
         destroy_unused(static_cast<Cq *>(cq));
     });
 }
@@ -144,7 +151,8 @@ int ibv_destroy_cq(ibv_cq *cq)
 ibv_srq *ibv_create_srq(ibv_pd *pd, ibv_srq_init_attr *srq_init_attr)
 {
     return control_verb(pd->context, [&](Context &context) -> ibv_srq * {
-        require(!context.port.settings.is_srd(), EOPNOTSUPP);
+        require(!context.port.settings.is_srd() && !context.port.settings.quirks.no_srq,
+                EOPNOTSUPP);
         const Limits &limits = context.port.settings.limits;
         const ibv_srq_attr &attr = srq_init_attr->attr;
         require(attr.max_wr > 0 && attr.max_wr <= limits.recv_wr &&
@@ -169,9 +177,13 @@ int ibv_destroy_srq(ibv_srq *srq)
 
 ibv_ah *ibv_create_ah(ibv_pd *pd, ibv_ah_attr *attr)
 {
+    if (resolve(Context::of(pd->context), *attr) != 0)
+        return nullptr;
     return control_verb(pd->context, [&](Context &context) -> ibv_ah * {
         ibv_ah *ah = context.transport->create_ah(domain_of(pd), *attr);
         ++domain_of(pd).users;
+        if (!context.port.settings.is_srd())
+            context.port.note_path(*attr);
         return ah;
     });
 }
@@ -193,7 +205,12 @@ int shmverbs_query_peer(ibv_ah *ah, uint32_t qpn, uint32_t qkey)
 
 ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *qp_init_attr)
 {
-    return control_verb(pd->context, [&](Context &context) {
+    constexpr uint32_t kMostInlineAccepted = 96;
+    if (Context::of(pd->context).port.settings.quirks.inline_refused &&
+        qp_init_attr->cap.max_inline_data > kMostInlineAccepted)
+        return nullptr; // with no errno
+    await_firmware(Context::of(pd->context));
+    return control_verb(pd->context, [&](Context &context) -> ibv_qp * {
         require(!context.port.settings.is_srd(), EOPNOTSUPP);
         return context.rc().create_qp(domain_of(pd), *qp_init_attr);
     });
@@ -201,6 +218,11 @@ ibv_qp *ibv_create_qp(ibv_pd *pd, ibv_qp_init_attr *qp_init_attr)
 
 int ibv_modify_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask)
 {
+    if (const int error =
+            attr_mask & IBV_QP_AV ? resolve(Context::of(qp->context), attr->ah_attr) : 0)
+        return error;
+    if ((attr_mask & IBV_QP_STATE) && util::number(attr->qp_state) == IBV_QPS_RTS)
+        await_firmware(Context::of(qp->context));
     return control_verb(qp->context, [&](Context &context) {
         context.transport->modify_qp(qp, *attr, attr_mask);
         context.engine.finish_in_background();
@@ -216,7 +238,18 @@ int ibv_query_qp(ibv_qp *qp, ibv_qp_attr *attr, int attr_mask, ibv_qp_init_attr 
 
 int ibv_destroy_qp(ibv_qp *qp)
 {
-    return control_verb(qp->context, [&](Context &context) { context.transport->destroy_qp(qp); });
+    Context &context = Context::of(qp->context);
+    stall(context, SHMVERBS_FAULT_STALL_CONTROL);
+    // As libibverbs does, it waits until the QP's events are acknowledged.
+    for (bool waits = true;; std::this_thread::sleep_for(kPause)) {
+        const int error = verb(qp->context, [&](Context &) {
+            waits = qp->events_completed > 0;
+            if (!waits)
+                context.transport->destroy_qp(qp);
+        });
+        if (!waits)
+            return error;
+    }
 }
 
 ibv_qp_ex *ibv_qp_to_qp_ex(ibv_qp *qp)

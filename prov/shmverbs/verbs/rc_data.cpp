@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// The verbs that post and poll on the `rc` and `plain` profiles.
+// The verbs of a context's table, which mostly post and poll, on the `rc` and `plain` profiles.
 #include "shmverbs/verbs/context.hpp"
 
 namespace shmverbs::rc {
@@ -45,6 +45,34 @@ int req_notify_cq(ibv_cq *cq, int solicited_only)
     });
 }
 
+ibv_mw *alloc_mw(ibv_pd *pd, ibv_mw_type type)
+{
+    return control_verb(pd->context, [&](Context &context) -> ibv_mw * {
+        return context.port.windows.add(*static_cast<Pd *>(pd), type);
+    });
+}
+
+int dealloc_mw(ibv_mw *mw)
+{
+    return control_verb(mw->context, [&](Context &context) {
+        context.port.windows.remove(static_cast<Window *>(mw));
+    });
+}
+
+int bind_mw(ibv_qp *qp, ibv_mw *mw, ibv_mw_bind *bind)
+{
+    ibv_send_wr wr{};
+    wr.wr_id = bind->wr_id;
+    wr.opcode = IBV_WR_BIND_MW;
+    wr.send_flags = bind->send_flags;
+    wr.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
+    ibv_send_wr *bad = nullptr;
+    const int error = post_send(qp, &wr, &bad);
+    if (error == 0)
+        mw->rkey = wr.bind_mw.rkey;
+    return error;
+}
+
 } // namespace
 
 ibv_context_ops context_ops()
@@ -55,6 +83,9 @@ ibv_context_ops context_ops()
     ops.post_srq_recv = post_srq_recv;
     ops.poll_cq = poll_cq;
     ops.req_notify_cq = req_notify_cq;
+    ops.alloc_mw = alloc_mw;
+    ops.dealloc_mw = dealloc_mw;
+    ops.bind_mw = bind_mw;
     return ops;
 }
 

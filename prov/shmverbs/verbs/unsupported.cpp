@@ -45,8 +45,3 @@ int ibv_detach_mcast(ibv_qp * /*qp*/, const ibv_gid * /*gid*/, uint16_t /*lid*/)
 {
     return unsupported();
 }
-
-int ibv_get_async_event(ibv_context * /*context*/, ibv_async_event * /*event*/)
-{
-    return unsupported(-1);
-}
