@@ -34,8 +34,14 @@ make_check() {
             s/^(PASS|SKIP): /ok - /; s/^(FAIL|ERROR): /not ok - /'
 }
 
+# Prints the value of SHMVERBS_QUIRKS that has them all, or nothing on a system without io_uring.
+all_quirks() {
+    [[ $(FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build SHMVERBS_QUIRKS=pinning fi_info 2>&1) == \
+        *'cannot pin pages'* ]] || echo all
+}
+
 suite_unit() {
-    local variant profile program=$default_build/$vcntr_program
+    local variant profile quirks program=$default_build/$vcntr_program
     local on_variants=() on_libfabric1='av|client|cntr|cq|eq|exactly_once|info|misuse|settings'
     local by_default=$contract_suites
     ! is_long || by_default+='|msg|tagged|rma|atomic|error|fault|peer|silence|survival|trigger'
@@ -43,15 +49,24 @@ suite_unit() {
     is_long || on_libfabric1='client|info'
     build_tests default
     need_libfabric2
+    quirks=$(all_quirks)
+    [[ $quirks ]] || record_skip "the quirks of real drivers" "pinning needs io_uring"
 
     for variant in "${srd_variants[@]}"; do
         check_criterion "srd, $variant" env "LD_LIBRARY_PATH=$libfabric2" VCNTR_TEST_PROFILE=srd \
             "SHMVERBS_SRD=$variant" "$program" "${on_variants[@]}"
     done
     for profile in rc srd; do
-        check_criterion "$profile, FI_VCNTR_COUNTERS=auto" env "LD_LIBRARY_PATH=$libfabric2" \
-            VCNTR_TEST_USUAL=1 "VCNTR_TEST_PROFILE=$profile" "$program" --filter "@($by_default)/*"
+        check_criterion "$profile, FI_VCNTR_COUNTERS=auto${quirks:+, all quirks}" \
+            env "LD_LIBRARY_PATH=$libfabric2" VCNTR_TEST_USUAL=1 "VCNTR_TEST_PROFILE=$profile" \
+            "SHMVERBS_QUIRKS=$quirks" "$program" --filter "@($by_default)/*"
     done
+    if is_long && [[ $quirks ]]; then
+        for profile in rc plain srd; do
+            check_criterion "$profile, all quirks" env "LD_LIBRARY_PATH=$libfabric2" \
+                "VCNTR_TEST_PROFILE=$profile" SHMVERBS_QUIRKS=all "$program"
+        done
+    fi
     check_criterion "libfabric $(libfabric_version '')" "$program" --filter "@($on_libfabric1)/*"
     # By default, how much is copied directly depends on the machine.
     check_criterion SHMVERBS_DIRECT_COPY=1 env SHMVERBS_DIRECT_COPY=1 "$default_build/$shmverbs_program"
@@ -142,6 +157,10 @@ suite_churn() {
                 "$default_build/$vcntr_program" --alone \
                 "churn::peers_that_${way}_leave_memory_and_idle_cpu_flat"
         done
+        check "churn, $profile: 100 initiators at a device that takes 60 ms for each QP" \
+            limited 120 env "LD_LIBRARY_PATH=$libfabric2" "VCNTR_TEST_PROFILE=$profile" \
+            VCNTR_TEST_PEERS=100 "$default_build/$vcntr_program" --alone \
+            driver::crowd_is_served_by_a_device_that_takes_60_ms_for_each_qp
     done
     check_criterion "10,000 peers of shmverbs" env SHMVERBS_TEST_PEERS=10000 \
         "$default_build/$shmverbs_program" --filter 'churn/*'

@@ -27,12 +27,13 @@ inline std::string normalised(const char *text)
     return normalised(std::string_view(text ? text : ""));
 }
 
-/// The decimal number that is all of `text`, if it lies from `low` to `high`.
-inline std::optional<uint64_t> number_in(std::string_view text, uint64_t low, uint64_t high)
+/// The number that is all of `text`, if it lies from `low` to `high`.
+inline std::optional<uint64_t> number_in(std::string_view text, uint64_t low, uint64_t high,
+                                         int base = 10)
 {
     uint64_t number = 0;
     const char *end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data(), end, number);
+    const auto [stop, error] = std::from_chars(text.data(), end, number, base);
     if (error != std::errc() || stop != end || number < low || number > high)
         return std::nullopt;
     return number;

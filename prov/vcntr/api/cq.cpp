@@ -88,14 +88,41 @@ ssize_t Cq::read_error(fi_cq_err_entry *entry, uint64_t flags)
     out.err = failure->error;
     out.prov_errno = failure->status;
     const bool has_size = FI_VERSION_GE(domain_->api_version(), FI_VERSION(1, 5));
-    if (!has_size || std::exchange(out.err_data_size, 0) == 0)
-        out.err_data = nullptr;
+    describe(*failure);
+    if (has_size && out.err_data_size > 0 && out.err_data) {
+        copy_text(error_text_.data(), static_cast<char *>(out.err_data), out.err_data_size);
+        out.err_data_size = std::min(out.err_data_size, std::strlen(error_text_.data()) + 1);
+    } else {
+        out.err_data = error_text_.data();
+        if (has_size)
+            out.err_data_size = 0;
+    }
     // The field that follows came with version 1.20.
     if (FI_VERSION_GE(domain_->api_version(), FI_VERSION(1, 20)))
         std::memcpy(reinterpret_cast<std::byte *>(entry) +
                         offsetof(fi_cq_err_entry, err_data_size) + sizeof(size_t),
                     &failure->source, sizeof(fi_addr_t));
     return 1;
+}
+
+/// The entry has been taken, so this must not fail.
+void Cq::describe(const CompletionQueue::Failure &failure) noexcept
+{
+    copy_text(fi_strerror(failure.error), error_text_.data(), error_text_.size());
+    if (failure.peer.empty() && failure.status == 0)
+        return;
+    try {
+        std::string text = error_text_.data();
+        if (!failure.peer.empty())
+            text += ", with peer " + failure.peer;
+        if (failure.cause)
+            text.append(": ").append(failure.cause);
+        else if (failure.status != 0)
+            text += ": " + domain_->device().describe(failure.status, failure.vendor_err);
+        copy_text(text.c_str(), error_text_.data(), error_text_.size());
+    } catch (const std::exception &) {
+        report_exception(kSubsystem);
+    }
 }
 
 int Cq::signal()
@@ -105,10 +132,12 @@ int Cq::signal()
     return 0;
 }
 
-const char *Cq::describe_error(int status, const void * /*data*/, char *buffer, size_t size)
+const char *Cq::describe_error(int status, const void *data, char *buffer, size_t size)
 {
+    if (data)
+        return copy_text(static_cast<const char *>(data), buffer, size);
     const Verbs &verbs = domain_->device().verbs();
-    return copy_text(status == 0 ? "not an error of the device"
+    return copy_text(status == 0 ? "the entry's err_data has the cause"
                                  : verbs.wc_status_str(static_cast<ibv_wc_status>(status)),
                      buffer, size);
 }

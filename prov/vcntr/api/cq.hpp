@@ -2,6 +2,7 @@
 #pragma once
 
 #include "vcntr/api/domain.hpp"
+#include "vcntr/api/info.hpp"
 #include "vcntr/core/completion_queue.hpp"
 
 namespace vcntr::api {
@@ -26,12 +27,14 @@ private:
     ssize_t wait_from(void *entries, size_t count, fi_addr_t *sources, const void *condition,
                       int timeout);
     ssize_t read_error(fi_cq_err_entry *entry, uint64_t flags);
+    void describe(const CompletionQueue::Failure &failure) noexcept;
     int signal();
     const char *describe_error(int status, const void *data, char *buffer, size_t size);
 
     Use<Domain> domain_;
     Worker &worker_;
     UnderLock<CompletionQueue> queue_;
+    std::array<char, kMaxErrorData> error_text_{}; ///< of the last error that has been read
 };
 
 } // namespace vcntr::api

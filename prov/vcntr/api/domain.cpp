@@ -19,7 +19,7 @@ Device::Name find_device(const fi_info &info, const Settings &settings)
     const char *name = given(info.domain_attr, "info->domain_attr").name;
     const std::string wanted = name ? util::normalised(name) : settings.device;
     for (const Device::Name &device : Device::list(true))
-        if (wanted.empty() || wanted == util::normalised(device.text))
+        if (wanted.empty() ? !device.why_unusable : wanted == util::normalised(device.text))
             return device;
     throw Error(FI_ENODEV, "there is no device \"%s\"", wanted.c_str());
 }
@@ -31,7 +31,8 @@ Domain::Domain(Fabric &fabric, const fi_info &info, void *context)
       provides_keys_((info.domain_attr->mr_mode & ~FI_MR_HMEM) ||
                      (info.caps & (FI_RMA | FI_ATOMIC))),
       has_hmem_(info.caps & FI_HMEM), core_(device_, settings_),
-      device_context_(device_, transport_sizes(device_), core_.worker, settings_)
+      device_context_(device_, transport_sizes(device_), core_.worker, settings_,
+                      info.domain_attr->tclass)
 {
     require_counters(device_, settings_);
     worker().thread().start(info.domain_attr->data_progress == FI_PROGRESS_AUTO);

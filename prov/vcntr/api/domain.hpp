@@ -5,6 +5,7 @@
 #include "vcntr/base/settings.hpp"
 #include "vcntr/endpoint/domain_core.hpp"
 #include "vcntr/transport/device_context.hpp"
+#include "vcntr/verbs/fork_watch.hpp"
 
 #include <rdma/fi_domain.h>
 
@@ -48,6 +49,7 @@ private:
     Use<Eq> eq_;
     Settings settings_;
     Device device_;
+    ForkWatch fork_watch_{device_};
     bool provides_keys_;
     bool has_hmem_;
     DomainCore core_;

@@ -35,7 +35,8 @@ Endpoint::Options options_for(const fi_info &info, uint64_t caps, uint64_t flags
             .direct = direct,
             .ordered = info.rx_attr && (info.rx_attr->msg_order & FI_ORDER_SAS),
             .transmit_depth =
-                info.tx_attr && info.tx_attr->size > 0 ? info.tx_attr->size : kDefaultDepth};
+                info.tx_attr && info.tx_attr->size > 0 ? info.tx_attr->size : kDefaultDepth,
+            .tclass = info.tx_attr ? info.tx_attr->tclass : 0};
 }
 
 /// Sets each of the entries to return -FI_ENOSYS.
@@ -91,10 +92,8 @@ void EpCore::bind(Av &vector, uint64_t flags)
     vector.add_table(endpoint->peers());
     av = use(vector);
     endpoint->peers().use(vector);
-    if (caps & FI_SOURCE) {
-        endpoint->tx().writer.tell_sources(&vector);
-        endpoint->rx().writer.tell_sources(&vector);
-    }
+    endpoint->tx().writer.use(vector, caps & FI_SOURCE);
+    endpoint->rx().writer.use(vector, caps & FI_SOURCE);
 }
 
 void EpCore::bind(Cq &queue, uint64_t flags)

@@ -67,6 +67,14 @@ public:
         if (asked != 0 && asked != offered)
             fail(name) << " is " << asked << ", and only " << offered << " is supported";
     }
+    void is_tclass(const char *name, uint32_t asked)
+    {
+        constexpr uint32_t kLastDscp = 63;
+        if (asked != FI_TC_UNSPEC && (asked < FI_TC_DSCP || asked > FI_TC_DSCP + kLastDscp) &&
+            (asked < FI_TC_LABEL || asked > FI_TC_NETWORK_CTRL))
+            fail(name) << " is " << asked << ", which is no class and no DSCP up to " << kLastDscp;
+    }
+
     std::string text() const { return text_.str(); }
 
 private:
@@ -141,6 +149,7 @@ void describe_endpoint(fi_info &info, const Wishes &wishes, const Device &device
     tx.caps = info.caps & kTransmitCaps;
     tx.op_flags = wishes.tx.op_flags;
     tx.msg_order = kOrders;
+    tx.tclass = wishes.tx.tclass;
     tx.inject_size = kInjectSize;
     tx.size = or_else(wishes.tx.size, kDefaultDepth);
     tx.iov_limit = tx.rma_iov_limit = kIovLimit;
@@ -174,7 +183,8 @@ void describe_domain(fi_domain_attr &domain, const fi_domain_attr &wish, const D
     domain.resource_mgmt = FI_RM_ENABLED;
     domain.av_type = or_else(wish.av_type, FI_AV_TABLE);
     domain.mr_key_size = std::max(wish.mr_key_size, sizeof(uint32_t));
-    domain.max_err_data = wish.max_err_data;
+    domain.max_err_data = std::max(wish.max_err_data, kMaxErrorData);
+    domain.tclass = wish.tclass;
     domain.cq_data_size = kCqDataSize;
     domain.cq_cnt = domain.cntr_cnt = kMaxObjects;
     domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = kMaxEndpoints;
@@ -183,7 +193,7 @@ void describe_domain(fi_domain_attr &domain, const fi_domain_attr &wish, const D
 
     // The running libfabric has allocated the structure, so its version says how long that is.
     if (FI_VERSION_GE(fi_version(), FI_VERSION(2, 5))) {
-        const DomainAttrTail tail{FI_TC_UNSPEC, 0, 0, UINT64_MAX, UINT64_MAX};
+        const DomainAttrTail tail{wish.tclass, 0, 0, UINT64_MAX, UINT64_MAX};
         std::memcpy(reinterpret_cast<char *>(&domain) + offsetof(fi_domain_attr, tclass), &tail,
                     sizeof(tail));
     }
@@ -325,6 +335,7 @@ std::string mismatch(const fi_info &hints)
     limits.at_most("tx_attr->iov_limit", tx.iov_limit, kIovLimit);
     limits.at_most("tx_attr->rma_iov_limit", tx.rma_iov_limit, kIovLimit);
 
+    limits.is_tclass("tx_attr->tclass", tx.tclass);
     limits.among("rx_attr->caps", rx.caps, kCaps);
     limits.among("rx_attr->op_flags", rx.op_flags, kReceiveFlags);
     limits.among("rx_attr->msg_order", rx.msg_order, kOrders);
@@ -363,6 +374,7 @@ std::string mismatch(const fi_info &hints)
     limits.at_most("domain_attr->max_ep_srx_ctx", domain.max_ep_srx_ctx, 0);
     limits.at_most("domain_attr->mr_iov_limit", domain.mr_iov_limit, 1);
     limits.at_most("domain_attr->auth_key_size", domain.auth_key_size, 0);
+    limits.is_tclass("domain_attr->tclass", domain.tclass);
     return limits.text();
 }
 

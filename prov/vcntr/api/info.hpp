@@ -30,6 +30,8 @@ inline constexpr size_t kInjectSize = wire::kEagerLimit;
 inline constexpr size_t kIovLimit = wire::kMaxSpans;
 inline constexpr size_t kMaxTransfer = size_t{1} << 40;
 inline constexpr size_t kDefaultDepth = 1024;
+/// The room for the text of an error, with its end.
+inline constexpr size_t kMaxErrorData = 512;
 inline constexpr size_t kMaxObjects = size_t{1} << 16;
 
 /// From a caller's enumerations, which can hold any number.

@@ -31,7 +31,7 @@ const char *network_of(const Device &device)
 
 Nic::Nic(const Device &device)
     : Nic(Facts{device.name(), network_of(device), size_t{128} << device.port().address().mtu,
-                pci_address(device)})
+                device.port().speed(), pci_address(device)})
 {}
 
 Nic::Nic(Facts facts) : Object(nullptr), facts_(std::move(facts))
@@ -40,6 +40,7 @@ Nic::Nic(Facts facts) : Object(nullptr), facts_(std::move(facts))
     bus_.bus_type = facts_.pci ? FI_BUS_PCI : FI_BUS_UNKNOWN;
     bus_.attr.pci = facts_.pci.value_or(fi_pci_attr{});
     link_.mtu = facts_.mtu;
+    link_.speed = facts_.speed;
     link_.state = FI_LINK_UP;
     link_.network_type = facts_.network.data();
     device_attr = &device_;
@@ -61,8 +62,8 @@ int Nic::print(char *buffer, size_t size)
     const size_t used = strnlen(buffer, size);
     (void)std::snprintf(buffer + used, size - used,
                         "    nic:\n        name: %s\n        network_type: %s\n        mtu: %zu\n"
-                        "        state: FI_LINK_UP\n",
-                        device_.name, link_.network_type, link_.mtu);
+                        "        speed: %zu\n        state: FI_LINK_UP\n",
+                        device_.name, link_.network_type, link_.mtu, link_.speed);
     return 0;
 }
 

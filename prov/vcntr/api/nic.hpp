@@ -19,6 +19,7 @@ private:
         std::string name;
         std::string network;
         size_t mtu;
+        size_t speed;
         std::optional<fi_pci_attr> pci;
     };
 

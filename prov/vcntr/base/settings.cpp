@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kMaxTimeoutMs = 3'600'000;
 constexpr int kMaxMib = 1 << 20;
+constexpr int kMaxServiceLevel = 15;
 constexpr int kMaxPool = 64;
 constexpr int kMaxTriggers = 1 << 26;
 
@@ -35,6 +36,20 @@ std::optional<int> number_of(const char *name, int least, int most, const char *
     std::ranges::transform(variable, variable.begin(), toupper);
     throw Error(FI_EINVAL, "FI_VCNTR_%s is \"%s\"; it must be a number%s from %d to %d",
                 variable.c_str(), text.c_str(), unit, least, most);
+}
+
+/// Tools print a P_Key in hexadecimal, and its top bit says only what kind of member a port is.
+std::optional<int> pkey_in(const std::string &text)
+{
+    if (text.empty())
+        return std::nullopt;
+    const bool hexadecimal = text.starts_with("0x");
+    const auto pkey =
+        util::number_in(text.substr(hexadecimal ? 2 : 0), 1, UINT16_MAX, hexadecimal ? 16 : 10);
+    if (!pkey || *pkey == 0x8000)
+        throw Error(FI_EINVAL, "FI_VCNTR_PKEY is \"%s\"; it must be a P_Key, such as 0x8001",
+                    text.c_str());
+    return static_cast<int>(*pkey);
 }
 
 size_t bytes_of(const char *name, int usual_mib)
@@ -71,6 +86,15 @@ void Settings::define()
     fi_param_define(&provider, "gid_index", FI_PARAM_STRING,
                     "The index of the port's GID to use (default: on RoCE, the first of version 2 "
                     "with an IPv4 address, or the nearest to that; otherwise 0)");
+    fi_param_define(&provider, "pkey", FI_PARAM_STRING,
+                    "The P_Key of the InfiniBand partition to use, such as 0x8001 (default: the "
+                    "first of which the port is a full member)");
+    fi_param_define(&provider, "service_level", FI_PARAM_STRING,
+                    "The service level of all traffic, from 0 to 15 (default: 0, or on EFA what "
+                    "the program's tclass asks for)");
+    fi_param_define(&provider, "traffic_class", FI_PARAM_STRING,
+                    "The traffic class of all traffic on RoCE, from 0 to 255, which is four times "
+                    "the DSCP (default: the program's tclass, or else rdma_cm's default ToS)");
     fi_param_define(&provider, "counters", FI_PARAM_STRING,
                     "Who counts completions: device, host, or auto for the device wherever it can "
                     "(default: auto)");
@@ -101,7 +125,9 @@ void Settings::define()
 
 Settings::Settings()
     : device(value_of("device")), port(number_of("port", 1, UINT8_MAX)),
-      gid_index(number_of("gid_index", 0, UINT8_MAX)),
+      gid_index(number_of("gid_index", 0, UINT8_MAX)), pkey(pkey_in(value_of("pkey"))),
+      service_level(number_of("service_level", 0, kMaxServiceLevel)),
+      traffic_class(number_of("traffic_class", 0, UINT8_MAX)),
       timeout(number_of("timeout", 1, kMaxTimeoutMs, " of milliseconds").value_or(60'000)),
       cache_limit(bytes_of("mr_cache_limit", 1024)),
       unexpected_limit(bytes_of("unexpected_limit", 256)),

@@ -29,6 +29,9 @@ struct Settings {
     std::string device; ///< normalised; empty for any
     std::optional<int> port;
     std::optional<int> gid_index;
+    std::optional<int> pkey;
+    std::optional<int> service_level;
+    std::optional<int> traffic_class;
     Counting counting = Counting::automatic;
     std::chrono::milliseconds timeout;
     size_t cache_limit;

@@ -6,9 +6,9 @@
 
 namespace vcntr {
 
-std::shared_ptr<const CompletionQueue::Failure> CompletionQueue::push(const Failure &failure)
+std::shared_ptr<const CompletionQueue::Failure> CompletionQueue::push(Failure failure)
 {
-    failures_.push_back(std::make_shared<Failure>(failure));
+    failures_.push_back(std::make_shared<Failure>(std::move(failure)));
     wake_all();
     return failures_.back();
 }
@@ -64,7 +64,7 @@ std::optional<CompletionQueue::Failure> CompletionQueue::read_failure()
     worker_.progress();
     if (failures_.empty())
         return std::nullopt;
-    const Failure failure = *failures_.front();
+    Failure failure = std::move(*failures_.front());
     failures_.pop_front();
     return failure;
 }

@@ -5,6 +5,7 @@
 
 #include <deque>
 #include <memory>
+#include <string>
 #include <vector>
 
 namespace vcntr {
@@ -18,6 +19,9 @@ public:
         size_t overflow;
         int error;
         int status; ///< the device's, or 0
+        uint32_t vendor_err;
+        std::string peer;  ///< its names, if there is one
+        const char *cause; ///< why that is lost, or null
     };
 
     CompletionQueue(Worker &worker, fi_wait_obj kind, size_t entry_size)
@@ -39,7 +43,7 @@ public:
     }
     size_t size() const { return head_ - tail_; }
     /// Returns the queue's copy, which lives until it is read.
-    std::shared_ptr<const Failure> push(const Failure &failure);
+    std::shared_ptr<const Failure> push(Failure failure);
 
     /// These return what fi_cq_readfrom(), fi_cq_sreadfrom() and fi_trywait() do. The first makes
     /// no progress, and the second takes the lock itself. `sources` can be null.
@@ -72,7 +76,7 @@ private:
     size_t mask_ = 255;
     std::vector<Success> ring_ = std::vector<Success>(mask_ + 1);
     size_t entry_size_; ///< every format is a prefix of the tagged one
-    std::deque<std::shared_ptr<const Failure>> failures_;
+    std::deque<std::shared_ptr<Failure>> failures_;
     uint64_t signals_ = 0;
     std::atomic<uint64_t> signals_heard_ = 0;
 };

@@ -78,11 +78,13 @@ void ProgressThread::run()
     Time due = util::kNever;
     Time next_reset;
     util::Duration nap{};
+    int event_fd = worker_.events().fd();
     while (true) {
-        std::array<pollfd, 3> fds{{{worker_.doorbell().get(), POLLIN, 0},
+        std::array<pollfd, 4> fds{{{worker_.doorbell().get(), POLLIN, 0},
                                    {worker_.handshake_cqs().fd(), POLLIN, 0},
-                                   {worker_.data_cqs().fd(), POLLIN, 0}}};
-        const auto &[doorbell, handshakes, data] = fds;
+                                   {worker_.data_cqs().fd(), POLLIN, 0},
+                                   {event_fd, POLLIN, 0}}};
+        const auto &[doorbell, handshakes, data, events] = fds;
         const Time until = nap > 0ms ? std::min(due, Clock::now() + nap) : due;
         const timespec left = util::to_timespec(std::max<util::Duration>(until - Clock::now(), {}));
         ppoll(fds.data(), fds.size(), until == util::kNever ? nullptr : &left, nullptr);
@@ -94,6 +96,13 @@ void ProgressThread::run()
             worker_.data_cqs().take_events();
         if (stopping_)
             return;
+        if (events.revents) {
+            const util::Guard guard(worker_.lock());
+            worker_.events().take();
+        }
+        // That of a device which has been removed stays ready for ever.
+        if (events.revents & (POLLERR | POLLHUP))
+            event_fd = -1;
 
         const Time now = Clock::now();
         const bool own_business = doorbell.revents || handshakes.revents || now >= due;

@@ -6,6 +6,7 @@
 #include "vcntr/core/progress_thread.hpp"
 #include "vcntr/core/timer.hpp"
 #include "vcntr/verbs/cq_pool.hpp"
+#include "vcntr/verbs/device_events.hpp"
 
 #include <cassert>
 
@@ -42,7 +43,7 @@ public:
     static constexpr std::chrono::microseconds kPause{100};
 
     explicit Worker(const Device &device)
-        : data_cqs_(device, lock(), kFirstDataCq),
+        : events_(device), data_cqs_(device, lock(), kFirstDataCq),
           handshake_cqs_(device, lock(), kFirstHandshakeCq),
           chores_(lock(), timers_, [this] { task_->fire(); })
     {
@@ -71,6 +72,7 @@ public:
     }
     /// They are apart so that the progress thread hears of each handshake, and not of each message.
     CqPool &handshake_cqs() { return handshake_cqs_; }
+    DeviceEvents &events() { return events_; }
     TimerHeap &timers() { return timers_; }
     Chores &chores() { return chores_; }
     ProgressThread &thread() { return thread_; }
@@ -128,6 +130,7 @@ private:
 
     Task *task_ = nullptr;
     util::EventFd doorbell_;
+    DeviceEvents events_;
     CqPool data_cqs_;
     CqPool handshake_cqs_;
     TimerHeap timers_{lock(), doorbell_};

@@ -29,7 +29,7 @@ Endpoint::Endpoint(DomainCore &domain, const OpenIface &open_iface, const Option
       groups_(domain.device, domain.worker, domain.settings, options.remote_events, options.direct),
       iface_(
           open_iface(*this, {options.direct, options.ordered, groups_.of(OpKind::send).on_device(),
-                             groups_.remote_writes().on_device()})),
+                             groups_.remote_writes().on_device(), options.tclass})),
       chores_(domain.worker.chores()),
       pool_(domain.device, domain.worker, chores_, domain.settings, *iface_),
       qp_watch_(domain.worker), peers_(*iface_, domain.worker.timers(), *this),

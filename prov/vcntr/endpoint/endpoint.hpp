@@ -21,6 +21,7 @@ public:
         bool direct;           ///< its untagged receives go to the device
         bool ordered;          ///< and their messages must come in order
         size_t transmit_depth; ///< for each peer
+        uint32_t tclass = FI_TC_UNSPEC;
     };
     using OpenIface = std::function<std::unique_ptr<Iface>(Iface::Client &, const Iface::Config &)>;
 

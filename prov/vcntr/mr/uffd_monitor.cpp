@@ -96,7 +96,10 @@ std::shared_ptr<UffdMonitor> UffdMonitor::share()
         }
         return watch;
     } catch (const std::exception &error) {
-        inform(FI_LOG_MR, "registrations will not be cached: %s", error.what());
+        warn(FI_LOG_MR,
+             "each transfer of over 8 KiB with no descriptor will be registered anew, since the "
+             "cache needs userfaultfd: %s",
+             error.what());
         return nullptr;
     }
 }

@@ -10,8 +10,12 @@ namespace vcntr {
 class CompletionWriter {
 public:
     void bind(CompletionQueue *queue) { queue_ = queue; }
-    /// Has entries tell their source, for FI_SOURCE.
-    void tell_sources(const AddressLookup *addresses) { addresses_ = addresses; }
+    /// With `tells_sources`, which is for FI_SOURCE, every entry tells its source.
+    void use(const AddressLookup &addresses, bool tells_sources)
+    {
+        addresses_ = &addresses;
+        tells_sources_ = tells_sources;
+    }
     bool bound() const { return queue_; }
     uint64_t entries() const { return entries_; }
 
@@ -26,28 +30,24 @@ public:
     {
         if (!queue_)
             return;
-        queue_->push(entry, index_of(source));
+        queue_->push(entry, source_of(source));
         ++entries_;
     }
 
     /// Returns a token that lives until the application has read the entry, or null with no CQ.
-    std::shared_ptr<const void> failed(const fi_cq_tagged_entry &entry, Peer *source,
-                                       Outcome outcome, size_t overflow = 0)
-    {
-        if (!queue_)
-            return nullptr;
-        ++entries_;
-        return queue_->push({entry, index_of(source), overflow, outcome.error, outcome.status});
-    }
+    std::shared_ptr<const void> failed(const fi_cq_tagged_entry &entry, Peer *peer, Outcome outcome,
+                                       size_t overflow = 0);
 
 private:
-    fi_addr_t index_of(Peer *peer) const
+    fi_addr_t source_of(Peer *peer) const
     {
-        return addresses_ && peer ? addresses_->index_of(*peer) : FI_ADDR_NOTAVAIL;
+        return tells_sources_ && peer ? addresses_->index_of(*peer) : FI_ADDR_NOTAVAIL;
     }
+    std::string name_of(Peer &peer) const;
 
     CompletionQueue *queue_ = nullptr;
     const AddressLookup *addresses_ = nullptr;
+    bool tells_sources_ = false;
     uint64_t entries_ = 0;
 };
 

@@ -82,7 +82,7 @@ void Sequencer::completed(Work &work, Outcome outcome)
         return tx.finish(outcome);
     }
     tx.bounce = {}; // the acknowledgement can take long
-    finish_if_done(tx, outcome.status);
+    finish_if_done(tx, outcome);
 }
 
 TxRequest *Sequencer::find(const Peer &peer, uint32_t sequence)
@@ -112,10 +112,11 @@ void Sequencer::take_ack(Peer &peer, uint32_t sequence, int error, Bytes fetched
     send_cancellations(peer);
 }
 
-void Sequencer::finish_if_done(TxRequest &tx, int status)
+void Sequencer::finish_if_done(TxRequest &tx, Outcome on_lane)
 {
     if (tx.acked && !tx.on_lane && !tx.registering)
-        tx.finish({tx.verdict, tx.verdict != 0 ? status : 0});
+        tx.finish(tx.verdict != 0 ? Outcome{tx.verdict, on_lane.status, on_lane.vendor_err}
+                                  : Outcome{});
 }
 
 void Sequencer::fail_all(Peer &peer)

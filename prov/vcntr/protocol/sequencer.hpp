@@ -38,7 +38,7 @@ public:
     /// `fetched` are the values that an atomic has fetched.
     void take_ack(Peer &peer, uint32_t sequence, int error, Bytes fetched = {});
     /// Finishes a request that has its acknowledgement, unless a lane or a chore still uses it.
-    static void finish_if_done(TxRequest &tx, int status = 0);
+    static void finish_if_done(TxRequest &tx, Outcome on_lane = {});
 
     /// Fails the messages that await an acknowledgement from a peer that is lost.
     void fail_all(Peer &peer);

@@ -84,7 +84,7 @@ void TxQueue::report(TxRequest &tx, Outcome outcome)
     };
     if (outcome.error != 0) {
         // A context has no CQ only once it is closing, and then it counts no failure.
-        if (const auto written = writer_.failed(entry(), nullptr, outcome))
+        if (const auto written = writer_.failed(entry(), tx.peer, outcome))
             tx.group->failed(written, outcome.error == FI_ECANCELED && tx.loan.recalled());
         return;
     }

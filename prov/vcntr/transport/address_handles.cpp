@@ -24,7 +24,10 @@ void AddressHandles::request(const PortAddress &to, std::weak_ptr<Waiter> waiter
         return;
     Chores &chores = worker_.chores();
     request.job.start(
-        chores, [&device = device_, &chores, to] { return chores.share(device.create_ah(to)); },
+        chores,
+        [&device = device_, &chores, to, service = service_] {
+            return chores.share(device.create_ah(to, service));
+        },
         [this, key](const Job::Result &result) { made(key, result); });
 }
 

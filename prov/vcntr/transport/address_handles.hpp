@@ -17,7 +17,9 @@ public:
     /// It is given the handle, or why there is none.
     using Waiter = std::function<void(const Job::Result &)>;
 
-    AddressHandles(const Device &device, Worker &worker) : device_(device), worker_(worker) {}
+    AddressHandles(const Device &device, Worker &worker, Service service)
+        : device_(device), worker_(worker), service_(service)
+    {}
     AddressHandles(const AddressHandles &) = delete;
     AddressHandles &operator=(const AddressHandles &) = delete;
     ~AddressHandles();
@@ -42,6 +44,7 @@ private:
 
     const Device &device_;
     Worker &worker_;
+    Service service_;
     std::map<Key, std::weak_ptr<ibv_ah>> handles_;
     std::map<Key, Request> requests_;
 };

@@ -30,8 +30,9 @@ uint32_t largest_granted(uint32_t size, const char *unit,
 }
 
 DeviceContext::DeviceContext(const Device &of, const Sizes &granted, Worker &under,
-                             const Settings &settings)
-    : device(of), worker(under), sizes(granted), timeout(settings.timeout)
+                             const Settings &settings, uint32_t tclass)
+    : device(of), worker(under), sizes(granted), timeout(settings.timeout),
+      service(of.service(tclass))
 {
     constexpr uint32_t kLeastDepth = 4;
     if (sizes.send_depth < kLeastDepth || sizes.receives == 0)

@@ -37,8 +37,10 @@ struct QpParts {
     };
 
     std::shared_ptr<const void> iface; ///< for Iface::close()
+    Service service;
     std::vector<Attachment> counters{};
     std::shared_ptr<ibv_srq> srq{};
+    std::shared_ptr<DeviceEvents::OfQp> events{};
 };
 
 /// It can be dropped under the lock.
@@ -47,7 +49,8 @@ using SharedQp = std::shared_ptr<ibv_qp>;
 /// What the ifaces of one domain share.
 class DeviceContext {
 public:
-    DeviceContext(const Device &of, const Sizes &granted, Worker &under, const Settings &settings);
+    DeviceContext(const Device &of, const Sizes &granted, Worker &under, const Settings &settings,
+                  uint32_t tclass);
 
     /// Attaches the counters to a QP in the INIT state. Not for use under the lock.
     SharedQp assemble(Owned<ibv_qp> qp, const QpParts &parts) const;
@@ -59,8 +62,9 @@ public:
     Worker &worker;
     const Sizes sizes;
     const util::Duration timeout;
+    const Service service; ///< of handshakes on RC, and of ifaces that ask for no other
     std::mt19937 random{(*std::make_unique<std::random_device>())()};
-    AddressHandles address_handles{device, worker};
+    AddressHandles address_handles{device, worker, service};
 };
 
 } // namespace vcntr

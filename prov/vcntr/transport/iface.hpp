@@ -69,6 +69,8 @@ public:
 
     /// While this is not 0 the peer is *lost*, and no work may be posted.
     int error() const { return error_; }
+    /// What has caused that error.
+    const char *why_lost() const { return why_lost_; }
     /// The two have been connected at some time.
     bool met() const { return met_; }
     /// The peer is lost for good: it has closed, died or broken the protocol.
@@ -119,7 +121,7 @@ public:
         if (error_ != 0)
             ping();
     }
-    /// Gives the peer up for good, and tells it so.
+    /// Gives the peer up for good, and tells it so. `why` must be a literal.
     virtual void end(int error, const char *why) = 0;
     /// Tells the peer that this endpoint is about to close, so that its posted work can finish.
     virtual void leave() = 0;
@@ -132,6 +134,7 @@ public:
 
 protected:
     int error_ = 0;
+    const char *why_lost_ = nullptr;
     bool met_ = false;
     bool ended_ = false;
     bool closed_ = false;
@@ -201,6 +204,7 @@ public:
         bool ordered_recv;
         bool counts_own_work; ///< there will be device counters for sends, writes and reads
         bool counts_remote_rma;
+        uint32_t tclass; ///< FI_TC_UNSPEC for that of the domain
     };
 
     /// The endpoint's own device counters. Any can be null.

@@ -69,6 +69,7 @@ inline constexpr uint32_t kMaxInline = 144;
 struct Outcome {
     int error = 0;  ///< a positive FI_E* code
     int status = 0; ///< the ibv_wc_status, if the device has reported the error
+    uint32_t vendor_err = 0;
 };
 
 /// One work request. It must stay as it is until it completes, since it may be posted again.

@@ -3,6 +3,8 @@
 
 #include "vcntr/base/log.hpp"
 
+#include <infiniband/mlx5dv.h>
+
 #include <algorithm>
 #include <span>
 
@@ -46,6 +48,31 @@ std::string memlock_advice(int error)
            " KiB: raise `ulimit -l` (memlock in limits.conf, or LimitMEMLOCK under systemd)";
 }
 
+ibv_qp_init_attr_ex extend(const ibv_qp_init_attr &attr, ibv_pd *pd)
+{
+    ibv_qp_init_attr_ex extended{};
+    extended.qp_context = attr.qp_context;
+    extended.send_cq = attr.send_cq;
+    extended.recv_cq = attr.recv_cq;
+    extended.srq = attr.srq;
+    extended.cap = attr.cap;
+    extended.qp_type = attr.qp_type;
+    extended.sq_sig_all = attr.sq_sig_all;
+    extended.comp_mask = IBV_QP_INIT_ATTR_PD;
+    extended.pd = pd;
+    return extended;
+}
+
+const char *why_unusable(const ibv_device &device)
+{
+    if (device.transport_type == IBV_TRANSPORT_IWARP)
+        return "it is an iWARP device, whose QPs only rdma_cm can connect";
+    // EFA's transport is unspecified.
+    const bool known = device.transport_type == IBV_TRANSPORT_IB ||
+                       device.transport_type == IBV_TRANSPORT_UNSPECIFIED;
+    return known ? nullptr : "its transport is none of InfiniBand, RoCE and EFA";
+}
+
 } // namespace
 
 std::vector<Device::Name> Device::list(bool with_embedded)
@@ -55,11 +82,8 @@ std::vector<Device::Name> Device::list(bool with_embedded)
         if (!verbs)
             continue;
         const DeviceList list(*verbs);
-        // EFA's transport is unspecified.
         for (ibv_device *device : list.devices())
-            if (device->transport_type == IBV_TRANSPORT_IB ||
-                device->transport_type == IBV_TRANSPORT_UNSPECIFIED)
-                names.push_back({verbs, verbs->get_device_name(device)});
+            names.push_back({verbs, verbs->get_device_name(device), why_unusable(*device)});
     }
     return names;
 }
@@ -81,19 +105,23 @@ Owned<T> Device::own(T *object, int (*destroy)(T *), const char *action) const
 }
 
 Device::Device(const Name &name, const Settings &settings)
-    : verbs_(*name.verbs), name_(name.text), context_(open()), limits_(query()), efa_(query_efa()),
-      port_(verbs_, context_.get(), limits_.phys_port_cnt, settings)
+    : verbs_(*name.verbs), name_(name.text), context_(open(name)), limits_(query()),
+      efa_(query_efa()), port_(verbs_, context_.get(), limits_.phys_port_cnt, settings),
+      service_level_(settings.service_level), traffic_class_(settings.traffic_class)
 {
     if (!efa_ && limits_.max_srq == 0)
         throw Error(FI_EOPNOTSUPP,
-                    "%s has no shared receive queues, and is no EFA that libefa.so.1 knows",
+                    "%s is left out: it has no shared receive queues, and is no EFA that "
+                    "libefa.so.1 knows",
                     name_.c_str());
     why_no_counters_ = find_counters();
     pd_ = own(verbs_.alloc_pd(context_.get()), verbs_.dealloc_pd, "allocate a protection domain");
 }
 
-Owned<ibv_context> Device::open() const
+Owned<ibv_context> Device::open(const Name &name) const
 {
+    if (name.why_unusable)
+        throw Error(FI_EOPNOTSUPP, "%s is left out: %s", name_.c_str(), name.why_unusable);
     const DeviceList list(verbs_);
     for (ibv_device *device : list.devices()) {
         if (name_ != verbs_.get_device_name(device))
@@ -123,6 +151,31 @@ std::optional<efadv_device_attr> Device::query_efa() const
         verbs_.efa_query_device(context_.get(), &attr, sizeof(attr)) == 0)
         return attr;
     return std::nullopt;
+}
+
+Service Device::service(uint32_t tclass) const
+{
+    constexpr int kEfaLowLatency = 8;
+    const int level = efa_ && tclass == FI_TC_LOW_LATENCY ? kEfaLowLatency : 0;
+    const int traffic_class = tclass & FI_TC_DSCP ? fi_tc_dscp_get(tclass) << 2
+                                                  : port_.default_traffic_class().value_or(0);
+    return {static_cast<uint8_t>(service_level_.value_or(level)),
+            static_cast<uint8_t>(traffic_class_.value_or(traffic_class)), !service_level_};
+}
+
+std::string Device::describe(int status, uint32_t vendor_err) const
+{
+    std::string text = verbs_.wc_status_str(static_cast<ibv_wc_status>(status));
+    if (efa_ && vendor_err == EFA_VENDOR_ERR_UNREACHABLE)
+        text += ": this EFA has never reached that host";
+    else if (efa_ && vendor_err == EFA_VENDOR_ERR_UNRESPONSIVE)
+        text += ": that host has stopped answering";
+    return vendor_err == 0 ? text : text + " (vendor_err " + std::to_string(vendor_err) + ')';
+}
+
+bool Device::survives_forks() const
+{
+    return !verbs_.is_fork_initialized || verbs_.is_fork_initialized() != IBV_FORK_DISABLED;
 }
 
 bool Device::writes_inline() const
@@ -206,9 +259,9 @@ Owned<ibv_srq> Device::create_srq(uint32_t depth) const
                "create a shared receive queue");
 }
 
-Owned<ibv_ah> Device::create_ah(const PortAddress &to) const
+Owned<ibv_ah> Device::create_ah(const PortAddress &to, Service service) const
 {
-    ibv_ah_attr attr = port_.route(to);
+    ibv_ah_attr attr = port_.route(to, service);
     return own(verbs_.create_ah(pd_.get(), &attr), verbs_.destroy_ah, "create an address handle");
 }
 
@@ -257,20 +310,43 @@ Owned<ibv_comp_cntr> Device::create_counter(const WordAddress &word) const
 
 Owned<ibv_qp> Device::create_qp(ibv_qp_init_attr attr, unsigned key) const
 {
-    auto qp = own(verbs_.create_qp(pd_.get(), &attr), verbs_.destroy_qp, "create a queue pair");
+    auto qp = create_in_reset(attr);
     initialise(qp.get(), key);
     return qp;
 }
 
-Owned<ibv_qp> Device::create_srd_qp(ibv_cq *cq, ibv_qp_cap cap) const
+Owned<ibv_qp> Device::create_in_reset(ibv_qp_init_attr &attr) const
 {
-    ibv_qp_init_attr_ex attr{};
-    attr.qp_type = IBV_QPT_DRIVER;
-    attr.send_cq = attr.recv_cq = cq;
-    attr.cap = cap;
-    attr.sq_sig_all = 1;
-    attr.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-    attr.pd = pd_.get();
+    errno = EINVAL; // which bnxt_re does not set when it is asked for too much
+    return own(verbs_.create_qp(pd_.get(), &attr), verbs_.destroy_qp, "create a queue pair");
+}
+
+ibv_qp_cap Device::try_qp(ibv_qp_init_attr attr) const
+{
+    create_in_reset(attr);
+    return attr.cap;
+}
+
+/// mlx5 puts a short message into its CQ entry, and has the CPU copy it from there.
+Owned<ibv_qp> Device::create_qp_for_any_memory(ibv_qp_init_attr attr, unsigned key) const
+{
+    if (!verbs_.mlx5_is_supported || !verbs_.mlx5_is_supported(context_->device))
+        return create_qp(attr, key);
+    ibv_qp_init_attr_ex extended = extend(attr, pd_.get());
+    mlx5dv_qp_init_attr mlx5{};
+    mlx5.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS;
+    mlx5.create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE;
+    auto qp = own(verbs_.mlx5_create_qp(context_.get(), &extended, &mlx5), verbs_.destroy_qp,
+                  "create a queue pair");
+    initialise(qp.get(), key);
+    return qp;
+}
+
+Owned<ibv_qp> Device::create_srd_qp(ibv_cq *cq, ibv_qp_cap cap, Service service) const
+{
+    ibv_qp_init_attr_ex attr =
+        extend({nullptr, cq, cq, nullptr, cap, IBV_QPT_DRIVER, 1}, pd_.get());
+    attr.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     attr.send_ops_flags =
         IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
         (reads() ? IBV_QP_EX_WITH_RDMA_READ : 0) |
@@ -279,14 +355,19 @@ Owned<ibv_qp> Device::create_srd_qp(ibv_cq *cq, ibv_qp_cap cap) const
     efadv_qp_init_attr efa{};
     efa.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD;
     efa.flags = writes_inline() ? EFADV_QP_FLAGS_INLINE_WRITE : 0;
-    return own(verbs_.efa_create_qp(context_.get(), &attr, &efa, sizeof(efa)), verbs_.destroy_qp,
-               "create a queue pair");
+    efa.sl = service.level;
+    ibv_qp *qp = verbs_.efa_create_qp(context_.get(), &attr, &efa, sizeof(efa));
+    // Older devices and libraries have no service levels.
+    if (!qp && errno != ENOMEM && service.is_hint && service.level != 0)
+        return create_srd_qp(cq, cap);
+    return own(qp, verbs_.destroy_qp, "create a queue pair");
 }
 
 void Device::initialise(ibv_qp *qp, unsigned key) const
 {
     ibv_qp_attr place{};
     place.port_num = port_.number();
+    place.pkey_index = port_.pkey_index();
     place.qkey = place.qp_access_flags = key;
     modify(qp, IBV_QPS_INIT, place,
            IBV_QP_PKEY_INDEX | IBV_QP_PORT |
@@ -305,10 +386,11 @@ void Device::start(ibv_qp *qp) const
     modify(qp, IBV_QPS_RTS, {}, IBV_QP_SQ_PSN);
 }
 
-void Device::connect(ibv_qp *qp, const PortAddress &to, uint32_t qpn, uint32_t psn, int reads) const
+void Device::connect(ibv_qp *qp, const PortAddress &to, Service service, uint32_t qpn, uint32_t psn,
+                     int reads) const
 {
     ibv_qp_attr attr{};
-    attr.ah_attr = port_.route(to);
+    attr.ah_attr = port_.route(to, service);
     attr.path_mtu = std::min(to.mtu, port_.address().mtu);
     attr.dest_qp_num = qpn;
     attr.rq_psn = attr.sq_psn = psn;

@@ -36,6 +36,7 @@ public:
     struct Name {
         const Verbs *verbs;
         std::string text;
+        const char *why_unusable; ///< null if its transport is one that the provider has
     };
 
     /// The system's devices, then the embedded one if it is wanted.
@@ -50,6 +51,13 @@ public:
     const std::string &name() const { return name_; }
     const ibv_device_attr &limits() const { return limits_; }
     const LocalPort &port() const { return port_; }
+    ibv_context *context() const { return context_.get(); }
+    /// The service for a program's `tclass`, unless the settings choose.
+    Service service(uint32_t tclass) const;
+    /// What a failed completion says, in words.
+    std::string describe(int status, uint32_t vendor_err) const;
+    /// Whether registered memory keeps its pages when the process forks.
+    bool survives_forks() const;
 
     /// Whether it is an EFA, which has SRD QPs in place of RC.
     bool is_srd() const { return efa_.has_value(); }
@@ -87,7 +95,7 @@ public:
     Owned<ibv_comp_channel> create_channel() const;
     Owned<ibv_cq> create_cq(int entries, ibv_comp_channel *channel) const;
     Owned<ibv_srq> create_srq(uint32_t depth) const;
-    Owned<ibv_ah> create_ah(const PortAddress &to) const;
+    Owned<ibv_ah> create_ah(const PortAddress &to, Service service) const;
     /// The number by which an SRD receive names a sender with that handle.
     uint16_t number_of(ibv_ah *ah) const;
     Owned<ibv_comp_cntr> create_counter() const;
@@ -96,15 +104,20 @@ public:
 
     /// Makes an RC or UD QP, and initialises it.
     Owned<ibv_qp> create_qp(ibv_qp_init_attr attr, unsigned key) const;
+    /// The same for an RC QP whose receives can be in memory that the CPU cannot reach.
+    Owned<ibv_qp> create_qp_for_any_memory(ibv_qp_init_attr attr, unsigned key) const;
+    /// What the device gives a QP that asks for that.
+    ibv_qp_cap try_qp(ibv_qp_init_attr attr) const;
     /// Makes an SRD QP in the RESET state.
-    Owned<ibv_qp> create_srd_qp(ibv_cq *cq, ibv_qp_cap cap) const;
+    Owned<ibv_qp> create_srd_qp(ibv_cq *cq, ibv_qp_cap cap, Service service = {}) const;
     /// Takes a QP to INIT. `key` is the peer's access for RC, and otherwise its Q_Key.
     void initialise(ibv_qp *qp, unsigned key) const;
     void attach(ibv_qp *qp, ibv_comp_cntr *counter, uint32_t operations) const;
     /// Takes a UD or SRD QP to RTS.
     void start(ibv_qp *qp) const;
     /// Takes an RC QP to RTS. Both directions start at `psn`, and the peer serves `reads` at once.
-    void connect(ibv_qp *qp, const PortAddress &to, uint32_t qpn, uint32_t psn, int reads) const;
+    void connect(ibv_qp *qp, const PortAddress &to, Service service, uint32_t qpn, uint32_t psn,
+                 int reads) const;
     bool is_ready(ibv_qp *qp) const;
     /// Takes a UD or SRD QP through RESET to RTS. It keeps its number, and forgets its requests.
     void restart(ibv_qp *qp, uint32_t qkey) const;
@@ -115,7 +128,8 @@ private:
     bool unlocked() const { return !lock_ || !lock_->held(); }
     /// Without the remote access that the device lacks.
     int possible(int access) const;
-    Owned<ibv_context> open() const;
+    Owned<ibv_context> open(const Name &name) const;
+    Owned<ibv_qp> create_in_reset(ibv_qp_init_attr &attr) const;
     ibv_device_attr query() const;
     std::optional<efadv_device_attr> query_efa() const;
     const char *find_counters();
@@ -131,6 +145,8 @@ private:
     ibv_device_attr limits_;
     std::optional<efadv_device_attr> efa_;
     LocalPort port_;
+    std::optional<int> service_level_;
+    std::optional<int> traffic_class_;
     Owned<ibv_pd> pd_;
     uint64_t counter_max_ = 0;
     uint32_t max_counters_ = 0;

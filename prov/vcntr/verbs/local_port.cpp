@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/verbs/local_port.hpp"
 
+#include "util/setting.hpp"
 #include "vcntr/base/log.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <fstream>
+#include <utility>
 
 #include <netinet/in.h>
 
@@ -28,6 +32,7 @@ LocalPort::LocalPort(const Verbs &verbs, ibv_context *context, int ports, const 
 {
     choose_port(ports, settings.port);
     choose_gid(settings.gid_index);
+    choose_pkey(settings.pkey);
 }
 
 void LocalPort::choose_port(int ports, std::optional<int> wanted)
@@ -74,6 +79,55 @@ void LocalPort::choose_gid(std::optional<int> wanted)
                     device_name_, number_);
 }
 
+/// Two limited members of a partition cannot talk to each other, so a full member's P_Key is
+/// better.
+void LocalPort::choose_pkey(std::optional<int> wanted)
+{
+    constexpr int kFullMember = 0x8000;
+    bool found = false;
+    for (int index = 0; index < attr_.pkey_tbl_len; ++index) {
+        __be16 entry = 0;
+        verbs_.query_pkey(context_, number_, index, &entry);
+        const int pkey = ntohs(entry);
+        const int partition = pkey & ~kFullMember;
+        if (partition == 0 || partition != (wanted.value_or(pkey) & ~kFullMember))
+            continue;
+        if (!std::exchange(found, true) || (pkey & kFullMember))
+            pkey_index_ = index;
+        if (pkey & kFullMember)
+            return;
+    }
+    if (!found && wanted)
+        throw Error(FI_ENODEV,
+                    "FI_VCNTR_PKEY is %#x, and port %d of %s is no member of that partition: "
+                    "/sys/class/infiniband/%s/ports/%d/pkeys has its P_Keys",
+                    *wanted, number_, device_name_, device_name_, number_);
+}
+
+uint64_t LocalPort::speed() const
+{
+    // Both in units of 100 Mb/s, and by the bit that a port reports
+    constexpr uint64_t kUnit = 100'000'000;
+    constexpr std::array<uint64_t, 8> kLaneSpeeds{25, 50, 100, 100, 140, 250, 500, 1000};
+    constexpr std::array<uint64_t, 8> kLanes{1, 4, 8, 12, 2};
+    if (uint64_t units = 0;
+        verbs_.query_port_speed && verbs_.query_port_speed(context_, number_, &units) == 0)
+        return units * kUnit;
+    if (attr_.active_speed == 0 || attr_.active_width == 0)
+        return 0;
+    return kLaneSpeeds[std::countr_zero(attr_.active_speed)] *
+           kLanes[std::countr_zero(attr_.active_width)] * kUnit;
+}
+
+std::optional<int> LocalPort::default_traffic_class() const
+{
+    std::ifstream file(std::string("/sys/kernel/config/rdma_cm/") + device_name_ + "/ports/" +
+                       std::to_string(number_) + "/default_roce_tos");
+    std::string line;
+    std::getline(file, line);
+    return is_ethernet() ? util::number_in(line, 0, UINT8_MAX) : std::nullopt;
+}
+
 /// 0 if there is no such GID. Otherwise, the further it is likely to reach, the more.
 int LocalPort::merit(int gid_index, ibv_gid &gid) const
 {
@@ -91,10 +145,12 @@ int LocalPort::merit(int gid_index, ibv_gid &gid) const
     return (routable ? 3 : 0) + (is_ipv4(gid) ? 3 : IN6_IS_ADDR_LINKLOCAL(&address) ? 1 : 2);
 }
 
-ibv_ah_attr LocalPort::route(const PortAddress &to) const
+ibv_ah_attr LocalPort::route(const PortAddress &to, Service service) const
 {
     ibv_ah_attr attr{};
     attr.dlid = to.lid;
+    attr.sl = service.level;
+    attr.grh.traffic_class = service.traffic_class;
     attr.port_num = number_;
     if (attr_.link_layer != IBV_LINK_LAYER_INFINIBAND || (attr_.flags & IBV_QPF_GRH_REQUIRED)) {
         attr.is_global = 1;

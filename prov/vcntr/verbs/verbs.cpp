@@ -11,7 +11,7 @@ namespace vcntr {
 namespace {
 
 /// The library stays loaded: its devices' threads and objects can outlive the provider's.
-std::optional<Verbs> load(const std::string &path, const std::string &efa_path, bool host_local)
+std::optional<Verbs> load(const std::string &path, bool host_local)
 {
     void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (!library) {
@@ -34,6 +34,10 @@ std::optional<Verbs> load(const std::string &path, const std::string &efa_path, 
     find(verbs.query_device, "ibv_query_device");
     find(verbs.query_port_compat, "ibv_query_port");
     find(verbs.query_gid, "ibv_query_gid");
+    find(verbs.query_pkey, "ibv_query_pkey");
+    find(verbs.get_async_event, "ibv_get_async_event");
+    find(verbs.ack_async_event, "ibv_ack_async_event");
+    find(verbs.event_type_str, "ibv_event_type_str");
     find(verbs.alloc_pd, "ibv_alloc_pd");
     find(verbs.dealloc_pd, "ibv_dealloc_pd");
     find(verbs.reg_mr, "ibv_reg_mr");
@@ -72,8 +76,18 @@ std::optional<Verbs> load(const std::string &path, const std::string &efa_path, 
     find(verbs.query_peer, "shmverbs_query_peer");
     find(verbs.reg_dmabuf_mr, "ibv_reg_dmabuf_mr");
     find(verbs.query_gid_ex, "_ibv_query_gid_ex");
+    find(verbs.is_fork_initialized, "ibv_is_fork_initialized");
+    find(verbs.query_port_speed, "ibv_query_port_speed");
 
-    library = dlopen(efa_path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    // shmverbs has in one library what each driver has in its own.
+    const auto turn_to = [&](const char *driver) {
+        library = host_local ? library : dlopen(driver, RTLD_NOW | RTLD_LOCAL);
+    };
+    turn_to("libmlx5.so.1");
+    find(verbs.mlx5_is_supported, "mlx5dv_is_supported");
+    find(verbs.mlx5_create_qp, "mlx5dv_create_qp");
+
+    turn_to("libefa.so.1");
     missing = nullptr;
     find(verbs.efa_query_device, "efadv_query_device");
     find(verbs.efa_query_ah, "efadv_query_ah");
@@ -82,7 +96,7 @@ std::optional<Verbs> load(const std::string &path, const std::string &efa_path, 
         verbs.efa_query_device = nullptr;
     find(verbs.efa_create_comp_cntr, "efadv_create_comp_cntr");
 
-    library = host_local ? nullptr : dlopen("librxe.so.1", RTLD_NOW | RTLD_LOCAL);
+    turn_to("librxe.so.1");
     find(verbs.rxe_create_comp_cntr, "rxedv_create_comp_cntr");
     return verbs;
 }
@@ -91,7 +105,7 @@ std::optional<Verbs> load(const std::string &path, const std::string &efa_path, 
 
 const Verbs *Verbs::system()
 {
-    static const std::optional<Verbs> verbs = load("libibverbs.so.1", "libefa.so.1", false);
+    static const std::optional<Verbs> verbs = load("libibverbs.so.1", false);
     return verbs ? &*verbs : nullptr;
 }
 
@@ -102,7 +116,7 @@ const Verbs *Verbs::embedded()
         dladdr(&provider, &self);
         const std::string own = self.dli_fname;
         const std::string path = own.substr(0, own.rfind('/') + 1) + "libshmverbs.so";
-        return load(path, path, true);
+        return load(path, true);
     }();
     return verbs ? &*verbs : nullptr;
 }

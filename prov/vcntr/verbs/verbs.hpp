@@ -6,6 +6,8 @@
 
 #include <infiniband/shmverbs.h>
 
+struct mlx5dv_qp_init_attr;
+
 namespace vcntr {
 
 /// The functions of a verbs library. Posting and polling go through the context, as always.
@@ -23,6 +25,10 @@ struct Verbs {
     decltype(&ibv_query_device) query_device;
     decltype(&ibv_query_port) query_port_compat;
     decltype(&ibv_query_gid) query_gid;
+    decltype(&ibv_query_pkey) query_pkey;
+    decltype(&ibv_get_async_event) get_async_event;
+    decltype(&ibv_ack_async_event) ack_async_event;
+    decltype(&ibv_event_type_str) event_type_str;
     decltype(&ibv_alloc_pd) alloc_pd;
     decltype(&ibv_dealloc_pd) dealloc_pd;
     decltype(&ibv_reg_mr) reg_mr;
@@ -45,8 +51,14 @@ struct Verbs {
     decltype(&ibv_destroy_qp) destroy_qp;
     decltype(&ibv_qp_to_qp_ex) qp_to_qp_ex;
 
-    /// Null before rdma-core 32.
+    // Each is null in a library that is too old.
     decltype(&_ibv_query_gid_ex) query_gid_ex;
+    decltype(&ibv_is_fork_initialized) is_fork_initialized;
+    decltype(&ibv_query_port_speed) query_port_speed;
+
+    // Both null without libmlx5.
+    bool (*mlx5_is_supported)(ibv_device *);
+    ibv_qp *(*mlx5_create_qp)(ibv_context *, ibv_qp_init_attr_ex *, mlx5dv_qp_init_attr *);
 
     // All null without libefa.
     decltype(&efadv_query_device) efa_query_device;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // The cache of registrations for buffers with no descriptor. On a real device a stale hit sends the
-// old pages. shmverbs pins none, so there the tests also count registrations. A real device's
-// cache shows in the memory that the process has pinned.
+// old pages. shmverbs pins none without its quirk, so the tests also count registrations. A real
+// device's cache shows in the memory that the process has pinned.
 #include "support/fixture.hpp"
 
 #include <algorithm>
@@ -188,7 +188,7 @@ TEST(cache, buffer_and_its_parts_are_registered_once_for_each_kind_of_access)
 TEST(cache, real_device_keeps_a_buffer_pinned_until_it_is_unmapped)
 {
     if (on_model())
-        skip("shmverbs pins nothing");
+        skip("shmverbs does not pin as the kernel's verbs do");
     const auto pinned = [] {
         std::ifstream status("/proc/self/status");
         std::string word;
@@ -465,6 +465,8 @@ TEST(cache, mapping_whose_blocks_are_replaced_stays_in_few_pieces_and_gives_no_s
 
 TEST(cache, fresh_buffers_do_not_each_cost_a_reading_of_all_mappings)
 {
+    if (has_quirk("pinning"))
+        skip("the device reads pinned pages as it would a file");
     need_userfaultfd();
     Bench bench;
     for (int i = 0; i < 10000; i++)

@@ -193,12 +193,13 @@ TEST(info, sizes_tag_format_and_an_open_domain_among_the_hints_come_back)
     Query query({.caps = FI_TAGGED});
     query.hints->ep_attr->mem_tag_format = 0x30ff;
     query.hints->domain_attr->mr_key_size = 8;
-    query.hints->domain_attr->max_err_data = 64;
+    query.hints->domain_attr->max_err_data = 4096;
     query.hints->domain_attr->domain = owner.domain;
     query.hints->fabric_attr->fabric = owner.fabric;
     OK(query.ask());
     CHECK_EQ(query.info->ep_attr->mem_tag_format, 0x30ff);
-    CHECK(query.info->domain_attr->mr_key_size == 8 && query.info->domain_attr->max_err_data == 64);
+    CHECK(query.info->domain_attr->mr_key_size == 8 &&
+          query.info->domain_attr->max_err_data == 4096);
     CHECK(query.info->domain_attr->domain == owner.domain);
     CHECK(query.info->fabric_attr->fabric == owner.fabric);
 }

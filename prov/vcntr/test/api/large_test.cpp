@@ -48,6 +48,8 @@ TEST(large, transfers_work_with_direct_copy_turned_off)
 
 TEST(large, transfers_work_when_direct_copy_is_refused)
 {
+    if (has_quirk("pinning"))
+        skip("pinned pages are never copied directly");
     Node a, b;
     a.device.inject(SHMVERBS_FAULT_DIRECT_COPY, UINT32_MAX);
     b.device.inject(SHMVERBS_FAULT_DIRECT_COPY, UINT32_MAX);

@@ -36,15 +36,12 @@ TEST(settings, each_is_declared_with_help_text)
     fi_param *params = nullptr;
     int count = 0;
     OK(fi_getparams(&params, &count));
-    std::vector<std::string> missing{"FI_VCNTR_COUNTERS",
-                                     "FI_VCNTR_DEVICE",
-                                     "FI_VCNTR_GID_INDEX",
-                                     "FI_VCNTR_PORT",
-                                     "FI_VCNTR_TIMEOUT",
-                                     "FI_VCNTR_MR_CACHE_LIMIT",
-                                     "FI_VCNTR_UNEXPECTED_LIMIT",
-                                     "FI_VCNTR_POOL_LIMIT",
-                                     "FI_VCNTR_STATS",
+    std::vector<std::string> missing{"FI_VCNTR_COUNTERS",       "FI_VCNTR_DEVICE",
+                                     "FI_VCNTR_GID_INDEX",      "FI_VCNTR_PORT",
+                                     "FI_VCNTR_PKEY",           "FI_VCNTR_SERVICE_LEVEL",
+                                     "FI_VCNTR_TRAFFIC_CLASS",  "FI_VCNTR_TIMEOUT",
+                                     "FI_VCNTR_MR_CACHE_LIMIT", "FI_VCNTR_UNEXPECTED_LIMIT",
+                                     "FI_VCNTR_POOL_LIMIT",     "FI_VCNTR_STATS",
                                      "FI_VCNTR_TRIGGER_LIMIT"};
     for (int i = 0; i < count; i++)
         if (std::strlen(params[i].help_string) > 0)
@@ -122,6 +119,15 @@ TEST(settings, bad_port_is_refused_by_name)
 TEST(settings, bad_gid_index_is_refused_by_name)
 {
     expect_bad_values("FI_VCNTR_GID_INDEX", {"-1", "256", "v2"});
+}
+
+TEST(settings, bad_pkey_service_level_and_traffic_class_are_refused_by_name)
+{
+    expect_bad_values("FI_VCNTR_PKEY", {"0", "0x8000", "0x", "0x10000", "ffff", "-1"});
+    unsetenv("FI_VCNTR_PKEY");
+    expect_bad_values("FI_VCNTR_SERVICE_LEVEL", {"-1", "16", "low"});
+    unsetenv("FI_VCNTR_SERVICE_LEVEL");
+    expect_bad_values("FI_VCNTR_TRAFFIC_CLASS", {"-1", "256", "af31"});
 }
 
 TEST(settings, port_and_gid_are_taken_if_the_device_has_them_and_named_if_not)

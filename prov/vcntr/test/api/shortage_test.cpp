@@ -134,6 +134,8 @@ TEST(shortage, each_object_is_refused_with_the_cause_until_it_has_its_descriptor
 
 TEST(shortage, endpoints_and_transfers_between_known_devices_take_no_descriptor)
 {
+    if (on_srd() && has_quirk("shared_numbers"))
+        skip("the model holds each QP's number by a descriptor");
     need_shortages();
     Node a, b;
     connect(a, b);

@@ -236,6 +236,7 @@ TEST(silence, real_link_that_is_down_for_20_s_loses_no_peer_and_no_message)
     for (Period period(20000); period.step();)
         sleep_ms(100);
     CHECK_LE(a.count(FI_RECV), some_sizes.size());
+    CHECK(logged("has gone down"));
     set_link("up");
     const uint64_t each = 2 * some_sizes.size();
     a.expect({.send = each, .recv = each});

@@ -102,6 +102,8 @@ TEST(store, every_byte_of_a_write_is_stored_once)
 #ifndef __x86_64__
     skip("a watchpoint counts exactly only on x86");
 #endif
+    if (has_quirk("pinning"))
+        skip("a watchpoint does not see the stores to a pinned page");
     if (!on_model())
         skip("a real device makes its own stores");
     constexpr size_t longest = 20000;

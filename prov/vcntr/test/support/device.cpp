@@ -56,6 +56,16 @@ void Device::resume() const
     OK(SHMVERBS(shmverbs_pause)(model(), 0));
 }
 
+void Device::set_link(bool up) const
+{
+    OK(SHMVERBS(shmverbs_set_link)(model(), up));
+}
+
+void Device::raise(ibv_event_type event) const
+{
+    OK(SHMVERBS(shmverbs_raise_event)(model(), event));
+}
+
 void Device::inject(shmverbs_fault_kind kind, uint32_t count, uint32_t op_mask, uint32_t skip) const
 {
     const shmverbs_fault fault{.kind = kind, .op_mask = op_mask, .skip = skip, .count = count};

@@ -32,6 +32,8 @@ struct Device {
 
     void pause() const;
     void resume() const;
+    void set_link(bool up) const;
+    void raise(ibv_event_type event) const;
     void inject(shmverbs_fault_kind kind, uint32_t count = 1, uint32_t op_mask = 0,
                 uint32_t skip = 0) const;
     // Loses the next handshakes that it sends. On SRD those are sends like any other.

@@ -74,6 +74,25 @@ bool srd_has(const char *word)
     return on_srd() && srd_switches.find(word) != std::string::npos;
 }
 
+bool has_quirk(const char *word)
+{
+    const std::string quirks = variable("SHMVERBS_QUIRKS");
+    return on_model() && (quirks.starts_with("all") || quirks.find(word) != std::string::npos);
+}
+
+void use_quirks(const char *words)
+{
+    if (!on_model())
+        skip("it needs a quirk of shmverbs");
+    setenv("SHMVERBS_QUIRKS", (variable("SHMVERBS_QUIRKS") + ',' + words).c_str(), 1);
+}
+
+void need_rc()
+{
+    if (on_srd())
+        skip("it is about RC");
+}
+
 bool device_has_counters()
 {
     return on_model() ? profile != "plain" && !srd_has("no_counters") : real_counters == "device";

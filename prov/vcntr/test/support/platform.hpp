@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // What the suite runs on. VCNTR_TEST_PROFILE names a profile of shmverbs (rc by default), which
-// SHMVERBS_SRD and SHMVERBS_LIMITS can vary. Or VCNTR_TEST_DEVICES lists real devices, which
-// domains take in turn, and FI_VCNTR_COUNTERS says who counts on them.
+// SHMVERBS_SRD, SHMVERBS_QUIRKS and SHMVERBS_LIMITS can vary. Or VCNTR_TEST_DEVICES lists real
+// devices, which domains take in turn, and FI_VCNTR_COUNTERS says who counts on them.
 // VCNTR_TEST_USUAL=1 has parameterised tests run under the default setting.
 #pragma once
 
@@ -28,6 +28,12 @@ bool on_model();
 bool on_srd();
 // Whether SHMVERBS_SRD has that switch.
 bool srd_has(const char *word);
+// Whether SHMVERBS_QUIRKS has that word now, or stands for it by `all`.
+bool has_quirk(const char *word);
+// Adds to SHMVERBS_QUIRKS, for the next domain. Skips the test on a real device.
+void use_quirks(const char *words);
+// Skips the test on EFA.
+void need_rc();
 bool device_has_counters();
 // Skips the test if it has none.
 void need_counters();

@@ -247,6 +247,7 @@ ibv_qp *RawPeer::create_qp(ibv_qp_type type)
     place.qkey = own_qkey;
     place.qp_access_flags = remote_access;
     place.port_num = 1;
+    place.pkey_index = has_quirk("partitions") && !on_srd() ? 1 : 0;
     move_to(qp, IBV_QPS_INIT, place,
             IBV_QP_PKEY_INDEX | IBV_QP_PORT |
                 (type == IBV_QPT_RC ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY));

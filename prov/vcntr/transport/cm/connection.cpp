@@ -98,7 +98,7 @@ void CmConnection::handle(const Handshake &packet)
 
     if (packet.answers()) {
         silence_.end();
-        last_handshake = IBV_WC_SUCCESS;
+        last_handshake = {};
     }
     if (error_ != 0)
         return handle_while_lost(packet);
@@ -270,7 +270,9 @@ void CmConnection::watch_silence(util::Time now)
             query(address_handle().get(), address().qpn, address().qkey) == ECONNREFUSED;
         const bool probe = now >= next_probe_;
         next_probe_ = probe ? now + kProbeEvery : next_probe_;
-        const Sign sign = gone ? Sign::gone : iface_.diagnose(*this, probe);
+        const Sign sign = gone                                 ? Sign::gone
+                          : context.worker.events().why_down() ? Sign::cut_off
+                                                               : iface_.diagnose(*this, probe);
         if (silence_.note(sign, now, context.timeout))
             give_up_for(sign);
     }
@@ -287,8 +289,8 @@ void CmConnection::give_up_for(Sign sign)
     if (!last || last == Sign::answers)
         return;
     disowned_ = sign == Sign::refuses;
-    lose(FI_EHOSTUNREACH, disowned_ ? "its device says that it has no such endpoint"
-                                    : "it has not answered within FI_VCNTR_TIMEOUT");
+    lose(FI_EHOSTUNREACH,
+         disowned_ ? "its device says that it has no such endpoint" : iface_.why_silent(*this));
     cut_off();
 }
 
@@ -312,6 +314,11 @@ void CmConnection::end(int error, const char *why)
 
 void CmConnection::lose(int error, const char *why)
 {
+    if (const char *own_fault = ended_ ? nullptr : iface_.context().worker.events().why_down()) {
+        error = FI_ENETDOWN;
+        why = own_fault;
+    }
+    why_lost_ = why;
     // A peer that closes is no cause for a warning, but work that it leaves undone is.
     (closed_ && !iface_.client().has_work(*this) ? inform : warn)(
         FI_LOG_EP_CTRL, "giving up on %s: %s", address().text().c_str(), why);

@@ -57,7 +57,7 @@ public:
     AddressHandle shut();
 
     /// How the last handshake to the peer has ended, where the transport can tell.
-    ibv_wc_status last_handshake = IBV_WC_SUCCESS;
+    Outcome last_handshake;
     /// The transport has had no room for the last handshake, so the peer's silence means nothing.
     bool handshake_unsent = false;
 

@@ -29,7 +29,10 @@ const char *why_malformed(const Handshake &packet, const Device &device)
 CmIface::CmIface(DeviceContext &context, Client &client, const Config &config)
     : address_(Address::of(context.device)),
       timer_(context.worker.timers(), [this](util::Time now) { tick(now); }), context_(context),
-      client_(client), counts_own_work_(config.counts_own_work)
+      client_(client),
+      service_(config.tclass != FI_TC_UNSPEC ? context.device.service(config.tclass)
+                                             : context.service),
+      counts_own_work_(config.counts_own_work)
 {
     address_.qkey = context.make_qkey();
     address_.flags |= (config.direct_recv ? Address::kDirectReceive : 0) |
@@ -183,9 +186,9 @@ try {
 void CmIface::deliver(CmConnection *from, const ibv_wc &wc, Work &receive)
 {
     if (wc.status != IBV_WC_SUCCESS)
-        return client_.filled(
-            receive,
-            {{DirectRecvQueue::is_overflow(wc.status) ? FI_ETRUNC : FI_EFAULT, wc.status}});
+        return client_.filled(receive,
+                              {{DirectRecvQueue::is_overflow(wc.status) ? FI_ETRUNC : FI_EFAULT,
+                                wc.status, wc.vendor_err}});
     client_.filled(receive, {{},
                              from,
                              wc.byte_len,
@@ -195,7 +198,7 @@ void CmIface::deliver(CmConnection *from, const ibv_wc &wc, Work &receive)
 
 QpParts CmIface::parts(uint32_t operations, uint32_t id) const
 {
-    QpParts parts{in_use_};
+    QpParts parts{in_use_, service_};
     const auto attach = [&](uint32_t operation, const CounterHandle &own) {
         const CounterHandle &counter = id != 0 ? pooled_.at(id).handle : own;
         if (counter && (operations & operation))

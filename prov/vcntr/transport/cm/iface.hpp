@@ -33,6 +33,7 @@ public:
     // For its connections and lanes
     DeviceContext &context() const { return context_; }
     Client &client() const { return client_; }
+    Service service() const { return service_; }
     bool counts_own_work() const { return counts_own_work_; }
     /// Whether the endpoint's device counters count the work that it posts on a lane of that kind.
     bool counts(LaneKind kind) const { return counts_own_work_ && counted_at_initiator(kind); }
@@ -55,6 +56,11 @@ public:
     virtual std::optional<Sign> diagnose_targets(CmConnection & /*connection*/)
     {
         return Sign::nothing;
+    }
+    /// The cause to give for a peer that has shown no sign for the timeout.
+    virtual const char *why_silent(const CmConnection & /*connection*/) const
+    {
+        return "it has not answered within FI_VCNTR_TIMEOUT";
     }
     /// Takes in all that has arrived before the handshake that is being handled.
     virtual void take_earlier_messages() {}
@@ -126,6 +132,7 @@ private:
 
     DeviceContext &context_;
     Client &client_;
+    Service service_;
     Counters counters_{};
     std::map<uint32_t, PooledCounter> pooled_;
     bool counts_own_work_;

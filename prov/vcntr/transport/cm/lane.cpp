@@ -133,10 +133,10 @@ void CmLane::decide_notification(Work &work) const
     connection_.iface().client().notification_due();
 }
 
-void CmLane::log_failure(ibv_wc_status status) const
+void CmLane::log_failure(const ibv_wc &wc) const
 {
     warn(FI_LOG_EP_DATA, "a request to %s has failed: %s", connection_.address().text().c_str(),
-         context_.device.verbs().wc_status_str(status));
+         context_.device.describe(wc.status, wc.vendor_err).c_str());
 }
 
 void CmLane::reopen(bool path_fault)

@@ -62,7 +62,7 @@ protected:
     void set_up(Job::Slow slow, std::function<void(SharedQp)> then);
     /// To be called as work is posted. Has it signalled if its target wants to be told of it.
     void decide_notification(Work &work) const;
-    void log_failure(ibv_wc_status status) const;
+    void log_failure(const ibv_wc &wc) const;
     /// After the lane has closed for an error: connects again if there is work, or gives the peer
     /// up. `path_fault` says that no request was to blame.
     void reopen(bool path_fault);

@@ -14,6 +14,7 @@ enum class Sign {
     answers, ///< the peer's device answers on some connection, so its process is only busy or
              ///< stopped
     nothing,
+    cut_off, ///< this end's own port is down, so the silence is not the peer's
     refuses, ///< the peer's device says that there is no such QP
     gone,    ///< the peer's QP is gone for certain
 };
@@ -37,9 +38,11 @@ public:
         // A process that was stopped itself must not blame its peer.
         const util::Duration step =
             std::min<util::Duration>(now - *std::exchange(last_look_, now), kLongestStep);
-        silent_ = sign == Sign::answers ? util::Duration{} : silent_ + step;
+        if (sign != Sign::cut_off)
+            silent_ = sign == Sign::answers ? util::Duration{} : silent_ + step;
         unchanged_ = std::exchange(last_sign_, sign) == sign ? unchanged_ + step : util::Duration{};
-        return silent_ >= timeout || (sign == Sign::refuses && unchanged_ >= kLongestRefusal) ||
+        return silent_ >= timeout || (sign == Sign::cut_off && unchanged_ >= timeout) ||
+               (sign == Sign::refuses && unchanged_ >= kLongestRefusal) ||
                (sign == Sign::gone && unchanged_ >= kLastWords);
     }
 

@@ -98,7 +98,7 @@ void HandshakeQp::completed(const ibv_wc &wc, uint32_t cookie)
         return;
     if (wc.status != IBV_WC_SUCCESS) {
         warn(FI_LOG_EP_CTRL, "a handshake has failed: %s",
-             context_.device.verbs().wc_status_str(wc.status));
+             context_.device.describe(wc.status, wc.vendor_err).c_str());
         stopped_ = true;
         return restart_timer_.fire_now();
     }

@@ -23,11 +23,13 @@ Sizes RcIface::sizes_on(const Device &device, ibv_cq *cq)
     ibv_qp_init_attr attr{};
     attr.qp_type = IBV_QPT_RC;
     attr.send_cq = attr.recv_cq = cq;
-    sizes.inline_send = sizes.inline_write =
-        largest_granted(kMaxInline, "bytes inline", [&](uint32_t size) {
-            attr.cap = {sizes.lane_depth, 0, sizes.sges, 0, size};
-            device.create_qp(attr, 0);
-        });
+    // Some devices refuse to give more than they have, and others give less than they are asked
+    // for.
+    largest_granted(kMaxInline, "bytes inline", [&](uint32_t size) {
+        attr.cap = {sizes.lane_depth, 0, sizes.sges, 0, size};
+        sizes.inline_send = sizes.inline_write =
+            std::min(size, device.try_qp(attr).max_inline_data);
+    });
     return sizes;
 }
 

@@ -106,8 +106,8 @@ void RcLane::connect(const Handshake &accept)
         return;
     set_up(
         [&device = context_.device, qp = qp_, to = connection_.address().port(), accept,
-         psn = psn_] {
-            device.connect(qp.get(), to, accept.qpn, psn, accept.reads);
+         service = connection_.iface().service(), psn = psn_] {
+            device.connect(qp.get(), to, service, accept.qpn, psn, accept.reads);
             return qp;
         },
         [this](SharedQp qp) {
@@ -179,7 +179,7 @@ void RcLane::completed(const ibv_wc &wc, uint32_t cookie)
 {
     if (wc.status != IBV_WC_SUCCESS) {
         succeed_before(cookie);
-        return recover(wc.status);
+        return recover(wc);
     }
     confirmed_ = context_.worker.timers().coarse_now();
     succeed_before(cookie + 1);
@@ -197,14 +197,14 @@ void RcLane::succeed_before(uint32_t index)
             work->complete({});
 }
 
-void RcLane::recover(ibv_wc_status status)
+void RcLane::recover(const ibv_wc &wc)
 {
     const bool aborting = state_ == State::aborting;
     Work *first = pop();
-    const Verdict verdict = judge(status, first);
+    const Verdict verdict = judge(wc.status, first);
     Work *culprit = verdict.error != 0 ? first : nullptr;
     if (!aborting)
-        log_failure(status);
+        log_failure(wc);
 
     util::Queue<Work> again;
     util::Queue<Work> failed;
@@ -220,9 +220,9 @@ void RcLane::recover(ibv_wc_status status)
     close();
     flushing_ = true;
 
-    const Outcome in_doubt{aborting ? connection_.error() : FI_EIO, status};
+    const Outcome in_doubt{aborting ? connection_.error() : FI_EIO, wc.status, wc.vendor_err};
     if (culprit)
-        culprit->complete({verdict.error, status});
+        culprit->complete({verdict.error, wc.status, wc.vendor_err});
     while (!failed.empty())
         failed.pop().complete(in_doubt);
 

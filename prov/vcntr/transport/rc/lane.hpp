@@ -44,7 +44,7 @@ private:
     /// Takes the oldest request off the ring. It is null for a flush request.
     Work *pop() { return posted_[tail_++ % kMaxDepth]; }
     void succeed_before(uint32_t index);
-    void recover(ibv_wc_status status);
+    void recover(const ibv_wc &wc);
     void close();
 
     uint32_t head_ = 0;

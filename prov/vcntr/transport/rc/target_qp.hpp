@@ -44,7 +44,7 @@ public:
 private:
     enum class State { idle, probing, answered, stopped };
 
-    void go_on_closing();
+    void go_on_closing(util::Time now);
     void completed(const ibv_wc &wc, uint32_t cookie) override;
 
     Owner &owner_;
@@ -52,7 +52,8 @@ private:
     CmConnection &connection_;
     State state_ = State::idle;
     bool closing_ = false;
-    bool flushed_ = false;
+    std::optional<util::Time> drain_by_; ///< set once it has been stopped
+    std::shared_ptr<DeviceEvents::OfQp> events_ = std::make_shared<DeviceEvents::OfQp>();
     uint32_t qpn_ = 0;
     CqPool::Reservation reservation_;
     Timer timer_;

@@ -210,12 +210,12 @@ bool SrdIface::poll_transmitted()
 }
 
 /// One that has failed is as good as lost, but tells what the peer's device has said.
-void SrdIface::completed(Work &work, ibv_wc_status status, uint32_t /*tag*/)
+void SrdIface::completed(Work &work, const ibv_wc &wc, uint32_t /*tag*/)
 {
     auto &letter = static_cast<Letter &>(work);
     letter.handle.reset();
     if (CmConnection *to = std::exchange(letter.to, nullptr))
-        to->last_handshake = status;
+        to->last_handshake = {0, wc.status, wc.vendor_err};
 }
 
 /// The handshakes that go unanswered are the probes. One that neither completes nor fails waits for
@@ -226,10 +226,18 @@ Sign SrdIface::diagnose(CmConnection &connection, bool /*probe*/)
         return Sign::nothing;
     if (connection.handshake_unsent && plain_.working())
         return Sign::answers;
-    if (connection.last_handshake == IBV_WC_REM_INV_RD_REQ_ERR)
+    if (connection.last_handshake.status == IBV_WC_REM_INV_RD_REQ_ERR)
         return Sign::refuses;
-    return connection.last_handshake == IBV_WC_SUCCESS && connection.met() ? Sign::answers
-                                                                           : Sign::nothing;
+    return connection.last_handshake.status == IBV_WC_SUCCESS && connection.met() ? Sign::answers
+                                                                                  : Sign::nothing;
+}
+
+const char *SrdIface::why_silent(const CmConnection &connection) const
+{
+    if (connection.last_handshake.vendor_err == EFA_VENDOR_ERR_UNREACHABLE)
+        return "it has not answered within FI_VCNTR_TIMEOUT, and this EFA has never reached its "
+               "host: check that the security groups allow all traffic between the two";
+    return CmIface::why_silent(connection);
 }
 
 bool SrdIface::received(const ibv_wc &wc, const std::byte *buffer)

@@ -39,10 +39,11 @@ private:
                                       uint32_t slot) override;
     bool accept(CmConnection &connection, const Handshake &request, Handshake &answer) override;
     Sign diagnose(CmConnection &connection, bool probe) override;
+    const char *why_silent(const CmConnection &connection) const override;
     bool release(CmConnection &connection) override;
     void transmit(CmConnection &connection, const Handshake &packet) override;
     bool poll_transmitted() override;
-    void completed(Work &work, ibv_wc_status status, uint32_t tag) override;
+    void completed(Work &work, const ibv_wc &wc, uint32_t tag) override;
 
     void give_up_users_of(const SrdQp &qp);
     bool received(const ibv_wc &wc, const std::byte *buffer);

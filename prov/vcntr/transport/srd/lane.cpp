@@ -97,11 +97,11 @@ void SrdLane::probe()
         ++posted_;
 }
 
-void SrdLane::completed(Work &work, ibv_wc_status status, uint32_t epoch)
+void SrdLane::completed(Work &work, const ibv_wc &wc, uint32_t epoch)
 {
     --posted_;
-    if (status != IBV_WC_SUCCESS) {
-        failed(work, status, epoch);
+    if (wc.status != IBV_WC_SUCCESS) {
+        failed(work, wc, epoch);
     } else {
         breakdowns_ = 0;
         if (&work != &probe_)
@@ -110,13 +110,13 @@ void SrdLane::completed(Work &work, ibv_wc_status status, uint32_t epoch)
     pump();
 }
 
-void SrdLane::failed(Work &work, ibv_wc_status status, uint32_t epoch)
+void SrdLane::failed(Work &work, const ibv_wc &wc, uint32_t epoch)
 {
-    const Verdict verdict = judge(status);
+    const Verdict verdict = judge(wc.status);
     // The first failure on a connection ends it. A handshake then finds out if the peer is there.
     const bool breaks = verdict.error == 0 && state_ == State::ready && epoch == epoch_;
     if (breaks || verdict.error != 0)
-        log_failure(status);
+        log_failure(wc);
     if (breaks)
         state_ = State::closed;
 
@@ -125,7 +125,7 @@ void SrdLane::failed(Work &work, ibv_wc_status status, uint32_t epoch)
         if (error == 0 && (verdict.clean || work.replayable))
             waiting_.push(work);
         else
-            work.complete({error != 0 ? error : FI_EIO, status});
+            work.complete({error != 0 ? error : FI_EIO, wc.status, wc.vendor_err});
     }
     if (refused())
         return give_back();

@@ -23,9 +23,9 @@ private:
     bool has_posted() const override { return posted_ > 0; }
     void wind_down() override;
 
-    void completed(Work &work, ibv_wc_status status, uint32_t epoch) override;
+    void completed(Work &work, const ibv_wc &wc, uint32_t epoch) override;
     void resume() override;
-    void failed(Work &work, ibv_wc_status status, uint32_t epoch);
+    void failed(Work &work, const ibv_wc &wc, uint32_t epoch);
 
     SrdQp &qp_;
     SrdQp::Destination destination_{};

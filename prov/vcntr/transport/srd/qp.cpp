@@ -54,8 +54,8 @@ Job::Slow SrdQp::maker()
         const Device &device = context.device;
         const Sizes &sizes = context.sizes;
         old.reset();
-        Owned<ibv_qp> made =
-            device.create_srd_qp(cq, {sizes.send_depth, receives, 1, 1, sizes.inline_send});
+        Owned<ibv_qp> made = device.create_srd_qp(
+            cq, {sizes.send_depth, receives, 1, 1, sizes.inline_send}, parts.service);
         device.initialise(made.get(), qkey);
         SharedQp qp = context.assemble(std::move(made), parts);
         device.start(qp.get());
@@ -184,7 +184,7 @@ void SrdQp::completed(const ibv_wc &wc, uint32_t cookie)
 
     const uint32_t index = cookie % (1U << kIndexBits);
     if (index < slots_.size()) {
-        finish(index, wc.status);
+        finish(index, wc);
         resume_senders();
     } else {
         --receives_posted_;
@@ -201,11 +201,11 @@ void SrdQp::completed(const ibv_wc &wc, uint32_t cookie)
         timer_.fire_now();
 }
 
-void SrdQp::finish(uint32_t slot, ibv_wc_status status)
+void SrdQp::finish(uint32_t slot, const ibv_wc &wc)
 {
     const Slot posted = std::exchange(slots_[slot], {});
     free_.push_back(slot);
-    posted.sender->completed(*posted.work, status, posted.tag);
+    posted.sender->completed(*posted.work, wc, posted.tag);
 }
 
 void SrdQp::resume_senders()
@@ -281,10 +281,12 @@ void SrdQp::tick(util::Time now)
 
 void SrdQp::restart(const Job::Result &result)
 {
+    ibv_wc flushed{};
+    flushed.status = IBV_WC_WR_FLUSH_ERR;
     ++starts_;
     for (uint32_t slot = 0; slot < slots_.size(); ++slot)
         if (slots_[slot].sender)
-            finish(slot, IBV_WC_WR_FLUSH_ERR);
+            finish(slot, flushed);
     receives_posted_ = 0;
     suspect_ = false;
     unposted_.clear();

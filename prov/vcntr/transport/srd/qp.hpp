@@ -20,7 +20,7 @@ public:
     class Sender {
     public:
         /// `tag` is what it gave to post().
-        virtual void completed(Work &work, ibv_wc_status status, uint32_t tag) = 0;
+        virtual void completed(Work &work, const ibv_wc &wc, uint32_t tag) = 0;
         /// The room that it has waited for is there.
         virtual void resume() {}
 
@@ -117,7 +117,7 @@ private:
     void post_receives();
     bool may_have_stopped();
     void completed(const ibv_wc &wc, uint32_t cookie) override;
-    void finish(uint32_t slot, ibv_wc_status status);
+    void finish(uint32_t slot, const ibv_wc &wc);
     void post_receive(uint32_t index);
     bool flushed() const
     {
