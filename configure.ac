@@ -34,7 +34,7 @@ AC_SUBST([LTO])
 # Nearly all of a file's build goes on its headers. This hides a missing include, so it is only for
 # builds that are made in addition to a usual one.
 AC_ARG_ENABLE([joined-sources],
-    [AS_HELP_STRING([--enable-joined-sources], [compile each folder of the provider as one file])])
+    [AS_HELP_STRING([--enable-joined-sources], [compile the provider as one file])])
 AM_CONDITIONAL([JOINED], [test "$enable_joined_sources" = yes])
 AS_IF([test "$enable_joined_sources" = yes], [LTO=])
 

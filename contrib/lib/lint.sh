@@ -36,12 +36,14 @@ list_compilations() {
 }
 
 # Turns those lines into "FLAGS<tab>SOURCES". Nearly all of a C++ file's time goes on its headers,
-# so those of one folder make one unit.
+# so those of one library, or of one folder of tests or tools, make one unit.
 group_compilations() {
     awk '{
             source = group = $1
             $1 = ""
             sub(/[^\/]*\.cpp$/, "", group)
+            if (group !~ /\/test\// && match(group, /prov\/[a-z]+/))
+                group = substr(group, RSTART, RLENGTH)
             group = group "\t" $0
             sources[group] = sources[group] " " source
         }

@@ -64,8 +64,8 @@ void BouncePool::shrink(util::Time now)
         const auto first = std::ranges::lower_bound(idle, slab[0].lkey, {}, &Buffer::lkey);
         return std::ranges::upper_bound(idle, slab[0].lkey, {}, &Buffer::lkey) - first != kPerSlab;
     };
-    const auto first_spare = std::partition(slabs_->begin() + std::min(kKeptSlabs, slabs_->size()),
-                                            slabs_->end(), is_used);
+    const auto kept = static_cast<ptrdiff_t>(std::min(kKeptSlabs, slabs_->size()));
+    const auto first_spare = std::partition(slabs_->begin() + kept, slabs_->end(), is_used);
     const auto freed = std::make_shared<std::vector<Slab>>(std::make_move_iterator(first_spare),
                                                            std::make_move_iterator(slabs_->end()));
     slabs_->erase(first_spare, slabs_->end());

@@ -123,7 +123,7 @@ private:
     std::optional<Background> thread_;
 };
 
-Config shared_by_threads()
+Config triggered_by_threads()
 {
     return {.caps = FI_MSG | FI_RMA | FI_RMA_EVENT | FI_TRIGGER, .threading = FI_THREAD_SAFE};
 }
@@ -186,11 +186,11 @@ TEST(slow_call, of_a_region)
 
 TEST(slow_call, of_each_verb_that_opens_connects_and_closes_an_endpoint)
 {
-    Node slow(shared_by_threads());
+    Node slow(triggered_by_threads());
     const Stepper stepper(slow);
-    Config config = shared_by_threads();
+    Config config = triggered_by_threads();
     config.ep_flags = FI_VCNTR_DIRECT_RECV;
-    Endpoint direct(slow, config), usual(slow, shared_by_threads());
+    Endpoint direct(slow, config), usual(slow, triggered_by_threads());
     // Their lanes need more than the first CQ.
     std::array<Node, 5> peers;
     for (Node &peer : peers)
@@ -212,8 +212,8 @@ TEST(slow_call, of_each_verb_that_opens_connects_and_closes_an_endpoint)
 
 TEST_ALL_MODES(slow_call, of_each_verb_that_a_counter_of_an_operation_or_a_region_needs)
 {
-    Node slow(shared_by_threads()), peer;
-    Endpoint endpoint(slow, shared_by_threads());
+    Node slow(triggered_by_threads()), peer;
+    Endpoint endpoint(slow, triggered_by_threads());
     connect(endpoint, peer);
     const Stepper stepper(slow);
     fid_cntr *gate = slow.open_cntr();
@@ -235,8 +235,8 @@ TEST(slow_call, of_each_verb_that_recovers_from_an_error)
 {
     if (on_srd())
         setenv("SHMVERBS_SRD", "fatal_errors", 1);
-    Node slow(shared_by_threads()), peer;
-    Endpoint endpoint(slow, shared_by_threads());
+    Node slow(triggered_by_threads()), peer;
+    Endpoint endpoint(slow, triggered_by_threads());
     connect(endpoint, peer);
     const Stepper stepper(slow);
     for (const auto &[from, to] :
@@ -287,7 +287,7 @@ TEST(slow_call, that_makes_a_qp_for_a_lane_is_waited_for_beyond_the_timeout)
 TEST(slow_call, that_destroys_a_qp_lets_no_write_escape_the_devices_count)
 {
     need_counters();
-    Node a, b(shared_by_threads());
+    Node a, b(triggered_by_threads());
     connect(a, b);
     b.passive = true;
     Transfer &write = transfer(a, b, Call::write);

@@ -9,12 +9,12 @@ namespace vcntr {
 namespace {
 
 /// What a failed completion says about its request. It says nothing about any other.
-struct Verdict {
+struct Fate {
     int error;  ///< 0 if the fault is the path's and not the request's
     bool clean; ///< it has not been executed
 };
 
-Verdict judge(ibv_wc_status status)
+Fate judge(ibv_wc_status status)
 {
     switch (status) {
     case IBV_WC_REM_ACCESS_ERR:
@@ -112,17 +112,17 @@ void SrdLane::completed(Work &work, const ibv_wc &wc, uint32_t epoch)
 
 void SrdLane::failed(Work &work, const ibv_wc &wc, uint32_t epoch)
 {
-    const Verdict verdict = judge(wc.status);
+    const Fate fate = judge(wc.status);
     // The first failure on a connection ends it. A handshake then finds out if the peer is there.
-    const bool breaks = verdict.error == 0 && state_ == State::ready && epoch == epoch_;
-    if (breaks || verdict.error != 0)
+    const bool breaks = fate.error == 0 && state_ == State::ready && epoch == epoch_;
+    if (breaks || fate.error != 0)
         log_failure(wc);
     if (breaks)
         state_ = State::closed;
 
-    const int error = verdict.error != 0 ? verdict.error : connection_.error();
+    const int error = fate.error != 0 ? fate.error : connection_.error();
     if (&work != &probe_) {
-        if (error == 0 && (verdict.clean || work.replayable))
+        if (error == 0 && (fate.clean || work.replayable))
             waiting_.push(work);
         else
             work.complete({error != 0 ? error : FI_EIO, wc.status, wc.vendor_err});
