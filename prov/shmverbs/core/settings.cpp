@@ -92,6 +92,7 @@ constexpr NamedSwitch<Switches> kSwitches[] = {
     {"entry_first", &Switches::entry_first},
     {"keeps_word", &Switches::keeps_word},
     {"fatal_errors", &Switches::fatal_errors},
+    {"keeps_receives", &Switches::keeps_receives},
     {"no_read", &Switches::no_read},
     {"no_write", &Switches::no_write},
     {"no_counters", &Switches::no_counters},

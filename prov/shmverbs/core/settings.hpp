@@ -18,6 +18,7 @@ struct Switches {
     bool entry_first = false;
     bool keeps_word = false;
     bool fatal_errors = false;
+    bool keeps_receives = false;
     bool no_read = false;
     bool no_write = false;
     bool no_counters = false;

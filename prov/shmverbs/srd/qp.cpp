@@ -106,6 +106,8 @@ void Qp::modify(const ibv_qp_attr &change, unsigned mask)
     require(!(mask & ~kKnown), EOPNOTSUPP);
     require(is_valid_transition(IBV_QPT_DRIVER, attr_.qp_state, next, mask));
     require(!(mask & IBV_QP_PKEY_INDEX) || change.pkey_index == 0, EOPNOTSUPP);
+    // libefa would give the receives that follow each other's ids.
+    require(next != IBV_QPS_RESET || !settings_.srd.keeps_receives || receives_ == 0, EBUSY);
     require(!(mask & IBV_QP_RNR_RETRY) || change.rnr_retry <= kRetryForever);
 
     if (mask & IBV_QP_QKEY)
@@ -144,7 +146,7 @@ void Qp::query(ibv_qp_attr &out, unsigned mask, ibv_qp_init_attr &init)
 void Qp::fail()
 {
     failed_ = true;
-    while (has_receive()) {
+    while (has_receive() && !settings_.srd.keeps_receives) {
         ibv_wc flushed{};
         flushed.wr_id = take_receive().wr_id;
         flushed.status = IBV_WC_WR_FLUSH_ERR;

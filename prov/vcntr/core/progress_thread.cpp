@@ -78,13 +78,12 @@ void ProgressThread::run()
     Time due = util::kNever;
     Time next_reset;
     util::Duration nap{};
-    int event_fd = worker_.events().fd();
+    std::array<pollfd, 4> fds{{{worker_.doorbell().get(), POLLIN, 0},
+                               {worker_.handshake_cqs().fd(), POLLIN, 0},
+                               {worker_.data_cqs().fd(), POLLIN, 0},
+                               {worker_.events().fd(), POLLIN, 0}}};
+    const auto &[doorbell, handshakes, data, events] = fds;
     while (true) {
-        std::array<pollfd, 4> fds{{{worker_.doorbell().get(), POLLIN, 0},
-                                   {worker_.handshake_cqs().fd(), POLLIN, 0},
-                                   {worker_.data_cqs().fd(), POLLIN, 0},
-                                   {event_fd, POLLIN, 0}}};
-        const auto &[doorbell, handshakes, data, events] = fds;
         const Time until = nap > 0ms ? std::min(due, Clock::now() + nap) : due;
         const timespec left = util::to_timespec(std::max<util::Duration>(until - Clock::now(), {}));
         ppoll(fds.data(), fds.size(), until == util::kNever ? nullptr : &left, nullptr);
@@ -100,9 +99,10 @@ void ProgressThread::run()
             const util::Guard guard(worker_.lock());
             worker_.events().take();
         }
-        // That of a device which has been removed stays ready for ever.
-        if (events.revents & (POLLERR | POLLHUP))
-            event_fd = -1;
+        // Those of a device that has been removed stay ready for ever.
+        for (pollfd &entry : fds)
+            if (entry.revents & (POLLERR | POLLHUP))
+                entry.fd = -1;
 
         const Time now = Clock::now();
         const bool own_business = doorbell.revents || handshakes.revents || now >= due;

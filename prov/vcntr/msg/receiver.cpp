@@ -112,11 +112,12 @@ void Receiver::watch(Peer &peer, util::Time now)
         const bool silent = std::exchange(messages, peer.stats.messages) == peer.stats.messages;
         const bool done = peer.has_closed() || (silent && !matcher_.find_naming(peer));
         next_check = done ? util::kNever : now + kCheckEvery;
-        // Only a connection lets the peer's device answer for it while it is stopped.
-        if (silent && !done && (peer.connection().met() || peer.lost()))
+        if (silent && !done) {
             peer.connection().ping();
-        else if (silent && !done)
-            peer.connection().lane(LaneKind::control).open();
+            // Only a connection lets the peer's device answer for it while it is stopped.
+            if (!peer.connection().met() && !peer.lost())
+                peer.connection().lane(LaneKind::control).open();
+        }
     }
     if (next_check != util::kNever)
         peer.table.timer.fire_by(next_check);

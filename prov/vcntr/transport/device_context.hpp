@@ -43,6 +43,13 @@ struct QpParts {
     std::shared_ptr<DeviceEvents::OfQp> events{};
 };
 
+/// Stands in for the entry of a request that the device has lost.
+inline constexpr ibv_wc kFlushed = [] {
+    ibv_wc wc{};
+    wc.status = IBV_WC_WR_FLUSH_ERR;
+    return wc;
+}();
+
 /// It can be dropped under the lock.
 using SharedQp = std::shared_ptr<ibv_qp>;
 

@@ -6,6 +6,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <span>
 
 #include <fcntl.h>
@@ -175,7 +176,9 @@ std::string Device::describe(int status, uint32_t vendor_err) const
 
 bool Device::survives_forks() const
 {
-    return !verbs_.is_fork_initialized || verbs_.is_fork_initialized() != IBV_FORK_DISABLED;
+    // A library that cannot tell is older than Linux 5.12.
+    return verbs_.is_fork_initialized ? verbs_.is_fork_initialized() != IBV_FORK_DISABLED
+                                      : std::getenv("RDMAV_FORK_SAFE") != nullptr;
 }
 
 bool Device::writes_inline() const

@@ -19,6 +19,8 @@ public:
     int fd() const { return device_.context()->async_fd; }
     void take();
 
+    /// It completes nothing any more.
+    bool device_has_failed() const { return failed_; }
     /// Null while the port works.
     const char *why_down() const;
 

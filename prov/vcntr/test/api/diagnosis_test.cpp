@@ -137,16 +137,34 @@ TEST(diagnosis, time_for_which_the_port_was_down_is_not_held_against_a_peer)
     expect_entry(a.tx_cq, &message);
 }
 
-TEST(diagnosis, changes_of_the_port_and_a_failure_of_the_device_are_logged)
+TEST(diagnosis, changes_of_the_port_are_logged)
 {
     const Node a;
     for (const auto &[event, words] : {std::pair{IBV_EVENT_LID_CHANGE, "reports a LID change"},
                                        {IBV_EVENT_GID_CHANGE, "reports a GID change"},
-                                       {IBV_EVENT_PKEY_CHANGE, "reports a P_Key change"},
-                                       {IBV_EVENT_DEVICE_FATAL, "shmverbs0 has failed"}}) {
+                                       {IBV_EVENT_PKEY_CHANGE, "reports a P_Key change"}}) {
         a.device.raise(event);
         EVENTUALLY(logged(words));
     }
+}
+
+TEST(diagnosis, device_that_fails_takes_the_work_that_it_will_never_complete_with_it)
+{
+    Node a, b, stranger;
+    connect(a, b);
+    b.device.pause();
+    for (const auto [call, size] : cases(plain_calls, some_sizes))
+        transfer(a, b, call, size).post();
+    settle();
+    a.device.raise(IBV_EVENT_DEVICE_FATAL);
+    const uint64_t each = some_sizes.size();
+    a.expect({}, {.send = each, .write = each, .read = each});
+    for (const Entry &entry : drain(a.tx_cq))
+        CHECK_EQ(entry.err, FI_ENETDOWN);
+    CHECK(logged("shmverbs0 has failed"));
+    stranger.device.pause();
+    expect_words(error_text(a, transfer(a, stranger, Call::send).post(), FI_ENETDOWN),
+                 {"this host's device has failed"});
 }
 
 TEST(diagnosis, fork_gets_a_warning_only_while_it_is_not_safe)

@@ -179,6 +179,21 @@ TEST(silence, receive_that_names_a_peer_which_is_stopped_or_has_closed_goes_on_w
     expect_entry(a.rx_cq, &from_closed, FI_ECANCELED);
 }
 
+TEST(silence, receive_that_names_a_peer_goes_on_waiting_while_there_is_no_qp_to_check_on_it)
+{
+    need_rc();
+    setenv("FI_VCNTR_TIMEOUT", "700", 1);
+    Node a(tagged_config()), b(tagged_config());
+    Letter in, letter(8, 1);
+    a.device.inject(SHMVERBS_FAULT_CREATE_QP, UINT32_MAX);
+    in.receive(a, 1, 0, 0, a.address_of(b));
+    for (Period period(2200); period.step();)
+        CHECK(drain(a.rx_cq).empty());
+    a.device.inject(SHMVERBS_FAULT_CREATE_QP, 0);
+    letter.send(b, a, 1);
+    expect_entry(a.rx_cq, &in);
+}
+
 TEST(silence, receive_that_names_a_silent_peer_fails_after_the_timeout_and_the_next_one_works)
 {
     need_errors_to_spare_others();

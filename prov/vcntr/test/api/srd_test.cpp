@@ -103,6 +103,22 @@ TEST(srd, address_outlives_its_stopped_qp_though_others_take_every_free_number)
     CHECK_EQ(owner.device.stats().qps, 2 + others.size());
 }
 
+TEST(srd, stopped_qp_that_flushes_no_receives_is_made_anew_with_its_number)
+{
+    use_efa("fatal_errors,keeps_receives");
+    unsetenv("SHMVERBS_QUIRKS");
+    setenv("FI_VCNTR_COUNTERS", "host", 1);
+    Domain owner;
+    Node b;
+    Endpoint first(owner, {}), a(owner, {});
+    first.shut();
+    for (int round = 0; round < 2; round++) {
+        stop_qp(a, b, 1);
+        connect(a, b);
+    }
+    CHECK_EQ(owner.device.stats().qps, 1);
+}
+
 TEST(srd, endpoint_that_lacks_a_qp_to_send_on_goes_on_receiving)
 {
     use_efa("fatal_errors");

@@ -221,6 +221,8 @@ void CmConnection::start_pings(bool announcing)
 
 void CmConnection::send_ping()
 {
+    if (iface_.context().worker.events().why_down())
+        pings_->forgive();
     pings_->sent(timer_, iface_.context().timeout);
     try_to_tell(Type::ping);
 }

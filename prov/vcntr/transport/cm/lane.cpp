@@ -43,7 +43,7 @@ void CmLane::request()
 {
     // This timeout runs from the first denial. The connection times a silence.
     ever_denied_ |= std::exchange(denied_, false);
-    if (!ever_denied_)
+    if (!ever_denied_ || context_.worker.events().why_down())
         retry_.forgive();
     retry_.sent(connection_.timer(), context_.timeout);
     ask();
@@ -101,10 +101,14 @@ void CmLane::give_back()
 
 void CmLane::tick(util::Time now)
 {
+    if (connection_.ended() && has_posted() && context_.worker.events().device_has_failed())
+        drop_posted();
     if (!awaits_peer() || !retry_.is_due(connection_.timer(), now))
         return;
     if (!denied_ || !retry_.exhausted(context_.timeout))
         request();
+    else if (idle() && !connection_.iface().client().has_work(connection_))
+        wind_down(); // it was opened only to check on the peer
     else
         connection_.fail(FI_EHOSTUNREACH, "no connection could be made within FI_VCNTR_TIMEOUT");
 }

@@ -54,6 +54,8 @@ protected:
     virtual bool has_posted() const = 0;
     /// Posts no more, and has what it has posted complete, one way or the other.
     virtual void wind_down() = 0;
+    /// After that, fails what it has posted without the device, which has failed.
+    virtual void drop_posted() = 0;
 
     /// Sends the request for a connection.
     void ask();

@@ -32,6 +32,7 @@ private:
     void pump() override;
     bool has_posted() const override { return head_ != tail_; }
     void wind_down() override;
+    void drop_posted() override { recover(kFlushed); }
 
     bool all_signalled() const { return signal_at_ - head_ == signal_every_ - 1; }
     bool full() const { return head_ - tail_ == depth_; }

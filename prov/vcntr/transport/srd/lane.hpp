@@ -22,6 +22,7 @@ private:
     void pump() override;
     bool has_posted() const override { return posted_ > 0; }
     void wind_down() override;
+    void drop_posted() override { qp_.drop_requests(this); }
 
     void completed(Work &work, const ibv_wc &wc, uint32_t epoch) override;
     void resume() override;

@@ -47,20 +47,29 @@ SrdQp::SrdQp(DeviceContext &context, Timer &timer, Name name, const Slab &buffer
 /// It takes the present QP, and destroys that first, since the device may have no other.
 Job::Slow SrdQp::maker()
 {
+    const bool needs_number = name_.keeps_number && !named_ && poster_;
     // One that only sends must refuse what is meant for an earlier QP of its number.
-    return [&context = context_, cq = reservation_.cq(), parts = parts_,
-            qkey = named_ ? context_.make_qkey() : name_.qkey,
-            receives = named_ ? 1 : context_.sizes.receives, old = std::move(qp_)]() mutable {
-        const Device &device = context.device;
-        const Sizes &sizes = context.sizes;
-        old.reset();
-        Owned<ibv_qp> made = device.create_srd_qp(
-            cq, {sizes.send_depth, receives, 1, 1, sizes.inline_send}, parts.service);
-        device.initialise(made.get(), qkey);
-        SharedQp qp = context.assemble(std::move(made), parts);
-        device.start(qp.get());
-        return qp;
-    };
+    return
+        [&context = context_, cq = reservation_.cq(), parts = parts_,
+         qkey = named_ ? context_.make_qkey() : name_.qkey,
+         receives = named_ ? 1 : context_.sizes.receives,
+         qpn = needs_number ? std::optional(qpn_) : std::nullopt, old = std::move(qp_)]() mutable {
+            const Device &device = context.device;
+            const Sizes &sizes = context.sizes;
+            old.reset();
+            // A device that gives out the lowest free number comes to it in the end.
+            std::vector<Owned<ibv_qp>> made;
+            do
+                made.push_back(device.create_srd_qp(
+                    cq, {sizes.send_depth, receives, 1, 1, sizes.inline_send}, parts.service));
+            while (made.back()->qp_num < qpn);
+            if (qpn && made.back()->qp_num != qpn)
+                throw Error(FI_EADDRINUSE, "the number of QP %u has gone to another", *qpn);
+            device.initialise(made.back().get(), qkey);
+            SharedQp qp = context.assemble(std::move(made.back()), parts);
+            device.start(qp.get());
+            return qp;
+        };
 }
 
 Job::Slow SrdQp::resetter()
@@ -79,6 +88,7 @@ void SrdQp::start(SharedQp qp)
 {
     qp_ = std::move(qp);
     sender_qpn_ = qp_->qp_num;
+    qpn_ = receiving_qp()->qp_num;
     poster_ = context_.device.verbs().qp_to_qp_ex(qp_.get());
     failing_ = refused_ = false;
     resume();
@@ -184,7 +194,8 @@ void SrdQp::completed(const ibv_wc &wc, uint32_t cookie)
 
     const uint32_t index = cookie % (1U << kIndexBits);
     if (index < slots_.size()) {
-        finish(index, wc);
+        if (slots_[index].sender)
+            finish(index, wc);
         resume_senders();
     } else {
         --receives_posted_;
@@ -206,6 +217,13 @@ void SrdQp::finish(uint32_t slot, const ibv_wc &wc)
     const Slot posted = std::exchange(slots_[slot], {});
     free_.push_back(slot);
     posted.sender->completed(*posted.work, wc, posted.tag);
+}
+
+void SrdQp::drop_requests(const Sender *of)
+{
+    for (uint32_t slot = 0; slot < slots_.size(); ++slot)
+        if (slots_[slot].sender && (!of || slots_[slot].sender == of))
+            finish(slot, kFlushed);
 }
 
 void SrdQp::resume_senders()
@@ -275,18 +293,18 @@ void SrdQp::tick(util::Time now)
         return timer_.fire_by(stopped_since_ + kFlushTime);
     state_ = State::restarting;
     context_.worker.data_cqs().poll();
-    job_.start(context_.worker.chores(), name_.keeps_number ? resetter() : maker(),
+    // After a reset, libefa mistakes receives for each other unless all earlier ones had completed.
+    const bool resets = name_.keeps_number && receives_posted_ == 0 && receiving_qp();
+    if (!resets)
+        named_.reset();
+    job_.start(context_.worker.chores(), resets ? resetter() : maker(),
                std::bind_front(&SrdQp::restart, this));
 }
 
 void SrdQp::restart(const Job::Result &result)
 {
-    ibv_wc flushed{};
-    flushed.status = IBV_WC_WR_FLUSH_ERR;
     ++starts_;
-    for (uint32_t slot = 0; slot < slots_.size(); ++slot)
-        if (slots_[slot].sender)
-            finish(slot, flushed);
+    drop_requests();
     receives_posted_ = 0;
     suspect_ = false;
     unposted_.clear();

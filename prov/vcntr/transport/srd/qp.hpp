@@ -15,6 +15,7 @@ namespace vcntr {
 /// EFA does not say which errors leave a QP working. One that has stopped is flushed, and replaced
 /// by a new one with the same Q_Key. Its number can go to any process of the host, so a QP that an
 /// address names is reset instead. libefa cannot send on a QP after that, and a new one does.
+/// If the device flushes no receives, all that can be done is to try for the same number.
 class SrdQp final : CqPool::Sink {
 public:
     class Sender {
@@ -52,7 +53,7 @@ public:
           uint32_t receive_size, Receiver receiver, QpParts parts,
           DirectRecvQueue *direct = nullptr);
 
-    uint32_t qpn() const { return named_ ? named_->qp_num : sender_qpn_; }
+    uint32_t qpn() const { return qpn_; }
     /// The number by which peers know its sends.
     uint32_t sender_qpn() const { return sender_qpn_; }
     /// It changes whenever that number can have.
@@ -82,6 +83,9 @@ public:
 
     /// Returns false if the QP is not working, or the device refuses it.
     bool post_receive(ibv_recv_wr &wr);
+    /// Completes the requests of that sender, or all, without the device, which has lost them.
+    void drop_requests(const Sender *of = nullptr);
+
     /// Finds out whether an error has stopped it. It is not working meanwhile.
     void check_state();
 
@@ -152,6 +156,7 @@ private:
     SharedQp named_; ///< the one that keeps its number, once that only receives
     Job job_;
     ibv_qp_ex *poster_ = nullptr;
+    uint32_t qpn_ = 0;
     uint32_t sender_qpn_ = 0;
 };
 
