@@ -36,7 +36,7 @@ public:
     struct Name {
         const Verbs *verbs;
         std::string text;
-        const char *why_unusable; ///< null if its transport is one that the provider has
+        const char *why_unusable = nullptr; ///< null if the provider has its transport
     };
 
     /// The system's devices, then the embedded one if it is wanted.
