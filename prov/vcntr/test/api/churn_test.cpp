@@ -91,7 +91,9 @@ public:
     // Returns once it has freed all peers, with their QPs.
     void await_release() const
     {
-        EVENTUALLY((sleep_ms(10), peers() == 0 && device.stats().qps == idle_qps_));
+        // Once an error has stopped the QP of its address, that receives and another one sends.
+        const uint64_t most = idle_qps_ + (srd_has("fatal_errors") ? 1 : 0);
+        EVENTUALLY((sleep_ms(10), peers() == 0 && device.stats().qps <= most));
     }
 
 private:

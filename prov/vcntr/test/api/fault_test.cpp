@@ -180,9 +180,12 @@ TEST(fault, lost_notice_to_a_counting_host_is_replayed)
 {
     Node a({.mode = Mode::host}), b({.mode = Mode::host});
     connect(a, b);
+    uint64_t writes = 0;
     for (const shmverbs_fault_kind loss : losses) {
         a.device.inject(loss, 1, device_sends);
         transfer(a, b, Call::write).run();
+        // Before the next write, whose notice would cover this one.
+        expect_count(b.counter(FI_REMOTE_WRITE), ++writes);
     }
     settle();
     b.expect({.remote_write = 2});
