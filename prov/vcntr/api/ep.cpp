@@ -130,9 +130,10 @@ void EpCore::bind(Cntr &counter, uint64_t flags)
         flags &= ~kRemoteDirections;
     if ((flags & kRemoteDirections) && !(caps & FI_RMA_EVENT))
         throw Error(FI_EINVAL, "counting remote reads or writes needs the capability FI_RMA_EVENT");
+    const std::lock_guard alone(enabling);
     {
-        const util::Guard guard(worker.lock());
-        endpoint->binder().require_bindable(counter.counter(), flags);
+        const util::PausableGuard guard(worker.lock());
+        endpoint->binder().prepare_bind(counter.counter(), flags);
         counters.push_back(use(counter));
     }
     endpoint->binder().bind(counter.counter(), flags);

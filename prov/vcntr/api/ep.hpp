@@ -42,7 +42,7 @@ struct EpCore {
     std::vector<Use<Cntr>> counters;
     IfaceMemory memory;
     UnderLock<Endpoint> endpoint;
-    std::mutex enabling; ///< fi_enable pauses the worker's lock
+    std::mutex enabling; ///< fi_enable and the bind of a counter pause the worker's lock
 
 private:
     void require_bindable(const Domain &other, const char *what) const;

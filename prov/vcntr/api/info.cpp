@@ -7,6 +7,7 @@
 #include "vcntr/base/roomy_stack.hpp"
 #include "vcntr/endpoint/rx_context.hpp"
 #include "vcntr/gpu/driver.hpp"
+#include "vcntr/transport/select/select.hpp"
 
 #include <cstdlib>
 #include <cstring>
@@ -172,6 +173,11 @@ void describe_endpoint(fi_info &info, const Wishes &wishes, const Device &device
     ep.tx_ctx_cnt = ep.rx_ctx_cnt = 1;
 }
 
+size_t max_endpoints(const Device &device)
+{
+    return std::min(kMaxEndpoints, most_ifaces(device, !device.why_no_counters()));
+}
+
 void describe_domain(fi_domain_attr &domain, const fi_domain_attr &wish, const Device &device)
 {
     domain.name = duplicate(device.name());
@@ -187,7 +193,7 @@ void describe_domain(fi_domain_attr &domain, const fi_domain_attr &wish, const D
     domain.tclass = wish.tclass;
     domain.cq_data_size = kCqDataSize;
     domain.cq_cnt = domain.cntr_cnt = kMaxObjects;
-    domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = kMaxEndpoints;
+    domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = max_endpoints(device);
     domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = domain.mr_iov_limit = 1;
     domain.mr_cnt = device.limits().max_mr;
 
@@ -365,9 +371,6 @@ std::string mismatch(const fi_info &hints)
     limits.at_most("domain_attr->cq_data_size", domain.cq_data_size, kCqDataSize);
     limits.at_most("domain_attr->cq_cnt", domain.cq_cnt, kMaxObjects);
     limits.at_most("domain_attr->cntr_cnt", domain.cntr_cnt, kMaxObjects);
-    limits.at_most("domain_attr->ep_cnt", domain.ep_cnt, kMaxEndpoints);
-    limits.at_most("domain_attr->tx_ctx_cnt", domain.tx_ctx_cnt, kMaxEndpoints);
-    limits.at_most("domain_attr->rx_ctx_cnt", domain.rx_ctx_cnt, kMaxEndpoints);
     limits.at_most("domain_attr->max_ep_tx_ctx", domain.max_ep_tx_ctx, 1);
     limits.at_most("domain_attr->max_ep_rx_ctx", domain.max_ep_rx_ctx, 1);
     limits.at_most("domain_attr->max_ep_stx_ctx", domain.max_ep_stx_ctx, 0);
@@ -403,6 +406,9 @@ std::string mismatch(const fi_info &hints, const Device &device)
     limits.among("tx_attr->caps", wishes.tx.caps, within(device, kCaps));
     limits.among("rx_attr->caps", wishes.rx.caps, within(device, kCaps));
     limits.at_most("ep_attr->max_msg_size", wishes.ep.max_msg_size, max_transfer(device));
+    limits.at_most("domain_attr->ep_cnt", wishes.domain.ep_cnt, max_endpoints(device));
+    limits.at_most("domain_attr->tx_ctx_cnt", wishes.domain.tx_ctx_cnt, max_endpoints(device));
+    limits.at_most("domain_attr->rx_ctx_cnt", wishes.domain.rx_ctx_cnt, max_endpoints(device));
     limits.at_most("domain_attr->mr_cnt", wishes.domain.mr_cnt, device.limits().max_mr);
     return limits.text().empty() ? "" : "on " + device.name() + ", " + limits.text();
 }

@@ -57,6 +57,8 @@ public:
     void count_on_host(const char *reason);
 
     bool on_device() const { return hw_; }
+    /// Whether there is any use in having the device count an operation.
+    bool counts_on_device() const { return hw_ && !counters_.empty(); }
     CounterHandle device_counter() const { return hw_ ? hw_->handle() : nullptr; }
     /// Whether a QP has its own device counter.
     bool attached() const { return own_ && own_->attached(); }

@@ -9,7 +9,13 @@ void CounterBinder::enable()
 {
     if (enabled_)
         return;
-    iface_.start(groups_.commit(domain_.device, domain_.worker));
+    if (iface_.address().flags & Address::kDirectReceive)
+        groups_.equip_receives(iface_);
+    uint64_t bound = 0;
+    for (const CounterGroup &group : groups_.all())
+        bound |= group.counters().empty() ? 0 : group.events();
+    if (groups_.is_for_device(bound & ~FI_RECV))
+        groups_.equip(iface_);
     const auto is_equipped = [&](const auto &entry) { return equip(entry.second->counters); };
     domain_.worker.pause_until(
         [&] { return std::ranges::all_of(domain_.keys.all(), is_equipped); });
@@ -26,7 +32,7 @@ void CounterBinder::enable()
         group.publish(group.events());
 }
 
-void CounterBinder::require_bindable(const Counter &counter, uint64_t flags) const
+void CounterBinder::prepare_bind(const Counter &counter, uint64_t flags)
 {
     for (const CounterGroup &group : groups_.all()) {
         if (!(flags & group.events()))
@@ -34,22 +40,29 @@ void CounterBinder::require_bindable(const Counter &counter, uint64_t flags) con
         if (group.has(counter))
             throw Error(FI_EINVAL, "the counter already counts that event of this endpoint");
         const bool taken = std::ranges::any_of(group.counters(), &Counter::in_memory);
-        if (counter.in_memory() && group.on_device() && (enabled_ || taken) &&
+        if (counter.in_memory() && groups_.is_for_device(group.events()) && (enabled_ || taken) &&
             domain_.settings.counting == Counting::device)
             throw Error(
                 FI_EOPBADSTATE,
                 "FI_VCNTR_COUNTERS is device, but the device counts in memory only for the "
                 "first such counter of an event, and only if that is bound before fi_enable");
     }
+    if (enabled_ && groups_.is_for_device(flags & ~FI_RECV) &&
+        !groups_.of(OpKind::send).on_device())
+        groups_.equip(iface_);
 }
 
 void CounterBinder::bind(Counter &counter, uint64_t flags)
 {
     domain_.worker.wait_until([&] {
-        for (const CounterGroup &group : groups_.remote())
-            if (enabled_ && (flags & group.events()) &&
-                !(group.on_device() && group.serves(counter)))
+        for (const CounterGroup &group : groups_.remote()) {
+            if (!enabled_ || !(flags & group.events()))
+                continue;
+            if (group.on_device() && group.serves(counter))
+                iface_.want_counted_lanes();
+            else
                 iface_.want_notifications(group.events());
+        }
         if (iface_.announcing())
             return false;
 

@@ -15,10 +15,11 @@ public:
           pool_(services.pool), is_target_(is_target)
     {}
 
-    /// Gives the iface its device counters, and enables it. It pauses the lock.
+    // These two can pause the lock to make device counters, so only one thread may call them, or
+    // bind(), at a time.
     void enable();
     /// Throws if bind() must not be called.
-    void require_bindable(const Counter &counter, uint64_t flags) const;
+    void prepare_bind(const Counter &counter, uint64_t flags);
     /// Counts the events that the flags name from now on. It takes the lock itself.
     void bind(Counter &counter, uint64_t flags);
     /// Has the device's counts cover the completions that the host has seen.

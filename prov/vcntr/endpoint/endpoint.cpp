@@ -27,9 +27,8 @@ bool has_gone_out(const Peer &peer)
 Endpoint::Endpoint(DomainCore &domain, const OpenIface &open_iface, const Options &options)
     : domain_(domain),
       groups_(domain.device, domain.worker, domain.settings, options.remote_events, options.direct),
-      iface_(
-          open_iface(*this, {options.direct, options.ordered, groups_.of(OpKind::send).on_device(),
-                             groups_.remote_writes().on_device(), options.tclass})),
+      iface_(open_iface(*this, {options.direct, options.ordered,
+                                groups_.is_for_device(FI_REMOTE_WRITE), options.tclass})),
       chores_(domain.worker.chores()),
       pool_(domain.device, domain.worker, chores_, domain.settings, *iface_),
       qp_watch_(domain.worker), peers_(*iface_, domain.worker.timers(), *this),

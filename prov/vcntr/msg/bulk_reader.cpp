@@ -33,7 +33,7 @@ void BulkReader::completed(Work &work, Outcome outcome)
         return done_(rx, {connection.error()});
     Lane *lane = nullptr;
     try {
-        lane = &connection.lane(LaneKind::bulk);
+        lane = &connection.lane(LaneKind::rendezvous);
     } catch (const std::exception &) {
         return done_(rx, {-report_exception(FI_LOG_EP_DATA)});
     }

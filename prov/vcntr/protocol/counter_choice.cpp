@@ -45,7 +45,9 @@ bool CounterChoice::plan(TxRequest &tx, bool countable)
 {
     if (tx.group->pool() && !plan_pooled(tx, countable))
         return false;
-    tx.device_counted = countable && tx.group->on_device();
+    tx.device_counted = countable && tx.group->counts_on_device();
+    if (!tx.device_counted)
+        tx.lane = uncounted(tx.lane);
     tx.host_counted = tx.group->needs_host(tx.device_counted);
     tx.signalled |= tx.host_counted || tx.reported();
     return true;
@@ -66,10 +68,7 @@ bool CounterChoice::plan_pooled(TxRequest &tx, bool countable)
                 counter->note(event, "the host counts atomics, long or acknowledged sends, and "
                                      "short reads with no descriptor");
     }
-    tx.pooled = countable && group.on_device();
-    // The endpoint's own device counters must not count it.
-    if (!tx.pooled)
-        tx.lane = uncounted(tx.lane);
+    tx.pooled = countable && group.counts_on_device();
     return true;
 }
 

@@ -10,8 +10,7 @@ namespace vcntr {
 /// The counter groups that every endpoint has: one for each event to which a counter can be bound.
 class EndpointGroups {
 public:
-    /// Makes their device counters. If it cannot, the host counts, or under Counting::device this
-    /// throws.
+    /// It makes no device counter.
     EndpointGroups(const Device &device, Worker &worker, const Settings &settings,
                    bool remote_events, bool direct_recv);
 
@@ -22,12 +21,25 @@ public:
     std::span<CounterGroup> local() { return all().first(kRemoteWrites); }
     std::span<CounterGroup> remote() { return all().subspan(kRemoteWrites); }
 
-    /// Settles which device counters the groups have, and returns them for the iface to attach.
-    Iface::Counters commit(const Device &device, Worker &worker);
+    /// Whether the device counts any of those events, or will once they have a counter.
+    bool is_for_device(uint64_t events) const { return events & for_device_; }
+
+    // These two make device counters and hand them to the iface, for which they pause the lock.
+    // If the device has no room for that, the host counts for good, or under Counting::device they
+    // throw.
+    void equip_receives(Iface &iface);
+    /// For all other events at once, since one QP can have all their counters.
+    void equip(Iface &iface);
 
 private:
     static constexpr size_t kRemoteWrites = 4;
 
+    void make_counters(uint64_t events, const std::function<void()> &attach);
+
+    const Device &device_;
+    Worker &worker_;
+    const Settings &settings_;
+    uint64_t for_device_ = 0;
     /// The first four are in the order of OpKind.
     std::array<CounterGroup, 6> groups_;
 };

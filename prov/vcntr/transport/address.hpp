@@ -13,7 +13,7 @@ namespace vcntr {
 
 static_assert(std::endian::native == std::endian::little, "the wire formats are little-endian");
 
-inline constexpr uint8_t kWireVersion = 3;
+inline constexpr uint8_t kWireVersion = 4;
 /// The largest QP number, and the largest PSN.
 inline constexpr uint32_t kMax24Bits = 0xffffff;
 
@@ -21,7 +21,7 @@ inline constexpr uint32_t kMax24Bits = 0xffffff;
 struct Address {
     enum Flag : uint8_t {
         kHostLocal = 1,       ///< the GID's subnet prefix stands for a host
-        kCountsRemoteRma = 2, ///< its device counts the RMA that arrives on counted lanes
+        kCountsRemoteRma = 2, ///< its device can count the RMA that arrives on counted lanes
         kEthernet = 4,
         kSrd = 8,
         kLacksReads = 16,

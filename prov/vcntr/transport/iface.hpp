@@ -202,9 +202,8 @@ public:
     struct Config {
         bool direct_recv;
         bool ordered_recv;
-        bool counts_own_work; ///< there will be device counters for sends, writes and reads
-        bool counts_remote_rma;
-        uint32_t tclass; ///< FI_TC_UNSPEC for that of the domain
+        bool counts_remote_rma; ///< from when it has device counters
+        uint32_t tclass;        ///< FI_TC_UNSPEC for that of the domain
     };
 
     /// The endpoint's own device counters. Any can be null.
@@ -212,7 +211,6 @@ public:
         CounterHandle send;
         CounterHandle write;
         CounterHandle read;
-        CounterHandle receive;
         CounterHandle remote_write;
         CounterHandle remote_read;
     };
@@ -225,8 +223,12 @@ public:
     virtual const Address &address() const = 0;
     virtual const Caps &caps() const = 0;
     virtual std::vector<uint32_t> qp_numbers() const = 0;
-    /// Makes the QPs that need those counters, for which it pauses the lock, as a constructor does.
-    virtual void start(const Counters &counters) = 0;
+    // These two pause the lock to make QPs, as a constructor does. If one throws, it can be called
+    // again.
+    /// With Config::direct_recv, and before enable(). The counter can be null.
+    virtual void start_direct_receives(const CounterHandle &counter) = 0;
+    /// No work may take a lane that is counted at its initiator before this.
+    virtual void attach(const Counters &counters) = 0;
     /// Peers get no answer before this.
     virtual void enable() = 0;
     /// Says goodbye to all peers, and drops all work with no completion. After this, the iface and
@@ -249,7 +251,9 @@ public:
     virtual void want_notifications(uint64_t event) = 0;
     /// Has peers ask anew who counts each key that they write to.
     virtual void change_keys() = 0;
-    /// Each of those two raises the generation.
+    /// Has peers replace the lanes for RMA that they have opened before attach(), if there are any.
+    virtual void want_counted_lanes() = 0;
+    /// Each of those three raises the generation.
     virtual uint32_t generation() const = 0;
     /// Whether any peer has yet to take note of that, or can still reach a QP that is to go.
     virtual bool announcing() const = 0;

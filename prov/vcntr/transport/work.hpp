@@ -18,8 +18,10 @@ enum class LaneKind : uint8_t {
     rma,     ///< reads and writes that both devices count
     bounced, ///< those that only the target's device counts
     bulk,    ///< those that neither counts
+    /// The reads of long messages, which are harmless to repeat.
+    rendezvous,
 };
-inline constexpr size_t kLaneKinds = 5;
+inline constexpr size_t kLaneKinds = 6;
 
 constexpr bool carries_rma(LaneKind kind)
 {
@@ -34,6 +36,12 @@ constexpr bool counted_at_initiator(LaneKind kind)
 constexpr bool counted_at_target(LaneKind kind)
 {
     return kind == LaneKind::rma || kind == LaneKind::bounced;
+}
+
+/// Whether all its work can be posted again, so that a peer's error on a shared QP fails none.
+constexpr bool all_replayable(LaneKind kind)
+{
+    return kind == LaneKind::control || kind == LaneKind::rendezvous;
 }
 
 /// The kind that differs only in that the initiator's device does not count it.

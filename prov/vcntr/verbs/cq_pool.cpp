@@ -16,6 +16,11 @@ CqPool::Reservation::Reservation(CqPool &owner, Sink &sink, uint32_t entries)
     owner_.queues_[queue_].room -= entries_;
 }
 
+CqPool::Reservation::Reservation(const Reservation &beside, Sink &sink)
+    : owner_(beside.owner_), queue_(beside.queue_), entries_(0),
+      first_id_(uint64_t{owner_.sinks_.insert(&sink)} << 32)
+{}
+
 CqPool::Reservation::~Reservation()
 {
     owner_.queues_[queue_].room += entries_;

@@ -29,6 +29,8 @@ public:
     class Reservation {
     public:
         Reservation(CqPool &owner, Sink &sink, uint32_t entries);
+        /// For a further sink, whose entries take the room of the other reservation.
+        Reservation(const Reservation &beside, Sink &sink);
         Reservation(const Reservation &) = delete;
         Reservation &operator=(const Reservation &) = delete;
         ~Reservation();

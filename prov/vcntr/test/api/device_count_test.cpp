@@ -117,16 +117,21 @@ TEST(device_count, auto_falls_back_to_the_host_when_counters_run_out)
     }
 }
 
-TEST(device_count, device_setting_fails_the_endpoint_when_counters_run_out)
+TEST(device_count, device_setting_fails_enable_and_bind_when_counters_run_out)
 {
-    Domain owner({.mode = Mode::device});
-    const uint64_t counters = owner.device.stats().counters;
     for (const uint32_t skip : {0, 1}) {
-        owner.device.inject(SHMVERBS_FAULT_CREATE_COUNTER, UINT32_MAX, 0, skip);
-        clear_log();
-        fid_ep *ep = nullptr;
-        CHECK(fi_endpoint(owner.domain, owner.info, &ep, nullptr) < 0);
-        CHECK(logged("FI_VCNTR_COUNTERS"));
-        CHECK_EQ(owner.device.stats().counters, counters);
+        Node early({.mode = Mode::device, .enable = false});
+        Node late({.mode = Mode::device, .counters = false});
+        fid *cntr = &late.open_cntr()->fid;
+        for (const Node *node : {&early, &late})
+            node->device.inject(SHMVERBS_FAULT_CREATE_COUNTER, UINT32_MAX, 0, skip);
+        REFUSED(fi_enable(early.ep), -FI_ENOMEM, "FI_VCNTR_COUNTERS");
+        REFUSED(fi_ep_bind(late.ep, cntr, FI_SEND), -FI_ENOMEM, "FI_VCNTR_COUNTERS");
+        for (const Node *node : {&early, &late}) {
+            EVENTUALLY(node->device.stats().counters == 0);
+            node->device.inject(SHMVERBS_FAULT_CREATE_COUNTER, 0);
+        }
+        OK(fi_enable(early.ep));
+        OK(fi_ep_bind(late.ep, cntr, FI_SEND));
     }
 }

@@ -17,7 +17,9 @@ Handshake next_handshake(Input &input, const RawPeer &peer, Handshake::Type type
     packet.epoch = input.below(8);
     packet.qpn = input.mostly(packet.qpn);
     packet.slot = input.mostly<uint32_t>(input.below(3));
-    packet.to = input.rarely() ? vcntr::Path::kDirectRecv : input.below(3);
+    if (packet.slot != 0)
+        packet.to = input.rarely() ? vcntr::Path::kDirectRecv : input.below(3);
+    packet.your_qpn = input.mostly<uint32_t>(0);
     packet.generation = input.mostly<uint32_t>(input.below(3));
     return packet;
 }

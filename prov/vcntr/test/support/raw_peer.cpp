@@ -122,7 +122,7 @@ Handshake RawPeer::handshake(Handshake::Type type) const
     return {.from = own_,
             .type = type,
             .flags = flags,
-            .lane = vcntr::LaneKind::control,
+            .lane = vcntr::LaneKind::message,
             .reads = reads_at_once,
             .qpn = own_.qpn};
 }

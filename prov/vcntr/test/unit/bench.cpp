@@ -15,7 +15,8 @@ public:
     const Address &address() const override { return address_; }
     const Caps &caps() const override { return caps_; }
     std::vector<uint32_t> qp_numbers() const override { return {}; }
-    void start(const Counters & /*counters*/) override {}
+    void start_direct_receives(const CounterHandle & /*counter*/) override {}
+    void attach(const Counters & /*counters*/) override {}
     void enable() override {}
     std::weak_ptr<const void> close() override { return {}; }
     std::unique_ptr<Connection> connect(const Address &address, void *context) override
@@ -30,6 +31,7 @@ public:
     void remove_counter(uint32_t /*id*/) override {}
     void want_notifications(uint64_t /*event*/) override {}
     void change_keys() override {}
+    void want_counted_lanes() override {}
     uint32_t generation() const override { return 0; }
     bool announcing() const override { return false; }
     bool has_room_for_receive() const override { return false; }

@@ -184,7 +184,8 @@ Test(rma, only_the_last_piece_takes_a_counted_lane)
     for (const uint64_t offset : {0, 1000, 2000}) {
         cr_assert_eq(to.posted.size(), 1);
         cr_assert_eq(to.posted.front().work->remote_address, 0x1000 + offset);
-        cr_assert(to.posted.front().path.kind == (offset == 2000 ? LaneKind::rma : LaneKind::bulk));
+        cr_assert(to.posted.front().path.kind ==
+                  (offset == 2000 ? LaneKind::bounced : LaneKind::bulk));
         to.complete();
     }
     cr_assert(is(bench.completions(), {1}));

@@ -147,6 +147,11 @@ void CmConnection::handle_while_lost(const Handshake &packet)
 
 void CmConnection::learn(const Handshake &packet)
 {
+    if (packet.flags & ~peers_flags_ & Handshake::kCountsLate)
+        lanes_.for_each([](CmLane &lane) {
+            if (counted_at_target(lane.path().kind) && lane.path().to == 0)
+                lane.renew();
+        });
     peers_flags_ |= packet.flags;
     counts_by_key_ = peers_flags_ & Handshake::kCountsByKey;
     if (static_cast<int32_t>(packet.era - peers_era_) > 0) {
@@ -176,6 +181,8 @@ void CmConnection::accept(const Handshake &request)
 {
     met_ = is_target_ = true;
     Handshake answer{.type = Type::accept, .lane = request.lane, .epoch = request.epoch};
+    if (counted_at_target(request.lane))
+        iface_.note_rma_lane();
     try {
         if (!iface_.accept(*this, request, answer))
             return;
@@ -379,7 +386,8 @@ void CmConnection::clean_up(util::Time now)
 
 bool CmConnection::released() const
 {
-    const bool in_use = session_.committed() || is_target_ || pong_owed_ || restarting_;
+    const bool in_use = session_.committed() || is_target_ || pong_owed_ || restarting_ ||
+                        iface_.has_targets(*this);
     return !route_.pending() && (ended_ ? cleaned_up_ : !in_use);
 }
 

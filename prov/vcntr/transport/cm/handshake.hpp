@@ -24,7 +24,8 @@ struct Handshake {
         kWantsWriteNotifications = 1,
         kCountsByKey = 2, ///< ask me who counts a key before you write to it
         kWantsReadNotifications = 4,
-        kGivesUp = 8, ///< of a goodbye: I have not closed, but have given up on you
+        kGivesUp = 8,     ///< of a goodbye: I have not closed, but have given up on you
+        kCountsLate = 16, ///< my device counts RMA only on lanes that you open from now on
     };
     static constexpr uint32_t kMaxSlots = 128;
 
@@ -60,7 +61,10 @@ struct Handshake {
     uint32_t your_session = 0; ///< 0 if the sender does not know it
     MessageCounts counts{};    ///< of a disconnect
     uint32_t qkey = 0;         ///< of that QP, in an accept on SRD
+    /// In a request on RC, the QP to which the sender's is connected already, or else 0.
+    uint32_t your_qpn = 0;
+    uint32_t your_psn = 0;
 };
-static_assert(sizeof(Handshake) == 96);
+static_assert(sizeof(Handshake) == 104);
 
 } // namespace vcntr

@@ -17,7 +17,8 @@ const char *why_malformed(const Handshake &packet, const Device &device)
         return why;
     if (packet.type > Handshake::Type::busy)
         return "its type is unknown";
-    if (static_cast<size_t>(packet.lane) >= kLaneKinds || packet.slot > Handshake::kMaxSlots)
+    if (static_cast<size_t>(packet.lane) >= kLaneKinds || packet.slot > Handshake::kMaxSlots ||
+        (packet.slot == 0 && packet.to != 0))
         return "there is no such lane";
     if (packet.qpn > kMax24Bits || packet.psn > kMax24Bits)
         return "its QP number or its PSN has more than 24 bits";
@@ -31,8 +32,7 @@ CmIface::CmIface(DeviceContext &context, Client &client, const Config &config)
       timer_(context.worker.timers(), [this](util::Time now) { tick(now); }), context_(context),
       client_(client),
       service_(config.tclass != FI_TC_UNSPEC ? context.device.service(config.tclass)
-                                             : context.service),
-      counts_own_work_(config.counts_own_work)
+                                             : context.service)
 {
     address_.qkey = context.make_qkey();
     address_.flags |= (config.direct_recv ? Address::kDirectReceive : 0) |
@@ -40,10 +40,20 @@ CmIface::CmIface(DeviceContext &context, Client &client, const Config &config)
                       (config.counts_remote_rma ? Address::kCountsRemoteRma : 0);
 }
 
-void CmIface::start(const Counters &counters)
+void CmIface::start_direct_receives(const CounterHandle &counter)
 {
+    receive_counter_ = counter;
+    make_direct_queue();
+}
+
+void CmIface::attach(const Counters &counters)
+try {
     counters_ = counters;
-    make_counted_qps();
+    make_counted_qp();
+    attached_ = true;
+} catch (const std::exception &) {
+    counters_ = {};
+    throw;
 }
 
 std::weak_ptr<const void> CmIface::close()
@@ -121,6 +131,12 @@ void CmIface::want_notifications(uint64_t event)
                                                  : Handshake::kWantsWriteNotifications;
     if (!(flags_ & flag))
         announce(flag);
+}
+
+void CmIface::want_counted_lanes()
+{
+    if (std::exchange(has_uncounted_lanes_, false))
+        announce(Handshake::kCountsLate);
 }
 
 void CmIface::announce(uint8_t flag)
@@ -205,7 +221,7 @@ QpParts CmIface::parts(uint32_t operations, uint32_t id) const
             parts.counters.push_back({counter, operation});
     };
     attach(IBV_QP_ATTACH_COMP_CNTR_OP_SEND, counters_.send);
-    attach(IBV_QP_ATTACH_COMP_CNTR_OP_RECV, counters_.receive);
+    attach(IBV_QP_ATTACH_COMP_CNTR_OP_RECV, receive_counter_);
     attach(IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_WRITE, counters_.write);
     attach(IBV_QP_ATTACH_COMP_CNTR_OP_RDMA_READ, counters_.read);
     attach(IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE, counters_.remote_write);

@@ -15,7 +15,8 @@ class CmIface : public Iface {
 public:
     const Address &address() const final { return address_; }
     const Caps &caps() const final { return context_.sizes; }
-    void start(const Counters &counters) final;
+    void start_direct_receives(const CounterHandle &counter) final;
+    void attach(const Counters &counters) final;
     void enable() final { enabled_ = true; }
     std::weak_ptr<const void> close() final;
     std::unique_ptr<Connection> connect(const Address &address, void *context) final;
@@ -25,6 +26,7 @@ public:
     void remove_counter(uint32_t id) final;
     void want_notifications(uint64_t event) final;
     void change_keys() final { announce(Handshake::kCountsByKey); }
+    void want_counted_lanes() final;
     uint32_t generation() const final { return generation_; }
     bool announcing() const override;
     bool has_room_for_receive() const final { return direct_->has_room(); }
@@ -34,9 +36,8 @@ public:
     DeviceContext &context() const { return context_; }
     Client &client() const { return client_; }
     Service service() const { return service_; }
-    bool counts_own_work() const { return counts_own_work_; }
-    /// Whether the endpoint's device counters count the work that it posts on a lane of that kind.
-    bool counts(LaneKind kind) const { return counts_own_work_ && counted_at_initiator(kind); }
+    /// A peer has asked for a lane whose RMA this end may count.
+    void note_rma_lane() { has_uncounted_lanes_ |= !attached_; }
     uint32_t next_session() { return ++sessions_ != 0 ? sessions_ : ++sessions_; }
     void send(CmConnection &to, Handshake &packet);
     /// Logs the exception that is being handled, and tells the client if it is for a shortage.
@@ -66,8 +67,10 @@ public:
     virtual void take_earlier_messages() {}
     /// Sets about ending the peer's access, as far as the transport can.
     virtual void shut_out(CmConnection & /*connection*/) {}
-    /// Sets about freeing the QPs at which the peer's lanes end.
-    /// Returns whether they are gone, and otherwise fires the connection's timer when they are.
+    /// Whether it has QPs for that peer alone, at which the peer's lanes end.
+    virtual bool has_targets(const CmConnection & /*connection*/) const { return false; }
+    /// Sets about freeing them. Returns whether they are gone, and otherwise fires the connection's
+    /// timer when they are.
     virtual bool close_targets(CmConnection & /*connection*/) { return true; }
     /// Forgets how to tell the peer's messages. Returns false if some have yet to be delivered. Not
     /// for use while completions are being handled.
@@ -90,8 +93,9 @@ protected:
 
     CmIface(DeviceContext &context, Client &client, const Config &config);
 
-    /// Makes the QPs that need the device counters, and the queue for direct receives.
-    virtual void make_counted_qps() = 0;
+    virtual void make_direct_queue() = 0;
+    /// For a transport whose lanes share QPs.
+    virtual void make_counted_qp() {}
     virtual void counter_added(uint32_t /*id*/, bool /*at_target*/) {}
     virtual void counter_removed(uint32_t id) = 0;
     /// It can lose the packet.
@@ -134,8 +138,10 @@ private:
     Client &client_;
     Service service_;
     Counters counters_{};
+    CounterHandle receive_counter_;
     std::map<uint32_t, PooledCounter> pooled_;
-    bool counts_own_work_;
+    bool attached_ = false;
+    bool has_uncounted_lanes_ = false;
     bool enabled_ = false;
     uint8_t flags_ = 0; ///< of its handshakes
     uint32_t generation_ = 0;

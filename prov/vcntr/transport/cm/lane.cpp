@@ -30,9 +30,8 @@ void CmLane::open()
         return;
     state_ = State::connecting;
     epoch_ = connection_.next_epoch();
-    psn_ = context_.random() & kMax24Bits;
     retry_ = {};
-    denied_ = ever_denied_ = false;
+    stale_ = denied_ = ever_denied_ = false;
     if (breakdowns_ > kManyBreakdowns)
         retry_.sent(connection_.timer(), context_.timeout);
     else
@@ -51,34 +50,29 @@ void CmLane::request()
 
 void CmLane::ask()
 try {
-    if (const std::optional<uint32_t> qpn = prepare())
-        connection_.tell({.type = Handshake::Type::request,
-                          .lane = path().kind,
-                          .epoch = epoch_,
-                          .qpn = *qpn,
-                          .psn = psn_,
-                          .slot = slot_,
-                          .to = path().to});
+    Handshake packet{
+        .type = Handshake::Type::request, .lane = path().kind, .slot = slot_, .to = path().to};
+    if (!prepare(packet))
+        return;
+    packet.epoch = epoch_;
+    connection_.tell(packet);
 } catch (const std::exception &) {
     connection_.iface().report_failure();
     deny();
 }
 
-void CmLane::set_up(Job::Slow slow, std::function<void(SharedQp)> then)
+void CmLane::resume_asking()
 {
-    job_.start(context_.worker.chores(), std::move(slow),
-               [this, then = std::move(then)](const Job::Result &result) {
-                   retry_.rearm(connection_.timer());
-                   SharedQp qp;
-                   try {
-                       qp = result.get<ibv_qp>();
-                   } catch (const std::exception &) {
-                       connection_.iface().report_failure();
-                       epoch_ = connection_.next_epoch(); // the next request is for a new QP
-                       return deny();
-                   }
-                   then(std::move(qp));
-               });
+    retry_.rearm(connection_.timer());
+}
+
+void CmLane::renew()
+{
+    stale_ = true;
+    if (state_ == State::connecting) {
+        wind_down();
+        open();
+    }
 }
 
 /// What is lacking now may be there at the next try, which only a pooled lane can spare.

@@ -19,7 +19,7 @@ public:
     /// It is a pooled lane for which there is no QP, and takes no work.
     bool refused() const { return refused_; }
     bool is_open() const { return state_ == State::ready; }
-    bool awaits_peer() const { return state_ == State::connecting && !job_.running(); }
+    bool awaits_peer() const { return state_ == State::connecting && !setting_up(); }
     bool idle() const { return waiting_.empty() && !has_posted(); }
     /// The number of its own QP, if it has one.
     virtual std::optional<uint32_t> qp_number() const { return std::nullopt; }
@@ -30,6 +30,8 @@ public:
     /// The QP at its other end may have stopped. Makes sure that later work does not fail for that.
     virtual void doubt() {}
 
+    /// Has all further work take a new connection.
+    void renew();
     /// Takes an accept or a refusal.
     void answered(const Handshake &packet);
     /// One of the two ends lacks what the lane takes to connect.
@@ -45,8 +47,11 @@ protected:
 
     CmLane(CmConnection &connection, const Path &path, uint32_t slot);
 
-    /// Returns the number of the QP at this end. If that has yet to be made, it calls ask() then.
-    virtual std::optional<uint32_t> prepare() = 0;
+    /// Names the QP at this end. If that has yet to be made, it returns false, and calls ask()
+    /// then.
+    virtual bool prepare(Handshake &request) = 0;
+    /// Whether its QP is being made or changed.
+    virtual bool setting_up() const { return false; }
     /// Calls connected(), now or later, unless it is not prepared.
     virtual void connect(const Handshake &accept) = 0;
     /// Posts what waits, as far as there is room.
@@ -60,8 +65,8 @@ protected:
     /// Sends the request for a connection.
     void ask();
     void connected();
-    /// Has a QP made or changed in the background. If that fails, the lane starts over.
-    void set_up(Job::Slow slow, std::function<void(SharedQp)> then);
+    /// To be called when it is no longer setting_up().
+    void resume_asking();
     /// To be called as work is posted. Has it signalled if its target wants to be told of it.
     void decide_notification(Work &work) const;
     void log_failure(const ibv_wc &wc) const;
@@ -75,9 +80,8 @@ protected:
     util::Queue<Work> waiting_;
     DeviceContext &context_;
     CmConnection &connection_;
-    uint32_t epoch_ = 0; ///< of its present handshake
-    uint32_t psn_ = 0;
-    Job job_;
+    uint32_t epoch_ = 0;      ///< of its present handshake
+    bool stale_ = false;      ///< renew() has been called since it was opened
     unsigned breakdowns_ = 0; ///< since the last success
 
 private:

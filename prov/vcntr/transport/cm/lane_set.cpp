@@ -8,15 +8,9 @@ namespace vcntr {
 CmLane &LaneSet::add(LaneKind kind)
 {
     // Kinds that no device tells apart share a lane.
-    LaneKind actual = kind;
-    if (!connection_.iface().counts_own_work()) {
-        if (kind == LaneKind::control)
-            actual = LaneKind::message;
-        else if (kind == LaneKind::bounced ||
-                 (kind == LaneKind::bulk &&
-                  !(connection_.address().flags & Address::kCountsRemoteRma)))
-            actual = LaneKind::rma;
-    }
+    const bool merges =
+        kind == LaneKind::bulk && !(connection_.address().flags & Address::kCountsRemoteRma);
+    const LaneKind actual = merges ? LaneKind::bounced : kind;
     std::unique_ptr<CmLane> &lane = usual_[static_cast<size_t>(actual)];
     if (!lane)
         lane = connection_.iface().make_lane(connection_, {actual}, 0);

@@ -2,7 +2,8 @@
 #include "vcntr/transport/rc/iface.hpp"
 
 #include "vcntr/base/log.hpp"
-#include "vcntr/transport/rc/lane.hpp"
+#include "vcntr/transport/rc/one_way_lane.hpp"
+#include "vcntr/transport/rc/two_way_lane.hpp"
 
 namespace vcntr {
 
@@ -70,10 +71,8 @@ std::shared_ptr<ibv_srq> RcIface::make_srq() const
                                            in_use_);
 }
 
-void RcIface::make_counted_qps()
+void RcIface::make_direct_queue()
 {
-    if (!(address_.flags & Address::kDirectReceive))
-        return;
     direct_srq_ = make_srq();
     const auto post = [this](ibv_recv_wr &wr) {
         ibv_recv_wr *refused = nullptr;
@@ -85,10 +84,18 @@ void RcIface::make_counted_qps()
     direct_.emplace(context(), DirectRecvQueue::Hooks{post, ended, {}});
 }
 
+/// An endpoint's lane to itself runs one way, so that no QP has to be connected to itself.
+bool RcIface::is_two_way(const CmConnection &connection, const Path &path, uint32_t slot) const
+{
+    return slot == 0 && all_replayable(path.kind) && connection.address() != address_;
+}
+
 std::unique_ptr<CmLane> RcIface::make_lane(CmConnection &connection, const Path &path,
                                            uint32_t slot)
 {
-    return std::make_unique<RcLane>(connection, path, slot);
+    if (is_two_way(connection, path, slot))
+        return std::make_unique<TwoWayLane>(connection, path.kind);
+    return std::make_unique<OneWayLane>(connection, path, slot);
 }
 
 void RcIface::transmit(CmConnection &to, const Handshake &packet)
@@ -118,21 +125,36 @@ Job::Slow RcIface::lane_qp_maker(const Path &path, ibv_cq *cq) const
     };
 }
 
+std::unique_ptr<TargetQp> RcIface::make_target(TargetQp::Owner &owner, CmConnection &connection,
+                                               const Path &path, uint32_t slot,
+                                               const std::optional<Handshake> &request)
+{
+    const bool two_way = is_two_way(connection, path, slot);
+    if (!context().worker.has_cq_room(TargetQp::depth(context().sizes, two_way)))
+        return nullptr;
+    const bool to_direct = path.to == Path::kDirectRecv;
+    QpParts uses = to_direct ? parts(kReceives)
+                             : parts(counted_at_target(path.kind) ? kRemoteRma : 0, path.to);
+    uses.srq = to_direct ? direct_srq_ : srq_;
+    return std::make_unique<TargetQp>(owner, connection,
+                                      TargetQp::Plan{path, slot, two_way, std::move(uses),
+                                                     to_direct ? direct_->cq() : reservation_.cq()},
+                                      request);
+}
+
 bool RcIface::accept(CmConnection &connection, const Handshake &request, Handshake &answer)
 {
-    const auto open = [&](TargetQp::Owner &owner) -> std::unique_ptr<TargetQp> {
+    return targets_.accept(connection, request, answer, [&](TargetQp::Owner &owner) {
         check_target(request);
-        if (!context().worker.has_cq_room(1))
-            return nullptr;
-        const bool to_direct = request.to == Path::kDirectRecv;
-        QpParts uses = to_direct
-                           ? parts(kReceives)
-                           : parts(counted_at_target(request.lane) ? kRemoteRma : 0, request.to);
-        uses.srq = to_direct ? direct_srq_ : srq_;
-        return std::make_unique<TargetQp>(owner, connection, request, std::move(uses),
-                                          to_direct ? direct_->cq() : reservation_.cq());
-    };
-    return targets_.accept(connection, request, answer, open);
+        return make_target(owner, connection, {request.lane, 0, request.to}, request.slot, request);
+    });
+}
+
+TargetQp *RcIface::two_way_qp(CmConnection &connection, LaneKind kind)
+{
+    return targets_.lend(connection, kind, [&](TargetQp::Owner &owner) {
+        return make_target(owner, connection, {kind}, 0, std::nullopt);
+    });
 }
 
 Sign RcIface::diagnose(CmConnection &connection, bool probe)

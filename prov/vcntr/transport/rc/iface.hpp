@@ -8,8 +8,8 @@
 
 namespace vcntr {
 
-/// The RC transport. Each lane is a pair of QPs. All that arrives goes to one shared receive queue,
-/// or to a second one for direct receives.
+/// The RC transport. A lane is a pair of QPs, which can serve the opposite lane too. All that
+/// arrives goes to one shared receive queue, or to a second one for direct receives.
 class RcIface final : public CmIface, CqPool::Sink {
 public:
     RcIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
@@ -18,6 +18,8 @@ public:
     /// It tries out QPs on that CQ.
     static Sizes sizes_on(const Device &device, ibv_cq *cq);
     Job::Slow lane_qp_maker(const Path &path, ibv_cq *cq) const;
+    /// As TargetTable::lend().
+    TargetQp *two_way_qp(CmConnection &connection, LaneKind kind);
 
 private:
     /// Used receives are posted again in this many batches.
@@ -30,7 +32,7 @@ private:
 
     std::vector<uint32_t> qp_numbers() const override;
     void tick(util::Time now) override;
-    void make_counted_qps() override;
+    void make_direct_queue() override;
     bool announcing() const override { return CmIface::announcing() || targets_.closing(); }
     void counter_removed(uint32_t id) override { targets_.close(id); }
     std::unique_ptr<CmLane> make_lane(CmConnection &connection, const Path &path,
@@ -43,11 +45,19 @@ private:
     }
     void take_earlier_messages() override { context().worker.data_cqs().poll(); }
     void shut_out(CmConnection &connection) override;
+    bool has_targets(const CmConnection &connection) const override
+    {
+        return targets_.has(connection);
+    }
     bool close_targets(CmConnection &connection) override;
     bool release(CmConnection & /*connection*/) override { return undelivered_.empty(); }
     void transmit(CmConnection &to, const Handshake &packet) override;
     bool poll_transmitted() override;
 
+    bool is_two_way(const CmConnection &connection, const Path &path, uint32_t slot) const;
+    std::unique_ptr<TargetQp> make_target(TargetQp::Owner &owner, CmConnection &connection,
+                                          const Path &path, uint32_t slot,
+                                          const std::optional<Handshake> &request);
     std::shared_ptr<ibv_srq> make_srq() const;
     void completed(const ibv_wc &wc, uint32_t cookie) override;
     void free_receive(uint32_t index);

@@ -2,7 +2,7 @@
 #include "vcntr/transport/rc/lane.hpp"
 
 #include "vcntr/base/log.hpp"
-#include "vcntr/transport/rc/iface.hpp"
+#include "vcntr/transport/cm/iface.hpp"
 
 #include <arpa/inet.h>
 
@@ -46,8 +46,8 @@ ibv_wr_opcode opcode_of(const Work &work)
 
 } // namespace
 
-RcLane::RcLane(CmConnection &connection, const Path &path, uint32_t slot)
-    : CmLane(connection, path, slot), depth_(context_.sizes.lane_depth),
+RcLane::RcLane(CmConnection &connection, const Path &path, uint32_t slot, uint32_t depth)
+    : CmLane(connection, path, slot), depth_(depth),
       signal_every_(std::min(kSignalEvery, depth_ / 2)), signal_at_(signal_every_ - 1)
 {}
 
@@ -84,38 +84,11 @@ bool RcLane::post_now(ibv_send_wr &wr, unsigned flags, Work *work)
     return true;
 }
 
-std::optional<uint32_t> RcLane::prepare()
+void RcLane::start(SharedQp qp)
 {
-    if (qp_)
-        return qp_->qp_num;
-    if (!reservation_ && context_.worker.has_cq_room(depth_))
-        reservation_.emplace(context_.worker.data_cqs(), static_cast<Sink &>(*this), depth_);
-    if (reservation_)
-        set_up(
-            static_cast<RcIface &>(connection_.iface()).lane_qp_maker(path(), reservation_->cq()),
-            [this](SharedQp qp) {
-                qp_ = std::move(qp);
-                ask();
-            });
-    return std::nullopt;
-}
-
-void RcLane::connect(const Handshake &accept)
-{
-    if (!qp_)
-        return;
-    set_up(
-        [&device = context_.device, qp = qp_, to = connection_.address().port(), accept,
-         service = connection_.iface().service(), psn = psn_] {
-            device.connect(qp.get(), to, service, accept.qpn, psn, accept.reads);
-            return qp;
-        },
-        [this](SharedQp qp) {
-            qp_ = std::move(qp);
-            confirmed_ = context_.worker.timers().coarse_now();
-            connected();
-        });
-    qp_.reset();
+    qp_ = std::move(qp);
+    confirmed_ = context_.worker.timers().coarse_now();
+    connected();
 }
 
 void RcLane::flush()
@@ -127,26 +100,19 @@ void RcLane::flush()
 void RcLane::probe()
 {
     open();
-    if (state_ == State::ready && !full() && (idle() || !all_signalled()))
+    if (qp_ && state_ == State::ready && !full() && (idle() || !all_signalled()))
         post_flush_request();
-}
-
-void RcLane::doubt()
-{
-    const bool half_way = job_.running();
-    if (half_way || (state_ == State::ready && idle()))
-        close();
-    else
-        flush();
-    if (half_way)
-        open();
 }
 
 void RcLane::pump()
 {
-    if (state_ != State::ready && state_ != State::aborting)
+    if (!qp_)
         return;
-    const bool held = !waiting_.empty() && !is_trusted();
+    const bool held = !waiting_.empty() && (stale_ || !is_trusted());
+    if (held && stale_ && !has_posted()) {
+        close();
+        return open();
+    }
     if (held && !full() && (!has_posted() || !all_signalled()) && !post_flush_request())
         return connection_.fail(FI_EIO, "the device has refused a work request");
     while (!held && !waiting_.empty() && !full()) {
@@ -240,16 +206,9 @@ void RcLane::wind_down()
     flush();
 }
 
-void RcLane::cut_off()
-{
-    if (has_posted())
-        context_.worker.chores().add_or_do(
-            [&device = context_.device, qp = qp_] { device.stop(qp.get()); });
-}
-
 void RcLane::close()
 {
-    job_.cancel();
+    release_qp();
     qp_.reset();
     reservation_.reset();
     state_ = State::closed;

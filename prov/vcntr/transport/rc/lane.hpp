@@ -7,32 +7,35 @@
 
 namespace vcntr {
 
-/// A lane that is an RC QP of its own. Work completes in the order of submission, so one
+/// The part of a lane that posts on an RC QP. Work completes in the order of submission, so one
 /// completion entry stands for all that came before it.
-class RcLane final : public CmLane, CqPool::Sink {
+class RcLane : public CmLane, protected CqPool::Sink {
 public:
-    RcLane(CmConnection &connection, const Path &path, uint32_t slot);
-
-    uint32_t unsignalled() const override
+    uint32_t unsignalled() const final
     {
         return std::min(head_ - tail_, signal_every_ - 1 - (signal_at_ - head_));
     }
-    std::optional<uint32_t> qp_number() const override
-    {
-        return qp_ ? std::optional(qp_->qp_num) : std::nullopt;
-    }
-    void flush() override;
-    void probe() override;
-    void doubt() override;
-    void cut_off() override;
+    void flush() final;
+    void probe() final;
+
+protected:
+    RcLane(CmConnection &connection, const Path &path, uint32_t slot, uint32_t depth);
+
+    /// Gives up its QP, or stops waiting for one.
+    virtual void release_qp() = 0;
+
+    bool has_posted() const final { return head_ != tail_; }
+    void drop_posted() final { recover(kFlushed); }
+    /// Its QP is connected, and so is the one at the other end.
+    void start(SharedQp qp);
+    void close();
+
+    std::optional<CqPool::Reservation> reservation_;
+    SharedQp qp_; ///< null unless it can post
 
 private:
-    std::optional<uint32_t> prepare() override;
-    void connect(const Handshake &accept) override;
-    void pump() override;
-    bool has_posted() const override { return head_ != tail_; }
-    void wind_down() override;
-    void drop_posted() override { recover(kFlushed); }
+    void pump() final;
+    void wind_down() final;
 
     bool all_signalled() const { return signal_at_ - head_ == signal_every_ - 1; }
     bool full() const { return head_ - tail_ == depth_; }
@@ -41,12 +44,11 @@ private:
     bool post_flush_request();
     bool is_trusted() const;
 
-    void completed(const ibv_wc &wc, uint32_t cookie) override;
+    void completed(const ibv_wc &wc, uint32_t cookie) final;
     /// Takes the oldest request off the ring. It is null for a flush request.
     Work *pop() { return posted_[tail_++ % kMaxDepth]; }
     void succeed_before(uint32_t index);
     void recover(const ibv_wc &wc);
-    void close();
 
     uint32_t head_ = 0;
     uint32_t tail_ = 0;
@@ -57,8 +59,6 @@ private:
     util::Time confirmed_; ///< when the other end was last seen to work
     bool flushing_ = false;
     bool read_last_ = false; ///< the last work that it has posted is a read
-    std::optional<CqPool::Reservation> reservation_;
-    SharedQp qp_;
 
     std::array<Work *, kMaxDepth> posted_{};
 };

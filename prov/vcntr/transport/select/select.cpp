@@ -13,6 +13,15 @@ Sizes transport_sizes(const Device &device)
                            : RcIface::sizes_on(device, cq.get());
 }
 
+size_t most_ifaces(const Device &device, bool counts)
+{
+    const ibv_device_attr &limits = device.limits();
+    if (device.is_srd())
+        return limits.max_qp / (counts ? 2 : 1);
+    // For handshakes and for the control lane, and for both ends of a counted one
+    return std::min(limits.max_qp / (counts ? 4 : 2), limits.max_srq);
+}
+
 std::unique_ptr<Iface> open_iface(DeviceContext &context, const IfaceMemory &memory,
                                   Iface::Client &client, const Iface::Config &config)
 {

@@ -83,14 +83,15 @@ std::vector<uint32_t> SrdIface::qp_numbers() const
     return numbers;
 }
 
-void SrdIface::make_counted_qps()
+void SrdIface::make_counted_qp()
 {
     counted_.reset();
+    counted_ = make_qp(parts(kSends | kRma | kRemoteRma));
+}
+
+void SrdIface::make_direct_queue()
+{
     direct_qp_.reset();
-    if (counts_own_work())
-        counted_ = make_qp(parts(kSends | kRma | kRemoteRma));
-    if (!(address_.flags & Address::kDirectReceive))
-        return;
     direct_.emplace(context(), DirectRecvQueue::Hooks{
                                    [this](ibv_recv_wr &wr) { return direct_qp_->post_receive(wr); },
                                    [this](Work &receive, const ibv_wc &wc) {
@@ -115,9 +116,9 @@ void SrdIface::counter_removed(uint32_t id)
 std::unique_ptr<CmLane> SrdIface::make_lane(CmConnection &connection, const Path &path,
                                             uint32_t slot)
 {
-    SrdQp &qp = path.from != 0      ? *pooled_qps_.at(path.from)
-                : counts(path.kind) ? *counted_
-                                    : plain_;
+    SrdQp &qp = path.from != 0                    ? *pooled_qps_.at(path.from)
+                : counted_at_initiator(path.kind) ? *counted_
+                                                  : plain_;
     return std::make_unique<SrdLane>(connection, path, slot, qp);
 }
 
@@ -125,7 +126,7 @@ bool SrdIface::accept(CmConnection &connection, const Handshake &request, Handsh
 {
     check_target(request);
     const bool counted =
-        (address_.flags & Address::kCountsRemoteRma) && counted_at_target(request.lane);
+        counted_ && (address_.flags & Address::kCountsRemoteRma) && counted_at_target(request.lane);
     const SrdQp &qp = request.to == Path::kDirectRecv ? *direct_qp_
                       : request.to != 0               ? *pooled_qps_.at(request.to)
                       : counted                       ? *counted_

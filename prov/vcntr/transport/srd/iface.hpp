@@ -10,9 +10,9 @@ namespace vcntr {
 
 /// The SRD transport of EFA, where QPs are scarce and any of them reaches any peer.
 ///
-/// An iface has a plain QP, which is its address and takes all messages and handshakes. If the
-/// device counts, it has a second QP with all the counters. A lane is counted at its initiator if
-/// it starts at that one, and at its target if it ends there. Direct receives have a further QP,
+/// An iface has a plain QP, which is its address and takes all messages and handshakes. Once
+/// it has device counters, it has a second QP with all of them. A lane is counted at its initiator
+/// if it starts at that one, and at its target if it ends there. Direct receives have a further QP,
 /// and so has each pooled counter.
 class SrdIface final : public CmIface, SrdQp::Sender {
 public:
@@ -32,7 +32,8 @@ private:
     std::vector<uint32_t> qp_numbers() const override;
     void remove(Connection &connection) override;
     void tick(util::Time now) override;
-    void make_counted_qps() override;
+    void make_direct_queue() override;
+    void make_counted_qp() override;
     void counter_added(uint32_t id, bool at_target) override;
     void counter_removed(uint32_t id) override;
     std::unique_ptr<CmLane> make_lane(CmConnection &connection, const Path &path,

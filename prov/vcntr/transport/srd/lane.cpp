@@ -35,15 +35,16 @@ Fate judge(ibv_wc_status status)
 
 } // namespace
 
-std::optional<uint32_t> SrdLane::prepare()
+bool SrdLane::prepare(Handshake &request)
 {
     // Its number may be another endpoint's by now, whose messages the peer would take for ours.
     if (qp_.stopped())
-        return std::nullopt;
+        return false;
     if (announced_.epoch == epoch_ && announced_.starts != qp_.starts())
         epoch_ = connection_.next_epoch();
     announced_ = {epoch_, qp_.starts()};
-    return qp_.sender_qpn();
+    request.qpn = qp_.sender_qpn();
+    return true;
 }
 
 void SrdLane::connect(const Handshake &accept)
@@ -60,7 +61,7 @@ void SrdLane::pump()
     const uint32_t depth = context_.sizes.lane_depth;
     while (state_ == State::ready && !waiting_.empty() && posted_ < depth && !starved_) {
         // The peer knows its senders by their QP numbers.
-        if (announced_.starts != qp_.starts()) {
+        if (announced_.starts != qp_.starts() || stale_) {
             state_ = State::closed;
             return open();
         }
@@ -89,7 +90,7 @@ void SrdLane::resume()
 /// A probe is an empty send. On a counted lane it would be counted, and the control lane serves.
 void SrdLane::probe()
 {
-    if (connection_.iface().counts(path().kind))
+    if (counted_at_initiator(path().kind))
         return connection_.lane(LaneKind::control).probe();
     open();
     if (state_ == State::ready && idle() && qp_.has_room() &&

@@ -17,7 +17,7 @@ public:
     void probe() override;
 
 private:
-    std::optional<uint32_t> prepare() override;
+    bool prepare(Handshake &request) override;
     void connect(const Handshake &accept) override;
     void pump() override;
     bool has_posted() const override { return posted_ > 0; }
