@@ -53,7 +53,7 @@ static void is_refused(enum ibv_wr_opcode opcode, uint32_t key, size_t offset, s
     COMPLETES(c, REM_ACCESS_ERR);
 }
 
-TEST(windows, a_window_gives_its_own_range_and_access_to_a_region_that_has_none)
+TEST(windows, a_window_gives_its_own_access_to_a_region_that_has_none)
 {
     struct ibv_mw *window = new_mw(&b, IBV_MW_TYPE_1);
     bind_type_1(window, part(SPAN, IBV_ACCESS_REMOTE_WRITE));
@@ -64,9 +64,18 @@ TEST(windows, a_window_gives_its_own_range_and_access_to_a_region_that_has_none)
         COMPLETES(a, SUCCESS);
         CHECK(is_filled(b.memory + START, length, length));
     }
+    is_refused(IBV_WR_RDMA_READ, window->rkey, START, 8);
+    round_trip(&b);
+}
+
+TEST(windows, its_key_reaches_nothing_beside_it)
+{
+    RXE_DEVIATES("checks only the range of the region");
+    struct ibv_mw *window = new_mw(&b, IBV_MW_TYPE_1);
+    bind_type_1(window, part(SPAN, IBV_ACCESS_REMOTE_WRITE));
+    COMPLETES(b, SUCCESS);
     is_refused(IBV_WR_RDMA_WRITE, window->rkey, START - 1, 8);
     is_refused(IBV_WR_RDMA_WRITE, window->rkey, START + SPAN - 7, 8);
-    is_refused(IBV_WR_RDMA_READ, window->rkey, START, 8);
     round_trip(&b);
 }
 
@@ -79,7 +88,7 @@ TEST(windows, a_further_bind_ends_the_key_before_it_and_an_empty_one_frees_the_r
     COMPLETES(b, SUCCESS);
     COMPLETES(b, SUCCESS);
     is_refused(IBV_WR_RDMA_READ, first, START, 8);
-    EQ(destroy(bindable), EBUSY);
+    EQ(destroy(bindable), on_rxe() ? EINVAL : EBUSY);
     bind_type_1(window, (struct ibv_mw_bind_info){0});
     COMPLETES(b, SUCCESS);
     is_refused(IBV_WR_RDMA_READ, window->rkey, START, 8);
@@ -102,6 +111,7 @@ TEST(windows, one_of_type_2_serves_its_qp_until_it_is_invalidated)
 
 TEST(windows, a_bind_beyond_its_region_fails_in_its_turn)
 {
+    RXE_DEVIATES("flushes it, and can flush the requests before it");
     POST(b, RDMA_WRITE, .length = 8);
     bind_type_1(new_mw(&b, IBV_MW_TYPE_1), part(MIB, IBV_ACCESS_REMOTE_READ));
     COMPLETES(b, SUCCESS);
