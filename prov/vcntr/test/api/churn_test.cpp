@@ -110,18 +110,24 @@ public:
     void serve(const Child &clients, bool removes)
     {
         clients.put(true);
+        std::vector<fi_addr_t> addresses;
         for (int i = 0; i < batch; i++) {
             Name name;
             OK(fi_recv(ep, &name, sizeof name, nullptr, FI_ADDR_UNSPEC, nullptr));
             OK(fi_cntr_wait(counter(FI_RECV), ++served_, patience_ms));
             if (!removes)
                 continue;
-            fi_addr_t address = insert(name);
-            POST(fi_inject_write(ep, nullptr, 0, address, 0, 0));
-            OK(fi_av_remove(av, &address, 1, 0));
+            addresses.push_back(insert(name));
+            POST(fi_inject_write(ep, nullptr, 0, addresses.back(), 0, 0));
+            // The last is removed with its write under way. The others stay for it, so that each
+            // batch needs as much room in the CQs as the first.
+            if (i + 1 < batch)
+                OK(fi_cntr_wait(counter(FI_WRITE), served_, patience_ms));
         }
-        if (removes)
+        if (removes) {
+            OK(fi_av_remove(av, addresses.data(), addresses.size(), 0));
             await_release();
+        }
         clients.signal();
     }
 

@@ -182,6 +182,7 @@ TEST(fault, lost_notice_to_a_counting_host_is_replayed)
     connect(a, b);
     uint64_t writes = 0;
     for (const shmverbs_fault_kind loss : losses) {
+        settle(); // so that the loss hits the notice, and no handshake that is still repeated
         a.device.inject(loss, 1, device_sends);
         transfer(a, b, Call::write).run();
         // Before the next write, whose notice would cover this one.
