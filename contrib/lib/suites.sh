@@ -161,6 +161,10 @@ suite_churn() {
             limited 120 env "LD_LIBRARY_PATH=$libfabric2" "VCNTR_TEST_PROFILE=$profile" \
             VCNTR_TEST_PEERS=100 "$default_build/$vcntr_program" --alone \
             driver::crowd_is_served_by_a_device_that_takes_60_ms_for_each_qp
+        check "churn, $profile: an all-to-all among 81 ranks that may have 8 connections each" \
+            limited 600 env "LD_LIBRARY_PATH=$libfabric2" "VCNTR_TEST_PROFILE=$profile" \
+            VCNTR_TEST_CONNECTIONS=8 "$default_build/$vcntr_program" --alone \
+            connection_limit::an_all_to_all_among_ten_times_the_limit_fits_a_small_device
     done
     check_criterion "10,000 peers of shmverbs" env SHMVERBS_TEST_PEERS=10000 \
         "$default_build/$shmverbs_program" --filter 'churn/*'

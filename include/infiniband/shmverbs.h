@@ -119,6 +119,8 @@ struct shmverbs_stats {
     /* A bit for each value that a path or an SRD QP has had, since the context was opened. */
     uint64_t service_levels;
     uint64_t dscps; /* the upper six bits of a traffic class */
+    /* Now, on srd: the different destinations of each PD's address handles. */
+    uint64_t address_handles;
 };
 
 /* Fills `size` bytes, with zeros past the end of the library's structure, which may grow there. */

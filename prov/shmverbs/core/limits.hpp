@@ -23,6 +23,8 @@ struct Limits {
     uint32_t message;
     uint32_t rdma;
     uint32_t reads; ///< RDMA reads in flight on one QP
+    uint32_t qps;
+    uint32_t address_handles; ///< only `srd` enforces it
 };
 
 inline constexpr uint32_t kMaxSge = 4;
@@ -35,7 +37,9 @@ inline constexpr Limits kRcLimits{.send_wr = 1U << 15,
                                   .cqe = 1U << 20,
                                   .message = 1U << 30,
                                   .rdma = 1U << 30,
-                                  .reads = 16};
+                                  .reads = 16,
+                                  .qps = 0xffff,
+                                  .address_handles = 1U << 20};
 inline constexpr Limits kSrdLimits{.send_wr = 1U << 12,
                                    .recv_wr = 1U << 15,
                                    .send_sge = 2,
@@ -45,7 +49,9 @@ inline constexpr Limits kSrdLimits{.send_wr = 1U << 12,
                                    .cqe = 1U << 20,
                                    .message = 8928,
                                    .rdma = 1U << 30,
-                                   .reads = 0};
+                                   .reads = 0,
+                                   .qps = 256,
+                                   .address_handles = 1024};
 /// More inline data than this needs wide send queue entries.
 inline constexpr uint32_t kSrdNarrowInline = 32;
 

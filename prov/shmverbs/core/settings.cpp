@@ -152,6 +152,8 @@ constexpr NamedLimit kLimits[] = {
     {"cqe", 1, {&Limits::cqe}},
     {"message", kMtu, {&Limits::message, &Limits::rdma}},
     {"reads", 1, {&Limits::reads}},
+    {"qp", 1, {&Limits::qps}},
+    {"ah", 1, {&Limits::address_handles}},
 };
 
 void lower(Limits &limits, const std::string &item)
@@ -160,7 +162,8 @@ void lower(Limits &limits, const std::string &item)
     const auto *found =
         std::ranges::find(kLimits, util::normalised(item.substr(0, sign)), &NamedLimit::name);
     if (found == std::end(kLimits) || sign == std::string::npos)
-        reject("SHMVERBS_LIMITS has", item, "wr, sge, inline, cqe, message or reads, then =NUMBER");
+        reject("SHMVERBS_LIMITS has", item,
+               "wr, sge, inline, cqe, message, reads, qp or ah, then =NUMBER");
     const auto value =
         util::number_in(util::normalised(item.substr(sign + 1)), found->least, UINT64_MAX);
     if (!value)

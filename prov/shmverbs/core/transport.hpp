@@ -41,6 +41,8 @@ public:
     virtual QpCounters &counters_of(ibv_qp *qp) = 0;
     virtual void destroy_qp(ibv_qp *qp) = 0;
     virtual size_t qp_count() const = 0;
+    /// The address handles for which the device has an entry.
+    virtual size_t handle_count() const { return 0; }
     virtual ibv_ah *create_ah(Pd &pd, const ibv_ah_attr &attr) = 0;
     virtual void destroy_ah(ibv_ah *ah) = 0;
     /// As shmverbs_query_peer().

@@ -9,7 +9,9 @@ Qp *Transport::create_qp(Pd &pd, ibv_qp_init_attr &init)
 {
     constexpr uint32_t kLessInline = 32;
     assert(port_.lock.held());
-    require(!port_.faults.hits(SHMVERBS_FAULT_CREATE_QP), ENOMEM);
+    static_assert(kRcLimits.qps == QpTable::kCapacity);
+    require(qp_count() < port_.settings.limits.qps && !port_.faults.hits(SHMVERBS_FAULT_CREATE_QP),
+            ENOMEM);
     if (port_.settings.quirks.less_inline)
         init.cap.max_inline_data = std::min(init.cap.max_inline_data, kLessInline);
     auto qp = std::make_unique<Qp>(port_, static_cast<Qp::Owner &>(*this), pd, init);

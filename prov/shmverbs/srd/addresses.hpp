@@ -3,6 +3,7 @@
 // its sender by the number of a handle.
 #pragma once
 
+#include "shmverbs/core/limits.hpp"
 #include "shmverbs/core/memory.hpp"
 
 #include <bitset>
@@ -27,12 +28,12 @@ struct Ah : ibv_ah {
 
 class Addresses {
 public:
-    static constexpr uint16_t kCapacity = 1024;
     /// A completion's `slid` for a sender that has no handle.
     static constexpr uint16_t kUnknown = 0xffff;
 
-    Ah *add(Pd &pd, const ibv_ah_attr &attr);
+    Ah *add(Pd &pd, const ibv_ah_attr &attr, size_t limit);
     void remove(Ah *ah);
+    size_t size() const { return entries_.size(); }
 
     /// The number that all handles for this route share, or kUnknown if there is no handle.
     uint16_t number_of(const Route &route) const
@@ -48,7 +49,7 @@ private:
     };
 
     std::map<Route, Entry> entries_;
-    std::bitset<kCapacity> taken_;
+    std::bitset<kSrdLimits.address_handles> taken_;
 };
 
 } // namespace shmverbs::srd

@@ -9,7 +9,6 @@ namespace shmverbs::srd {
 
 /// The state that a context's SRD requesters and responders share.
 struct Port {
-    static constexpr uint32_t kMaxQps = 256;
     /// With the quirk shared_numbers, all of a host's contexts draw from this many.
     static constexpr uint32_t kQpNumbers = 1024;
 

@@ -6,7 +6,8 @@ namespace shmverbs::srd {
 Qp *Transport::create_qp(ibv_qp_init_attr_ex &init, uint16_t efa_flags)
 {
     auto qp = std::make_unique<Qp>(port_.common.settings, port_.reporter, init, efa_flags);
-    require(qp_count() < Port::kMaxQps && !port_.common.faults.hits(SHMVERBS_FAULT_CREATE_QP),
+    require(qp_count() < port_.common.settings.limits.qps &&
+                !port_.common.faults.hits(SHMVERBS_FAULT_CREATE_QP),
             ENOMEM);
     const uint32_t number = take_number(*qp);
     qp->qp_base.handle = qp->qp_base.qp_num = number;

@@ -26,9 +26,10 @@ public:
     QpCounters &counters_of(ibv_qp *qp) override { return Qp::of(qp).counters; }
     void destroy_qp(ibv_qp *qp) override;
     size_t qp_count() const override;
+    size_t handle_count() const override { return port_.addresses.size(); }
     ibv_ah *create_ah(Pd &pd, const ibv_ah_attr &attr) override
     {
-        return port_.addresses.add(pd, attr);
+        return port_.addresses.add(pd, attr, port_.common.settings.limits.address_handles);
     }
     void destroy_ah(ibv_ah *ah) override { port_.addresses.remove(static_cast<Ah *>(ah)); }
     bool is_gone(ibv_ah *ah, uint32_t qpn, uint32_t qkey) override;

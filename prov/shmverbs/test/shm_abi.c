@@ -49,6 +49,7 @@ TEST(abi, structures_keep_their_layouts)
     AT(shmverbs_stats, polled_channels, 80);
     AT(shmverbs_stats, service_levels, 88);
     AT(shmverbs_stats, dscps, 96);
+    AT(shmverbs_stats, address_handles, 104);
 }
 
 TEST(abi, statistics_fill_the_callers_size_and_no_more)

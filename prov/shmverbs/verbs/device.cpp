@@ -115,13 +115,10 @@ int ibv_query_device(ibv_context *context, ibv_device_attr *device_attr)
     attr.atomic_cap = IBV_ATOMIC_NONE;
     attr.max_pkeys = rc::partitions_of(settings).size();
     attr.phys_port_cnt = 1;
-    if (settings.is_srd()) {
-        attr.max_qp = srd::Port::kMaxQps;
-        attr.max_ah = srd::Addresses::kCapacity;
+    attr.max_qp = static_cast<int>(limits.qps);
+    attr.max_ah = settings.is_srd() ? static_cast<int>(limits.address_handles) : kUnlimited;
+    if (settings.is_srd())
         return 0;
-    }
-    attr.max_qp = rc::QpTable::kCapacity;
-    attr.max_ah = kUnlimited;
     attr.max_mw = Windows::kCapacity;
     if (!settings.quirks.no_srq) {
         attr.max_srq = kUnlimited;
@@ -218,6 +215,7 @@ int shmverbs_query_stats(ibv_context *context, shmverbs_stats *stats, size_t siz
         shmverbs_stats all = self.port.stats;
         all.faults = self.port.faults.hit();
         all.qps = self.transport->qp_count();
+        all.address_handles = self.transport->handle_count();
         all.counters = self.counters.size();
         all.regions = self.port.regions.size();
         ChannelSet &channels = self.transport->channels();

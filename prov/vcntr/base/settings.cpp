@@ -15,6 +15,7 @@ constexpr int kMaxMib = 1 << 20;
 constexpr int kMaxServiceLevel = 15;
 constexpr int kMaxPool = 64;
 constexpr int kMaxTriggers = 1 << 26;
+constexpr int kMaxConnections = 1 << 24;
 
 /// All are declared as strings, because libfabric reads a mistyped number as 0.
 std::string value_of(const char *name)
@@ -102,6 +103,9 @@ void Settings::define()
         &provider, "timeout", FI_PARAM_STRING,
         "Milliseconds of silence after which a peer is given up, and that a close or a bind "
         "waits for one (default: 60000)");
+    fi_param_define(&provider, "connection_limit", FI_PARAM_STRING,
+                    "Peers, or on EFA their devices, past which a domain closes its idle "
+                    "connections (default: what the device has room for)");
     fi_param_define(&provider, "mr_cache_limit", FI_PARAM_STRING,
                     "MiB of buffers without descriptors that a domain keeps registered, or 0 for "
                     "none (default: 1024)");
@@ -128,6 +132,7 @@ Settings::Settings()
       gid_index(number_of("gid_index", 0, UINT8_MAX)), pkey(pkey_in(value_of("pkey"))),
       service_level(number_of("service_level", 0, kMaxServiceLevel)),
       traffic_class(number_of("traffic_class", 0, UINT8_MAX)),
+      connection_limit(number_of("connection_limit", 2, kMaxConnections)),
       timeout(number_of("timeout", 1, kMaxTimeoutMs, " of milliseconds").value_or(60'000)),
       cache_limit(bytes_of("mr_cache_limit", 1024)),
       unexpected_limit(bytes_of("unexpected_limit", 256)),

@@ -32,6 +32,7 @@ struct Settings {
     std::optional<int> pkey;
     std::optional<int> service_level;
     std::optional<int> traffic_class;
+    std::optional<int> connection_limit;
     Counting counting = Counting::automatic;
     std::chrono::milliseconds timeout;
     size_t cache_limit;

@@ -59,11 +59,10 @@ public:
     void fire_by(util::Time time);
     void fire_now() { fire_by(util::Clock::now()); }
     void fire_at_tick() { fire_by(heap_.next_tick_); }
+    void disarm();
 
 private:
     friend TimerHeap;
-
-    void disarm();
 
     TimerHeap &heap_;
     Action action_;

@@ -116,7 +116,7 @@ void Receiver::watch(Peer &peer, util::Time now)
             peer.connection().ping();
             // Only a connection lets the peer's device answer for it while it is stopped.
             if (!peer.connection().met() && !peer.lost())
-                peer.connection().lane(LaneKind::control).open();
+                peer.connection().lane(LaneKind::control).probe();
         }
     }
     if (next_check != util::kNever)

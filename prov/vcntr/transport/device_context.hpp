@@ -2,6 +2,7 @@
 #pragma once
 
 #include "vcntr/transport/address_handles.hpp"
+#include "vcntr/transport/connection_limit.hpp"
 #include "vcntr/transport/iface.hpp"
 
 #include <random>
@@ -72,6 +73,7 @@ public:
     const Service service; ///< of handshakes on RC, and of ifaces that ask for no other
     std::mt19937 random{(*std::make_unique<std::random_device>())()};
     AddressHandles address_handles{device, worker, service};
+    ConnectionLimit connection_limit;
 };
 
 } // namespace vcntr

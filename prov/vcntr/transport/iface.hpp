@@ -25,7 +25,7 @@ struct Caps {
 };
 
 /// A reliable way for one kind of work to one peer, and for nothing back. It connects when it is
-/// first used, and again after an error.
+/// first used, and again after an error or a rest.
 class Lane {
 public:
     static constexpr uint32_t kMaxDepth = 256;
@@ -42,7 +42,8 @@ public:
     virtual void post(Work &work) = 0;
     /// Starts to connect, ahead of need.
     virtual void open() = 0;
-    /// Finds out whether the peer is still there, if no posted work will.
+    /// Finds out whether the peer is still there, if no posted work will. It connects for that if
+    /// there is room.
     virtual void probe() = 0;
 
 private:

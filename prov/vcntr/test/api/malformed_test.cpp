@@ -205,8 +205,9 @@ TEST(malformed, handshake_is_dropped_and_logged)
     dropped([](Handshake &it) { it.from.version++; }, "another version");
     dropped([](Handshake &it) { it.from.mtu = 0; }, "it is damaged");
     dropped([](Handshake &it) { it.from.qpn = 1 << 24; }, "it is damaged");
-    dropped([](Handshake &it) { it.type = Handshake::Type{10}; }, "its type is unknown");
-    dropped([](Handshake &it) { it.lane = vcntr::LaneKind{vcntr::kLaneKinds}; }, "there is no such lane");
+    dropped([](Handshake &it) { it.type = Handshake::Type{12}; }, "its type is unknown");
+    dropped([](Handshake &it) { it.lane = vcntr::LaneKind{vcntr::kLaneKinds}; },
+            "there is no such lane");
     dropped([](Handshake &it) { it.slot = Handshake::kMaxSlots + 1; }, "there is no such lane");
     dropped([](Handshake &it) { it.to = 1; }, "there is no such lane");
     dropped([](Handshake &it) { it.qpn = 1 << 24; }, "more than 24 bits");

@@ -6,7 +6,7 @@ namespace test {
 namespace {
 
 constexpr size_t longest_datagram = 4096;
-constexpr uint8_t kinds = static_cast<uint8_t>(Handshake::Type::busy) + 1;
+constexpr uint8_t kinds = static_cast<uint8_t>(Handshake::kLastType) + 1;
 
 Handshake next_handshake(Input &input, const RawPeer &peer, Handshake::Type type)
 {

@@ -64,7 +64,14 @@ void CmConnection::tell(Handshake packet)
 {
     packet.era = era_;
     session_.stamp(packet);
-    if (reachable())
+    send(packet);
+}
+
+void CmConnection::send(Handshake packet)
+{
+    if (!seat_.lets_send(packet))
+        route_.hold_outgoing(packet);
+    else if (reachable())
         iface_.send(*this, packet);
     else
         route_.send_later(packet);
@@ -91,6 +98,8 @@ void CmConnection::handle(const Handshake &packet)
     }
     if (packet.type == Type::leaving || packet.type == Type::goodbye)
         return handle_parting(packet);
+    if (packet.type == Type::request && error_ == 0 && !seat_.lets_accept())
+        return hold(packet);
     if (packet.type == Type::request && !reachable())
         return route_.handle_later(packet);
     if (restarting_ || !is_current(packet))
@@ -104,6 +113,7 @@ void CmConnection::handle(const Handshake &packet)
         return handle_while_lost(packet);
 
     learn(packet);
+    seat_.handle(packet);
     if (packet.type == Type::request) {
         accept(packet);
     } else if (packet.type == Type::accept || packet.type == Type::refuse) {
@@ -116,6 +126,13 @@ void CmConnection::handle(const Handshake &packet)
     } else if (packet.type == Type::pong && packet.epoch == iface_.generation()) {
         pings_.reset();
     }
+}
+
+void CmConnection::hold(const Handshake &request)
+{
+    route_.hold_incoming(request);
+    if (!seat_.withholds_handshakes())
+        tell({.type = Type::busy, .lane = request.lane, .epoch = request.epoch});
 }
 
 /// Deals with a handshake of another session, and returns false for that.
@@ -228,7 +245,7 @@ void CmConnection::start_pings(bool announcing)
 
 void CmConnection::send_ping()
 {
-    if (iface_.context().worker.events().why_down())
+    if (iface_.context().worker.events().why_down() || seat_.withholds_handshakes())
         pings_->forgive();
     pings_->sent(timer_, iface_.context().timeout);
     try_to_tell(Type::ping);
@@ -241,6 +258,7 @@ void CmConnection::tick(util::Time now)
     if (restarting_ && !ended_)
         return finish_restart(now);
 
+    seat_.tick(now);
     lanes_.for_each([&](CmLane &lane) { lane.tick(now); });
     // The peer keeps the counters at which retired lanes end until it has the pong.
     if (!lanes_.drop_retired())
@@ -264,12 +282,16 @@ void CmConnection::tick(util::Time now)
     }
 }
 
+bool CmConnection::awaits_peer() const
+{
+    return pings_ || (disconnect_ && error_ == 0) || seat_.awaits_peer() ||
+           lanes_.any(&CmLane::awaits_peer);
+}
+
 void CmConnection::watch_silence(util::Time now)
 {
     const DeviceContext &context = iface_.context();
-    bool awaited = pings_ || (disconnect_ && error_ == 0);
-    lanes_.for_each([&](const CmLane &lane) { awaited |= lane.awaits_peer(); });
-    if (!awaited || is_back_)
+    if (!awaits_peer() || is_back_ || seat_.withholds_handshakes())
         return silence_.end();
 
     if (now >= silence_.next_look(now, context.timeout)) {
@@ -337,6 +359,7 @@ void CmConnection::lose(int error, const char *why)
     pings_.reset();
     silence_.end();
     timer_.fire_now();
+    seat_.give_up();
     iface_.shut_out(*this);
     lanes_.for_each([](CmLane &lane) { lane.abort(); });
     iface_.client().lost(*this);
@@ -388,7 +411,7 @@ bool CmConnection::released() const
 {
     const bool in_use = session_.committed() || is_target_ || pong_owed_ || restarting_ ||
                         iface_.has_targets(*this);
-    return !route_.pending() && (ended_ ? cleaned_up_ : !in_use);
+    return route_.idle() && (ended_ ? cleaned_up_ : !in_use);
 }
 
 // Closing
@@ -397,7 +420,8 @@ bool CmConnection::released() const
 /// stay until the peer has said goodbye.
 void CmConnection::leave()
 {
-    if (is_target_ && error_ == 0) {
+    // One that rests without an address handle could not be told at the last moment.
+    if ((is_target_ || (met_ && !address_handle())) && error_ == 0) {
         leave_by_ = util::Clock::now() + kLinger;
         run_parting(util::Clock::now());
     }
@@ -439,6 +463,7 @@ void CmConnection::run_parting(util::Time now)
 
 AddressHandle CmConnection::shut()
 {
+    seat_.give_up();
     lanes_.clear();
     return route_.release();
 }
@@ -498,6 +523,7 @@ void CmConnection::finish_restart(util::Time now)
     leave_by_ = util::kNever;
     try_to_tell(Type::restarted);
     route_.release();
+    seat_.reset();
     iface_.client().restarted(*this);
 }
 

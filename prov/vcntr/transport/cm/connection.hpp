@@ -4,6 +4,7 @@
 #include "util/list.hpp"
 #include "vcntr/transport/cm/lane_set.hpp"
 #include "vcntr/transport/cm/route.hpp"
+#include "vcntr/transport/cm/seat.hpp"
 #include "vcntr/transport/cm/session.hpp"
 #include "vcntr/transport/cm/silence.hpp"
 
@@ -35,6 +36,8 @@ public:
     // For its iface and its lanes
     CmIface &iface() const { return iface_; }
     LaneSet &lanes() { return lanes_; }
+    Route &route() { return route_; }
+    Seat &seat() { return seat_; }
     /// When it fires, the connection and its lanes do whatever is due.
     Timer &timer() { return timer_; }
     /// It is there when the transport is to send a handshake, to accept a lane or to connect one.
@@ -43,7 +46,11 @@ public:
     bool wants_notification(Work::Opcode opcode) const;
     uint32_t next_epoch() { return ++epoch_; }
 
+    /// Whether a handshake waits for its answer.
+    bool awaits_peer() const;
     void tell(Handshake packet);
+    /// For a packet that it has told of before, and that has had to wait.
+    void send(Handshake packet);
     void handle(const Handshake &packet);
     /// Gives the peer up until it answers again.
     void fail(int error, const char *why);
@@ -70,6 +77,7 @@ private:
     };
 
     void try_to_tell(Handshake::Type type);
+    void hold(const Handshake &request);
     bool is_current(const Handshake &packet);
     void handle_while_lost(const Handshake &packet);
     void handle_parting(const Handshake &packet);
@@ -93,6 +101,7 @@ private:
     Timer timer_;
     Route route_{*this};
     LaneSet lanes_{*this};
+    Seat seat_{*this};
     Session session_;
     uint32_t epoch_ = 0;
 

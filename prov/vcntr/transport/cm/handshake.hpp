@@ -15,11 +15,14 @@ struct Handshake {
         pong,       ///< I have, and `epoch` is that generation
         leaving,    ///< I am closing: finish what you have posted, and then say goodbye
         goodbye,    ///< I will not talk to you again
-        refuse,     ///< I have no QP for that lane, or will not disconnect
+        refuse,     ///< I have no QP for that lane, or will not disconnect or rest
         disconnect, ///< let us forget each other, if each has had all that the other has sent
         restarted,  ///< I have forgotten you, and this is my new session
-        busy,       ///< I have your request, and am still making the QP
+        busy,       ///< I have your request, and am still making the QP, or room for it
+        rest,       ///< let us close our lanes, on which I have no work
+        rested,     ///< nor have I, and mine are closed
     };
+    static constexpr Type kLastType = Type::rested;
     enum Flag : uint8_t {
         kWantsWriteNotifications = 1,
         kCountsByKey = 2, ///< ask me who counts a key before you write to it
@@ -32,14 +35,15 @@ struct Handshake {
     /// Whether its sender repeats it until it is answered.
     bool asks() const
     {
-        return type == Type::request || type == Type::ping || type == Type::disconnect;
+        return type == Type::request || type == Type::ping || type == Type::disconnect ||
+               type == Type::rest;
     }
 
     /// Whether it shows that its sender hears this end.
     bool answers() const
     {
         return type == Type::accept || type == Type::refuse || type == Type::pong ||
-               type == Type::busy;
+               type == Type::busy || type == Type::rested;
     }
 
     Address from{};
@@ -47,7 +51,7 @@ struct Handshake {
     uint8_t flags = 0;
     LaneKind lane{};
     uint8_t reads = 0;  ///< how many the sender's RC QPs serve at once
-    uint32_t epoch = 0; ///< numbers a request or a disconnect, and is repeated in the answer
+    uint32_t epoch = 0; ///< numbers a request, a rest or a disconnect, and the answer to it
     uint32_t qpn = 0;
     uint32_t psn = 0;
     uint32_t slot = 0;       ///< from 1, for a pooled lane

@@ -15,7 +15,7 @@ const char *why_malformed(const Handshake &packet, const Device &device)
 {
     if (const char *why = packet.from.why_unusable(device))
         return why;
-    if (packet.type > Handshake::Type::busy)
+    if (packet.type > Handshake::kLastType)
         return "its type is unknown";
     if (static_cast<size_t>(packet.lane) >= kLaneKinds || packet.slot > Handshake::kMaxSlots ||
         (packet.slot == 0 && packet.to != 0))
@@ -179,12 +179,16 @@ try {
 
 void CmIface::report_failure() const
 {
-    if (report_exception(FI_LOG_EP_CTRL) == -FI_ENOMEM)
-        client_.short_of_resources();
+    if (report_exception(FI_LOG_EP_CTRL) != -FI_ENOMEM)
+        return;
+    client_.short_of_resources();
+    context_.connection_limit.shed();
 }
 
 bool CmIface::deliver(CmConnection *from, const ibv_wc &wc, const std::byte *buffer) noexcept
 try {
+    if (from)
+        from->seat().note_use();
     if (wc.opcode == IBV_WC_RECV_RDMA_WITH_IMM)
         client_.written(from, ntohl(wc.imm_data), wc.byte_len);
     else if (from && wc.byte_len > 0)

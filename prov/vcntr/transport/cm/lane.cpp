@@ -19,6 +19,8 @@ CmLane::CmLane(CmConnection &connection, const Path &path, uint32_t slot)
 void CmLane::post(Work &work)
 {
     assert(context_.worker.lock().held() && work.handler && !refused_);
+    if (!held_.empty() || !connection_.seat().take(Seat::Need::call))
+        return held_.push(work);
     waiting_.push(work);
     open();
     pump();
@@ -28,6 +30,10 @@ void CmLane::open()
 {
     if (state_ != State::closed || refused_)
         return;
+    opens_later_ = !connection_.seat().take(Seat::Need::call);
+    if (opens_later_)
+        return;
+    connection_.seat().note_lane();
     state_ = State::connecting;
     epoch_ = connection_.next_epoch();
     retry_ = {};
@@ -36,6 +42,38 @@ void CmLane::open()
         retry_.sent(connection_.timer(), context_.timeout);
     else
         request();
+}
+
+void CmLane::open_to_probe()
+{
+    if (state_ != State::closed || connection_.seat().take(Seat::Need::spare))
+        open();
+    else
+        connection_.ping();
+}
+
+void CmLane::rest()
+{
+    wind_down();
+    cut_off();
+}
+
+void CmLane::resume()
+{
+    if (!is_held() || !connection_.seat().take(Seat::Need::call))
+        return;
+    opens_later_ = false;
+    waiting_.append(held_);
+    open();
+    pump();
+    flush(); // in case it was asked to meanwhile
+}
+
+util::Queue<Work> CmLane::take_unposted()
+{
+    opens_later_ = false;
+    waiting_.append(held_);
+    return std::exchange(waiting_, {});
 }
 
 void CmLane::request()
@@ -88,7 +126,7 @@ void CmLane::deny()
 void CmLane::give_back()
 {
     refused_ = true;
-    util::Queue<Work> unposted = std::exchange(waiting_, {});
+    util::Queue<Work> unposted = take_unposted();
     wind_down();
     connection_.iface().client().given_back(connection_, unposted);
 }
@@ -150,7 +188,7 @@ void CmLane::reopen(bool path_fault)
 
 void CmLane::abort()
 {
-    util::Queue<Work> unposted = std::exchange(waiting_, {});
+    util::Queue<Work> unposted = take_unposted();
     wind_down();
     while (!unposted.empty())
         unposted.pop().complete({connection_.error()});

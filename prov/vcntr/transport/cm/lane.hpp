@@ -20,7 +20,12 @@ public:
     bool refused() const { return refused_; }
     bool is_open() const { return state_ == State::ready; }
     bool awaits_peer() const { return state_ == State::connecting && !setting_up(); }
-    bool idle() const { return waiting_.empty() && !has_posted(); }
+    bool idle() const { return held_.empty() && waiting_.empty() && !has_posted(); }
+    /// It waits for its connection's Seat.
+    bool is_held() const { return opens_later_ || !held_.empty(); }
+    /// It has the Seat, and waits for something else.
+    bool has_unposted() const { return state_ == State::connecting || !waiting_.empty(); }
+    virtual bool has_posted() const = 0;
     /// The number of its own QP, if it has one.
     virtual std::optional<uint32_t> qp_number() const { return std::nullopt; }
 
@@ -32,6 +37,10 @@ public:
 
     /// Has all further work take a new connection.
     void renew();
+    /// Closes, with at most probes on it.
+    void rest();
+    /// Tries again for the Seat, if it is held.
+    void resume();
     /// Takes an accept or a refusal.
     void answered(const Handshake &packet);
     /// One of the two ends lacks what the lane takes to connect.
@@ -56,12 +65,13 @@ protected:
     virtual void connect(const Handshake &accept) = 0;
     /// Posts what waits, as far as there is room.
     virtual void pump() = 0;
-    virtual bool has_posted() const = 0;
     /// Posts no more, and has what it has posted complete, one way or the other.
     virtual void wind_down() = 0;
     /// After that, fails what it has posted without the device, which has failed.
     virtual void drop_posted() = 0;
 
+    /// A check on the peer is not worth another peer's place, so that pings instead.
+    void open_to_probe();
     /// Sends the request for a connection.
     void ask();
     void connected();
@@ -86,7 +96,10 @@ protected:
 
 private:
     void request();
+    util::Queue<Work> take_unposted();
 
+    util::Queue<Work> held_; ///< it comes after `waiting_`
+    bool opens_later_ = false;
     uint32_t slot_;
     bool refused_ = false;
     bool denied_ = false; ///< at the last request, one of the two ends lacked what a lane takes

@@ -35,6 +35,13 @@ CmLane *LaneSet::pooled(const Path &path)
     return pooled_[index].lane.get();
 }
 
+bool LaneSet::any(bool (CmLane::*holds)() const) const
+{
+    bool any = false;
+    for_each([&](const CmLane &lane) { any |= (lane.*holds)(); });
+    return any;
+}
+
 bool LaneSet::idle() const
 {
     bool idle = true;

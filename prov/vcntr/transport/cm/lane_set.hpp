@@ -32,6 +32,7 @@ public:
                 visit(*pooled_[index].lane);
     }
 
+    bool any(bool (CmLane::*holds)() const) const;
     bool idle() const;
     /// Probes the lanes that carry messages.
     void probe();

@@ -20,8 +20,29 @@ void Route::postpone(const Postponed &entry)
         connection_.iface().context().address_handles.request(connection_.address().port(), waiter);
         waiter_ = waiter;
     }
-    if (postponed_.size() < kMaxPostponed)
+    hold(entry);
+}
+
+void Route::hold(const Postponed &entry)
+{
+    const auto is_same = [&](const Postponed &other) {
+        return other.incoming == entry.incoming &&
+               std::memcmp(&other.packet, &entry.packet, sizeof(entry.packet)) == 0;
+    };
+    if (postponed_.size() < kMaxPostponed && std::ranges::none_of(postponed_, is_same))
         postponed_.push_back(entry);
+}
+
+void Route::resume()
+{
+    if (pending())
+        return;
+    for (const auto &[packet, incoming] : std::exchange(postponed_, {})) {
+        if (incoming)
+            connection_.handle(packet);
+        else
+            connection_.send(packet);
+    }
 }
 
 void Route::take(const Job::Result &result) noexcept
@@ -33,12 +54,8 @@ try {
     if (result.failure)
         connection_.lanes().for_each([](CmLane &lane) { lane.deny(); });
     handle_ = result.get<ibv_ah>();
-    for (auto &[packet, incoming] : postponed) {
-        if (incoming)
-            connection_.handle(packet);
-        else
-            connection_.iface().send(connection_, packet);
-    }
+    postponed_ = std::move(postponed);
+    resume();
 } catch (const std::exception &) {
     connection_.iface().report_failure();
 }

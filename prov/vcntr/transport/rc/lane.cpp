@@ -99,7 +99,7 @@ void RcLane::flush()
 
 void RcLane::probe()
 {
-    open();
+    open_to_probe();
     if (qp_ && state_ == State::ready && !full() && (idle() || !all_signalled()))
         post_flush_request();
 }

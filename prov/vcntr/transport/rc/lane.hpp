@@ -15,6 +15,7 @@ public:
     {
         return std::min(head_ - tail_, signal_every_ - 1 - (signal_at_ - head_));
     }
+    bool has_posted() const final { return head_ != tail_; }
     void flush() final;
     void probe() final;
 
@@ -24,7 +25,6 @@ protected:
     /// Gives up its QP, or stops waiting for one.
     virtual void release_qp() = 0;
 
-    bool has_posted() const final { return head_ != tail_; }
     void drop_posted() final { recover(kFlushed); }
     /// Its QP is connected, and so is the one at the other end.
     void start(SharedQp qp);

@@ -81,7 +81,7 @@ void SrdLane::pump()
     }
 }
 
-void SrdLane::resume()
+void SrdLane::got_room()
 {
     starved_ = false;
     pump();
@@ -92,7 +92,7 @@ void SrdLane::probe()
 {
     if (counted_at_initiator(path().kind))
         return connection_.lane(LaneKind::control).probe();
-    open();
+    open_to_probe();
     if (state_ == State::ready && idle() && qp_.has_room() &&
         qp_.post(*this, probe_, destination_, epoch_))
         ++posted_;

@@ -14,18 +14,18 @@ public:
         : CmLane(connection, path, slot), qp_(qp)
     {}
     bool uses(const SrdQp &qp) const { return &qp == &qp_; }
+    bool has_posted() const override { return posted_ > 0; }
     void probe() override;
 
 private:
     bool prepare(Handshake &request) override;
     void connect(const Handshake &accept) override;
     void pump() override;
-    bool has_posted() const override { return posted_ > 0; }
     void wind_down() override;
     void drop_posted() override { qp_.drop_requests(this); }
 
     void completed(Work &work, const ibv_wc &wc, uint32_t epoch) override;
-    void resume() override;
+    void got_room() override;
     void failed(Work &work, const ibv_wc &wc, uint32_t epoch);
 
     SrdQp &qp_;

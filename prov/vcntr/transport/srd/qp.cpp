@@ -231,7 +231,7 @@ void SrdQp::resume_senders()
     while (!starved_.empty() && has_room()) {
         Sender *sender = starved_.front();
         starved_.pop_front();
-        sender->resume();
+        sender->got_room();
     }
 }
 

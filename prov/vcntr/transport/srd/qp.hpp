@@ -23,7 +23,7 @@ public:
         /// `tag` is what it gave to post().
         virtual void completed(Work &work, const ibv_wc &wc, uint32_t tag) = 0;
         /// The room that it has waited for is there.
-        virtual void resume() {}
+        virtual void got_room() {}
 
     protected:
         ~Sender() = default;
