@@ -171,10 +171,11 @@ void ConnectionLimit::tick(util::Time now)
 {
     const util::Duration step =
         std::min<util::Duration>(now - std::exchange(last_look_, now), kLongestStep);
-    stalled_ = admit() ? util::Duration{} : stalled_ + step;
-    if (stalled_ >= kLongestStall) {
-        excuse_all();
-        stalled_ = {};
+    for (Places *queue : {&answers_, &calls_})
+        queue->stalled = queue->size > 0 ? queue->stalled + step : util::Duration{};
+    admit();
+    if (std::max(answers_.stalled, calls_.stalled) >= kLongestStall) {
+        excuse(answers_.stalled < kLongestStall && calling_ >= limit_ / 2);
         admit();
     }
     make_room();
@@ -190,18 +191,20 @@ void ConnectionLimit::tick(util::Time now)
         timer_.fire_by(next_sweep_);
 }
 
-/// Returns false if some wait, and none can have a place.
-bool ConnectionLimit::admit()
+void ConnectionLimit::admit()
 {
-    const size_t waiting = answers_.size + calls_.size;
-    // So that answers, which go first, cannot keep calls out for ever
-    if (calls_.size > 0 && calling_ == 0 && has_room_for(Need::call))
-        open(*calls_.first());
-    while (answers_.size > 0 && has_room_for(Need::answer))
-        open(*answers_.first());
-    while (calls_.size > 0 && has_room_for(Need::call))
-        open(*calls_.first());
-    return waiting == 0 || answers_.size + calls_.size < waiting;
+    const auto admit_one = [this](Places &queue, Need need) {
+        if (queue.size == 0 || !has_room_for(need))
+            return false;
+        queue.stalled = {};
+        open(*queue.first());
+        return true;
+    };
+    // Answers go first, but one call is always under way.
+    if (calling_ == 0)
+        admit_one(calls_, Need::call);
+    while (admit_one(answers_, Need::answer) || admit_one(calls_, Need::call)) {
+    }
 }
 
 /// A place that is busy is in use, and so goes to the end.
@@ -231,16 +234,20 @@ bool ConnectionLimit::try_to_empty(Place &place)
     return true;
 }
 
-void ConnectionLimit::excuse_all()
+void ConnectionLimit::excuse(bool only_callers)
 {
-    inform(FI_LOG_EP_CTRL, "going past the limit of %zu connections, as none has become idle",
+    inform(FI_LOG_EP_CTRL, "going past the limit of %zu connections, as too few become idle",
            limit_);
-    while (Place *place = taken_.first()) {
-        for (Tenant *tenant = place->inside.first(); tenant; tenant = tenant->after)
+    for (Place *next = taken_.first(); next;) {
+        Place &place = *std::exchange(next, next->after);
+        const size_t callers = calling_;
+        for (Tenant *tenant = place.inside.first(); tenant; tenant = tenant->after)
             tenant->answered();
-        move(*place, excused_);
+        if (only_callers && calling_ == callers)
+            continue;
+        emptying_ -= place.emptying ? 1 : 0;
+        move(place, excused_);
     }
-    emptying_ = 0;
 }
 
 } // namespace vcntr

@@ -13,8 +13,8 @@ namespace vcntr {
 /// that have been idle longest are asked to leave, and newcomers wait in turn.
 ///
 /// Two rules keep full domains from waiting for each other. Only half of the places go to calls
-/// that have had no answer, so there is room to answer the calls of others. And if nobody has got a
-/// place for a second, those that are taken stop counting.
+/// that have had no answer, so there is room to answer the calls of others. And if calls or answers
+/// get no place for a second, those that keep them out stop counting.
 class ConnectionLimit {
     struct Place;
 
@@ -84,6 +84,7 @@ public:
 private:
     struct Places : util::List<Place> {
         size_t size = 0;
+        util::Duration stalled{}; ///< for so long they have waited, and none has got in
     };
     struct Place : util::List<Place>::Links {
         util::List<Tenant> inside;
@@ -100,10 +101,10 @@ private:
     bool has_room_for(Need need) const;
     void open(Place &place);
     void tick(util::Time now);
-    bool admit();
+    void admit();
     void make_room();
     bool try_to_empty(Place &place);
-    void excuse_all();
+    void excuse(bool only_callers);
 
     Worker &worker_;
     const bool limits_handles_;
@@ -116,7 +117,6 @@ private:
     size_t emptying_ = 0; ///< of `taken_`
     size_t calling_ = 0;  ///< tenants of those that have had no answer
     bool shedding_ = false;
-    util::Duration stalled_{}; ///< for so long some have waited, and none has got a place
     util::Time last_look_;
     util::Time next_sweep_;
     Timer timer_;

@@ -8,7 +8,10 @@ using namespace test;
 
 namespace {
 
-const Config automatic{.progress = FI_PROGRESS_AUTO, .selective = true};
+Config automatic(uint64_t more_caps = 0)
+{
+    return {.caps = Config().caps | more_caps, .progress = FI_PROGRESS_AUTO, .selective = true};
+}
 
 void set_limit(int limit)
 {
@@ -17,7 +20,7 @@ void set_limit(int limit)
 
 // A node that can tell whether it has connections.
 struct Rank : Node {
-    explicit Rank(const Config &config = automatic) : Node(config) {}
+    explicit Rank(const Config &config = automatic()) : Node(config) {}
 
     // Its address handles on SRD, and otherwise the QPs that it has for peers.
     uint64_t held() const
@@ -95,11 +98,9 @@ void exchange_messages(std::deque<Rank> &ranks, uint32_t count)
 
 std::deque<Rank> directed_ranks(size_t count)
 {
-    Config config = automatic;
-    config.caps |= FI_DIRECTED_RECV;
     std::deque<Rank> ranks;
     while (ranks.size() < count)
-        ranks.emplace_back(config).passive = true;
+        ranks.emplace_back(automatic(FI_DIRECTED_RECV)).passive = true;
     return ranks;
 }
 
@@ -222,24 +223,71 @@ TEST_ALL_MODES(connection_limit, work_that_a_stopped_peer_holds_up_keeps_no_othe
     EVENTUALLY(std::ranges::count(peers, 0, &Rank::held) >= 2);
 }
 
+// The answer overtakes the completion of a probe, on the lane that the next operation needs.
 TEST_ALL_MODES(connection_limit, a_stopped_peer_that_is_asked_to_rest_is_waited_for)
 {
+    for (const Call call : {Call::send, Call::write}) {
+        set_limit(2);
+        setenv("FI_VCNTR_TIMEOUT", "300", 1);
+        Rank hub{Config()};
+        unsetenv("FI_VCNTR_TIMEOUT");
+        std::deque<Rank> peers = roomy_ranks(3);
+        for (const int i : {0, 1})
+            transfer(hub, peers[i], call).run();
+        settle();
+        peers[0].device.pause();
+        transfer(hub, peers[2], call).run();
+        Transfer &late = transfer(hub, peers[0], call).start();
+        for (Period period(600, 1000); period.step();)
+            CHECK_EQ(hub.errors(event_of(call)), 0);
+        sleep_ms(20);
+        peers[0].device.resume();
+        sleep_ms(50);
+        hub.expect(only(event_of(call), 4));
+        EVENTUALLY(late.arrived());
+    }
+}
+
+TEST(connection_limit, peers_that_keep_calling_keep_no_call_behind_that_to_a_stopped_peer)
+{
     set_limit(2);
-    setenv("FI_VCNTR_TIMEOUT", "500", 1);
     Rank hub;
-    unsetenv("FI_VCNTR_TIMEOUT");
-    std::deque<Rank> peers = roomy_ranks(3);
-    for (const int i : {0, 1})
-        transfer(hub, peers[i], Call::send).run();
-    settle();
+    std::deque<Rank> peers = roomy_ranks(5);
     peers[0].device.pause();
-    transfer(hub, peers[2], Call::send).run();
-    Transfer &late = transfer(hub, peers[0], Call::write).post();
-    for (Period period(1500, 1000); period.step();)
-        CHECK_EQ(hub.errors(FI_WRITE), 0);
+    transfer(hub, peers[0], Call::write).post();
+    const Transfer &behind = transfer(hub, peers[1], Call::write).post();
+    for (Period period(patience_ms); !behind.arrived(); period.step_or_fail("the second write"))
+        for (const int i : {2, 3, 4})
+            transfer(peers[i], hub, Call::write).run().release();
     peers[0].device.resume();
-    hub.expect({.send = 3, .write = 1});
-    CHECK(late.arrived());
+    expect_count(hub.counter(FI_WRITE), 2);
+}
+
+TEST_ALL_MODES(connection_limit, peers_that_hold_all_qps_and_each_need_another_take_turns)
+{
+    need_rc();
+    if (!on_model())
+        skip("it needs a device with few QPs");
+    std::deque<Rank> peers = roomy_ranks(3);
+    set_limit(3);
+    setenv("SHMVERBS_LIMITS", "qp=4", 1);
+    Rank hub;
+    for (const bool inwards : {false, true}) {
+        for (Rank &peer : peers)
+            transfer(hub, peer, Call::send).run();
+        hub.reset();
+        std::vector<Transfer *> writes;
+        for (Rank &peer : peers)
+            writes.push_back(inwards ? &transfer(peer, hub, Call::write)
+                                     : &transfer(hub, peer, Call::write));
+        // So that none is refused its QP before all have asked
+        hub.device.inject(SHMVERBS_FAULT_STALL_CONTROL, UINT32_MAX);
+        for (Transfer *write : writes)
+            write->post();
+        settle();
+        hub.device.inject(SHMVERBS_FAULT_STALL_CONTROL, 0);
+        hub.expect(only(inwards ? FI_REMOTE_WRITE : FI_WRITE, 3));
+    }
 }
 
 TEST_ALL_MODES(connection_limit, unmatched_messages_and_late_binds_outlast_a_rest)
@@ -271,9 +319,7 @@ TEST_ALL_MODES(connection_limit, unmatched_messages_and_late_binds_outlast_a_res
 TEST(connection_limit, a_peer_that_rests_hears_of_a_close)
 {
     set_limit(2);
-    Config directed = automatic;
-    directed.caps |= FI_DIRECTED_RECV;
-    Rank hub, first(directed);
+    Rank hub, first;
     std::deque<Rank> peers = roomy_ranks(2);
     transfer(hub, first, Call::send).run();
     for (Rank &peer : peers)

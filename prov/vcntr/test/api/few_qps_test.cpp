@@ -7,7 +7,9 @@ using namespace test;
 
 namespace {
 
-const Config uncounted{.counters = false};
+struct Uncounted : Node {
+    Uncounted() : Node({.counters = false}) {}
+};
 
 void finish(Transfer &one, Where where = {})
 {
@@ -36,7 +38,7 @@ void expect_qps(const Node &node, uint64_t on_rc, Where where = {})
 
 TEST_ALL_MODES(few_qps, messages_with_no_counter_take_one_qp_or_two_with_long_ones)
 {
-    Node a(uncounted), b(uncounted);
+    Uncounted a, b;
     for (const size_t size : {size_t{8}, inject_size})
         exchange(a, b, Call::send, size);
     expect_qps(a, 1);
@@ -59,7 +61,7 @@ TEST(few_qps, counters_that_the_host_keeps_cost_no_qp)
 
 TEST(few_qps, a_receive_counter_takes_no_device_counter)
 {
-    Node a(uncounted), b(uncounted);
+    Uncounted a, b;
     fid_cntr *received = a.add_counter(FI_RECV);
     exchange(a, b, Call::send, 8);
     expect_count(received, 1);
@@ -71,7 +73,7 @@ TEST(few_qps, both_ends_can_begin_at_once_whichever_handshakes_are_lost)
 {
     for (uint32_t lost = 0; lost < 9; lost++) {
         note_case("lost " + std::to_string(lost));
-        Node a(uncounted), b(uncounted);
+        Uncounted a, b;
         a.device.drop_handshakes(lost % 3 > 0, lost % 3 / 2);
         b.device.drop_handshakes(lost / 3 > 0, lost / 3 / 2);
         Transfer &there = transfer(a, b, Call::send, MiB).post_receive();
@@ -92,7 +94,7 @@ TEST(few_qps, a_broken_qp_that_both_ends_use_loses_and_reorders_nothing)
     for (const shmverbs_fault_kind fault : {SHMVERBS_FAULT_LOSE_REQUEST, SHMVERBS_FAULT_LOSE_ACK})
         for (const size_t size : {size_t{8}, 100 * KiB})
             for (const bool both : {false, true}) {
-                Node a(uncounted), b(uncounted);
+                Uncounted a, b;
                 exchange(a, b, Call::send, size);
                 const uint32_t requests = size > inject_size ? device_reads : device_sends;
                 a.device.inject(fault, 1, requests, count / 2);
@@ -117,7 +119,7 @@ TEST(few_qps, a_broken_qp_that_both_ends_use_loses_and_reorders_nothing)
 TEST(few_qps, a_bad_key_fails_none_of_the_peers_work)
 {
     need_errors_to_spare_others();
-    Node a(uncounted), b(uncounted);
+    Uncounted a, b;
     exchange(a, b, Call::write, 8);
     exchange(a, b, Call::send, 8);
     std::vector<Transfer *> sound;
@@ -137,7 +139,7 @@ TEST_ALL_MODES(few_qps, the_first_bind_has_the_device_count_also_for_connected_p
 {
     for (const uint64_t event : {FI_SEND, FI_WRITE, FI_READ, FI_REMOTE_WRITE}) {
         note_case(event_name(event));
-        Node a(uncounted), b(uncounted);
+        Uncounted a, b;
         for (const Call call : plain_calls)
             exchange(a, b, call, 8);
         CHECK_EQ(a.device.stats().counters, 0);

@@ -67,7 +67,7 @@ void CmConnection::tell(Handshake packet)
     send(packet);
 }
 
-void CmConnection::send(Handshake packet)
+void CmConnection::send(Handshake &packet)
 {
     if (!seat_.lets_send(packet))
         route_.hold_outgoing(packet);

@@ -50,7 +50,7 @@ public:
     bool awaits_peer() const;
     void tell(Handshake packet);
     /// For a packet that it has told of before, and that has had to wait.
-    void send(Handshake packet);
+    void send(Handshake &packet);
     void handle(const Handshake &packet);
     /// Gives the peer up until it answers again.
     void fail(int error, const char *why);

@@ -36,8 +36,11 @@ void CmLane::open()
     connection_.seat().note_lane();
     state_ = State::connecting;
     epoch_ = connection_.next_epoch();
+    stale_ = false;
+    if (std::exchange(stood_back_, false))
+        return resume_asking();
     retry_ = {};
-    stale_ = denied_ = ever_denied_ = false;
+    denied_ = ever_denied_ = false;
     if (breakdowns_ > kManyBreakdowns)
         retry_.sent(connection_.timer(), context_.timeout);
     else
@@ -50,6 +53,15 @@ void CmLane::open_to_probe()
         open();
     else
         connection_.ping();
+}
+
+void CmLane::stand_back()
+{
+    if (!is_denied())
+        return;
+    held_ = take_unposted();
+    wind_down();
+    opens_later_ = stood_back_ = true;
 }
 
 void CmLane::rest()
@@ -71,7 +83,7 @@ void CmLane::resume()
 
 util::Queue<Work> CmLane::take_unposted()
 {
-    opens_later_ = false;
+    opens_later_ = stood_back_ = false;
     waiting_.append(held_);
     return std::exchange(waiting_, {});
 }

@@ -23,8 +23,11 @@ public:
     bool idle() const { return held_.empty() && waiting_.empty() && !has_posted(); }
     /// It waits for its connection's Seat.
     bool is_held() const { return opens_later_ || !held_.empty(); }
-    /// It has the Seat, and waits for something else.
-    bool has_unposted() const { return state_ == State::connecting || !waiting_.empty(); }
+    /// It has the Seat, and is getting on with work that it has yet to post.
+    bool has_unposted() const
+    {
+        return (state_ == State::connecting || !waiting_.empty()) && !is_denied();
+    }
     virtual bool has_posted() const = 0;
     /// The number of its own QP, if it has one.
     virtual std::optional<uint32_t> qp_number() const { return std::nullopt; }
@@ -37,6 +40,8 @@ public:
 
     /// Has all further work take a new connection.
     void renew();
+    /// Holds its work if it lacks a QP, which a rest may be the only way to free.
+    void stand_back();
     /// Closes, with at most probes on it.
     void rest();
     /// Tries again for the Seat, if it is held.
@@ -95,11 +100,13 @@ protected:
     unsigned breakdowns_ = 0; ///< since the last success
 
 private:
+    bool is_denied() const { return denied_ && awaits_peer(); }
     void request();
     util::Queue<Work> take_unposted();
 
     util::Queue<Work> held_; ///< it comes after `waiting_`
     bool opens_later_ = false;
+    bool stood_back_ = false; ///< so its tries go on at their pace, and towards their timeout
     uint32_t slot_;
     bool refused_ = false;
     bool denied_ = false; ///< at the last request, one of the two ends lacked what a lane takes

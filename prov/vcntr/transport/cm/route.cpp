@@ -37,7 +37,7 @@ void Route::resume()
 {
     if (pending())
         return;
-    for (const auto &[packet, incoming] : std::exchange(postponed_, {})) {
+    for (auto &[packet, incoming] : std::exchange(postponed_, {})) {
         if (incoming)
             connection_.handle(packet);
         else

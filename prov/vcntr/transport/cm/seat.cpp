@@ -131,6 +131,8 @@ void Seat::settle(util::Time now)
     }
 
     const bool answers = std::exchange(answer_owed_, false);
+    if (quiet)
+        lanes.for_each([](CmLane &lane) { lane.stand_back(); });
     if (!quiet) {
         go_on();
     } else if (answers || !has_lanes_) {
@@ -187,6 +189,8 @@ void Seat::finish_closing(util::Time now)
 
     state_ = State::usual;
     has_lanes_ = false;
+    // One whose last probe has succeeded has yet to close.
+    lanes.for_each([](CmLane &lane) { lane.rest(); });
     if (!lanes.any(&CmLane::is_held))
         lanes.clear();
     if (limits_handles_)

@@ -186,7 +186,8 @@ void RcLane::recover(const ibv_wc &wc)
     close();
     flushing_ = true;
 
-    const Outcome in_doubt{aborting ? connection_.error() : FI_EIO, wc.status, wc.vendor_err};
+    const int lost = aborting ? connection_.error() : 0;
+    const Outcome in_doubt{lost != 0 ? lost : FI_EIO, wc.status, wc.vendor_err};
     if (culprit)
         culprit->complete({verdict.error, wc.status, wc.vendor_err});
     while (!failed.empty())
