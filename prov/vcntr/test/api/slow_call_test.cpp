@@ -62,8 +62,8 @@ struct Scene {
     }
 
     SlowMemory memory;
-    Node slow{{.caps = FI_MSG | FI_RMA | FI_TRIGGER, .threading = FI_THREAD_SAFE}}, peer;
     Bytes theirs = Bytes(slow_size);
+    Node slow{{.caps = FI_MSG | FI_RMA | FI_TRIGGER, .threading = FI_THREAD_SAFE}}, peer;
     uint64_t key = fi_mr_key(peer.open_mr(theirs.data(), slow_size));
     fi_addr_t to = slow.address_of(peer);
 };
