@@ -124,7 +124,7 @@ build_mpi_programs() {
     use_mpi "$1"
     mapfile -t programs < <(list_sample | grep -E "$tests" | cut -d ' ' -f 1 | sort -u)
     [[ $mpi != mpich5 ]] || programs+=(counted_puts put_flush)
-    [[ $mpi != mpich5 ]] || ! is_long || programs+=(hpcc)
+    [[ $mpi != mpich5 ]] || ! is_long || programs+=(hpcc two_hosts)
     step "building programs with $mpi" make_mpi witness.so NPmpi flood "${programs[@]}"
 }
 

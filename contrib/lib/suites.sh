@@ -43,7 +43,8 @@ all_quirks() {
 suite_unit() {
     local variant profile quirks program=$default_build/$vcntr_program
     local on_variants=() on_libfabric1='av|client|cntr|cq|eq|exactly_once|info|misuse|settings'
-    local by_default=$contract_suites
+    local by_default=$contract_suites nearby=exactly_once
+    ! is_long || nearby="$contract_suites|msg|tagged|rma|atomic|error|flow|close|region|trigger"
     ! is_long || by_default+='|msg|tagged|rma|atomic|error|fault|peer|silence|survival|trigger'
     is_long || on_variants=(--filter "@($contract_suites|error|fault|srd|region|deferred)/*")
     is_long || on_libfabric1='client|info'
@@ -60,6 +61,10 @@ suite_unit() {
         check_criterion "$profile, FI_VCNTR_COUNTERS=auto${quirks:+, all quirks}" \
             env "LD_LIBRARY_PATH=$libfabric2" VCNTR_TEST_USUAL=1 "VCNTR_TEST_PROFILE=$profile" \
             "SHMVERBS_QUIRKS=$quirks" "$program" --filter "@($by_default)/*"
+    done
+    for profile in plain srd; do
+        check_criterion "$profile, shared memory beside it" env "LD_LIBRARY_PATH=$libfabric2" \
+            "VCNTR_TEST_PROFILE=$profile" FI_VCNTR_SHARED_MEMORY=yes "$program" --filter "@($nearby)/*"
     done
     if is_long && [[ $quirks ]]; then
         for profile in rc plain srd; do

@@ -48,6 +48,23 @@ int shmverbs_req_notify_comp_cntr(struct ibv_comp_cntr *counter, uint64_t thresh
  */
 int shmverbs_query_peer(struct ibv_ah *ah, uint32_t qpn, uint32_t qkey);
 
+/*
+ * The next three are for a program that uses shmverbs beside another device.
+ *
+ * This opens a context of the rc profile, whatever the settings say that choose a model. It returns
+ * null and sets errno on failure.
+ */
+struct ibv_context *shmverbs_open_companion(void);
+
+/*
+ * As ibv_reg_mr(), with the memory and the keys of another device's region. The PD must have only
+ * such regions, of one device, and no windows. It returns null and sets errno on failure.
+ */
+struct ibv_mr *shmverbs_reg_mr_like(struct ibv_pd *pd, const struct ibv_mr *other, int access);
+
+/* On rc and plain, a datagram to this number goes to the UD QP that has last taken its Q_Key. */
+#define SHMVERBS_QPN_BY_QKEY 1
+
 /* The rest is for tests. */
 
 enum shmverbs_fault_kind {

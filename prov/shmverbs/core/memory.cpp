@@ -103,7 +103,8 @@ std::shared_ptr<void> Regions::map(int fd, uint64_t offset, size_t length, unsig
     return {static_cast<std::byte *>(pages) + page_offset, unmap};
 }
 
-Mr *Regions::add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned access)
+Mr *Regions::add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned access,
+                 const ibv_mr *like)
 {
     constexpr unsigned kModifying = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
     constexpr unsigned kKnown = kModifying | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
@@ -119,16 +120,47 @@ Mr *Regions::add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned a
     region->length = length;
     region->iova = iova;
     region->access = access;
-    region->handle = region->lkey = region->rkey = table_.insert(region.get());
+    if (like)
+        borrow_keys(*region, *like);
+    else
+        region->handle = region->lkey = region->rkey = table_.insert(region.get());
     if (pins_ && length < kLarge)
         region->pin = pins_->pin(address, length);
     ++pd.users;
     return region.release();
 }
 
+void Regions::borrow_keys(Mr &region, const ibv_mr &like)
+{
+    const bool is_remote = region.access & kRemote;
+    require(!pins_, EOPNOTSUPP);
+    require(!by_lkey_.contains(like.lkey) && !(is_remote && by_rkey_.contains(like.rkey)), EEXIST);
+    region.borrows_keys = true;
+    region.lkey = like.lkey;
+    region.rkey = like.rkey;
+    by_lkey_.emplace(like.lkey, &region);
+    try {
+        if (is_remote)
+            by_rkey_.emplace(like.rkey, &region);
+    } catch (const std::bad_alloc &) {
+        by_lkey_.erase(like.lkey);
+        throw;
+    }
+}
+
+const Mr *Regions::find_borrower(const ibv_pd *pd, uint32_t key, unsigned access) const
+{
+    const auto &regions = access & kRemote ? by_rkey_ : by_lkey_;
+    const auto found = regions.find(key);
+    return found != regions.end() && found->second->pd == pd ? found->second : nullptr;
+}
+
 std::unique_ptr<Mr> Regions::remove(Mr *region)
 {
-    table_.erase(region->lkey);
+    if (!region->borrows_keys)
+        table_.erase(region->lkey);
+    else if (by_lkey_.erase(region->lkey); region->access & kRemote)
+        by_rkey_.erase(region->rkey);
     if (region->pin)
         pins_->unpin(*region->pin);
     --static_cast<Pd *>(region->pd)->users;

@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <unordered_map>
 
 namespace shmverbs {
 
@@ -25,6 +26,7 @@ struct Mr : ibv_mr {
     unsigned access;
     std::shared_ptr<void> mapping; ///< for a dmabuf: the device's own mapping of it
     std::optional<Pins::Slot> pin;
+    bool borrows_keys = false;
     unsigned windows = 0; ///< that are bound to it
 };
 
@@ -64,17 +66,22 @@ public:
     /// Maps part of a dmabuf, or of any other file. The pointer is to its first byte.
     static std::shared_ptr<void> map(int fd, uint64_t offset, size_t length, unsigned access);
 
-    Mr *add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned access);
+    /// It borrows the keys of `like`, unless that is null.
+    Mr *add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned access,
+            const ibv_mr *like);
     /// Invalidates the region's key, and passes ownership to the caller.
     std::unique_ptr<Mr> remove(Mr *region);
-    size_t size() const { return table_.size(); }
+    size_t size() const { return table_.size() + by_lkey_.size(); }
+    bool has_borrowed_keys() const { return !by_rkey_.empty(); }
     bool pins() const { return pins_ != nullptr; }
 
     /// Looks up a key, which must belong to that PD and allow that access.
     RegionView view(const ibv_pd *pd, uint32_t key, unsigned access) const
     {
         const Mr *region = table_.find(key);
-        if (!region || region->pd != pd || (region->access & access) != access)
+        if (!region || region->pd != pd) [[unlikely]]
+            region = find_borrower(pd, key, access);
+        if (!region || (region->access & access) != access)
             return {};
         return {static_cast<std::byte *>(region->addr), region->iova, region->length};
     }
@@ -127,12 +134,20 @@ public:
                  std::span<const std::byte> from) const;
 
 private:
+    static constexpr unsigned kRemote = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+
+    void borrow_keys(Mr &region, const ibv_mr &like);
+    [[gnu::noinline]] const Mr *find_borrower(const ibv_pd *pd, uint32_t key,
+                                              unsigned access) const;
     std::optional<Pins::Slot> pin_of(uint32_t key) const
     {
         return pins_ ? table_.find(key)->pin : std::nullopt;
     }
 
     KeyTable<Mr> table_;
+    // Those with borrowed keys. A device need not give an rkey to one with no remote access.
+    std::unordered_map<uint32_t, const Mr *> by_lkey_;
+    std::unordered_map<uint32_t, const Mr *> by_rkey_;
     std::unique_ptr<Pins> pins_;
 };
 

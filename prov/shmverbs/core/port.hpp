@@ -12,7 +12,7 @@ namespace shmverbs {
 
 /// What all parts of one context share. Each context is a port of its own.
 struct Port {
-    Port() { set_link(true); }
+    explicit Port(const Settings &with) : settings(with) { set_link(true); }
 
     void set_link(bool up)
     {
@@ -30,6 +30,7 @@ struct Port {
     util::BiasedLock lock;
     Regions regions{settings.quirks.pinning};
     Windows windows;
+    std::unordered_map<uint32_t, uint32_t> qpn_by_qkey; ///< of UD QPs
     Faults faults;
     AsyncEvents events;
     /// Whether short requests may take the paths that know of no quirk.

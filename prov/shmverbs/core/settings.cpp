@@ -209,6 +209,18 @@ Settings::Settings()
     limits = read_limits(profile, srd);
 }
 
+Settings Settings::without_model()
+{
+    Settings settings;
+    settings.profile = Profile::rc;
+    settings.srd = {};
+    settings.quirks = {};
+    settings.counters = true;
+    settings.counter_max = UINT64_MAX;
+    settings.limits = kRcLimits;
+    return settings;
+}
+
 Profile Settings::peek_profile()
 {
     return profile_named(util::normalised(std::getenv("SHMVERBS_PROFILE"))).value_or(Profile::rc);

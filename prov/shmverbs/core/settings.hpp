@@ -48,6 +48,9 @@ struct Settings {
     /// Reads the environment. A bad value is named on stderr, and throws EINVAL.
     Settings();
 
+    /// Those of the rc profile, with no quirk and no lower limit.
+    static Settings without_model();
+
     /// The profile that a context opened now would have, or the default if the variable is bad.
     static Profile peek_profile();
     /// The same for the quirks, without any word that is bad.

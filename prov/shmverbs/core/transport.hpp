@@ -49,9 +49,9 @@ public:
     virtual bool is_gone(ibv_ah *ah, uint32_t qpn, uint32_t qkey) = 0;
     /// Withdraws the direct copies that involve a deregistered region. Returns false while a peer
     /// is still in the middle of one.
-    virtual bool try_withdraw_region(uint32_t key)
+    virtual bool try_withdraw_region(const Mr &region)
     {
-        const auto of_region = [&](const CmaDescriptor &sent) { return sent.lkey == key; };
+        const auto of_region = [&](const CmaDescriptor &sent) { return sent.lkey == region.lkey; };
         bool withdrawn = true;
         channels_.requesters().for_each_active(
             [&](ChannelEnd &end) { withdrawn &= end.channel().withdraw(of_region, Wait::no); });

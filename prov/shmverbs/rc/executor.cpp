@@ -171,8 +171,9 @@ Answer Executor::execute_rdma(Qp &qp, Packet &request, uint64_t position, std::b
         return {};
 
     uint32_t key = request.key;
-    const RegionView view = key < kFirstWindowKey ? port_.regions.view(qp.pd, key, access)
-                                                  : port_.windows.view(qp, key, access);
+    const RegionView view = key < kFirstWindowKey || port_.regions.has_borrowed_keys()
+                                ? port_.regions.view(qp.pd, key, access)
+                                : port_.windows.view(qp, key, access);
     std::byte *memory = view.resolve(request.address, request.remaining);
     if (!memory)
         return {Opcode::failed, IBV_WC_REM_ACCESS_ERR};
@@ -240,7 +241,9 @@ void Executor::execute_datagram(Packet &request)
     if (port_.faults.link_down())
         return;
     // A QP in RESET has yet to get its Q_Key, so a mismatch proves nothing.
-    Qp *qp = qps_.find(request.qpn());
+    const auto named = request.qpn() == SHMVERBS_QPN_BY_QKEY ? port_.qpn_by_qkey.find(request.key)
+                                                             : port_.qpn_by_qkey.end();
+    Qp *qp = qps_.find(named != port_.qpn_by_qkey.end() ? named->second : request.qpn());
     if (!qp || qp->qp_type != IBV_QPT_UD ||
         (qp->state != IBV_QPS_RESET && qp->attr().qkey != request.key))
         return channel_.segment().undeliverable.add(request.qpn(), request.key);

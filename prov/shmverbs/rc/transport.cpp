@@ -26,10 +26,23 @@ void Transport::modify_qp(ibv_qp *qp, const ibv_qp_attr &change, unsigned mask)
     await_copies_into(*qp);
     auto &self = *static_cast<Qp *>(qp);
     self.modify(change, mask);
-    if (qp->qp_type == IBV_QPT_UD)
-        channels_.responders().for_each([&](ChannelEnd &responder) {
-            responder.channel().segment().undeliverable.remove(qp->qp_num, self.attr().qkey);
-        });
+    if (qp->qp_type != IBV_QPT_UD)
+        return;
+    if (mask & IBV_QP_QKEY) {
+        forget_qkey(*qp);
+        port_.qpn_by_qkey[self.attr().qkey] = qp->qp_num;
+    }
+    channels_.responders().for_each([&](ChannelEnd &responder) {
+        for (const uint32_t qpn : {qp->qp_num, uint32_t{SHMVERBS_QPN_BY_QKEY}})
+            responder.channel().segment().undeliverable.remove(qpn, self.attr().qkey);
+    });
+}
+
+void Transport::forget_qkey(const ibv_qp &qp)
+{
+    if (qp.qp_type == IBV_QPT_UD)
+        std::erase_if(port_.qpn_by_qkey,
+                      [&](const auto &entry) { return entry.second == qp.qp_num; });
 }
 
 void Transport::query_qp(ibv_qp *qp, ibv_qp_attr &attr, unsigned /*mask*/, ibv_qp_init_attr &init)
@@ -43,6 +56,7 @@ void Transport::query_qp(ibv_qp *qp, ibv_qp_attr &attr, unsigned /*mask*/, ibv_q
 void Transport::destroy_qp(ibv_qp *qp)
 {
     await_copies_into(*qp);
+    forget_qkey(*qp);
     qps_.erase(qp->qp_num);
     delete static_cast<Qp *>(qp);
 }
@@ -58,12 +72,13 @@ void Transport::await_copies_into(const ibv_qp &qp)
     });
 }
 
-bool Transport::try_withdraw_region(uint32_t key)
+bool Transport::try_withdraw_region(const Mr &region)
 {
     assert(port_.lock.held());
-    bool withdrawn = shmverbs::Transport::try_withdraw_region(key);
+    bool withdrawn = shmverbs::Transport::try_withdraw_region(region);
     channels_.responders().for_each_active<Responder>([&](Responder &responder) {
-        if (const Packet *request = responder.copier().pending(); request && request->key == key)
+        if (const Packet *request = responder.copier().pending();
+            request && request->key == region.rkey)
             withdrawn &= !responder.copier().peer_is_copying();
     });
     return withdrawn;

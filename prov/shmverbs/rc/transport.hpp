@@ -28,7 +28,7 @@ public:
     ibv_ah *create_ah(Pd &pd, const ibv_ah_attr &attr) override;
     void destroy_ah(ibv_ah *ah) override { delete static_cast<Ah *>(ah); }
     bool is_gone(ibv_ah *ah, uint32_t qpn, uint32_t qkey) override;
-    bool try_withdraw_region(uint32_t key) override;
+    bool try_withdraw_region(const Mr &region) override;
     void set_paused(bool paused) override;
 
     bool progress(Acks acks) override;
@@ -39,6 +39,7 @@ public:
 
 private:
     void stopped(Qp &qp) noexcept override;
+    void forget_qkey(const ibv_qp &qp);
     bool progress_requesters();
     void transmit(Qp &qp);
     void transmit_unconnected(Qp &qp);

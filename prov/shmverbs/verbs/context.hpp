@@ -13,7 +13,7 @@ namespace shmverbs {
 
 /// Owns the parts of an open device. Each uses only those that are declared before it.
 struct Context : ibv_context {
-    Context() : ibv_context{} {}
+    explicit Context(const Settings &settings) : ibv_context{}, port(settings) {}
 
     static Context &of(ibv_context *context) { return *static_cast<Context *>(context); }
 

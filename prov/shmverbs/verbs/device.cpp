@@ -34,6 +34,20 @@ std::vector<ibv_context *> &open_contexts()
     return *contexts;
 }
 
+ibv_context *open_context(const Settings &settings)
+{
+    auto context = std::make_unique<Context>(settings);
+    context->device = device_for(settings.profile, settings.quirks);
+    context->ops = settings.is_srd() ? srd::context_ops() : rc::context_ops();
+    context->cmd_fd = -1;
+    context->async_fd = context->port.events.fd();
+    context->num_comp_vectors = 1;
+
+    const std::lock_guard guard(open_contexts_mutex);
+    open_contexts().push_back(context.get());
+    return context.release();
+}
+
 } // namespace
 
 ibv_device **ibv_get_device_list(int *num_devices)
@@ -67,17 +81,13 @@ ibv_context *ibv_open_device(ibv_device *device)
 {
     return verb([&]() -> ibv_context * {
         require(device == &rc_device || device == &srd_device || device == &iwarp_device, ENODEV);
-        auto context = std::make_unique<Context>();
-        context->device = device_for(context->port.settings.profile, context->port.settings.quirks);
-        context->ops = context->port.settings.is_srd() ? srd::context_ops() : rc::context_ops();
-        context->cmd_fd = -1;
-        context->async_fd = context->port.events.fd();
-        context->num_comp_vectors = 1;
-
-        const std::lock_guard guard(open_contexts_mutex);
-        open_contexts().push_back(context.get());
-        return context.release();
+        return open_context(Settings());
     });
+}
+
+ibv_context *shmverbs_open_companion()
+{
+    return verb([] { return open_context(Settings::without_model()); });
 }
 
 int ibv_close_device(ibv_context *context)

@@ -22,7 +22,8 @@ void destroy_unused(Object *object)
     delete object;
 }
 
-Mr *add_region(ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access)
+Mr *add_region(ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned access,
+               const ibv_mr *like = nullptr)
 {
     return control_verb(pd->context, [&](Context &context) {
         if (const Settings &settings = context.port.settings; settings.is_srd()) {
@@ -34,7 +35,7 @@ Mr *add_region(ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned
         }
         require(!context.port.faults.hits(SHMVERBS_FAULT_REG_MR), ENOMEM);
         ++context.port.stats.registrations;
-        return context.port.regions.add(domain_of(pd), address, length, iova, access);
+        return context.port.regions.add(domain_of(pd), address, length, iova, access, like);
     });
 }
 
@@ -94,6 +95,14 @@ ibv_mr *ibv_reg_mr_iova(ibv_pd *pd, void *addr, size_t length, uint64_t iova, in
     return ibv_reg_mr_iova2(pd, addr, length, iova, access);
 }
 
+ibv_mr *shmverbs_reg_mr_like(ibv_pd *pd, const ibv_mr *other, int access)
+{
+    if (verb([&] { Regions::touch(other->addr, other->length, access); }) != 0)
+        return nullptr;
+    return add_region(pd, other->addr, other->length, reinterpret_cast<uintptr_t>(other->addr),
+                      access, other);
+}
+
 int ibv_dereg_mr(ibv_mr *mr)
 {
     // A peer can be stopped in the middle of a direct copy, and unmapping a dmabuf takes time. So
@@ -107,7 +116,7 @@ int ibv_dereg_mr(ibv_mr *mr)
             return errno = EBUSY;
         if (!region)
             region = context.port.regions.remove(static_cast<Mr *>(mr));
-        if (context.transport->try_withdraw_region(region->lkey))
+        if (context.transport->try_withdraw_region(*region))
             return 0;
     }
 }

@@ -27,15 +27,17 @@ Device::Name find_device(const fi_info &info, const Settings &settings)
 } // namespace
 
 Domain::Domain(Fabric &fabric, const fi_info &info, void *context)
-    : Object(context), fabric_(use(fabric)), device_(find_device(info, settings_), settings_),
+    : Object(context), fabric_(use(fabric)),
+      device_(find_device(info, settings_), settings_, !(info.caps & FI_HMEM)),
       provides_keys_((info.domain_attr->mr_mode & ~FI_MR_HMEM) ||
                      (info.caps & (FI_RMA | FI_ATOMIC))),
       has_hmem_(info.caps & FI_HMEM), core_(device_, settings_),
-      device_context_(device_, transport_sizes(device_), core_.worker, settings_,
-                      info.domain_attr->tclass)
+      transports_(device_, core_.worker, settings_, info.domain_attr->tclass)
 {
     require_counters(device_, settings_);
-    worker().thread().start(info.domain_attr->data_progress == FI_PROGRESS_AUTO);
+    // On EFA progress is always automatic, and so it is for nearby peers.
+    worker().thread().start(info.domain_attr->data_progress == FI_PROGRESS_AUTO ||
+                            (device_.nearby() && !device_.has_solicited_events()));
 
     static constinit auto table = make_table<fi_ops_domain>([](fi_ops_domain &entry) {
         entry.av_open = Thunk<&Domain::open_av>::call;

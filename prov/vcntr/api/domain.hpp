@@ -4,7 +4,7 @@
 #include "vcntr/api/eq.hpp"
 #include "vcntr/base/settings.hpp"
 #include "vcntr/endpoint/domain_core.hpp"
-#include "vcntr/transport/device_context.hpp"
+#include "vcntr/transport/select/select.hpp"
 #include "vcntr/verbs/fork_watch.hpp"
 
 #include <rdma/fi_domain.h>
@@ -18,7 +18,7 @@ public:
     const Settings &settings() const { return settings_; }
     const Device &device() const { return device_; }
     DomainCore &core() { return core_; }
-    DeviceContext &device_context() { return device_context_; }
+    Transports &transports() { return transports_; }
     Worker &worker() { return core_.worker; }
     uint32_t api_version() const { return fabric_->api_version; }
     /// Whether every region's key is the provider's. Otherwise only those of regions with remote
@@ -53,7 +53,7 @@ private:
     bool provides_keys_;
     bool has_hmem_;
     DomainCore core_;
-    DeviceContext device_context_;
+    Transports transports_;
 };
 
 } // namespace vcntr::api

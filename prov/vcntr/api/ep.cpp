@@ -57,11 +57,11 @@ constexpr int kCudaApiPermitted = 10; // FI_OPT_CUDA_API_PERMITTED, which 1.17's
 EpCore::EpCore(Domain &owner, const fi_info &info, uint64_t flags)
     : domain(use(owner)), worker(owner.worker()), caps(checked_caps(info, owner)),
       max_size(max_transfer(owner.device())), has_hmem(owner.has_hmem()),
-      memory(owner.device_context()),
+      memory(owner.transports(), flags & FI_VCNTR_DIRECT_RECV),
       endpoint(
           owner.core(),
           [&](Iface::Client &client, const Iface::Config &config) {
-              return open_iface(owner.device_context(), memory, client, config);
+              return owner.transports().open_iface(memory, client, config);
           },
           options_for(info, caps, flags))
 {}

@@ -40,7 +40,7 @@ struct EpCore {
     Use<Cq> receive_cq;
     Use<Eq> eq;
     std::vector<Use<Cntr>> counters;
-    IfaceMemory memory;
+    Transports::Memory memory;
     UnderLock<Endpoint> endpoint;
     std::mutex enabling; ///< fi_enable and the bind of a counter pause the worker's lock
 

@@ -53,6 +53,21 @@ std::optional<int> pkey_in(const std::string &text)
     return static_cast<int>(*pkey);
 }
 
+/// Nothing for auto.
+std::optional<bool> shared_memory_in(const std::string &text)
+{
+    if (text.empty() || text == "auto")
+        return std::nullopt;
+    for (const char *word : {"yes", "on", "true", "1"})
+        if (text == word)
+            return true;
+    for (const char *word : {"no", "off", "false", "0"})
+        if (text == word)
+            return false;
+    throw Error(FI_EINVAL, "FI_VCNTR_SHARED_MEMORY is \"%s\"; it must be auto, yes or no",
+                text.c_str());
+}
+
 size_t bytes_of(const char *name, int usual_mib)
 {
     return static_cast<size_t>(number_of(name, 0, kMaxMib, " of MiB").value_or(usual_mib)) << 20;
@@ -96,6 +111,10 @@ void Settings::define()
     fi_param_define(&provider, "traffic_class", FI_PARAM_STRING,
                     "The traffic class of all traffic on RoCE, from 0 to 255, which is four times "
                     "the DSCP (default: the program's tclass, or else rdma_cm's default ToS)");
+    fi_param_define(
+        &provider, "shared_memory", FI_PARAM_STRING,
+        "Whether peers on this host are reached through shared memory and not the "
+        "NIC: yes, no, or auto for yes unless FI_VCNTR_COUNTERS is device (default: auto)");
     fi_param_define(&provider, "counters", FI_PARAM_STRING,
                     "Who counts completions: device, host, or auto for the device wherever it can "
                     "(default: auto)");
@@ -133,6 +152,7 @@ Settings::Settings()
       service_level(number_of("service_level", 0, kMaxServiceLevel)),
       traffic_class(number_of("traffic_class", 0, UINT8_MAX)),
       connection_limit(number_of("connection_limit", 2, kMaxConnections)),
+      shared_memory(shared_memory_in(value_of("shared_memory"))),
       timeout(number_of("timeout", 1, kMaxTimeoutMs, " of milliseconds").value_or(60'000)),
       cache_limit(bytes_of("mr_cache_limit", 1024)),
       unexpected_limit(bytes_of("unexpected_limit", 256)),

@@ -33,6 +33,7 @@ struct Settings {
     std::optional<int> service_level;
     std::optional<int> traffic_class;
     std::optional<int> connection_limit;
+    std::optional<bool> shared_memory; ///< nothing for auto
     Counting counting = Counting::automatic;
     std::chrono::milliseconds timeout;
     size_t cache_limit;

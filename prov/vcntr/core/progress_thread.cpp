@@ -27,6 +27,29 @@ constexpr util::Duration kLastBackOff = 10ms;
 constexpr util::Duration kUrgentSpin = 200us;
 constexpr util::Duration kUrgentBackOff = 200us;
 
+/// The doorbell, and then for each device its handshakes, its data and its events.
+constexpr size_t kPerDevice = 3;
+using Descriptors = std::array<pollfd, 1 + 2 * kPerDevice>;
+
+/// Makes the devices' descriptors quiet again. Returns whether a handshake has come.
+bool take_events(Worker &worker, std::span<const pollfd> fds)
+{
+    bool has_handshakes = false;
+    worker.for_each_queues([&](DeviceQueues &queues) {
+        if (fds[0].revents)
+            queues.handshakes.take_events();
+        if (fds[1].revents)
+            queues.data.take_events();
+        if (fds[2].revents) {
+            const util::Guard guard(worker.lock());
+            queues.events.take();
+        }
+        has_handshakes |= fds[0].revents != 0;
+        fds = fds.subspan(kPerDevice);
+    });
+    return has_handshakes;
+}
+
 } // namespace
 
 void ProgressThread::start(bool automatic)
@@ -78,34 +101,30 @@ void ProgressThread::run()
     Time due = util::kNever;
     Time next_reset;
     util::Duration nap{};
-    std::array<pollfd, 4> fds{{{worker_.doorbell().get(), POLLIN, 0},
-                               {worker_.handshake_cqs().fd(), POLLIN, 0},
-                               {worker_.data_cqs().fd(), POLLIN, 0},
-                               {worker_.events().fd(), POLLIN, 0}}};
-    const auto &[doorbell, handshakes, data, events] = fds;
+    Descriptors all{{{worker_.doorbell().get(), POLLIN, 0}}};
+    size_t count = 1;
+    worker_.for_each_queues([&](const DeviceQueues &queues) {
+        for (const int fd : {queues.handshakes.fd(), queues.data.fd(), queues.events.fd()})
+            all[count++] = {fd, POLLIN, 0};
+    });
+    const std::span fds(all.data(), count);
+    const pollfd &doorbell = fds[0];
     while (true) {
         const Time until = nap > 0ms ? std::min(due, Clock::now() + nap) : due;
         const timespec left = util::to_timespec(std::max<util::Duration>(until - Clock::now(), {}));
         ppoll(fds.data(), fds.size(), until == util::kNever ? nullptr : &left, nullptr);
         if (doorbell.revents)
             worker_.doorbell().clear();
-        if (handshakes.revents)
-            worker_.handshake_cqs().take_events();
-        if (data.revents)
-            worker_.data_cqs().take_events();
         if (stopping_)
             return;
-        if (events.revents) {
-            const util::Guard guard(worker_.lock());
-            worker_.events().take();
-        }
+        const bool has_handshakes = take_events(worker_, fds.subspan(1));
         // Those of a device that has been removed stay ready for ever.
         for (pollfd &entry : fds)
             if (entry.revents & (POLLERR | POLLHUP))
                 entry.fd = -1;
 
         const Time now = Clock::now();
-        const bool own_business = doorbell.revents || handshakes.revents || now >= due;
+        const bool own_business = doorbell.revents || has_handshakes || now >= due;
         const bool attended = worker_.activity().polling();
         const bool napping = !own_business && attended;
         // Not at each event: those can come so fast that a busy application polls little between.
@@ -178,14 +197,18 @@ Time ProgressThread::work(bool attended, util::Duration &nap)
 void ProgressThread::take_completions(bool attended, Time now)
 {
     // A queue is armed before it is polled, so that no entry falls between the two.
-    worker_.handshake_cqs().arm(false);
-    worker_.handshake_cqs().poll();
+    worker_.for_each_queues([](DeviceQueues &queues) {
+        queues.handshakes.arm(false);
+        queues.handshakes.poll();
+    });
 
     const bool takes_all =
         automatic_ || !watched_.empty() || (!attended && now < standing_in_until_);
     const uint64_t reposts = reposts_;
-    worker_.data_cqs().arm(!takes_all);
-    worker_.data_cqs().poll();
+    worker_.for_each_queues([&](DeviceQueues &queues) {
+        queues.data.arm(!takes_all);
+        queues.data.poll();
+    });
     // Senders wait while all receives are used up, so the next ones must not lie until a tick.
     if (!attended && reposts_ != reposts) {
         standing_in_until_ = now + TimerHeap::kTick;

@@ -2,11 +2,9 @@
 #pragma once
 
 #include "util/poll_activity.hpp"
-#include "vcntr/core/chores.hpp"
+#include "vcntr/core/device_queues.hpp"
 #include "vcntr/core/progress_thread.hpp"
 #include "vcntr/core/timer.hpp"
-#include "vcntr/verbs/cq_pool.hpp"
-#include "vcntr/verbs/device_events.hpp"
 
 #include <cassert>
 
@@ -43,36 +41,32 @@ public:
     static constexpr std::chrono::microseconds kPause{100};
 
     explicit Worker(const Device &device)
-        : events_(device), data_cqs_(device, lock(), kFirstDataCq),
-          handshake_cqs_(device, lock(), kFirstHandshakeCq),
+        : queues_(device, lock()),
+          nearby_(device.nearby() ? std::make_unique<DeviceQueues>(*device.nearby(), lock())
+                                  : nullptr),
           chores_(lock(), timers_, [this] { task_->fire(); })
-    {
-        device.keep_out_of(lock());
-    }
+    {}
 
     /// Before any other call.
     void attach(Task &task) { task_ = &task; }
     Task &task() { return *task_; }
-    CqPool &data_cqs() { return data_cqs_; }
-    /// Whether that much can be reserved there with no Pause. If not, this has a CQ made, or throws
-    /// why the last try has failed.
-    bool has_cq_room(uint32_t entries)
+    DeviceQueues &queues_of(const Device &device) { return device.nic() ? *nearby_ : queues_; }
+    /// Visits those of the domain's device, and then those of any nearby one.
+    template <class Visit>
+    void for_each_queues(Visit visit)
     {
-        if (data_cqs_.has_room(entries))
-            return true;
-        std::exchange(last_growth_, {}).get();
-        const auto grow = [this, entries] {
-            const util::PausableGuard guard(lock());
-            data_cqs_.queue_with_room(entries);
-            return nullptr;
-        };
-        if (!growth_.running())
-            growth_.start(chores_, grow, [this](const Job::Result &it) { last_growth_ = it; });
-        return false;
+        visit(queues_);
+        if (nearby_)
+            visit(*nearby_);
     }
-    /// They are apart so that the progress thread hears of each handshake, and not of each message.
-    CqPool &handshake_cqs() { return handshake_cqs_; }
-    DeviceEvents &events() { return events_; }
+    // Of the domain's device
+    DeviceEvents &events() { return queues_.events; }
+    const CqPool &data_cqs() const { return queues_.data; }
+    /// How many completion entries there have been, other than of handshakes.
+    uint64_t entries_taken() const
+    {
+        return queues_.data.taken() + (nearby_ ? nearby_->data.taken() : 0);
+    }
     TimerHeap &timers() { return timers_; }
     Chores &chores() { return chores_; }
     ProgressThread &thread() { return thread_; }
@@ -92,7 +86,7 @@ public:
     {
         assert(lock().held());
         activity_.mark();
-        data_cqs_.poll();
+        for_each_queues([](DeviceQueues &queues) { queues.data.poll(); });
     }
 
     /// Makes progress and calls `done`, under the lock, until that returns true. It takes the lock
@@ -125,18 +119,12 @@ public:
     void unwatch(WaitObject &object) override { thread_.unwatch(object); }
 
 private:
-    static constexpr uint32_t kFirstDataCq = 4096;
-    static constexpr uint32_t kFirstHandshakeCq = 1024;
-
     Task *task_ = nullptr;
     util::EventFd doorbell_;
-    DeviceEvents events_;
-    CqPool data_cqs_;
-    CqPool handshake_cqs_;
+    DeviceQueues queues_;
+    std::unique_ptr<DeviceQueues> nearby_;
     TimerHeap timers_{lock(), doorbell_};
     util::PollActivity activity_;
-    Job growth_;
-    Job::Result last_growth_;
     Chores chores_;
     ProgressThread thread_{*this};
 };

@@ -16,8 +16,16 @@ void CounterGroup::bind(Counter &counter)
 void CounterGroup::subscribe(Counter &counter)
 {
     any_unserved_ |= !serves(counter);
-    if (own_ && serves(counter))
-        counter.subscribe(*own_);
+    for (std::optional<HwCounter> *hw : {&nearby_, &own_})
+        if (*hw && serves(counter))
+            counter.subscribe(**hw);
+}
+
+void CounterGroup::unsubscribe(Counter &counter)
+{
+    for (std::optional<HwCounter> *hw : {&nearby_, &own_})
+        if (*hw)
+            counter.unsubscribe(**hw);
 }
 
 void CounterGroup::unbind(Counter &counter)
@@ -29,8 +37,7 @@ void CounterGroup::unbind(Counter &counter)
 void CounterGroup::unbind_all()
 {
     for (Counter *counter : counters_) {
-        if (own_)
-            counter->unsubscribe(*own_);
+        unsubscribe(*counter);
         counter->leave(*this);
     }
     counters_.clear();
@@ -42,12 +49,20 @@ void CounterGroup::count_on(const Device &device, Worker &worker, bool own_work)
     count_on_host(host_reason_);
     const auto lender = std::ranges::find_if(counters_, &Counter::in_memory);
     lender_ = lender != counters_.end() ? *lender : nullptr;
-    const auto make = [&] {
-        const util::Pause pause(worker.lock());
-        return worker.chores().share(device.create_counter());
-    };
-    hw_ = lender_ ? (*lender)->in_memory()
-                  : &own_.emplace(device, make(), own_work && device.signals_all());
+    if (lender_) {
+        hw_ = (*lender)->in_memory();
+    } else {
+        DeviceCounters made;
+        {
+            const util::Pause pause(worker.lock());
+            made.own = worker.chores().share(device.create_counter());
+            if (device.nearby())
+                made.nearby = worker.chores().share(device.nearby()->create_counter());
+        }
+        hw_ = &own_.emplace(device, made.own, own_work && device.signals_all());
+        if (made.nearby)
+            nearby_.emplace(*device.nearby(), made.nearby);
+    }
     any_unserved_ = false;
     for (Counter *counter : counters_)
         subscribe(*counter);
@@ -55,10 +70,10 @@ void CounterGroup::count_on(const Device &device, Worker &worker, bool own_work)
 
 void CounterGroup::count_on_host(const char *reason)
 {
-    if (own_)
-        for (Counter *counter : counters_)
-            counter->unsubscribe(*own_);
+    for (Counter *counter : counters_)
+        unsubscribe(*counter);
     hw_ = nullptr;
+    nearby_.reset();
     own_.reset();
     host_reason_ = reason;
 }

@@ -56,12 +56,19 @@ public:
     /// Gives up its device counter. `reason` is for the counters' queries.
     void count_on_host(const char *reason);
 
-    bool on_device() const { return hw_; }
+    /// For peers that are nearby, or for the others. Only one device can count in a word in memory.
+    bool on_device(bool nearby = false) const
+    {
+        return nearby ? nearby_.has_value() : hw_ != nullptr;
+    }
     /// Whether there is any use in having the device count an operation.
-    bool counts_on_device() const { return hw_ && !counters_.empty(); }
-    CounterHandle device_counter() const { return hw_ ? hw_->handle() : nullptr; }
+    bool counts_on_device(bool nearby) const { return on_device(nearby) && !counters_.empty(); }
+    DeviceCounters device_counter() const
+    {
+        return {hw_ ? hw_->handle() : nullptr, nearby_ ? nearby_->handle() : nullptr};
+    }
     /// Whether a QP has its own device counter.
-    bool attached() const { return own_ && own_->attached(); }
+    bool attached() const { return (own_ && own_->attached()) || (nearby_ && nearby_->attached()); }
     /// Keeps a narrow device counter from wrapping unseen.
     void sample()
     {
@@ -72,6 +79,8 @@ public:
     {
         if (own_)
             own_->catch_up(lag, worker);
+        if (nearby_)
+            nearby_->catch_up(lag, worker);
     }
 
     /// Whether what the device counts shows in that counter.
@@ -88,10 +97,10 @@ public:
     void publish(uint64_t events, const char *host_reason = nullptr);
 
     /// The host has seen an operation succeed that the device has counted.
-    void note_completion()
+    void note_completion(bool nearby = false)
     {
-        if (own_)
-            own_->note_completion();
+        if (std::optional<HwCounter> &hw = nearby ? nearby_ : own_)
+            hw->note_completion();
     }
     /// Moves the counters that the device has not moved.
     void succeeded(uint64_t operations, uint64_t bytes, bool device_counted);
@@ -103,6 +112,7 @@ public:
 
 private:
     void subscribe(Counter &counter);
+    void unsubscribe(Counter &counter);
     const char *why_host_counts(const Counter &counter) const;
 
     std::vector<Counter *> counters_;
@@ -113,6 +123,7 @@ private:
     Pool *pool_;
     uint32_t id_;
     std::optional<HwCounter> own_;
+    std::optional<HwCounter> nearby_; ///< the same on the nearby device
     const char *host_reason_ = nullptr;
 };
 

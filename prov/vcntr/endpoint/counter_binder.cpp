@@ -21,8 +21,9 @@ void CounterBinder::enable()
         [&] { return std::ranges::all_of(domain_.keys.all(), is_equipped); });
 
     for (const CounterGroup &group : groups_.remote())
-        if (group.needs_host(group.on_device()))
-            iface_.want_notifications(group.events());
+        if (const bool all = group.needs_host(group.on_device());
+            all || group.needs_host(group.on_device(true)))
+            iface_.want_notifications(group.events(), !all);
     for (const auto &[key, region] : domain_.keys.all())
         if (is_target_ && pool_.assign(*region, groups_.remote_writes()))
             iface_.change_keys();
@@ -61,7 +62,7 @@ void CounterBinder::bind(Counter &counter, uint64_t flags)
             if (group.on_device() && group.serves(counter))
                 iface_.want_counted_lanes();
             else
-                iface_.want_notifications(group.events());
+                iface_.want_notifications(group.events(), false);
         }
         if (iface_.announcing())
             return false;

@@ -9,7 +9,7 @@ namespace vcntr {
 DomainCore::DomainCore(const Device &on, const Settings &with)
     : device(on), settings(with), worker(on), mr_cache(on, with.cache_limit),
       monitor(worker, [this] { std::ranges::for_each(endpoints_, &Endpoint::recall); }),
-      triggers(worker, monitor, with.trigger_limit), stats(on, worker.data_cqs(), triggers, with),
+      triggers(worker, monitor, with.trigger_limit), stats(on, worker, triggers, with),
       tick_(worker.timers(), [this](util::Time now) { tick(now); })
 {
     const util::Guard guard(lock());

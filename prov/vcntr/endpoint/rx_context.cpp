@@ -16,7 +16,7 @@ RxContext::RxContext(Services &services, std::function<Peer &()> self)
       rendezvous(services.iface.caps(), services.registrar, queue, services.control, gpu),
       receiver(queue, matcher_, multi, rendezvous, gpu, credit, services.control),
       direct(services.domain.device, worker_, services.iface, services.registrar, queue),
-      rma(services.iface, services.groups, services.pool, services.control, writer),
+      rma(services.groups, services.pool, services.control, writer),
       atomics(services.domain.keys, services.groups, rma, services.control)
 {}
 

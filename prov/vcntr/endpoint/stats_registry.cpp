@@ -98,9 +98,9 @@ void StatsRegistry::Set::clear()
         tap.base = registry_.figures(tap.scope);
 }
 
-StatsRegistry::StatsRegistry(const Device &device, const CqPool &cqs,
+StatsRegistry::StatsRegistry(const Device &device, const Worker &worker,
                              const TriggerScheduler &triggers, const Settings &settings)
-    : device_(device), cqs_(cqs), triggers_(triggers), automatic_(settings.sets),
+    : device_(device), worker_(worker), triggers_(triggers), automatic_(settings.sets),
       number_(++domains_opened)
 {
     if (!automatic_.empty())
@@ -126,7 +126,7 @@ Figures StatsRegistry::figures(Scope scope) const
     Figures sum = past_;
     for (const auto &[endpoint, number] : endpoints_)
         sum += endpoint->figures(nullptr);
-    sum.set(stats::kDeviceCqEntries, cqs_.taken());
+    sum.set(stats::kDeviceCqEntries, worker_.entries_taken());
     sum.set(stats::kTriggersFired, triggers_.fired());
     sum.set(stats::kTriggersWaiting, triggers_.waiting());
     return sum;

@@ -67,7 +67,7 @@ public:
         stats::Figures past_; ///< of endpoints that have closed
     };
 
-    StatsRegistry(const Device &device, const CqPool &cqs, const TriggerScheduler &triggers,
+    StatsRegistry(const Device &device, const Worker &worker, const TriggerScheduler &triggers,
                   const Settings &settings);
 
     void add(Subject &endpoint) { endpoints_.emplace(&endpoint, ++endpoints_opened_); }
@@ -84,7 +84,7 @@ private:
     void add_automatic_sets(stats::Records &records, const stats::Record &head, Scope scope) const;
 
     const Device &device_;
-    const CqPool &cqs_;
+    const Worker &worker_;
     const TriggerScheduler &triggers_;
     std::vector<const stats::Kind *> automatic_;
     std::optional<stats::Segment> segment_;

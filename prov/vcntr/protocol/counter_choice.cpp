@@ -45,7 +45,7 @@ bool CounterChoice::plan(TxRequest &tx, bool countable)
 {
     if (tx.group->pool() && !plan_pooled(tx, countable))
         return false;
-    tx.device_counted = countable && tx.group->counts_on_device();
+    tx.device_counted = countable && tx.group->counts_on_device(tx.peer->nearby());
     if (!tx.device_counted)
         tx.lane = uncounted(tx.lane);
     tx.host_counted = tx.group->needs_host(tx.device_counted);
@@ -68,7 +68,7 @@ bool CounterChoice::plan_pooled(TxRequest &tx, bool countable)
                 counter->note(event, "the host counts atomics, long or acknowledged sends, and "
                                      "short reads with no descriptor");
     }
-    tx.pooled = countable && group.counts_on_device();
+    tx.pooled = countable && group.counts_on_device(tx.peer->nearby());
     return true;
 }
 

@@ -188,7 +188,7 @@ bool GroupPool::needs_notification(const Entry &entry, const Counter &counter, b
     return on_lane ? !entry.serves(counter) : !entry.key->first->has(counter);
 }
 
-wire::KeyInfo GroupPool::key_info(uint64_t key) const
+wire::KeyInfo GroupPool::key_info(uint64_t key, bool nearby) const
 {
     const auto found = by_key_.find(key);
     if (found == by_key_.end())
@@ -198,7 +198,7 @@ wire::KeyInfo GroupPool::key_info(uint64_t key) const
         return needs_notification(entry, *counter, true);
     });
     return {entry.id(),
-            (entry.on_device() ? uint32_t{wire::KeyInfo::kHasLane} : 0) |
+            (entry.on_device(nearby) ? uint32_t{wire::KeyInfo::kHasLane} : 0) |
                 (notification ? uint32_t{wire::KeyInfo::kWantsNotification} : 0),
             0};
 }

@@ -51,7 +51,7 @@ public:
     bool assign(const Region &region, CounterGroup &base);
     bool has_regions() const { return !by_key_.empty(); }
     /// Who counts the writes with that key. The caller fills in the generation.
-    wire::KeyInfo key_info(uint64_t key) const;
+    wire::KeyInfo key_info(uint64_t key, bool nearby) const;
     /// Takes device counters back from the groups that have lost their regions. No peer may still
     /// have a lane to those. Returns false if it has to be called again.
     bool reclaim();

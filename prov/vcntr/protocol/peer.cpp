@@ -5,7 +5,7 @@ namespace vcntr {
 
 Peer::Peer(Iface &iface, const Address &address, TimerHeap &timers, const Review &review)
     : table{Timer(timers, [this, &review](util::Time now) { review(*this, now); })},
-      stats{7U + std::min(address.mtu, iface.address().mtu)},
+      stats{7U + std::min<unsigned>(address.mtu, iface.address().mtu)},
       connection_(iface.connect(address, this))
 {}
 

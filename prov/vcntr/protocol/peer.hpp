@@ -34,6 +34,7 @@ public:
 
     Connection &connection() const { return *connection_; }
     const Address &address() const { return connection_->address(); }
+    bool nearby() const { return connection_->nearby(); }
     int error() const { return connection_->error(); }
     bool lost() const { return error() != 0; }
     bool ended() const { return connection_->ended(); }

@@ -89,7 +89,7 @@ void TxQueue::report(TxRequest &tx, Outcome outcome)
         return;
     }
     if (tx.device_counted)
-        tx.group->note_completion();
+        tx.group->note_completion(tx.peer->nearby());
     if (tx.reported())
         writer_.succeeded(entry(), nullptr);
     if (tx.host_counted)

@@ -6,13 +6,13 @@
 namespace vcntr {
 namespace {
 
-void count_increase(CounterGroup &group, wire::Tally &known, const wire::Tally &told)
+void count_increase(CounterGroup &group, wire::Tally &known, const wire::Tally &told, bool nearby)
 {
     if (told.operations <= known.operations)
         return;
     const wire::Tally before = std::exchange(known, told);
     group.succeeded(told.operations - before.operations, told.bytes - before.bytes,
-                    group.on_device());
+                    group.on_device(nearby));
 }
 
 } // namespace
@@ -22,14 +22,14 @@ void RmaTarget::take_status(Peer &peer, const wire::Status &status, Bytes notifi
     for (; !notifications.empty();
          notifications = notifications.subspan(sizeof(wire::Notification)))
         pool_.count(wire::parse<wire::Notification>(notifications));
-    count_increase(groups_.remote_writes(), peer.rma_target.writes, status.writes);
-    count_increase(groups_.remote_reads(), peer.rma_target.reads, status.reads);
+    count_increase(groups_.remote_writes(), peer.rma_target.writes, status.writes, peer.nearby());
+    count_increase(groups_.remote_reads(), peer.rma_target.reads, status.reads, peer.nearby());
 }
 
 void RmaTarget::serve_key_query(Peer &peer, uint64_t key)
 {
-    wire::KeyInfo info = pool_.key_info(key);
-    info.generation = iface_.generation();
+    wire::KeyInfo info = pool_.key_info(key, peer.nearby());
+    info.generation = peer.connection().own_generation();
     control_.send(peer, ControlSender::Purpose::reply, {.type = wire::Type::key_info, .tag = key},
                   std::as_bytes(std::span(&info, 1)));
 }

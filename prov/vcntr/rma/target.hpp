@@ -12,9 +12,9 @@ namespace vcntr {
 /// tell it of, reports CQ data, and says who counts the writes with a key.
 class RmaTarget {
 public:
-    RmaTarget(const Iface &iface, EndpointGroups &groups, GroupPool &pool, ControlSender &control,
+    RmaTarget(EndpointGroups &groups, GroupPool &pool, ControlSender &control,
               CompletionWriter &writer)
-        : iface_(iface), groups_(groups), pool_(pool), control_(control), writer_(writer)
+        : groups_(groups), pool_(pool), control_(control), writer_(writer)
     {}
 
     /// `notifications` are the bytes that follow the status in its message.
@@ -24,7 +24,6 @@ public:
     void report_data(Peer *peer, uint64_t flags, uint32_t data, uint64_t length);
 
 private:
-    const Iface &iface_;
     EndpointGroups &groups_;
     GroupPool &pool_;
     ControlSender &control_;

@@ -21,6 +21,17 @@ Address Address::of(const Device &device)
     return address;
 }
 
+Address Address::on(const Device &device) const
+{
+    if (!device.nic())
+        return *this;
+    Address way = of(device);
+    way.lid = nearby_lid;
+    way.qpn = SHMVERBS_QPN_BY_QKEY;
+    way.qkey = qkey;
+    return way;
+}
+
 std::string Address::text() const
 {
     std::array<char, INET6_ADDRSTRLEN> gid_text{};
@@ -36,7 +47,7 @@ const char *Address::why_unusable(const Device &device) const
         return "it is not a vcntr address";
     if (version != kWireVersion)
         return "its vcntr speaks another version of the protocol";
-    if (mtu < IBV_MTU_256 || mtu > IBV_MTU_4096 || rdma_bits >= 32 || qpn > kMax24Bits)
+    if (mtu < IBV_MTU_256 || mtu > IBV_MTU_4096)
         return "it is damaged";
 
     const Address own = of(device);

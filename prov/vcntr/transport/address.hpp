@@ -35,13 +35,19 @@ struct Address {
     uint8_t version = kWireVersion;
     uint8_t flags = 0;
     uint16_t lid = 0;
-    uint8_t mtu = 0;
-    uint8_t rdma_bits = 0; ///< its device takes RDMA requests of up to 2 to this power bytes
-    uint32_t qpn = 0;
-    uint32_t qkey = 0; ///< random, so no two endpoints are likely ever to have one address
+    uint16_t nearby_lid =
+        0; ///< that of its context of shmverbs, or 0 if it has none beside its NIC
+    uint32_t qpn : 24 = 0;
+    uint32_t mtu : 3 = 0;
+    uint32_t rdma_bits : 5 = 0; ///< its device takes RDMA requests of up to 2 to this power bytes
+    uint32_t qkey = 0;          ///< random, so no two endpoints are likely ever to have one address
     std::array<uint8_t, 16> gid{};
 
-    auto operator<=>(const Address &) const = default;
+    std::strong_ordering operator<=>(const Address &other) const
+    {
+        return std::memcmp(this, &other, sizeof(other)) <=> 0;
+    }
+    bool operator==(const Address &other) const { return std::is_eq(*this <=> other); }
 
     /// From bytes of any alignment.
     static Address read(const void *bytes)
@@ -60,6 +66,9 @@ struct Address {
 
     /// All but the QP.
     static Address of(const Device &device);
+
+    /// The way to this endpoint on that device. It differs only on a nearby one.
+    Address on(const Device &device) const;
 
     PortAddress port() const
     {

@@ -63,11 +63,14 @@ public:
     /// Attaches the counters to a QP in the INIT state. Not for use under the lock.
     SharedQp assemble(Owned<ibv_qp> qp, const QpParts &parts) const;
 
+    bool has_cq_room(uint32_t entries) const { return queues.has_room(entries, worker.chores()); }
+
     /// It is never 0. Those with the top bit set are for privileged users.
     uint32_t make_qkey() { return 1 + random() % INT32_MAX; }
 
     const Device &device;
     Worker &worker;
+    DeviceQueues &queues = worker.queues_of(device);
     const Sizes sizes;
     const util::Duration timeout;
     const Service service; ///< of handshakes on RC, and of ifaces that ask for no other

@@ -59,7 +59,9 @@ struct MessageCounts {
 /// An Iface's lanes to one peer, and what it knows of that peer's health.
 class Connection {
 public:
-    Connection(const Address &address, void *context) : address_(address), context_(context) {}
+    Connection(const Address &address, void *context, bool nearby = false)
+        : nearby_(nearby), address_(address), context_(context)
+    {}
     Connection(const Connection &) = delete;
     Connection &operator=(const Connection &) = delete;
     virtual ~Connection() = default;
@@ -67,6 +69,9 @@ public:
     const Address &address() const { return address_; }
     /// What the client gave to Iface::connect().
     void *context() const { return context_; }
+
+    /// It is on the domain's nearby device, and so has that one's device counters.
+    bool nearby() const { return nearby_; }
 
     /// While this is not 0 the peer is *lost*, and no work may be posted.
     int error() const { return error_; }
@@ -90,6 +95,8 @@ public:
     /// Changes whenever the peer's answers to that question do.
     uint32_t generation() const { return generation_; }
     virtual void learn_generation(uint32_t generation) = 0;
+    /// The one that this end tells the peer.
+    virtual uint32_t own_generation() const = 0;
     /// Whether the peer has ever opened a lane for its application's RMA.
     bool has_been_rma_target() const { return has_been_rma_target_; }
     /// The longest RDMA request that both devices take.
@@ -147,6 +154,7 @@ protected:
     uint32_t generation_ = 0;
 
 private:
+    bool nearby_;
     Address address_;
     void *context_;
 };
@@ -209,11 +217,11 @@ public:
 
     /// The endpoint's own device counters. Any can be null.
     struct Counters {
-        CounterHandle send;
-        CounterHandle write;
-        CounterHandle read;
-        CounterHandle remote_write;
-        CounterHandle remote_read;
+        DeviceCounters send;
+        DeviceCounters write;
+        DeviceCounters read;
+        DeviceCounters remote_write;
+        DeviceCounters remote_read;
     };
 
     Iface() = default;
@@ -227,7 +235,7 @@ public:
     // These two pause the lock to make QPs, as a constructor does. If one throws, it can be called
     // again.
     /// With Config::direct_recv, and before enable(). The counter can be null.
-    virtual void start_direct_receives(const CounterHandle &counter) = 0;
+    virtual void start_direct_receives(const DeviceCounters &counter) = 0;
     /// No work may take a lane that is counted at its initiator before this.
     virtual void attach(const Counters &counters) = 0;
     /// Peers get no answer before this.
@@ -242,21 +250,20 @@ public:
     virtual void remove(Connection &connection) = 0;
 
     /// Lets lanes start at a device counter, or with `at_target` end at it. It can pause the lock.
-    virtual void add_counter(uint32_t id, const CounterHandle &counter, bool at_target) = 0;
+    virtual void add_counter(uint32_t id, const DeviceCounters &counter, bool at_target) = 0;
     /// Whether the lanes that start at the counter are idle. If they are not, this flushes them.
     virtual bool drain_counter(uint32_t id) = 0;
     /// Its lanes must be idle. Not for use while completions are being handled.
     virtual void remove_counter(uint32_t id) = 0;
 
     /// Asks peers to tell of their RMA. The event is FI_REMOTE_WRITE or FI_REMOTE_READ.
-    virtual void want_notifications(uint64_t event) = 0;
+    virtual void want_notifications(uint64_t event, bool only_nearby) = 0;
     /// Has peers ask anew who counts each key that they write to.
     virtual void change_keys() = 0;
     /// Has peers replace the lanes for RMA that they have opened before attach(), if there are any.
     virtual void want_counted_lanes() = 0;
-    /// Each of those three raises the generation.
-    virtual uint32_t generation() const = 0;
-    /// Whether any peer has yet to take note of that, or can still reach a QP that is to go.
+    /// Each of those three raises the generation. This says whether any peer has yet to take note
+    /// of that, or can still reach a QP that is to go.
     virtual bool announcing() const = 0;
 
     // Only with Config::direct_recv. Of its Work, a receive uses the first SGE alone.

@@ -49,6 +49,12 @@ std::string memlock_advice(int error)
            " KiB: raise `ulimit -l` (memlock in limits.conf, or LimitMEMLOCK under systemd)";
 }
 
+[[noreturn]] void fail(const Verbs &verbs, const std::string &device, int error, const char *action)
+{
+    throw Error(error, "%s: cannot %s: %s%s", device.c_str(), action, fi_strerror(error),
+                verbs.host_local ? "" : memlock_advice(error).c_str());
+}
+
 ibv_qp_init_attr_ex extend(const ibv_qp_init_attr &attr, ibv_pd *pd)
 {
     ibv_qp_init_attr_ex extended{};
@@ -74,6 +80,30 @@ const char *why_unusable(const ibv_device &device)
     return known ? nullptr : "its transport is none of InfiniBand, RoCE and EFA";
 }
 
+Owned<ibv_context> open_context(const Device::Name &name)
+{
+    const Verbs &verbs = *name.verbs;
+    const char *text = name.text.c_str();
+    if (name.why_unusable)
+        throw Error(FI_EOPNOTSUPP, "%s is left out: %s", text, name.why_unusable);
+    const DeviceList list(verbs);
+    for (ibv_device *device : list.devices()) {
+        if (name.text != verbs.get_device_name(device))
+            continue;
+        // libibverbs would go on to try other paths, and report what is wrong with the last.
+        const std::string path = std::string("/dev/infiniband/") + device->dev_name;
+        if (!verbs.host_local && eaccess(path.c_str(), R_OK | W_OK) != 0 && errno == EACCES)
+            throw Error(FI_EACCES,
+                        "%s: cannot open it: this user needs permission to read and write %s", text,
+                        path.c_str());
+        ibv_context *context = verbs.open_device(device);
+        if (!context)
+            fail(verbs, name.text, errno != 0 ? errno : EIO, "open it");
+        return {context, {verbs.close_device}};
+    }
+    throw Error(FI_ENODEV, "%s is gone", text);
+}
+
 } // namespace
 
 std::vector<Device::Name> Device::list(bool with_embedded)
@@ -92,8 +122,7 @@ std::vector<Device::Name> Device::list(bool with_embedded)
 void Device::check(int error, const char *action) const
 {
     if (error != 0)
-        throw Error(error, "%s: cannot %s: %s%s", name_.c_str(), action, fi_strerror(error),
-                    verbs_.host_local ? "" : memlock_advice(error).c_str());
+        fail(verbs_, name_, error, action);
 }
 
 template <class T>
@@ -105,8 +134,9 @@ Owned<T> Device::own(T *object, int (*destroy)(T *), const char *action) const
     return Owned<T>(object, {destroy});
 }
 
-Device::Device(const Name &name, const Settings &settings)
-    : verbs_(*name.verbs), name_(name.text), context_(open(name)), limits_(query()),
+Device::Device(const Verbs &verbs, std::string name, Owned<ibv_context> context,
+               const Settings &settings)
+    : verbs_(verbs), name_(std::move(name)), context_(std::move(context)), limits_(query()),
       efa_(query_efa()), port_(verbs_, context_.get(), limits_.phys_port_cnt, settings),
       service_level_(settings.service_level), traffic_class_(settings.traffic_class)
 {
@@ -119,23 +149,33 @@ Device::Device(const Name &name, const Settings &settings)
     pd_ = own(verbs_.alloc_pd(context_.get()), verbs_.dealloc_pd, "allocate a protection domain");
 }
 
-Owned<ibv_context> Device::open(const Name &name) const
+Device::Device(const Name &name, const Settings &settings, bool host_memory)
+    : Device(*name.verbs, name.text, open_context(name), settings)
 {
-    if (name.why_unusable)
-        throw Error(FI_EOPNOTSUPP, "%s is left out: %s", name_.c_str(), name.why_unusable);
-    const DeviceList list(verbs_);
-    for (ibv_device *device : list.devices()) {
-        if (name_ != verbs_.get_device_name(device))
-            continue;
-        // libibverbs would go on to try other paths, and report what is wrong with the last.
-        const std::string path = std::string("/dev/infiniband/") + device->dev_name;
-        if (!verbs_.host_local && eaccess(path.c_str(), R_OK | W_OK) != 0 && errno == EACCES)
-            throw Error(FI_EACCES,
-                        "%s: cannot open it: this user needs permission to read and write %s",
-                        name_.c_str(), path.c_str());
-        return own(verbs_.open_device(device), verbs_.close_device, "open it");
+    const bool usual = !verbs_.host_local && settings.counting != Counting::device;
+    try {
+        if (host_memory && settings.shared_memory.value_or(usual))
+            open_nearby(settings);
+    } catch (const Error &error) {
+        if (settings.shared_memory)
+            throw Error(error.code(), "FI_VCNTR_SHARED_MEMORY is yes, but %s", error.what());
+        warn(FI_LOG_DOMAIN, "the NIC reaches this host's peers too, because %s", error.what());
     }
-    throw Error(FI_ENODEV, "%s is gone", name_.c_str());
+}
+
+void Device::open_nearby(Settings settings)
+{
+    const Verbs *verbs = Verbs::embedded();
+    if (!verbs || !verbs->open_companion)
+        throw Error(FI_ENODEV, "this version's libshmverbs.so is not beside the provider");
+    settings.port = settings.gid_index = settings.pkey = std::nullopt;
+    std::unique_ptr<Device> nearby(new Device(
+        *verbs, "shmverbs0",
+        own(verbs->open_companion(), verbs->close_device, "open shmverbs beside it"), settings));
+    nearby->twins_pd_ = nearby->own(verbs->alloc_pd(nearby->context()), verbs->dealloc_pd,
+                                    "allocate a protection domain");
+    nearby->nic_ = this;
+    nearby_ = std::move(nearby);
 }
 
 ibv_device_attr Device::query() const
@@ -217,8 +257,17 @@ Owned<ibv_mr> Device::register_memory(const void *address, size_t length, int ac
     if (length == 0)
         return register_memory(&stand_in, sizeof(stand_in), access & ~IBV_ACCESS_REMOTE_WRITE);
 
-    return own(verbs_.reg_mr(pd_.get(), const_cast<void *>(address), length, possible(access)),
-               verbs_.dereg_mr, "register memory");
+    auto region =
+        own(verbs_.reg_mr(pd_.get(), const_cast<void *>(address), length, possible(access)),
+            verbs_.dereg_mr, "register memory");
+    if (nearby_) {
+        const Verbs &verbs = nearby_->verbs_;
+        auto twin = nearby_->own(
+            verbs.reg_mr_like(nearby_->twins_pd_.get(), region.get(), possible(access)),
+            verbs.dereg_mr, "register memory, which FI_VCNTR_SHARED_MEMORY=no avoids");
+        region.get_deleter() = {verbs_.dereg_mr, verbs.dereg_mr, twin.release()};
+    }
+    return region;
 }
 
 Owned<ibv_mr> Device::register_dmabuf(int dmabuf, uint64_t offset, uint64_t address, size_t length,
@@ -321,7 +370,8 @@ Owned<ibv_qp> Device::create_qp(ibv_qp_init_attr attr, unsigned key) const
 Owned<ibv_qp> Device::create_in_reset(ibv_qp_init_attr &attr) const
 {
     errno = EINVAL; // which bnxt_re does not set when it is asked for too much
-    return own(verbs_.create_qp(pd_.get(), &attr), verbs_.destroy_qp, "create a queue pair");
+    ibv_pd *pd = (twins_pd_ && attr.qp_type == IBV_QPT_RC ? twins_pd_ : pd_).get();
+    return own(verbs_.create_qp(pd, &attr), verbs_.destroy_qp, "create a queue pair");
 }
 
 ibv_qp_cap Device::try_qp(ibv_qp_init_attr attr) const

@@ -16,12 +16,32 @@ struct Destroy {
     int (*verb)(T *) = nullptr;
 };
 
+/// A region can have a twin on the nearby device, which goes first since it borrows the keys.
+template <>
+struct Destroy<ibv_mr> {
+    void operator()(ibv_mr *region) const
+    {
+        if (twin)
+            twins_verb(twin);
+        verb(region);
+    }
+    int (*verb)(ibv_mr *) = nullptr;
+    int (*twins_verb)(ibv_mr *) = nullptr;
+    ibv_mr *twin = nullptr;
+};
+
 /// A verbs object.
 template <class T>
 using Owned = std::unique_ptr<T, Destroy<T>>;
 
 /// A device counter, which each QP that is attached to it keeps.
 using CounterHandle = std::shared_ptr<ibv_comp_cntr>;
+
+/// What counts one thing, on a domain's device and on its nearby device. Either can be null.
+struct DeviceCounters {
+    CounterHandle own;
+    CounterHandle nearby;
+};
 
 /// Eight bytes of the application's.
 struct WordAddress {
@@ -42,7 +62,14 @@ public:
     /// The system's devices, then the embedded one if it is wanted.
     static std::vector<Name> list(bool with_embedded);
 
-    Device(const Name &name, const Settings &settings);
+    /// Only a device for `host_memory` can have a nearby one.
+    Device(const Name &name, const Settings &settings, bool host_memory = false);
+
+    /// Null, or shmverbs, for the peers on this host. Each region that is registered here can be
+    /// used there with the same keys.
+    const Device *nearby() const { return nearby_.get(); }
+    /// Null unless this is a nearby device.
+    const Device *nic() const { return nic_; }
 
     /// Debug builds then assert that nothing is made or changed under that lock.
     void keep_out_of(const util::BiasedLock &lock) const { lock_ = &lock; }
@@ -125,10 +152,12 @@ public:
     void stop(ibv_qp *qp) const;
 
 private:
+    Device(const Verbs &verbs, std::string name, Owned<ibv_context> context,
+           const Settings &settings);
+    void open_nearby(Settings settings);
     bool unlocked() const { return !lock_ || !lock_->held(); }
     /// Without the remote access that the device lacks.
     int possible(int access) const;
-    Owned<ibv_context> open(const Name &name) const;
     Owned<ibv_qp> create_in_reset(ibv_qp_init_attr &attr) const;
     ibv_device_attr query() const;
     std::optional<efadv_device_attr> query_efa() const;
@@ -148,6 +177,9 @@ private:
     std::optional<int> service_level_;
     std::optional<int> traffic_class_;
     Owned<ibv_pd> pd_;
+    Owned<ibv_pd> twins_pd_; ///< a nearby device has its RC QPs there, with the NIC's regions
+    std::unique_ptr<Device> nearby_;
+    const Device *nic_ = nullptr;
     uint64_t counter_max_ = 0;
     uint32_t max_counters_ = 0;
     const char *why_no_counters_ = nullptr;

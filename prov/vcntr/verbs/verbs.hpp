@@ -84,6 +84,10 @@ struct Verbs {
     /// Tells whether a peer's QP is gone. Null where the device cannot.
     decltype(&shmverbs_query_peer) query_peer;
 
+    // Only shmverbs has these.
+    decltype(&shmverbs_open_companion) open_companion;
+    decltype(&shmverbs_reg_mr_like) reg_mr_like;
+
     bool host_local; ///< its devices reach only processes on this host
 };
 

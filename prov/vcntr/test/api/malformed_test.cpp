@@ -204,7 +204,7 @@ TEST(malformed, handshake_is_dropped_and_logged)
     };
     dropped([](Handshake &it) { it.from.version++; }, "another version");
     dropped([](Handshake &it) { it.from.mtu = 0; }, "it is damaged");
-    dropped([](Handshake &it) { it.from.qpn = 1 << 24; }, "it is damaged");
+    dropped([](Handshake &it) { it.from.mtu = IBV_MTU_4096 + 1; }, "it is damaged");
     dropped([](Handshake &it) { it.type = Handshake::Type{12}; }, "its type is unknown");
     dropped([](Handshake &it) { it.lane = vcntr::LaneKind{vcntr::kLaneKinds}; },
             "there is no such lane");

@@ -42,7 +42,8 @@ TEST(settings, each_is_declared_with_help_text)
                                      "FI_VCNTR_TRAFFIC_CLASS",  "FI_VCNTR_TIMEOUT",
                                      "FI_VCNTR_MR_CACHE_LIMIT", "FI_VCNTR_UNEXPECTED_LIMIT",
                                      "FI_VCNTR_POOL_LIMIT",     "FI_VCNTR_STATS",
-                                     "FI_VCNTR_TRIGGER_LIMIT",  "FI_VCNTR_CONNECTION_LIMIT"};
+                                     "FI_VCNTR_TRIGGER_LIMIT",  "FI_VCNTR_CONNECTION_LIMIT",
+                                     "FI_VCNTR_SHARED_MEMORY"};
     for (int i = 0; i < count; i++)
         if (std::strlen(params[i].help_string) > 0)
             std::erase(missing, params[i].name);
@@ -101,6 +102,8 @@ TEST(settings, bad_pool_limit_is_refused_by_name)
     expect_bad_values("FI_VCNTR_POOL_LIMIT", {"-1", "65", "many"});
     unsetenv("FI_VCNTR_POOL_LIMIT");
     expect_bad_values("FI_VCNTR_CONNECTION_LIMIT", {"0", "1", "16777217", "none"});
+    unsetenv("FI_VCNTR_CONNECTION_LIMIT");
+    expect_bad_values("FI_VCNTR_SHARED_MEMORY", {"2", "sometimes"});
 }
 
 TEST(settings, bad_trigger_limit_is_refused_by_name)

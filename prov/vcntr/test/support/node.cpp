@@ -21,6 +21,12 @@ bool allows(uint64_t caps, uint64_t event)
     return (caps & event) != 0 && (!remote || (caps & FI_RMA_EVENT) != 0);
 }
 
+// The caller has said so. A test's faults are then for the device that carries its traffic.
+const bool all_peers_are_nearby = [] {
+    const char *setting = std::getenv("FI_VCNTR_SHARED_MEMORY");
+    return setting != nullptr && setting == std::string_view("yes");
+}();
+
 bool take_entry(fid_cq *cq, Entry &entry)
 {
     entry = {};
@@ -98,10 +104,14 @@ Domain::Domain(const Config &config) : Query(config)
     const size_t contexts = open_contexts().size();
     OK(fi_domain(fabric, info, &domain, nullptr));
     take_next_device();
+    const std::vector<ibv_context *> opened = open_contexts();
     if (on_model()) {
-        CHECK_EQ(open_contexts().size(), contexts + 1);
-        device.context = open_contexts().back();
+        device.context = opened.at(contexts);
     }
+    if (const size_t beside = contexts + (on_model() ? 1 : 0); opened.size() > beside)
+        nearby.context = opened[beside];
+    if (on_model() && all_peers_are_nearby)
+        device = nearby;
 }
 
 Domain::~Domain()

@@ -98,6 +98,7 @@ public:
     fid_fabric *fabric = nullptr;
     fid_domain *domain = nullptr;
     Device device;
+    Device nearby; // for the peers on this host, if it has that
 
 private:
     std::vector<fid *> objects_;

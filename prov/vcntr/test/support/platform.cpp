@@ -51,6 +51,8 @@ void select_platform()
         setenv("FI_VCNTR_DEVICE", "shmverbs0", 1);
     } else {
         use_first_device();
+        // The tests' peers are on one host, and the device is what they are for.
+        setenv("FI_VCNTR_SHARED_MEMORY", "no", 0);
     }
 }
 

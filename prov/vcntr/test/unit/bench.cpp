@@ -15,7 +15,7 @@ public:
     const Address &address() const override { return address_; }
     const Caps &caps() const override { return caps_; }
     std::vector<uint32_t> qp_numbers() const override { return {}; }
-    void start_direct_receives(const CounterHandle & /*counter*/) override {}
+    void start_direct_receives(const DeviceCounters & /*counter*/) override {}
     void attach(const Counters & /*counters*/) override {}
     void enable() override {}
     std::weak_ptr<const void> close() override { return {}; }
@@ -24,15 +24,14 @@ public:
         return std::make_unique<FakeConnection>(client_, address, context);
     }
     void remove(Connection &connection) override { cr_assert(connection.released()); }
-    void add_counter(uint32_t /*id*/, const CounterHandle & /*counter*/,
+    void add_counter(uint32_t /*id*/, const DeviceCounters & /*counter*/,
                      bool /*at_target*/) override
     {}
     bool drain_counter(uint32_t /*id*/) override { return true; }
     void remove_counter(uint32_t /*id*/) override {}
-    void want_notifications(uint64_t /*event*/) override {}
+    void want_notifications(uint64_t /*event*/, bool /*only_nearby*/) override {}
     void change_keys() override {}
     void want_counted_lanes() override {}
-    uint32_t generation() const override { return 0; }
     bool announcing() const override { return false; }
     bool has_room_for_receive() const override { return false; }
     void post_receive(Work & /*receive*/) override {}
@@ -169,7 +168,7 @@ Bench::~Bench()
 
 Address Bench::address(uint32_t number)
 {
-    return {.mtu = IBV_MTU_4096, .qpn = number};
+    return {.qpn = number, .mtu = IBV_MTU_4096};
 }
 
 fi_addr_t Bench::index_of(const Address &address) const

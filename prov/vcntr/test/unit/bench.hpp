@@ -46,6 +46,7 @@ public:
     void answer_disconnect(bool agrees);
 
     void learn_generation(uint32_t generation) override;
+    uint32_t own_generation() const override { return 0; }
     uint32_t max_rdma() const override { return longest_rdma; }
     Lane &lane(LaneKind kind) override { return *pooled_lane({kind}); }
     Lane *pooled_lane(const Path &path) override;

@@ -23,14 +23,25 @@ constexpr int kAbsencePerPing = 8;
 } // namespace
 
 CmConnection::CmConnection(CmIface &iface, const Address &address, void *context)
-    : Connection(address, context), Links{}, iface_(iface),
+    : Connection(address, context, iface.is_nearby()), Links{}, iface_(iface),
       timer_(iface.context().worker.timers(), [this](util::Time now) { tick(now); }),
       session_(iface.next_session())
 {}
 
 uint32_t CmConnection::max_rdma() const
 {
-    return std::min(address().max_rdma(), iface_.address().max_rdma());
+    return nearby() ? iface_.context().device.max_rdma()
+                    : std::min(address().max_rdma(), iface_.address().max_rdma());
+}
+
+uint32_t CmConnection::own_generation() const
+{
+    return iface_.generation();
+}
+
+Address CmConnection::way() const
+{
+    return address().on(iface_.context().device);
 }
 
 size_t CmConnection::open_lanes() const
@@ -245,7 +256,7 @@ void CmConnection::start_pings(bool announcing)
 
 void CmConnection::send_ping()
 {
-    if (iface_.context().worker.events().why_down() || seat_.withholds_handshakes())
+    if (iface_.context().queues.events.why_down() || seat_.withholds_handshakes())
         pings_->forgive();
     pings_->sent(timer_, iface_.context().timeout);
     try_to_tell(Type::ping);
@@ -296,14 +307,13 @@ void CmConnection::watch_silence(util::Time now)
 
     if (now >= silence_.next_look(now, context.timeout)) {
         const auto query = context.device.verbs().query_peer;
-        const bool gone =
-            query && address_handle() &&
-            query(address_handle().get(), address().qpn, address().qkey) == ECONNREFUSED;
+        const bool gone = query && address_handle() &&
+                          query(address_handle().get(), way().qpn, way().qkey) == ECONNREFUSED;
         const bool probe = now >= next_probe_;
         next_probe_ = probe ? now + kProbeEvery : next_probe_;
-        const Sign sign = gone                                 ? Sign::gone
-                          : context.worker.events().why_down() ? Sign::cut_off
-                                                               : iface_.diagnose(*this, probe);
+        const Sign sign = gone                               ? Sign::gone
+                          : context.queues.events.why_down() ? Sign::cut_off
+                                                             : iface_.diagnose(*this, probe);
         if (silence_.note(sign, now, context.timeout))
             give_up_for(sign);
     }
@@ -345,7 +355,7 @@ void CmConnection::end(int error, const char *why)
 
 void CmConnection::lose(int error, const char *why)
 {
-    if (const char *own_fault = ended_ ? nullptr : iface_.context().worker.events().why_down()) {
+    if (const char *own_fault = ended_ ? nullptr : iface_.context().queues.events.why_down()) {
         error = FI_ENETDOWN;
         why = own_fault;
     }

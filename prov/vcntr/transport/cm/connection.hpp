@@ -18,6 +18,7 @@ public:
     CmConnection(CmIface &iface, const Address &address, void *context);
 
     void learn_generation(uint32_t generation) override;
+    uint32_t own_generation() const override;
     uint32_t max_rdma() const override;
     Lane &lane(LaneKind kind) override { return lanes_.usual(kind); }
     Lane *pooled_lane(const Path &path) override { return lanes_.pooled(path); }
@@ -35,6 +36,8 @@ public:
 
     // For its iface and its lanes
     CmIface &iface() const { return iface_; }
+    /// Where the peer is, on the iface's device.
+    Address way() const;
     LaneSet &lanes() { return lanes_; }
     Route &route() { return route_; }
     Seat &seat() { return seat_; }

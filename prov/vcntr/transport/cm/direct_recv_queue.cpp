@@ -7,7 +7,7 @@ namespace vcntr {
 
 DirectRecvQueue::DirectRecvQueue(DeviceContext &context, Hooks hooks)
     : hooks_(std::move(hooks)), slots_(context.sizes.receives), free_(slots_.size()),
-      reservation_(context.worker.data_cqs(), *this, context.sizes.receives)
+      reservation_(context.queues.data, *this, context.sizes.receives)
 {
     std::iota(free_.begin(), free_.end(), 0);
 }

@@ -13,7 +13,7 @@ constexpr std::chrono::milliseconds kGoodbyeWait{10};
 /// Null if it is sound.
 const char *why_malformed(const Handshake &packet, const Device &device)
 {
-    if (const char *why = packet.from.why_unusable(device))
+    if (const char *why = packet.from.why_unusable(device.nic() ? *device.nic() : device))
         return why;
     if (packet.type > Handshake::kLastType)
         return "its type is unknown";
@@ -27,20 +27,25 @@ const char *why_malformed(const Handshake &packet, const Device &device)
 
 } // namespace
 
-CmIface::CmIface(DeviceContext &context, Client &client, const Config &config)
-    : address_(Address::of(context.device)),
+CmIface::CmIface(DeviceContext &context, Client &client, const Config &config, const CmIface *nic)
+    : in_use_(nic ? nic->in_use_ : std::make_shared<bool>()),
+      address_(nic ? nic->address_ : Address::of(context.device)),
       timer_(context.worker.timers(), [this](util::Time now) { tick(now); }), context_(context),
       client_(client),
       service_(config.tclass != FI_TC_UNSPEC ? context.device.service(config.tclass)
                                              : context.service)
 {
+    if (nic)
+        return;
+    if (const Device *nearby = context.device.nearby(); nearby && !config.direct_recv)
+        address_.nearby_lid = nearby->port().address().lid;
     address_.qkey = context.make_qkey();
     address_.flags |= (config.direct_recv ? Address::kDirectReceive : 0) |
                       (config.direct_recv && config.ordered_recv ? Address::kWantsOrder : 0) |
                       (config.counts_remote_rma ? Address::kCountsRemoteRma : 0);
 }
 
-void CmIface::start_direct_receives(const CounterHandle &counter)
+void CmIface::start_direct_receives(const DeviceCounters &counter)
 {
     receive_counter_ = counter;
     make_direct_queue();
@@ -89,7 +94,7 @@ void CmIface::remove(Connection &connection)
     --connection_count_;
 }
 
-void CmIface::add_counter(uint32_t id, const CounterHandle &counter, bool at_target)
+void CmIface::add_counter(uint32_t id, const DeviceCounters &counter, bool at_target)
 {
     pooled_[id] = {counter, false};
     try {
@@ -125,11 +130,11 @@ void CmIface::check_target(const Handshake &request) const
                     request.to);
 }
 
-void CmIface::want_notifications(uint64_t event)
+void CmIface::want_notifications(uint64_t event, bool only_nearby)
 {
     const uint8_t flag = event == FI_REMOTE_READ ? Handshake::kWantsReadNotifications
                                                  : Handshake::kWantsWriteNotifications;
-    if (!(flags_ & flag))
+    if (!(flags_ & flag) && (is_nearby() || !only_nearby))
         announce(flag);
 }
 
@@ -169,9 +174,10 @@ try {
     if (whole)
         std::memcpy(&packet, bytes.data(), sizeof(packet));
     if (const char *why = whole ? why_malformed(packet, context_.device) : "its length is wrong")
-        warn(FI_LOG_EP_CTRL, "dropping a handshake: %s", why);
-    else if (Connection *connection =
-                 enabled_ ? client_.connection_to(packet.from, packet.asks()) : nullptr)
+        return warn(FI_LOG_EP_CTRL, "dropping a handshake: %s", why);
+    Connection *connection = enabled_ ? client_.connection_to(packet.from, packet.asks()) : nullptr;
+    // An endpoint that has closed no longer shows that it was nearby.
+    if (connection && connection->nearby() == is_nearby())
         static_cast<CmConnection *>(connection)->handle(packet);
 } catch (const std::exception &) {
     report_failure();
@@ -219,8 +225,9 @@ void CmIface::deliver(CmConnection *from, const ibv_wc &wc, Work &receive)
 QpParts CmIface::parts(uint32_t operations, uint32_t id) const
 {
     QpParts parts{in_use_, service_};
-    const auto attach = [&](uint32_t operation, const CounterHandle &own) {
-        const CounterHandle &counter = id != 0 ? pooled_.at(id).handle : own;
+    const auto attach = [&](uint32_t operation, const DeviceCounters &usual) {
+        const DeviceCounters &both = id != 0 ? pooled_.at(id).handles : usual;
+        const CounterHandle &counter = is_nearby() ? both.nearby : both.own;
         if (counter && (operations & operation))
             parts.counters.push_back({counter, operation});
     };

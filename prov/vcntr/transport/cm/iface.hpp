@@ -15,19 +15,18 @@ class CmIface : public Iface {
 public:
     const Address &address() const final { return address_; }
     const Caps &caps() const final { return context_.sizes; }
-    void start_direct_receives(const CounterHandle &counter) final;
+    void start_direct_receives(const DeviceCounters &counter) final;
     void attach(const Counters &counters) final;
     void enable() final { enabled_ = true; }
     std::weak_ptr<const void> close() final;
     std::unique_ptr<Connection> connect(const Address &address, void *context) final;
     void remove(Connection &connection) override;
-    void add_counter(uint32_t id, const CounterHandle &counter, bool at_target) final;
+    void add_counter(uint32_t id, const DeviceCounters &counter, bool at_target) final;
     bool drain_counter(uint32_t id) final;
     void remove_counter(uint32_t id) final;
-    void want_notifications(uint64_t event) final;
+    void want_notifications(uint64_t event, bool only_nearby) final;
     void change_keys() final { announce(Handshake::kCountsByKey); }
     void want_counted_lanes() final;
-    uint32_t generation() const final { return generation_; }
     bool announcing() const override;
     bool has_room_for_receive() const final { return direct_->has_room(); }
     void post_receive(Work &receive) final { direct_->post(receive); }
@@ -36,6 +35,8 @@ public:
     DeviceContext &context() const { return context_; }
     Client &client() const { return client_; }
     Service service() const { return service_; }
+    uint32_t generation() const { return generation_; }
+    bool is_nearby() const { return context_.device.nic(); }
     /// A peer has asked for a lane whose RMA this end may count.
     void note_rma_lane() { has_uncounted_lanes_ |= !attached_; }
     uint32_t next_session() { return ++sessions_ != 0 ? sessions_ : ++sessions_; }
@@ -79,7 +80,7 @@ public:
 protected:
     /// A device counter of add_counter()'s.
     struct PooledCounter {
-        CounterHandle handle;
+        DeviceCounters handles;
         bool at_target;
     };
 
@@ -91,7 +92,9 @@ protected:
     static constexpr uint32_t kRemoteRma =
         IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_WRITE | IBV_QP_ATTACH_COMP_CNTR_OP_REMOTE_RDMA_READ;
 
-    CmIface(DeviceContext &context, Client &client, const Config &config);
+    /// One on a nearby device has the address of the endpoint's iface on the NIC.
+    CmIface(DeviceContext &context, Client &client, const Config &config,
+            const CmIface *nic = nullptr);
 
     virtual void make_direct_queue() = 0;
     /// For a transport whose lanes share QPs.
@@ -126,7 +129,7 @@ protected:
     QpParts parts(uint32_t operations, uint32_t id = 0) const;
 
     /// Each QP and shared receive queue has a copy.
-    const std::shared_ptr<const void> in_use_ = std::make_shared<bool>();
+    const std::shared_ptr<const void> in_use_;
     Address address_; ///< its `qpn` is for the transport to fill in
     Timer timer_;
     std::optional<DirectRecvQueue> direct_;
@@ -138,7 +141,7 @@ private:
     Client &client_;
     Service service_;
     Counters counters_{};
-    CounterHandle receive_counter_;
+    DeviceCounters receive_counter_;
     std::map<uint32_t, PooledCounter> pooled_;
     bool attached_ = false;
     bool has_uncounted_lanes_ = false;

@@ -92,7 +92,7 @@ void CmLane::request()
 {
     // This timeout runs from the first denial. The connection times a silence.
     ever_denied_ |= std::exchange(denied_, false);
-    if (!ever_denied_ || context_.worker.events().why_down())
+    if (!ever_denied_ || context_.queues.events.why_down())
         retry_.forgive();
     retry_.sent(connection_.timer(), context_.timeout);
     ask();
@@ -145,7 +145,7 @@ void CmLane::give_back()
 
 void CmLane::tick(util::Time now)
 {
-    if (connection_.ended() && has_posted() && context_.worker.events().device_has_failed())
+    if (connection_.ended() && has_posted() && context_.queues.events.device_has_failed())
         drop_posted();
     if (!awaits_peer() || !retry_.is_due(connection_.timer(), now))
         return;

@@ -8,7 +8,7 @@ namespace vcntr {
 bool Route::find()
 {
     if (!handle_ && !pending())
-        handle_ = connection_.iface().context().address_handles.find(connection_.address().port());
+        handle_ = connection_.iface().context().address_handles.find(connection_.way().port());
     return handle_ != nullptr;
 }
 
@@ -17,7 +17,7 @@ void Route::postpone(const Postponed &entry)
     if (!pending()) {
         const auto waiter =
             std::make_shared<AddressHandles::Waiter>(std::bind_front(&Route::take, this));
-        connection_.iface().context().address_handles.request(connection_.address().port(), waiter);
+        connection_.iface().context().address_handles.request(connection_.way().port(), waiter);
         waiter_ = waiter;
     }
     hold(entry);

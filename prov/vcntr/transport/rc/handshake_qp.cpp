@@ -19,7 +19,7 @@ HandshakeQp::HandshakeQp(DeviceContext &context, const IfaceMemory &memory, cons
       depth_(context.sizes.handshakes), handles_(depth_),
       restart_timer_(context.worker.timers(), [this](util::Time) { restart(); }),
       buffers_(memory.handshakes), spill_(memory.scratch),
-      reservation_(context.worker.handshake_cqs(), *this, 2 * depth_)
+      reservation_(context.queues.handshakes, *this, 2 * depth_)
 {
     ibv_qp_init_attr attr{};
     attr.qp_type = IBV_QPT_UD;
@@ -54,7 +54,7 @@ void HandshakeQp::restart()
         try {
             result.get();
             std::ranges::fill(handles_, nullptr);
-            context_.worker.handshake_cqs().poll(); // for the room of entries that stay
+            context_.queues.handshakes.poll(); // for the room of entries that stay
             start();
         } catch (const Error &) {
             restart_timer_.fire_at_tick();

@@ -35,14 +35,15 @@ Sizes RcIface::sizes_on(const Device &device, ibv_cq *cq)
 }
 
 RcIface::RcIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
-                 const Config &config)
-    : CmIface(context, client, config), buffers_(memory.messages),
+                 const Config &config, const CmIface *nic)
+    : CmIface(context, client, config, nic), buffers_(memory.messages),
       receives_(context.sizes.receives), batch_((context.sizes.receives + kBatches - 1) / kBatches),
       undelivered_(timer_, context.sizes.receives),
-      reservation_(context.worker.data_cqs(), *this, context.sizes.receives), srq_(make_srq()),
+      reservation_(context.queues.data, *this, context.sizes.receives), srq_(make_srq()),
       handshakes_(context, memory, parts(0), address_.qkey, [this](auto packet) { handle(packet); })
 {
-    address_.qpn = handshakes_.qpn();
+    if (!nic)
+        address_.qpn = handshakes_.qpn();
     for (uint32_t index = 0; index < receives_.size(); ++index) {
         Receive &receive = receives_[index];
         receive = {{reservation_.wr_id(index), nullptr, &receive.sge, 1},
@@ -100,12 +101,12 @@ std::unique_ptr<CmLane> RcIface::make_lane(CmConnection &connection, const Path 
 
 void RcIface::transmit(CmConnection &to, const Handshake &packet)
 {
-    handshakes_.send(to.address_handle(), to.address(), packet);
+    handshakes_.send(to.address_handle(), to.way(), packet);
 }
 
 bool RcIface::poll_transmitted()
 {
-    context().worker.handshake_cqs().poll();
+    context().queues.handshakes.poll();
     return handshakes_.all_sent();
 }
 
@@ -130,7 +131,7 @@ std::unique_ptr<TargetQp> RcIface::make_target(TargetQp::Owner &owner, CmConnect
                                                const std::optional<Handshake> &request)
 {
     const bool two_way = is_two_way(connection, path, slot);
-    if (!context().worker.has_cq_room(TargetQp::depth(context().sizes, two_way)))
+    if (!context().has_cq_room(TargetQp::depth(context().sizes, two_way)))
         return nullptr;
     const bool to_direct = path.to == Path::kDirectRecv;
     QpParts uses = to_direct ? parts(kReceives)

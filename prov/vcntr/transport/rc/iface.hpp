@@ -12,8 +12,8 @@ namespace vcntr {
 /// arrives goes to one shared receive queue, or to a second one for direct receives.
 class RcIface final : public CmIface, CqPool::Sink {
 public:
-    RcIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
-            const Config &config);
+    RcIface(DeviceContext &context, const IfaceMemory &memory, Client &client, const Config &config,
+            const CmIface *nic = nullptr);
 
     /// It tries out QPs on that CQ.
     static Sizes sizes_on(const Device &device, ibv_cq *cq);
@@ -43,7 +43,7 @@ private:
     {
         return targets_.diagnose(connection);
     }
-    void take_earlier_messages() override { context().worker.data_cqs().poll(); }
+    void take_earlier_messages() override { context().queues.data.poll(); }
     void shut_out(CmConnection &connection) override;
     bool has_targets(const CmConnection &connection) const override
     {

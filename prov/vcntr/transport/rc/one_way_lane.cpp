@@ -23,8 +23,8 @@ bool OneWayLane::prepare(Handshake &request)
         return true;
     }
     const uint32_t depth = context_.sizes.lane_depth;
-    if (!reservation_ && context_.worker.has_cq_room(depth))
-        reservation_.emplace(context_.worker.data_cqs(), static_cast<Sink &>(*this), depth);
+    if (!reservation_ && context_.has_cq_room(depth))
+        reservation_.emplace(context_.queues.data, static_cast<Sink &>(*this), depth);
     if (reservation_)
         set_up(
             static_cast<RcIface &>(connection_.iface()).lane_qp_maker(path(), reservation_->cq()),
@@ -41,7 +41,7 @@ void OneWayLane::connect(const Handshake &accept)
     if (!unconnected_)
         return;
     set_up(
-        [&device = context_.device, qp = unconnected_, to = connection_.address().port(), accept,
+        [&device = context_.device, qp = unconnected_, to = connection_.way().port(), accept,
          service = connection_.iface().service(), psn = psn_] {
             device.connect(qp.get(), to, service, accept.qpn, psn, accept.reads);
             return qp;

@@ -20,7 +20,7 @@ TargetQp::TargetQp(Owner &owner, CmConnection &connection, Plan plan,
       two_way_(plan.two_way), end_{0, two_way_ ? 1 + static_cast<uint32_t>(context_.random() %
                                                                            kMax24Bits)
                                                : 0},
-      reservation_(context_.worker.data_cqs(), *this, depth(context_.sizes, two_way_)),
+      reservation_(context_.queues.data, *this, depth(context_.sizes, two_way_)),
       timer_(context_.worker.timers(), [this](util::Time now) { go_on_closing(now); })
 {
     const Sizes &sizes = context_.sizes;
@@ -50,7 +50,7 @@ TargetQp::TargetQp(Owner &owner, CmConnection &connection, Plan plan,
 void TargetQp::set_up(std::function<SharedQp()> make)
 {
     const auto slow = [&device = context_.device, make = std::move(make), other = other_end_,
-                       to = connection_.address().port(), service = connection_.iface().service(),
+                       to = connection_.way().port(), service = connection_.iface().service(),
                        psn = end_.psn, reads = peers_reads_] {
         SharedQp qp = make();
         if (other)
@@ -122,7 +122,7 @@ void TargetQp::go_on_closing(util::Time now)
     if (busy())
         return;
     const bool drained = events_->drained || !connected_;
-    context_.worker.data_cqs().poll();
+    context_.queues.data.poll();
     if (!qp_)
         return owner_.closed(*this);
     if (drain_by_ && now < *drain_by_ && (!drained || (borrower && borrower->has_requests())))

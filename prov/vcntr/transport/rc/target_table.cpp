@@ -107,7 +107,7 @@ void TargetTable::changed(TargetQp &target)
     if (const auto known = by_number_.find(qpn);
         qpn != 0 && (known == by_number_.end() || known->second != &target)) {
         // A QP that had the same number can have left entries.
-        connection.iface().context().worker.data_cqs().poll();
+        connection.iface().context().queues.data.poll();
         last_sender_ = {};
         try {
             by_number_[qpn] = &target;

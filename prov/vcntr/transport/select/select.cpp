@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/transport/select/select.hpp"
 
-#include "vcntr/transport/rc/iface.hpp"
+#include "vcntr/transport/select/split_iface.hpp"
 #include "vcntr/transport/srd/iface.hpp"
 
 namespace vcntr {
+namespace {
 
 Sizes transport_sizes(const Device &device)
 {
@@ -12,6 +13,8 @@ Sizes transport_sizes(const Device &device)
     return device.is_srd() ? SrdIface::sizes_on(device, cq.get())
                            : RcIface::sizes_on(device, cq.get());
 }
+
+} // namespace
 
 size_t most_ifaces(const Device &device, bool counts)
 {
@@ -22,12 +25,31 @@ size_t most_ifaces(const Device &device, bool counts)
     return std::min(limits.max_qp / (counts ? 4 : 2), limits.max_srq);
 }
 
-std::unique_ptr<Iface> open_iface(DeviceContext &context, const IfaceMemory &memory,
-                                  Iface::Client &client, const Iface::Config &config)
+Transports::Memory::Memory(const Transports &of, bool direct_recv) : own(of.own_)
 {
-    if (context.device.is_srd())
-        return std::make_unique<SrdIface>(context, memory, client, config);
-    return std::make_unique<RcIface>(context, memory, client, config);
+    if (of.nearby_ && !direct_recv)
+        nearby.emplace(*of.nearby_);
+}
+
+Transports::Transports(const Device &device, Worker &worker, const Settings &settings,
+                       uint32_t tclass)
+    : own_(device, transport_sizes(device), worker, settings, tclass)
+{
+    if (const Device *nearby = device.nearby())
+        nearby_.emplace(*nearby, transport_sizes(*nearby), worker, settings, tclass);
+}
+
+std::unique_ptr<Iface> Transports::open_iface(const Memory &memory, Iface::Client &client,
+                                              const Iface::Config &config)
+{
+    std::unique_ptr<CmIface> iface;
+    if (own_.device.is_srd())
+        iface = std::make_unique<SrdIface>(own_, memory.own, client, config);
+    else
+        iface = std::make_unique<RcIface>(own_, memory.own, client, config);
+    if (!memory.nearby)
+        return iface;
+    return std::make_unique<SplitIface>(std::move(iface), *nearby_, *memory.nearby, client, config);
 }
 
 } // namespace vcntr

@@ -109,7 +109,7 @@ void SrdIface::counter_added(uint32_t id, bool at_target)
 
 void SrdIface::counter_removed(uint32_t id)
 {
-    context().worker.data_cqs().poll(); // for the CQ data of its last writes
+    context().queues.data.poll(); // for the CQ data of its last writes
     pooled_qps_.erase(id);
 }
 
@@ -152,7 +152,7 @@ bool SrdIface::accept(CmConnection &connection, const Handshake &request, Handsh
 
 bool SrdIface::release(CmConnection &connection)
 {
-    context().worker.data_cqs().poll(); // for its last messages
+    context().queues.data.poll(); // for its last messages
     bool undelivered = false;
     for_each_qp(*this, [&](const SrdQp &qp) { undelivered |= qp.has_undelivered(); });
     if (undelivered)
@@ -206,7 +206,7 @@ void SrdIface::transmit(CmConnection &connection, const Handshake &packet)
 
 bool SrdIface::poll_transmitted()
 {
-    context().worker.data_cqs().poll();
+    context().queues.data.poll();
     return !last_letter_ || !last_letter_->handle;
 }
 

@@ -28,8 +28,7 @@ SrdQp::SrdQp(DeviceContext &context, Timer &timer, Name name, const Slab &buffer
       receiver_(std::move(receiver)), parts_(std::move(parts)), direct_(direct),
       slots_(context.sizes.send_depth), free_(slots_.size()), buffers_(buffers),
       undelivered_(timer, context.sizes.receives),
-      reservation_(context.worker.data_cqs(), *this,
-                   context.sizes.send_depth + context.sizes.receives)
+      reservation_(context.queues.data, *this, context.sizes.send_depth + context.sizes.receives)
 {
     std::iota(free_.begin(), free_.end(), 0);
     unposted_.reserve(context.sizes.receives);
@@ -292,7 +291,7 @@ void SrdQp::tick(util::Time now)
     if (!flushed() && now < stopped_since_ + kFlushTime)
         return timer_.fire_by(stopped_since_ + kFlushTime);
     state_ = State::restarting;
-    context_.worker.data_cqs().poll();
+    context_.queues.data.poll();
     // After a reset, libefa mistakes receives for each other unless all earlier ones had completed.
     const bool resets = name_.keeps_number && receives_posted_ == 0 && receiving_qp();
     if (!resets)

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+#include "vcntr/transport/select/presence.hpp"
+
+#include "vcntr/base/log.hpp"
+
+#include <sys/socket.h>
+
+namespace vcntr {
+namespace {
+
+/// A sockaddr_un.
+struct SocketName {
+    const sockaddr *get() const { return reinterpret_cast<const sockaddr *>(this); }
+
+    sa_family_t family;
+    std::array<char, 6> abstract;
+    uint64_t subnet; ///< shmverbs reaches the contexts that have the same
+    Address address;
+};
+static_assert(std::has_unique_object_representations_v<SocketName>);
+
+SocketName name_of(const Device &nearby, const Address &address)
+{
+    return {AF_UNIX,
+            {'\0', 'v', 'c', 'n', 't', 'r'},
+            nearby.port().address().gid.global.subnet_prefix,
+            address};
+}
+
+} // namespace
+
+Presence::Presence(const Device &nearby, const Address &own)
+    : device_(nearby), socket_(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0))
+{
+    const SocketName name = name_of(device_, own);
+    if (!socket_ || bind(socket_.get(), name.get(), sizeof(name)) != 0)
+        throw Error(errno, "cannot show the endpoint to its host's others: %s", fi_strerror(errno));
+}
+
+/// A socket that has looked for another refuses all others, with EPERM.
+bool Presence::finds(const Address &peer) const
+{
+    if (peer.nearby_lid == 0)
+        return false;
+    const SocketName name = name_of(device_, peer);
+    if (connect(socket_.get(), name.get(), sizeof(name)) == 0 || errno == EPERM)
+        return true;
+    if (errno != ECONNREFUSED)
+        throw Error(errno, "cannot tell whether a peer is on this host: %s", fi_strerror(errno));
+    return false;
+}
+
+} // namespace vcntr
