@@ -51,6 +51,10 @@ void CounterGroup::count_on(const Device &device, Worker &worker, bool own_work)
     lender_ = lender != counters_.end() ? *lender : nullptr;
     if (lender_) {
         hw_ = (*lender)->in_memory();
+        // The word has to follow nearby peers too, with no call by the application.
+        lacks_nearby_ = device.nearby();
+        if (lacks_nearby_)
+            worker.thread().automate();
     } else {
         DeviceCounters made;
         {
@@ -73,6 +77,7 @@ void CounterGroup::count_on_host(const char *reason)
     for (Counter *counter : counters_)
         unsubscribe(*counter);
     hw_ = nullptr;
+    lacks_nearby_ = false;
     nearby_.reset();
     own_.reset();
     host_reason_ = reason;
@@ -81,8 +86,12 @@ void CounterGroup::count_on_host(const char *reason)
 void CounterGroup::publish(uint64_t events, const char *host_reason)
 {
     events_ |= events;
-    for (Counter *counter : counters_)
+    for (Counter *counter : counters_) {
+        if (lacks_nearby_)
+            counter->note(events,
+                          "only the NIC counts in memory, and peers on this host bypass it");
         counter->note(events, host_reason ? host_reason : why_host_counts(*counter));
+    }
 }
 
 void CounterGroup::succeeded(uint64_t operations, uint64_t bytes, bool device_counted)

@@ -117,6 +117,8 @@ private:
 
     std::vector<Counter *> counters_;
     bool any_unserved_ = false;
+    bool lacks_nearby_ =
+        false; ///< there is a nearby device, which cannot count in the lender's word
     HwCounter *hw_ = nullptr;
     const Counter *lender_ = nullptr; ///< the counter in memory whose device counter it uses
     uint64_t events_;

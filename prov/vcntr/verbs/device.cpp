@@ -80,6 +80,16 @@ const char *why_unusable(const ibv_device &device)
     return known ? nullptr : "its transport is none of InfiniBand, RoCE and EFA";
 }
 
+/// shmverbs takes up to three for each peer, and a program can have several domains.
+void require_descriptors()
+{
+    constexpr rlim_t kPerCpu = 8;
+    const rlim_t wanted = kPerCpu * sysconf(_SC_NPROCESSORS_CONF);
+    if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < wanted)
+        throw Error(FI_EMFILE, "shared memory with a peer on each CPU needs `ulimit -n %ju`",
+                    uintmax_t{wanted});
+}
+
 Owned<ibv_context> open_context(const Device::Name &name)
 {
     const Verbs &verbs = *name.verbs;
@@ -168,6 +178,8 @@ void Device::open_nearby(Settings settings)
     const Verbs *verbs = Verbs::embedded();
     if (!verbs || !verbs->open_companion)
         throw Error(FI_ENODEV, "this version's libshmverbs.so is not beside the provider");
+    if (!settings.shared_memory)
+        require_descriptors();
     settings.port = settings.gid_index = settings.pkey = std::nullopt;
     std::unique_ptr<Device> nearby(new Device(
         *verbs, "shmverbs0",

@@ -118,6 +118,7 @@ TEST_ALL_MODES(nearby, a_word_in_memory_has_the_counts_of_both_kinds_of_peer)
     OK(fi_ep_bind(a.ep, &arrived->fid, FI_REMOTE_WRITE));
     OK(fi_ep_bind(a.ep, &written->fid, FI_WRITE));
     OK(fi_enable(a.ep));
+    a.passive = true;
     for (Endpoint *peer : std::array<Endpoint *, 2>{&b, &c}) {
         transfer(*peer, a, Call::write).post();
         transfer(*peer, a, Call::write).with_region_counter(of_region).post();
@@ -126,6 +127,7 @@ TEST_ALL_MODES(nearby, a_word_in_memory_has_the_counts_of_both_kinds_of_peer)
     EVENTUALLY(words[0] == 4 && words[1] == 2 && words[2] == 2);
     STAYS(words[0] == 4 && words[1] == 2 && words[2] == 2);
     CHECK_EQ(a.who_counts(written).by_device, current_mode() == Mode::device ? 1 : 0);
+    CHECK(a.who_counts(written).host_events == FI_WRITE && a.who_counts(written).host_reason);
     a.shut();
     for (fid_cntr *counter : {arrived, written})
         a.close(&counter->fid);

@@ -176,9 +176,12 @@ try {
     if (const char *why = whole ? why_malformed(packet, context_.device) : "its length is wrong")
         return warn(FI_LOG_EP_CTRL, "dropping a handshake: %s", why);
     Connection *connection = enabled_ ? client_.connection_to(packet.from, packet.asks()) : nullptr;
-    // An endpoint that has closed no longer shows that it was nearby.
     if (connection && connection->nearby() == is_nearby())
         static_cast<CmConnection *>(connection)->handle(packet);
+    else if (connection)
+        warn(FI_LOG_EP_CTRL,
+             "dropping a handshake: its sender has closed, or a security policy hides one end from "
+             "the other, which FI_VCNTR_SHARED_MEMORY=no avoids");
 } catch (const std::exception &) {
     report_failure();
 }

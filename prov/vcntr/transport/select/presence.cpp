@@ -30,22 +30,23 @@ SocketName name_of(const Device &nearby, const Address &address)
 } // namespace
 
 Presence::Presence(const Device &nearby, const Address &own)
-    : device_(nearby), socket_(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0))
+    : device_(nearby), sign_(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)),
+      probe_(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0))
 {
     const SocketName name = name_of(device_, own);
-    if (!socket_ || bind(socket_.get(), name.get(), sizeof(name)) != 0)
+    if (!sign_ || !probe_ || bind(sign_.get(), name.get(), sizeof(name)) != 0)
         throw Error(errno, "cannot show the endpoint to its host's others: %s", fi_strerror(errno));
 }
 
-/// A socket that has looked for another refuses all others, with EPERM.
+/// A security policy that keeps this from a peer would keep shmverbs from it too.
 bool Presence::finds(const Address &peer) const
 {
     if (peer.nearby_lid == 0)
         return false;
     const SocketName name = name_of(device_, peer);
-    if (connect(socket_.get(), name.get(), sizeof(name)) == 0 || errno == EPERM)
+    if (connect(probe_.get(), name.get(), sizeof(name)) == 0)
         return true;
-    if (errno != ECONNREFUSED)
+    if (errno != ECONNREFUSED && errno != EACCES && errno != EPERM)
         throw Error(errno, "cannot tell whether a peer is on this host: %s", fi_strerror(errno));
     return false;
 }

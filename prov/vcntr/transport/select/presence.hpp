@@ -20,7 +20,8 @@ public:
 
 private:
     const Device &device_;
-    util::Fd socket_;
+    util::Fd sign_;
+    util::Fd probe_;
 };
 
 } // namespace vcntr
