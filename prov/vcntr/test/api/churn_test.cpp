@@ -103,12 +103,22 @@ private:
 
 class Server : public Watched {
 public:
-    Server() : Watched({.progress = FI_PROGRESS_AUTO, .selective = true}) {}
+    // A domain's CQs grow in steps to the most that it has needed at once, which would depend on
+    // timing. So these take room for three batches, and serve() lets no more be there.
+    Server() : Watched({.progress = FI_PROGRESS_AUTO, .selective = true})
+    {
+        std::array<fid_ep *, 16> fillers{};
+        for (fid_ep *&filler : fillers)
+            filler = open_ep();
+        for (fid_ep *filler : fillers)
+            close(&filler->fid);
+    }
 
     // Takes a message from each client of a batch. With `removes`, it also answers each, removes it
     // and waits until all are freed, while they still live.
     void serve(const Child &clients, bool removes)
     {
+        EVENTUALLY(peers() <= 2 * uint64_t{batch});
         clients.put(true);
         std::vector<fi_addr_t> addresses;
         for (int i = 0; i < batch; i++) {

@@ -200,7 +200,8 @@ TEST(slow_call, of_each_verb_that_opens_connects_and_closes_an_endpoint)
     const auto expect_freed = [&](const auto &part) {
         const uint64_t before = slow.device.stats().qps;
         part();
-        EVENTUALLY(on_srd() || slow.device.stats().qps <= before - 4);
+        // That for messages, and one for RMA each way
+        EVENTUALLY(on_srd() || slow.device.stats().qps <= before - 3);
     };
     expect_freed([&] { peers[1].shut(); });
     fi_addr_t removed = usual.address_of(peers[2]);
