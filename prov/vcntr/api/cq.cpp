@@ -89,7 +89,13 @@ ssize_t Cq::read_error(fi_cq_err_entry *entry, uint64_t flags)
     out.prov_errno = failure->status;
     const bool has_size = FI_VERSION_GE(domain_->api_version(), FI_VERSION(1, 5));
     describe(*failure);
-    if (has_size && out.err_data_size > 0 && out.err_data) {
+    const bool has_buffer = has_size && out.err_data_size > 0 && out.err_data;
+    // Programs that expect these, fabtests among them, read them into an uninitialised entry.
+    const bool is_routine = out.err == FI_ENOMSG || out.err == FI_ECANCELED || out.err == FI_ETRUNC;
+    unwritten_ = has_buffer && is_routine ? out.err_data : nullptr;
+    if (has_buffer && is_routine) {
+        out.err_data_size = 0;
+    } else if (has_buffer) {
         copy_text(error_text_.data(), static_cast<char *>(out.err_data), out.err_data_size);
         out.err_data_size = std::min(out.err_data_size, std::strlen(error_text_.data()) + 1);
     } else {
@@ -135,7 +141,8 @@ int Cq::signal()
 const char *Cq::describe_error(int status, const void *data, char *buffer, size_t size)
 {
     if (data)
-        return copy_text(static_cast<const char *>(data), buffer, size);
+        return copy_text(data == unwritten_ ? error_text_.data() : static_cast<const char *>(data),
+                         buffer, size);
     const Verbs &verbs = domain_->device().verbs();
     return copy_text(status == 0 ? "the entry's err_data has the cause"
                                  : verbs.wc_status_str(static_cast<ibv_wc_status>(status)),
