@@ -112,7 +112,7 @@ std::shared_ptr<ConnectionLimit::Place> ConnectionLimit::place_for(const Address
         return std::make_shared<Place>();
     if (const auto found = shared_.find(peer.gid); found != shared_.end())
         return found->second.lock();
-    const std::shared_ptr<Place> place(new Place(), [this, gid = peer.gid](const Place *last) {
+    std::shared_ptr<Place> place(new Place(), [this, gid = peer.gid](const Place *last) {
         shared_.erase(gid);
         delete last;
     });

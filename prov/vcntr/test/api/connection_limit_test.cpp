@@ -276,7 +276,7 @@ TEST_ALL_MODES(connection_limit, peers_that_hold_all_qps_and_each_need_another_t
         for (Rank &peer : peers)
             transfer(hub, peer, Call::send).run();
         hub.reset();
-        std::vector<Transfer *> writes;
+        std::deque<Transfer *> writes;
         for (Rank &peer : peers)
             writes.push_back(inwards ? &transfer(peer, hub, Call::write)
                                      : &transfer(hub, peer, Call::write));

@@ -31,7 +31,7 @@ void expect_qps(const Node &node, uint64_t on_rc, Where where = {})
     const uint64_t wanted = 1 + (on_srd() ? 0 : on_rc);
     for (Period period(patience_ms); node.device.stats().qps > wanted;)
         period.step_or_fail("the end of spare QPs", where);
-    check_eq(node.device.stats().qps, wanted, "its QPs", where);
+    check(node.device.stats().qps == wanted, "it has as many QPs as expected", where);
 }
 
 } // namespace
