@@ -43,10 +43,10 @@ all_quirks() {
 suite_unit() {
     local variant profile quirks program=$default_build/$vcntr_program
     local on_variants=() on_libfabric1='av|client|cntr|cq|eq|exactly_once|info|misuse|settings'
-    local by_default=$contract_suites nearby=exactly_once
+    local by_default='exactly_once|never_early' nearby=exactly_once
     ! is_long || nearby="$contract_suites|msg|tagged|rma|atomic|error|flow|close|region|trigger"
-    ! is_long || by_default+='|msg|tagged|rma|atomic|error|fault|peer|silence|survival|trigger'
-    is_long || on_variants=(--filter "@($contract_suites|error|fault|srd|region|deferred)/*")
+    ! is_long || by_default="$contract_suites|msg|tagged|rma|atomic|error|fault|peer|silence|survival|trigger"
+    is_long || on_variants=(--filter '@(exactly_once|never_early|error|fault|srd)/*')
     is_long || on_libfabric1='client|info'
     build_tests default
     need_libfabric2
@@ -74,7 +74,8 @@ suite_unit() {
     fi
     check_criterion "libfabric $(libfabric_version '')" "$program" --filter "@($on_libfabric1)/*"
     # By default, how much is copied directly depends on the machine.
-    check_criterion SHMVERBS_DIRECT_COPY=1 env SHMVERBS_DIRECT_COPY=1 "$default_build/$shmverbs_program"
+    ! is_long || check_criterion SHMVERBS_DIRECT_COPY=1 env SHMVERBS_DIRECT_COPY=1 \
+        "$default_build/$shmverbs_program"
     for profile in rc plain srd; do
         check_full_dev_shm "$profile" "$program"
     done
@@ -93,34 +94,31 @@ prepare_sanitize() {
     if is_long; then
         command_build threads sanitize
     else
-        build sanitize-sample libvcntr-fi.so fabtests/vcntr_demo
+        build sanitize-sample libvcntr-fi.so
     fi
-}
-
-check_sanitized_demo() {
-    check "sanitize demo" \
-        limited 120 env FI_PROVIDER=vcntr "FI_PROVIDER_PATH=$1" "$1/fabtests/vcntr_demo"
 }
 
 suite_sanitize() {
     local profile program dir=$build_root/sanitize-sample
-    local sample="$contract_suites|msg|tagged|rma|atomic|multi_recv|peer|error|malformed|misuse"
+    local -A sample=([rc]='exactly_once|reuse|rma|peer|malformed'
+        [srd]='msg|tagged|multi_recv|error|malformed|misuse')
     local -x UBSAN_OPTIONS=print_stacktrace=1
     build_tests default
     need_libfabric2
     prepare_sanitize
     if is_long; then
         check_threads
-        check_sanitized_demo "$build_root/sanitize"
+        check "sanitize demo" limited 120 env FI_PROVIDER=vcntr \
+            "FI_PROVIDER_PATH=$build_root/sanitize" "$build_root/sanitize/fabtests/vcntr_demo"
         make_check "$build_root/sanitize"
         return
     fi
     cp "$default_build/libshmverbs.so" "$dir"
-    check_sanitized_demo "$dir"
     program=$(borrow_tests sanitize-sample)
     for profile in rc srd; do
         check_criterion "$profile" env "LD_LIBRARY_PATH=$libfabric2" "VCNTR_TEST_PROFILE=$profile" \
-            "LD_PRELOAD=$(g++ -print-file-name=libasan.so)" "$program" --filter "@($sample)/*"
+            "LD_PRELOAD=$(g++ -print-file-name=libasan.so)" "$program" \
+            --filter "@(${sample[$profile]})/*"
     done
 }
 
