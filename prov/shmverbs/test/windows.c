@@ -89,7 +89,8 @@ TEST(windows, a_further_bind_ends_the_key_before_it_and_an_empty_one_frees_the_r
     COMPLETES(b, SUCCESS);
     is_refused(IBV_WR_RDMA_READ, first, START, 8);
     EQ(destroy(bindable), on_rxe() ? EINVAL : EBUSY);
-    bind_type_1(window, (struct ibv_mw_bind_info){0});
+    /* librxe reads the region's key even so. */
+    bind_type_1(window, on_rxe() ? part(0, 0) : (struct ibv_mw_bind_info){0});
     COMPLETES(b, SUCCESS);
     is_refused(IBV_WR_RDMA_READ, window->rkey, START, 8);
     OK(destroy(bindable));

@@ -179,17 +179,16 @@ TEST(fault, target_counts_a_read_by_default_only_if_its_initiator_has_the_data)
 TEST(fault, lost_notice_to_a_counting_host_is_replayed)
 {
     Node a({.mode = Mode::host}), b({.mode = Mode::host});
-    connect(a, b);
-    uint64_t writes = 0;
     for (const shmverbs_fault_kind loss : losses) {
-        settle(); // so that the loss hits the notice, and no handshake that is still repeated
+        // So that the loss hits the notice, and no handshake. The last one can have replaced a QP.
+        connect(a, b);
+        settle();
         a.device.inject(loss, 1, device_sends);
         transfer(a, b, Call::write).run();
-        // Before the next write, whose notice would cover this one.
-        expect_count(b.counter(FI_REMOTE_WRITE), ++writes);
+        settle();
+        b.expect({.remote_write = 1});
     }
-    settle();
-    b.expect({.remote_write = 2});
+    CHECK_EQ(a.device.stats().faults, std::size(losses));
 }
 
 TEST(fault, lost_handshake_datagrams_are_sent_again)

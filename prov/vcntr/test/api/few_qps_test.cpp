@@ -71,6 +71,8 @@ TEST(few_qps, a_receive_counter_takes_no_device_counter)
 
 TEST(few_qps, both_ends_can_begin_at_once_whichever_handshakes_are_lost)
 {
+    if (srd_has("fatal_errors"))
+        skip("each loss costs a QP");
     for (uint32_t lost = 0; lost < 9; lost++) {
         note_case("lost " + std::to_string(lost));
         Uncounted a, b;
