@@ -361,9 +361,10 @@ TEST(silence, credit_survives_being_given_up_again_and_again)
     a.expect({.send = each});
 }
 
-TEST(silence, peer_that_is_heard_but_never_reached_is_given_up)
+TEST_ALL_MODES(silence, peer_that_is_heard_but_never_reached_is_given_up)
 {
     need_errors_to_spare_others();
+    use_quirks("slow_qps");
     setenv("FI_VCNTR_TIMEOUT", "1000", 1);
     Node a;
     unsetenv("FI_VCNTR_TIMEOUT");

@@ -302,6 +302,9 @@ bool CmConnection::awaits_peer() const
 void CmConnection::watch_silence(util::Time now)
 {
     const DeviceContext &context = iface_.context();
+    // A lane that is making a new QP, as after a failed probe, has had no answer either.
+    if (!awaits_peer() && !is_back_ && lanes_.any(&CmLane::is_connecting))
+        return;
     if (!awaits_peer() || is_back_ || seat_.withholds_handshakes())
         return silence_.end();
 

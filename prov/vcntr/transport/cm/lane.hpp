@@ -19,15 +19,13 @@ public:
     /// It is a pooled lane for which there is no QP, and takes no work.
     bool refused() const { return refused_; }
     bool is_open() const { return state_ == State::ready; }
-    bool awaits_peer() const { return state_ == State::connecting && !setting_up(); }
+    bool is_connecting() const { return state_ == State::connecting; }
+    bool awaits_peer() const { return is_connecting() && !setting_up(); }
     bool idle() const { return held_.empty() && waiting_.empty() && !has_posted(); }
     /// It waits for its connection's Seat.
     bool is_held() const { return opens_later_ || !held_.empty(); }
     /// It has the Seat, and is getting on with work that it has yet to post.
-    bool has_unposted() const
-    {
-        return (state_ == State::connecting || !waiting_.empty()) && !is_denied();
-    }
+    bool has_unposted() const { return (is_connecting() || !waiting_.empty()) && !is_denied(); }
     virtual bool has_posted() const = 0;
     /// The number of its own QP, if it has one.
     virtual std::optional<uint32_t> qp_number() const { return std::nullopt; }
