@@ -63,6 +63,7 @@ void DeviceEvents::note_port(ibv_event_type type)
     const int port = device_.port().number();
     if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE) {
         port_down_ = type == IBV_EVENT_PORT_ERR;
+        ++port_changes_;
         warn(FI_LOG_DOMAIN, "%s: port %d %s", name, port,
              port_down_ ? "has gone down, and operations wait for it" : "is up again");
     } else {

@@ -23,12 +23,15 @@ public:
     bool device_has_failed() const { return failed_; }
     /// Null while the port works.
     const char *why_down() const;
+    /// Changes whenever the port has gone down or come up.
+    uint32_t port_changes() const { return port_changes_; }
 
 private:
     void note(const ibv_async_event &event);
     void note_port(ibv_event_type type);
 
     const Device &device_;
+    uint32_t port_changes_ = 0;
     bool port_down_ = false;
     bool failed_ = false;
 };

@@ -211,3 +211,18 @@ TEST(diagnosis, a_routine_error_can_be_read_into_an_uninitialised_entry)
     CHECK(fi_cq_strerror(a.rx_cq, entry.prov_errno, entry.err_data, nullptr, 0) ==
           std::string_view(fi_strerror(FI_ECANCELED)));
 }
+
+TEST_ALL_MODES(diagnosis, connection_that_an_outage_has_broken_fails_no_later_write)
+{
+    need_rc();
+    Node a, b;
+    connect(a, b);
+    settle();
+    clear_log();
+    a.device.set_link(false);
+    a.device.set_link(true);
+    EVENTUALLY(logged("is up again"));
+    a.device.inject(SHMVERBS_FAULT_LOSE_REQUEST);
+    transfer(a, b, Call::write).run();
+    CHECK_EQ(a.device.stats().faults, 1);
+}

@@ -87,7 +87,7 @@ bool RcLane::post_now(ibv_send_wr &wr, unsigned flags, Work *work)
 void RcLane::start(SharedQp qp)
 {
     qp_ = std::move(qp);
-    confirmed_ = context_.worker.timers().coarse_now();
+    confirm();
     connected();
 }
 
@@ -124,11 +124,19 @@ void RcLane::pump()
         flushing_ = !all_signalled() && !post_flush_request();
 }
 
-/// After so long, the peer may have given this end up during an outage, and destroyed its QP. RMA
-/// that failed for that would be in doubt, so work waits until a flush request has succeeded.
+/// After so long, the peer may have given this end up during an outage, and destroyed its QP. And
+/// on soft-RoCE no QP outlasts a link that was taken down. RMA that failed for either would be in
+/// doubt, so work waits until a flush request has succeeded.
 bool RcLane::is_trusted() const
 {
-    return context_.worker.timers().coarse_now() - confirmed_ < context_.timeout;
+    return context_.worker.timers().coarse_now() - confirmed_ < context_.timeout &&
+           port_changes_ == context_.queues.events.port_changes();
+}
+
+void RcLane::confirm()
+{
+    confirmed_ = context_.worker.timers().coarse_now();
+    port_changes_ = context_.queues.events.port_changes();
 }
 
 /// A flush request is signalled and does nothing. It is of a kind that neither end of this lane
@@ -147,7 +155,7 @@ void RcLane::completed(const ibv_wc &wc, uint32_t cookie)
         succeed_before(cookie);
         return recover(wc);
     }
-    confirmed_ = context_.worker.timers().coarse_now();
+    confirm();
     succeed_before(cookie + 1);
     if (!waiting_.empty() || flushing_)
         pump();

@@ -43,6 +43,7 @@ private:
     bool post_now(ibv_send_wr &wr, unsigned flags, Work *work);
     bool post_flush_request();
     bool is_trusted() const;
+    void confirm();
 
     void completed(const ibv_wc &wc, uint32_t cookie) final;
     /// Takes the oldest request off the ring. It is null for a flush request.
@@ -55,8 +56,9 @@ private:
     uint32_t depth_;
     /// Completion entries free the send queue, so at least this often a request asks for one.
     uint32_t signal_every_;
-    uint32_t signal_at_;   ///< this request will, if none before it does
-    util::Time confirmed_; ///< when the other end was last seen to work
+    uint32_t signal_at_;        ///< this request will, if none before it does
+    util::Time confirmed_;      ///< when the other end was last seen to work
+    uint32_t port_changes_ = 0; ///< by then
     bool flushing_ = false;
     bool read_last_ = false; ///< the last work that it has posted is a read
 
