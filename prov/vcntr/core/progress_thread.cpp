@@ -171,7 +171,7 @@ Time ProgressThread::work(bool attended, util::Duration &nap)
     if (worker_.activity().polls() != polls)
         worker_.activity().reset();
 
-    const CqPool &data = worker_.data_cqs();
+    const CqPool &data = worker_.queues().data;
     bool all_ring = data.fd() >= 0;
     if (!all_ring && std::exchange(entries_seen_, data.taken()) != data.taken())
         back_off_ = {};

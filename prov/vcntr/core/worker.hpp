@@ -59,9 +59,8 @@ public:
         if (nearby_)
             visit(*nearby_);
     }
-    // Of the domain's device
-    DeviceEvents &events() { return queues_.events; }
-    const CqPool &data_cqs() const { return queues_.data; }
+    /// Those of the domain's device.
+    DeviceQueues &queues() { return queues_; }
     /// How many completion entries there have been, other than of handshakes.
     uint64_t entries_taken() const
     {

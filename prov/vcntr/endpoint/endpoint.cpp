@@ -235,7 +235,7 @@ void Endpoint::tend(Peer &peer, util::Time now)
 
 void Endpoint::tick(util::Time now)
 {
-    if (const DeviceEvents &events = domain_.worker.events(); events.device_has_failed())
+    if (const DeviceEvents &events = domain_.worker.queues().events; events.device_has_failed())
         peers_.for_each([&](Peer &peer) { peer.connection().end(FI_ENETDOWN, events.why_down()); });
     if (trimmer_.is_due(rx_.credit.repaid() + rx_.rendezvous.freed() + tx_.sender.freed())) {
         tx_.queue.shrink();

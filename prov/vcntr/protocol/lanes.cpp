@@ -17,7 +17,7 @@ void count_on_host(TxRequest &tx)
     tx.lane = uncounted(tx.lane);
 }
 
-/// Where there is no pooled lane the host counts instead, at this end first.
+/// Where there is no lane for a device counter the host counts instead, at this end first.
 Lane &choose_lane(TxRequest &tx)
 {
     Connection &connection = tx.peer->connection();
@@ -32,6 +32,9 @@ Lane &choose_lane(TxRequest &tx)
         tx.regions.on_lane = false;
         tx.notifies_regions = true;
     }
+    if (Lane &lane = connection.lane(tx.lane); !lane.refused())
+        return lane;
+    count_on_host(tx);
     return connection.lane(tx.lane);
 }
 

@@ -39,6 +39,9 @@ public:
         Tenant(ConnectionLimit &limit, const Address &peer);
         ~Tenant() { leave(); }
 
+        /// Whether what is scarce is the address handle. All peers on one device then share a
+        /// place, and every handshake needs that.
+        bool is_for_a_handle() const { return limit_.limits_handles_; }
         bool is_inside() const { return status_ == Status::inside; }
         bool is_waiting() const { return status_ == Status::waiting; }
         /// Returns whether it is inside. If it has to wait, it is told by admitted().
@@ -75,9 +78,6 @@ public:
     ConnectionLimit &operator=(const ConnectionLimit &) = delete;
     ~ConnectionLimit();
 
-    /// Whether what is scarce is the address handle. All peers on one device then share a place,
-    /// and every handshake needs that.
-    bool limits_handles() const { return limits_handles_; }
     /// The device is short of what a connection takes. Frees a place if one is idle.
     void shed();
 

@@ -32,7 +32,8 @@ uint32_t largest_granted(uint32_t size, const char *unit,
 DeviceContext::DeviceContext(const Device &of, const Sizes &granted, Worker &under,
                              const Settings &settings, uint32_t tclass)
     : device(of), worker(under), sizes(granted), timeout(settings.timeout),
-      service(of.service(tclass)), connection_limit(of, under, settings.connection_limit)
+      host_may_count(settings.counting != Counting::device), service(of.service(tclass)),
+      connection_limit(of, under, settings.connection_limit)
 {
     constexpr uint32_t kLeastDepth = 4;
     if (sizes.send_depth < kLeastDepth || sizes.receives == 0)

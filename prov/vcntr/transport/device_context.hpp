@@ -73,6 +73,7 @@ public:
     DeviceQueues &queues = worker.queues_of(device);
     const Sizes sizes;
     const util::Duration timeout;
+    const bool host_may_count;
     const Service service; ///< of handshakes on RC, and of ifaces that ask for no other
     std::mt19937 random{(*std::make_unique<std::random_device>())()};
     AddressHandles address_handles{device, worker, service};

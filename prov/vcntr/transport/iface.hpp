@@ -38,6 +38,8 @@ public:
     virtual ~Lane() = default;
 
     const Path &path() const { return path_; }
+    /// There is no QP for it, and another lane can stand in. It takes no work.
+    bool refused() const { return refused_; }
     /// Takes any amount of work. Work that fails can complete before this returns.
     virtual void post(Work &work) = 0;
     /// Starts to connect, ahead of need.
@@ -45,6 +47,9 @@ public:
     /// Finds out whether the peer is still there, if no posted work will. It connects for that if
     /// there is room.
     virtual void probe() = 0;
+
+protected:
+    bool refused_ = false;
 
 private:
     Path path_;
@@ -102,6 +107,7 @@ public:
     /// The longest RDMA request that both devices take.
     virtual uint32_t max_rdma() const = 0;
 
+    /// Only one that is counted at its initiator can be refused.
     virtual Lane &lane(LaneKind kind) = 0;
     /// Null if there is none to be had, which happens only to an optional path.
     virtual Lane *pooled_lane(const Path &path) = 0;
@@ -183,7 +189,7 @@ public:
         /// Work from post_receive() has ended.
         virtual void filled(Work &receive, const Arrival &arrival) = 0;
 
-        /// A pooled lane cannot be made. This is the work that it was given and has not posted.
+        /// A lane has become refused. This is the work that it was given and has not posted.
         virtual void given_back(Connection &to, util::Queue<Work> work) = 0;
         /// knows_counters() has become true, or the generation has changed.
         virtual void keys_changed(Connection &connection) = 0;

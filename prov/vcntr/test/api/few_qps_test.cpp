@@ -156,7 +156,7 @@ TEST(few_qps, the_host_counts_for_an_endpoint_that_gets_no_further_qp)
 {
     need_counters();
     if (!on_srd())
-        skip("only SRD takes a QP for its counters");
+        skip("only SRD takes one QP for all its counters");
     for (const bool late : {false, true}) {
         Node a({.counters = !late, .enable = late}), b;
         a.device.inject(SHMVERBS_FAULT_CREATE_QP, UINT32_MAX);
@@ -171,6 +171,23 @@ TEST(few_qps, the_host_counts_for_an_endpoint_that_gets_no_further_qp)
         expect_qps(a, 0);
         EVENTUALLY(a.device.stats().counters == 0);
     }
+}
+
+TEST(few_qps, the_host_counts_for_a_peer_with_which_there_is_no_further_qp)
+{
+    need_counters();
+    need_rc();
+    for (const Call call : {Call::send, Call::write})
+        for (const bool at_target : {false, true}) {
+            Uncounted a, b;
+            exchange(a, b, call, 8);
+            fid_cntr *counter = a.add_counter(event_of(call));
+            (at_target ? b : a).device.inject(SHMVERBS_FAULT_CREATE_QP, UINT32_MAX);
+            for (int i = 0; i < 3; i++)
+                finish(transfer(a, b, call, 8).start());
+            expect_count(counter, 3);
+            CHECK_EQ(a.who_counts(counter).by_host, 3);
+        }
 }
 
 TEST_ALL_MODES(few_qps, as_many_endpoints_as_ep_cnt_says_can_be_open_and_count)

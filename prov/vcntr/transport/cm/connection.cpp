@@ -11,9 +11,7 @@ using Type = Handshake::Type;
 
 /// How long an endpoint that closes waits for its peers, which is enough for a few retransmissions.
 constexpr std::chrono::milliseconds kLinger{500};
-/// How often lanes are looked at while the peer waits for them to drain.
-constexpr std::chrono::microseconds kDrainPause{200};
-/// The same while they drain after an error, which can take a second.
+/// How often lanes are looked at while they drain after an error, which can take a second.
 constexpr std::chrono::milliseconds kAbortPause{10};
 /// How often the connections to a silent peer are tested. An RC probe takes as long to fail.
 constexpr std::chrono::seconds kProbeEvery{1};
@@ -182,7 +180,7 @@ void CmConnection::learn(const Handshake &packet)
         });
     peers_flags_ |= packet.flags;
     counts_by_key_ = peers_flags_ & Handshake::kCountsByKey;
-    if (static_cast<int32_t>(packet.era - peers_era_) > 0) {
+    if (util::is_later(packet.era, peers_era_)) {
         peers_era_ = packet.era;
         lanes_.for_each([](CmLane &lane) { lane.doubt(); });
     }
@@ -197,7 +195,7 @@ void CmConnection::learn(const Handshake &packet)
 
 void CmConnection::learn_generation(uint32_t generation)
 {
-    if (static_cast<int32_t>(generation - generation_) <= 0)
+    if (!util::is_later(generation, generation_))
         return;
     generation_ = generation;
     lanes_.retire();
@@ -303,9 +301,10 @@ void CmConnection::watch_silence(util::Time now)
 {
     const DeviceContext &context = iface_.context();
     // A lane that is making a new QP, as after a failed probe, has had no answer either.
-    if (!awaits_peer() && !is_back_ && lanes_.any(&CmLane::is_connecting))
+    const bool awaits = awaits_peer();
+    if (!awaits && !is_back_ && lanes_.any(&CmLane::is_connecting))
         return;
-    if (!awaits_peer() || is_back_ || seat_.withholds_handshakes())
+    if (!awaits || is_back_ || seat_.withholds_handshakes())
         return silence_.end();
 
     if (now >= silence_.next_look(now, context.timeout)) {
@@ -497,7 +496,7 @@ void CmConnection::consider_disconnect(const Handshake &request)
     if (error_ != 0)
         return;
     // A repeat of one that was refused is refused too, since the peer may have gone on sending.
-    if (static_cast<int32_t>(request.epoch - declined_) > 0) {
+    if (util::is_later(request.epoch, declined_)) {
         // A peer that does not know this session could not tell the answer. The refusal tells it.
         if (request.your_session != 0 && idle() &&
             iface_.client().may_restart(*this, request.counts))

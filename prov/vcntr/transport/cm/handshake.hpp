@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/serial.hpp"
 #include "vcntr/transport/iface.hpp"
 
 namespace vcntr {

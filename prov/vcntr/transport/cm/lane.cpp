@@ -125,13 +125,21 @@ void CmLane::renew()
     }
 }
 
-/// What is lacking now may be there at the next try, which only a pooled lane can spare.
+/// The host can count in place of the device, on a lane that needs no further QP.
+bool CmLane::can_be_spared() const
+{
+    return path().optional() ||
+           (slot_ == 0 && counted_at_initiator(path().kind) && context_.host_may_count &&
+            connection_.lanes().is_open(uncounted(path().kind)));
+}
+
+/// What is lacking now may be there at the next try.
 void CmLane::deny()
 {
     if (!awaits_peer())
         return;
     denied_ = true;
-    if (path().optional())
+    if (can_be_spared())
         give_back();
 }
 

@@ -16,12 +16,11 @@ public:
     void post(Work &work) final;
     void open() final;
 
-    /// It is a pooled lane for which there is no QP, and takes no work.
-    bool refused() const { return refused_; }
     bool is_open() const { return state_ == State::ready; }
     bool is_connecting() const { return state_ == State::connecting; }
     bool awaits_peer() const { return is_connecting() && !setting_up(); }
-    bool idle() const { return held_.empty() && waiting_.empty() && !has_posted(); }
+    bool has_work() const { return !held_.empty() || !waiting_.empty() || has_posted(); }
+    bool idle() const { return !has_work(); }
     /// It waits for its connection's Seat.
     bool is_held() const { return opens_later_ || !held_.empty(); }
     /// It has the Seat, and is getting on with work that it has yet to post.
@@ -99,6 +98,7 @@ protected:
 
 private:
     bool is_denied() const { return denied_ && awaits_peer(); }
+    bool can_be_spared() const;
     void request();
     util::Queue<Work> take_unposted();
 
@@ -106,7 +106,6 @@ private:
     bool opens_later_ = false;
     bool stood_back_ = false; ///< so its tries go on at their pace, and towards their timeout
     uint32_t slot_;
-    bool refused_ = false;
     bool denied_ = false; ///< at the last request, one of the two ends lacked what a lane takes
     bool ever_denied_ = false; ///< since it was opened
     Retry retry_;

@@ -42,11 +42,10 @@ bool LaneSet::any(bool (CmLane::*holds)() const) const
     return any;
 }
 
-bool LaneSet::idle() const
+bool LaneSet::is_open(LaneKind kind) const
 {
-    bool idle = true;
-    for_each([&](const CmLane &lane) { idle &= lane.idle(); });
-    return idle;
+    const std::unique_ptr<CmLane> &lane = usual_[static_cast<size_t>(kind)];
+    return lane && lane->is_open();
 }
 
 void LaneSet::probe()

@@ -7,6 +7,9 @@
 
 namespace vcntr {
 
+/// How often lanes are looked at while somebody waits for them to drain.
+inline constexpr std::chrono::microseconds kDrainPause{200};
+
 /// The lanes of one connection. Each is made when it is first asked for.
 class LaneSet {
 public:
@@ -33,7 +36,8 @@ public:
     }
 
     bool any(bool (CmLane::*holds)() const) const;
-    bool idle() const;
+    bool idle() const { return !any(&CmLane::has_work); }
+    bool is_open(LaneKind kind) const;
     /// Probes the lanes that carry messages.
     void probe();
     /// Whether any lane is connected. With `probe`, finds out for the next time if that is still

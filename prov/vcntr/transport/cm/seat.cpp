@@ -10,23 +10,16 @@ using Type = Handshake::Type;
 
 /// How long posted work gets to complete. A connection whose work takes longer is not idle.
 constexpr std::chrono::milliseconds kLongestSettling{5};
-constexpr std::chrono::microseconds kPause{200};
 /// A peer that has just asked for a lane would only refuse to rest.
 constexpr std::chrono::milliseconds kLeastStay{2};
 /// After so long without the peer's answer, nobody counts on the place any more.
 constexpr std::chrono::milliseconds kUsualAnswer{100};
 
-bool is_later(uint32_t epoch, uint32_t than)
-{
-    return static_cast<int32_t>(epoch - than) > 0;
-}
-
 } // namespace
 
 Seat::Seat(CmConnection &connection)
     : Tenant(connection.iface().context().connection_limit, connection.address()),
-      connection_(connection),
-      limits_handles_(connection.iface().context().connection_limit.limits_handles())
+      connection_(connection)
 {}
 
 bool Seat::lets_accept()
@@ -41,7 +34,7 @@ bool Seat::lets_accept()
 
 bool Seat::lets_send(const Handshake &packet)
 {
-    if (!limits_handles_ || connection_.error() != 0 || packet.type == Type::goodbye)
+    if (!is_for_a_handle() || connection_.error() != 0 || packet.type == Type::goodbye)
         return true;
     return is_inside() ||
            enter(packet.asks() || packet.type == Type::leaving ? Need::call : Need::answer);
@@ -56,7 +49,7 @@ bool Seat::can_leave() const
 {
     return state_ == State::usual && !connection_.lanes().any(&CmLane::has_unposted) &&
            !connection_.lanes().any(&CmLane::is_held) && connection_.route().idle() &&
-           !(limits_handles_ && connection_.awaits_peer()) &&
+           !(is_for_a_handle() && connection_.awaits_peer()) &&
            util::Clock::now() >= accepted_at_ + kLeastStay;
 }
 
@@ -74,7 +67,7 @@ void Seat::begin_settling()
 
 void Seat::handle(const Handshake &packet)
 {
-    if (limits_handles_ || packet.type == Type::accept || packet.type == Type::refuse)
+    if (is_for_a_handle() || packet.type == Type::accept || packet.type == Type::refuse)
         answered();
     const bool is_awaited = state_ == State::asking && packet.epoch == epoch_;
     if (packet.type == Type::rest) {
@@ -83,7 +76,7 @@ void Seat::handle(const Handshake &packet)
         begin_closing();
     } else if (packet.type == Type::refuse && is_awaited) {
         go_on();
-    } else if (packet.type == Type::request && is_later(packet.epoch, peers_epoch_)) {
+    } else if (packet.type == Type::request && util::is_later(packet.epoch, peers_epoch_)) {
         peers_epoch_ = packet.epoch;
         answer_owed_ = false;
     }
@@ -94,7 +87,7 @@ void Seat::consider_rest(uint32_t epoch)
 {
     if (epoch == agreed_) {
         connection_.tell({.type = Type::rested, .epoch = epoch});
-    } else if (is_later(epoch, peers_epoch_)) {
+    } else if (util::is_later(epoch, peers_epoch_)) {
         peers_epoch_ = epoch;
         answer_owed_ = true;
         begin_settling();
@@ -127,7 +120,7 @@ void Seat::settle(util::Time now)
     const bool quiet = state_ > State::settling || !(busy || lanes.any(&CmLane::has_posted));
     if (!quiet && !busy && now < settle_by_) {
         connection_.flush();
-        return connection_.timer().fire_by(now + kPause);
+        return connection_.timer().fire_by(now + kDrainPause);
     }
 
     const bool answers = std::exchange(answer_owed_, false);
@@ -193,7 +186,7 @@ void Seat::finish_closing(util::Time now)
     lanes.for_each([](CmLane &lane) { lane.rest(); });
     if (!lanes.any(&CmLane::is_held))
         lanes.clear();
-    if (limits_handles_)
+    if (is_for_a_handle())
         connection_.route().release();
     if (is_inside())
         leave();

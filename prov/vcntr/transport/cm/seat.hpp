@@ -39,7 +39,7 @@ public:
     /// Whether a lane of the peer's can be accepted now.
     bool lets_accept();
     bool lets_send(const Handshake &packet);
-    bool withholds_handshakes() const { return limits_handles_ && is_waiting(); }
+    bool withholds_handshakes() const { return is_for_a_handle() && is_waiting(); }
     bool awaits_peer() const { return state_ == State::asking; }
 
     /// Is shown every handshake of the present session.
@@ -71,7 +71,6 @@ private:
     void finish_closing(util::Time now);
 
     CmConnection &connection_;
-    const bool limits_handles_;
     State state_ = State::usual;
     bool has_lanes_ = false;
     bool answer_owed_ = false; ///< for the rest with `peers_epoch_`

@@ -35,7 +35,7 @@ public:
     {
         if (packet.your_session != 0 && packet.your_session != own_)
             return Verdict::for_earlier;
-        if (oldest_ != 0 && static_cast<int32_t>(packet.session - oldest_) < 0)
+        if (oldest_ != 0 && util::is_later(oldest_, packet.session))
             return Verdict::stale;
         if (peers_ != 0 && packet.session != peers_)
             return Verdict::restarted;

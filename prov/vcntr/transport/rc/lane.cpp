@@ -166,7 +166,7 @@ void RcLane::succeed_before(uint32_t index)
     if (tail_ != index)
         breakdowns_ = 0;
     // A handler may close the lane under this loop, and that moves the tail to the head.
-    while (static_cast<int32_t>(index - tail_) > 0)
+    while (util::is_later(index, tail_))
         if (Work *work = pop())
             work->complete({});
 }

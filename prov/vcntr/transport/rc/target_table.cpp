@@ -55,8 +55,7 @@ bool TargetTable::accept(CmConnection &connection, const Handshake &request, Han
 {
     const size_t index = index_of(request.lane, request.slot);
     TargetQp *target = find(connection, index);
-    if (target && target->request &&
-        static_cast<int32_t>(request.epoch - target->request->epoch) < 0)
+    if (target && target->request && util::is_later(target->request->epoch, request.epoch))
         return false;
     const bool fits = target && (target->two_way() ? target->can_pair_with(request)
                                                    : request.epoch == target->request->epoch);
