@@ -248,6 +248,39 @@ TEST_ALL_MODES(connection_limit, a_stopped_peer_that_is_asked_to_rest_is_waited_
     }
 }
 
+// On RC, no connection is left on which its device could answer.
+TEST_ALL_MODES(connection_limit, a_peer_that_stops_while_it_rests_is_treated_as_a_first_contact)
+{
+    set_limit(2);
+    setenv("FI_VCNTR_TIMEOUT", "1500", 1);
+    Rank hub;
+    unsetenv("FI_VCNTR_TIMEOUT");
+    std::deque<Rank> peers = roomy_ranks(3);
+    const auto rest_and_stop_the_first = [&] {
+        for (Rank &peer : peers) {
+            transfer(hub, peer, Call::send).run();
+            settle();
+        }
+        EVENTUALLY(peers[0].held() == 0);
+        peers[0].device.pause();
+    };
+
+    rest_and_stop_the_first();
+    const Transfer &borne = transfer(hub, peers[0], Call::send).start();
+    STAYS(hub.errors(FI_SEND) == 0);
+    peers[0].device.resume();
+    EVENTUALLY(borne.arrived());
+    if (on_srd())
+        return;
+
+    rest_and_stop_the_first();
+    const Transfer &failed = transfer(hub, peers[0], Call::write).post();
+    expect_entry(hub.tx_cq, &failed, FI_EHOSTUNREACH);
+    peers[0].device.resume();
+    transfer(hub, peers[0], Call::write).run();
+    CHECK(!failed.arrived());
+}
+
 TEST(connection_limit, peers_that_keep_calling_keep_no_call_behind_that_to_a_stopped_peer)
 {
     set_limit(2);
