@@ -91,9 +91,11 @@ ssize_t Cq::read_error(fi_cq_err_entry *entry, uint64_t flags)
     describe(*failure);
     const bool has_buffer = has_size && out.err_data_size > 0 && out.err_data;
     // Programs that expect these, fabtests among them, read them into an uninitialised entry.
-    const bool is_routine = out.err == FI_ENOMSG || out.err == FI_ECANCELED || out.err == FI_ETRUNC;
-    unwritten_ = has_buffer && is_routine ? out.err_data : nullptr;
+    const bool is_routine =
+        failure->status == 0 &&
+        (out.err == FI_ENOMSG || out.err == FI_ECANCELED || out.err == FI_ETRUNC);
     if (has_buffer && is_routine) {
+        out.prov_errno = -out.err; // which tells fi_cq_strerror() that err_data has no text
         out.err_data_size = 0;
     } else if (has_buffer) {
         copy_text(error_text_.data(), static_cast<char *>(out.err_data), out.err_data_size);
@@ -140,9 +142,10 @@ int Cq::signal()
 
 const char *Cq::describe_error(int status, const void *data, char *buffer, size_t size)
 {
+    if (status < 0 && status >= -FI_ERRNO_MAX)
+        return copy_text(fi_strerror(-status), buffer, size);
     if (data)
-        return copy_text(data == unwritten_ ? error_text_.data() : static_cast<const char *>(data),
-                         buffer, size);
+        return copy_text(static_cast<const char *>(data), buffer, size);
     const Verbs &verbs = domain_->device().verbs();
     return copy_text(status == 0 ? "the entry's err_data has the cause"
                                  : verbs.wc_status_str(static_cast<ibv_wc_status>(status)),

@@ -35,8 +35,6 @@ private:
     Worker &worker_;
     UnderLock<CompletionQueue> queue_;
     std::array<char, kMaxErrorData> error_text_{}; ///< of the last error that has been read
-    std::atomic<const void *>
-        unwritten_{}; ///< the buffer of that entry, if it did not get the text
 };
 
 } // namespace vcntr::api

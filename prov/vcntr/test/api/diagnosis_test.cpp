@@ -202,14 +202,18 @@ TEST(diagnosis, a_routine_error_can_be_read_into_an_uninitialised_entry)
 {
     Node a;
     int context = 0;
-    OK(fi_recv(a.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, &context));
-    OK(fi_cancel(&a.ep->fid, &context));
-    fi_cq_err_entry entry;
-    std::memset(&entry, 0x5a, sizeof entry);
-    CHECK_EQ(fi_cq_readerr(a.rx_cq, &entry, 0), 1);
-    CHECK(entry.err == FI_ECANCELED && entry.err_data_size == 0);
-    CHECK(fi_cq_strerror(a.rx_cq, entry.prov_errno, entry.err_data, nullptr, 0) ==
-          std::string_view(fi_strerror(FI_ECANCELED)));
+    std::array<fi_cq_err_entry, 2> entries;
+    for (int junk = 0x5a; fi_cq_err_entry & entry : entries) {
+        OK(fi_recv(a.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, &context));
+        OK(fi_cancel(&a.ep->fid, &context));
+        std::memset(&entry, junk++, sizeof entry);
+        CHECK_EQ(fi_cq_readerr(a.rx_cq, &entry, 0), 1);
+    }
+    for (const fi_cq_err_entry &entry : entries) {
+        CHECK(entry.err == FI_ECANCELED && entry.err_data_size == 0);
+        CHECK(fi_cq_strerror(a.rx_cq, entry.prov_errno, entry.err_data, nullptr, 0) ==
+              std::string_view(fi_strerror(FI_ECANCELED)));
+    }
 }
 
 TEST_ALL_MODES(diagnosis, connection_that_an_outage_has_broken_fails_no_later_write)
