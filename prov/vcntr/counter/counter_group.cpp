@@ -51,10 +51,7 @@ void CounterGroup::count_on(const Device &device, Worker &worker, bool own_work)
     lender_ = lender != counters_.end() ? *lender : nullptr;
     if (lender_) {
         hw_ = (*lender)->in_memory();
-        // The word has to follow nearby peers too, with no call by the application.
         lacks_nearby_ = device.nearby();
-        if (lacks_nearby_)
-            worker.thread().automate();
     } else {
         DeviceCounters made;
         {

@@ -180,7 +180,11 @@ TEST(few_qps, the_host_counts_for_a_peer_with_which_there_is_no_further_qp)
     for (const Call call : {Call::send, Call::write})
         for (const bool at_target : {false, true}) {
             Uncounted a, b;
-            exchange(a, b, call, 8);
+            // A reply can take the QP on which its request has come.
+            if (call == Call::send)
+                finish(transfer(b, a, call, 8).start());
+            else
+                exchange(a, b, call, 8);
             fid_cntr *counter = a.add_counter(event_of(call));
             (at_target ? b : a).device.inject(SHMVERBS_FAULT_CREATE_QP, UINT32_MAX);
             for (int i = 0; i < 3; i++)
@@ -188,6 +192,19 @@ TEST(few_qps, the_host_counts_for_a_peer_with_which_there_is_no_further_qp)
             expect_count(counter, 3);
             CHECK_EQ(a.who_counts(counter).by_host, 3);
         }
+}
+
+TEST(few_qps, work_waits_for_that_qp_if_the_device_has_to_count)
+{
+    need_counters();
+    need_rc();
+    Node a({.mode = Mode::device}), b;
+    finish(transfer(b, a, Call::send, MiB).start());
+    a.device.inject(SHMVERBS_FAULT_CREATE_QP, 3);
+    finish(transfer(a, b, Call::send, 8).start());
+    expect_count(a.counter(FI_SEND), 1);
+    CHECK_EQ(a.who_counts(a.counter(FI_SEND)).by_device, 1);
+    CHECK_EQ(a.device.stats().faults, 3);
 }
 
 TEST_ALL_MODES(few_qps, as_many_endpoints_as_ep_cnt_says_can_be_open_and_count)

@@ -70,6 +70,8 @@ public:
     virtual void shut_out(CmConnection & /*connection*/) {}
     /// Whether it has QPs for that peer alone, at which the peer's lanes end.
     virtual bool has_targets(const CmConnection & /*connection*/) const { return false; }
+    /// Whether the usual lane of that kind takes no further QP, where another lane would.
+    virtual bool has_qp_for(CmConnection & /*connection*/, LaneKind /*kind*/) { return false; }
     /// Sets about freeing them. Returns whether they are gone, and otherwise fires the connection's
     /// timer when they are.
     virtual bool close_targets(CmConnection & /*connection*/) { return true; }

@@ -130,7 +130,7 @@ bool CmLane::can_be_spared() const
 {
     return path().optional() ||
            (slot_ == 0 && counted_at_initiator(path().kind) && context_.host_may_count &&
-            connection_.lanes().is_open(uncounted(path().kind)));
+            connection_.iface().has_qp_for(connection_, uncounted(path().kind)));
 }
 
 /// What is lacking now may be there at the next try.
@@ -146,6 +146,7 @@ void CmLane::deny()
 void CmLane::give_back()
 {
     refused_ = true;
+    connection_.seat().note_refusal();
     util::Queue<Work> unposted = take_unposted();
     wind_down();
     connection_.iface().client().given_back(connection_, unposted);

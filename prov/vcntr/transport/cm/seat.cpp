@@ -22,6 +22,11 @@ Seat::Seat(CmConnection &connection)
       connection_(connection)
 {}
 
+void Seat::note_refusal()
+{
+    needed_until_ = util::Clock::now() + kUsualAnswer;
+}
+
 bool Seat::lets_accept()
 {
     answered();
@@ -50,7 +55,7 @@ bool Seat::can_leave() const
     return state_ == State::usual && !connection_.lanes().any(&CmLane::has_unposted) &&
            !connection_.lanes().any(&CmLane::is_held) && connection_.route().idle() &&
            !(is_for_a_handle() && connection_.awaits_peer()) &&
-           util::Clock::now() >= accepted_at_ + kLeastStay;
+           util::Clock::now() >= std::max(accepted_at_ + kLeastStay, needed_until_);
 }
 
 void Seat::asked_to_leave()
@@ -115,7 +120,7 @@ void Seat::tick(util::Time now)
 void Seat::settle(util::Time now)
 {
     const LaneSet &lanes = connection_.lanes();
-    const bool busy = lanes.any(&CmLane::has_unposted);
+    const bool busy = lanes.any(&CmLane::has_unposted) || now < needed_until_;
     // Once it has asked or agreed, only probes can be posted.
     const bool quiet = state_ > State::settling || !(busy || lanes.any(&CmLane::has_posted));
     if (!quiet && !busy && now < settle_by_) {

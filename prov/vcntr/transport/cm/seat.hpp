@@ -36,6 +36,8 @@ public:
     }
     /// The peer may have something for a lane, so it has to agree to a rest.
     void note_lane() { has_lanes_ = true; }
+    /// Work has moved to another lane for lack of a QP. That lack is no reason to close this one.
+    void note_refusal();
     /// Whether a lane of the peer's can be accepted now.
     bool lets_accept();
     bool lets_send(const Handshake &packet);
@@ -81,6 +83,7 @@ private:
     util::Time settle_by_;
     util::Time answer_by_;
     util::Time accepted_at_;
+    util::Time needed_until_;
 };
 
 } // namespace vcntr

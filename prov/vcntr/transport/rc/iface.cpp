@@ -169,6 +169,12 @@ void RcIface::shut_out(CmConnection &connection)
     connection.begin_era();
 }
 
+bool RcIface::has_qp_for(CmConnection &connection, LaneKind kind)
+{
+    return connection.lanes().is_open(kind) ||
+           (is_two_way(connection, {kind}, 0) && targets_.has(connection, kind));
+}
+
 bool RcIface::close_targets(CmConnection &connection)
 {
     targets_.close(connection);

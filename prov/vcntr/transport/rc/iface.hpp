@@ -49,6 +49,7 @@ private:
     {
         return targets_.has(connection);
     }
+    bool has_qp_for(CmConnection &connection, LaneKind kind) override;
     bool close_targets(CmConnection &connection) override;
     bool release(CmConnection & /*connection*/) override { return undelivered_.empty(); }
     void transmit(CmConnection &to, const Handshake &packet) override;

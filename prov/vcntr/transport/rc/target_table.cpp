@@ -38,6 +38,12 @@ TargetQp *TargetTable::find(CmConnection &connection, size_t index)
     return index < known.size() ? known[index].get() : nullptr;
 }
 
+bool TargetTable::has(CmConnection &connection, LaneKind kind)
+{
+    const TargetQp *target = find(connection, index_of(kind, 0));
+    return target && target->request && !target->closing() && !target->busy() && !target->failure();
+}
+
 TargetQp *TargetTable::add(CmConnection &connection, size_t index, const Open &open)
 {
     std::unique_ptr<TargetQp> made = open(*this);

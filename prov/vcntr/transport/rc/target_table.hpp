@@ -29,6 +29,8 @@ public:
     /// Closes those that have that pooled counter.
     void close(uint32_t counter);
     bool has(const CmConnection &connection) const { return targets_.contains(&connection); }
+    /// Whether the peer has asked for the usual lane of that kind, and its QP is there.
+    bool has(CmConnection &connection, LaneKind kind);
     bool closing() const { return closing_ > 0; }
 
 private:
