@@ -3,18 +3,12 @@
 #ifndef FABTESTS_BENCH_H
 #define FABTESTS_BENCH_H
 
-#include "pair.h"
+#include "timing.h"
 
 #include <inttypes.h>
 
 #define SMALL_WINDOW 64
 #define LARGE_WINDOW 8
-
-struct bench {
-    struct pair pair;
-    double seconds;    /* how long a timed loop should last */
-    uint64_t expected; /* writes that the peer has posted, or is about to */
-};
 
 struct row {
     const char *name;
@@ -27,14 +21,6 @@ struct row {
 extern const struct row rows[];
 /* Sets up what the row needs, measures it, and tidies up. */
 double measure_row(struct bench *bench, const struct row *row);
-
-/* Runs `steps` steps of a row on both sides. Returns the time that they took the initiator. */
-typedef double loop_fn(struct bench *bench, uint64_t steps);
-
-/* Runs the loop and returns the initiator's time on both sides, so that they decide alike. */
-double run_loop(struct bench *bench, loop_fn *loop, uint64_t steps);
-/* Warms up with ever longer runs, then times one of the length asked for. */
-double seconds_per_step(struct bench *bench, loop_fn *loop);
 
 /* The rest is for rows over libfabric. */
 
@@ -53,9 +39,9 @@ static inline void expect_word(const struct pair *pair, size_t index, uint64_t v
 /* The rows for any provider, in bench_writes.c */
 double one_way_microseconds(struct bench *bench);
 double million_writes_per_second(struct bench *bench);
-double gigabytes_per_second(struct bench *bench);
 double read_nanoseconds(struct bench *bench);
 double waiting_cpu_percent(struct bench *bench);
+double microseconds_to_wake(struct bench *bench);
 /* These two need automatic progress. */
 double microseconds_to_sleeper(struct bench *bench);
 double microseconds_to_busy(struct bench *bench);

@@ -8,9 +8,9 @@
 const struct row rows[] = {
     {"latency", "8-byte write ping-pong, one way", one_way_microseconds, "us"},
     {"rate", "8-byte writes in windows of 64", million_writes_per_second, "M/s"},
-    {"bandwidth", "1 MiB writes", gigabytes_per_second, "GB/s"},
     {"read", "fi_cntr_read with no traffic", read_nanoseconds, "ns"},
     {"wait", "CPU while blocked 1 s in fi_cntr_wait", waiting_cpu_percent, "%"},
+    {"wake", "from a write to the end of that wait", microseconds_to_wake, "us"},
     {"asleep", "a lone write to a process that sleeps", microseconds_to_sleeper, "us"},
     {"busy", "the same to one that computes", microseconds_to_busy, "us"},
     {"bound", "fi_writemsg on the endpoint's counter", bound_writes_per_second, "M/s"},
@@ -26,8 +26,8 @@ double measure_row(struct bench *bench, const struct row *row)
     bench->pair.more_caps = row->measure == triggered_microseconds ? FI_TRIGGER : 0;
     bench->pair.auto_progress =
         row->measure == microseconds_to_sleeper || row->measure == microseconds_to_busy;
-    pair_open(&bench->pair, MIB,
-              row->measure == waiting_cpu_percent ? FI_WAIT_UNSPEC : FI_WAIT_NONE);
+    const bool waits = row->measure == waiting_cpu_percent || row->measure == microseconds_to_wake;
+    pair_open(&bench->pair, MIB, waits ? FI_WAIT_UNSPEC : FI_WAIT_NONE);
     const double figure = row->measure(bench);
     pair_close(&bench->pair);
     return figure;

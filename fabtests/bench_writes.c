@@ -2,11 +2,13 @@
 /* The rows that time counted writes, with nothing but the standard API. */
 #include "bench.h"
 
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
 /* Long enough for a thread of the target's to have gone back to sleep. */
 #define PAUSE_SECONDS 100e-6
+#define WAKES 31
 
 /* A step is a round trip. */
 static double ping_pong(struct bench *bench, uint64_t steps)
@@ -46,29 +48,6 @@ static double small_windows(struct bench *bench, uint64_t steps)
     const double elapsed = finish(bench, start);
     for (size_t slot = 0; slot < SMALL_WINDOW; slot++)
         expect_word(pair, slot, bench->expected - SMALL_WINDOW + slot);
-    return elapsed;
-}
-
-/* The same with writes of 1 MiB, all from one buffer to one buffer. */
-static double large_windows(struct bench *bench, uint64_t steps)
-{
-    struct pair *pair = &bench->pair;
-
-    if (pair->initiator) {
-        pair_fill(pair, MIB, pair->posted);
-        const double start = begin(bench);
-        for (uint64_t i = 0; i < steps; i++) {
-            for (int write = 0; write < LARGE_WINDOW; write++)
-                pair_write(pair, 0, MIB);
-            pair_poll(pair, pair->written, pair->posted);
-        }
-        return finish(bench, start);
-    }
-
-    const uint64_t seed = bench->expected;
-    bench->expected += steps * LARGE_WINDOW;
-    const double elapsed = finish(bench, begin(bench));
-    pair_expect_data(pair, MIB, seed);
     return elapsed;
 }
 
@@ -148,11 +127,6 @@ double million_writes_per_second(struct bench *bench)
     return SMALL_WINDOW / seconds_per_step(bench, small_windows) / 1e6;
 }
 
-double gigabytes_per_second(struct bench *bench)
-{
-    return LARGE_WINDOW * (double)MIB / seconds_per_step(bench, large_windows) / 1e9;
-}
-
 double read_nanoseconds(struct bench *bench)
 {
     ping_pong(bench, 1); /* so that the counter has a live connection behind it */
@@ -197,4 +171,34 @@ double waiting_cpu_percent(struct bench *bench)
     }
     finish(bench, start);
     return percent;
+}
+
+static int compare_times(const void *one, const void *other)
+{
+    const uint64_t first = *(const uint64_t *)one, second = *(const uint64_t *)other;
+
+    return (first > second) - (first < second);
+}
+
+/* The median. Each write carries its time, and comes after a pause of a new length. */
+double microseconds_to_wake(struct bench *bench)
+{
+    struct pair *pair = &bench->pair;
+    uint64_t late[WAKES] = {0};
+
+    ping_pong(bench, 1);
+    for (unsigned i = 0; i < WAKES; i++) {
+        const double start = begin(bench);
+        if (pair->initiator) {
+            pair_wait(pair, pair->arrived, ++bench->expected);
+            late[i] = (uint64_t)(seconds_now() * 1e6) - pair->sink.words[0];
+        } else {
+            usleep(50000 + 1237 * i);
+            pair_write_word(pair, 0, (uint64_t)(seconds_now() * 1e6));
+        }
+        finish(bench, start);
+    }
+    qsort(late, WAKES, sizeof *late, compare_times);
+    const uint64_t median = late[WAKES / 2];
+    return (double)median;
 }

@@ -74,6 +74,17 @@ static int socket_events(const struct pair *pair)
     return poll(&fd, 1, 0) > 0 ? fd.revents : 0;
 }
 
+void pair_pace(const struct pair *pair)
+{
+    if (pair->paced)
+        usleep(200);
+}
+
+bool pair_is_called(const struct pair *pair)
+{
+    return socket_events(pair) != 0;
+}
+
 void pair_swap(struct pair *pair, void *data, size_t size)
 {
     send_to_peer(pair, data, size);
@@ -85,8 +96,8 @@ void pair_barrier(struct pair *pair)
     char token = 0;
 
     send_to_peer(pair, &token, sizeof token);
-    while (socket_events(pair) == 0)
-        (void)fi_cntr_read(pair->arrived);
+    for (; !pair_is_called(pair); pair_pace(pair))
+        (void)fi_cq_read(pair->cq, NULL, 0);
     receive_from_peer(pair, &token, sizeof token);
 }
 
@@ -99,7 +110,8 @@ static struct fi_info *find_provider(const struct pair *pair)
 
     if (!hints)
         fail("out of memory");
-    hints->caps = FI_RMA | FI_WRITE | FI_REMOTE_WRITE | FI_RMA_EVENT | pair->more_caps;
+    hints->caps =
+        FI_RMA | FI_WRITE | FI_REMOTE_WRITE | pair->more_caps | (pair->entries ? 0 : FI_RMA_EVENT);
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->inject_size = sizeof(uint64_t);
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
@@ -117,7 +129,7 @@ static struct fi_info *find_provider(const struct pair *pair)
     }
     fi_freeinfo(hints);
     if (result != 0)
-        fail("no provider offers counted writes (%s): check FI_PROVIDER and FI_PROVIDER_PATH",
+        fail("no provider offers what this needs (%s): check FI_PROVIDER and FI_PROVIDER_PATH",
              fi_strerror(-result));
     return info;
 }
@@ -146,13 +158,19 @@ static void open_endpoint(struct pair *pair, enum fi_wait_obj wait_obj)
     CHECK(fi_cntr_open(pair->domain, &cntr_attr, &pair->written, NULL));
     CHECK(fi_cntr_open(pair->domain, &cntr_attr, &pair->arrived, NULL));
 
-    /* Under selective completion, writes without FI_COMPLETION leave no entry in the CQ. */
+    /* Under selective completion, operations without FI_COMPLETION leave no entry in the CQ. */
+    const uint64_t selective = pair->entries ? 0 : FI_SELECTIVE_COMPLETION;
     pair->info->tx_attr->op_flags &= ~FI_COMPLETION;
+    pair->info->rx_attr->op_flags &= ~FI_COMPLETION;
     CHECK(fi_endpoint(pair->domain, pair->info, &pair->ep, NULL));
     CHECK(fi_ep_bind(pair->ep, &pair->av->fid, 0));
-    CHECK(fi_ep_bind(pair->ep, &pair->cq->fid, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION));
-    CHECK(fi_ep_bind(pair->ep, &pair->written->fid, FI_WRITE));
-    CHECK(fi_ep_bind(pair->ep, &pair->arrived->fid, FI_REMOTE_WRITE));
+    CHECK(fi_ep_bind(pair->ep, &pair->cq->fid, FI_TRANSMIT | FI_RECV | selective));
+    if (!pair->entries) {
+        CHECK(fi_ep_bind(pair->ep, &pair->written->fid,
+                         FI_WRITE | (pair->more_caps & (FI_READ | FI_SEND))));
+        CHECK(fi_ep_bind(pair->ep, &pair->arrived->fid,
+                         FI_REMOTE_WRITE | (pair->more_caps & FI_RECV)));
+    }
     CHECK(fi_enable(pair->ep));
 }
 
@@ -178,8 +196,9 @@ void pair_open(struct pair *pair, size_t bytes, enum fi_wait_obj wait_obj)
     pair->info = find_provider(pair);
     CHECK(fi_fabric(pair->info->fabric_attr, &pair->fabric, NULL));
     CHECK(fi_domain(pair->fabric, pair->info, &pair->domain, NULL));
-    open_region(pair, &pair->source, bytes, FI_WRITE);
-    open_region(pair, &pair->sink, bytes, FI_REMOTE_WRITE);
+    open_region(pair, &pair->source, bytes, FI_WRITE | (pair->more_caps & FI_SEND));
+    open_region(pair, &pair->sink, bytes,
+                FI_REMOTE_WRITE | (pair->more_caps & (FI_READ | FI_REMOTE_READ | FI_RECV)));
     open_endpoint(pair, wait_obj);
     pair->posted = 0;
     meet_peer(pair);
@@ -212,7 +231,7 @@ void pair_check_health(struct pair *pair)
         struct fi_cq_err_entry entry = {0};
         const bool explained = fi_cq_readerr(pair->cq, &entry, 0) == 1;
 
-        fail("a write failed: %s", explained ? fi_strerror(entry.err) : "the CQ has no entry");
+        fail("an operation failed: %s", explained ? fi_strerror(entry.err) : "the CQ has no entry");
     }
     if (socket_events(pair) & POLLHUP)
         fail("the other process has gone");

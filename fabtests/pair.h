@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Two processes that write to each other and learn of completion from counters alone.
+ * Two processes that write to each other, and by default learn of completion from counters alone.
  * FI_PROVIDER selects the provider. Any failure prints its cause and ends both processes.
  */
 #ifndef FABTESTS_PAIR_H
@@ -27,14 +27,16 @@ struct pair {
     pid_t child;
     int socket;
     /* For the next pair_open() */
-    uint64_t more_caps;
+    uint64_t more_caps; /* with FI_READ, FI_SEND or FI_RECV, the counters count those too */
     bool auto_progress;
+    bool paced;   /* it sleeps wherever it would spin, so that waiting takes no instructions */
+    bool entries; /* each operation has a CQ entry, and no counter is bound */
 
     struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
     struct fid_av *av;
-    struct fid_cq *cq; /* receives errors only */
+    struct fid_cq *cq; /* without `entries`, it receives errors only */
     struct fid_ep *ep;
     struct fid_cntr *written; /* FI_WRITE */
     struct fid_cntr *arrived; /* FI_REMOTE_WRITE */
@@ -63,6 +65,11 @@ void pair_close(struct pair *pair);
 void pair_swap(struct pair *pair, void *data, size_t size);
 /* Makes progress until the peer calls too. */
 void pair_barrier(struct pair *pair);
+
+/* Sleeps for a moment if the pair is paced. */
+void pair_pace(const struct pair *pair);
+/* Whether the peer has called pair_swap() or pair_barrier(). */
+bool pair_is_called(const struct pair *pair);
 
 /* Fails if an operation has failed or the peer has gone. */
 void pair_check_health(struct pair *pair);

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-# Turns lines of "PROVIDER SETTING ROW FIGURE UNIT" into a table of vcntr's best and its peer's.
-# A line "round N" comes before those of each round.
+# After median.awk: turns lines of "PROVIDER SETTING ROW FIGURE UNIT" into a table of vcntr's best
+# and its peer's. A line "round N" comes before those of each round.
 
 # `better` says which way a figure improves: "lower" or "higher".
 function define(row, text, better) {
@@ -20,16 +20,11 @@ function beats(row, one, other) {
 }
 
 # Of the ratios of each round's best samples.
-function median_ratio(row,    r, count, place, ratio, sorted) {
-    for (r = 1; r <= round; r++) {
-        if (!((row, "vcntr", r) in best))
-            continue
-        ratio = best[row, "vcntr", r] / best[row, "peer", r]
-        for (place = ++count; place > 1 && sorted[place - 1] > ratio; place--)
-            sorted[place] = sorted[place - 1]
-        sorted[place] = ratio
-    }
-    return sorted[int((count + 1) / 2)]
+function median_ratio(row,    r, count, ratios) {
+    for (r = 1; r <= round; r++)
+        if ((row, "vcntr", r) in best)
+            ratios[++count] = best[row, "vcntr", r] / best[row, "peer", r]
+    return median(ratios, count)
 }
 
 function figure(row, side,    value) {
@@ -41,15 +36,8 @@ function figure(row, side,    value) {
 
 BEGIN {
     columns = "%-34s %11s %11s %11s %11s %7s %7s\n"
-    define("latency", "8-byte write ping-pong, one way", "lower")
-    define("rate", "8-byte writes in windows of 64", "higher")
-    define("bandwidth", "1 MiB writes", "higher")
     define("read", "fi_cntr_read with no traffic", "lower")
-    define("wait", "CPU while blocked in fi_cntr_wait", "lower")
     define("match", "a match among 10,000, reversed", "lower")
-    define("tagged-latency", "fi_rdm_tagged_pingpong, 8 bytes", "lower")
-    define("tagged-rate", "fi_rdm_tagged_bw, 8 bytes", "higher")
-    define("tagged-bandwidth", "fi_rdm_tagged_bw, 1 MiB", "higher")
     define("put", "MPI_Put and MPI_Win_flush", "lower")
     define("busy", "a write to a process that computes", "lower")
     define("named", "writes that name their counter", "higher")

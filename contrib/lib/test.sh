@@ -4,7 +4,7 @@
 
 : "${source_dir:?}" "${build_root:?}"
 # The first need only the build, and the others what prepare_NAME fetches and builds.
-early_suites=(unit verbs install gpu)
+early_suites=(unit verbs install gpu matrix)
 late_suites=(fabtests mpi kernel sanitize)
 all_suites=(lint "${early_suites[@]}" "${late_suites[@]}" package fuzz soak churn mpi-all)
 
