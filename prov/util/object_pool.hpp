@@ -44,9 +44,7 @@ public:
     void reserve(size_t count)
     {
         while (free_count_ < count)
-            for (Slot &slot : std::span(
-                     blocks_.emplace_back(std::make_unique<Slot[]>(kPerBlock)).get(), kPerBlock))
-                give_back(slot);
+            grow();
     }
 
     template <class... Args>
@@ -97,6 +95,13 @@ private:
         Slot *next = nullptr;
         bool used = false;
     };
+
+    [[gnu::noinline, gnu::cold]] void grow()
+    {
+        for (Slot &slot :
+             std::span(blocks_.emplace_back(std::make_unique<Slot[]>(kPerBlock)).get(), kPerBlock))
+            give_back(slot);
+    }
 
     void give_back(Slot &slot)
     {

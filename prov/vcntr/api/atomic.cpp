@@ -36,15 +36,10 @@ int to_bytes(const Ep &ep, Iocs iocs, size_t element, const char *name, std::spa
     return check_buffers(bytes);
 }
 
-/// Every variant comes here. `flags` and `own` are as for post_message().
-ssize_t post_atomic(fid_ep *handle, Family family, const fi_msg_atomic *message, uint64_t flags,
-                    uint64_t own, Iocs compares, Iocs results)
+/// Every variant comes here, with flags that have been checked.
+ssize_t post_lists(Ep &ep, Family family, const fi_msg_atomic *message, uint64_t flags,
+                   Iocs compares, Iocs results)
 {
-    Ep &ep = ep_of(handle);
-    if (flags & FI_TAGGED)
-        return refuse(FI_EBADFLAGS, "atomics on tagged buffers are not supported");
-    if (const int error = check_message(message, flags, kTransmitFlags | FI_REMOTE_CQ_DATA))
-        return error;
     const Atomic atomic = atomic_of(family, message->datatype, message->op);
     const OpKind kind = atomic.fetches() ? OpKind::read : OpKind::write;
     if (const int error = ep.check_direction(kind))
@@ -54,34 +49,34 @@ ssize_t post_atomic(fid_ep *handle, Family family, const fi_msg_atomic *message,
         return refuse(FI_EOPNOTSUPP, "this call has no operation %u on datatype %u",
                       number(message->op), number(message->datatype));
 
-    // Every list that the operation uses must be as long as the first.
-    const std::array given{std::tuple{atomic.changes_target(),
-                                      Iocs{message->msg_iov, message->iov_count, message->desc},
-                                      "iov"},
-                           std::tuple{atomic.compares(), compares, "comparev"},
-                           std::tuple{atomic.fetches(), results, "resultv"}};
-    std::array<std::array<iovec, kIovLimit>, given.size()> room{};
-    std::array<std::span<iovec>, given.size()> lists{};
+    std::array<std::array<iovec, kIovLimit>, 3> room; // as far as it is used
+    std::array<std::span<iovec>, room.size()> lists{};
     std::optional<size_t> length;
-    for (size_t index = 0; index < given.size(); ++index) {
-        const auto &[used, iocs, name] = given[index];
-        if (!used)
-            continue;
+    // Every list that the operation uses must be as long as the first.
+    const auto take = [&](size_t index, Iocs iocs, const char *name) {
         if (const int error = to_bytes(ep, iocs, element, name, lists[index] = room[index]))
             return error;
         const size_t size = total<iovec>(lists[index], &iovec::iov_len);
         length = length.value_or(size);
-        if (*length > max_elements(atomic) * element)
+        if (*length > max_bytes(atomic))
             return refuse(FI_EMSGSIZE, "this atomic takes at most %zu elements",
                           max_elements(atomic));
-        if (size < *length || (size > *length && index + 1 < given.size()))
+        if (size < *length || (size > *length && index + 1 < room.size()))
             return refuse(FI_EINVAL, "the %s does not have the %zu elements of the iov", name,
                           *length / element);
-    }
+        return 0;
+    };
+    const Iocs operands{message->msg_iov, message->iov_count, message->desc};
+    if (const int error = atomic.changes_target() ? take(0, operands, "iov") : 0)
+        return error;
+    if (const int error = atomic.compares() ? take(1, compares, "comparev") : 0)
+        return error;
+    if (const int error = atomic.fetches() ? take(2, results, "resultv") : 0)
+        return error;
 
     if (const int error = check_list(message->rma_iov, message->rma_iov_count, 1, "rma_iov"))
         return error;
-    std::array<fi_rma_iov, kIovLimit> targets{};
+    std::array<fi_rma_iov, kIovLimit> targets;
     size_t left = *length;
     for (size_t index = 0; index < message->rma_iov_count; ++index) {
         const fi_rma_ioc &target = message->rma_iov[index];
@@ -96,13 +91,47 @@ ssize_t post_atomic(fid_ep *handle, Family family, const fi_msg_atomic *message,
                     .remote = std::span(targets).first(message->rma_iov_count),
                     .context = message->context,
                     .data = message->data,
-                    .flags = flags | own | FI_ATOMIC,
+                    .flags = flags | FI_ATOMIC,
                     .length = *length,
                     .kind = kind,
                     .atomic = atomic,
                     .compares = lists[1],
                     .results = lists[2]};
     return ep.post_checked(message->addr, request);
+}
+
+/// The same, compiled as one function for lists of one entry.
+template <Family Of>
+[[gnu::noinline, gnu::flatten]] ssize_t post_singles(Ep &ep, const fi_msg_atomic &given,
+                                                     uint64_t flags, const Iocs &compares,
+                                                     const Iocs &results)
+{
+    fi_msg_atomic message = given;
+    message.iov_count = message.rma_iov_count = 1;
+    return post_lists(ep, Of, &message, flags, {compares.list, 1, compares.descriptors},
+                      {results.list, 1, results.descriptors});
+}
+
+/// `flags` and `own` are as for post_message().
+[[gnu::always_inline]] inline ssize_t post_atomic(fid_ep *handle, Family family,
+                                                  const fi_msg_atomic *message, uint64_t flags,
+                                                  uint64_t own, Iocs compares, Iocs results)
+{
+    Ep &ep = ep_of(handle);
+    if (flags & FI_TAGGED)
+        return refuse(FI_EBADFLAGS, "atomics on tagged buffers are not supported");
+    if (const int error = check_message(message, flags, kTransmitFlags | FI_REMOTE_CQ_DATA))
+        return error;
+    flags |= own;
+    if (message->iov_count == 1 && message->rma_iov_count == 1) {
+        if (family == Family::base)
+            return post_singles<Family::base>(ep, *message, flags, compares, results);
+        if (family == Family::fetching && results.count == 1)
+            return post_singles<Family::fetching>(ep, *message, flags, compares, results);
+        if (compares.count == 1 && results.count == 1)
+            return post_singles<Family::comparing>(ep, *message, flags, compares, results);
+    }
+    return post_lists(ep, family, message, flags, compares, results);
 }
 
 ssize_t compwritemsg(fid_ep *ep, const fi_msg_atomic *message, const fi_ioc *compares,

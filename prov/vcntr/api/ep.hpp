@@ -48,6 +48,24 @@ private:
     void require_bindable(const Domain &other, const char *what) const;
 };
 
+/// What a message is matched by.
+struct Match {
+    uint64_t tag = 0;
+    uint64_t ignore = 0;
+};
+
+/// A call with one buffer, which nearly all are. Its target is a Match or one fi_rma_iov.
+template <class Target>
+struct SingleCall {
+    iovec local;
+    void *descriptor;
+    fi_addr_t peer;
+    void *context;
+    uint64_t data;
+    uint64_t flags;
+    Target target;
+};
+
 /// An endpoint or an alias. The two differ in nothing but their default flags.
 class Ep final : public Object<Ep, fid_ep, FI_CLASS_EP, FI_LOG_EP_CTRL> {
 public:
@@ -64,24 +82,35 @@ public:
     static constexpr uint64_t kDeferred = uint64_t{1} << 63; ///< its context is an fi_deferred_work
 
     uint64_t receive_defaults() const { return receive_defaults_; }
-    uint64_t transmit_flags() const { return transmit_defaults_ | core_.forced_transmit_flags; }
+    /// As a default, FI_MORE would promise what no last operation keeps.
+    uint64_t transmit_flags() const
+    {
+        return (transmit_defaults_ & ~FI_MORE) | core_.forced_transmit_flags;
+    }
     /// An inject has no context of its own, so its error entry carries the endpoint's.
     uint64_t inject_flags() const
     {
-        return (transmit_defaults_ & ~FI_COMPLETION) | FI_INJECT | kInjected;
+        return (transmit_defaults_ & ~(FI_COMPLETION | FI_MORE)) | FI_INJECT | kInjected;
     }
 
     // These are in post.cpp, and return 0 or a negative code.
     int check_direction(OpKind kind) const;
     /// Checks a request and posts it. Every send, receive, write and read comes here.
     ssize_t post(fi_addr_t address, Request &request);
+    /// The same, compiled as one function for that kind of call.
+    template <OpKind Kind, class Target>
+    [[gnu::noinline, gnu::flatten]] ssize_t post(const SingleCall<Target> &call);
     /// The part of that after the checks, which atomics come to as well.
     ssize_t post_checked(fi_addr_t address, Request &request) noexcept;
     /// Queues deferred work whose operation is a transfer on this endpoint.
     ssize_t queue(fi_deferred_work &work);
 
 private:
-    ssize_t post_special(Request request);
+    // Rare paths take a copy, so that the usual one can keep its request in registers.
+    [[gnu::noinline]] ssize_t post_again(Request request, fi_addr_t address);
+    [[gnu::noinline]] ssize_t post_special(Request request);
+    ssize_t post_locked(fi_addr_t address, Request &request);
+    [[gnu::noinline, gnu::cold]] int refuse_direction(uint64_t direction) const;
     void set_tables();
     uint64_t &defaults_for(uint64_t flags);
     void set_defaults(uint64_t flags);

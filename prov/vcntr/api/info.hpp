@@ -36,10 +36,15 @@ inline constexpr size_t kMaxObjects = size_t{1} << 16;
 
 /// From a caller's enumerations, which can hold any number.
 Atomic atomic_of(Atomic::Family family, const fi_datatype &datatype, const fi_op &op);
+inline size_t max_bytes(Atomic atomic)
+{
+    return atomic.compares() ? wire::kEagerLimit / 2 : wire::kEagerLimit;
+}
+
 /// Only for one that exists.
 inline size_t max_elements(Atomic atomic)
 {
-    return wire::kEagerLimit / (atomic.compares() ? 2 : 1) / atomic.element_size();
+    return max_bytes(atomic) / atomic.element_size();
 }
 
 /// The capabilities that follow from those asked for. None at all stands for all but

@@ -5,17 +5,27 @@
 namespace vcntr::api {
 namespace {
 
-ssize_t post(fid_ep *ep, OpKind kind, const fi_msg &message, uint64_t flags)
+template <OpKind Kind>
+ssize_t post_vector(fid_ep *ep, const fi_msg &message, uint64_t flags)
 {
-    return post_message(ep, kind, &message, 0, flags);
+    return post_message<Kind>(ep, &message, 0, flags);
 }
 
-ssize_t post(fid_ep *ep, OpKind kind, const fi_msg &message, uint64_t flags, uint64_t tag,
-             uint64_t ignore = 0)
+template <OpKind Kind>
+ssize_t post_vector(fid_ep *ep, const fi_msg &message, uint64_t flags, uint64_t tag,
+                    uint64_t ignore = 0)
 {
     const auto &[iov, desc, count, address, context, data] = message;
-    const fi_msg_tagged tagged{iov, desc, count, address, tag, ignore, context, data};
-    return post_message(ep, kind, &tagged, 0, flags);
+    const fi_msg_tagged with_tag{iov, desc, count, address, tag, ignore, context, data};
+    return post_message<Kind>(ep, &with_tag, 0, flags);
+}
+
+template <OpKind Kind, class... Tag>
+ssize_t post_buffer(fid_ep *ep, iovec buffer, void *desc, fi_addr_t peer, void *context,
+                    uint64_t data, uint64_t flags, Tag... tag)
+{
+    return ep_of(ep).post<Kind>(SingleCall<Match>{
+        buffer, desc, peer, context, data, sizeof...(tag) > 0 ? tagged(flags) : flags, {tag...}});
 }
 
 /// An untagged call is the tagged one with no Tag among its parameters.
@@ -24,15 +34,15 @@ struct Receives {
     static ssize_t recvv(fid_ep *ep, const iovec *iov, void **desc, size_t count, fi_addr_t from,
                          Tag... tag, void *context)
     {
-        return post(ep, OpKind::receive, {iov, desc, count, from, context, 0},
-                    ep_of(ep).receive_defaults(), tag...);
+        return post_vector<OpKind::receive>(ep, {iov, desc, count, from, context, 0},
+                                            ep_of(ep).receive_defaults(), tag...);
     }
 
     static ssize_t recv(fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t from, Tag... tag,
                         void *context)
     {
-        const iovec iov{buf, len};
-        return recvv(ep, &iov, &desc, 1, from, tag..., context);
+        return post_buffer<OpKind::receive>(ep, {buf, len}, desc, from, context, 0,
+                                            ep_of(ep).receive_defaults(), tag...);
     }
 };
 
@@ -41,38 +51,35 @@ struct Sends {
     static ssize_t sendv(fid_ep *ep, const iovec *iov, void **desc, size_t count, fi_addr_t to,
                          Tag... tag, void *context)
     {
-        return post(ep, OpKind::send, {iov, desc, count, to, context, 0},
-                    ep_of(ep).transmit_flags(), tag...);
+        return post_vector<OpKind::send>(ep, {iov, desc, count, to, context, 0},
+                                         ep_of(ep).transmit_flags(), tag...);
     }
 
     static ssize_t send(fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_t to,
                         Tag... tag, void *context)
     {
-        const iovec iov = as_iov(buf, len);
-        return sendv(ep, &iov, &desc, 1, to, tag..., context);
+        return post_buffer<OpKind::send>(ep, as_iov(buf, len), desc, to, context, 0,
+                                         ep_of(ep).transmit_flags(), tag...);
     }
 
     static ssize_t senddata(fid_ep *ep, const void *buf, size_t len, void *desc, uint64_t data,
                             fi_addr_t to, Tag... tag, void *context)
     {
-        const iovec iov = as_iov(buf, len);
-        return post(ep, OpKind::send, {&iov, &desc, 1, to, context, data},
-                    ep_of(ep).transmit_flags() | FI_REMOTE_CQ_DATA, tag...);
+        return post_buffer<OpKind::send>(ep, as_iov(buf, len), desc, to, context, data,
+                                         ep_of(ep).transmit_flags() | FI_REMOTE_CQ_DATA, tag...);
     }
 
     static ssize_t inject(fid_ep *ep, const void *buf, size_t len, fi_addr_t to, Tag... tag)
     {
-        const iovec iov = as_iov(buf, len);
-        return post(ep, OpKind::send, {&iov, nullptr, 1, to, ep->fid.context, 0},
-                    ep_of(ep).inject_flags(), tag...);
+        return post_buffer<OpKind::send>(ep, as_iov(buf, len), nullptr, to, ep->fid.context, 0,
+                                         ep_of(ep).inject_flags(), tag...);
     }
 
     static ssize_t injectdata(fid_ep *ep, const void *buf, size_t len, uint64_t data, fi_addr_t to,
                               Tag... tag)
     {
-        const iovec iov = as_iov(buf, len);
-        return post(ep, OpKind::send, {&iov, nullptr, 1, to, ep->fid.context, data},
-                    ep_of(ep).inject_flags() | FI_REMOTE_CQ_DATA, tag...);
+        return post_buffer<OpKind::send>(ep, as_iov(buf, len), nullptr, to, ep->fid.context, data,
+                                         ep_of(ep).inject_flags() | FI_REMOTE_CQ_DATA, tag...);
     }
 };
 

@@ -43,13 +43,24 @@ int check_gpu_buffers(Request &request, bool written)
     return 0;
 }
 
+/// Deferred work goes the way of its msg call, with the work for its context.
+template <OpKind Kind, class Op>
+ssize_t defer_transfer(fid_ep *ep, fi_deferred_work &work, const Op &op)
+{
+    auto message = op.msg;
+    message.context = &work;
+    return post_message<Kind>(ep, &message, op.flags, Ep::kDeferred);
+}
+
 } // namespace
 
 int Ep::check_direction(OpKind kind) const
 {
-    const uint64_t direction = event_of(kind);
-    if (core_.usable & direction)
-        return 0;
+    return core_.usable & event_of(kind) ? 0 : refuse_direction(event_of(kind));
+}
+
+int Ep::refuse_direction(uint64_t direction) const
+{
     if (core_.usable == 0)
         return refuse(FI_EOPBADSTATE, "the endpoint is not enabled: call fi_enable first");
     std::array<char, 64> name{};
@@ -88,26 +99,62 @@ ssize_t Ep::post(fi_addr_t address, Request &request)
     return post_checked(address, request);
 }
 
+template <OpKind Kind, class Target>
+ssize_t Ep::post(const SingleCall<Target> &call)
+{
+    Request request; // braces would have all of it cleared first
+    request.local = {&call.local, 1};
+    request.descriptors = &call.descriptor;
+    request.context = call.context;
+    request.data = call.data;
+    request.flags = call.flags & ~FI_ATOMIC; // it never has that, as the compiler now knows too
+    request.kind = Kind;
+    if constexpr (std::is_same_v<Target, Match>) {
+        request.tag = call.target.tag;
+        request.ignore = call.target.ignore;
+    } else {
+        request.remote = {&call.target, 1};
+    }
+    return post(call.peer, request);
+}
+
+template ssize_t Ep::post<OpKind::send>(const SingleCall<Match> &);
+template ssize_t Ep::post<OpKind::receive>(const SingleCall<Match> &);
+template ssize_t Ep::post<OpKind::write>(const SingleCall<fi_rma_iov> &);
+template ssize_t Ep::post<OpKind::read>(const SingleCall<fi_rma_iov> &);
+
 ssize_t Ep::post_checked(fi_addr_t address, Request &request) noexcept
 try {
+    {
+        const util::Guard guard(core_.worker.lock());
+        const ssize_t result = post_locked(address, request);
+        // What it lacks can be what a chore is about to make.
+        if (result != -FI_EAGAIN || !core_.worker.lock().errand)
+            return result;
+    }
+    return post_again(request, address);
+} catch (const std::exception &) {
+    return report_exception(FI_LOG_EP_DATA);
+}
+
+ssize_t Ep::post_again(Request request, fi_addr_t address)
+{
+    const util::Guard guard(core_.worker.lock());
+    return post_locked(address, request);
+}
+
+ssize_t Ep::post_locked(fi_addr_t address, Request &request)
+{
     // A claimed message has been chosen already.
     const bool has_peer = request.kind != OpKind::receive ||
                           ((core_.caps & FI_DIRECTED_RECV) && address != FI_ADDR_UNSPEC &&
                            (request.flags & (FI_CLAIM | FI_PEEK)) != FI_CLAIM);
-    for (bool first = true;; first = false) {
-        const util::Guard guard(core_.worker.lock());
-        request.peer = has_peer ? core_.endpoint->peers().at(address) : nullptr;
-        if (has_peer && !request.peer)
-            return refuse(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
-        const ssize_t result = request.flags & (kSpecialFlags | kDeferred)
-                                   ? post_special(request)
-                                   : core_.endpoint->context_for(request.kind).post(request);
-        // What it lacks can be what a chore is about to make.
-        if (result != -FI_EAGAIN || !first || !core_.worker.lock().errand)
-            return result;
-    }
-} catch (const std::exception &) {
-    return report_exception(FI_LOG_EP_DATA);
+    Endpoint &endpoint = *core_.endpoint;
+    request.peer = has_peer ? endpoint.peers().at(address) : nullptr;
+    if (has_peer && !request.peer)
+        return refuse(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
+    return request.flags & (kSpecialFlags | kDeferred) ? post_special(request)
+                                                       : endpoint.post(request);
 }
 
 /// For a request that chooses its counter or waits for one, which its context says more of.
@@ -116,6 +163,8 @@ ssize_t Ep::post_special(Request request)
     const uint64_t flags = request.flags;
     Domain &domain = *core_.domain;
     request.flags &= ~(FI_TRIGGER | kInjected | kDeferred);
+    // Nothing follows an operation that a counter starts.
+    request.flags &= flags & (FI_TRIGGER | kDeferred) ? ~FI_MORE : UINT64_MAX;
     if ((flags & (FI_TRIGGER | kDeferred)) && (flags & (FI_PEEK | FI_CLAIM | FI_DISCARD)))
         return refuse(FI_EBADFLAGS, "FI_PEEK, FI_CLAIM and FI_DISCARD cannot wait for a counter");
 
@@ -143,7 +192,7 @@ ssize_t Ep::post_special(Request request)
         request.flags |= FI_VCNTR_NO_CNTR;
     }
     if (!(flags & FI_TRIGGER))
-        return core_.endpoint->context_for(request.kind).post(request);
+        return core_.endpoint->post(request);
 
     if (!(core_.caps & FI_TRIGGER))
         return refuse(FI_EBADFLAGS, "the endpoint was opened without the capability FI_TRIGGER");
@@ -157,22 +206,19 @@ ssize_t Ep::post_special(Request request)
 
 ssize_t Ep::queue(fi_deferred_work &work)
 {
-    // Each goes the way of its msg call, with the work for its context.
-    const auto post = [&](OpKind kind, const auto *op) {
-        auto message = op->msg;
-        message.context = &work;
-        return post_message(this, kind, &message, op->flags, kDeferred);
-    };
     switch (work.op_type) {
     case FI_OP_RECV:
+        return defer_transfer<OpKind::receive>(this, work, *work.op.msg);
     case FI_OP_SEND:
-        return post(work.op_type == FI_OP_RECV ? OpKind::receive : OpKind::send, work.op.msg);
+        return defer_transfer<OpKind::send>(this, work, *work.op.msg);
     case FI_OP_TRECV:
+        return defer_transfer<OpKind::receive>(this, work, *work.op.tagged);
     case FI_OP_TSEND:
-        return post(work.op_type == FI_OP_TRECV ? OpKind::receive : OpKind::send, work.op.tagged);
+        return defer_transfer<OpKind::send>(this, work, *work.op.tagged);
     case FI_OP_READ:
+        return defer_transfer<OpKind::read>(this, work, *work.op.rma);
     case FI_OP_WRITE:
-        return post(work.op_type == FI_OP_READ ? OpKind::read : OpKind::write, work.op.rma);
+        return defer_transfer<OpKind::write>(this, work, *work.op.rma);
     default:
         return defer_atomic(this, work);
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// What the variants of the data transfer calls share. Each fills in a message structure of
-// libfabric's, from which post_message() makes a Request.
+// What the variants of the data transfer calls share. Each fills in a SingleCall, or a message
+// structure of libfabric's, from which a Request is made.
 #pragma once
 
 #include "vcntr/api/ep.hpp"
@@ -59,19 +59,26 @@ inline int check_buffers(std::span<const iovec> parts)
     return 0;
 }
 
+/// FI_MULTI_RECV can be among the defaults, and is only for untagged receives.
+inline uint64_t tagged(uint64_t flags)
+{
+    return (flags & ~FI_MULTI_RECV) | FI_TAGGED;
+}
+
 /// Posts an fi_msg, an fi_msg_tagged or an fi_msg_rma. `flags` are the caller's, and `own` are
 /// those that the provider adds, such as the endpoint's defaults.
-template <class Message>
-ssize_t post_message(fid_ep *ep, OpKind kind, const Message *message, uint64_t flags, uint64_t own)
+template <OpKind Kind, class Message>
+ssize_t post_message(fid_ep *ep, const Message *message, uint64_t flags, uint64_t own)
 {
     constexpr bool kTagged = std::is_same_v<Message, fi_msg_tagged>;
-    const bool receives = kind == OpKind::receive;
+    constexpr bool kRma = std::is_same_v<Message, fi_msg_rma>;
+    const bool receives = Kind == OpKind::receive;
     // The buffers of a look are not looked at. Some programs ask one for the CQ data, which it
     // always tells.
     const bool looks = kTagged && receives && (flags & (FI_PEEK | FI_DISCARD));
     flags &= looks ? ~FI_REMOTE_CQ_DATA : UINT64_MAX;
     const uint64_t allowed = !receives
-                                 ? kTransmitFlags | (kind != OpKind::read ? FI_REMOTE_CQ_DATA : 0)
+                                 ? kTransmitFlags | (Kind != OpKind::read ? FI_REMOTE_CQ_DATA : 0)
                              : kTagged ? kCommonFlags | FI_PEEK | FI_CLAIM | FI_DISCARD
                                        : kReceiveFlags;
     if (const int error = check_message(message, flags, allowed))
@@ -84,16 +91,27 @@ ssize_t post_message(fid_ep *ep, OpKind kind, const Message *message, uint64_t f
 
     Request request{{message->msg_iov, count}, message->desc, {},
                     message->context,          message->data, flags | own};
-    request.kind = kind;
+    request.kind = Kind;
     if constexpr (kTagged) {
-        // FI_MULTI_RECV can be among the defaults, and is only for untagged receives.
-        request.flags = (request.flags & ~FI_MULTI_RECV) | FI_TAGGED;
+        request.flags = tagged(request.flags);
         request.tag = message->tag;
         request.ignore = message->ignore;
-    } else if constexpr (std::is_same_v<Message, fi_msg_rma>) {
+    } else if constexpr (kRma) {
         if (const int error = check_list(message->rma_iov, message->rma_iov_count, 1, "rma_iov"))
             return error;
         request.remote = {message->rma_iov, message->rma_iov_count};
+    }
+
+    const auto post_single = [&]<class Target>(Target target) {
+        return ep_of(ep).post<Kind>(SingleCall<Target>{
+            *message->msg_iov, message->desc ? *message->desc : nullptr, message->addr,
+            request.context, request.data, request.flags, target});
+    };
+    if (count == 1 && request.remote.size() <= 1) {
+        if constexpr (kRma)
+            return post_single(*message->rma_iov);
+        else
+            return post_single(Match{request.tag, request.ignore});
     }
     return ep_of(ep).post(message->addr, request);
 }
@@ -102,8 +120,8 @@ ssize_t post_message(fid_ep *ep, OpKind kind, const Message *message, uint64_t f
 template <OpKind Kind, class Message>
 ssize_t message_call(fid_ep *ep, const Message *message, uint64_t flags)
 {
-    return post_message(ep, Kind, message, flags,
-                        Kind == OpKind::receive ? 0 : ep_of(ep).core().forced_transmit_flags);
+    return post_message<Kind>(ep, message, flags,
+                              Kind == OpKind::receive ? 0 : ep_of(ep).core().forced_transmit_flags);
 }
 
 fi_ops_msg *message_table();

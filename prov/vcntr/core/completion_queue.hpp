@@ -68,7 +68,7 @@ private:
     };
 
     ssize_t take(void *entries, size_t count, fi_addr_t *sources);
-    void grow();
+    [[gnu::noinline]] void grow();
 
     Worker &worker_;
     size_t head_ = 0;

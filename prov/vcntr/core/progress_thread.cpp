@@ -23,6 +23,8 @@ constexpr util::Duration kLongestNap = 8ms;
 /// A device counter with no threshold wait, or a CQ with no events, is read at growing intervals.
 constexpr util::Duration kFirstBackOff = 50us;
 constexpr util::Duration kLastBackOff = 10ms;
+/// While something waits, which is late by half of this on average.
+constexpr util::Duration kAwaitedBackOff = 700us;
 /// While the task is urgent, the thread spins after each advance, and backs off less.
 constexpr util::Duration kUrgentSpin = 200us;
 constexpr util::Duration kUrgentBackOff = 200us;
@@ -66,10 +68,10 @@ void ProgressThread::stop()
         thread_.join();
 }
 
-void ProgressThread::automate()
+void ProgressThread::become_automatic()
 {
-    if (!std::exchange(automatic_, true))
-        worker_.doorbell().signal();
+    automatic_ = true;
+    worker_.doorbell().signal();
 }
 
 void ProgressThread::hurry()
@@ -161,6 +163,7 @@ Time ProgressThread::work(bool attended, util::Duration &nap)
     const Time now = Clock::now();
     take_completions(attended, now);
     worker_.timers().run(Clock::now());
+    worker_.follow_up();
 
     const uint64_t polls = worker_.activity().polls();
     const Worker::Task::Outlook outlook = task.prepare(!naps);
@@ -172,25 +175,28 @@ Time ProgressThread::work(bool attended, util::Duration &nap)
         worker_.activity().reset();
 
     const CqPool &data = worker_.queues().data;
-    bool all_ring = data.fd() >= 0;
-    if (!all_ring && std::exchange(entries_seen_, data.taken()) != data.taken())
+    const bool has_events = data.fd() >= 0;
+    if (!has_events && std::exchange(entries_seen_, data.taken()) != data.taken())
         back_off_ = {};
     if (outlook.has_advanced) {
         back_off_ = {};
         last_advance_ = now;
     }
-    all_ring &= outlook.all_ring || naps;
+    bool all_ring = outlook.all_ring || naps;
     // From the back, as a look can end the watch.
     for (size_t index = watched_.size(); index-- > 0;)
         all_ring &= watched_[index]->look();
 
     const Time due = std::min(worker_.timers().next(), outlook.next);
-    if (all_ring)
+    if (all_ring && has_events)
         return due;
     if (urgent_ && now < last_advance_ + kUrgentSpin)
         return now;
+    const bool awaited = !all_ring || !watched_.empty() || task.busy();
     back_off_ = std::clamp(back_off_ + back_off_ / 4, kFirstBackOff,
-                           urgent_ ? kUrgentBackOff : kLastBackOff);
+                           urgent_   ? kUrgentBackOff
+                           : awaited ? kAwaitedBackOff
+                                     : kLastBackOff);
     return std::min(due, now + back_off_);
 }
 

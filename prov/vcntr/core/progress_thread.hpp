@@ -24,7 +24,11 @@ public:
 
     // These need the worker's lock.
     /// Makes progress automatic from now on.
-    void automate();
+    void automate()
+    {
+        if (!automatic_)
+            become_automatic();
+    }
     /// The worker's task has become urgent.
     void hurry();
     /// The worker's task has new work, which the thread is to see soon.
@@ -35,6 +39,7 @@ public:
     void note_reposted_receives() { ++reposts_; }
 
 private:
+    [[gnu::noinline]] void become_automatic();
     void run();
     util::Time work(bool attended, util::Duration &nap);
     void take_completions(bool attended, util::Time now);

@@ -58,7 +58,7 @@ public:
     // These have no effect if the timer is to fire earlier already. They allocate nothing.
     void fire_by(util::Time time);
     void fire_now() { fire_by(util::Clock::now()); }
-    void fire_at_tick() { fire_by(heap_.next_tick_); }
+    [[gnu::noinline]] void fire_at_tick() { fire_by(heap_.next_tick_); }
     void disarm();
 
 private:

@@ -63,9 +63,9 @@ protected:
     bool fd_armed() const { return fd_armed_; }
     bool watched() const { return has_sleepers() || fd_armed_; }
 
-    void wake_sleepers();
+    [[gnu::noinline]] void wake_sleepers();
     /// Makes the descriptor readable if it is armed, and disarms it.
-    void signal_fd();
+    [[gnu::noinline]] void signal_fd();
     /// Makes it quiet, and arms it. Throws unless the kind is FI_WAIT_FD.
     void arm_fd();
 

@@ -73,7 +73,7 @@ public:
     /// It wakes the progress thread.
     const util::EventFd &doorbell() const { return doorbell_; }
 
-    void progress()
+    [[gnu::noinline]] void progress()
     {
         poll();
         if (task_->busy())
@@ -86,6 +86,12 @@ public:
         assert(lock().held());
         activity_.mark();
         for_each_queues([](DeviceQueues &queues) { queues.data.poll(); });
+    }
+
+    /// Does what would otherwise wait for the end of the next poll.
+    [[gnu::noinline]] void follow_up()
+    {
+        for_each_queues([](DeviceQueues &queues) { queues.data.follow_up(); });
     }
 
     /// Makes progress and calls `done`, under the lock, until that returns true. It takes the lock

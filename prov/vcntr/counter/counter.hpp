@@ -157,7 +157,7 @@ private:
     void catch_up(Lag lag);
     uint64_t take_value();
     void show(uint64_t counted);
-    void raise(uint64_t amount);
+    [[gnu::noinline]] void raise(uint64_t amount);
     void take_gpu_adds();
     void follow_gpu();
     uint64_t own_errors() const { return adds_dropped_ ? 0 : errors_; }

@@ -10,12 +10,19 @@ void CounterGroup::bind(Counter &counter)
     counters_.reserve(counters_.size() + 1);
     counter.join(*this);
     counters_.push_back(&counter);
+    review();
     subscribe(counter);
+}
+
+void CounterGroup::review()
+{
+    const bool any = !counters_.empty();
+    counts_on_device_ = {any && on_device(false), any && on_device(true)};
+    needs_host_ = {any, !std::ranges::all_of(counters_, [&](auto *one) { return serves(*one); })};
 }
 
 void CounterGroup::subscribe(Counter &counter)
 {
-    any_unserved_ |= !serves(counter);
     for (std::optional<HwCounter> *hw : {&nearby_, &own_})
         if (*hw && serves(counter))
             counter.subscribe(**hw);
@@ -31,6 +38,7 @@ void CounterGroup::unsubscribe(Counter &counter)
 void CounterGroup::unbind(Counter &counter)
 {
     std::erase(counters_, &counter);
+    review();
     counter.leave(*this);
 }
 
@@ -41,7 +49,7 @@ void CounterGroup::unbind_all()
         counter->leave(*this);
     }
     counters_.clear();
-    any_unserved_ = false;
+    review();
 }
 
 void CounterGroup::count_on(const Device &device, Worker &worker, bool own_work)
@@ -64,7 +72,7 @@ void CounterGroup::count_on(const Device &device, Worker &worker, bool own_work)
         if (made.nearby)
             nearby_.emplace(*device.nearby(), made.nearby);
     }
-    any_unserved_ = false;
+    review();
     for (Counter *counter : counters_)
         subscribe(*counter);
 }
@@ -78,6 +86,7 @@ void CounterGroup::count_on_host(const char *reason)
     nearby_.reset();
     own_.reset();
     host_reason_ = reason;
+    review();
 }
 
 void CounterGroup::publish(uint64_t events, const char *host_reason)

@@ -62,7 +62,7 @@ public:
         return nearby ? nearby_.has_value() : hw_ != nullptr;
     }
     /// Whether there is any use in having the device count an operation.
-    bool counts_on_device(bool nearby) const { return on_device(nearby) && !counters_.empty(); }
+    bool counts_on_device(bool nearby) const { return counts_on_device_[nearby]; }
     DeviceCounters device_counter() const
     {
         return {hw_ ? hw_->handle() : nullptr, nearby_ ? nearby_->handle() : nullptr};
@@ -89,10 +89,7 @@ public:
         return lender_ ? &counter == lender_ : !counter.counts_bytes() && !counter.in_memory();
     }
     /// Whether the host must learn of an operation's success.
-    bool needs_host(bool device_counts_it) const
-    {
-        return device_counts_it ? any_unserved_ : !counters_.empty();
-    }
+    bool needs_host(bool device_counts_it) const { return needs_host_[device_counts_it]; }
     /// Has its counters' queries tell who counts those events. `host_reason` overrides the device.
     void publish(uint64_t events, const char *host_reason = nullptr);
 
@@ -105,20 +102,23 @@ public:
     /// Moves the counters that the device has not moved.
     void succeeded(uint64_t operations, uint64_t bytes, bool device_counted);
     /// As Counter::count_failure().
-    void failed(const std::shared_ptr<const void> &entry, bool recalled);
+    [[gnu::noinline]] void failed(const std::shared_ptr<const void> &entry, bool recalled);
 
     /// The operations that will move it, and are not on its lanes.
     size_t holds = 0;
 
 private:
+    void review();
     void subscribe(Counter &counter);
     void unsubscribe(Counter &counter);
     const char *why_host_counts(const Counter &counter) const;
 
     std::vector<Counter *> counters_;
-    bool any_unserved_ = false;
-    bool lacks_nearby_ =
-        false; ///< there is a nearby device, which cannot count in the lender's word
+    // Each operation asks these, so they are kept by review().
+    std::array<bool, 2> counts_on_device_{};
+    std::array<bool, 2> needs_host_{};
+    /// There is a nearby device, which cannot count in the lender's word.
+    bool lacks_nearby_ = false;
     HwCounter *hw_ = nullptr;
     const Counter *lender_ = nullptr; ///< the counter in memory whose device counter it uses
     uint64_t events_;

@@ -25,10 +25,14 @@ public:
         Loan() = default;
         Loan(const Loan &) = delete;
         Loan &operator=(const Loan &) = delete;
-        ~Loan() { end(); }
+        ~Loan()
+        {
+            if (group_)
+                end();
+        }
 
         void begin(GpuGroup &group);
-        void end();
+        [[gnu::noinline]] void end();
         /// Whether a halt has found it under way.
         bool recalled() const { return group_ && recalls_ != group_->recalls_; }
         /// Makes it so, during a recall.

@@ -11,6 +11,12 @@ constexpr size_t kMaxReplies = 4096;
 static_assert(kMaxReplies >=
               2 * (wire::kMaxAckedOnArrival + 2 * wire::kMaxRequests) + Lane::kMaxDepth);
 
+[[gnu::noinline]] void drop_malformed(const Peer &peer, size_t size, const char *why)
+{
+    warn(FI_LOG_EP_DATA, "dropping a malformed message of %zu bytes from %s: %s", size,
+         peer.address().text().c_str(), why);
+}
+
 /// Takes a message that has come early out of the peer's Reorder.
 Packet take_early(Peer &peer, uint64_t number)
 {
@@ -24,8 +30,7 @@ Packet take_early(Peer &peer, uint64_t number)
 void Dispatcher::take(Peer &peer, Bytes message)
 {
     if (const char *why = wire::why_malformed(message))
-        return warn(FI_LOG_EP_DATA, "dropping a malformed message of %zu bytes from %s: %s",
-                    message.size(), peer.address().text().c_str(), why);
+        return drop_malformed(peer, message.size(), why);
     const auto header = wire::parse<wire::Header>(message);
     const Bytes body = message.subspan(sizeof(header));
 
@@ -34,10 +39,15 @@ void Dispatcher::take(Peer &peer, Bytes message)
     if (peer.lost())
         peer.connection().retry();
     rx_.queue.make_room();
-    if (wire::is_numbered(header.type))
+    if (!wire::is_numbered(header.type)) {
+        deliver_control(peer, header, body);
+    } else if (!peer.reorder.is_next(header.sequence)) {
         put_in_order(peer, header, body);
-    else
-        deliver(peer, header, body, nullptr);
+    } else if (is_within_credit(peer, header, body)) {
+        RxRequest *receive = admit(peer, header, body);
+        peer.reorder.advance();
+        deliver(peer, header, body, receive);
+    }
 
     if (peer.reorder.bytes() == 0)
         return;
@@ -48,28 +58,32 @@ void Dispatcher::take(Peer &peer, Bytes message)
     peer.review_soon();
 }
 
-void Dispatcher::put_in_order(Peer &peer, const wire::Header &header, Bytes body)
+/// Ends a peer that is not.
+bool Dispatcher::is_within_credit(Peer &peer, const wire::Header &header, Bytes body)
+{
+    if (CreditGrants::admits(peer, wire::cost_of(header.type, body.size())))
+        return true;
+    peer.connection().end(FI_EIO, "it has sent more than its credit allows");
+    return false;
+}
+
+/// For a numbered message that is not the next.
+void Dispatcher::put_in_order(Peer &peer, wire::Header header, Bytes body)
 {
     Reorder &reorder = peer.reorder;
-    const bool is_next = reorder.is_next(header.sequence);
     const uint64_t number = reorder.widen(header.sequence);
-    if (!is_next && reorder.has_seen(number))
+    if (reorder.has_seen(number))
         return; // its sender has posted it again after a broken connection
+    if (!is_within_credit(peer, header, body))
+        return;
 
-    const wire::Cost cost = wire::cost_of(header.type, body.size());
-    if (!CreditGrants::admits(peer, cost))
-        return peer.connection().end(FI_EIO, "it has sent more than its credit allows");
-
-    if (is_next) {
-        RxRequest *receive = admit(peer, header, body);
-        reorder.advance();
-        deliver(peer, header, body, receive);
-    } else if (wire::is_ordered(header.type)) {
+    if (wire::is_ordered(header.type)) {
         reorder.keep(number, {header, {body.begin(), body.end()}});
-        CreditGrants::hold(peer, cost, CreditGrants::Wait::for_earlier_message);
+        CreditGrants::hold(peer, wire::cost_of(header.type, body.size()),
+                           CreditGrants::Wait::for_earlier_message);
     } else {
         reorder.skip(number);
-        deliver(peer, header, body, nullptr);
+        deliver_control(peer, header, body);
     }
 }
 
@@ -94,11 +108,20 @@ RxRequest *Dispatcher::admit(Peer &peer, const wire::Header &header, Bytes body)
 
 void Dispatcher::deliver(Peer &peer, const wire::Header &header, Bytes body, RxRequest *receive)
 {
+    if (wire::is_message(header.type))
+        rx_.receiver.take(peer, header, body, receive);
+    else
+        deliver_control(peer, header, body);
+}
+
+/// For all that no receive takes.
+void Dispatcher::deliver_control(Peer &peer, wire::Header header, Bytes body)
+{
     switch (header.type) {
     case wire::Type::eager:
     case wire::Type::rendezvous:
     case wire::Type::parked:
-        return rx_.receiver.take(peer, header, body, receive);
+        return;
     case wire::Type::barrier:
         return rx_.gpu.take_barrier(peer, header.sequence);
     case wire::Type::atomic:

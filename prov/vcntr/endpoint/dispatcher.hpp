@@ -18,10 +18,12 @@ public:
     void take(Peer &peer, Bytes message);
     /// Hands on the messages that have come early and whose turn it now is. With `despite_gaps`
     /// that is all of them. If it runs out of memory, the rest stay for a later call.
-    void deliver_early(Peer &peer, bool despite_gaps) noexcept;
+    [[gnu::noinline]] void deliver_early(Peer &peer, bool despite_gaps) noexcept;
 
 private:
-    void put_in_order(Peer &peer, const wire::Header &header, Bytes body);
+    static bool is_within_credit(Peer &peer, const wire::Header &header, Bytes body);
+    [[gnu::noinline]] void put_in_order(Peer &peer, wire::Header header, Bytes body);
+    [[gnu::noinline]] void deliver_control(Peer &peer, wire::Header header, Bytes body);
     RxRequest *admit(Peer &peer, const wire::Header &header, Bytes body);
     void deliver(Peer &peer, const wire::Header &header, Bytes body, RxRequest *receive);
     void take_withdrawal(Peer &peer, const wire::Header &header);

@@ -18,7 +18,8 @@ constexpr std::chrono::milliseconds kGrace{500};
 /// application.
 bool has_gone_out(const Peer &peer)
 {
-    const bool will_be_released = peer.ordering.held.first() && peer.sequencer.unmatched == 0;
+    const bool will_be_released =
+        peer.ordering.held.first() && peer.sequencer.awaiting_match.empty();
     return peer.connection().idle() && peer.remote_keys.waiting.empty() && !will_be_released;
 }
 
@@ -154,6 +155,12 @@ Connection *Endpoint::connection_to(const Address &address, bool create)
     return peer ? &peer->connection() : nullptr;
 }
 
+void Endpoint::received(Connection &from, Bytes message)
+{
+    assert(domain_.lock().held());
+    dispatcher_.take(Peer::of(from), message);
+}
+
 void Endpoint::written(Connection *from, uint32_t immediate, uint32_t length)
 {
     rx_.rma.report_data(from ? &Peer::of(*from) : nullptr, FI_RMA | FI_REMOTE_WRITE, immediate,
@@ -218,7 +225,7 @@ void Endpoint::restarted(Connection &connection)
 void Endpoint::tend(Peer &peer, util::Time now)
 {
     // Nothing else would reveal that a peer is gone while this end only waits for it.
-    if (Sender::take_starved(peer) || !peer.sequencer.awaiting_ack.empty() || peer.ordering.barrier)
+    if (Sender::take_starved(peer) || peer.awaits_ack() || peer.ordering.barrier)
         peer.connection().probe();
     else if (peer.awaited() && !peer.lost() &&
              (peer.remote_keys.waiting.empty() || peer.connection().knows_counters()))

@@ -44,6 +44,11 @@ public:
         return kind == OpKind::receive ? static_cast<Context &>(rx_) : tx_;
     }
 
+    ssize_t post(const Request &request)
+    {
+        return request.kind == OpKind::receive ? rx_.post(request) : tx_.post(request);
+    }
+
     /// Has the request posted when the counter says so. Throws FI_ENOSPC if too many wait.
     ssize_t defer(const Request &request, Counter &counter, const Trigger::Terms &terms);
     void cancel(const void *context);
@@ -59,11 +64,7 @@ private:
     void await_deliveries();
 
     Connection *connection_to(const Address &address, bool create) override;
-    void received(Connection &from, Bytes message) override
-    {
-        assert(domain_.lock().held());
-        dispatcher_.take(Peer::of(from), message);
-    }
+    [[gnu::flatten]] void received(Connection &from, Bytes message) override;
     void written(Connection *from, uint32_t immediate, uint32_t length) override;
     void filled(Work &receive, const Iface::Arrival &arrival) override
     {
@@ -74,7 +75,6 @@ private:
         tx_.repost(Peer::of(to), work);
     }
     void keys_changed(Connection &connection) override { tx_.keys.forget(Peer::of(connection)); }
-    void notification_due() override { domain_.worker.thread().automate(); }
     void short_of_resources() override { peers_.check_all(); }
     bool has_work(const Connection &connection) const override
     {

@@ -62,7 +62,7 @@ public:
     }
 
 private:
-    Peer *look_up(fi_addr_t index);
+    [[gnu::noinline]] Peer *look_up(fi_addr_t index);
     void review(Peer &peer, util::Time now);
     void note_lost(Peer &peer);
     void keep_watch(Peer &peer, util::Time now);

@@ -24,11 +24,12 @@ ssize_t RxContext::post(const Request &request)
 {
     assert(worker_.lock().held());
     // A peek is to find what has arrived.
-    if (queue.size() >= kMaxReceives || (request.flags & FI_PEEK))
+    if (queue.size() >= kMaxReceives || (request.flags & FI_PEEK)) {
         worker_.progress();
-    if (queue.size() >= kMaxReceives)
-        return -FI_EAGAIN;
-    return is_direct(request) ? direct.post(request) : receiver.post(request);
+        if (queue.size() >= kMaxReceives)
+            return -FI_EAGAIN;
+    }
+    return is_direct(request) ? direct.post(Request(request)) : receiver.post(request);
 }
 
 } // namespace vcntr

@@ -19,28 +19,40 @@ TxContext::TxContext(Services &services, size_t depth)
       atomics_(queue, sequencer)
 {}
 
-/// The one transmit path.
 ssize_t TxContext::post(const Request &request)
+{
+    if (request.flags & FI_ATOMIC)
+        return post_by(atomics_, request);
+    if (request.kind != OpKind::send)
+        return post_by(rma_, request);
+    if (request.peer->receives_directly() && !(request.flags & FI_TAGGED))
+        return post_directly(request);
+    return post_by(sender, request);
+}
+
+ssize_t TxContext::post_directly(Request request)
+{
+    return post_by(direct_sender_, request);
+}
+
+/// The one transmit path.
+template <class Protocol>
+ssize_t TxContext::post_by(Protocol &protocol, const Request &request)
 {
     if (!queue.has_room(*request.peer))
         return -FI_EAGAIN;
-    TxProtocol &protocol = protocol_for(request);
-    TxQueue::Draft tx = queue.draft(request, &protocol);
-    if (const int error = protocol.prepare(*tx, request))
+    TxQueue::Draft draft = queue.draft(request, &protocol);
+    if (const int error = protocol.prepare(*draft, request))
         return error;
-    queue.submit(std::move(tx));
+    if (TxRequest *tx = queue.submit(std::move(draft)))
+        protocol.start(*tx);
+    if (request.flags & FI_MORE) {
+        awaits_more_ = true;
+    } else if (awaits_more_) {
+        awaits_more_ = false;
+        domain_.worker.follow_up(); // for the earlier operations on other lanes
+    }
     return 0;
-}
-
-TxProtocol &TxContext::protocol_for(const Request &request)
-{
-    if (request.flags & FI_ATOMIC)
-        return atomics_;
-    if (request.kind != OpKind::send)
-        return rma_;
-    if (request.peer->receives_directly() && !(request.flags & FI_TAGGED))
-        return direct_sender_;
-    return sender;
 }
 
 void TxContext::reject(const Request &request, int error)
@@ -52,6 +64,7 @@ void TxContext::reject(const Request &request, int error)
 
 void TxContext::take_ack(Peer &peer, const wire::Header &header, Bytes body)
 {
+    Sequencer::take_earlier_acks(peer, header.sequence, header.tag);
     if (!ordering.take_ack(peer, header.sequence))
         sequencer.take_ack(peer, header.sequence, static_cast<int>(header.data), body);
 }
@@ -60,6 +73,7 @@ void TxContext::repost(Peer &peer, util::Queue<Work> work)
 {
     while (!work.empty()) {
         auto &tx = static_cast<TxRequest &>(work.pop());
+        tx.more = false;
         if (tx.pooled)
             tx.group_hold = hold(tx.group);
         if (tx.opcode == Work::Opcode::write)

@@ -40,12 +40,15 @@ public:
     Sender sender;
 
 private:
-    TxProtocol &protocol_for(const Request &request);
+    template <class Protocol>
+    ssize_t post_by(Protocol &protocol, const Request &request);
+    [[gnu::noinline]] ssize_t post_directly(Request request);
 
     DomainCore &domain_;
     DirectSender direct_sender_;
     Rma rma_;
     Atomics atomics_;
+    bool awaits_more_ = false; ///< the last operation had FI_MORE
 };
 
 } // namespace vcntr

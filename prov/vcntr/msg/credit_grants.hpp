@@ -38,7 +38,7 @@ public:
     }
 
     /// Lends the peer credit of each kind that it is about to need.
-    void lend(Peer &peer)
+    [[gnu::noinline]] void lend(Peer &peer)
     {
         const bool of_data = peer.accounts[wire::kData].lend(pools_[wire::kData]);
         if (peer.accounts[wire::kOffers].lend(pools_[wire::kOffers]) || of_data)
@@ -59,7 +59,7 @@ private:
     /// An endpoint lends this much for offers even if it has no room for data.
     static constexpr size_t kLeastForOffers = size_t{32} << 20;
 
-    void tell(Peer &peer)
+    [[gnu::noinline]] void tell(Peer &peer)
     {
         status_.tell_credit(
             peer, {peer.accounts[wire::kData].tell(), peer.accounts[wire::kOffers].tell()});

@@ -19,7 +19,7 @@ public:
 
     /// Returns 0, or a negative code if a direct receive cannot do what the request asks.
     static int check(const Request &request);
-    ssize_t post(const Request &request);
+    [[gnu::noinline]] ssize_t post(const Request &request);
     /// Returns false unless a receive with that context has yet to go to the device.
     bool cancel(const void *context);
     void filled(RxRequest &rx, const Iface::Arrival &arrival);

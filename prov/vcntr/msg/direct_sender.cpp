@@ -54,6 +54,7 @@ void DirectSender::start(TxRequest &tx)
     if (tx.local.count > 0)
         tx.use_buffers();
     auto &state = tx.peer->direct_sender;
+    tx.more = false;
     state.waiting.push(tx);
     if (must_wait(*state.waiting.first()))
         cancellable_.try_add(tx);

@@ -15,9 +15,9 @@ public:
               RxQueue &queue, ControlSender &control, std::function<Peer &()> self);
 
     /// A receive into GPU memory has been posted.
-    void expect() { buffers_.stock(); }
+    [[gnu::noinline]] void expect() { buffers_.stock(); }
     /// Finishes a receive that is matched, once the data is in place.
-    void fill(RxRequest &rx, Bytes data);
+    [[gnu::noinline]] void fill(RxRequest &rx, Bytes data);
     /// Acknowledges a barrier once the sender's earlier messages are in place.
     void take_barrier(Peer &sender, uint32_t sequence);
 

@@ -83,8 +83,8 @@ public:
 private:
     RxRequest *first_from(uint64_t order) const;
     void build_index();
-    RxRequest *look_up(const Peer &from, uint64_t tag);
-    void unindex(const RxRequest &receive);
+    [[gnu::noinline]] RxRequest *look_up(const Peer &from, uint64_t tag);
+    [[gnu::noinline]] void unindex(const RxRequest &receive);
 
     util::List<RxRequest> list_;
     uint64_t next_order_ = 0;
@@ -104,7 +104,7 @@ public:
     Messages::iterator push(Message &&message);
 
     /// The oldest that the selector takes, if any.
-    std::optional<Messages::iterator> find(const Selector &selector);
+    [[gnu::noinline]] std::optional<Messages::iterator> find(const Selector &selector);
     Message take(Messages::iterator message);
 
 private:

@@ -22,15 +22,7 @@ public:
         const bool tagged = header.flags & wire::kTagged;
         if (RxRequest *receive = receives_[tagged].find(peer, header.tag))
             return receive;
-        const auto kept =
-            messages_[tagged].push({{header, {body.begin(), body.end()}}, refer_to(&peer)});
-        try {
-            if (header.flags & wire::kAckOnMatch)
-                peer.matcher.withdrawable.emplace(header.sequence, kept);
-        } catch (const std::exception &) {
-            messages_[tagged].take(kept);
-            throw;
-        }
+        keep(peer, header, body);
         return nullptr;
     }
 
@@ -50,7 +42,7 @@ public:
     /// The oldest unexpected message that the selector takes, if there is one.
     std::optional<Place> find(bool tagged, const Selector &selector)
     {
-        return messages_[tagged].find(selector);
+        return messages_[tagged].empty() ? std::nullopt : messages_[tagged].find(selector);
     }
 
     Message take(Place message)
@@ -73,6 +65,20 @@ public:
     }
 
 private:
+    [[gnu::noinline]] void keep(Peer &peer, wire::Header header, Bytes body)
+    {
+        const bool tagged = header.flags & wire::kTagged;
+        const auto kept =
+            messages_[tagged].push({{header, {body.begin(), body.end()}}, refer_to(&peer)});
+        try {
+            if (header.flags & wire::kAckOnMatch)
+                peer.matcher.withdrawable.emplace(header.sequence, kept);
+        } catch (const std::exception &) {
+            messages_[tagged].take(kept);
+            throw;
+        }
+    }
+
     std::array<ReceiveQueue, 2> receives_;
     std::array<MessageQueue, 2> messages_;
     std::unordered_map<const void *, Message> claimed_;

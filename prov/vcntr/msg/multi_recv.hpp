@@ -18,7 +18,7 @@ public:
 
     void post(RxRequest &buffer);
     /// Makes a receive for the next `length` bytes of the buffer, or for as many as it has left.
-    RxRequest &carve(RxRequest &buffer, uint64_t length);
+    [[gnu::noinline]] RxRequest &carve(RxRequest &buffer, uint64_t length);
     /// Gives it no further message, as if it were full.
     void close(RxRequest &buffer);
     /// Releases a buffer that is closed, unless parts of it are under way.

@@ -18,6 +18,12 @@ uint64_t length_of(const wire::Header &header, Bytes body)
                                              : wire::length_of_spans(body);
 }
 
+[[gnu::noinline]] void begin_watching(Peer &source)
+{
+    source.receiver = {util::Clock::now() + kCheckEvery, source.stats.messages};
+    source.review_soon();
+}
+
 /// An unexpected message no longer waits.
 void note_taken(const Message &message)
 {
@@ -30,7 +36,7 @@ void note_taken(const Message &message)
 ssize_t Receiver::post(const Request &request)
 {
     if (request.flags & (FI_PEEK | FI_CLAIM))
-        return request.flags & FI_PEEK ? peek(request) : take_claimed(request);
+        return request.flags & FI_PEEK ? peek(Request(request)) : take_claimed(Request(request));
 
     // What can run out of memory comes before anything is taken.
     RxQueue::Draft draft = queue_.draft(request);
@@ -41,14 +47,12 @@ ssize_t Receiver::post(const Request &request)
     RxRequest &rx = *draft.release();
     if (rx.on_gpu())
         gpu_.expect();
-    if (Peer *source = request.peer; source && source->receiver.next_check == util::kNever) {
-        source->receiver = {util::Clock::now() + kCheckEvery, source->stats.messages};
-        source->review_soon();
-    }
+    if (request.peer && request.peer->receiver.next_check == util::kNever)
+        begin_watching(*request.peer);
     if (rx.is_multi())
         post_multi(rx);
     else if (found)
-        match(rx, matcher_.take(*found));
+        match_waiting(rx, *found);
     else
         matcher_.receives(tagged).push(rx);
     return 0;
@@ -175,7 +179,12 @@ void Receiver::take(Peer &peer, const wire::Header &header, Bytes body, RxReques
         match(*rx, peer, header, body);
     }
     if (acknowledges)
-        control_.acknowledge(peer, ControlSender::Purpose::reply, header.sequence, 0);
+        control_.acknowledge_soon(peer, header.sequence);
+}
+
+void Receiver::match_waiting(RxRequest &rx, Matcher::Place message)
+{
+    match(rx, matcher_.take(message));
 }
 
 void Receiver::match(RxRequest &rx, const Message &message)

@@ -40,11 +40,12 @@ public:
     void decline_offers(Peer &peer);
 
 private:
-    ssize_t peek(const Request &request);
-    ssize_t take_claimed(const Request &request);
+    [[gnu::noinline]] ssize_t peek(const Request &request);
+    [[gnu::noinline]] ssize_t take_claimed(const Request &request);
     void report_look(const Request &request, const Message *found);
-    void post_multi(RxRequest &buffer);
+    [[gnu::noinline]] void post_multi(RxRequest &buffer);
     void abandon(RxRequest &rx, int error);
+    [[gnu::noinline, gnu::flatten]] void match_waiting(RxRequest &rx, Matcher::Place message);
     void match(RxRequest &rx, const Message &message);
     void match(RxRequest &rx, Peer &peer, const wire::Header &header, Bytes body);
     void discard(const Message &message, bool answer);

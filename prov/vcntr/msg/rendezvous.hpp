@@ -15,7 +15,7 @@ public:
                GpuBounce &gpu);
 
     /// For a receive that is matched. `spans` are those of a rendezvous, and empty if it is parked.
-    void start(RxRequest &rx, Bytes spans);
+    [[gnu::noinline]] void start(RxRequest &rx, Bytes spans);
     /// Takes the answer to a fetch.
     void take_contents(Peer &peer, const wire::Header &header, Bytes body);
     /// Goes on with the receives that have waited for the peer to be back, or to answer other

@@ -2,6 +2,20 @@
 #include "vcntr/msg/rx_queue.hpp"
 
 namespace vcntr {
+namespace {
+
+fi_cq_tagged_entry entry_for(const RxRequest &rx)
+{
+    return {rx.context,
+            FI_RECV | (rx.flags & FI_TAGGED ? FI_TAGGED : FI_MSG) |
+                (rx.flags & (FI_REMOTE_CQ_DATA | FI_MULTI_RECV | FI_CLAIM)),
+            rx.length,
+            rx.parent ? reinterpret_cast<void *>(rx.local.list[0].address) : nullptr,
+            rx.has_data() ? rx.immediate : 0,
+            rx.selector.tag};
+}
+
+} // namespace
 
 void RxQueue::make_room()
 {
@@ -42,28 +56,23 @@ void RxQueue::finish(RxRequest &rx, Outcome outcome)
     free(rx);
 }
 
+void RxQueue::report_failure(RxRequest &rx, Outcome outcome)
+{
+    // A context has no CQ only once it is closing, and then it counts no failure.
+    const auto written = writer_.failed(entry_for(rx), rx.peer, outcome,
+                                        outcome.error == FI_ETRUNC ? rx.overflow : 0);
+    if (written && rx.group)
+        rx.group->failed(written, false);
+}
+
 void RxQueue::report(RxRequest &rx, Outcome outcome)
 {
-    const fi_cq_tagged_entry entry{rx.context,
-                                   FI_RECV | (rx.flags & FI_TAGGED ? FI_TAGGED : FI_MSG) |
-                                       (rx.flags & (FI_REMOTE_CQ_DATA | FI_MULTI_RECV | FI_CLAIM)),
-                                   rx.length,
-                                   rx.parent ? reinterpret_cast<void *>(rx.local.list[0].address)
-                                             : nullptr,
-                                   rx.has_data() ? rx.immediate : 0,
-                                   rx.selector.tag};
-    if (outcome.error != 0) {
-        // A context has no CQ only once it is closing, and then it counts no failure.
-        const auto written =
-            writer_.failed(entry, rx.peer, outcome, outcome.error == FI_ETRUNC ? rx.overflow : 0);
-        if (written && rx.group)
-            rx.group->failed(written, false);
-        return;
-    }
+    if (outcome.error != 0)
+        return report_failure(rx, outcome);
     if (rx.device_counted)
         rx.group->note_completion();
     if (rx.reported())
-        writer_.succeeded(entry, rx.peer);
+        writer_.succeeded(entry_for(rx), rx.peer);
     if (!rx.group)
         return;
     rx.group->succeeded(1, rx.length, rx.device_counted);

@@ -32,6 +32,8 @@ public:
     void free(RxRequest &rx) { requests_.destroy(rx); }
 
 private:
+    [[gnu::noinline]] void report_failure(RxRequest &rx, Outcome outcome);
+
     CounterChoice &choice_;
     ControlSender &control_;
     CompletionWriter &writer_;

@@ -12,6 +12,9 @@ using Purpose = ControlSender::Purpose;
 /// match.
 constexpr size_t kMaxExposed = 1024;
 
+/// From this length on, a copy costs more than a second SGE.
+constexpr size_t kLeastUncopied = 1024;
+
 /// Whether the CPU can copy its data into one message.
 bool is_short(const TxRequest &tx)
 {
@@ -39,6 +42,16 @@ TxRequest::Ack ack_for(const TxRequest &tx)
 
 int Sender::prepare(TxRequest &tx, const Request &request)
 {
+    const wire::Cost cost = wire::cost_of(wire::Type::eager, tx.length);
+    if (!(tx.flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)) && is_short(tx) &&
+        tx.peer->sender.allowances[cost.kind].covers(cost.amount))
+        return prepare_as(tx, request, wire::Type::eager);
+    return prepare_unusual(tx, request);
+}
+
+/// For a send that is long, lacks credit, or may have to be acknowledged.
+int Sender::prepare_unusual(TxRequest &tx, Request request)
+{
     Peer &peer = *tx.peer;
     if ((tx.flags & FI_DELIVERY_COMPLETE) && !sequencer_.may_ask(peer))
         return -FI_EAGAIN;
@@ -49,22 +62,26 @@ int Sender::prepare(TxRequest &tx, const Request &request)
         tx.verdict = peer.error();
         return peer.lost() ? 0 : -FI_EAGAIN;
     }
+    return prepare_as(tx, request, *type);
+}
 
-    tx.type = *type;
-    tx.cost = wire::cost_of(tx.type, tx.length);
-    tx.ack = ack_for(tx);
-    if (tx.type == wire::Type::eager)
-        gather(request.local, sequencer_.stage(tx, request.tag, tx.length));
+int Sender::prepare_as(TxRequest &tx, const Request &request, wire::Type type)
+{
+    const wire::Cost cost = tx.cost = wire::cost_of(type, tx.length);
+    tx.type = type;
+    const TxRequest::Ack ack = tx.ack = ack_for(tx);
+    if (type == wire::Type::eager)
+        stage_eager(tx, request);
     else
         stage_offer(tx, request);
-    if (!queue_.plan(tx, tx.ack == TxRequest::Ack::never))
+    if (!queue_.plan(tx, ack == TxRequest::Ack::never))
         return -FI_EAGAIN;
-    if (tx.type == wire::Type::rendezvous)
+    if (type == wire::Type::rendezvous)
         queue_.register_first(tx, kRemoteRead);
 
-    peer.sender.allowances[tx.cost.kind].charge(tx.cost.amount);
-    exposed_ += tx.type == wire::Type::rendezvous;
-    parked_bytes_ += tx.type == wire::Type::parked && tx.injected() ? parked_size(tx) : 0;
+    tx.peer->sender.allowances[cost.kind].charge(cost.amount);
+    exposed_ += type == wire::Type::rendezvous;
+    parked_bytes_ += type == wire::Type::parked && tx.injected() ? parked_size(tx) : 0;
     Sequencer::commit(tx);
     return 0;
 }
@@ -113,6 +130,23 @@ void Sender::take_credit(Peer &peer, const wire::Status &status)
 {
     for (size_t kind = 0; kind < wire::kCreditKinds; ++kind)
         peer.sender.allowances[kind].hear(status.credits[kind]);
+}
+
+void Sender::stage_eager(TxRequest &tx, const Request &request)
+{
+    // Without an entry or a count, the application could not tell when it has its buffer back.
+    const bool may_stay = tx.length >= kLeastUncopied && request.local.size() == 1 &&
+                          queue_.caps().sges > 1 && !tx.injected() &&
+                          tx.ack == TxRequest::Ack::never &&
+                          (tx.reported() || tx.group->needs_host(false));
+    if (const Region *region = may_stay ? request.region(0, kLocalRead) : nullptr) {
+        sequencer_.stage_before(tx, request.tag,
+                                {reinterpret_cast<uintptr_t>(request.local[0].iov_base),
+                                 static_cast<uint32_t>(tx.length), region->lkey()});
+        queue_.borrow_source(tx);
+    } else {
+        gather(request.local, sequencer_.stage(tx, request.tag, tx.length));
+    }
 }
 
 /// The keys of a rendezvous are filled in by start().
@@ -188,6 +222,14 @@ void Sender::finish(TxRequest &tx, Outcome outcome)
     Sequencer::retire(tx);
     if (!tx.numbered)
         tx.peer->sender.allowances[tx.cost.kind].uncharge(tx.cost.amount);
+    if (tx.type == wire::Type::eager)
+        queue_.finish(tx, outcome);
+    else
+        finish_offer(tx, outcome);
+}
+
+void Sender::finish_offer(TxRequest &tx, Outcome outcome)
+{
     exposed_ -= tx.type == wire::Type::rendezvous;
     if (tx.type == wire::Type::parked) {
         parked_bytes_ -= tx.injected() ? parked_size(tx) : 0;

@@ -7,10 +7,10 @@ namespace vcntr {
 
 /// Sends the application's messages, each in one of three ways.
 ///
-/// An *eager* message carries its data. A *rendezvous* carries keys, by which the receiver reads
-/// the data. Each key covers the bytes of that one message, and is revoked before the send
-/// completes. A *parked* message carries only its length, and the receiver fetches the rest after
-/// the match.
+/// An *eager* message carries its data, or a copy of it. A *rendezvous* carries keys, by which the
+/// receiver reads the data. Each key covers the bytes of that one message, and is revoked before
+/// the send completes. A *parked* message carries only its length, and the receiver fetches the
+/// rest after the match.
 class Sender final : public TxProtocol {
 public:
     Sender(Worker &worker, TxQueue &queue, Sequencer &sequencer, ControlSender &control,
@@ -21,7 +21,7 @@ public:
 
     int prepare(TxRequest &tx, const Request &request) override;
     void start(TxRequest &tx) override;
-    void finish(TxRequest &tx, Outcome outcome) override;
+    [[gnu::flatten]] void finish(TxRequest &tx, Outcome outcome) override;
 
     static void take_credit(Peer &peer, const wire::Status &status);
     /// Whether a send has lacked credit since the last call.
@@ -32,8 +32,12 @@ public:
     uint64_t freed() const { return freed_; }
 
 private:
+    int prepare_as(TxRequest &tx, const Request &request, wire::Type type);
+    [[gnu::noinline]] int prepare_unusual(TxRequest &tx, Request request);
+    [[gnu::noinline]] void finish_offer(TxRequest &tx, Outcome outcome);
     std::optional<wire::Type> choose_type(const TxRequest &tx);
     bool has_credit(Peer &peer, wire::Cost cost);
+    void stage_eager(TxRequest &tx, const Request &request);
     void stage_offer(TxRequest &tx, const Request &request);
     void send_spans(TxRequest &tx);
 

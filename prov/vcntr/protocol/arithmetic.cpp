@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/protocol/arithmetic.hpp"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -158,6 +159,7 @@ constexpr auto kDatatypes =
              double, std::complex<float>, std::complex<double>, long double,
              std::complex<long double>, Int128, Uint128>();
 static_assert(kDatatypes.size() == FI_UINT128 + 1);
+static_assert(std::ranges::all_of(kDatatypes, std::has_single_bit<size_t>, &Datatype::size));
 
 } // namespace
 

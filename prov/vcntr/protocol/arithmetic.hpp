@@ -17,7 +17,7 @@ struct Atomic {
     uint8_t op;       ///< an fi_op
     uint8_t datatype; ///< an fi_datatype
 
-    /// The bytes in an element, or 0 if there is no such operation.
+    /// The bytes in an element, which are a power of two, or 0 if there is no such operation.
     size_t element_size() const;
     bool changes_target() const { return op != FI_ATOMIC_READ; }
     bool fetches() const { return family != Family::base; }

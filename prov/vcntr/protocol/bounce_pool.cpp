@@ -14,9 +14,9 @@ BouncePool::~BouncePool()
     chores_.ungrouped().add_or_do([slabs = slabs_] { slabs->clear(); });
 }
 
-void BouncePool::stock() noexcept
+void BouncePool::grow() noexcept
 try {
-    if (free_.size() >= kPerSlab / 2 || growing_ || (failure_ != 0 && !slabs_->empty()))
+    if (growing_ || (failure_ != 0 && !slabs_->empty()))
         return;
     struct Growth {
         std::optional<Slab> slab;
@@ -97,9 +97,14 @@ BouncePool::Lease BouncePool::take()
 {
     Lease lease = try_take();
     if (!lease)
-        throw Error(failure_ != 0 && slabs_->empty() ? failure_ : FI_EAGAIN,
-                    "there is no registered buffer to copy the data into");
+        refuse();
     return lease;
+}
+
+void BouncePool::refuse() const
+{
+    throw Error(failure_ != 0 && slabs_->empty() ? failure_ : FI_EAGAIN,
+                "there is no registered buffer to copy the data into");
 }
 
 void BouncePool::await(Timer &timer) const

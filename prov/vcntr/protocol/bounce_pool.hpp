@@ -27,7 +27,7 @@ public:
         ~Lease()
         {
             if (pool_)
-                pool_->free_.push_back(*this);
+                pool_->give_back(*this);
         }
         explicit operator bool() const { return pool_; }
 
@@ -45,7 +45,11 @@ public:
     ~BouncePool();
 
     /// Has the pool grow if it runs low.
-    void stock() noexcept;
+    void stock() noexcept
+    {
+        if (free_.size() < kPerSlab / 2)
+            grow();
+    }
     /// The lease is empty if the pool is. The buffer that came back last goes out first, since it
     /// is still in the cache.
     Lease try_take();
@@ -59,7 +63,10 @@ private:
     static constexpr size_t kKeptSlabs = 2;
     static constexpr std::chrono::seconds kIdleTime{2};
 
+    [[gnu::noinline]] void grow() noexcept;
+    [[noreturn, gnu::noinline]] void refuse() const;
     void add(Slab slab);
+    [[gnu::noinline]] void give_back(const Buffer &buffer) { free_.push_back(buffer); }
     void shrink(util::Time now);
 
     const Device &device_;

@@ -35,8 +35,8 @@ public:
     }
 
     /// Returns a token that lives until the application has read the entry, or null with no CQ.
-    std::shared_ptr<const void> failed(const fi_cq_tagged_entry &entry, Peer *peer, Outcome outcome,
-                                       size_t overflow = 0);
+    [[gnu::noinline]] std::shared_ptr<const void>
+    failed(const fi_cq_tagged_entry &entry, Peer *peer, Outcome outcome, size_t overflow = 0);
 
 private:
     fi_addr_t source_of(Peer *peer) const

@@ -11,7 +11,7 @@ ControlSender::ControlSender(const Caps &caps, BouncePool &bounces, TimerHeap &t
 {}
 
 void ControlSender::send(Peer &peer, Purpose purpose, wire::Header header,
-                         std::span<const iovec> parts)
+                         std::span<const iovec> parts, bool more)
 try {
     if (peer.ended())
         return;
@@ -21,7 +21,7 @@ try {
     message->solicited = wire::is_solicited(header.type);
 
     // If the lane cannot be made, that has to show before the message counts as outstanding.
-    if (peer.ready())
+    if (peer.ready() && !peer.connection().known_lane(LaneKind::control))
         peer.connection().lane(LaneKind::control);
 
     size_t size = sizeof(header);
@@ -40,6 +40,10 @@ try {
         header.sequence = take_number(peer);
     gather(parts, static_cast<std::byte *>(mempcpy(place, &header, sizeof(header))));
 
+    if (more && message->copy.empty() && peer.ready()) {
+        message->more = true;
+        peer.control.open_ack = message.get();
+    }
     ++peer.control.outstanding;
     peer.control.owed += purpose != Purpose::request;
     peer.control.replies += purpose == Purpose::reply;
@@ -60,6 +64,20 @@ void ControlSender::acknowledge(Peer &peer, Purpose purpose, uint32_t sequence, 
 {
     send(peer, purpose,
          {.type = wire::Type::ack, .sequence = sequence, .data = static_cast<uint32_t>(error)});
+}
+
+void ControlSender::acknowledge_soon(Peer &peer, uint32_t sequence)
+{
+    if (const Work *open = peer.control.open_ack; open && open->more) {
+        auto &header = *reinterpret_cast<wire::Header *>(open->sges[0].addr);
+        if (header.sequence + 1 == sequence && header.tag + 1 < wire::kMaxAckedOnArrival) {
+            header.sequence = sequence;
+            ++header.tag;
+            return;
+        }
+    }
+    send(peer, Purpose::reply, {.type = wire::Type::ack, .sequence = sequence},
+         std::span<const iovec>(), true);
 }
 
 void ControlSender::post(ControlMessage &message)
@@ -106,6 +124,7 @@ void ControlSender::completed(Work &work, Outcome outcome)
     auto &message = static_cast<ControlMessage &>(work);
     if (outcome.error == 0)
         return retire(message);
+    message.more = false;
     if (!message.peer.lost())
         message.peer.connection().end(outcome.error, "it does not take messages");
     post(message);
@@ -118,6 +137,8 @@ void ControlSender::retire(ControlMessage &message)
     --peer.control.outstanding;
     peer.control.owed -= purpose != Purpose::request;
     peer.control.replies -= purpose == Purpose::reply;
+    if (peer.control.open_ack == &message)
+        peer.control.open_ack = nullptr;
     messages_.destroy(message);
     if (purpose == Purpose::status)
         status_sent(peer);

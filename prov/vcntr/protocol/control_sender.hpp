@@ -26,9 +26,13 @@ public:
     /// The application's messages and the protocol's own are numbered in one sequence.
     static uint64_t take_number(Peer &peer) { return peer.control.next_sequence++; }
     /// Gives the header a sequence number if its type has one. The body is the parts in turn.
-    void send(Peer &peer, Purpose purpose, wire::Header header, std::span<const iovec> parts);
+    [[gnu::noinline]] void send(Peer &peer, Purpose purpose, wire::Header header,
+                                std::span<const iovec> parts, bool more = false);
     void send(Peer &peer, Purpose purpose, const wire::Header &header, Bytes body = {});
-    void acknowledge(Peer &peer, Purpose purpose, uint32_t sequence, int error);
+    [[gnu::noinline]] void acknowledge(Peer &peer, Purpose purpose, uint32_t sequence, int error);
+    /// Replies that a message has been processed. One acknowledgement can then stand for all those
+    /// with consecutive numbers that a poll has found.
+    [[gnu::noinline]] void acknowledge_soon(Peer &peer, uint32_t sequence);
     /// Sends what has waited for the peer to be ready, or drops it if the peer has ended.
     void resume(Peer &peer);
     /// Drops what has waited.

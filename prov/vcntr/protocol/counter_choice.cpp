@@ -29,16 +29,24 @@ void CounterChoice::bind(Peer &peer, Counter &counter, uint64_t flags)
 void CounterChoice::choose(Transfer &transfer, const Request &request)
 {
     CounterGroup *group = &bound_group(request.kind, request.peer);
-    if (request.flags & FI_VCNTR_NO_CNTR)
-        group = request.counter ? &pool_.of(*request.counter) : &pool_.none();
-    else if (request.counter && !group->has(*request.counter))
-        group = &pool_.with(*group, *request.counter);
-
+    if ((request.flags & FI_VCNTR_NO_CNTR) || request.counter)
+        group = &chosen_group(*group, request.kind, request.flags, request.counter);
     transfer.group = group;
     if (group->pool())
         transfer.group_hold = hold(group);
-    if (request.kind == OpKind::receive && request.counter)
-        request.counter->note(FI_RECV, "a receive completes when the host has matched it");
+}
+
+CounterGroup &CounterChoice::chosen_group(CounterGroup &bound, OpKind kind, uint64_t flags,
+                                          Counter *counter)
+{
+    if (!counter)
+        return pool_.none();
+    CounterGroup &group = flags & FI_VCNTR_NO_CNTR ? pool_.of(*counter)
+                          : bound.has(*counter)    ? bound
+                                                   : pool_.with(bound, *counter);
+    if (kind == OpKind::receive)
+        counter->note(FI_RECV, "a receive completes when the host has matched it");
+    return group;
 }
 
 bool CounterChoice::plan(TxRequest &tx, bool countable)

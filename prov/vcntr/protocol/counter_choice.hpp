@@ -24,7 +24,9 @@ public:
 
 private:
     CounterGroup &bound_group(OpKind kind, const Peer *peer);
-    bool plan_pooled(TxRequest &tx, bool countable);
+    [[gnu::noinline]] CounterGroup &chosen_group(CounterGroup &bound, OpKind kind, uint64_t flags,
+                                                 Counter *counter);
+    [[gnu::noinline]] bool plan_pooled(TxRequest &tx, bool countable);
 
     EndpointGroups &groups_;
     GroupPool &pool_;

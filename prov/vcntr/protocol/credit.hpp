@@ -77,7 +77,7 @@ private:
     static constexpr uint64_t kRefund = wire::kWindow / 4;
     static constexpr uint64_t kExtra = wire::kWindow / 2;
 
-    bool repay(uint64_t cost, CreditPool &pool);
+    [[gnu::noinline]] bool repay(uint64_t cost, CreditPool &pool);
 
     uint64_t waiting_ = 0;
     uint64_t early_ = 0;

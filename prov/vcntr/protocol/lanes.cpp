@@ -38,30 +38,47 @@ Lane &choose_lane(TxRequest &tx)
     return connection.lane(tx.lane);
 }
 
+/// Returns null if it has failed the request.
+[[gnu::noinline]] Lane *find_lane(TxRequest &tx, Worker &worker)
+{
+    Lane *lane = nullptr;
+    int error = tx.peer->error();
+    try {
+        lane = error == 0 ? &choose_lane(tx) : nullptr;
+    } catch (const std::exception &) {
+        error = -report_exception(FI_LOG_EP_DATA);
+    }
+    if (!lane) {
+        tx.complete({error});
+        return nullptr;
+    }
+
+    // The counter at the end of a pooled lane counts for the target's endpoint too.
+    tx.notify &= lane->path().to == 0;
+    // The target's count waits for this end to see the completion.
+    if (tx.notifies_regions)
+        worker.thread().automate();
+    tx.signalled |= tx.notifies_regions;
+    // From here on, the close of a counter finds it by draining the lane.
+    if (tx.pooled)
+        tx.group_hold.reset();
+    return lane;
+}
+
 } // namespace
 
 void post_on_lane(TxRequest &tx, Worker &worker)
 {
     assert(tx.started && worker.lock().held());
-    if (tx.peer->lost())
-        return tx.complete({tx.peer->error()});
-    Lane *lane = nullptr;
-    try {
-        lane = &choose_lane(tx);
-    } catch (const std::exception &) {
-        return tx.complete({-report_exception(FI_LOG_EP_DATA)});
-    }
-
-    // The counter at the end of a pooled lane counts for the target's endpoint too.
-    tx.notify = tx.opcode != Work::Opcode::send && lane->path().to == 0;
-    // The target's count waits for this end to see the completion.
-    if (tx.notifies_regions)
-        worker.thread().automate();
+    tx.notify = tx.opcode != Work::Opcode::send;
+    Lane *lane = tx.peer->connection().known_lane(tx.lane);
+    if (!lane || tx.pooled || tx.to != 0 || tx.notifies_regions || tx.peer->lost())
+        lane = find_lane(tx, worker);
+    if (!lane)
+        return;
     // A fence that waits for it has flushed the lanes already.
-    tx.signalled |= tx.notifies_regions || tx.peer->ordering.held.first();
-    // From here on, the close of a counter finds it by draining the lane.
-    if (tx.pooled)
-        tx.group_hold.reset();
+    if (tx.peer->ordering.held.first())
+        tx.signalled = true;
     lane->post(tx);
 }
 

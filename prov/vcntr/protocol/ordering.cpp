@@ -13,14 +13,22 @@ bool nothing_under_way(const Peer &peer)
 
 } // namespace
 
-void Ordering::submit(TxRequest &tx)
+bool Ordering::admit(TxRequest &tx)
+{
+    if (tx.peer->ordering.held.first() || tx.fenced() || tx.registering || !tx.peer->ready()) {
+        hold(tx);
+        return false;
+    }
+    note_start(tx);
+    return true;
+}
+
+void Ordering::hold(TxRequest &tx)
 {
     Peer &peer = *tx.peer;
     const bool first = !peer.ordering.held.first();
-    if (first && !tx.fenced() && !tx.registering && peer.ready())
-        return start(tx);
-
     peer.ordering.held.push(tx);
+    tx.more = false;
     tx.held = true;
     cancellable_.try_add(tx);
     peer.connection().retry();
@@ -28,12 +36,11 @@ void Ordering::submit(TxRequest &tx)
         release(peer);
 }
 
-void Ordering::start(TxRequest &tx)
+void Ordering::note_start(TxRequest &tx)
 {
     assert(!tx.held && !tx.started && !tx.registering && tx.peer->ready());
     tx.started = true;
     ++tx.peer->ordering.started;
-    tx.protocol->start(tx);
 }
 
 void Ordering::unhold(TxRequest &tx)
@@ -81,7 +88,8 @@ void Ordering::release(Peer &peer)
             return;
         } else if (peer.ready()) { // a barrier that could not be sent has lost the peer
             unhold(*tx);
-            start(*tx);
+            note_start(*tx);
+            tx->protocol->start(*tx);
         }
     }
 }

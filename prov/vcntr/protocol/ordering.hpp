@@ -11,7 +11,7 @@ namespace vcntr {
 /// The requests that fi_cancel() can end, by their context.
 class CancelIndex {
 public:
-    void add(TxRequest &tx)
+    [[gnu::noinline]] void add(TxRequest &tx)
     {
         if (tx.context)
             requests_.emplace(tx.context, &tx);
@@ -25,7 +25,7 @@ public:
             report_exception(FI_LOG_EP_DATA);
         }
     }
-    void remove(TxRequest &tx) { requests_.erase({tx.context, &tx}); }
+    [[gnu::noinline]] void remove(TxRequest &tx) { requests_.erase({tx.context, &tx}); }
     /// Null if there is none.
     TxRequest *find(const void *context) const
     {
@@ -45,14 +45,15 @@ class Ordering {
 public:
     explicit Ordering(ControlSender &control) : control_(control) {}
 
-    /// Starts or holds a request that is prepared.
-    void submit(TxRequest &tx);
+    /// Takes a request that is prepared. Returns true if the caller is to start it, and otherwise
+    /// holds it.
+    bool admit(TxRequest &tx);
     /// The registration has ended for which the request was held.
     void registered(TxRequest &tx);
     /// A request that has started is finished.
     void finished(Peer &peer);
     /// Starts what is held and can go now.
-    void release(Peer &peer);
+    [[gnu::noinline]] void release(Peer &peer);
     /// The peer has been sent a message that it will not acknowledge, so a fence needs a barrier.
     static void note_message(Peer &peer) { peer.ordering.unconfirmed = true; }
     /// Returns false unless that is the number of the barrier that a fence waits for.
@@ -68,7 +69,8 @@ public:
     void recall(Peer &peer, util::Queue<TxRequest> doomed, bool broken, GpuGroup &gpu);
 
 private:
-    static void start(TxRequest &tx);
+    static void note_start(TxRequest &tx);
+    [[gnu::noinline]] void hold(TxRequest &tx);
     void unhold(TxRequest &tx);
     void abandon(TxRequest &tx, int error);
     bool passes_fence(Peer &peer);

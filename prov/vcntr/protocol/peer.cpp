@@ -11,8 +11,8 @@ Peer::Peer(Iface &iface, const Address &address, TimerHeap &timers, const Review
 
 bool Peer::awaited() const
 {
-    return sender.starved || !sequencer.awaiting_ack.empty() || ordering.barrier ||
-           reorder.has_messages() || !rendezvous.fetching.empty() || !remote_keys.waiting.empty();
+    return sender.starved || awaits_ack() || ordering.barrier || reorder.has_messages() ||
+           !rendezvous.fetching.empty() || !remote_keys.waiting.empty();
 }
 
 bool Peer::quiet() const

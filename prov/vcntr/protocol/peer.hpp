@@ -43,6 +43,10 @@ public:
     bool ready() const { return !lost() && !connection_->paused(); }
     bool receives_directly() const { return address().flags & Address::kDirectReceive; }
 
+    bool awaits_ack() const
+    {
+        return sequencer.awaiting_arrival.first() || !sequencer.awaiting_match.empty();
+    }
     /// Whether this end waits for a message of the peer's, and so must check that it is alive.
     bool awaited() const;
     /// Whether no message of either end's is on its way or waits, other than for a hold.
@@ -90,8 +94,9 @@ public:
     } ordering;
 
     struct {
-        std::map<uint32_t, TxRequest *> awaiting_ack;
-        size_t unmatched = 0;            ///< those of them that wait for a receive
+        // Messages that await an acknowledgement. Those of an arrival come nearly in order.
+        util::List<TxRequest> awaiting_arrival;
+        std::map<uint32_t, TxRequest *> awaiting_match;
         size_t acked_on_arrival = 0;     ///< operations that it is to acknowledge at once
         std::vector<uint32_t> to_cancel; ///< they wait while it has too many to answer
         size_t cancellations = 0;        ///< that it has yet to answer
@@ -104,6 +109,7 @@ public:
         size_t owed = 0;          ///< those of them that it needs
         size_t replies = 0;       ///< those of them that it has asked for
         util::Queue<Work> unsent; ///< they wait until it is ready
+        Work *open_ack = nullptr; ///< the last that can be made to stand for more messages
     } control;
 
     /// The StatusSender's.

@@ -15,7 +15,7 @@ public:
 
     /// As Transfer::take_buffers(), for a message that its receiver is to read. No key of the
     /// application's will do for that, because it reaches too far and lasts too long.
-    void take_buffers_to_expose(Transfer &transfer, const Request &request);
+    [[gnu::noinline]] void take_buffers_to_expose(Transfer &transfer, const Request &request);
     /// Registers the parts of `local` that lack a key, and then calls `then`, under the lock. A
     /// failure becomes the transfer's verdict. With kRemoteRead the keys are rkeys, and are never
     /// cached.

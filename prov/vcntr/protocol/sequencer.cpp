@@ -8,6 +8,26 @@ namespace vcntr {
 
 using Ack = TxRequest::Ack;
 
+namespace {
+
+/// Whether a message that awaits its acknowledgement can have the low bits of the next number.
+bool may_be_in_use(const Peer &peer)
+{
+    const TxRequest *oldest = peer.sequencer.awaiting_arrival.first();
+    return (oldest && peer.control.next_sequence - oldest->sequence > UINT32_MAX) ||
+           peer.sequencer.awaiting_match.contains(peer.control.next_sequence);
+}
+
+TxRequest *find_awaiting_arrival(const Peer &peer, uint32_t sequence)
+{
+    TxRequest *tx = peer.sequencer.awaiting_arrival.first();
+    while (tx && static_cast<uint32_t>(tx->sequence) != sequence)
+        tx = tx->after;
+    return tx;
+}
+
+} // namespace
+
 bool Sequencer::may_ask(Peer &peer)
 {
     if (peer.sequencer.acked_on_arrival >= wire::kMaxAckedOnArrival)
@@ -16,6 +36,21 @@ bool Sequencer::may_ask(Peer &peer)
 }
 
 std::byte *Sequencer::stage(TxRequest &tx, uint64_t tag, size_t body_size)
+{
+    std::byte *message = queue_.stage(tx, sizeof(wire::Header) + body_size);
+    write_header(tx, tag, message);
+    return message + sizeof(wire::Header);
+}
+
+void Sequencer::stage_before(TxRequest &tx, uint64_t tag, const ibv_sge &body)
+{
+    assert(tx.ack == Ack::never);
+    write_header(tx, tag, queue_.bounce(tx, sizeof(wire::Header)));
+    tx.sges[1] = body;
+    tx.sge_count = 2;
+}
+
+void Sequencer::write_header(TxRequest &tx, uint64_t tag, std::byte *place)
 {
     tx.handler = this;
     tx.replayable = true; // the receiver drops what it has already seen
@@ -27,53 +62,65 @@ std::byte *Sequencer::stage(TxRequest &tx, uint64_t tag, size_t body_size)
                       (tx.flags & FI_TAGGED ? wire::kTagged : 0) |
                       (tx.ack == Ack::on_arrival ? wire::kAckOnArrival : 0) |
                       (tx.ack == Ack::on_match ? wire::kAckOnMatch : 0);
-    std::byte *message = queue_.stage(tx, sizeof(wire::Header) + body_size);
-    new (message) wire::Header{
+    new (place) wire::Header{
         .type = tx.type, .flags = static_cast<uint8_t>(flags), .data = tx.immediate, .tag = tag};
-    return message + sizeof(wire::Header);
 }
 
 void Sequencer::post(TxRequest &tx)
 {
     Peer &peer = *tx.peer;
-    auto &awaiting = peer.sequencer.awaiting_ack;
     // A message often says that RMA is done, so the target's count should not come after it.
     if (peer.status.owed)
         status_.send(peer);
-    // This uses up a number that has come round while its first user still awaits its answer.
-    while (tx.ack != Ack::never && awaiting.contains(peer.control.next_sequence))
-        status_.send(peer);
-    if (peer.lost())
-        return tx.finish({peer.error()});
-
     // Whatever can fail comes before the number is taken, as the receiver would wait for that.
-    try {
-        if (!tx.pooled)
-            peer.connection().lane(tx.lane);
-        if (tx.ack == Ack::on_match)
-            cancellable_.add(tx);
-        if (tx.ack != Ack::never)
-            awaiting.emplace(peer.control.next_sequence, &tx);
-    } catch (const std::exception &) {
-        cancellable_.remove(tx);
-        return tx.finish({-report_exception(FI_LOG_EP_DATA)});
-    }
+    if ((peer.lost() || !peer.connection().known_lane(tx.lane) || tx.ack == Ack::on_match ||
+         (tx.ack == Ack::on_arrival && may_be_in_use(peer))) &&
+        !make_ready(tx))
+        return;
 
     tx.sequence = ControlSender::take_number(peer);
     tx.header().sequence = tx.sequence;
     tx.numbered = tx.on_lane = true;
-    peer.sequencer.unmatched += tx.ack == Ack::on_match;
-    if (tx.ack == Ack::never)
+    if (tx.ack == Ack::never) {
         Ordering::note_message(peer);
-    else
-        peer.review_soon();
+    } else if (tx.ack == Ack::on_arrival) {
+        if (!peer.sequencer.awaiting_arrival.first())
+            peer.review_soon();
+        peer.sequencer.awaiting_arrival.push(tx);
+    }
     post_on_lane(tx, worker_);
+}
+
+/// Gets all that the message needs to take the next number. Returns false if it has failed it.
+bool Sequencer::make_ready(TxRequest &tx)
+{
+    Peer &peer = *tx.peer;
+    // This uses up a number that has come round while its first user still awaits its answer.
+    while (tx.ack != Ack::never && may_be_in_use(peer) && find(peer, peer.control.next_sequence))
+        status_.send(peer);
+    int error = peer.error();
+    try {
+        if (error == 0 && !tx.pooled)
+            peer.connection().lane(tx.lane);
+        if (error == 0 && tx.ack == Ack::on_match) {
+            cancellable_.add(tx);
+            peer.sequencer.awaiting_match.emplace(peer.control.next_sequence, &tx);
+            peer.review_soon();
+        }
+    } catch (const std::exception &) {
+        cancellable_.remove(tx);
+        error = -report_exception(FI_LOG_EP_DATA);
+    }
+    if (error != 0)
+        tx.finish({error});
+    return error == 0;
 }
 
 void Sequencer::completed(Work &work, Outcome outcome)
 {
     auto &tx = static_cast<TxRequest &>(work);
-    if (outcome.error != 0 && !tx.peer->lost())
+    // A buffer of the application's whose region has gone is no fault of the peer's.
+    if (outcome.error != 0 && !tx.peer->lost() && !(outcome.error == FI_EFAULT && tx.sge_count > 1))
         tx.peer->connection().end(outcome.error, "it does not take messages");
     tx.on_lane = false;
     if (tx.ack == Ack::never) {
@@ -87,20 +134,35 @@ void Sequencer::completed(Work &work, Outcome outcome)
 
 TxRequest *Sequencer::find(const Peer &peer, uint32_t sequence)
 {
-    const auto found = peer.sequencer.awaiting_ack.find(sequence);
-    return found != peer.sequencer.awaiting_ack.end() ? found->second : nullptr;
+    const auto found = peer.sequencer.awaiting_match.find(sequence);
+    return found != peer.sequencer.awaiting_match.end() ? found->second
+                                                        : find_awaiting_arrival(peer, sequence);
+}
+
+void Sequencer::take_earlier_acks(Peer &peer, uint32_t sequence, uint64_t count)
+{
+    for (uint32_t back = std::min(count, wire::kMaxAckedOnArrival); back > 0; --back) {
+        if (TxRequest *tx = find_awaiting_arrival(peer, sequence - back)) {
+            peer.sequencer.awaiting_arrival.remove(*tx);
+            tx->acked = true;
+            tx->verdict = tx->kind == OpKind::read && tx->length > 0 ? FI_EREMOTEIO : 0;
+            finish_if_done(*tx);
+        }
+    }
 }
 
 void Sequencer::take_ack(Peer &peer, uint32_t sequence, int error, Bytes fetched)
 {
-    const auto entry = peer.sequencer.awaiting_ack.extract(sequence);
-    if (!entry)
+    TxRequest *found = find(peer, sequence);
+    if (!found)
         return;
-    TxRequest &tx = *entry.mapped();
+    TxRequest &tx = *found;
     if (tx.ack == Ack::on_match) {
-        --peer.sequencer.unmatched;
+        peer.sequencer.awaiting_match.erase(sequence);
         peer.sequencer.cancellations -= tx.withdrawn;
         cancellable_.remove(tx);
+    } else {
+        peer.sequencer.awaiting_arrival.remove(tx);
     }
     if (error == 0 && fetched.size() != (tx.kind == OpKind::read ? tx.length : 0))
         error = FI_EREMOTEIO;
@@ -122,9 +184,11 @@ void Sequencer::finish_if_done(TxRequest &tx, Outcome on_lane)
 void Sequencer::fail_all(Peer &peer)
 {
     // The peer may come back, and must then neither wait for these nor match them.
-    while (!peer.sequencer.awaiting_ack.empty()) {
-        const auto [sequence, tx] = *peer.sequencer.awaiting_ack.begin();
-        withdraw(*tx, false);
+    while (peer.awaits_ack()) {
+        const TxRequest *oldest = peer.sequencer.awaiting_arrival.first();
+        const TxRequest &tx = oldest ? *oldest : *peer.sequencer.awaiting_match.begin()->second;
+        const uint32_t sequence = tx.sequence;
+        withdraw(tx, false);
         take_ack(peer, sequence, peer.error());
     }
     peer.sequencer.to_cancel = std::vector<uint32_t>();
@@ -157,7 +221,7 @@ bool Sequencer::cancel(const void *context)
 bool Sequencer::recall(Peer &peer)
 {
     const size_t before = peer.sequencer.to_cancel.size();
-    for (const auto &[sequence, tx] : peer.sequencer.awaiting_ack)
+    for (const auto &[sequence, tx] : peer.sequencer.awaiting_match)
         if (tx->loan.recalled())
             peer.sequencer.to_cancel.push_back(sequence);
     return peer.sequencer.to_cancel.size() > before;

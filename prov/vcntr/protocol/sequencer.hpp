@@ -22,6 +22,9 @@ public:
     /// Makes the request a message of its `type`, and returns where the body goes. Its `ack` must
     /// be set.
     std::byte *stage(TxRequest &tx, uint64_t tag, size_t body_size);
+    /// The same for a body that the device is to read where it is. The transport must take two
+    /// SGEs.
+    void stage_before(TxRequest &tx, uint64_t tag, const ibv_sge &body);
     /// The last step of TxProtocol::prepare(), which TxProtocol::finish() must undo with retire().
     static void commit(const TxRequest &tx)
     {
@@ -37,6 +40,8 @@ public:
     static TxRequest *find(const Peer &peer, uint32_t sequence);
     /// `fetched` are the values that an atomic has fetched.
     void take_ack(Peer &peer, uint32_t sequence, int error, Bytes fetched = {});
+    /// For so many messages before that one, which its acknowledgement stands for too.
+    [[gnu::flatten]] static void take_earlier_acks(Peer &peer, uint32_t sequence, uint64_t count);
     /// Finishes a request that has its acknowledgement, unless a lane or a chore still uses it.
     static void finish_if_done(TxRequest &tx, Outcome on_lane = {});
 
@@ -50,8 +55,10 @@ public:
     void send_cancellations(Peer &peer);
 
 private:
-    void completed(Work &work, Outcome outcome) override;
-    void withdraw(const TxRequest &tx, bool wants_answer);
+    void write_header(TxRequest &tx, uint64_t tag, std::byte *place);
+    [[gnu::noinline]] bool make_ready(TxRequest &tx);
+    [[gnu::flatten]] void completed(Work &work, Outcome outcome) override;
+    [[gnu::noinline]] void withdraw(const TxRequest &tx, bool wants_answer);
 
     Worker &worker_;
     TxQueue &queue_;

@@ -15,9 +15,9 @@ public:
     /// For the counters of the target's endpoint.
     void tell_rma(const TxRequest &tx);
     /// For the counters of the target's regions.
-    void tell_regions(const TxRequest &tx);
+    [[gnu::noinline]] void tell_regions(const TxRequest &tx);
     /// Sends a status now, whether or not there is news.
-    void send(Peer &peer);
+    [[gnu::noinline]] void send(Peer &peer);
 
 private:
     void owe(Peer &peer);

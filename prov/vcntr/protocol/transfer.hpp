@@ -45,7 +45,7 @@ struct StagedWork : Work {
 struct Pins {
     /// Has them deregistered by a chore.
     struct Release {
-        void operator()(Pins *pins) const noexcept;
+        [[gnu::noinline]] void operator()(Pins *pins) const noexcept;
     };
 
     Chores &chores;

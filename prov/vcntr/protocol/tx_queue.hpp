@@ -29,10 +29,11 @@ public:
 
     const Caps &caps() const { return services_.caps; }
     /// It can make progress to find room.
-    bool has_room(Peer &peer);
+    bool has_room(Peer &peer) { return taken_by(peer) < usual_limit_ || make_room(peer); }
     Draft draft(const Request &request, TxProtocol *protocol);
-    /// Takes a draft that is prepared. One with a verdict is reported as failed at once.
-    void submit(Draft draft);
+    /// Takes a draft that is prepared. One with a verdict is reported as failed at once. Returns
+    /// the request if its protocol is to start it now.
+    TxRequest *submit(Draft draft);
     /// Reports the request, and frees it.
     void finish(TxRequest &tx, Outcome outcome);
     /// From now on, injects that fail are noted, as nothing else can tell of them.
@@ -57,17 +58,30 @@ public:
     }
     bool plan(TxRequest &tx, bool countable) { return services_.choice.plan(tx, countable); }
     /// For a write or send that reads the application's buffer after its call has returned.
-    void borrow_source(TxRequest &tx);
+    void borrow_source(TxRequest &tx)
+    {
+        if (!services_.monitor.gpu().empty())
+            borrow_from_gpu(tx);
+    }
     /// Has it held until its buffers are registered. After this, prepare() must not fail.
-    void register_first(TxRequest &tx, int access);
+    [[gnu::noinline]] void register_first(TxRequest &tx, int access);
 
 private:
-    void report(TxRequest &tx, Outcome outcome);
+    /// Credit limits the sends that wait for a receive. Others must be able to pass any number.
+    static size_t taken_by(const Peer &peer)
+    {
+        return peer.tx_queue.outstanding - peer.sequencer.awaiting_match.size();
+    }
+    [[gnu::noinline]] bool make_room(Peer &peer);
+    [[gnu::noinline]] void borrow_from_gpu(TxRequest &tx);
+    void report_success(TxRequest &tx);
+    [[gnu::noinline, gnu::cold]] void report_failure(TxRequest &tx, Outcome outcome);
 
     Services services_;
     Ordering &ordering_;
     CompletionWriter &writer_;
     size_t depth_;
+    size_t usual_limit_; ///< up to which it takes work without making progress
     bool closing_ = false;
     util::ObjectPool<TxRequest> requests_;
 };

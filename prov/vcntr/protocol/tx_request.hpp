@@ -32,6 +32,7 @@ struct TxRequest : Transfer, util::List<TxRequest>::Links {
     TxRequest(const Request &request, TxProtocol *by) : Transfer(request), protocol(by)
     {
         immediate = static_cast<uint32_t>(request.data);
+        more = request.flags & FI_MORE;
     }
 
     bool fenced() const { return flags & FI_FENCE; }
@@ -64,7 +65,8 @@ struct TxRequest : Transfer, util::List<TxRequest>::Links {
     uint64_t sequence = 0;
 
     // Of RMA
-    wire::Span staged{}; ///< the provider's copy, if there is one, which stands in for `local`
+    bool is_whole = false; ///< one work request carries it all, and is set
+    wire::Span staged;     ///< otherwise the provider's copy, if any, which stands in for `local`
     bool notifies_regions = false; ///< the target wants to be told of it, for `regions`
     wire::Notification::Of regions;
 };

@@ -48,6 +48,8 @@ const char *why_malformed(std::span<const std::byte> message)
         return "it is shorter than a header";
     const auto header = parse<Header>(message);
     const auto body = message.subspan(sizeof(header));
+    if (header.type == Type::eager && fits_its_type(header, body.size()))
+        return nullptr;
     if (header.type > kLastType)
         return "its type is unknown";
     if (!fits_its_type(header, body.size()))

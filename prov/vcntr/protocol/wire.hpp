@@ -47,7 +47,9 @@ enum class Type : uint8_t {
     key_info,  ///< the answer for the key in `tag`: a KeyInfo follows
 
     // These are about the message with the number `sequence`, and are harmless to repeat.
-    ack,      ///< it has been processed, and `data` is 0 or an FI_E* code; fetched values follow
+    /// It has been processed, and `data` is 0 or an FI_E* code. Fetched values follow. The `tag`
+    /// messages just before it have arrived, and fetch nothing.
+    ack,
     fetch,    ///< a receive has matched that parked message
     contents, ///< the answer: `data` is 0 or an FI_E* code, and the data or Spans follow
     withdraw, ///< drop it unless it is matched; `tag` is its full number, and `data` its cost
@@ -88,7 +90,6 @@ enum Flag : uint8_t {
 };
 
 struct Header {
-
     Type type;
     uint8_t flags = 0;
     uint16_t reserved = 0;

@@ -11,10 +11,13 @@ std::optional<AtomicTarget::Refusal> AtomicTarget::check(const Atomic &atomic, c
 {
     const int access =
         (atomic.fetches() ? kRemoteRead : 0) | (atomic.changes_target() ? kRemoteWrite : 0);
+    const size_t element = atomic.element_size();
+    if (element == 0)
+        return Refusal{FI_EOPNOTSUPP, "there is no such operation"};
     length_ = 0;
     region_counters_.clear();
     for (const wire::Span &span : targets.all()) {
-        if (span.length > wire::kEagerLimit - length_ || span.length % atomic.element_size() != 0)
+        if (span.length > wire::kEagerLimit - length_ || (span.length & (element - 1)) != 0)
             return Refusal{FI_EMSGSIZE, "a target's length is too great, or splits an element"};
         if (span.length == 0)
             continue;
@@ -42,8 +45,6 @@ void AtomicTarget::serve(Peer &peer, const wire::Header &header, Bytes body)
     };
     const auto form = std::bit_cast<wire::AtomicForm>(header.tag);
     const Atomic atomic = form.atomic;
-    if (atomic.element_size() == 0)
-        return decline({FI_EOPNOTSUPP, "there is no such operation"});
     if (form.spans > wire::kMaxSpans || body.size() < form.spans * sizeof(wire::Span))
         return decline({FI_EOPNOTSUPP, "its list of targets is too long, or cut short"});
     Spans targets;
@@ -72,9 +73,12 @@ void AtomicTarget::serve(Peer &peer, const wire::Header &header, Bytes body)
     for (Counter *counter : region_counters_)
         if (!group.has(*counter))
             counter->count_on_host(1, length_);
-    control_.send(peer, ControlSender::Purpose::reply,
-                  {.type = wire::Type::ack, .sequence = header.sequence},
-                  std::span(fetched_).first(atomic.fetches() ? length_ : 0));
+    if (atomic.fetches())
+        control_.send(peer, ControlSender::Purpose::reply,
+                      {.type = wire::Type::ack, .sequence = header.sequence},
+                      std::span(fetched_).first(length_));
+    else
+        control_.acknowledge_soon(peer, header.sequence);
 }
 
 } // namespace vcntr

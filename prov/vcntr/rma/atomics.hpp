@@ -13,7 +13,7 @@ public:
 
     int prepare(TxRequest &tx, const Request &request) override;
     void start(TxRequest &tx) override { sequencer_.post(tx); }
-    void finish(TxRequest &tx, Outcome outcome) override;
+    [[gnu::flatten]] void finish(TxRequest &tx, Outcome outcome) override;
 
 private:
     TxQueue &queue_;

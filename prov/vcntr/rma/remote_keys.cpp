@@ -14,12 +14,21 @@ constexpr size_t kMaxKnown = size_t{1} << 16;
 
 void RemoteKeys::post(TxRequest &tx)
 {
+    const Connection &connection = tx.peer->connection();
+    if (connection.knows_counters() && !connection.counts_by_key())
+        post_on_lane(tx, worker_);
+    else
+        post_by_key(tx);
+}
+
+void RemoteKeys::post_by_key(TxRequest &tx)
+{
     Peer &peer = *tx.peer;
     Connection &connection = peer.connection();
-    if (peer.lost() ||
-        (connection.knows_counters() && (!connection.counts_by_key() || resolve(tx))))
+    if (peer.lost() || (connection.knows_counters() && resolve(tx)))
         return post_on_lane(tx, worker_);
 
+    tx.more = false;
     peer.remote_keys.waiting.push(tx);
     if (peer.lost())
         return resume(peer);

@@ -23,6 +23,7 @@ public:
     void forget(Peer &peer);
 
 private:
+    [[gnu::noinline]] void post_by_key(TxRequest &tx);
     bool resolve(TxRequest &tx);
 
     Worker &worker_;

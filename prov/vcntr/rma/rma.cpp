@@ -26,6 +26,25 @@ bool is_impossible(const wire::Span &span)
     return span.length > 0 && span.key > UINT32_MAX;
 }
 
+/// Sets the work request to the whole operation, if one can carry that. Its keys must be there.
+bool take_whole(TxRequest &tx, const Request &request, bool staged)
+{
+    const fi_rma_iov &target = request.remote.front();
+    if (request.remote.size() > 1 || (request.local.size() != 1 && !staged) ||
+        target.key > UINT32_MAX || tx.length > tx.peer->connection().max_rdma())
+        return false;
+    tx.remote_address = target.addr;
+    tx.rkey = target.key;
+    tx.offset = tx.length;
+    if (!staged) {
+        const wire::Span &buffer = tx.local.list[0];
+        tx.sge_count = tx.length > 0;
+        tx.sges[0] = {buffer.address, static_cast<uint32_t>(buffer.length),
+                      static_cast<uint32_t>(buffer.key)};
+    }
+    return true;
+}
+
 } // namespace
 
 int Rma::prepare(TxRequest &tx, const Request &request)
@@ -33,25 +52,24 @@ int Rma::prepare(TxRequest &tx, const Request &request)
     tx.handler = this;
     for (const fi_rma_iov &part : request.remote)
         tx.remote.add({part.addr, part.len, part.key});
-    const bool writes = tx.kind == OpKind::write;
-    if (writes)
-        prepare_write(tx, request);
-    else
-        prepare_read(tx, request);
+    const bool writes = request.kind == OpKind::write;
+    const bool staged = writes ? prepare_write(tx, request) : prepare_read(tx, request);
 
     // The device must not count a bounced read: its data is not yet in the application's buffer.
-    const bool bounced_read = !writes && tx.bounce;
+    const bool bounced_read = !writes && staged;
     tx.lane = bounced_read ? LaneKind::bounced : LaneKind::rma;
     if (!queue_.plan(tx, !bounced_read))
         return -FI_EAGAIN;
-    if (tx.is_inline || tx.bounce)
-        tx.staged = {tx.sges[0].addr, tx.length, tx.sges[0].lkey};
-    else if (tx.lacks_keys())
+    if (!staged && tx.lacks_keys())
         queue_.register_first(tx, writes ? kLocalRead : kLocalWrite);
+    else if (take_whole(tx, request, staged))
+        tx.is_whole = true;
+    else if (staged)
+        tx.staged = {tx.sges[0].addr, tx.length, tx.sges[0].lkey};
     return 0;
 }
 
-void Rma::prepare_write(TxRequest &tx, const Request &request)
+bool Rma::prepare_write(TxRequest &tx, const Request &request)
 {
     tx.opcode = Work::Opcode::write;
     tx.has_immediate = tx.has_data();
@@ -60,35 +78,48 @@ void Rma::prepare_write(TxRequest &tx, const Request &request)
     if ((queue_.fits_inline(tx, tx.length) && !tx.on_gpu()) || tx.injected() ||
         is_cheaper_to_copy(request, kLocalRead)) {
         gather(request.local, queue_.stage(tx, tx.length));
-    } else {
-        tx.take_buffers(request, kLocalRead);
-        queue_.borrow_source(tx);
+        return true;
     }
+    tx.take_buffers(request, kLocalRead);
+    queue_.borrow_source(tx);
+    return false;
 }
 
-void Rma::prepare_read(TxRequest &tx, const Request &request)
+bool Rma::prepare_read(TxRequest &tx, const Request &request)
 {
     tx.opcode = Work::Opcode::read;
     tx.take_buffers(request, kLocalWrite);
-    if (is_cheaper_to_copy(request, kLocalWrite))
-        queue_.bounce(tx, tx.length);
+    if (!is_cheaper_to_copy(request, kLocalWrite))
+        return false;
+    queue_.bounce(tx, tx.length);
+    return true;
 }
 
 void Rma::start(TxRequest &tx)
 {
-    if (tx.length > 0 && std::ranges::any_of(tx.remote.all(), is_impossible))
-        finish(tx, {FI_EACCES});
+    if (tx.is_whole)
+        post_last_piece(tx);
     else
         post_piece(tx);
 }
 
+void Rma::post_last_piece(TxRequest &tx)
+{
+    if (tx.kind == OpKind::write)
+        keys_.post(tx);
+    else
+        post_on_lane(tx, worker_);
+}
+
 void Rma::post_piece(TxRequest &tx)
 {
+    if (tx.length > 0 && std::ranges::any_of(tx.remote.all(), is_impossible))
+        return finish(tx, {FI_EACCES});
     Connection &connection = tx.peer->connection();
-    tx.next_piece(tx.staged.address != 0 ? std::span(&tx.staged, 1) : tx.local.all(),
+    tx.next_piece(tx.is_inline || tx.bounce ? std::span(&tx.staged, 1) : tx.local.all(),
                   connection.max_rdma(), queue_.caps().sges);
     if (tx.offset == tx.length)
-        return tx.kind == OpKind::write ? keys_.post(tx) : post_on_lane(tx, worker_);
+        return post_last_piece(tx);
     tx.signalled = true;
     // The target would take the length of the last piece for that of the whole, so a message tells
     // it.
@@ -99,11 +130,8 @@ void Rma::post_piece(TxRequest &tx)
 void Rma::completed(Work &work, Outcome outcome)
 {
     auto &tx = static_cast<TxRequest &>(work);
-    Peer &peer = *tx.peer;
-    if (outcome.error != 0)
-        return finish(tx, outcome);
-    if (tx.offset < tx.length)
-        return peer.lost() ? finish(tx, {peer.error()}) : post_piece(tx);
+    if (outcome.error != 0 || tx.offset < tx.length)
+        return piece_completed(tx, outcome);
 
     if (tx.kind == OpKind::read && tx.bounce)
         tx.local.scatter({tx.bounce.data, tx.length});
@@ -112,12 +140,23 @@ void Rma::completed(Work &work, Outcome outcome)
     if (tx.notify)
         status_.tell_rma(tx);
     if (tx.has_data() && !tx.has_immediate) {
-        Ordering::note_message(peer);
-        control_.send(peer, ControlSender::Purpose::completion,
+        Ordering::note_message(*tx.peer);
+        control_.send(*tx.peer, ControlSender::Purpose::completion,
                       {.type = wire::Type::written, .data = tx.immediate},
                       std::as_bytes(std::span(&tx.length, 1)));
     }
-    finish(tx, outcome);
+    finish(tx, {});
+}
+
+/// For one that has failed, or is not the last.
+void Rma::piece_completed(TxRequest &tx, Outcome outcome)
+{
+    if (outcome.error != 0)
+        finish(tx, outcome);
+    else if (tx.peer->lost())
+        finish(tx, {tx.peer->error()});
+    else
+        post_piece(tx);
 }
 
 } // namespace vcntr

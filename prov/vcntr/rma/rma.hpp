@@ -23,10 +23,13 @@ public:
     void finish(TxRequest &tx, Outcome outcome) override { queue_.finish(tx, outcome); }
 
 private:
-    void prepare_write(TxRequest &tx, const Request &request);
-    void prepare_read(TxRequest &tx, const Request &request);
-    void post_piece(TxRequest &tx);
-    void completed(Work &work, Outcome outcome) override;
+    // These return whether the data goes through a copy of the provider's.
+    bool prepare_write(TxRequest &tx, const Request &request);
+    bool prepare_read(TxRequest &tx, const Request &request);
+    [[gnu::noinline]] void post_piece(TxRequest &tx);
+    void post_last_piece(TxRequest &tx);
+    [[gnu::flatten]] void completed(Work &work, Outcome outcome) override;
+    [[gnu::noinline]] void piece_completed(TxRequest &tx, Outcome outcome);
 
     Worker &worker_;
     TxQueue &queue_;

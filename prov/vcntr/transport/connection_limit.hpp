@@ -45,7 +45,7 @@ public:
         bool is_inside() const { return status_ == Status::inside; }
         bool is_waiting() const { return status_ == Status::waiting; }
         /// Returns whether it is inside. If it has to wait, it is told by admitted().
-        bool enter(Need need);
+        [[gnu::noinline]] bool enter(Need need);
         /// Makes its place the most recently used. It must be inside.
         void touch()
         {
@@ -95,7 +95,7 @@ private:
     using Gid = decltype(Address::gid);
 
     std::shared_ptr<Place> place_for(const Address &peer);
-    void move(Place &place, Places &to);
+    [[gnu::noinline]] void move(Place &place, Places &to);
     void unlist(Place &place);
     void set_emptying(Place &place, bool emptying);
     bool has_room_for(Need need) const;

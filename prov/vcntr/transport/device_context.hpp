@@ -57,6 +57,9 @@ using SharedQp = std::shared_ptr<ibv_qp>;
 /// What the ifaces of one domain share.
 class DeviceContext {
 public:
+    /// The most requests that go to the device with one doorbell.
+    static constexpr uint32_t kLongestChain = 32;
+
     DeviceContext(const Device &of, const Sizes &granted, Worker &under, const Settings &settings,
                   uint32_t tclass);
 
@@ -78,6 +81,8 @@ public:
     std::mt19937 random{(*std::make_unique<std::random_device>())()};
     AddressHandles address_handles{device, worker, service};
     ConnectionLimit connection_limit;
+    /// For whichever lane is posting. A caller's stack can be too small for it.
+    std::array<ibv_send_wr, kLongestChain> chain{};
 };
 
 } // namespace vcntr

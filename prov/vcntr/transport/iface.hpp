@@ -105,10 +105,12 @@ public:
     /// Whether the peer has ever opened a lane for its application's RMA.
     bool has_been_rma_target() const { return has_been_rma_target_; }
     /// The longest RDMA request that both devices take.
-    virtual uint32_t max_rdma() const = 0;
+    uint32_t max_rdma() const { return max_rdma_; }
 
     /// Only one that is counted at its initiator can be refused.
     virtual Lane &lane(LaneKind kind) = 0;
+    /// What that has returned, for as long as the lane is there and takes work. Otherwise null.
+    Lane *known_lane(LaneKind kind) const { return known_lanes_[static_cast<size_t>(kind)]; }
     /// Null if there is none to be had, which happens only to an optional path.
     virtual Lane *pooled_lane(const Path &path) = 0;
     virtual size_t open_lanes() const = 0;
@@ -158,6 +160,8 @@ protected:
     bool counts_by_key_ = false;
     bool has_been_rma_target_ = false;
     uint32_t generation_ = 0;
+    uint32_t max_rdma_ = UINT32_MAX;
+    std::array<Lane *, kLaneKinds> known_lanes_{};
 
 private:
     bool nearby_;
@@ -193,8 +197,6 @@ public:
         virtual void given_back(Connection &to, util::Queue<Work> work) = 0;
         /// knows_counters() has become true, or the generation has changed.
         virtual void keys_changed(Connection &connection) = 0;
-        /// Work has been posted whose target waits to hear of its success.
-        virtual void notification_due() = 0;
         /// The device has refused a QP or an address handle, which dead peers may be holding.
         virtual void short_of_resources() = 0;
 

@@ -111,6 +111,9 @@ struct Work {
     /// It is RMA that the target may count. The lane clears this unless the target wants to be
     /// told.
     bool notify = false;
+    /// More work follows, so a lane may keep it for one chain, until the end of the next poll at
+    /// the latest. The lane clears this as it posts.
+    bool more = false;
     uint8_t sge_count = 0;
     uint32_t immediate = 0; ///< in host order
     uint32_t rkey = 0;

@@ -66,6 +66,28 @@ void CqPool::poll()
     assert(!reentry.nested());
     for (const Queue &queue : queues_)
         drain(queue.cq.get());
+    if (follow_ups_.first())
+        run_follow_ups();
+    ++polls_;
+}
+
+void CqPool::follow_up()
+{
+    if (const util::Reentry reentry(polling_); !reentry.nested())
+        run_follow_ups();
+}
+
+void CqPool::run_follow_ups() noexcept
+{
+    while (FollowUp *next = follow_ups_.first()) {
+        follow_ups_.remove(*next);
+        next->asked_ = false;
+        try {
+            next->action_();
+        } catch (const std::exception &) {
+            report_exception(FI_LOG_EP_DATA);
+        }
+    }
 }
 
 void CqPool::hand_on(const ibv_wc &wc) noexcept

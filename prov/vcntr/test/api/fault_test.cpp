@@ -89,8 +89,13 @@ TEST_ALL_MODES(fault, loss_amid_a_burst_of_writes_accounts_for_each_and_repeats_
         Node a, b;
         connect(a, b);
         a.device.inject(loss, 1, device_writes, 20);
-        for (uint64_t i = 0; i < writes; i++)
-            transfer(a, b, Call::writedata).post();
+        // In chains, which have no flush request among them that the fault would take for a write.
+        for (uint64_t i = 1; i <= writes; i++) {
+            Transfer &one =
+                transfer(a, b, Call::writemsg, 8, FI_REMOTE_CQ_DATA | (i < writes ? FI_MORE : 0));
+            one.local_pieces = one.remote_pieces = 1;
+            one.post();
+        }
         uint64_t failed = 0;
         for (uint64_t i = 0; i < writes; i++) {
             const Entry entry = next_entry(a.tx_cq);

@@ -260,12 +260,16 @@ TEST(srd, bad_key_that_stops_the_qp_fails_nothing_of_the_peers)
         clear_log();
         for (uint64_t round = 1; round <= rounds; round++) {
             std::vector<const Transfer *> others;
+            // So that there is work to flush at least once, however the threads run.
+            if (round == 1)
+                b.device.pause();
             const Transfer &bad = transfer(a, b, Call::write).with_bad_key().post();
             for (uint64_t i = 0; i < burst; i++) {
                 others.push_back(&transfer(b, a, Call::write, 4000).post());
                 others.push_back(&transfer(b, a, Call::send).start());
                 others.push_back(&transfer(a, b, Call::send).start());
             }
+            b.device.resume();
             const uint64_t done = round * burst;
             a.expect({.send = done, .recv = done, .remote_write = done}, {.write = round});
             b.expect({.send = done, .recv = done, .write = done});

@@ -47,7 +47,7 @@ public:
 
     void learn_generation(uint32_t generation) override;
     uint32_t own_generation() const override { return 0; }
-    uint32_t max_rdma() const override { return longest_rdma; }
+    void limit_rdma(uint32_t longest) { max_rdma_ = longest; }
     Lane &lane(LaneKind kind) override { return *pooled_lane({kind}); }
     Lane *pooled_lane(const Path &path) override;
     size_t open_lanes() const override { return lanes_.size(); }
@@ -63,7 +63,6 @@ public:
     bool released() const override { return ended_ ? idle() : !met_; }
 
     std::deque<Posted> posted;
-    uint32_t longest_rdma = 1U << 30;
     bool has_pooled_lanes = true;
     bool wants_notifications = false;
     unsigned flushes = 0;

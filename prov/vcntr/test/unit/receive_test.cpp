@@ -110,7 +110,7 @@ Test(rendezvous, data_is_read_in_pieces_and_then_acknowledged)
 {
     Bench bench;
     FakeConnection &from = bench.connection();
-    from.longest_rdma = 2048;
+    from.limit_rdma(2048);
     post_receives(bench, 1);
     inject_offer(bench, Type::rendezvous, bytes_of(wire::Span{0x1000, 3000, 9}));
     bench.run_chores();

@@ -179,7 +179,7 @@ Test(rma, only_the_last_piece_takes_a_counted_lane)
     Bench bench;
     FakeConnection &to = bench.connection();
     to.learn_counters(false);
-    to.longest_rdma = 1000;
+    to.limit_rdma(1000);
     bench.post(OpKind::write, 1, 2500);
     for (const uint64_t offset : {0, 1000, 2000}) {
         cr_assert_eq(to.posted.size(), 1);

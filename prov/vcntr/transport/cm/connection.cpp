@@ -24,12 +24,16 @@ CmConnection::CmConnection(CmIface &iface, const Address &address, void *context
     : Connection(address, context, iface.is_nearby()), Links{}, iface_(iface),
       timer_(iface.context().worker.timers(), [this](util::Time now) { tick(now); }),
       session_(iface.next_session())
-{}
-
-uint32_t CmConnection::max_rdma() const
 {
-    return nearby() ? iface_.context().device.max_rdma()
-                    : std::min(address().max_rdma(), iface_.address().max_rdma());
+    max_rdma_ = nearby() ? iface_.context().device.max_rdma()
+                         : std::min(address.max_rdma(), iface_.address().max_rdma());
+}
+
+Lane &CmConnection::lane(LaneKind kind)
+{
+    Lane &lane = lanes_.usual(kind);
+    known_lanes_[static_cast<size_t>(kind)] = lane.refused() ? nullptr : &lane;
+    return lane;
 }
 
 uint32_t CmConnection::own_generation() const

@@ -19,8 +19,7 @@ public:
 
     void learn_generation(uint32_t generation) override;
     uint32_t own_generation() const override;
-    uint32_t max_rdma() const override;
-    Lane &lane(LaneKind kind) override { return lanes_.usual(kind); }
+    Lane &lane(LaneKind kind) override;
     Lane *pooled_lane(const Path &path) override { return lanes_.pooled(path); }
     size_t open_lanes() const override;
     void flush() override;
@@ -39,6 +38,8 @@ public:
     /// Where the peer is, on the iface's device.
     Address way() const;
     LaneSet &lanes() { return lanes_; }
+    /// A lane is about to go, or to take no more work.
+    void forget_lanes() { known_lanes_ = {}; }
     Route &route() { return route_; }
     Seat &seat() { return seat_; }
     /// When it fires, the connection and its lanes do whatever is due.

@@ -16,14 +16,26 @@ CmLane::CmLane(CmConnection &connection, const Path &path, uint32_t slot)
     : Lane(path), context_(connection.iface().context()), connection_(connection), slot_(slot)
 {}
 
-void CmLane::post(Work &work)
+bool CmLane::is_clear()
+{
+    assert(context_.worker.lock().held() && !refused_);
+    return state_ == State::ready && waiting_.empty() && held_.empty() && !stale_ &&
+           connection_.seat().take(Seat::Need::call);
+}
+
+void CmLane::enqueue(Work &work)
 {
     assert(context_.worker.lock().held() && work.handler && !refused_);
     if (!held_.empty() || !connection_.seat().take(Seat::Need::call))
         return held_.push(work);
+    // Connecting can fail the work, and so free it.
+    const bool more = work.more;
     waiting_.push(work);
     open();
-    pump();
+    if (more)
+        follow_up_.ask();
+    else
+        pump();
 }
 
 void CmLane::open()
@@ -147,6 +159,7 @@ void CmLane::give_back()
 {
     refused_ = true;
     connection_.seat().note_refusal();
+    connection_.forget_lanes();
     util::Queue<Work> unposted = take_unposted();
     wind_down();
     connection_.iface().client().given_back(connection_, unposted);
@@ -187,7 +200,7 @@ void CmLane::decide_notification(Work &work) const
     if (!work.notify)
         return;
     work.signalled = true;
-    connection_.iface().client().notification_due();
+    context_.worker.thread().automate(); // the target waits until this end has seen the completion
 }
 
 void CmLane::log_failure(const ibv_wc &wc) const

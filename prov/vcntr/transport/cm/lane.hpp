@@ -13,7 +13,6 @@ class CmConnection;
 /// for a connection or for room.
 class CmLane : public Lane {
 public:
-    void post(Work &work) final;
     void open() final;
 
     bool is_open() const { return state_ == State::ready; }
@@ -72,6 +71,12 @@ protected:
     /// After that, fails what it has posted without the device, which has failed.
     virtual void drop_posted() = 0;
 
+    /// Whether work can be posted now, with none ahead of it, as far as this class can tell.
+    bool is_clear();
+    /// For work that cannot, or that says that more follows.
+    [[gnu::noinline]] void enqueue(Work &work);
+    /// Is called at the end of a poll, if `follow_up_` has been asked for.
+    virtual void follow_up() { pump(); }
     /// A check on the peer is not worth another peer's place, so that pings instead.
     void open_to_probe();
     /// Sends the request for a connection.
@@ -92,6 +97,7 @@ protected:
     util::Queue<Work> waiting_;
     DeviceContext &context_;
     CmConnection &connection_;
+    CqPool::FollowUp follow_up_{context_.queues.data, [this] { follow_up(); }};
     uint32_t epoch_ = 0;      ///< of its present handshake
     bool stale_ = false;      ///< renew() has been called since it was opened
     unsigned breakdowns_ = 0; ///< since the last success

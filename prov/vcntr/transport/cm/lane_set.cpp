@@ -122,6 +122,7 @@ bool LaneSet::drop_retired()
 
 void LaneSet::clear()
 {
+    connection_.forget_lanes();
     by_kind_ = {};
     usual_ = {};
     pooled_ = std::vector<Pooled>();

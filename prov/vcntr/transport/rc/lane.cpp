@@ -44,44 +44,127 @@ ibv_wr_opcode opcode_of(const Work &work)
     return IBV_WR_RDMA_READ;
 }
 
+/// Work that takes longer is worth an entry of its own.
+bool is_brief(const Work &work)
+{
+    uint64_t length = 0;
+    for (const ibv_sge &sge : std::span(work.sges).first(work.sge_count))
+        length += sge.length;
+    return length <= kMaxSend;
+}
+
+bool may_count_writes(const Path &path, const Address &peer)
+{
+    const bool at_target =
+        counted_at_target(path.kind) && (path.to != 0 || (peer.flags & Address::kCountsRemoteRma));
+    return at_target || path.kind == LaneKind::rma;
+}
+
 } // namespace
 
 RcLane::RcLane(CmConnection &connection, const Path &path, uint32_t slot, uint32_t depth)
     : CmLane(connection, path, slot), depth_(depth),
-      signal_every_(std::min(kSignalEvery, depth_ / 2)), signal_at_(signal_every_ - 1)
+      signal_every_(std::min(kSignalEvery, depth_ / 2)),
+      flushes_by_send_(may_count_writes(path, connection.address())),
+      follows_up_(!flushes_by_send_ && path.to != Path::kDirectRecv)
 {}
 
-bool RcLane::post_now(Work &work)
+void RcLane::post(Work &work)
+{
+    if (work.more || !is_clear() || !qp_ || full() || !is_trusted())
+        return enqueue(work);
+    ibv_send_wr wr; // the fields for other kinds of request are not read
+    describe(work, wr);
+    enlist(wr, &work, work.signalled && !can_follow_up(work));
+    if (!submit(wr))
+        fail_refused();
+}
+
+void RcLane::describe(Work &work, ibv_send_wr &wr)
 {
     decide_notification(work);
-    ibv_send_wr wr; // the fields for other kinds of request are not read
     wr.sg_list = work.sges.data();
     wr.num_sge = work.sge_count;
     wr.opcode = opcode_of(work);
     wr.imm_data = htonl(work.immediate);
     wr.wr.rdma = {work.remote_address, work.rkey};
-    wr.next = nullptr;
     // A read whose response is lost is executed again, and can fail that time. What is posted again
     // after that must not have been executed in between.
     const bool reads = work.opcode == Work::Opcode::read;
     const bool fenced = std::exchange(read_last_, reads) && !reads;
-    const unsigned flags =
-        (work.is_inline ? IBV_SEND_INLINE : 0) | (work.signalled ? IBV_SEND_SIGNALED : 0) |
-        (work.solicited ? IBV_SEND_SOLICITED : 0) | (fenced ? IBV_SEND_FENCE : 0);
-    return post_now(wr, flags, &work);
+    wr.send_flags = (work.is_inline ? IBV_SEND_INLINE : 0) |
+                    (work.solicited ? IBV_SEND_SOLICITED : 0) | (fenced ? IBV_SEND_FENCE : 0);
 }
 
-bool RcLane::post_now(ibv_send_wr &wr, unsigned flags, Work *work)
+/// For work that is to complete promptly. If this is false, the work has to be signalled.
+bool RcLane::can_follow_up(const Work &work)
 {
-    const bool signalled = (flags & IBV_SEND_SIGNALED) || head_ == signal_at_;
-    wr.send_flags = flags | (signalled ? IBV_SEND_SIGNALED : 0);
-    wr.wr_id = reservation_->wr_id(head_);
-    if (ibv_send_wr *refused = nullptr; ibv_post_send(qp_.get(), &wr, &refused) != 0)
+    const uint64_t poll = context_.queues.data.polls();
+    if (std::exchange(prompted_poll_, poll) != poll || !follows_up_ || !is_brief(work))
         return false;
-    if (signalled)
-        signal_at_ = head_ + signal_every_;
-    posted_[head_++ % kMaxDepth] = work;
+    if (!std::exchange(owes_entry_, true))
+        follow_up_.ask();
     return true;
+}
+
+/// Gives the request its place in the ring, as the last of a chain.
+void RcLane::enlist(ibv_send_wr &wr, Work *work, bool signalled)
+{
+    if (signalled || ++unsignalled_ == signal_every_) {
+        wr.send_flags |= IBV_SEND_SIGNALED;
+        unsignalled_ = 0;
+        owes_entry_ = false;
+    }
+    wr.next = nullptr;
+    wr.wr_id = reservation_->wr_id(head_);
+    posted_[head_++ % kMaxDepth] = work;
+}
+
+bool RcLane::submit(ibv_send_wr &first)
+{
+    ibv_send_wr *refused = &first;
+    if (ibv_post_send(qp_.get(), &first, &refused) == 0) [[likely]]
+        return true;
+    take_back(refused ? *refused : first);
+    return false;
+}
+
+/// That request and those behind it wait again.
+void RcLane::take_back(const ibv_send_wr &refused)
+{
+    const auto first = static_cast<uint32_t>(refused.wr_id);
+    util::Queue<Work> again;
+    for (uint32_t index = first; index != head_; ++index)
+        if (Work *work = posted_[index % kMaxDepth])
+            again.push(*work);
+    again.append(waiting_);
+    waiting_ = again;
+    head_ = first;
+    unsignalled_ = std::min(head_ - tail_, signal_every_ - 1);
+}
+
+void RcLane::fail_refused()
+{
+    connection_.fail(FI_EIO, "the device has refused a work request");
+}
+
+/// Posts work that waits, with one doorbell. The last request tells of the brief ones before it.
+bool RcLane::post_chain()
+{
+    ibv_send_wr *const first = context_.chain.data();
+    for (ibv_send_wr *wr = first;; ++wr) {
+        Work &work = waiting_.pop();
+        work.more = false;
+        describe(work, *wr);
+        const bool is_last =
+            waiting_.empty() || head_ + 1 - tail_ == depth_ || wr == &context_.chain.back();
+        const bool can_wait = !is_last && path().to != Path::kDirectRecv && is_brief(work);
+        owes_entry_ |= work.signalled;
+        enlist(*wr, &work, owes_entry_ && !can_wait);
+        if (is_last)
+            return submit(*first);
+        wr->next = wr + 1;
+    }
 }
 
 void RcLane::start(SharedQp qp)
@@ -104,6 +187,12 @@ void RcLane::probe()
         post_flush_request();
 }
 
+void RcLane::follow_up()
+{
+    flushing_ |= owes_entry_;
+    pump();
+}
+
 void RcLane::pump()
 {
     if (!qp_)
@@ -114,12 +203,10 @@ void RcLane::pump()
         return open();
     }
     if (held && !full() && (!has_posted() || !all_signalled()) && !post_flush_request())
-        return connection_.fail(FI_EIO, "the device has refused a work request");
-    while (!held && !waiting_.empty() && !full()) {
-        if (!post_now(waiting_.front()))
-            return connection_.fail(FI_EIO, "the device has refused a work request");
-        waiting_.pop();
-    }
+        return fail_refused();
+    while (!held && !waiting_.empty() && !full())
+        if (!post_chain())
+            return fail_refused();
     if (flushing_ && !full())
         flushing_ = !all_signalled() && !post_flush_request();
 }
@@ -144,9 +231,10 @@ void RcLane::confirm()
 bool RcLane::post_flush_request()
 {
     ibv_send_wr wr{};
-    wr.opcode = carries_rma(path().kind) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
-    return post_now(wr, IBV_SEND_SIGNALED | (carries_rma(path().kind) ? IBV_SEND_SOLICITED : 0),
-                    nullptr);
+    wr.opcode = flushes_by_send_ ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
+    wr.send_flags = flushes_by_send_ ? IBV_SEND_SOLICITED : 0;
+    enlist(wr, nullptr, true);
+    return submit(wr);
 }
 
 void RcLane::completed(const ibv_wc &wc, uint32_t cookie)
@@ -221,7 +309,9 @@ void RcLane::close()
     qp_.reset();
     reservation_.reset();
     state_ = State::closed;
-    signal_at_ = head_ + signal_every_ - 1;
+    unsignalled_ = 0;
+    owes_entry_ = false;
+    prompted_poll_ = UINT64_MAX;
 }
 
 } // namespace vcntr

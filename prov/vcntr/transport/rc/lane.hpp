@@ -9,12 +9,13 @@ namespace vcntr {
 
 /// The part of a lane that posts on an RC QP. Work completes in the order of submission, so one
 /// completion entry stands for all that came before it.
+///
+/// So of a burst of short work that is to complete promptly, only the first is signalled. Its entry
+/// makes sure of a poll, at whose end a flush request follows the rest.
 class RcLane : public CmLane, protected CqPool::Sink {
 public:
-    uint32_t unsignalled() const final
-    {
-        return std::min(head_ - tail_, signal_every_ - 1 - (signal_at_ - head_));
-    }
+    [[gnu::flatten]] void post(Work &work) final;
+    uint32_t unsignalled() const final { return std::min(head_ - tail_, unsignalled_); }
     bool has_posted() const final { return head_ != tail_; }
     void flush() final;
     void probe() final;
@@ -34,14 +35,20 @@ protected:
     SharedQp qp_; ///< null unless it can post
 
 private:
+    void follow_up() final;
     void pump() final;
     void wind_down() final;
 
-    bool all_signalled() const { return signal_at_ - head_ == signal_every_ - 1; }
+    bool all_signalled() const { return unsignalled_ == 0; }
     bool full() const { return head_ - tail_ == depth_; }
-    bool post_now(Work &work);
-    bool post_now(ibv_send_wr &wr, unsigned flags, Work *work);
+    void describe(Work &work, ibv_send_wr &wr);
+    bool can_follow_up(const Work &work);
+    void enlist(ibv_send_wr &wr, Work *work, bool signalled);
+    bool submit(ibv_send_wr &first);
+    [[gnu::noinline]] void take_back(const ibv_send_wr &refused);
+    bool post_chain();
     bool post_flush_request();
+    [[gnu::noinline]] void fail_refused();
     bool is_trusted() const;
     void confirm();
 
@@ -56,9 +63,15 @@ private:
     uint32_t depth_;
     /// Completion entries free the send queue, so at least this often a request asks for one.
     uint32_t signal_every_;
-    uint32_t signal_at_;        ///< this request will, if none before it does
-    util::Time confirmed_;      ///< when the other end was last seen to work
-    uint32_t port_changes_ = 0; ///< by then
+    uint32_t unsignalled_ = 0; ///< since the last that has
+    /// A device would count an empty write on this lane, so a flush request has to be a send.
+    const bool flushes_by_send_;
+    /// Flush requests are cheap here, and no request waits for the peer's application.
+    const bool follows_up_;
+    bool owes_entry_ = false;             ///< one of the unsignalled is to complete promptly
+    uint64_t prompted_poll_ = UINT64_MAX; ///< a signalled request makes sure that this comes
+    util::Time confirmed_;                ///< when the other end was last seen to work
+    uint32_t port_changes_ = 0;           ///< by then
     bool flushing_ = false;
     bool read_last_ = false; ///< the last work that it has posted is a read
 

@@ -8,6 +8,10 @@
 namespace vcntr {
 namespace {
 
+/// A lane gets so many requests while the QP has any room, and more only while it has plenty. So
+/// peers that take nothing do not use it up.
+constexpr uint32_t kFew = 2;
+
 /// What a failed completion says about its request. It says nothing about any other.
 struct Fate {
     int error;  ///< 0 if the fault is the path's and not the request's
@@ -54,27 +58,51 @@ void SrdLane::connect(const Handshake &accept)
     connected();
 }
 
+/// How many requests it may post now.
+size_t SrdLane::room() const
+{
+    const size_t few = posted_ < kFew ? std::min<size_t>(kFew - posted_, qp_.room()) : 0;
+    return std::min<size_t>(std::max(few, qp_.spare_room()), context_.sizes.lane_depth - posted_);
+}
+
+void SrdLane::post(Work &work)
+{
+    if (work.more || !is_clear() || starved_ || announced_.starts != qp_.starts() ||
+        posted_ == context_.sizes.lane_depth || qp_.spare_room() == 0)
+        return enqueue(work);
+    decide_notification(work);
+    if (qp_.post(*this, work, destination_, epoch_))
+        ++posted_;
+    else if (waiting_.push(work); qp_.working())
+        connection_.fail(FI_EIO, "the device has refused a work request");
+    else
+        pump();
+}
+
 void SrdLane::pump()
 {
-    // These limits keep peers that take nothing from using up the QP.
-    constexpr uint32_t kFew = 2;
-    const uint32_t depth = context_.sizes.lane_depth;
-    while (state_ == State::ready && !waiting_.empty() && posted_ < depth && !starved_) {
+    while (state_ == State::ready && !waiting_.empty() && posted_ < context_.sizes.lane_depth &&
+           !starved_) {
         // The peer knows its senders by their QP numbers.
         if (announced_.starts != qp_.starts() || stale_) {
             state_ = State::closed;
             return open();
         }
-        if (posted_ >= kFew && !qp_.has_plenty())
+        const size_t most = std::min<size_t>(room(), DeviceContext::kLongestChain);
+        if (most == 0 && posted_ >= kFew)
             return;
-        if (!qp_.has_room()) {
+        if (most == 0) {
             starved_ = true;
             return qp_.await_room(*this);
         }
-        decide_notification(waiting_.front());
-        if (qp_.post(*this, waiting_.front(), destination_, epoch_)) {
-            waiting_.pop();
-            ++posted_;
+        size_t count = 0;
+        for (Work *work = &waiting_.front(); work && count < most; work = work->next, ++count) {
+            work->more = false;
+            decide_notification(*work);
+        }
+        if (qp_.post(*this, waiting_.front(), destination_, epoch_, count)) {
+            for (posted_ += count; count > 0; --count)
+                waiting_.pop();
         } else if (qp_.working()) {
             return connection_.fail(FI_EIO, "the device has refused a work request");
         }
@@ -108,7 +136,8 @@ void SrdLane::completed(Work &work, const ibv_wc &wc, uint32_t epoch)
         if (&work != &probe_)
             work.complete({});
     }
-    pump();
+    if (!waiting_.empty())
+        pump();
 }
 
 void SrdLane::failed(Work &work, const ibv_wc &wc, uint32_t epoch)

@@ -15,18 +15,20 @@ public:
     {}
     bool uses(const SrdQp &qp) const { return &qp == &qp_; }
     bool has_posted() const override { return posted_ > 0; }
+    [[gnu::flatten]] void post(Work &work) override;
     void probe() override;
 
 private:
     bool prepare(Handshake &request) override;
     void connect(const Handshake &accept) override;
-    void pump() override;
+    [[gnu::noinline]] void pump() override;
+    size_t room() const;
     void wind_down() override;
     void drop_posted() override { qp_.drop_requests(this); }
 
-    void completed(Work &work, const ibv_wc &wc, uint32_t epoch) override;
+    [[gnu::flatten]] void completed(Work &work, const ibv_wc &wc, uint32_t epoch) override;
     void got_room() override;
-    void failed(Work &work, const ibv_wc &wc, uint32_t epoch);
+    [[gnu::noinline]] void failed(Work &work, const ibv_wc &wc, uint32_t epoch);
 
     SrdQp &qp_;
     SrdQp::Destination destination_{};

@@ -26,7 +26,8 @@ SrdQp::SrdQp(DeviceContext &context, Timer &timer, Name name, const Slab &buffer
              uint32_t receive_size, Receiver receiver, QpParts parts, DirectRecvQueue *direct)
     : context_(context), timer_(timer), name_(name), receive_size_(receive_size),
       receiver_(std::move(receiver)), parts_(std::move(parts)), direct_(direct),
-      slots_(context.sizes.send_depth), free_(slots_.size()), buffers_(buffers),
+      slots_(context.sizes.send_depth), free_(slots_.size()), free_count_(slots_.size()),
+      kept_free_(std::max<size_t>(context.sizes.handshakes, slots_.size() / 2)), buffers_(buffers),
       undelivered_(timer, context.sizes.receives),
       reservation_(context.queues.data, *this, context.sizes.send_depth + context.sizes.receives)
 {
@@ -114,14 +115,32 @@ void SrdQp::post_receives()
     }
 }
 
-bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag)
+bool SrdQp::post(Sender &sender, Work &first, const Destination &to, uint32_t tag, size_t count)
 {
-    if (stopped() || free_.empty())
+    if (stopped() || free_count_ < count)
         return false;
+    const auto for_each = [&, free = free_.data() + free_count_](auto visit) {
+        Work *work = &first;
+        for (size_t index = 1; index <= count; ++index, work = work->next)
+            visit(*work, *(free - index));
+    };
+    ibv_wr_start(poster_);
+    for_each([&](const Work &work, uint32_t slot) { describe(work, to, slot); });
+    if (ibv_wr_complete(poster_) != 0) {
+        may_have_stopped();
+        return false;
+    }
+    refused_ = false;
+    for_each([&](Work &work, uint32_t slot) { slots_[slot] = {&sender, &work, tag}; });
+    free_count_ -= count;
+    return true;
+}
+
+void SrdQp::describe(const Work &work, const Destination &to, uint32_t slot)
+{
     const uint32_t rkey = work.sge_count > 0 ? work.rkey : to.empty_key;
     const uint64_t address = work.sge_count > 0 ? work.remote_address : to.empty_address;
-    ibv_wr_start(poster_);
-    poster_->wr_id = wr_id(free_.back());
+    poster_->wr_id = wr_id(slot);
     poster_->wr_flags = IBV_SEND_SIGNALED;
     const bool sends = work.opcode == Work::Opcode::send;
     const bool writes = work.opcode == Work::Opcode::write;
@@ -143,14 +162,6 @@ bool SrdQp::post(Sender &sender, Work &work, const Destination &to, uint32_t tag
     else
         ibv_wr_set_sge(poster_, sge.lkey, sge.addr, sge.length);
     ibv_wr_set_ud_addr(poster_, to.ah, to.qpn, to.qkey);
-    if (ibv_wr_complete(poster_) != 0) {
-        may_have_stopped();
-        return false;
-    }
-    refused_ = false;
-    slots_[free_.back()] = {&sender, &work, tag};
-    free_.pop_back();
-    return true;
 }
 
 void SrdQp::post_receive(uint32_t index)
@@ -195,26 +206,31 @@ void SrdQp::completed(const ibv_wc &wc, uint32_t cookie)
     if (index < slots_.size()) {
         if (slots_[index].sender)
             finish(index, wc);
-        resume_senders();
+        if (!starved_.empty())
+            resume_senders();
     } else {
-        --receives_posted_;
-        // A failed receive is the sender's to repeat.
-        const uint32_t buffer = index - slots_.size();
-        if (wc.status == IBV_WC_LOC_LEN_ERR)
-            warn(FI_LOG_EP_DATA, "dropping a packet that is longer than any message");
-        if (wc.status == IBV_WC_SUCCESS && !receiver_(wc, buffers_[buffer].data))
-            undelivered_.add({nullptr, wc, buffer});
-        else
-            post_receive(buffer);
+        received(wc, index - slots_.size());
     }
     if (state_ == State::flushing && flushed())
         timer_.fire_now();
 }
 
+void SrdQp::received(const ibv_wc &wc, uint32_t buffer)
+{
+    --receives_posted_;
+    // A failed receive is the sender's to repeat.
+    if (wc.status == IBV_WC_LOC_LEN_ERR)
+        warn(FI_LOG_EP_DATA, "dropping a packet that is longer than any message");
+    if (wc.status == IBV_WC_SUCCESS && !receiver_(wc, buffers_[buffer].data))
+        undelivered_.add({nullptr, wc, buffer});
+    else
+        post_receive(buffer);
+}
+
 void SrdQp::finish(uint32_t slot, const ibv_wc &wc)
 {
     const Slot posted = std::exchange(slots_[slot], {});
-    free_.push_back(slot);
+    free_[free_count_++] = slot;
     posted.sender->completed(*posted.work, wc, posted.tag);
 }
 

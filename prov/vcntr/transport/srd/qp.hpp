@@ -69,17 +69,19 @@ public:
     /// Only while it is stopped.
     util::Time stopped_since() const { return stopped_since_; }
     bool has_undelivered() const { return !undelivered_.empty(); }
-    /// Whether a sender may post one of its first few requests. That leaves room for handshakes.
-    bool has_room() const { return working() && free_.size() > context_.sizes.handshakes; }
+    /// How many of their first few requests senders may post. That leaves room for handshakes.
+    size_t room() const { return room_above(context_.sizes.handshakes); }
+    bool has_room() const { return room() > 0; }
     /// The same for any more. That leaves room for many others, should these never complete.
-    bool has_plenty() const { return has_room() && free_.size() > slots_.size() / 2; }
+    size_t spare_room() const { return room_above(kept_free_); }
     /// Has the sender resumed, once, when there is room. Senders take turns.
     void await_room(Sender &sender) { starved_.push_back(&sender); }
     void forget(Sender &sender) { std::erase(starved_, &sender); }
 
-    /// Returns false if the device refuses it. That is no fault of the work's if the QP is then not
-    /// working.
-    bool post(Sender &sender, Work &work, const Destination &to, uint32_t tag = 0);
+    /// Posts `count` requests, which follow each other in a queue, with one doorbell. Returns false
+    /// if the device refuses them. That is no fault of theirs if the QP is then not working.
+    bool post(Sender &sender, Work &first, const Destination &to, uint32_t tag = 0,
+              size_t count = 1);
 
     /// Returns false if the QP is not working, or the device refuses it.
     bool post_receive(ibv_recv_wr &wr);
@@ -87,7 +89,7 @@ public:
     void drop_requests(const Sender *of = nullptr);
 
     /// Finds out whether an error has stopped it. It is not working meanwhile.
-    void check_state();
+    [[gnu::noinline]] void check_state();
 
     /// Repeats what the receiver could not take. Restarts a QP that has stopped, when that is due,
     /// and throws if it cannot.
@@ -110,6 +112,11 @@ private:
         return reservation_.wr_id(uint32_t{starts_} << kIndexBits | index);
     }
 
+    size_t room_above(size_t kept) const
+    {
+        return working() && free_count_ > kept ? free_count_ - kept : 0;
+    }
+    void describe(const Work &work, const Destination &to, uint32_t slot);
     ibv_qp *receiving_qp() const { return named_ ? named_.get() : qp_.get(); }
     Job::Slow maker();
     Job::Slow resetter();
@@ -119,16 +126,17 @@ private:
     void take(const Job::Result &result);
     void resume();
     void post_receives();
-    bool may_have_stopped();
-    void completed(const ibv_wc &wc, uint32_t cookie) override;
+    [[gnu::noinline]] bool may_have_stopped();
+    [[gnu::flatten]] void completed(const ibv_wc &wc, uint32_t cookie) override;
+    [[gnu::noinline]] void received(const ibv_wc &wc, uint32_t buffer);
     void finish(uint32_t slot, const ibv_wc &wc);
     void post_receive(uint32_t index);
     bool flushed() const
     {
-        return free_.size() == slots_.size() && receives_posted_ == 0 &&
+        return free_count_ == slots_.size() && receives_posted_ == 0 &&
                !(direct_ && direct_->has_posted());
     }
-    void resume_senders();
+    [[gnu::noinline]] void resume_senders();
 
     DeviceContext &context_;
     Timer &timer_;
@@ -138,7 +146,9 @@ private:
     QpParts parts_;
     DirectRecvQueue *direct_;
     std::vector<Slot> slots_;
-    std::vector<uint32_t> free_;
+    std::vector<uint32_t> free_; ///< the first `free_count_` are free slots
+    size_t free_count_;
+    const size_t kept_free_;
     std::deque<Sender *> starved_;
     uint32_t receives_posted_ = 0;
     uint16_t starts_ = 0;

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// What a burst of operations shares: completion entries, doorbells and acknowledgements.
+#include "support/fixture.hpp"
+
+#include <rdma/fi_atomic.h>
+
+using namespace test;
+
+namespace {
+
+constexpr uint64_t window = 64;
+
+// One work request, which the device is given no earlier than the caller's next operation.
+Transfer &start_with_more(Endpoint &from, Endpoint &to, Call call)
+{
+    Transfer &one = transfer(from, to, call, 8, FI_MORE);
+    one.local_pieces = one.remote_pieces = 1;
+    return one.start();
+}
+
+} // namespace
+
+TEST(batching, a_window_that_the_host_counts_takes_few_completion_entries)
+{
+    need_rc();
+    constexpr uint64_t windows = 8;
+    for (const Call call : {Call::inject, Call::inject_write, Call::read}) {
+        Node a({.mode = Mode::host}), b({.mode = Mode::host, .counters = false});
+        transfer(a, b, call).start();
+        expect_count(a.counter(event_of(call)), 1);
+        const uint64_t before = a.device.stats().cq_entries;
+        for (uint64_t round = 1; round <= windows; round++) {
+            std::vector<Transfer *> all;
+            while (all.size() < window)
+                all.push_back(&transfer(a, b, call).post_receive());
+            for (Transfer *one : all)
+                one->post();
+            expect_count(a.counter(event_of(call)), 1 + round * window);
+        }
+        CHECK_LE(a.device.stats().cq_entries - before, windows * window / 16);
+    }
+}
+
+TEST(batching, a_lone_operation_takes_one_work_request)
+{
+    for (const Call call : plain_calls) {
+        Node a({.mode = Mode::host}), b({.mode = Mode::host, .counters = false});
+        transfer(a, b, call).start();
+        expect_count(a.counter(event_of(call)), 1);
+        settle();
+        const uint64_t before = a.device.stats().send_requests;
+        for (uint64_t count = 2; count <= 9; count++) {
+            transfer(a, b, call).start();
+            expect_count(a.counter(event_of(call)), count);
+        }
+        CHECK_EQ(a.device.stats().send_requests - before, 8);
+    }
+}
+
+TEST_ALL_MODES(batching, the_end_of_a_burst_reaches_a_descriptor_that_was_armed_before_it)
+{
+    Node a({.cq_wait = FI_WAIT_FD}), b;
+    connect(a, b);
+    for (const Call call : plain_calls) {
+        a.reset();
+        a.passive = true;
+        EVENTUALLY(a.trywait(&a.tx_cq->fid) == 0);
+        for (int i = 0; i < 5; i++)
+            transfer(a, b, call).start();
+        for (size_t entries = 0; entries < 5; entries += drain(a.tx_cq).size())
+            if (a.trywait(&a.tx_cq->fid) == 0)
+                EVENTUALLY(readable(wait_fd(&a.tx_cq->fid)));
+    }
+}
+
+TEST_ALL_MODES(batching, operations_with_fi_more_go_out_with_the_next_whatever_its_peer)
+{
+    Node a, b, c;
+    connect(a, b);
+    connect(a, c);
+    // The provider's thread can post them early, but not every time.
+    bool were_kept = false;
+    for (int round = 0; round < 20; round++) {
+        settle();
+        const uint64_t before = a.device.stats().send_requests;
+        std::vector<Transfer *> all;
+        for (const Call call : {Call::sendmsg, Call::writemsg, Call::sendmsg})
+            all.push_back(&start_with_more(a, b, call));
+        were_kept |= a.device.stats().send_requests == before;
+        all.push_back(&transfer(a, c, Call::write).start());
+        CHECK_LE(before + all.size(), a.device.stats().send_requests);
+        for (const Transfer *one : all)
+            EVENTUALLY(one->arrived());
+    }
+    CHECK(were_kept);
+}
+
+TEST_ALL_MODES(batching, an_operation_with_fi_more_that_nothing_follows_needs_no_further_call)
+{
+    Node a, b;
+    connect(a, b);
+    a.passive = true;
+    for (const Call call : {Call::sendmsg, Call::writemsg}) {
+        const Transfer &one = start_with_more(a, b, call);
+        EVENTUALLY(one.arrived());
+    }
+}
+
+TEST(batching, a_trigger_starts_its_operation_at_once_in_spite_of_fi_more)
+{
+    Node a({.caps = Config().caps | FI_TRIGGER}), b;
+    connect(a, b);
+    fid_cntr *gate = a.open_cntr();
+    Transfer &one = transfer(a, b, Call::writemsg, 8, FI_MORE).triggered_by(gate, 1).start();
+    const uint64_t before = a.device.stats().send_requests;
+    OK(fi_cntr_add(gate, 1));
+    CHECK(a.device.stats().send_requests > before);
+    EVENTUALLY(one.arrived());
+}
+
+TEST_ALL_MODES(batching, atomics_that_arrive_together_share_acknowledgements_but_not_errors)
+{
+    const Config config{.caps = Config().caps | FI_ATOMIC};
+    uint64_t word = 0;
+    Node a(config), b(config);
+    connect(a, b);
+    a.reset();
+    const uint64_t key = fi_mr_key(b.open_mr(&word, sizeof word));
+    const uint64_t one = 1, before = b.device.stats().send_requests;
+    std::array<char, window> contexts{};
+    const char *const bad = &contexts[window / 2];
+
+    b.device.pause();
+    for (char &context : contexts)
+        POST(fi_atomic(a.ep, &one, 1, nullptr, a.address_of(b), remote_address(&word),
+                       &context == bad ? key + 1 : key, FI_UINT64, FI_SUM, &context));
+    b.device.resume();
+    for (size_t i = 0; i < window; i++) {
+        const Entry entry = next_entry(a.tx_cq);
+        CHECK_EQ(entry.err, entry.op_context == bad ? FI_EACCES : 0);
+        CHECK_EQ(++*static_cast<char *>(entry.op_context), 1);
+    }
+    CHECK_EQ(word, window - 1);
+    a.expect({.write = window - 1}, {.write = 1});
+    // SRD hands them over a few at a time.
+    CHECK_LE(b.device.stats().send_requests - before, on_srd() ? window - 1 : window / 4);
+}
+
+TEST_ALL_MODES(batching, a_send_with_a_descriptor_is_read_in_place_and_alone_fails_without_it)
+{
+    need_rc();
+    Node a, b;
+    Transfer &whole = transfer(a, b, Call::send, 4000);
+    Transfer &bereft = transfer(a, b, Call::send, 4000);
+    whole.descriptor = fi_mr_desc(a.open_mr(whole.source.data(), whole.size));
+    fid_mr *region = a.open_mr(bereft.source.data(), bereft.size);
+    bereft.descriptor = fi_mr_desc(region);
+
+    // They wait for their first connection meanwhile.
+    b.device.pause();
+    bereft.post();
+    whole.start();
+    a.close(&region->fid);
+    b.device.resume();
+    expect_entry(a.tx_cq, &bereft, FI_EFAULT);
+    expect_entry(a.tx_cq, &whole);
+    EVENTUALLY(whole.arrived());
+    a.expect({.send = 1}, {.send = 1});
+}
