@@ -39,8 +39,9 @@ void Requester::send_queued()
 
 void Requester::queue(Transfers::iterator transfer)
 {
-    if (!std::exchange(transfer->second.queued, true))
+    if (!transfer->second.queued)
         queue_.push_back(transfer->first);
+    transfer->second.queued = true;
 }
 
 bool Requester::advance()
@@ -189,6 +190,7 @@ bool Requester::send_piece(uint64_t id, Transfer &transfer)
     return true;
 }
 
+/// If it runs out of memory, it is called again with the same response.
 void Requester::handle(Frame &response)
 {
     const auto found = transfers_.find(response.id);
@@ -196,7 +198,8 @@ void Requester::handle(Frame &response)
         return;
     Transfer &transfer = found->second;
     assert(transfer.unanswered > 0);
-    --transfer.unanswered;
+    if (!response.commits())
+        queue(found);
 
     auto status = static_cast<ibv_wc_status>(response.word);
     answered_ |= status != IBV_WC_RESP_TIMEOUT_ERR;
@@ -210,7 +213,7 @@ void Requester::handle(Frame &response)
         transfer.status = status;
 
     if (!response.commits())
-        queue(found);
+        --transfer.unanswered;
     else if (response.opcode() == Opcode::not_ready)
         retry(found);
     else
@@ -226,9 +229,11 @@ void Requester::retry(Transfers::iterator transfer)
         finish(transfer);
         return;
     }
-    refused.unsent = refused.head();
-    const auto wait = kFirstBackOff * (1U << std::min(refused.rnr_naks++, kDoublings));
+    const auto wait = kFirstBackOff * (1U << std::min(refused.rnr_naks, kDoublings));
     retries_.emplace(util::Clock::now() + wait, transfer->first);
+    refused.unsent = refused.head();
+    ++refused.rnr_naks;
+    --refused.unanswered;
 }
 
 void Requester::finish(Transfers::iterator transfer)
