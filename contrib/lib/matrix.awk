@@ -22,7 +22,7 @@ function print_row(row,    p, profile) {
     printf " %14.2f\n", registrations[row]
 }
 
-BEGIN { profile_count = split("rc plain srd", profiles) }
+BEGIN { profile_count = split("rc plain", profiles) }
 
 $1 == "round" {
     round = $2
@@ -39,7 +39,7 @@ $4 > registrations[$2] { registrations[$2] = $4 + 0 }
 !(($2, $1, round) in best) || $3 < best[$2, $1, round] { best[$2, $1, round] = $3 + 0 }
 
 END {
-    printf "%-36s %10s %8s %8s %8s %14s\n", "Row", "shm, ns", "rc", "plain", "srd", "Registrations"
+    printf "%-36s %10s %8s %8s %14s\n", "Row", "shm, ns", "rc", "plain", "Registrations"
     for (i = 1; i <= row_count; i++)
         print_row(rows[i])
     print ""

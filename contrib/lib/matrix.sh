@@ -25,7 +25,8 @@ time_matrix() {
     for ((round = 1; round <= matrix_rounds; round++)); do
         note "the matrix, round $round of $matrix_rounds"
         echo "round $round"
-        for profile in rc plain srd; do
+        # The model of SRD holds requests back to reorder them, so its times say nothing.
+        for profile in rc plain; do
             matrix_sample "$profile" FI_PROVIDER=vcntr "FI_PROVIDER_PATH=$default_build" \
                 "LD_LIBRARY_PATH=${libfabric2:?}" "SHMVERBS_PROFILE=$profile"
         done

@@ -43,10 +43,10 @@ function draw_line(panel, profile, colour,    i, part, sizes, size_count, sum, c
 }
 
 END {
-    width = 160; height = 180; least = 0.25; most = 16
+    width = 160; height = 180; least = 0.125; most = 8
     split("write read atomic send", operations)
     split("latency rate", measures)
-    split("#0072b2 #009e73 #d55e00", colours)
+    split("#0072b2 #d55e00", colours)
     printf "<svg xmlns='http://www.w3.org/2000/svg' width='860' height='510' %s>\n",
         "font-family='sans-serif' font-size='11'" >plot
     print "<rect width='100%' height='100%' fill='white'/>" >plot
