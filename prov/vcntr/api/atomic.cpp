@@ -108,8 +108,8 @@ template <Family Of>
 {
     fi_msg_atomic message = given;
     message.iov_count = message.rma_iov_count = 1;
-    return post_lists(ep, Of, &message, flags, {compares.list, 1, compares.descriptors},
-                      {results.list, 1, results.descriptors});
+    return ep.conclude(post_lists(ep, Of, &message, flags, {compares.list, 1, compares.descriptors},
+                                  {results.list, 1, results.descriptors}));
 }
 
 /// `flags` and `own` are as for post_message().
@@ -119,9 +119,9 @@ template <Family Of>
 {
     Ep &ep = ep_of(handle);
     if (flags & FI_TAGGED)
-        return refuse(FI_EBADFLAGS, "atomics on tagged buffers are not supported");
+        return ep.conclude(refuse(FI_EBADFLAGS, "atomics on tagged buffers are not supported"));
     if (const int error = check_message(message, flags, kTransmitFlags | FI_REMOTE_CQ_DATA))
-        return error;
+        return ep.conclude(error);
     flags |= own;
     if (message->iov_count == 1 && message->rma_iov_count == 1) {
         if (family == Family::base)
@@ -131,7 +131,7 @@ template <Family Of>
         if (compares.count == 1 && results.count == 1)
             return post_singles<Family::comparing>(ep, *message, flags, compares, results);
     }
-    return post_lists(ep, family, message, flags, compares, results);
+    return ep.conclude(post_lists(ep, family, message, flags, compares, results));
 }
 
 ssize_t compwritemsg(fid_ep *ep, const fi_msg_atomic *message, const fi_ioc *compares,

@@ -102,6 +102,9 @@ public:
     [[gnu::noinline, gnu::flatten]] ssize_t post(const SingleCall<Target> &call);
     /// The part of that after the checks, which atomics come to as well.
     ssize_t post_checked(fi_addr_t address, Request &request) noexcept;
+    /// Every transmit call returns through this. fi_endpoint(3) has one that fails start the
+    /// operations that FI_MORE has delayed.
+    ssize_t conclude(ssize_t result) { return result == 0 ? 0 : start_delayed(result); }
     /// Queues deferred work whose operation is a transfer on this endpoint.
     ssize_t queue(fi_deferred_work &work);
 
@@ -109,6 +112,7 @@ private:
     // Rare paths take a copy, so that the usual one can keep its request in registers.
     [[gnu::noinline]] ssize_t post_again(Request request, fi_addr_t address);
     [[gnu::noinline]] ssize_t post_special(Request request);
+    [[gnu::noinline]] ssize_t start_delayed(ssize_t result) noexcept;
     ssize_t post_locked(fi_addr_t address, Request &request);
     [[gnu::noinline, gnu::cold]] int refuse_direction(uint64_t direction) const;
     void set_tables();

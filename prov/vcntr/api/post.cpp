@@ -115,7 +115,8 @@ ssize_t Ep::post(const SingleCall<Target> &call)
     } else {
         request.remote = {&call.target, 1};
     }
-    return post(call.peer, request);
+    const ssize_t result = post(call.peer, request);
+    return Kind == OpKind::receive ? result : conclude(result);
 }
 
 template ssize_t Ep::post<OpKind::send>(const SingleCall<Match> &);
@@ -135,6 +136,13 @@ try {
     return post_again(request, address);
 } catch (const std::exception &) {
     return report_exception(FI_LOG_EP_DATA);
+}
+
+ssize_t Ep::start_delayed(ssize_t result) noexcept
+{
+    const util::Guard guard(core_.worker.lock());
+    core_.worker.follow_up();
+    return result;
 }
 
 ssize_t Ep::post_again(Request request, fi_addr_t address)
@@ -163,8 +171,11 @@ ssize_t Ep::post_special(Request request)
     const uint64_t flags = request.flags;
     Domain &domain = *core_.domain;
     request.flags &= ~(FI_TRIGGER | kInjected | kDeferred);
-    // Nothing follows an operation that a counter starts.
-    request.flags &= flags & (FI_TRIGGER | kDeferred) ? ~FI_MORE : UINT64_MAX;
+    // An operation that a counter starts follows none, and none follows it.
+    if (flags & (FI_TRIGGER | kDeferred)) {
+        request.flags &= ~FI_MORE;
+        core_.worker.follow_up();
+    }
     if ((flags & (FI_TRIGGER | kDeferred)) && (flags & (FI_PEEK | FI_CLAIM | FI_DISCARD)))
         return refuse(FI_EBADFLAGS, "FI_PEEK, FI_CLAIM and FI_DISCARD cannot wait for a counter");
 

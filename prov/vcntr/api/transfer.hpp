@@ -65,10 +65,8 @@ inline uint64_t tagged(uint64_t flags)
     return (flags & ~FI_MULTI_RECV) | FI_TAGGED;
 }
 
-/// Posts an fi_msg, an fi_msg_tagged or an fi_msg_rma. `flags` are the caller's, and `own` are
-/// those that the provider adds, such as the endpoint's defaults.
 template <OpKind Kind, class Message>
-ssize_t post_message(fid_ep *ep, const Message *message, uint64_t flags, uint64_t own)
+ssize_t check_and_post(fid_ep *ep, const Message *message, uint64_t flags, uint64_t own)
 {
     constexpr bool kTagged = std::is_same_v<Message, fi_msg_tagged>;
     constexpr bool kRma = std::is_same_v<Message, fi_msg_rma>;
@@ -114,6 +112,14 @@ ssize_t post_message(fid_ep *ep, const Message *message, uint64_t flags, uint64_
             return post_single(Match{request.tag, request.ignore});
     }
     return ep_of(ep).post(message->addr, request);
+}
+
+/// Posts an fi_msg, an fi_msg_tagged or an fi_msg_rma. `flags` are the caller's, and `own` are
+/// those that the provider adds, such as the endpoint's defaults.
+template <OpKind Kind, class Message>
+ssize_t post_message(fid_ep *ep, const Message *message, uint64_t flags, uint64_t own)
+{
+    return ep_of(ep).conclude(check_and_post<Kind>(ep, message, flags, own));
 }
 
 /// The table entry for a call that takes such a message.

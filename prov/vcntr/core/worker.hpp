@@ -94,6 +94,18 @@ public:
         for_each_queues([](DeviceQueues &queues) { queues.data.follow_up(); });
     }
 
+    /// Lanes with work that can have succeeded without their knowledge, and that the host counts.
+    util::CallList &doubters() { return doubters_; }
+    /// Has them stamp that work with a new number, which it returns, unless it has one.
+    uint64_t stamp_doubtful_work()
+    {
+        ++stamp_;
+        for (size_t left = doubters_.size(); left > 0; --left)
+            doubters_.call_first();
+        return stamp_;
+    }
+    uint64_t stamp() const { return stamp_; }
+
     /// Makes progress and calls `done`, under the lock, until that returns true. It takes the lock
     /// itself, and releases it between tries.
     template <class Done>
@@ -130,6 +142,8 @@ private:
     std::unique_ptr<DeviceQueues> nearby_;
     TimerHeap timers_{lock(), doorbell_};
     util::PollActivity activity_;
+    util::CallList doubters_;
+    uint64_t stamp_ = 0;
     Chores chores_;
     ProgressThread thread_{*this};
 };

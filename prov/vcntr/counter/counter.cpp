@@ -252,6 +252,7 @@ void Counter::set(uint64_t value)
         // What has completed by now is overwritten, whoever counts it.
         catch_up(Lag::counts);
         refresh();
+        set_at_ = worker_.stamp_doubtful_work();
         raise(value - this->value());
     }
     monitor_.run();

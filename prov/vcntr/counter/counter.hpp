@@ -130,6 +130,9 @@ public:
     /// Notes for cntr_query who counts those events. `host_reason` is null if the device does.
     void note(uint64_t events, const char *host_reason);
     void count_on_host(uint64_t operations, uint64_t bytes);
+    /// Whether it has been set since work got that stamp. It cannot wait to hear if the work had
+    /// succeeded by then, and takes it that it had.
+    bool has_overwritten(uint64_t stamp) const { return stamp != 0 && stamp <= set_at_; }
     /// `entry` lives until the application has read the CQ's error entry. `recalled` says that a
     /// halt of the GPU counters has cancelled the operation.
     void count_failure(const std::shared_ptr<const void> &entry, bool recalled = false);
@@ -182,6 +185,7 @@ private:
     std::vector<HwCounter *> hw_counters_;
     uint64_t shown_ = 0; ///< their sum at the last read
     uint64_t addend_ = 0;
+    uint64_t set_at_ = 0; ///< the worker's stamp at the last set()
     uint64_t errors_ = 0;
     /// It has no errors of its own, and shows one so that nobody waits for the GPU's dropped adds.
     bool adds_dropped_ = false;

@@ -95,6 +95,11 @@ public:
 
     /// True once the peer has said whether its regions have counters. It tells of any change.
     bool knows_counters() const { return knows_counters_; }
+    /// Whether its host counts RMA of that kind, and so has to be told of it.
+    bool wants_notification(Work::Opcode opcode) const
+    {
+        return opcode == Work::Opcode::read ? wants_reads_told_ : wants_writes_told_;
+    }
     /// Whether the peer must be asked, for each key, who counts the writes with that key.
     bool counts_by_key() const { return counts_by_key_; }
     /// Changes whenever the peer's answers to that question do.
@@ -158,6 +163,8 @@ protected:
     bool paused_ = false;
     bool knows_counters_ = false;
     bool counts_by_key_ = false;
+    bool wants_writes_told_ = false;
+    bool wants_reads_told_ = false;
     bool has_been_rma_target_ = false;
     uint32_t generation_ = 0;
     uint32_t max_rdma_ = UINT32_MAX;

@@ -114,10 +114,13 @@ struct Work {
     /// More work follows, so a lane may keep it for one chain, until the end of the next poll at
     /// the latest. The lane clears this as it posts.
     bool more = false;
+    bool has_entry = false; ///< the lane's: the device is to tell of this very request
     uint8_t sge_count = 0;
     uint32_t immediate = 0; ///< in host order
     uint32_t rkey = 0;
     uint64_t remote_address = 0;
+    /// The first of Worker::stamp_doubtful_work() by which it may have succeeded unseen, or 0.
+    uint64_t stamp = 0;
     std::array<ibv_sge, kMaxSges> sges;
 };
 

@@ -66,7 +66,7 @@ void CqPool::poll()
     assert(!reentry.nested());
     for (const Queue &queue : queues_)
         drain(queue.cq.get());
-    if (follow_ups_.first())
+    if (follow_ups_.size() > 0)
         run_follow_ups();
     ++polls_;
 }
@@ -79,11 +79,9 @@ void CqPool::follow_up()
 
 void CqPool::run_follow_ups() noexcept
 {
-    while (FollowUp *next = follow_ups_.first()) {
-        follow_ups_.remove(*next);
-        next->asked_ = false;
+    while (follow_ups_.size() > 0) {
         try {
-            next->action_();
+            follow_ups_.call_first();
         } catch (const std::exception &) {
             report_exception(FI_LOG_EP_DATA);
         }

@@ -2,12 +2,11 @@
 #pragma once
 
 #include "util/biased_lock.hpp"
+#include "util/call_list.hpp"
 #include "util/handle_table.hpp"
-#include "util/list.hpp"
 #include "vcntr/verbs/device.hpp"
 
 #include <array>
-#include <functional>
 #include <span>
 
 namespace vcntr {
@@ -47,34 +46,6 @@ public:
         uint64_t first_id_; ///< the sink's handle, in the upper half
     };
 
-    /// What has been put off until the end of a poll: the present one, or else the next. It must
-    /// not poll.
-    class FollowUp : public util::List<FollowUp>::Links {
-    public:
-        FollowUp(CqPool &owner, std::function<void()> action)
-            : Links{}, owner_(owner), action_(std::move(action))
-        {}
-        FollowUp(const FollowUp &) = delete;
-        FollowUp &operator=(const FollowUp &) = delete;
-        ~FollowUp()
-        {
-            if (asked_)
-                owner_.follow_ups_.remove(*this);
-        }
-
-        void ask()
-        {
-            if (!std::exchange(asked_, true))
-                owner_.follow_ups_.push(*this);
-        }
-
-    private:
-        friend CqPool;
-        CqPool &owner_;
-        std::function<void()> action_;
-        bool asked_ = false;
-    };
-
     CqPool(const Device &device, util::BiasedLock &lock, uint32_t first_size);
 
     bool has_room(uint32_t entries) const { return find_room(entries) < queues_.size(); }
@@ -83,7 +54,10 @@ public:
 
     /// Hands what has completed to the sinks, which must not call this in turn.
     void poll();
-    /// Does the follow-ups ahead of that.
+    /// What has been put off until the end of a poll: the present one, or else the next. None of
+    /// it may poll.
+    util::CallList &follow_ups() { return follow_ups_; }
+    /// Does that now.
     void follow_up();
     /// How many polls have ended.
     uint64_t polls() const { return polls_; }
@@ -117,7 +91,7 @@ private:
     uint32_t next_size_;
     uint64_t taken_ = 0;
     uint64_t polls_ = 0;
-    util::List<FollowUp> follow_ups_;
+    util::CallList follow_ups_;
     util::HandleTable<Sink, 32> sinks_;
     Batch batch_{};
     bool polling_ = false;

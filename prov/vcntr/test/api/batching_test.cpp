@@ -4,6 +4,8 @@
 
 #include <rdma/fi_atomic.h>
 
+#include <numeric>
+
 using namespace test;
 
 namespace {
@@ -16,6 +18,13 @@ Transfer &start_with_more(Endpoint &from, Endpoint &to, Call call)
     Transfer &one = transfer(from, to, call, 8, FI_MORE);
     one.local_pieces = one.remote_pieces = 1;
     return one.start();
+}
+
+// It takes less than a tick, at which the provider's thread would catch up.
+void await_acknowledged(const std::vector<Transfer *> &all)
+{
+    EVENTUALLY(std::ranges::all_of(all, &Transfer::arrived));
+    all.front()->to.owner.device.stats(); // which waits until the device has finished them
 }
 
 } // namespace
@@ -57,6 +66,35 @@ TEST(batching, a_lone_operation_takes_one_work_request)
     }
 }
 
+TEST(batching, a_lone_write_tells_a_target_that_counts_on_the_host_by_itself)
+{
+    Node a({.mode = Mode::host}), b({.mode = Mode::host});
+    fid_cntr *bytes = b.add_counter(FI_REMOTE_WRITE, FI_WAIT_NONE, count_bytes);
+    transfer(a, b, Call::write, 0).run();
+    settle();
+    const uint64_t before = a.device.stats().send_requests;
+    for (const size_t size : some_sizes)
+        transfer(a, b, Call::write, size).run();
+    CHECK_EQ(a.device.stats().send_requests - before, some_sizes.size());
+    expect_count(bytes, std::reduce(some_sizes.begin(), some_sizes.end()));
+    b.expect({.remote_write = 1 + some_sizes.size()});
+    CHECK(drain(b.rx_cq).empty());
+}
+
+TEST_ALL_MODES(batching, cq_data_can_be_the_value_by_which_a_write_does_that)
+{
+    constexpr uint64_t value = 0x9e3779b9;
+    Node a, b;
+    const Transfer &one = transfer(a, b, Call::write);
+    for (uint64_t count = 1; count <= 3; count++) {
+        POST(fi_inject_writedata(a.ep, one.source.data(), one.size, value, one.address,
+                                 one.remote_address, one.key));
+        const Entry entry = next_entry(b.rx_cq);
+        CHECK(entry.data == value && entry.len == one.size && one.arrived());
+        b.expect({.remote_write = count});
+    }
+}
+
 TEST_ALL_MODES(batching, the_end_of_a_burst_reaches_a_descriptor_that_was_armed_before_it)
 {
     Node a({.cq_wait = FI_WAIT_FD}), b;
@@ -80,7 +118,7 @@ TEST_ALL_MODES(batching, operations_with_fi_more_go_out_with_the_next_whatever_i
     connect(a, c);
     // The provider's thread can post them early, but not every time.
     bool were_kept = false;
-    for (int round = 0; round < 20; round++) {
+    for (int round = 0; round < 20 && !were_kept; round++) {
         settle();
         const uint64_t before = a.device.stats().send_requests;
         std::vector<Transfer *> all;
@@ -106,12 +144,93 @@ TEST_ALL_MODES(batching, an_operation_with_fi_more_that_nothing_follows_needs_no
     }
 }
 
+TEST_ALL_MODES(batching, a_call_that_fails_starts_what_fi_more_has_delayed)
+{
+    Node a, b;
+    connect(a, b);
+    for (const Call call : {Call::send, Call::sendv, Call::write, Call::readmsg}) {
+        const uint64_t before = a.device.stats().send_requests;
+        const Transfer &delayed = start_with_more(a, b, Call::writemsg);
+        Transfer &bad = transfer(a, b, call);
+        bad.address = 99;
+        CHECK_EQ(bad.try_post(), -FI_EINVAL);
+        CHECK(a.device.stats().send_requests > before);
+        EVENTUALLY(delayed.arrived());
+    }
+}
+
+TEST_ALL_MODES(batching, a_set_overwrites_a_burst_that_has_arrived_and_no_other_counter_loses_it)
+{
+    need_rc();
+    for (const Call call : plain_calls) {
+        Node a, b;
+        const uint64_t event = event_of(call);
+        fid_cntr *bytes = a.add_counter(event, FI_WAIT_NONE, count_bytes);
+        fid_cntr *other = a.add_counter(event);
+        transfer(a, b, call).run();
+        a.passive = true;
+        std::vector<Transfer *> all;
+        while (all.size() < 10) {
+            Transfer &one = transfer(a, b, call);
+            if (call == Call::read) // or its data would arrive only with its completion
+                one.descriptor = fi_mr_desc(a.open_mr(one.sink.data(), one.size));
+            all.push_back(&one);
+        }
+        for (Transfer *one : all)
+            one->start();
+        await_acknowledged(all);
+        OK(fi_cntr_set(a.counter(event), 0));
+        OK(fi_cntr_set(bytes, 0));
+        expect_count(other, 11);
+        transfer(a, b, call).start();
+        expect_count(other, 12);
+        expect_count(a.counter(event), 1);
+        expect_count(bytes, 8);
+    }
+}
+
+TEST_ALL_MODES(batching, a_set_leaves_a_burst_that_cannot_have_arrived_to_be_counted)
+{
+    Node a, b;
+    connect(a, b);
+    b.device.pause();
+    for (int i = 0; i < 10; i++)
+        transfer(a, b, Call::write).post();
+    OK(fi_cntr_set(a.counter(FI_WRITE), 0));
+    b.device.resume();
+    expect_count(a.counter(FI_WRITE), 10);
+}
+
+TEST_ALL_MODES(batching, no_count_of_a_burst_shows_before_its_entry)
+{
+    for (const Call call : {Call::sendmsg, Call::writemsg})
+        for (const uint64_t flags : {uint64_t{0}, uint64_t{FI_MORE}}) {
+            Node a, b;
+            connect(a, b);
+            a.reset();
+            a.passive = true;
+            std::vector<Transfer *> all;
+            while (all.size() < 10) {
+                Transfer &one = transfer(a, b, call, 8, all.size() < 9 ? flags : 0);
+                one.local_pieces = one.remote_pieces = 1;
+                all.push_back(&one.start());
+            }
+            await_acknowledged(all);
+            b.device.pause(); // so that no flush request is answered
+            const uint64_t count = a.count(event_of(call));
+            CHECK_LE(count, drain(a.tx_cq).size());
+            b.device.resume();
+        }
+}
+
 TEST(batching, a_trigger_starts_its_operation_at_once_in_spite_of_fi_more)
 {
     Node a({.caps = Config().caps | FI_TRIGGER}), b;
     connect(a, b);
     fid_cntr *gate = a.open_cntr();
-    Transfer &one = transfer(a, b, Call::writemsg, 8, FI_MORE).triggered_by(gate, 1).start();
+    Transfer &one = transfer(a, b, Call::writemsg, 8, FI_MORE).triggered_by(gate, 1);
+    one.local_pieces = one.remote_pieces = 1;
+    one.start();
     const uint64_t before = a.device.stats().send_requests;
     OK(fi_cntr_add(gate, 1));
     CHECK(a.device.stats().send_requests > before);

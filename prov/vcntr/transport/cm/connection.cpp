@@ -65,12 +65,6 @@ size_t CmConnection::unsignalled() const
     return sum;
 }
 
-bool CmConnection::wants_notification(Work::Opcode opcode) const
-{
-    return peers_flags_ & (opcode == Work::Opcode::read ? Handshake::kWantsReadNotifications
-                                                        : Handshake::kWantsWriteNotifications);
-}
-
 // Handshakes
 
 void CmConnection::tell(Handshake packet)
@@ -184,6 +178,8 @@ void CmConnection::learn(const Handshake &packet)
         });
     peers_flags_ |= packet.flags;
     counts_by_key_ = peers_flags_ & Handshake::kCountsByKey;
+    wants_writes_told_ = peers_flags_ & Handshake::kWantsWriteNotifications;
+    wants_reads_told_ = peers_flags_ & Handshake::kWantsReadNotifications;
     if (util::is_later(packet.era, peers_era_)) {
         peers_era_ = packet.era;
         lanes_.for_each([](CmLane &lane) { lane.doubt(); });
@@ -532,6 +528,7 @@ void CmConnection::finish_restart(util::Time now)
     error_ = 0;
     epoch_ = declined_ = generation_ = era_ = peers_era_ = peers_flags_ = 0;
     met_ = is_target_ = is_rma_target_ = knows_counters_ = counts_by_key_ = false;
+    wants_writes_told_ = wants_reads_told_ = false;
     pong_owed_ = is_back_ = disowned_ = restarting_ = paused_ = false;
     pings_.reset();
     disconnect_.reset();

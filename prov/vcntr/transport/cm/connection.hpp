@@ -47,7 +47,6 @@ public:
     /// It is there when the transport is to send a handshake, to accept a lane or to connect one.
     const AddressHandle &address_handle() const { return route_.handle(); }
     bool reachable() { return route_.find(); }
-    bool wants_notification(Work::Opcode opcode) const;
     uint32_t next_epoch() { return ++epoch_; }
 
     /// Whether a handshake waits for its answer.

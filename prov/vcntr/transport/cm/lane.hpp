@@ -97,7 +97,7 @@ protected:
     util::Queue<Work> waiting_;
     DeviceContext &context_;
     CmConnection &connection_;
-    CqPool::FollowUp follow_up_{context_.queues.data, [this] { follow_up(); }};
+    util::CallList::Call follow_up_{context_.queues.data.follow_ups(), [this] { follow_up(); }};
     uint32_t epoch_ = 0;      ///< of its present handshake
     bool stale_ = false;      ///< renew() has been called since it was opened
     unsigned breakdowns_ = 0; ///< since the last success

@@ -66,7 +66,8 @@ RcLane::RcLane(CmConnection &connection, const Path &path, uint32_t slot, uint32
     : CmLane(connection, path, slot), depth_(depth),
       signal_every_(std::min(kSignalEvery, depth_ / 2)),
       flushes_by_send_(may_count_writes(path, connection.address())),
-      follows_up_(!flushes_by_send_ && path.to != Path::kDirectRecv)
+      follows_up_(!flushes_by_send_ && !counted_at_initiator(path.kind) &&
+                  path.to != Path::kDirectRecv)
 {}
 
 void RcLane::post(Work &work)
@@ -102,15 +103,39 @@ bool RcLane::can_follow_up(const Work &work)
     const uint64_t poll = context_.queues.data.polls();
     if (std::exchange(prompted_poll_, poll) != poll || !follows_up_ || !is_brief(work))
         return false;
-    if (!std::exchange(owes_entry_, true))
+    if (!owes_entry_) {
+        owe_entry();
         follow_up_.ask();
+    }
     return true;
+}
+
+void RcLane::owe_entry()
+{
+    owes_entry_ = true;
+    doubter_.ask();
+}
+
+/// Nothing behind a request whose entry has yet to come has been executed.
+void RcLane::stamp_doubtful_work()
+{
+    for (uint32_t index = tail_; index != head_; ++index) {
+        Work *work = posted_[index % kMaxDepth];
+        if (!work || work->has_entry)
+            break;
+        work->stamp = work->stamp != 0 ? work->stamp : context_.worker.stamp();
+    }
+    if (has_posted())
+        doubter_.ask();
 }
 
 /// Gives the request its place in the ring, as the last of a chain.
 void RcLane::enlist(ibv_send_wr &wr, Work *work, bool signalled)
 {
-    if (signalled || ++unsignalled_ == signal_every_) {
+    const bool has_entry = signalled || ++unsignalled_ == signal_every_;
+    if (work)
+        work->has_entry = has_entry;
+    if (has_entry) {
         wr.send_flags |= IBV_SEND_SIGNALED;
         unsignalled_ = 0;
         owes_entry_ = false;
@@ -158,9 +183,10 @@ bool RcLane::post_chain()
         describe(work, *wr);
         const bool is_last =
             waiting_.empty() || head_ + 1 - tail_ == depth_ || wr == &context_.chain.back();
-        const bool can_wait = !is_last && path().to != Path::kDirectRecv && is_brief(work);
-        owes_entry_ |= work.signalled;
-        enlist(*wr, &work, owes_entry_ && !can_wait);
+        const bool can_wait = follows_up_ && !is_last && is_brief(work);
+        if (work.signalled && can_wait)
+            owe_entry();
+        enlist(*wr, &work, (work.signalled || owes_entry_) && !can_wait);
         if (is_last)
             return submit(*first);
         wr->next = wr + 1;
@@ -189,8 +215,11 @@ void RcLane::probe()
 
 void RcLane::follow_up()
 {
-    flushing_ |= owes_entry_;
+    const bool owed = owes_entry_;
+    flushing_ |= owed;
     pump();
+    if (owed && flushing_ && qp_ && !full())
+        fail_refused();
 }
 
 void RcLane::pump()
@@ -271,6 +300,8 @@ void RcLane::recover(const ibv_wc &wc)
     util::Queue<Work> again;
     util::Queue<Work> failed;
     const auto sort = [&](Work *work) {
+        if (work)
+            work->stamp = 0; // it had not succeeded after all
         if (work && work != culprit)
             (!aborting && (verdict.rest_clean || work->replayable) ? again : failed).push(*work);
     };

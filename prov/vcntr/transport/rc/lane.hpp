@@ -43,6 +43,8 @@ private:
     bool full() const { return head_ - tail_ == depth_; }
     void describe(Work &work, ibv_send_wr &wr);
     bool can_follow_up(const Work &work);
+    void owe_entry();
+    void stamp_doubtful_work();
     void enlist(ibv_send_wr &wr, Work *work, bool signalled);
     bool submit(ibv_send_wr &first);
     [[gnu::noinline]] void take_back(const ibv_send_wr &refused);
@@ -66,12 +68,14 @@ private:
     uint32_t unsignalled_ = 0; ///< since the last that has
     /// A device would count an empty write on this lane, so a flush request has to be a send.
     const bool flushes_by_send_;
-    /// Flush requests are cheap here, and no request waits for the peer's application.
+    /// Flush requests are cheap here, no device's count can show before the entry, and no request
+    /// waits for the peer's application.
     const bool follows_up_;
     bool owes_entry_ = false;             ///< one of the unsignalled is to complete promptly
     uint64_t prompted_poll_ = UINT64_MAX; ///< a signalled request makes sure that this comes
-    util::Time confirmed_;                ///< when the other end was last seen to work
-    uint32_t port_changes_ = 0;           ///< by then
+    util::CallList::Call doubter_{context_.worker.doubters(), [this] { stamp_doubtful_work(); }};
+    util::Time confirmed_;      ///< when the other end was last seen to work
+    uint32_t port_changes_ = 0; ///< by then
     bool flushing_ = false;
     bool read_last_ = false; ///< the last work that it has posted is a read
 
