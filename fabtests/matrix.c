@@ -29,14 +29,17 @@ static const size_t atomic_sizes[] = {8, 40, 200, 1504};
 static _Noreturn void usage(void)
 {
     fprintf(stderr,
-            "usage: %s [-t SECONDS | -n STEPS] ROW...\n"
+            "usage: %s [-t SECONDS | -n STEPS [-c FILE]] [-a ADDRESS] [-s] ROW...\n"
             "       %s -l\n\n"
             "A ROW is OPERATION/latency|rate/cntr|cq/nodesc|desc/BYTES, such as\n"
             "write/rate/cntr/desc/200. OPERATION is write, read, atomic or send.\n\n"
             "  -l  list the usual rows\n"
             "  -t  time each row for SECONDS (default: %g), on the first two CPUs\n"
             "  -n  run STEPS windows or round trips with pauses, in a call of counted_run(),\n"
-            "      and print only the initiator's process id\n",
+            "      and print only the initiator's process id\n"
+            "  -c  then also print how much the number in FILE grows for each operation\n"
+            "  -a  use that source address\n"
+            "  -s  count no remote writes at the target\n",
             program_invocation_short_name, program_invocation_short_name, DEFAULT_SECONDS);
     exit(2);
 }
@@ -120,7 +123,7 @@ static uint64_t count_registrations(struct pair *pair)
 static bool share_an_endpoint(const struct cell *one, const struct cell *other)
 {
     return one->operation == other->operation && one->rate == other->rate &&
-           one->entries == other->entries;
+           one->entries == other->entries && one->descriptors == other->descriptors;
 }
 
 static void open_for(struct matrix *matrix)
@@ -129,6 +132,7 @@ static void open_for(struct matrix *matrix)
 
     pair->more_caps = caps_for(matrix->cell.operation);
     pair->entries = matrix->cell.entries;
+    pair->has_descriptors = matrix->cell.descriptors;
     pair_open(pair, LARGEST, FI_WAIT_NONE);
     matrix->bench.expected = matrix->taken = 0;
 }
@@ -153,18 +157,50 @@ __attribute__((noinline)) void counted_run(struct matrix *matrix, uint64_t steps
     pair_pace(&matrix->bench.pair); /* so that the call above is no jump */
 }
 
+/* The kernel keeps a port's figures for 10 ms. */
+static double read_tally(const char *path)
+{
+    char text[32] = "";
+
+    usleep(20000);
+    FILE *file = fopen(path, "r");
+    if (!file || !fgets(text, sizeof text, file))
+        fail("cannot read %s", path);
+    fclose(file);
+    return strtod(text, NULL);
+}
+
+static void count_row(struct matrix *matrix, uint64_t steps, const char *tally)
+{
+    const double before = tally ? read_tally(tally) : 0;
+
+    counted_run(matrix, steps);
+    if (tally)
+        printf("%.2f\n",
+               (read_tally(tally) - before) / (double)(steps * operations_per_step(&matrix->cell)));
+    pair_barrier(&matrix->bench.pair);
+}
+
 int main(int argc, char **argv)
 {
     struct matrix matrix = {.bench.seconds = DEFAULT_SECONDS};
     struct pair *pair = &matrix.bench.pair;
+    const char *node = NULL, *tally = NULL;
+    bool silent_target = false;
     uint64_t steps = 0;
 
-    for (int option = 0; (option = getopt(argc, argv, "hln:t:")) != -1;) {
+    for (int option = 0; (option = getopt(argc, argv, "a:c:hln:st:")) != -1;) {
         if (option == 'l') {
             list_rows();
             return EXIT_SUCCESS;
         }
-        if (option == 'n')
+        if (option == 'a')
+            node = optarg;
+        else if (option == 'c')
+            tally = optarg;
+        else if (option == 's')
+            silent_target = true;
+        else if (option == 'n')
             steps = parse_number(optarg, UINT32_MAX);
         else if (option == 't')
             matrix.bench.seconds = parse_seconds(optarg);
@@ -173,10 +209,15 @@ int main(int argc, char **argv)
     }
     if (optind == argc)
         usage();
-    for (int i = optind; i < argc; i++)
-        parse_row(argv[i]); /* rejects a bad row before any has run */
+    for (int i = optind; i < argc; i++) { /* rejects a bad row before any has run */
+        const struct cell cell = parse_row(argv[i]);
+        if (silent_target && cell.operation == OP_WRITE && !cell.rate && !cell.entries)
+            fail("the row '%s' needs the counts that -s leaves out", argv[i]);
+    }
 
     pair_fork(pair);
+    pair->node = node;
+    pair->silent_target = silent_target;
     pair->paced = steps > 0;
     if (!pair->paced)
         pin(pair);
@@ -193,7 +234,7 @@ int main(int argc, char **argv)
             open_for(&matrix);
         run_cell(&matrix.bench, 1); /* the first use of a buffer may register it */
         if (pair->paced)
-            counted_run(&matrix, steps);
+            count_row(&matrix, steps, pair->initiator ? tally : NULL);
         else
             time_row(&matrix, argv[i]);
     }

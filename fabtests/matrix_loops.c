@@ -41,7 +41,8 @@ static bool tells_target(const struct matrix *matrix)
 
     if (cell->operation == OP_SEND || is_ping_pong(cell))
         return true;
-    return cell->operation != OP_READ && cell->rate && !cell->entries;
+    return cell->operation != OP_READ && cell->rate && !cell->entries &&
+           !matrix->bench.pair.silent_target;
 }
 
 static void take_entries(struct matrix *matrix)

@@ -106,26 +106,30 @@ static struct fi_info *find_provider(const struct pair *pair)
 {
     struct fi_info *hints = fi_allocinfo();
     struct fi_info *info = NULL;
+    const uint64_t flags = pair->node ? FI_SOURCE : 0;
     int result = -FI_ENODATA;
 
     if (!hints)
         fail("out of memory");
-    hints->caps =
-        FI_RMA | FI_WRITE | FI_REMOTE_WRITE | pair->more_caps | (pair->entries ? 0 : FI_RMA_EVENT);
+    hints->caps = FI_RMA | FI_WRITE | FI_REMOTE_WRITE | pair->more_caps |
+                  (pair->entries || pair->silent_target ? 0 : FI_RMA_EVENT);
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->inject_size = sizeof(uint64_t);
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
     hints->domain_attr->data_progress = pair->auto_progress ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
     hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    /* A provider that may ask for descriptors can trust those that it gets. */
+    if (pair->has_descriptors)
+        hints->domain_attr->mr_mode |= FI_MR_LOCAL;
 
     /* With this, the providers of libfabric 2 read a counter without taking a lock. */
     if (FI_MAJOR(fi_version()) >= 2) {
         hints->domain_attr->control_progress = CONTROL_UNIFIED;
-        result = fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info);
+        result = fi_getinfo(API_VERSION, pair->node, NULL, flags, hints, &info);
     }
     if (result == -FI_ENODATA) {
         hints->domain_attr->control_progress = FI_PROGRESS_MANUAL;
-        result = fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info);
+        result = fi_getinfo(API_VERSION, pair->node, NULL, flags, hints, &info);
     }
     fi_freeinfo(hints);
     if (result != 0)
@@ -165,12 +169,13 @@ static void open_endpoint(struct pair *pair, enum fi_wait_obj wait_obj)
     CHECK(fi_endpoint(pair->domain, pair->info, &pair->ep, NULL));
     CHECK(fi_ep_bind(pair->ep, &pair->av->fid, 0));
     CHECK(fi_ep_bind(pair->ep, &pair->cq->fid, FI_TRANSMIT | FI_RECV | selective));
-    if (!pair->entries) {
-        CHECK(fi_ep_bind(pair->ep, &pair->written->fid,
-                         FI_WRITE | (pair->more_caps & (FI_READ | FI_SEND))));
-        CHECK(fi_ep_bind(pair->ep, &pair->arrived->fid,
-                         FI_REMOTE_WRITE | (pair->more_caps & FI_RECV)));
-    }
+    const uint64_t outgoing = FI_WRITE | (pair->more_caps & (FI_READ | FI_SEND));
+    const uint64_t incoming =
+        (pair->silent_target ? 0 : FI_REMOTE_WRITE) | (pair->more_caps & FI_RECV);
+    if (!pair->entries)
+        CHECK(fi_ep_bind(pair->ep, &pair->written->fid, outgoing));
+    if (!pair->entries && incoming != 0)
+        CHECK(fi_ep_bind(pair->ep, &pair->arrived->fid, incoming));
     CHECK(fi_enable(pair->ep));
 }
 

@@ -28,7 +28,10 @@ struct pair {
     int socket;
     /* For the next pair_open() */
     uint64_t more_caps; /* with FI_READ, FI_SEND or FI_RECV, the counters count those too */
+    const char *node;   /* the source address, for a provider that needs one */
     bool auto_progress;
+    bool has_descriptors; /* every operation will */
+    bool silent_target;   /* FI_REMOTE_WRITE is not counted, which not every provider can do */
     bool paced;   /* it sleeps wherever it would spin, so that waiting takes no instructions */
     bool entries; /* each operation has a CQ entry, and no counter is bound */
 

@@ -3,7 +3,7 @@
 # contrib/dev bench: each row beside its peer, interleaved, with the best of each.
 
 : "${source_dir:?}" "${default_build:?}"
-bench_rows=(matrix instructions bare read sleep match put busy named triggered many stats scale)
+bench_rows=(matrix instructions rxe bare read sleep match put busy named triggered many stats scale)
 # The peer of these is another row over vcntr, and that of the rest is the same row over shm.
 declare -A bench_peers=([busy]=asleep [named]=bound [triggered]=latency [many]=few [stats]=rate)
 # What vcntr_bare calls the same work, which it times on bare verbs and on bare memory.
@@ -99,6 +99,7 @@ command_bench() {
         case $row in
         matrix) time_matrix ;;
         instructions) count_instructions || die "the matrix has failed under callgrind" ;;
+        rxe) compare_on_rxe ;;
         bare) limited 60 "$default_build/fabtests/vcntr_bare" ;;
         sleep) measure_sleep ;;
         scale) measure_scale ;;

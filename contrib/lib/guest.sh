@@ -3,7 +3,7 @@
 # contrib/dev guest: a qemu machine with a real kernel, the host's files and no network card.
 
 : "${source_dir:?}" "${cache_dir:?}" "${default_build:?}" "${linux_dir:?}" "${log_dir:?}"
-guest_modules=(9pnet_virtio 9p overlay veth sch_netem ib_uverbs rdma_cm rdma_rxe)
+guest_modules=(9pnet_virtio 9p overlay veth sch_netem ib_uverbs rdma_cm rdma_ucm rdma_rxe)
 
 # need_guest stock|patched: fetches and builds what run_guest needs.
 need_guest() {

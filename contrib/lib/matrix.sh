@@ -4,6 +4,7 @@
 
 : "${source_dir:?}" "${default_build:?}"
 matrix_program=$default_build/fabtests/vcntr_matrix
+count_rows=$source_dir/contrib/count-rows
 matrix_rounds=5
 counted_rows=(write/rate/cntr/desc/{16,200,8192} read/rate/cntr/desc/64
     send/rate/cntr/desc/{24,200,8192} atomic/rate/cntr/desc/8)
@@ -42,39 +43,36 @@ time_matrix() {
     echo "Every sample is in $samples, and a plot is beside it"
 }
 
-# own_instructions PROFILE: prints for each row what the provider's library has run for one
-# operation, in all threads, at the initiator and at the target.
-own_instructions() (
-    windows=40
-    dir=$(mktemp -d)
-    trap 'rm -r "$dir"' EXIT
-    initiator=$(SHMVERBS_PROFILE=$1 FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build \
-        LD_LIBRARY_PATH=${libfabric2:?} limited 300 valgrind -q --tool=callgrind --fair-sched=yes \
-        --compress-strings=no --compress-pos=no --zero-before=counted_run \
-        --dump-after=counted_run "--callgrind-out-file=$dir/%p" \
-        "$matrix_program" -n "$windows" "${counted_rows[@]}") || exit
-    for ((row = 1; row <= ${#counted_rows[@]}; row++)); do
-        # The line after a call has the callee's cost.
-        awk -v "operations=$((64 * windows))" -v "initiator=$dir/$initiator.$row" '
-            /^ob=/ { ours = /libvcntr-fi/ }
-            /^calls=/ { getline; next }
-            ours && /^[0-9]/ { sum[FILENAME == initiator] += $2 }
-            END {
-                printf "%6.0f %6.0f\n", sum[1] / operations, sum[0] / operations
-                exit sum[1] == 0
-            }' "$dir"/*."$row" || exit
-    done
-)
-
 count_instructions() {
     local profile figures table
     need_packages valgrind
     table=$(printf '%s\n' "Instructions: initiator, target" "${counted_rows[@]}")
     for profile in rc plain srd; do
-        figures=$(own_instructions "$profile") || return
+        figures=$(SHMVERBS_PROFILE=$profile FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build \
+            LD_LIBRARY_PATH=${libfabric2:?} limited 300 "$count_rows" libvcntr-fi 40 \
+            "$matrix_program" -- "${counted_rows[@]}" | cut -c 1-13) || return
         table=$(paste - <(printf '%13s\n' "$profile" && echo "$figures") <<<"$table")
     done
     expand -t 32,48,64 <<<"$table"
+}
+
+# count_on_rxe PROVIDER OPTION...: in the guest, where the provider's library is all of libfabric.
+# rxm has no FI_RMA_EVENT, and its usual queues are too large for rxe.
+count_on_rxe() {
+    printf '\n%-31s %6s %6s %9s %8s\n' "$1 on rxe" Here Target Doorbells Packets
+    guest_timeout=1800 run_guest stock env "FI_PROVIDER=$1" FI_VCNTR_SHARED_MEMORY=no \
+        FI_UNIVERSE_SIZE=4 FI_OFI_RXM_MSG_RX_SIZE=256 FI_OFI_RXM_RX_SIZE=1024 \
+        FI_OFI_RXM_TX_SIZE=1024 "$count_rows" 'libvcntr-fi|libfabric.so' 5 "$matrix_program" -s \
+        -c /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts "${@:2}" -- \
+        "${counted_rows[@]}" </dev/null |
+        paste <(printf '%s\n' "${counted_rows[@]}") - | expand -t 32
+}
+
+compare_on_rxe() {
+    need_packages valgrind
+    need_guest stock
+    count_on_rxe vcntr
+    count_on_rxe 'verbs;ofi_rxm' -a 192.0.2.1
 }
 
 # The program checks counts and data, and here its times are not looked at.
