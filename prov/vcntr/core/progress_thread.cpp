@@ -23,7 +23,7 @@ constexpr util::Duration kLongestNap = 8ms;
 /// A device counter with no threshold wait, or a CQ with no events, is read at growing intervals.
 constexpr util::Duration kFirstBackOff = 50us;
 constexpr util::Duration kLastBackOff = 10ms;
-/// While something waits, which is late by half of this on average.
+/// While something waits, which is late by half of this on average, if the CPU can afford it.
 constexpr util::Duration kAwaitedBackOff = 700us;
 /// While the task is urgent, the thread spins after each advance, and backs off less.
 constexpr util::Duration kUrgentSpin = 200us;
@@ -192,11 +192,12 @@ Time ProgressThread::work(bool attended, util::Duration &nap)
         return due;
     if (urgent_ && now < last_advance_ + kUrgentSpin)
         return now;
-    const bool awaited = !all_ring || !watched_.empty() || task.busy();
-    back_off_ = std::clamp(back_off_ + back_off_ / 4, kFirstBackOff,
-                           urgent_   ? kUrgentBackOff
-                           : awaited ? kAwaitedBackOff
-                                     : kLastBackOff);
+    util::Duration longest = urgent_ ? kUrgentBackOff : kLastBackOff;
+    if (!urgent_ && (!all_ring || !watched_.empty() || task.busy())) {
+        look_cost_.note_look();
+        longest = std::clamp(look_cost_.affordable_period(), kAwaitedBackOff, kLastBackOff);
+    }
+    back_off_ = std::clamp(back_off_ + back_off_ / 4, kFirstBackOff, longest);
     return std::min(due, now + back_off_);
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "vcntr/core/look_cost.hpp"
 #include "vcntr/core/wait_object.hpp"
 
 #include <thread>
@@ -52,6 +53,7 @@ private:
     bool urgent_ = false;
     util::Time last_advance_;
     util::Duration back_off_{};
+    LookCost look_cost_;
     uint64_t entries_seen_ = 0;
     uint64_t reposts_ = 0;
     /// Until this time the thread handles each completion, because the application leaves them.

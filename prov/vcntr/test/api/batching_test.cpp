@@ -33,7 +33,7 @@ TEST(batching, a_window_that_the_host_counts_takes_few_completion_entries)
 {
     need_rc();
     constexpr uint64_t windows = 8;
-    for (const Call call : {Call::inject, Call::inject_write, Call::read}) {
+    for (const Call call : {Call::inject, Call::inject_write}) {
         Node a({.mode = Mode::host}), b({.mode = Mode::host, .counters = false});
         transfer(a, b, call).start();
         expect_count(a.counter(event_of(call)), 1);

@@ -97,11 +97,13 @@ void RcLane::describe(Work &work, ibv_send_wr &wr)
                     (work.solicited ? IBV_SEND_SOLICITED : 0) | (fenced ? IBV_SEND_FENCE : 0);
 }
 
-/// For work that is to complete promptly. If this is false, the work has to be signalled.
+/// For work that has been described, and is to complete promptly. If this is false, it has to be
+/// signalled.
 bool RcLane::can_follow_up(const Work &work)
 {
     const uint64_t poll = context_.queues.data.polls();
-    if (std::exchange(prompted_poll_, poll) != poll || !follows_up_ || !is_brief(work))
+    if (std::exchange(prompted_poll_, poll) != poll || !follows_up_ || read_last_ ||
+        !is_brief(work))
         return false;
     if (!owes_entry_) {
         owe_entry();
@@ -260,8 +262,10 @@ void RcLane::confirm()
 bool RcLane::post_flush_request()
 {
     ibv_send_wr wr{};
-    wr.opcode = flushes_by_send_ ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
-    wr.send_flags = flushes_by_send_ ? IBV_SEND_SOLICITED : 0;
+    // Soft-RoCE fails a read that it has to replay after an empty write.
+    const bool sends = flushes_by_send_ || read_last_;
+    wr.opcode = sends ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
+    wr.send_flags = sends ? IBV_SEND_SOLICITED : 0;
     enlist(wr, nullptr, true);
     return submit(wr);
 }
