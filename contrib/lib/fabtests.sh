@@ -176,7 +176,7 @@ suite_fabtests() {
     # Most of these programs clear 800 MB before they start.
     local -x GLIBC_TUNABLES=glibc.malloc.hugetlb=1
     check "fabtests: each program is run or excluded" all_fabtests_are_accounted_for
-    run_fabtests rc device
+    ! is_long || run_fabtests rc device
     run_fabtests plain auto
     run_fabtests srd device
 }

@@ -29,9 +29,11 @@ check_ring() {
 
 check_stand_in() {
     local -x LD_LIBRARY_PATH=$default_build/$cuda_tests
-    check_ring stand-in rc device 'GPU memory' 2 3 4 5 6 7 8
-    check_ring stand-in plain auto 'GPU memory' 2 3 8
-    check_ring stand-in srd device 'GPU memory' 2 3 8
+    local ranks=(3)
+    ! is_long || ranks=(2 3 8)
+    ! is_long || check_ring stand-in rc device 'GPU memory' 2 3 4 5 6 7 8
+    check_ring stand-in plain auto 'GPU memory' "${ranks[@]}"
+    check_ring stand-in srd device 'GPU memory' "${ranks[@]}"
     check "gpu, stand-in: ring on a GPU with no dmabuf" \
         expect_output 'ok, .* in host-mapped memory' 'ring\[' \
         limited 120 env STAND_IN_GPU=no_dmabuf "$ring" -i 3

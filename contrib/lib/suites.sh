@@ -46,7 +46,7 @@ suite_unit() {
     local by_default='exactly_once|never_early' nearby=exactly_once
     ! is_long || nearby="$contract_suites|msg|tagged|rma|atomic|error|flow|close|region|trigger"
     ! is_long || by_default="$contract_suites|msg|tagged|rma|atomic|error|fault|peer|silence|survival|trigger"
-    is_long || on_variants=(--filter '@(exactly_once|never_early|error|fault|srd)/*')
+    is_long || on_variants=(--filter '@(exactly_once|never_early|error|srd)/*')
     is_long || on_libfabric1='client|info'
     build_tests default
     need_libfabric2
