@@ -56,7 +56,7 @@ public:
     void send(Handshake &packet);
     void handle(const Handshake &packet);
     /// Gives the peer up until it answers again.
-    void fail(int error, const char *why);
+    [[gnu::noinline]] void fail(int error, const char *why);
     /// A QP at which a lane of the peer's ends has stopped, which the peer is to learn.
     void begin_era() { ++era_; }
     /// Tells the peer of the iface's new generation, if it has lanes that this concerns.
