@@ -95,6 +95,7 @@ Region open_region(const Domain &domain, const fi_mr_attr &attr, uint64_t flags)
         const gpu::InContext scope(attr.device.cuda);
         if (gpu::is_gpu_memory(address))
             return gpu_region(domain.device(), address, length, access);
+        return {domain.device(), {.address = address, .length = length, .gpu_maps = true}, access};
     }
     return {domain.device(), {address, length}, access};
 }

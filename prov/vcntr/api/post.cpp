@@ -27,10 +27,12 @@ void *context_in(const fi_deferred_work &work)
     }
 }
 
-/// Checks a request's buffers on a GPU, and gives it FI_HMEM if it has any.
+/// Checks a request's buffers on a GPU, and gives it FI_HMEM or FI_HMEM_HOST_ALLOC as it needs.
 int check_gpu_buffers(Request &request, bool written)
 {
     for (size_t index = 0; index < request.local.size(); ++index) {
+        if (is_mapped_by_gpu(request.descriptors[index]))
+            request.flags |= FI_HMEM_HOST_ALLOC;
         if (!is_on_gpu(request.descriptors[index]) || request.local[index].iov_len == 0)
             continue;
         if (!request.region(index, written ? kLocalWrite : kLocalRead))

@@ -31,6 +31,7 @@ struct Memory {
     bool on_gpu = false; ///< only devices can reach it
     util::Fd dmabuf{};   ///< if there is one, devices reach it through that
     uint64_t offset = 0;
+    bool gpu_maps = false; ///< it is the host's, but a GPU can write to it
 };
 
 /// Memory that the application has registered. A descriptor is a pointer to one.
@@ -71,6 +72,11 @@ private:
 inline bool is_on_gpu(const void *descriptor)
 {
     return descriptor && static_cast<const Region *>(descriptor)->on_gpu();
+}
+
+inline bool is_mapped_by_gpu(const void *descriptor)
+{
+    return descriptor && static_cast<const Region *>(descriptor)->memory()->gpu_maps;
 }
 
 } // namespace vcntr

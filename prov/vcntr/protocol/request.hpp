@@ -44,6 +44,7 @@ struct Request {
     void *context;
     uint64_t data;
     /// FI_COMPLETION is set if and only if a CQ entry is due, and FI_HMEM if a buffer is on a GPU.
+    /// FI_HMEM_HOST_ALLOC says that one is in host memory that was registered as a GPU's.
     uint64_t flags;
     uint64_t tag = 0;
     uint64_t ignore = 0;

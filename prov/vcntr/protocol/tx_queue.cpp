@@ -41,8 +41,8 @@ TxQueue::Draft TxQueue::draft(const Request &request, TxProtocol *protocol)
 void TxQueue::borrow_from_gpu(TxRequest &tx)
 {
     CounterMonitor &monitor = services_.monitor;
-    // A GPU can map host memory too. Then it needs a trigger or a counter to share it safely.
-    if (!tx.on_gpu() && !monitor.running() &&
+    // A GPU can map any other host memory too, but needs a trigger or a counter to share it safely.
+    if (!(tx.flags & (FI_HMEM | FI_HMEM_HOST_ALLOC)) && !monitor.running() &&
         std::ranges::none_of(tx.group->counters(), &Counter::on_gpu))
         return;
     tx.loan.begin(monitor.gpu());

@@ -51,7 +51,8 @@ struct Reuse {
     static constexpr size_t size = 256 * KiB;
     static constexpr uint64_t scribble = 0;
 
-    explicit Reuse(const Config &peer = {}) : b(peer)
+    explicit Reuse(const Config &peer = {}, bool mapped = false)
+        : b(peer), source(a, size, any_access, mapped)
     {
         source.put(original);
         OK(a.ops().stream_wait(got.cntr, 1, stream));
@@ -81,7 +82,7 @@ struct Reuse {
     const Bytes original = pattern(size, 1);
     Bytes sink = Bytes(size);
     const uint64_t key = fi_mr_key(b.open_mr(sink.data(), size));
-    const GpuBuffer source{a, size};
+    const GpuBuffer source;
     const GpuNode::Counter got = a.open_gpu_cntr();
     const Stream stream;
 };
@@ -286,6 +287,18 @@ TEST_ALL_MODES(gpu_error, an_error_releases_no_stream_while_a_write_reads_gpu_me
     expect_entry(it.a.tx_cq, &it);
     CHECK(it.sink == it.original && it.source.word(0) == Reuse::scribble);
     CHECK(notes.word(0) == 0 && notes.word(2) == 1);
+}
+
+TEST_ALL_MODES(gpu_error, nor_while_one_reads_host_memory_that_is_registered_as_the_gpus)
+{
+    Reuse it({}, true);
+    it.b.device.pause();
+    it.write(&it);
+    it.fail_and_expect_no_release();
+    it.b.device.resume();
+    it.stream.finish();
+    expect_entry(it.a.tx_cq, &it);
+    CHECK(it.sink == it.original && it.source.word(0) == Reuse::scribble);
 }
 
 TEST_ALL_MODES(gpu_error, nor_while_one_reads_host_memory_that_a_trigger_or_a_gpu_counter_guards)

@@ -97,18 +97,18 @@ int register_on_gpu(const Domain &owner, CUdeviceptr address, size_t size, fid_m
     return fi_mr_regattr(owner.domain, &attr, 0, region);
 }
 
-GpuBuffer::GpuBuffer(Domain &owner, size_t size, uint64_t access) : size(size)
+GpuBuffer::GpuBuffer(Domain &owner, size_t size, uint64_t access, bool mapped) : size(size)
 {
-    OK(gpu().cuMemAlloc(&address, size));
-    const int result = register_on_gpu(owner, address, size, &region, access);
-    in_host_memory = result == -FI_EOPNOTSUPP && on_real_gpu();
+    OK(gpu().cuMemAlloc(&allocation_, size));
+    address = allocation_;
+    const int result = mapped ? 0 : register_on_gpu(owner, address, size, &region, access);
+    in_host_memory = mapped || (result == -FI_EOPNOTSUPP && on_real_gpu());
     if (in_host_memory) {
-        std::fputs("the device cannot reach GPU memory: using host-mapped memory\n", stderr);
-        OK(gpu().cuMemFree(address));
-        void *mapped = nullptr;
-        OK(gpu().cuMemHostAlloc(&mapped, size,
-                                CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
-        address = remote_address(mapped);
+        if (!mapped)
+            std::fputs("the device cannot reach GPU memory: using host-mapped memory\n", stderr);
+        void *host = nullptr;
+        OK(gpu().cuMemHostAlloc(&host, size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+        address = remote_address(host);
     }
     OK(in_host_memory ? register_on_gpu(owner, address, size, &region, access) : result);
     put(Bytes(size));
@@ -117,7 +117,9 @@ GpuBuffer::GpuBuffer(Domain &owner, size_t size, uint64_t access) : size(size)
 GpuBuffer::~GpuBuffer()
 {
     close_region();
-    OK(in_host_memory ? gpu().cuMemFreeHost(data()) : gpu().cuMemFree(address));
+    if (in_host_memory)
+        OK(gpu().cuMemFreeHost(data()));
+    OK(gpu().cuMemFree(allocation_));
 }
 
 void GpuBuffer::close_region()

@@ -20,11 +20,11 @@ uint64_t stand_in_calls();
 // Loads the driver too.
 Config gpu_config();
 
-// Registered memory of the GPU's, all 0. Where the device cannot reach that on a real GPU, it is
-// host memory that the GPU maps.
+// Registered memory of the GPU's, all 0. If `mapped`, or where the device cannot reach that on a
+// real GPU, it is host memory that the GPU maps.
 class GpuBuffer {
 public:
-    GpuBuffer(Domain &owner, size_t size, uint64_t access = any_access);
+    GpuBuffer(Domain &owner, size_t size, uint64_t access = any_access, bool mapped = false);
     ~GpuBuffer();
     GpuBuffer(const GpuBuffer &) = delete;
     GpuBuffer &operator=(const GpuBuffer &) = delete;
@@ -41,6 +41,9 @@ public:
     CUdeviceptr address = 0;
     fid_mr *region = nullptr;
     bool in_host_memory = false;
+
+private:
+    CUdeviceptr allocation_ = 0; // to free it waits for every stream, so it stays until the end
 };
 
 int register_on_gpu(const Domain &owner, CUdeviceptr address, size_t size, fid_mr **region,
