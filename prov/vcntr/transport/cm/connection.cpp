@@ -239,7 +239,7 @@ void CmConnection::announce()
         start_pings(true);
 }
 
-void CmConnection::ping()
+[[gnu::noinline]] void CmConnection::ping()
 {
     if (!ended_ && !pings_ && !is_back_)
         start_pings(false);
@@ -347,7 +347,7 @@ void CmConnection::fail(int error, const char *why)
     cut_off();
 }
 
-void CmConnection::end(int error, const char *why)
+[[gnu::noinline]] void CmConnection::end(int error, const char *why)
 {
     if (std::exchange(ended_, true))
         return;
