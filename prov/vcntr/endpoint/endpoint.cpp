@@ -163,7 +163,7 @@ void Endpoint::received(Connection &from, Bytes message)
 
 void Endpoint::written(Connection *from, uint32_t immediate, uint32_t length)
 {
-    rx_.rma.take_write(from ? &Peer::of(*from) : nullptr, immediate, length);
+    rx_.rma.report_data(from ? &Peer::of(*from) : nullptr, FI_RMA | FI_REMOTE_WRITE, immediate, length);
 }
 
 /// Fails all of the application's work with that peer. The two stay in step, in case the peer comes

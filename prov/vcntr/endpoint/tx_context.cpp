@@ -74,8 +74,6 @@ void TxContext::repost(Peer &peer, util::Queue<Work> work)
     while (!work.empty()) {
         auto &tx = static_cast<TxRequest &>(work.pop());
         tx.more = false;
-        if (std::exchange(tx.announces, false))
-            tx.has_immediate = false;
         if (tx.pooled)
             tx.group_hold = hold(tx.group);
         if (tx.opcode == Work::Opcode::write)

@@ -38,23 +38,6 @@ Lane &choose_lane(TxRequest &tx)
     return connection.lane(tx.lane);
 }
 
-/// The first few writes after a poll tell a target that counts on the host themselves. Each uses up
-/// a receive there, so a longer burst is left to a status, which waits for this end's next poll.
-void consider_announcing(TxRequest &tx, Worker &worker)
-{
-    constexpr unsigned kMostAnnounced = 4;
-    auto &[poll, writes] = tx.peer->announced;
-    const uint64_t now = worker.activity().polls();
-    if (std::exchange(poll, now) != now)
-        writes = 0;
-    if (writes == kMostAnnounced || !tx.is_whole || tx.has_data())
-        return;
-    ++writes;
-    tx.announces = tx.has_immediate = tx.solicited = true;
-    tx.immediate = wire::kCountMe;
-    tx.notify = false;
-}
-
 /// Returns null if it has failed the request.
 [[gnu::noinline]] Lane *find_lane(TxRequest &tx, Worker &worker)
 {
@@ -93,9 +76,6 @@ void post_on_lane(TxRequest &tx, Worker &worker)
         lane = find_lane(tx, worker);
     if (!lane)
         return;
-    if (tx.opcode == Work::Opcode::write && tx.notify &&
-        tx.peer->connection().wants_notification(Work::Opcode::write))
-        consider_announcing(tx, worker);
     // A fence that waits for it has flushed the lanes already.
     if (tx.peer->ordering.held.first())
         tx.signalled = true;

@@ -136,12 +136,6 @@ public:
         unsigned writes_with_data = 0;
     } rma;
 
-    /// post_on_lane()'s: the writes that have announced themselves since the application's poll.
-    struct {
-        uint64_t poll = 0;
-        unsigned writes = 0;
-    } announced;
-
     struct {
         util::Queue<TxRequest> waiting; ///< writes that wait to hear who counts them
         /// By key. One is empty until the answer is here.

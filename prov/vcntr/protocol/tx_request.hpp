@@ -67,7 +67,6 @@ struct TxRequest : Transfer, util::List<TxRequest>::Links {
     // Of RMA
     bool is_whole = false;  ///< one work request carries it all, and is set
     wire::Span staged;      ///< otherwise the provider's copy, if any, which stands in for `local`
-    bool announces = false; ///< it tells its target itself, by wire::kCountMe
     bool notifies_regions = false; ///< the target wants to be told of it, for `regions`
     wire::Notification::Of regions;
 };

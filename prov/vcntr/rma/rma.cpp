@@ -72,8 +72,7 @@ int Rma::prepare(TxRequest &tx, const Request &request)
 bool Rma::prepare_write(TxRequest &tx, const Request &request)
 {
     tx.opcode = Work::Opcode::write;
-    tx.has_immediate = tx.has_data() && tx.immediate != wire::kCountMe;
-    tx.signalled = tx.has_data() && !tx.has_immediate; // a message has to follow it
+    tx.has_immediate = tx.has_data();
     // CQ data uses up a receive, and a target that makes no calls needs its thread to post more.
     tx.solicited = tx.has_data() && ++tx.peer->rma.writes_with_data % kSolicitEvery == 0;
     if ((queue_.fits_inline(tx, tx.length) && !tx.on_gpu()) || tx.injected() ||
@@ -117,11 +116,9 @@ void Rma::post_piece(TxRequest &tx)
     if (tx.length > 0 && std::ranges::any_of(tx.remote.all(), is_impossible))
         return finish(tx, {FI_EACCES});
     Connection &connection = tx.peer->connection();
-    const bool is_first = tx.offset == 0;
     tx.stamp = 0; // that was of an earlier piece
     tx.next_piece(tx.is_inline || tx.bounce ? std::span(&tx.staged, 1) : tx.local.all(),
                   connection.max_rdma(), queue_.caps().sges);
-    tx.is_whole = is_first && tx.offset == tx.length;
     if (tx.offset == tx.length)
         return post_last_piece(tx);
     tx.signalled = true;

@@ -26,15 +26,6 @@ void RmaTarget::take_status(Peer &peer, const wire::Status &status, Bytes notifi
     count_increase(groups_.remote_reads(), peer.rma_target.reads, status.reads, peer.nearby());
 }
 
-void RmaTarget::take_write(Peer *peer, uint32_t immediate, uint32_t length)
-{
-    CounterGroup &group = groups_.remote_writes();
-    if (immediate == wire::kCountMe)
-        group.succeeded(1, length, group.on_device(peer && peer->nearby()));
-    else
-        report_data(peer, FI_RMA | FI_REMOTE_WRITE, immediate, length);
-}
-
 void RmaTarget::serve_key_query(Peer &peer, uint64_t key)
 {
     wire::KeyInfo info = pool_.key_info(key, peer.nearby());

@@ -19,8 +19,6 @@ public:
 
     /// `notifications` are the bytes that follow the status in its message.
     void take_status(Peer &peer, const wire::Status &status, Bytes notifications);
-    /// A write with immediate data has landed. `peer` is null if it is not known.
-    void take_write(Peer *peer, uint32_t immediate, uint32_t length);
     void serve_key_query(Peer &peer, uint64_t key);
     /// A peer's operation with CQ data has taken effect. `flags` say what it was.
     void report_data(Peer *peer, uint64_t flags, uint32_t data, uint64_t length);

@@ -4,8 +4,6 @@
 
 #include <rdma/fi_atomic.h>
 
-#include <numeric>
-
 using namespace test;
 
 namespace {
@@ -63,35 +61,6 @@ TEST(batching, a_lone_operation_takes_one_work_request)
             expect_count(a.counter(event_of(call)), count);
         }
         CHECK_EQ(a.device.stats().send_requests - before, 8);
-    }
-}
-
-TEST(batching, a_lone_write_tells_a_target_that_counts_on_the_host_by_itself)
-{
-    Node a({.mode = Mode::host}), b({.mode = Mode::host});
-    fid_cntr *bytes = b.add_counter(FI_REMOTE_WRITE, FI_WAIT_NONE, count_bytes);
-    transfer(a, b, Call::write, 0).run();
-    settle();
-    const uint64_t before = a.device.stats().send_requests;
-    for (const size_t size : some_sizes)
-        transfer(a, b, Call::write, size).run();
-    CHECK_EQ(a.device.stats().send_requests - before, some_sizes.size());
-    expect_count(bytes, std::reduce(some_sizes.begin(), some_sizes.end()));
-    b.expect({.remote_write = 1 + some_sizes.size()});
-    CHECK(drain(b.rx_cq).empty());
-}
-
-TEST_ALL_MODES(batching, cq_data_can_be_the_value_by_which_a_write_does_that)
-{
-    constexpr uint64_t value = 0x9e3779b9;
-    Node a, b;
-    const Transfer &one = transfer(a, b, Call::write);
-    for (uint64_t count = 1; count <= 3; count++) {
-        POST(fi_inject_writedata(a.ep, one.source.data(), one.size, value, one.address,
-                                 one.remote_address, one.key));
-        const Entry entry = next_entry(b.rx_cq);
-        CHECK(entry.data == value && entry.len == one.size && one.arrived());
-        b.expect({.remote_write = count});
     }
 }
 

@@ -3,6 +3,8 @@
 #include "support/fixture.hpp"
 
 #include <algorithm>
+#include <csignal>
+#include <sys/wait.h>
 
 using namespace test;
 
@@ -162,6 +164,35 @@ TEST_ALL_MODES(process, target_that_makes_no_calls_is_served_and_counted)
     self.wait(FI_READ, 1);
     CHECK(has_pattern(self.window(), 64, 1));
     child.signal();
+    part(child);
+}
+
+// Many more than its receive buffers, which only its process can post again.
+TEST_ALL_MODES(process, nic_takes_lone_writes_for_a_target_that_is_stopped)
+{
+    if (on_model())
+        skip("shmverbs stops with its process");
+    constexpr uint64_t lone_writes = 600;
+    setenv("FI_VCNTR_SHARED_MEMORY", "no", 1);
+    const Child child([](const Channel &parent) {
+        Process self(parent);
+        self.wait(FI_REMOTE_WRITE, 1);
+        parent.await();
+        OK(raise(SIGSTOP));
+        self.expect({.remote_write = lone_writes});
+        part(parent);
+    });
+    Process self(child, {.selective = true});
+    siginfo_t stopped{};
+    for (uint64_t count = 1; count <= lone_writes; count++) {
+        self.write(&count, sizeof count);
+        self.wait(FI_WRITE, count);
+        if (count == 1) {
+            child.signal();
+            OK(waitid(P_ALL, 0, &stopped, WSTOPPED));
+        }
+    }
+    OK(kill(stopped.si_pid, SIGCONT));
     part(child);
 }
 

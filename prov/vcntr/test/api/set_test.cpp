@@ -232,8 +232,10 @@ TEST(set, it_counts_from_its_attaching_sums_its_targets_and_outlives_them)
     transfer(a, b, Call::write, 100).run();
     transfer(second, b, Call::write, 1000).run();
     second.shut();
-    both.expect({{"rdma_tx_bytes", 1100}, {"lanes", 1}});
-    domain.expect({{"rdma_tx_bytes", 1110}, {"lanes", 1}});
+    // A target without counters is told of writes on a second lane.
+    const uint64_t lanes = device_has_counters() ? 1 : 2;
+    both.expect({{"rdma_tx_bytes", 1100}, {"lanes", lanes}});
+    domain.expect({{"rdma_tx_bytes", 1110}, {"lanes", lanes}});
     both.clear();
     transfer(a, b, Call::write, 7).run();
     both.expect({{"rdma_tx_bytes", 7}});
