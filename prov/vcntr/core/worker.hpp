@@ -3,6 +3,7 @@
 
 #include "util/poll_activity.hpp"
 #include "vcntr/core/device_queues.hpp"
+#include "vcntr/core/doubts.hpp"
 #include "vcntr/core/progress_thread.hpp"
 #include "vcntr/core/timer.hpp"
 
@@ -68,6 +69,7 @@ public:
     }
     TimerHeap &timers() { return timers_; }
     Chores &chores() { return chores_; }
+    Doubts &doubts() { return doubts_; }
     ProgressThread &thread() { return thread_; }
     util::PollActivity &activity() { return activity_; }
     /// It wakes the progress thread.
@@ -93,18 +95,6 @@ public:
     {
         for_each_queues([](DeviceQueues &queues) { queues.data.follow_up(); });
     }
-
-    /// Lanes with work that can have succeeded without their knowledge, and that the host counts.
-    util::CallList &doubters() { return doubters_; }
-    /// Has them stamp that work with a new number, which it returns, unless it has one.
-    uint64_t stamp_doubtful_work()
-    {
-        ++stamp_;
-        for (size_t left = doubters_.size(); left > 0; --left)
-            doubters_.call_first();
-        return stamp_;
-    }
-    uint64_t stamp() const { return stamp_; }
 
     /// Makes progress and calls `done`, under the lock, until that returns true. It takes the lock
     /// itself, and releases it between tries.
@@ -142,8 +132,7 @@ private:
     std::unique_ptr<DeviceQueues> nearby_;
     TimerHeap timers_{lock(), doorbell_};
     util::PollActivity activity_;
-    util::CallList doubters_;
-    uint64_t stamp_ = 0;
+    Doubts doubts_;
     Chores chores_;
     ProgressThread thread_{*this};
 };

@@ -245,6 +245,14 @@ void Counter::add(uint64_t amount)
         monitor_.run();
 }
 
+bool Counter::has_heard_of_all(Doubts::Wait &wait)
+{
+    if (!((host_events_ | device_events_) & (FI_SEND | FI_WRITE | FI_READ)))
+        return true;
+    worker_.poll();
+    return wait.is_over(worker_.doubts());
+}
+
 void Counter::set(uint64_t value)
 {
     {
@@ -252,7 +260,6 @@ void Counter::set(uint64_t value)
         // What has completed by now is overwritten, whoever counts it.
         catch_up(Lag::counts);
         refresh();
-        set_at_ = worker_.stamp_doubtful_work();
         raise(value - this->value());
     }
     monitor_.run();

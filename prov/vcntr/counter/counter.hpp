@@ -65,7 +65,9 @@ public:
     uint64_t read();
     uint64_t read_errors();
     void add(uint64_t amount);
-    /// It is exact only if settled().
+    /// Whether it has counted the work that had succeeded at the first such call. It can poll.
+    bool has_heard_of_all(Doubts::Wait &wait);
+    /// It is exact only after that, and if settled().
     void set(uint64_t value);
     void add_errors(uint64_t amount);
     void set_errors(uint64_t errors);
@@ -130,9 +132,6 @@ public:
     /// Notes for cntr_query who counts those events. `host_reason` is null if the device does.
     void note(uint64_t events, const char *host_reason);
     void count_on_host(uint64_t operations, uint64_t bytes);
-    /// Whether it has been set since work got that stamp. It cannot wait to hear if the work had
-    /// succeeded by then, and takes it that it had.
-    bool has_overwritten(uint64_t stamp) const { return stamp != 0 && stamp <= set_at_; }
     /// `entry` lives until the application has read the CQ's error entry. `recalled` says that a
     /// halt of the GPU counters has cancelled the operation.
     void count_failure(const std::shared_ptr<const void> &entry, bool recalled = false);
@@ -185,7 +184,6 @@ private:
     std::vector<HwCounter *> hw_counters_;
     uint64_t shown_ = 0; ///< their sum at the last read
     uint64_t addend_ = 0;
-    uint64_t set_at_ = 0; ///< the worker's stamp at the last set()
     uint64_t errors_ = 0;
     /// It has no errors of its own, and shows one so that nobody waits for the GPU's dropped adds.
     bool adds_dropped_ = false;

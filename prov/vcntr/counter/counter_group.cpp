@@ -100,11 +100,10 @@ void CounterGroup::publish(uint64_t events, const char *host_reason)
     }
 }
 
-void CounterGroup::succeeded(uint64_t operations, uint64_t bytes, bool device_counted,
-                             uint64_t stamp)
+void CounterGroup::succeeded(uint64_t operations, uint64_t bytes, bool device_counted)
 {
     for (Counter *counter : counters_)
-        if ((!device_counted || !serves(*counter)) && !counter->has_overwritten(stamp))
+        if (!device_counted || !serves(*counter))
             counter->count_on_host(operations, bytes);
 }
 

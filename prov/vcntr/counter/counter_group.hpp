@@ -99,8 +99,8 @@ public:
         if (std::optional<HwCounter> &hw = nearby ? nearby_ : own_)
             hw->note_completion();
     }
-    /// Moves the counters that the device has not moved. The stamp is that of a Work.
-    void succeeded(uint64_t operations, uint64_t bytes, bool device_counted, uint64_t stamp = 0);
+    /// Moves the counters that the device has not moved.
+    void succeeded(uint64_t operations, uint64_t bytes, bool device_counted);
     /// As Counter::count_failure().
     [[gnu::noinline]] void failed(const std::shared_ptr<const void> &entry, bool recalled);
 

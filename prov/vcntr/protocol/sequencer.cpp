@@ -128,8 +128,6 @@ void Sequencer::completed(Work &work, Outcome outcome)
             withdraw(tx, false);
         return tx.finish(outcome);
     }
-    // It had ended by then only if its acknowledgement had come too.
-    tx.stamp = tx.acked ? tx.stamp : 0;
     tx.bounce = {}; // the acknowledgement can take long
     finish_if_done(tx, outcome);
 }

@@ -103,7 +103,7 @@ void TxQueue::report_success(TxRequest &tx)
     if (tx.reported())
         writer_.succeeded(entry_of(tx), nullptr);
     if (tx.host_counted)
-        tx.group->succeeded(1, tx.length, tx.device_counted, tx.stamp);
+        tx.group->succeeded(1, tx.length, tx.device_counted);
 }
 
 } // namespace vcntr

@@ -116,7 +116,6 @@ void Rma::post_piece(TxRequest &tx)
     if (tx.length > 0 && std::ranges::any_of(tx.remote.all(), is_impossible))
         return finish(tx, {FI_EACCES});
     Connection &connection = tx.peer->connection();
-    tx.stamp = 0; // that was of an earlier piece
     tx.next_piece(tx.is_inline || tx.bounce ? std::span(&tx.staged, 1) : tx.local.all(),
                   connection.max_rdma(), queue_.caps().sges);
     if (tx.offset == tx.length)

@@ -119,8 +119,6 @@ struct Work {
     uint32_t immediate = 0; ///< in host order
     uint32_t rkey = 0;
     uint64_t remote_address = 0;
-    /// The first of Worker::stamp_doubtful_work() by which it may have succeeded unseen, or 0.
-    uint64_t stamp = 0;
     std::array<ibv_sge, kMaxSges> sges;
 };
 

@@ -56,6 +56,7 @@ private:
     Hold<Counter> counter_;
     Change change_;
     uint64_t value_;
+    Doubts::Wait wait_;
 };
 
 } // namespace vcntr

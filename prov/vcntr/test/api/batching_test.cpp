@@ -3,6 +3,7 @@
 #include "support/fixture.hpp"
 
 #include <rdma/fi_atomic.h>
+#include <rdma/fi_trigger.h>
 
 using namespace test;
 
@@ -23,6 +24,36 @@ void await_acknowledged(const std::vector<Transfer *> &all)
 {
     EVENTUALLY(std::ranges::all_of(all, &Transfer::arrived));
     all.front()->to.owner.device.stats(); // which waits until the device has finished them
+}
+
+// Has deferred work set the counter to 0, and then `done` to 1.
+class DeferredSet {
+public:
+    DeferredSet(Node &node, fid_cntr *counter) : done(node.open_cntr())
+    {
+        fid_cntr *gate = node.open_cntr();
+        ops_ = {{{counter, 0}, {done, 1}}};
+        for (size_t i = 0; i < work_.size(); i++) {
+            work_[i] = {.threshold = 1, .triggering_cntr = gate, .op_type = FI_OP_CNTR_SET};
+            work_[i].op.cntr = &ops_[i];
+            OK(fi_control(&node.domain->fid, FI_QUEUE_WORK, &work_[i]));
+        }
+        OK(fi_cntr_add(gate, 1));
+    }
+
+    fid_cntr *const done;
+
+private:
+    std::array<fi_op_cntr, 2> ops_{};
+    std::array<fi_deferred_work, 2> work_{};
+};
+
+void set_to_zero(Node &node, fid_cntr *counter, bool deferred)
+{
+    if (deferred)
+        expect_count(DeferredSet(node, counter).done, 1);
+    else
+        OK(fi_cntr_set(counter, 0));
 }
 
 } // namespace
@@ -148,7 +179,7 @@ TEST_ALL_MODES(batching, a_set_overwrites_a_burst_that_has_arrived_and_no_other_
         for (Transfer *one : all)
             one->start();
         await_acknowledged(all);
-        OK(fi_cntr_set(a.counter(event), 0));
+        set_to_zero(a, a.counter(event), call == Call::write);
         OK(fi_cntr_set(bytes, 0));
         expect_count(other, 11);
         transfer(a, b, call).start();
@@ -168,6 +199,26 @@ TEST_ALL_MODES(batching, a_set_leaves_a_burst_that_cannot_have_arrived_to_be_cou
     OK(fi_cntr_set(a.counter(FI_WRITE), 0));
     b.device.resume();
     expect_count(a.counter(FI_WRITE), 10);
+}
+
+// Only the first is signalled, and it alone gets through.
+TEST_ALL_MODES(batching, a_set_leaves_the_rest_of_a_burst_to_be_counted_if_its_peer_has_stopped)
+{
+    need_rc();
+    for (const bool deferred : {false, true}) {
+        Node a, b;
+        connect(a, b);
+        fid_cntr *counter = a.counter(FI_WRITE);
+        a.passive = true;
+        await_acknowledged({&transfer(a, b, Call::write).post()});
+        b.device.pause();
+        for (int i = 0; i < 10; i++)
+            transfer(a, b, Call::write).post();
+        set_to_zero(a, counter, deferred);
+        CHECK_EQ(fi_cntr_read(counter), 0);
+        b.device.resume();
+        expect_count(counter, 10);
+    }
 }
 
 TEST_ALL_MODES(batching, no_count_of_a_burst_shows_before_its_entry)

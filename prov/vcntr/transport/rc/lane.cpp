@@ -119,16 +119,16 @@ void RcLane::owe_entry()
 }
 
 /// Nothing behind a request whose entry has yet to come has been executed.
-void RcLane::stamp_doubtful_work()
+void RcLane::share_doubt()
 {
-    for (uint32_t index = tail_; index != head_; ++index) {
-        Work *work = posted_[index % kMaxDepth];
-        if (!work || work->has_entry)
-            break;
-        work->stamp = work->stamp != 0 ? work->stamp : context_.worker.stamp();
-    }
-    if (has_posted())
-        doubter_.ask();
+    if (!has_posted())
+        return;
+    doubter_.ask();
+    const Work *oldest = posted_[tail_ % kMaxDepth];
+    if (doubt_ || !oldest || oldest->has_entry)
+        return;
+    doubt_ = context_.worker.doubts().share();
+    flush();
 }
 
 /// Gives the request its place in the ring, as the last of a chain.
@@ -272,6 +272,7 @@ bool RcLane::post_flush_request()
 
 void RcLane::completed(const ibv_wc &wc, uint32_t cookie)
 {
+    doubt_.reset();
     if (wc.status != IBV_WC_SUCCESS) {
         succeed_before(cookie);
         return recover(wc);
@@ -304,8 +305,6 @@ void RcLane::recover(const ibv_wc &wc)
     util::Queue<Work> again;
     util::Queue<Work> failed;
     const auto sort = [&](Work *work) {
-        if (work)
-            work->stamp = 0; // it had not succeeded after all
         if (work && work != culprit)
             (!aborting && (verdict.rest_clean || work->replayable) ? again : failed).push(*work);
     };
@@ -346,6 +345,7 @@ void RcLane::close()
     state_ = State::closed;
     unsignalled_ = 0;
     owes_entry_ = false;
+    doubt_.reset();
     prompted_poll_ = UINT64_MAX;
 }
 

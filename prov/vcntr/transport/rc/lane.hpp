@@ -44,7 +44,7 @@ private:
     void describe(Work &work, ibv_send_wr &wr);
     bool can_follow_up(const Work &work);
     void owe_entry();
-    void stamp_doubtful_work();
+    void share_doubt();
     void enlist(ibv_send_wr &wr, Work *work, bool signalled);
     bool submit(ibv_send_wr &first);
     [[gnu::noinline]] void take_back(const ibv_send_wr &refused);
@@ -73,7 +73,8 @@ private:
     const bool follows_up_;
     bool owes_entry_ = false;             ///< one of the unsignalled is to complete promptly
     uint64_t prompted_poll_ = UINT64_MAX; ///< a signalled request makes sure that this comes
-    util::CallList::Call doubter_{context_.worker.doubters(), [this] { stamp_doubtful_work(); }};
+    util::CallList::Call doubter_{context_.worker.doubts().lanes(), [this] { share_doubt(); }};
+    Doubts::Share doubt_;
     util::Time confirmed_;      ///< when the other end was last seen to work
     uint32_t port_changes_ = 0; ///< by then
     bool flushing_ = false;
