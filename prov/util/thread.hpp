@@ -14,13 +14,16 @@ namespace util {
 /// all of the library's thread-local data in every thread, the application's too.
 [[gnu::tls_model("initial-exec")]] inline thread_local volatile bool has_started = false;
 
-/// Starts a thread that leaves all signals to the application's threads.
+/// Starts a thread that leaves all signals to the application's threads, except those of its own
+/// accesses. To block those would end the process, and bypass a handler that tracks its pages.
 template <class Body>
 std::thread start_thread(const char *name, Body body)
 {
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     const auto restore = [](const sigset_t *mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
     const std::unique_ptr<sigset_t, decltype(restore)> restorer(&before, restore);

@@ -4,6 +4,9 @@
 #include "support/fixture.hpp"
 #include "support/gpu.hpp"
 
+#include <csignal>
+#include <sys/mman.h>
+
 using namespace test;
 
 namespace {
@@ -26,6 +29,40 @@ uint64_t requests(const Device &device)
 {
     return device.stats().send_requests;
 }
+
+// Pages that are protected, and that a signal handler opens one by one.
+class TrackedPages {
+public:
+    TrackedPages(size_t size, uint32_t seed) : size_(size)
+    {
+        data = static_cast<uint8_t *>(
+            mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+        std::ranges::copy(pattern(size, seed), data);
+        struct sigaction action {};
+        action.sa_flags = SA_SIGINFO;
+        action.sa_sigaction = [](int, siginfo_t *info, void *) {
+            const uintptr_t page = reinterpret_cast<uintptr_t>(info->si_addr) & -getpagesize();
+            if (mprotect(reinterpret_cast<void *>(page), 1, PROT_READ | PROT_WRITE) != 0)
+                std::abort();
+        };
+        OK(sigaction(SIGSEGV, &action, &before_));
+    }
+    TrackedPages(const TrackedPages &) = delete;
+    TrackedPages &operator=(const TrackedPages &) = delete;
+    ~TrackedPages()
+    {
+        sigaction(SIGSEGV, &before_, nullptr);
+        munmap(data, size_);
+    }
+
+    void protect(int protection) const { OK(mprotect(data, size_, protection)); }
+
+    uint8_t *data;
+
+private:
+    size_t size_;
+    struct sigaction before_ {};
+};
 
 } // namespace
 
@@ -84,6 +121,39 @@ TEST_ALL_MODES(nearby, one_key_and_one_descriptor_serve_both_kinds_of_peer)
     near.post();
     expect_entry(b.tx_cq, &near, FI_EACCES);
     CHECK_EQ(a.nearby.stats().regions, regions);
+}
+
+TEST(nearby, rma_reaches_pages_that_a_passive_target_tracks_with_mprotect)
+{
+    for (const Call call : {Call::write, Call::read})
+        for (const size_t size : some_sizes) {
+            const TrackedPages pages(size, 0);
+            Near a, b;
+            b.passive = true;
+            Transfer &one = transfer(a, b, call, size);
+            one.key = fi_mr_key(b.open_mr(pages.data, size));
+            one.remote_address = remote_address(pages.data);
+            pages.protect(call == Call::write ? PROT_READ : PROT_NONE);
+            expect_entry(a.tx_cq, &one.post());
+            CHECK(call == Call::write ? has_pattern(pages.data, size, one.id)
+                                      : has_pattern(one.sink.data(), size, 0));
+        }
+}
+
+TEST(nearby, a_message_reaches_pages_that_its_receiver_tracks_with_mprotect)
+{
+    for (const size_t size : some_sizes) {
+        const TrackedPages pages(size, 0);
+        Near a, b;
+        b.passive = true;
+        POST(fi_recv(b.ep, pages.data, size, fi_mr_desc(b.open_mr(pages.data, size)),
+                     FI_ADDR_UNSPEC, pages.data));
+        pages.protect(PROT_READ);
+        Transfer &one = transfer(a, b, Call::send, size).post();
+        expect_entry(a.tx_cq, &one);
+        expect_entry(b.rx_cq, pages.data);
+        CHECK(has_pattern(pages.data, size, one.id));
+    }
 }
 
 TEST_ALL_MODES(nearby, a_sleeper_wakes_for_the_sum)
