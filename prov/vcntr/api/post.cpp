@@ -175,11 +175,12 @@ ssize_t Ep::post_special(Request request)
     request.flags &= ~(FI_TRIGGER | kInjected | kDeferred);
     // An operation that a counter starts follows none, and none follows it.
     if (flags & (FI_TRIGGER | kDeferred)) {
+        if (flags & (FI_PEEK | FI_CLAIM | FI_DISCARD))
+            return refuse(FI_EBADFLAGS,
+                          "FI_PEEK, FI_CLAIM and FI_DISCARD cannot wait for a counter");
         request.flags &= ~FI_MORE;
         core_.worker.follow_up();
     }
-    if ((flags & (FI_TRIGGER | kDeferred)) && (flags & (FI_PEEK | FI_CLAIM | FI_DISCARD)))
-        return refuse(FI_EBADFLAGS, "FI_PEEK, FI_CLAIM and FI_DISCARD cannot wait for a counter");
 
     if (flags & kDeferred) {
         const auto &work = *static_cast<const fi_deferred_work *>(request.context);

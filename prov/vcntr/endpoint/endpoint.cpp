@@ -163,7 +163,8 @@ void Endpoint::received(Connection &from, Bytes message)
 
 void Endpoint::written(Connection *from, uint32_t immediate, uint32_t length)
 {
-    rx_.rma.report_data(from ? &Peer::of(*from) : nullptr, FI_RMA | FI_REMOTE_WRITE, immediate, length);
+    rx_.rma.report_data(from ? &Peer::of(*from) : nullptr, FI_RMA | FI_REMOTE_WRITE, immediate,
+                        length);
 }
 
 /// Fails all of the application's work with that peer. The two stay in step, in case the peer comes

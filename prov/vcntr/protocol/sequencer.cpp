@@ -144,9 +144,7 @@ void Sequencer::take_earlier_acks(Peer &peer, uint32_t sequence, uint64_t count)
     for (uint32_t back = std::min(count, wire::kMaxAckedOnArrival); back > 0; --back) {
         if (TxRequest *tx = find_awaiting_arrival(peer, sequence - back)) {
             peer.sequencer.awaiting_arrival.remove(*tx);
-            tx->acked = true;
-            tx->verdict = tx->kind == OpKind::read && tx->length > 0 ? FI_EREMOTEIO : 0;
-            finish_if_done(*tx);
+            finish_acked(*tx, 0, {});
         }
     }
 }
@@ -164,6 +162,12 @@ void Sequencer::take_ack(Peer &peer, uint32_t sequence, int error, Bytes fetched
     } else {
         peer.sequencer.awaiting_arrival.remove(tx);
     }
+    finish_acked(tx, error, fetched);
+    send_cancellations(peer);
+}
+
+void Sequencer::finish_acked(TxRequest &tx, int error, Bytes fetched)
+{
     if (error == 0 && fetched.size() != (tx.kind == OpKind::read ? tx.length : 0))
         error = FI_EREMOTEIO;
     if (error == 0 && !fetched.empty())
@@ -171,7 +175,6 @@ void Sequencer::take_ack(Peer &peer, uint32_t sequence, int error, Bytes fetched
     tx.acked = true;
     tx.verdict = error;
     finish_if_done(tx);
-    send_cancellations(peer);
 }
 
 void Sequencer::finish_if_done(TxRequest &tx, Outcome on_lane)

@@ -56,6 +56,7 @@ public:
 
 private:
     void write_header(TxRequest &tx, uint64_t tag, std::byte *place);
+    static void finish_acked(TxRequest &tx, int error, Bytes fetched);
     [[gnu::noinline]] bool make_ready(TxRequest &tx);
     [[gnu::flatten]] void completed(Work &work, Outcome outcome) override;
     [[gnu::noinline]] void withdraw(const TxRequest &tx, bool wants_answer);

@@ -99,6 +99,8 @@ void Rma::start(TxRequest &tx)
 {
     if (tx.is_whole)
         post_last_piece(tx);
+    else if (tx.length > 0 && std::ranges::any_of(tx.remote.all(), is_impossible))
+        finish(tx, {FI_EACCES});
     else
         post_piece(tx);
 }
@@ -113,8 +115,6 @@ void Rma::post_last_piece(TxRequest &tx)
 
 void Rma::post_piece(TxRequest &tx)
 {
-    if (tx.length > 0 && std::ranges::any_of(tx.remote.all(), is_impossible))
-        return finish(tx, {FI_EACCES});
     Connection &connection = tx.peer->connection();
     tx.next_piece(tx.is_inline || tx.bounce ? std::span(&tx.staged, 1) : tx.local.all(),
                   connection.max_rdma(), queue_.caps().sges);

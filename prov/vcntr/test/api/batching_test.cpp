@@ -34,7 +34,9 @@ public:
         fid_cntr *gate = node.open_cntr();
         ops_ = {{{counter, 0}, {done, 1}}};
         for (size_t i = 0; i < work_.size(); i++) {
-            work_[i] = {.threshold = 1, .triggering_cntr = gate, .op_type = FI_OP_CNTR_SET};
+            work_[i].threshold = 1;
+            work_[i].triggering_cntr = gate;
+            work_[i].op_type = FI_OP_CNTR_SET;
             work_[i].op.cntr = &ops_[i];
             OK(fi_control(&node.domain->fid, FI_QUEUE_WORK, &work_[i]));
         }

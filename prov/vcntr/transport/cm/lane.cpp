@@ -203,6 +203,11 @@ void CmLane::decide_notification(Work &work) const
     context_.worker.thread().automate(); // the target waits until this end has seen the completion
 }
 
+void CmLane::fail_refused()
+{
+    connection_.fail(FI_EIO, "the device has refused a work request");
+}
+
 void CmLane::log_failure(const ibv_wc &wc) const
 {
     warn(FI_LOG_EP_DATA, "a request to %s has failed: %s", connection_.address().text().c_str(),

@@ -170,11 +170,6 @@ void RcLane::take_back(const ibv_send_wr &refused)
     unsignalled_ = std::min(head_ - tail_, signal_every_ - 1);
 }
 
-void RcLane::fail_refused()
-{
-    connection_.fail(FI_EIO, "the device has refused a work request");
-}
-
 /// Posts work that waits, with one doorbell. The last request tells of the brief ones before it.
 bool RcLane::post_chain()
 {

@@ -50,7 +50,6 @@ private:
     [[gnu::noinline]] void take_back(const ibv_send_wr &refused);
     bool post_chain();
     bool post_flush_request();
-    [[gnu::noinline]] void fail_refused();
     bool is_trusted() const;
     void confirm();
 

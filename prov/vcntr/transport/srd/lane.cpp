@@ -74,7 +74,7 @@ void SrdLane::post(Work &work)
     if (qp_.post(*this, work, destination_, epoch_))
         ++posted_;
     else if (waiting_.push(work); qp_.working())
-        connection_.fail(FI_EIO, "the device has refused a work request");
+        fail_refused();
     else
         pump();
 }
@@ -104,7 +104,7 @@ void SrdLane::pump()
             for (posted_ += count; count > 0; --count)
                 waiting_.pop();
         } else if (qp_.working()) {
-            return connection_.fail(FI_EIO, "the device has refused a work request");
+            return fail_refused();
         }
     }
 }
