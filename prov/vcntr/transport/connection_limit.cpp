@@ -18,16 +18,21 @@ constexpr std::chrono::milliseconds kLongestStep{100};
 
 size_t usual_limit(const Device &device)
 {
-    // Messages, long ones, and RMA in each direction
-    constexpr size_t kQpsPerPeer = 4;
     if (device.is_srd())
         return device.limits().max_ah;
-    // A NIC's QPs have to do for a process on each CPU, each with a QP for its handshakes.
+    // A NIC's QPs have to do for a process on each CPU.
     const size_t processes = device.verbs().host_local ? 1 : sysconf(_SC_NPROCESSORS_CONF);
-    return (std::max<size_t>(device.limits().max_qp / processes, 1) - 1) / kQpsPerPeer;
+    return ConnectionLimit::peers_within(device.limits().max_qp, processes);
 }
 
 } // namespace
+
+size_t ConnectionLimit::peers_within(size_t qps, size_t processes)
+{
+    // For messages, long ones, and RMA in each direction. One more is for all handshakes.
+    constexpr size_t kQpsPerPeer = 4;
+    return (std::max<size_t>(qps / processes, 1) - 1) / kQpsPerPeer;
+}
 
 ConnectionLimit::Tenant::Tenant(ConnectionLimit &limit, const Address &peer)
     : Links{}, limit_(limit), place_(limit.place_for(peer))

@@ -78,6 +78,8 @@ public:
     ConnectionLimit &operator=(const ConnectionLimit &) = delete;
     ~ConnectionLimit();
 
+    /// How many peers each of so many processes can be connected to, if they share those RC QPs.
+    static size_t peers_within(size_t qps, size_t processes);
     /// The device is short of what a connection takes. Frees a place if one is idle.
     void shed();
 

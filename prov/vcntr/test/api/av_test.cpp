@@ -8,7 +8,7 @@ TEST(av, getname_reports_the_size_it_needs)
 {
     Node a;
     const size_t size = a.name().size;
-    CHECK(size > 0 && size <= 56);
+    CHECK_EQ(size, 32);
     size_t needed = 0;
     CHECK_EQ(fi_getname(&a.ep->fid, nullptr, &needed), -FI_ETOOSMALL);
     CHECK_EQ(needed, size);
@@ -127,6 +127,17 @@ TEST(av, malformed_address_fails_alone_and_says_why)
         CHECK(statuses[0] != 0 && statuses[1] == 0);
         CHECK(logged("it is not a vcntr address"));
     }
+}
+
+TEST(av, address_of_another_version_is_refused_as_such)
+{
+    constexpr size_t version_offset = 2;
+    Node a, b;
+    Name name = b.name();
+    name.bytes[version_offset]--;
+    clear_log();
+    CHECK_EQ(fi_av_insert(a.av, name.bytes.data(), 1, nullptr, 0, nullptr), 0);
+    CHECK(logged("another version"));
 }
 
 TEST(av, address_from_another_host_is_refused_as_such)

@@ -209,8 +209,10 @@ TEST(few_qps, work_waits_for_that_qp_if_the_device_has_to_count)
 
 TEST_ALL_MODES(few_qps, as_many_endpoints_as_ep_cnt_says_can_be_open_and_count)
 {
-    if (!on_srd() || has_quirk("shared_numbers"))
-        skip("only an EFA that has no other users limits them by its QPs");
+    if (!on_model() || (on_srd() && has_quirk("shared_numbers")))
+        skip("the promise is of a device that has no other users");
+    if (!on_srd())
+        setenv("SHMVERBS_LIMITS", "qp=24", 1);
     Domain owner;
     const size_t promised = owner.info->domain_attr->ep_cnt;
     std::list<Endpoint> all;
