@@ -42,7 +42,7 @@ void populate(uintptr_t start, uintptr_t end, int advice)
     // mapped.
     void *page = reinterpret_cast<void *>(start);
     const bool advice_is_known = madvise(page, 0, advice) == 0;
-    require(!advice_is_known && msync(page, end - start, MS_ASYNC) == 0, EFAULT);
+    require(!advice_is_known && Regions::is_mapped(page, end - start), EFAULT);
 }
 
 } // namespace
@@ -52,6 +52,13 @@ try : pins_(pins ? std::make_unique<Pins>() : nullptr) {
 } catch (const std::system_error &error) {
     const std::string line = std::string("shmverbs: cannot pin pages: ") + error.what() + '\n';
     (void)std::fputs(line.c_str(), stderr);
+}
+
+bool Regions::is_mapped(const void *address, size_t length)
+{
+    const auto start = reinterpret_cast<uintptr_t>(address);
+    const size_t offset = start % sysconf(_SC_PAGESIZE);
+    return msync(reinterpret_cast<void *>(start - offset), offset + length, MS_ASYNC) == 0;
 }
 
 void Regions::touch(void *address, size_t length, unsigned access)

@@ -63,6 +63,8 @@ public:
     /// anonymous memory of a large region is only checked, because most of it may never be used.
     static void touch(void *address, size_t length, unsigned access);
 
+    static bool is_mapped(const void *address, size_t length);
+
     /// Maps part of a dmabuf, or of any other file. The pointer is to its first byte.
     static std::shared_ptr<void> map(int fd, uint64_t offset, size_t length, unsigned access);
 

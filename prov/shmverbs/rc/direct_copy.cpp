@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/rc/direct_copy.hpp"
 
-#include <sys/mman.h>
-
 namespace shmverbs::rc {
 namespace {
 
@@ -11,16 +9,6 @@ namespace {
 constexpr uint32_t kAutoThreshold = 128 * 1024;
 /// From this size on, saving half of a copy outweighs the second system call.
 constexpr uint32_t kShortestSplit = 128 * 1024;
-
-/// EINVAL if a page's protection forbids that access, ENOMEM if one is not mapped, or else 0.
-int refusal_of(const iovec &part, bool for_stores)
-{
-    const size_t offset = reinterpret_cast<uintptr_t>(part.iov_base) % sysconf(_SC_PAGESIZE);
-    const int result =
-        madvise(static_cast<std::byte *>(part.iov_base) - offset, offset + part.iov_len,
-                for_stores ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
-    return result == 0 ? 0 : errno;
-}
 
 } // namespace
 
@@ -65,27 +53,15 @@ Answer DirectCopier::copy(Packet &request, uint64_t position, std::span<const io
         return {pending_ ? Opcode::pending : Opcode::done};
     }
     await_peer();
-    // One side has unmapped memory that is still registered, or the requester has taken it back.
-    if (error == EFAULT && !may_be_protected(request, local))
+    // A page that is only protected takes the rings, where its owner's handler can open it.
+    const auto is_mapped = [](const iovec &part) {
+        return Regions::is_mapped(part.iov_base, part.iov_len);
+    };
+    if (error == EFAULT &&
+        (descriptor.by_responder.revoked || !std::ranges::all_of(local, is_mapped)))
         return {Opcode::failed, IBV_WC_REM_OP_ERR};
     channel_.segment().cma_threshold = 0;
     return {Opcode::again, copied};
-}
-
-/// The kernel's copy raises no signal. That of the owner's CPU does, whose handler can allow it.
-bool DirectCopier::may_be_protected(Packet &request, std::span<const iovec> local) const
-{
-    const bool reads = request.opcode() == Opcode::read;
-    uint8_t byte = 0;
-    const iovec first{&byte, sizeof(byte)};
-    CmaCopy probe{CmaCopy::copying};
-    const auto refuses = [&](int error) {
-        return std::ranges::any_of(
-            local, [&](const iovec &part) { return refusal_of(part, !reads) == error; });
-    };
-    return refuses(EINVAL) || (reads && !refuses(ENOMEM) &&
-                               channel_.copy(probe, false, {&first, 1},
-                                             CmaDescriptor::of(request).address, sizeof(byte)));
 }
 
 /// Copies the first half, and the second too unless the requester has taken it by then. Returns the

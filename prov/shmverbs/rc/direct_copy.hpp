@@ -37,7 +37,6 @@ public:
 
 private:
     CmaCopy &second_half() const { return CmaDescriptor::of(*pending_).second_half; }
-    bool may_be_protected(Packet &request, std::span<const iovec> local) const;
     uint32_t copy_in_halves(Packet &request, uint64_t position, const iovec &local);
 
     Port &port_;

@@ -188,6 +188,17 @@ void Requester::go_back(Qp &qp, const Packet &response)
     const ibv_wc_status status = qp.outbound.retry.refused(qp.attr(), qp.sq.completed, response);
     if (status != IBV_WC_SUCCESS)
         return qp.fail_send(status);
+    // A direct copy has failed. The rings' would crash if that was for memory which has gone.
+    if (const Send &send = qp.sq[qp.sq.completed];
+        response.opcode() == Opcode::again && !send.is_inline) {
+        bool mapped = true;
+        port_.regions.walk(qp.pd, send.sges(), 0, send.length, 0,
+                           [&](const std::byte *memory, size_t size, uint32_t) {
+                               mapped &= Regions::is_mapped(memory, size);
+                           });
+        if (!mapped)
+            return qp.fail_send(IBV_WC_REM_OP_ERR);
+    }
     qp.sq.sent = qp.sq.completed;
     qp.outbound.offset = response.opcode() == Opcode::again ? response.word : 0;
     qp.outbound.pending_error = IBV_WC_SUCCESS;

@@ -227,7 +227,15 @@ TEST(direct, a_target_deregistered_meanwhile_is_not_copied)
 TEST(direct, memory_that_is_gone_fails_the_copy)
 {
     start_read();
-    OK(mprotect(a.memory, MIB, PROT_NONE));
+    OK(munmap(a.memory, 1));
+    set_paused(&b, false);
+    COMPLETES(a, REM_OP_ERR);
+}
+
+TEST(direct, memory_that_is_gone_at_the_responder_fails_the_copy)
+{
+    start_read();
+    OK(munmap(b.memory, 1));
     set_paused(&b, false);
     COMPLETES(a, REM_OP_ERR);
 }

@@ -166,8 +166,8 @@ int Cntr::update(uint64_t value)
     const std::unique_ptr<Cntr, void (*)(Cntr *)> ends(this, [](Cntr *self) { --self->updates_; });
     std::optional<Adder::Pause> pause;
     if (Change == &Counter::set) {
-        Doubts::Wait wait;
-        worker_.wait_until([&] { return counter_->has_heard_of_all(wait); });
+        const util::PausableGuard guard(worker_.lock());
+        counter_->hear_of_all();
     }
     if (Change == &Counter::set && counter_->in_memory()) {
         pause.emplace(adder);

@@ -13,12 +13,16 @@ int queue_update(Domain &domain, fi_deferred_work &work)
         throw Error(FI_EINVAL, "work on a counter must have no completion_cntr");
     Counter &trigger = Cntr::counter_in(domain, work.triggering_cntr, "triggering_cntr");
     Counter &target = Cntr::counter_in(domain, work.op.cntr->cntr, "the operation's cntr");
-    const util::Guard guard(domain.worker().lock());
+    const bool sets = work.op_type == FI_OP_CNTR_SET;
+    Worker &worker = domain.worker();
+    const util::PausableGuard guard(worker.lock());
+    Hold<Doubts> no_doubts = hold(sets ? &worker.doubts() : nullptr);
+    if (sets)
+        target.hear_of_all();
     domain.core().triggers.schedule(
-        trigger,
-        std::make_unique<DeferredUpdate>(
-            Trigger::Terms{work.threshold, true, &work}, target,
-            work.op_type == FI_OP_CNTR_SET ? &Counter::set : &Counter::add, work.op.cntr->value));
+        trigger, std::make_unique<DeferredUpdate>(Trigger::Terms{work.threshold, true, &work},
+                                                  target, sets ? &Counter::set : &Counter::add,
+                                                  work.op.cntr->value, std::move(no_doubts)));
     return 0;
 }
 

@@ -5,6 +5,7 @@
 #include "util/clock.hpp"
 
 #include <memory>
+#include <optional>
 
 namespace vcntr {
 
@@ -21,15 +22,20 @@ public:
         /// The first call raises the doubt, and must follow a poll.
         bool is_over(Doubts &doubts)
         {
-            if (!std::exchange(raised_, true))
+            if (!deadline_) {
                 doubt_ = doubts.raise();
-            return !is_open(doubt_.lock());
+                deadline_ = util::Clock::now() + kPatience;
+            }
+            return doubt_.expired() || util::Clock::now() >= *deadline_;
         }
 
     private:
         std::weak_ptr<const util::Time> doubt_;
-        bool raised_ = false;
+        std::optional<util::Time> deadline_;
     };
+
+    /// While this is not 0, the lanes are to leave no new work in doubt. See Hold.
+    size_t holds = 0;
 
     /// The lanes that may have such work.
     util::CallList &lanes() { return lanes_; }
@@ -37,15 +43,14 @@ public:
     Share share() const { return doubt_.lock(); }
 
 private:
-    /// An RC NIC has an entry by then, if only for an error. shmverbs waits for a stopped peer.
+    /// It outlasts RC's retries, so only a peer that is stopped or has no receives takes longer.
     static constexpr std::chrono::milliseconds kPatience{1500};
-
-    static bool is_open(const Share &doubt) { return doubt && util::Clock::now() < *doubt; }
 
     Share raise()
     {
         Share doubt = share();
-        if (lanes_.size() > 0 && !is_open(doubt))
+        // A lane that has let its doubt lapse keeps that one, and so holds nobody up again.
+        if (lanes_.size() > 0 && (!doubt || util::Clock::now() >= *doubt))
             doubt_ = doubt = std::make_shared<const util::Time>(util::Clock::now() + kPatience);
         for (size_t left = lanes_.size(); left > 0 && lanes_.size() > 0; --left)
             lanes_.call_first();

@@ -245,12 +245,15 @@ void Counter::add(uint64_t amount)
         monitor_.run();
 }
 
-bool Counter::has_heard_of_all(Doubts::Wait &wait)
+void Counter::hear_of_all()
 {
     if (!((host_events_ | device_events_) & (FI_SEND | FI_WRITE | FI_READ)))
-        return true;
-    worker_.poll();
-    return wait.is_over(worker_.doubts());
+        return;
+    Doubts::Wait wait;
+    worker_.pause_until([&] {
+        worker_.poll();
+        return wait.is_over(worker_.doubts());
+    });
 }
 
 void Counter::set(uint64_t value)

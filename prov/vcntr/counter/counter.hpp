@@ -65,8 +65,8 @@ public:
     uint64_t read();
     uint64_t read_errors();
     void add(uint64_t amount);
-    /// Whether it has counted the work that had succeeded at the first such call. It can poll.
-    bool has_heard_of_all(Doubts::Wait &wait);
+    /// Waits until it has counted the work that has succeeded so far. It can pause the lock.
+    void hear_of_all();
     /// It is exact only after that, and if settled().
     void set(uint64_t value);
     void add_errors(uint64_t amount);

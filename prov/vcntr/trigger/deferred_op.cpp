@@ -104,9 +104,9 @@ try {
 
 bool DeferredUpdate::fire() noexcept
 {
+    if (change_ == &Counter::set && !counter_->settled())
+        return false;
     try {
-        if (change_ == &Counter::set && !(counter_->has_heard_of_all(wait_) && counter_->settled()))
-            return false;
         (*counter_.*change_)(value_);
     } catch (const std::exception &) {
         report_exception(FI_LOG_CNTR);

@@ -43,8 +43,11 @@ class DeferredUpdate final : public Trigger {
 public:
     using Change = void (Counter::*)(uint64_t);
 
-    DeferredUpdate(const Terms &on, Counter &counter, Change change, uint64_t value)
-        : Trigger(on, nullptr), counter_(hold(&counter)), change_(change), value_(value)
+    /// A set cannot wait when it fires, so it keeps the lanes from having doubts until then.
+    DeferredUpdate(const Terms &on, Counter &counter, Change change, uint64_t value,
+                   Hold<Doubts> no_doubts)
+        : Trigger(on, nullptr), counter_(hold(&counter)), change_(change), value_(value),
+          no_doubts_(std::move(no_doubts))
     {}
 
     bool fire() noexcept override;
@@ -56,7 +59,7 @@ private:
     Hold<Counter> counter_;
     Change change_;
     uint64_t value_;
-    Doubts::Wait wait_;
+    Hold<Doubts> no_doubts_;
 };
 
 } // namespace vcntr

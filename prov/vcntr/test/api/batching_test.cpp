@@ -26,34 +26,29 @@ void await_acknowledged(const std::vector<Transfer *> &all)
     all.front()->to.owner.device.stats(); // which waits until the device has finished them
 }
 
-// Has deferred work set the counter to 0, and then `done` to 1.
+// Deferred work that sets the counter to 0.
 class DeferredSet {
 public:
-    DeferredSet(Node &node, fid_cntr *counter) : done(node.open_cntr())
+    DeferredSet(Node &node, fid_cntr *counter) : op_{counter, 0}
     {
-        fid_cntr *gate = node.open_cntr();
-        ops_ = {{{counter, 0}, {done, 1}}};
-        for (size_t i = 0; i < work_.size(); i++) {
-            work_[i].threshold = 1;
-            work_[i].triggering_cntr = gate;
-            work_[i].op_type = FI_OP_CNTR_SET;
-            work_[i].op.cntr = &ops_[i];
-            OK(fi_control(&node.domain->fid, FI_QUEUE_WORK, &work_[i]));
-        }
-        OK(fi_cntr_add(gate, 1));
+        work_.threshold = 1;
+        work_.triggering_cntr = node.open_cntr();
+        work_.op_type = FI_OP_CNTR_SET;
+        work_.op.cntr = &op_;
+        OK(fi_control(&node.domain->fid, FI_QUEUE_WORK, &work_));
     }
 
-    fid_cntr *const done;
+    void fire() const { OK(fi_cntr_add(work_.triggering_cntr, 1)); }
 
 private:
-    std::array<fi_op_cntr, 2> ops_{};
-    std::array<fi_deferred_work, 2> work_{};
+    fi_op_cntr op_;
+    fi_deferred_work work_{};
 };
 
 void set_to_zero(Node &node, fid_cntr *counter, bool deferred)
 {
     if (deferred)
-        expect_count(DeferredSet(node, counter).done, 1);
+        DeferredSet(node, counter).fire();
     else
         OK(fi_cntr_set(counter, 0));
 }
@@ -189,6 +184,26 @@ TEST_ALL_MODES(batching, a_set_overwrites_a_burst_that_has_arrived_and_no_other_
         expect_count(a.counter(event), 1);
         expect_count(bytes, 8);
     }
+}
+
+TEST_ALL_MODES(batching, a_set_that_was_deferred_before_a_burst_overwrites_it_at_once)
+{
+    need_rc();
+    Node a, b;
+    connect(a, b);
+    a.passive = true;
+    DeferredSet set(a, a.counter(FI_WRITE));
+    std::vector<Transfer *> all;
+    while (all.size() < 10)
+        all.push_back(&transfer(a, b, Call::write).post());
+    await_acknowledged(all);
+    b.device.pause(); // so that no flush request is answered
+    set.fire();
+    CHECK_EQ(a.count(FI_WRITE), 0);
+    b.device.resume();
+    transfer(a, b, Call::write).post();
+    expect_count(a.counter(FI_WRITE), 1);
+    STAYS(a.count(FI_WRITE) == 1);
 }
 
 TEST_ALL_MODES(batching, a_set_leaves_a_burst_that_cannot_have_arrived_to_be_counted)

@@ -55,7 +55,7 @@ public:
         munmap(data, size_);
     }
 
-    void protect(int protection) const { OK(mprotect(data, size_, protection)); }
+    void protect() const { OK(mprotect(data, size_, PROT_NONE)); }
 
     uint8_t *data;
 
@@ -133,7 +133,7 @@ TEST(nearby, rma_reaches_pages_that_a_passive_target_tracks_with_mprotect)
             Transfer &one = transfer(a, b, call, size);
             one.key = fi_mr_key(b.open_mr(pages.data, size));
             one.remote_address = remote_address(pages.data);
-            pages.protect(call == Call::write ? PROT_READ : PROT_NONE);
+            pages.protect();
             expect_entry(a.tx_cq, &one.post());
             CHECK(call == Call::write ? has_pattern(pages.data, size, one.id)
                                       : has_pattern(one.sink.data(), size, 0));
@@ -148,7 +148,7 @@ TEST(nearby, a_message_reaches_pages_that_its_receiver_tracks_with_mprotect)
         b.passive = true;
         POST(fi_recv(b.ep, pages.data, size, fi_mr_desc(b.open_mr(pages.data, size)),
                      FI_ADDR_UNSPEC, pages.data));
-        pages.protect(PROT_READ);
+        pages.protect();
         Transfer &one = transfer(a, b, Call::send, size).post();
         expect_entry(a.tx_cq, &one);
         expect_entry(b.rx_cq, pages.data);

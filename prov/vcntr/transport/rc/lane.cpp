@@ -102,7 +102,7 @@ void RcLane::describe(Work &work, ibv_send_wr &wr)
 bool RcLane::can_follow_up(const Work &work)
 {
     const uint64_t poll = context_.queues.data.polls();
-    if (std::exchange(prompted_poll_, poll) != poll || !follows_up_ || read_last_ ||
+    if (std::exchange(prompted_poll_, poll) != poll || !follows_up() || read_last_ ||
         !is_brief(work))
         return false;
     if (!owes_entry_) {
@@ -180,7 +180,7 @@ bool RcLane::post_chain()
         describe(work, *wr);
         const bool is_last =
             waiting_.empty() || head_ + 1 - tail_ == depth_ || wr == &context_.chain.back();
-        const bool can_wait = follows_up_ && !is_last && is_brief(work);
+        const bool can_wait = follows_up() && !is_last && is_brief(work);
         if (work.signalled && can_wait)
             owe_entry();
         enlist(*wr, &work, (work.signalled || owes_entry_) && !can_wait);

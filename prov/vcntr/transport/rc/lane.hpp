@@ -40,6 +40,7 @@ private:
     void wind_down() final;
 
     bool all_signalled() const { return unsignalled_ == 0; }
+    bool follows_up() const { return follows_up_ && context_.worker.doubts().holds == 0; }
     bool full() const { return head_ - tail_ == depth_; }
     void describe(Work &work, ibv_send_wr &wr);
     bool can_follow_up(const Work &work);
