@@ -12,13 +12,15 @@ namespace vcntr {
 using AddressHandle = std::shared_ptr<ibv_ah>;
 
 /// A domain's address handles. EFA has few, so all who talk to one port of one device share one.
+/// Some EFAs allow no second one, so a new one waits until the old one has been destroyed.
 class AddressHandles {
 public:
     /// It is given the handle, or why there is none.
     using Waiter = std::function<void(const Job::Result &)>;
 
     AddressHandles(const Device &device, Worker &worker, Service service)
-        : device_(device), worker_(worker), service_(service)
+        : device_(device), worker_(worker), service_(service),
+          timer_(worker.timers(), [this](util::Time) { tick(); })
     {}
     AddressHandles(const AddressHandles &) = delete;
     AddressHandles &operator=(const AddressHandles &) = delete;
@@ -31,8 +33,14 @@ public:
 
 private:
     using Key = std::pair<std::array<uint8_t, sizeof(ibv_gid)>, uint16_t>;
+    struct Entry {
+        std::weak_ptr<ibv_ah> handle;
+        std::weak_ptr<const void> exists; ///< until the device has destroyed it
+    };
     struct Request {
+        PortAddress to;
         Job job;
+        std::weak_ptr<const void> exists;
         std::vector<std::weak_ptr<Waiter>> waiters;
     };
 
@@ -40,13 +48,16 @@ private:
     {
         return {std::bit_cast<Key::first_type>(to.gid), to.lid};
     }
+    void start(const Key &key, Request &request);
+    void tick();
     void made(const Key &key, Job::Result result);
 
     const Device &device_;
     Worker &worker_;
     Service service_;
-    std::map<Key, std::weak_ptr<ibv_ah>> handles_;
+    std::map<Key, Entry> handles_;
     std::map<Key, Request> requests_;
+    Timer timer_;
 };
 
 } // namespace vcntr

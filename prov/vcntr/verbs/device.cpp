@@ -326,7 +326,12 @@ Owned<ibv_srq> Device::create_srq(uint32_t depth) const
 Owned<ibv_ah> Device::create_ah(const PortAddress &to, Service service) const
 {
     ibv_ah_attr attr = port_.route(to, service);
-    return own(verbs_.create_ah(pd_.get(), &attr), verbs_.destroy_ah, "create an address handle");
+    ibv_ah *ah = verbs_.create_ah(pd_.get(), &attr);
+    const bool is_far = !ah && errno == EINVAL && is_srd();
+    return own(
+        ah, verbs_.destroy_ah,
+        is_far ? "create an address handle, for which the peer must be in this availability zone"
+               : "create an address handle");
 }
 
 uint16_t Device::number_of(ibv_ah *ah) const

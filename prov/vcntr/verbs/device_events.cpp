@@ -34,7 +34,8 @@ void DeviceEvents::note(const ibv_async_event &event)
     const char *what = device_.verbs().event_type_str(event.event_type);
     switch (event.event_type) {
     case IBV_EVENT_QP_LAST_WQE_REACHED:
-        static_cast<OfQp *>(event.element.qp->qp_context)->drained = true;
+        if (auto *of_qp = static_cast<OfQp *>(event.element.qp->qp_context))
+            of_qp->drained = true;
         return;
     case IBV_EVENT_PORT_ERR:
     case IBV_EVENT_PORT_ACTIVE:

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// Who may be connected, and when a silent peer is given up.
+// Who may be connected, by which address handle, and when a silent peer is given up.
 #include "bench.hpp"
 
+#include "vcntr/transport/address_handles.hpp"
 #include "vcntr/transport/cm/silence.hpp"
 #include "vcntr/transport/connection_limit.hpp"
 
@@ -82,6 +83,39 @@ Test(connection_limit, busy_ones_are_not_asked_to_leave_and_keep_nobody_out_for_
     cr_assert(!house.third->is_inside());
     house.bench.advance(5s);
     cr_assert(house.third->is_inside() && !house.first->asked && !house.second->asked);
+}
+
+Test(address_handles, a_new_one_is_made_only_after_the_old_one_is_destroyed)
+{
+    Bench bench;
+    static const Verbs real = bench.device.verbs();
+    static std::atomic<int> existing, most;
+    auto &verbs = const_cast<Verbs &>(bench.device.verbs());
+    verbs.create_ah = [](ibv_pd *pd, ibv_ah_attr *attr) {
+        most = std::max<int>(most, ++existing);
+        return real.create_ah(pd, attr);
+    };
+    verbs.destroy_ah = [](ibv_ah *ah) {
+        std::this_thread::sleep_for(100ms);
+        --existing;
+        return real.destroy_ah(ah);
+    };
+    AddressHandles handles(bench.device, bench.domain.worker, {});
+    AddressHandle handle;
+    const auto waiter = std::make_shared<AddressHandles::Waiter>(
+        [&](const Job::Result &result) { handle = result.get<ibv_ah>(); });
+    for (int round = 0; round < 3; ++round) {
+        handles.request(bench.device.port().address(), waiter);
+        for (int tries = 0; !handle && tries < 5000; ++tries) {
+            bench.advance(250ms);
+            const util::Pause pause(bench.domain.lock());
+            std::this_thread::sleep_for(1ms);
+        }
+        cr_assert(handle != nullptr);
+        handle.reset();
+    }
+    bench.guard.reset();
+    cr_assert_eq(most.load(), 1);
 }
 
 Test(silence, each_sign_is_borne_for_its_own_time)
