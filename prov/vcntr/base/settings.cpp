@@ -25,6 +25,12 @@ std::string value_of(const char *name)
     return util::normalised(text);
 }
 
+std::string variable_for(std::string name)
+{
+    std::ranges::transform(name, name.begin(), toupper);
+    return "FI_VCNTR_" + name;
+}
+
 /// Nothing if it is not set. `unit` follows "a number" in an error.
 std::optional<int> number_of(const char *name, int least, int most, const char *unit = "")
 {
@@ -33,10 +39,8 @@ std::optional<int> number_of(const char *name, int least, int most, const char *
         return std::nullopt;
     if (const auto number = util::number_in(text, least, most))
         return static_cast<int>(*number);
-    std::string variable = name;
-    std::ranges::transform(variable, variable.begin(), toupper);
-    throw Error(FI_EINVAL, "FI_VCNTR_%s is \"%s\"; it must be a number%s from %d to %d",
-                variable.c_str(), text.c_str(), unit, least, most);
+    throw Error(FI_EINVAL, "%s is \"%s\"; it must be a number%s from %d to %d",
+                variable_for(name).c_str(), text.c_str(), unit, least, most);
 }
 
 /// Tools print a P_Key in hexadecimal, and its top bit says only what kind of member a port is.
@@ -53,9 +57,10 @@ std::optional<int> pkey_in(const std::string &text)
     return static_cast<int>(*pkey);
 }
 
-/// Nothing for auto.
-std::optional<bool> shared_memory_in(const std::string &text)
+/// Nothing for auto, or if it is not set.
+std::optional<bool> switch_of(const char *name)
 {
+    const std::string text = value_of(name);
     if (text.empty() || text == "auto")
         return std::nullopt;
     for (const char *word : {"yes", "on", "true", "1"})
@@ -64,7 +69,7 @@ std::optional<bool> shared_memory_in(const std::string &text)
     for (const char *word : {"no", "off", "false", "0"})
         if (text == word)
             return false;
-    throw Error(FI_EINVAL, "FI_VCNTR_SHARED_MEMORY is \"%s\"; it must be auto, yes or no",
+    throw Error(FI_EINVAL, "%s is \"%s\"; it must be auto, yes or no", variable_for(name).c_str(),
                 text.c_str());
 }
 
@@ -115,6 +120,12 @@ void Settings::define()
         &provider, "shared_memory", FI_PARAM_STRING,
         "Whether peers on this host are reached through shared memory and not the "
         "NIC: yes, no, or auto for yes unless FI_VCNTR_COUNTERS is device (default: auto)");
+    fi_param_define(&provider, "push_limit", FI_PARAM_STRING,
+                    "Bytes up to which a long message is copied and sent in parts, and so needs no "
+                    "registration (default: 65536, or 0 on shmverbs' rc profile)");
+    fi_param_define(&provider, "trust_peers", FI_PARAM_STRING,
+                    "Whether the buffer of a long send stays registered, so that its receiver "
+                    "could go on reading it: yes or no (default: no)");
     fi_param_define(&provider, "counters", FI_PARAM_STRING,
                     "Who counts completions: device, host, or auto for the device wherever it can "
                     "(default: auto)");
@@ -152,7 +163,9 @@ Settings::Settings()
       service_level(number_of("service_level", 0, kMaxServiceLevel)),
       traffic_class(number_of("traffic_class", 0, UINT8_MAX)),
       connection_limit(number_of("connection_limit", 2, kMaxConnections)),
-      shared_memory(shared_memory_in(value_of("shared_memory"))),
+      push_limit(number_of("push_limit", 0, kMaxPushed, " of bytes")),
+      shared_memory(switch_of("shared_memory")),
+      trusts_peers(switch_of("trust_peers").value_or(false)),
       timeout(number_of("timeout", 1, kMaxTimeoutMs, " of milliseconds").value_or(60'000)),
       cache_limit(bytes_of("mr_cache_limit", 1024)),
       unexpected_limit(bytes_of("unexpected_limit", 256)),

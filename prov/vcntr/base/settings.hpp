@@ -14,6 +14,8 @@ enum class Counting { automatic, device, host };
 
 /// The FI_VCNTR_* variables.
 struct Settings {
+    static constexpr int kMaxPushed = 65536;
+
     /// Declares them to libfabric.
     static void define();
 
@@ -33,7 +35,9 @@ struct Settings {
     std::optional<int> service_level;
     std::optional<int> traffic_class;
     std::optional<int> connection_limit;
+    std::optional<int> push_limit;
     std::optional<bool> shared_memory; ///< nothing for auto
+    bool trusts_peers;
     Counting counting = Counting::automatic;
     std::chrono::milliseconds timeout;
     size_t cache_limit;

@@ -121,7 +121,10 @@ void Dispatcher::deliver_control(Peer &peer, wire::Header header, Bytes body)
     case wire::Type::eager:
     case wire::Type::rendezvous:
     case wire::Type::parked:
+    case wire::Type::pushed:
         return;
+    case wire::Type::part:
+        return rx_.assembler.take_part(peer, header, body);
     case wire::Type::barrier:
         return rx_.gpu.take_barrier(peer, header.sequence);
     case wire::Type::atomic:

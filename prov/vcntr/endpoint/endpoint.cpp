@@ -178,6 +178,7 @@ void Endpoint::lost(Connection &connection)
     // Their sends are complete. A peer that is only silent can still send what is missing.
     dispatcher_.deliver_early(peer, connection.presumed_gone());
     rx_.rendezvous.fail_all(peer);
+    rx_.assembler.fail_all(peer);
     rx_.receiver.fail_all(peer);
     services_.control.resume(peer);
 

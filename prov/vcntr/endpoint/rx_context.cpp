@@ -14,7 +14,8 @@ RxContext::RxContext(Services &services, std::function<Peer &()> self)
       gpu(services.iface.caps(), services.registrar, gpu_buffers_, worker_.timers(), queue,
           services.control, std::move(self)),
       rendezvous(services.iface.caps(), services.registrar, queue, services.control, gpu),
-      receiver(queue, matcher_, multi, rendezvous, gpu, credit, services.control),
+      assembler(queue, rendezvous, credit),
+      receiver(queue, matcher_, multi, rendezvous, assembler, gpu, credit, services.control),
       direct(services.domain.device, worker_, services.iface, services.registrar, queue),
       rma(services.groups, services.pool, services.control, writer),
       atomics(services.domain.keys, services.groups, rma, services.control)

@@ -46,6 +46,7 @@ public:
     MultiRecv multi;
     GpuBounce gpu;
     Rendezvous rendezvous;
+    Assembler assembler;
     Receiver receiver;
     DirectReceiver direct;
     RmaTarget rma;

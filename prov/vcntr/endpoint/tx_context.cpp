@@ -4,6 +4,17 @@
 #include "vcntr/protocol/lanes.hpp"
 
 namespace vcntr {
+namespace {
+
+Sender::Limits limits_of(const DomainCore &domain)
+{
+    static_assert(Settings::kMaxPushed <= wire::kPushLimit);
+    const size_t usual = domain.device.registers_cheaply() ? 0 : Settings::kMaxPushed;
+    return {domain.settings.push_limit ? *domain.settings.push_limit : usual,
+            domain.settings.inject_limit};
+}
+
+} // namespace
 
 TxContext::TxContext(Services &services, size_t depth)
     : ordering(services.control),
@@ -13,7 +24,7 @@ TxContext::TxContext(Services &services, size_t depth)
       sequencer(services.domain.worker, queue, services.control, services.status),
       keys(services.domain.worker, services.control),
       sender(services.domain.worker, queue, sequencer, services.control, services.registrar,
-             services.domain.settings.inject_limit),
+             limits_of(services.domain)),
       domain_(services.domain), direct_sender_(domain_.worker, queue),
       rma_(domain_.worker, queue, keys, services.control, services.status),
       atomics_(queue, sequencer)

@@ -22,7 +22,7 @@ public:
     /// It keeps up to `limit` bytes, and leaves most of the memory that can be locked to others.
     MrCache(const Device &device, size_t limit);
 
-    /// One that covers the buffer. `access` is 0 or IBV_ACCESS_LOCAL_WRITE.
+    /// One that covers the buffer. It allows no more than that access, but for a local write.
     Registration get(Extent buffer, int access);
 
     /// A new one of exactly that buffer and access, which the cache does not keep. If no more

@@ -14,8 +14,8 @@ uint64_t length_of(const wire::Header &header, Bytes body)
 {
     if (header.type == wire::Type::eager)
         return body.size();
-    return header.type == wire::Type::parked ? wire::parse<uint64_t>(body)
-                                             : wire::length_of_spans(body);
+    return header.type == wire::Type::rendezvous ? wire::length_of_spans(body)
+                                                 : wire::parse<uint64_t>(body);
 }
 
 [[gnu::noinline]] void begin_watching(Peer &source)
@@ -164,6 +164,8 @@ void Receiver::take(Peer &peer, const wire::Header &header, Bytes body, RxReques
     // The data of an offer is counted when it comes.
     if (header.type == wire::Type::eager)
         peer.stats.add(peer.stats.in_messages, body.size());
+    else if (header.type == wire::Type::pushed)
+        assembler_.begin(peer, header.sequence, length_of(header, body), rx != nullptr);
 
     // A message is delivered once it is here for good, so its sender does not wait for a receive.
     // Only a receive into GPU memory that is posted already has to be filled first.
@@ -201,7 +203,9 @@ void Receiver::match(RxRequest &rx, Peer &peer, const wire::Header &header, Byte
     rx.overflow = length - rx.length;
     rx.answers |= (header.flags & wire::kAckOnMatch) != 0;
 
-    if (header.type != wire::Type::eager) {
+    if (header.type == wire::Type::pushed) {
+        assembler_.fill(rx);
+    } else if (header.type != wire::Type::eager) {
         rendezvous_.start(rx, header.type == wire::Type::rendezvous ? body : Bytes());
     } else if (rx.on_gpu() && rx.length > 0) {
         gpu_.fill(rx, body);
@@ -257,6 +261,7 @@ void Receiver::report_look(const Request &request, const Message *found)
 void Receiver::discard(const Message &message, bool answer)
 {
     note_taken(message);
+    assembler_.drop(*message.from, message.header.sequence);
     if (answer && (message.header.flags & wire::kAckOnMatch))
         control_.acknowledge(*message.from, ControlSender::Purpose::completion,
                              message.header.sequence, 0);

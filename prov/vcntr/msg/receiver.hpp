@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/msg/credit_grants.hpp"
+#include "vcntr/msg/assembler.hpp"
 #include "vcntr/msg/matcher.hpp"
 #include "vcntr/msg/multi_recv.hpp"
-#include "vcntr/msg/rendezvous.hpp"
 
 namespace vcntr {
 
@@ -12,9 +11,9 @@ namespace vcntr {
 class Receiver {
 public:
     Receiver(RxQueue &queue, Matcher &matcher, MultiRecv &multi, Rendezvous &rendezvous,
-             GpuBounce &gpu, CreditGrants &credit, ControlSender &control)
-        : queue_(queue), matcher_(matcher), multi_(multi), rendezvous_(rendezvous), gpu_(gpu),
-          credit_(credit), control_(control)
+             Assembler &assembler, GpuBounce &gpu, CreditGrants &credit, ControlSender &control)
+        : queue_(queue), matcher_(matcher), multi_(multi), rendezvous_(rendezvous),
+          assembler_(assembler), gpu_(gpu), credit_(credit), control_(control)
     {}
 
     ssize_t post(const Request &request);
@@ -54,6 +53,7 @@ private:
     Matcher &matcher_;
     MultiRecv &multi_;
     Rendezvous &rendezvous_;
+    Assembler &assembler_;
     GpuBounce &gpu_;
     CreditGrants &credit_;
     ControlSender &control_;

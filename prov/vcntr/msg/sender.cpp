@@ -80,6 +80,7 @@ int Sender::prepare_as(TxRequest &tx, const Request &request, wire::Type type)
         queue_.register_first(tx, kRemoteRead);
 
     tx.peer->sender.allowances[cost.kind].charge(cost.amount);
+    tx.peer->sender.allowances[wire::kData].charge(tx.cost_of_parts());
     exposed_ += type == wire::Type::rendezvous;
     parked_bytes_ += type == wire::Type::parked && tx.injected() ? parked_size(tx) : 0;
     Sequencer::commit(tx);
@@ -104,13 +105,19 @@ std::optional<wire::Type> Sender::choose_type(const TxRequest &tx)
         // Credit is on its way, unless the peer has said otherwise.
         if (!peer.sender.allowances[wire::kData].refused() && !peer.lost())
             return std::nullopt;
-        if (tx.injected() && parked_bytes_ + parked_size(tx) > inject_limit_)
+        if (tx.injected() && parked_bytes_ + parked_size(tx) > limits_.parked_injects)
             return at_limit("FI_VCNTR_INJECT_LIMIT");
     }
+    const bool is_medium = !is_short(tx) && tx.length <= limits_.pushed && !tx.on_gpu();
+    const bool pushes = is_medium && has_credit(peer, wire::cost_of_parts(tx.length));
+    if (is_medium && !pushes && !peer.sender.allowances[wire::kData].refused() && !peer.lost())
+        return std::nullopt;
     if (!has_credit(peer, {wire::kOffers, wire::kOfferCost}))
         return peer.sender.allowances[wire::kOffers].refused()
                    ? at_limit("FI_VCNTR_UNEXPECTED_LIMIT")
                    : std::optional<wire::Type>();
+    if (pushes)
+        return wire::Type::pushed;
     return is_short(tx) || exposed_ >= kMaxExposed ? wire::Type::parked : wire::Type::rendezvous;
 }
 
@@ -160,7 +167,7 @@ void Sender::stage_offer(TxRequest &tx, const Request &request)
         registrar_.take_buffers_to_expose(tx, request);
         queue_.borrow_source(tx);
     }
-    if (tx.type == wire::Type::parked)
+    if (tx.type != wire::Type::rendezvous)
         std::memcpy(sequencer_.stage(tx, request.tag, sizeof(tx.length)), &tx.length,
                     sizeof(tx.length));
     else
@@ -169,6 +176,21 @@ void Sender::stage_offer(TxRequest &tx, const Request &request)
 
 void Sender::start(TxRequest &tx)
 {
+    if (tx.type == wire::Type::eager)
+        sequencer_.post(tx);
+    else
+        start_offer(tx);
+}
+
+void Sender::start_offer(TxRequest &tx)
+{
+    if (tx.type == wire::Type::pushed) {
+        // One more is for a status that may have to go first.
+        if (control_.try_to_make_room(wire::parts_in(tx.length) + 1))
+            return sequencer_.push(tx);
+        tx.peer->sender.allowances[wire::kData].uncharge(tx.cost_of_parts());
+        tx.header().type = tx.type = wire::Type::parked;
+    }
     if (tx.type == wire::Type::rendezvous)
         std::ranges::copy(tx.local.all(), reinterpret_cast<wire::Span *>(&tx.header() + 1));
     sequencer_.post(tx);
@@ -177,7 +199,7 @@ void Sender::start(TxRequest &tx)
 void Sender::serve_fetch(Peer &peer, uint32_t sequence)
 {
     TxRequest *tx = Sequencer::find(peer, sequence);
-    if (!tx || tx->type != wire::Type::parked) {
+    if (!tx || (tx->type != wire::Type::parked && tx->type != wire::Type::pushed)) {
         // Its send has failed, because this end had given the peer up.
         return control_.send(
             peer, Purpose::reply,
@@ -191,12 +213,8 @@ void Sender::serve_fetch(Peer &peer, uint32_t sequence)
         return;
     }
     tx->fetched = true;
-    std::array<iovec, wire::kMaxSpans> parts{};
-    std::ranges::transform(tx->local.all(), parts.begin(), [](const wire::Span &span) {
-        return iovec{reinterpret_cast<void *>(span.address), span.length};
-    });
     control_.send(peer, Purpose::reply, {.type = wire::Type::contents, .sequence = sequence},
-                  parts);
+                  tx->local.iovecs());
 }
 
 /// Answers the fetch of a long message, once that is registered.
@@ -230,6 +248,8 @@ void Sender::finish(TxRequest &tx, Outcome outcome)
 
 void Sender::finish_offer(TxRequest &tx, Outcome outcome)
 {
+    if (!tx.numbered)
+        tx.peer->sender.allowances[wire::kData].uncharge(tx.cost_of_parts());
     exposed_ -= tx.type == wire::Type::rendezvous;
     if (tx.type == wire::Type::parked) {
         parked_bytes_ -= tx.injected() ? parked_size(tx) : 0;

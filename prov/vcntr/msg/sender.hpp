@@ -5,18 +5,24 @@
 
 namespace vcntr {
 
-/// Sends the application's messages, each in one of three ways.
+/// Sends the application's messages, each in one of four ways.
 ///
 /// An *eager* message carries its data, or a copy of it. A *rendezvous* carries keys, by which the
 /// receiver reads the data. Each key covers the bytes of that one message, and is revoked before
 /// the send completes. A *parked* message carries only its length, and the receiver fetches the
-/// rest after the match.
+/// rest after the match. A *pushed* one is the same, but copies of its data follow it at once.
 class Sender final : public TxProtocol {
 public:
+    /// In bytes.
+    struct Limits {
+        size_t pushed;         ///< of one message
+        size_t parked_injects; ///< of all
+    };
+
     Sender(Worker &worker, TxQueue &queue, Sequencer &sequencer, ControlSender &control,
-           Registrar &registrar, size_t inject_limit)
+           Registrar &registrar, Limits limits)
         : worker_(worker), queue_(queue), sequencer_(sequencer), control_(control),
-          registrar_(registrar), inject_limit_(inject_limit)
+          registrar_(registrar), limits_(limits)
     {}
 
     int prepare(TxRequest &tx, const Request &request) override;
@@ -34,6 +40,7 @@ public:
 private:
     int prepare_as(TxRequest &tx, const Request &request, wire::Type type);
     [[gnu::noinline]] int prepare_unusual(TxRequest &tx, Request request);
+    [[gnu::noinline]] void start_offer(TxRequest &tx);
     [[gnu::noinline]] void finish_offer(TxRequest &tx, Outcome outcome);
     std::optional<wire::Type> choose_type(const TxRequest &tx);
     bool has_credit(Peer &peer, wire::Cost cost);
@@ -46,7 +53,7 @@ private:
     Sequencer &sequencer_;
     ControlSender &control_;
     Registrar &registrar_;
-    size_t inject_limit_;
+    Limits limits_;
     size_t exposed_ = 0;      ///< the sends that go by rendezvous
     size_t parked_bytes_ = 0; ///< what parked injects take
     uint64_t freed_ = 0;

@@ -12,7 +12,7 @@ Peer::Peer(Iface &iface, const Address &address, TimerHeap &timers, const Review
 bool Peer::awaited() const
 {
     return sender.starved || awaits_ack() || ordering.barrier || reorder.has_messages() ||
-           !rendezvous.fetching.empty() || !remote_keys.waiting.empty();
+           !rendezvous.fetching.empty() || assembler.receive || !remote_keys.waiting.empty();
 }
 
 bool Peer::quiet() const
@@ -21,7 +21,7 @@ bool Peer::quiet() const
     const bool in_order = ended() ? !reorder.has_messages() : reorder.bytes() == 0;
     return ordering.started == 0 && !ordering.barrier && control.outstanding == 0 && in_order &&
            std::ranges::all_of(accounts, &Account::idle) && rendezvous.waiting.empty() &&
-           rendezvous.fetching.empty() && gpu_bounce.under_way == 0;
+           rendezvous.fetching.empty() && !assembler.receive && gpu_bounce.under_way == 0;
 }
 
 MessageCounts Peer::message_counts() const
@@ -38,10 +38,13 @@ void Peer::restart()
     remote_keys = {};
     reorder = {};
     accounts = {};
+    assembler = {};
     rma_target = {};
     sender = {};
-    for (const TxRequest *tx = ordering.held.first(); tx; tx = tx->after)
+    for (const TxRequest *tx = ordering.held.first(); tx; tx = tx->after) {
         sender.allowances[tx->cost.kind].charge(tx->cost.amount);
+        sender.allowances[wire::kData].charge(tx->cost_of_parts());
+    }
 }
 
 } // namespace vcntr

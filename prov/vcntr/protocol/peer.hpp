@@ -165,6 +165,16 @@ public:
     } rendezvous;
 
     struct {
+        // Of its last pushed message
+        uint32_t sequence = 0;
+        uint64_t offset = 0; ///< of the next part
+        uint64_t length = 0;
+        RxRequest *receive = nullptr; ///< that waits for the rest
+        /// The parts so far of the pushed messages that are unexpected.
+        std::map<uint32_t, std::vector<std::byte>> kept;
+    } assembler;
+
+    struct {
         size_t under_way = 0;
         std::optional<uint32_t> barrier; ///< to be acknowledged after those
     } gpu_bounce;

@@ -60,7 +60,8 @@ void Registrar::register_now(Transfer &transfer, int access)
         if (const auto &dmabuf = transfer.pins->dmabufs[index])
             mr = dmabuf->register_part(device_, span.address, used, access);
         else
-            mr = exposes ? cache_.make(extent, access) : cache_.get(extent, access);
+            mr = exposes && !trusts_peers_ ? cache_.make(extent, access)
+                                           : cache_.get(extent, access);
         span.key = exposes ? mr->rkey : mr->lkey;
     }
 }

@@ -9,18 +9,19 @@ namespace vcntr {
 /// peers get no answer while the worker's lock is held.
 class Registrar {
 public:
-    Registrar(const Device &device, MrCache &cache, ChoreGroup &chores)
-        : device_(device), cache_(cache), chores_(chores)
+    Registrar(const Device &device, MrCache &cache, ChoreGroup &chores, bool trusts_peers)
+        : device_(device), cache_(cache), chores_(chores), trusts_peers_(trusts_peers)
     {}
 
     /// As Transfer::take_buffers(), for a message that its receiver is to read. No key of the
     /// application's will do for that, because it reaches too far and lasts too long.
     [[gnu::noinline]] void take_buffers_to_expose(Transfer &transfer, const Request &request);
     /// Registers the parts of `local` that lack a key, and then calls `then`, under the lock. A
-    /// failure becomes the transfer's verdict. With kRemoteRead the keys are rkeys, and are never
-    /// cached.
+    /// failure becomes the transfer's verdict. With kRemoteRead the keys are rkeys, and are cached
+    /// only if the peers are trusted.
     void register_buffers(Transfer &transfer, int access, Chores::Step then);
-    /// Makes the transfer's keys useless, and then calls `then`, under the lock.
+    /// Makes the transfer's keys useless, unless they are cached, and then calls `then`, under the
+    /// lock.
     void revoke(Transfer &transfer, const Chores::Step &then);
 
 private:
@@ -30,6 +31,7 @@ private:
     const Device &device_;
     MrCache &cache_;
     ChoreGroup &chores_;
+    bool trusts_peers_;
 };
 
 } // namespace vcntr

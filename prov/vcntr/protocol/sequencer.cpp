@@ -68,6 +68,29 @@ void Sequencer::write_header(TxRequest &tx, uint64_t tag, std::byte *place)
 
 void Sequencer::post(TxRequest &tx)
 {
+    if (number(tx))
+        post_on_lane(tx, worker_);
+}
+
+void Sequencer::push(TxRequest &tx)
+{
+    if (!number(tx))
+        return;
+    tx.pushing = true;
+    post_on_lane(tx, worker_);
+    // They take up their credit even if the message has failed, and so have to be sent.
+    for (uint64_t offset = 0; offset < tx.length; offset += wire::kEagerLimit)
+        control_.send(
+            *tx.peer, ControlSender::Purpose::request,
+            {.type = wire::Type::part, .data = static_cast<uint32_t>(tx.sequence), .tag = offset},
+            tx.local.slice(offset, wire::kEagerLimit).iovecs());
+    tx.pushing = false;
+    finish_if_done(tx);
+}
+
+/// Returns false if it has failed the message.
+bool Sequencer::number(TxRequest &tx)
+{
     Peer &peer = *tx.peer;
     // A message often says that RMA is done, so the target's count should not come after it.
     if (peer.status.owed)
@@ -76,7 +99,7 @@ void Sequencer::post(TxRequest &tx)
     if ((peer.lost() || !peer.connection().known_lane(tx.lane) || tx.ack == Ack::on_match ||
          (tx.ack == Ack::on_arrival && may_be_in_use(peer))) &&
         !make_ready(tx))
-        return;
+        return false;
 
     tx.sequence = ControlSender::take_number(peer);
     tx.header().sequence = tx.sequence;
@@ -88,7 +111,7 @@ void Sequencer::post(TxRequest &tx)
             peer.review_soon();
         peer.sequencer.awaiting_arrival.push(tx);
     }
-    post_on_lane(tx, worker_);
+    return true;
 }
 
 /// Gets all that the message needs to take the next number. Returns false if it has failed it.
@@ -179,7 +202,7 @@ void Sequencer::finish_acked(TxRequest &tx, int error, Bytes fetched)
 
 void Sequencer::finish_if_done(TxRequest &tx, Outcome on_lane)
 {
-    if (tx.acked && !tx.on_lane && !tx.registering)
+    if (tx.acked && !tx.on_lane && !tx.registering && !tx.pushing)
         tx.finish(tx.verdict != 0 ? Outcome{tx.verdict, on_lane.status, on_lane.vendor_err}
                                   : Outcome{});
 }

@@ -36,6 +36,8 @@ public:
     }
 
     void post(TxRequest &tx);
+    /// Posts a pushed message, and then copies of its parts.
+    void push(TxRequest &tx);
     /// Null unless that message awaits an acknowledgement.
     static TxRequest *find(const Peer &peer, uint32_t sequence);
     /// `fetched` are the values that an atomic has fetched.
@@ -56,6 +58,7 @@ public:
 
 private:
     void write_header(TxRequest &tx, uint64_t tag, std::byte *place);
+    bool number(TxRequest &tx);
     static void finish_acked(TxRequest &tx, int error, Bytes fetched);
     [[gnu::noinline]] bool make_ready(TxRequest &tx);
     [[gnu::flatten]] void completed(Work &work, Outcome outcome) override;

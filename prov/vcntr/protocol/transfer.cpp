@@ -43,6 +43,29 @@ void Spans::scatter(Bytes from) const
     }
 }
 
+Spans Spans::slice(uint64_t offset, uint64_t length) const
+{
+    Spans result;
+    for (const wire::Span &span : all()) {
+        const uint64_t skipped = std::min(offset, span.length);
+        const uint64_t used = std::min(length, span.length - skipped);
+        offset -= skipped;
+        length -= used;
+        if (used > 0)
+            result.add({span.address + skipped, used, span.key});
+    }
+    return result;
+}
+
+std::array<iovec, wire::kMaxSpans> Spans::iovecs() const
+{
+    std::array<iovec, wire::kMaxSpans> parts{};
+    std::ranges::transform(all(), parts.begin(), [](const wire::Span &span) {
+        return iovec{reinterpret_cast<void *>(span.address), span.length};
+    });
+    return parts;
+}
+
 std::byte *StagedWork::stage_inline(size_t size)
 {
     assert(size <= inline_data.size());

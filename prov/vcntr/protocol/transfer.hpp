@@ -25,6 +25,10 @@ struct Spans {
     void assign(Bytes bytes);
     /// Copies `from` to the start of the buffers, as far as they go.
     void scatter(Bytes from) const;
+    /// The buffers from that offset on, but no more than `length` bytes of them.
+    Spans slice(uint64_t offset, uint64_t length) const;
+    /// Filled up with empty ones.
+    std::array<iovec, wire::kMaxSpans> iovecs() const;
 
     size_t count = 0;
     std::array<wire::Span, wire::kMaxSpans> list;

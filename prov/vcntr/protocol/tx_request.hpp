@@ -38,6 +38,11 @@ struct TxRequest : Transfer, util::List<TxRequest>::Links {
     bool fenced() const { return flags & FI_FENCE; }
     bool injected() const { return flags & FI_INJECT; }
     void finish(Outcome outcome) { protocol->finish(*this, outcome); }
+    /// The credit for data that it takes beside its `cost`.
+    uint64_t cost_of_parts() const
+    {
+        return type == wire::Type::pushed ? wire::cost_of_parts(length).amount : 0;
+    }
     /// Only once its message is staged.
     wire::Header &header() const { return *reinterpret_cast<wire::Header *>(sges[0].addr); }
 
@@ -60,6 +65,7 @@ struct TxRequest : Transfer, util::List<TxRequest>::Links {
     bool numbered = false; ///< it has its `sequence`
     bool on_lane = false;
     bool acked = false;
+    bool pushing = false;   ///< its parts are being copied
     bool fetched = false;   ///< it is parked, and its receiver has asked for the data
     bool withdrawn = false; ///< its receiver has been asked to drop it
     uint64_t sequence = 0;

@@ -15,6 +15,7 @@ bool fits_its_type(const Header &header, size_t body_size)
 {
     switch (header.type) {
     case Type::eager:
+    case Type::part:
     case Type::ack:
         return body_size <= kEagerLimit;
     case Type::rendezvous:
@@ -22,6 +23,7 @@ bool fits_its_type(const Header &header, size_t body_size)
     case Type::contents:
         return header.flags & kHasSpans ? is_list_of_spans(body_size) : body_size <= kEagerLimit;
     case Type::parked:
+    case Type::pushed:
     case Type::written:
         return body_size == sizeof(uint64_t);
     case Type::atomic:
@@ -56,6 +58,9 @@ const char *why_malformed(std::span<const std::byte> message)
         return "its length does not suit its type";
     if ((header.type == Type::ack || header.type == Type::contents) && header.data > FI_ERRNO_MAX)
         return "it has no error code where one belongs";
+    if (header.type == Type::pushed &&
+        (parse<uint64_t>(body) > kPushLimit || !(header.flags & kAckOnMatch)))
+        return "it is too long to be pushed, or does not wait for its match";
     if (header.type == Type::key_info && parse<KeyInfo>(body).group == Path::kDirectRecv)
         return "it sends writes to the direct receives";
     return nullptr;

@@ -11,8 +11,10 @@
 
 namespace vcntr::wire {
 
-/// Longer messages go by rendezvous.
+/// The most data that one send carries.
 inline constexpr size_t kEagerLimit = 8192;
+/// Up to this length, a message's data can follow it in parts. A longer one goes by rendezvous.
+inline constexpr size_t kPushLimit = 65536;
 inline constexpr size_t kMaxSpans = 4;
 
 /// A sender has credit for the data of eager messages, and apart from that for offers: messages
@@ -37,6 +39,8 @@ enum class Type : uint8_t {
     eager,      ///< the data follows
     rendezvous, ///< Spans follow, for the receiver to read
     parked,     ///< the message's 64-bit length follows, and the receiver is to fetch its data
+    pushed,     ///< the same, but its data comes next as well, in parts
+    part,       ///< the data at offset `tag` of the pushed message `data`; only the last is short
     barrier,    ///< nothing: its acknowledgement says that all before it have been processed
     atomic,     ///< `tag` is an AtomicForm; Spans follow, then the operands, then the comparands
 
@@ -61,13 +65,13 @@ inline constexpr Type kLastType = Type::withdraw;
 /// no reason to poll for most of them.
 constexpr bool is_solicited(Type type)
 {
-    return type != Type::ack && type != Type::written;
+    return type != Type::ack && type != Type::written && type != Type::part;
 }
 
 /// Whether it is for a receive of the application's.
 constexpr bool is_message(Type type)
 {
-    return type <= Type::parked;
+    return type <= Type::pushed;
 }
 
 constexpr bool is_ordered(Type type)
@@ -186,12 +190,22 @@ struct Cost {
     uint64_t amount;
 };
 
-/// `length` matters only for an eager message.
+/// `length` matters only for an eager message or a part.
 constexpr Cost cost_of(Type type, uint64_t length)
 {
-    if (type == Type::eager)
+    if (type == Type::eager || type == Type::part)
         return {kData, kMessageCost + length};
     return {kOffers, is_message(type) ? kOfferCost : 0};
+}
+
+constexpr size_t parts_in(uint64_t length)
+{
+    return (length + kEagerLimit - 1) / kEagerLimit;
+}
+
+constexpr Cost cost_of_parts(uint64_t length)
+{
+    return {kData, parts_in(length) * kMessageCost + length};
 }
 
 /// Null if the message has a known type, and a length and contents that suit it.

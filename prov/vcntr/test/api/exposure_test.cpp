@@ -9,9 +9,16 @@ namespace {
 
 constexpr size_t margin = 100, length = 20000;
 
+// So that a message of that length is offered with keys.
+Config without_pushing()
+{
+    setenv("FI_VCNTR_PUSH_LIMIT", "0", 1);
+    return {};
+}
+
 // An endpoint that sends from the middle of its memory to a raw peer.
 struct Sender : Node {
-    Sender() : to(raw.face(*this))
+    Sender() : Node(without_pushing()), to(raw.face(*this))
     {
         if (!errors_spare_others())
             skip("the raw peer does not replace an SRD QP that has stopped");

@@ -65,6 +65,8 @@ TEST(malformed, message_is_dropped_and_logged)
                              Bad{Type::rendezvous, sizeof(wire::Span) + 1},
                              Bad{Type::rendezvous, (wire::kMaxSpans + 1) * sizeof(wire::Span)},
                              Bad{Type::parked, 7},
+                             Bad{Type::pushed, 7},
+                             Bad{Type::part, wire::kEagerLimit + 1},
                              Bad{Type::fetch, 1},
                              Bad{Type::withdraw, 1},
                              Bad{Type::contents, wire::kEagerLimit + 1},

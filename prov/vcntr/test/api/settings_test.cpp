@@ -43,12 +43,23 @@ TEST(settings, each_is_declared_with_help_text)
                                      "FI_VCNTR_MR_CACHE_LIMIT", "FI_VCNTR_UNEXPECTED_LIMIT",
                                      "FI_VCNTR_POOL_LIMIT",     "FI_VCNTR_STATS",
                                      "FI_VCNTR_TRIGGER_LIMIT",  "FI_VCNTR_CONNECTION_LIMIT",
-                                     "FI_VCNTR_SHARED_MEMORY"};
+                                     "FI_VCNTR_SHARED_MEMORY",  "FI_VCNTR_PUSH_LIMIT",
+                                     "FI_VCNTR_TRUST_PEERS"};
     for (int i = 0; i < count; i++)
         if (std::strlen(params[i].help_string) > 0)
             std::erase(missing, params[i].name);
     fi_freeparams(params);
     CHECK(missing.empty());
+}
+
+TEST(settings, bad_push_limit_is_refused)
+{
+    expect_bad_values("FI_VCNTR_PUSH_LIMIT", {"-1", "65537", "64k"});
+}
+
+TEST(settings, bad_trust_peers_is_refused)
+{
+    expect_bad_values("FI_VCNTR_TRUST_PEERS", {"maybe", "2"});
 }
 
 TEST(settings, counters_takes_any_letter_case_and_stray_spaces)

@@ -62,6 +62,13 @@ Bytes body_for(Input &input, const Subject &subject, wire::Header &header)
         break;
     case Type::parked:
         return packet(input.mostly<uint64_t>(input.below(65)));
+    case Type::pushed:
+        header.flags |= input.rarely() ? 0 : wire::kAckOnMatch;
+        return packet(input.mostly<uint64_t>(input.below(2) * wire::kEagerLimit + input.below(3)));
+    case Type::part:
+        header.data = input.below(max_steps);
+        header.tag = input.mostly<uint64_t>(input.below(2) * wire::kEagerLimit);
+        return Bytes(input.below(2) != 0 ? wire::kEagerLimit : input.below(3));
     case Type::withdraw:
         header.tag = input.mostly<uint64_t>(input.below(max_steps));
         break;
@@ -96,7 +103,7 @@ void fuzz_wire(Input input)
     uint32_t sequence = 0;
     bool flooded = false;
     for (int step = 0; step < max_steps && !input.empty(); step++) {
-        const uint8_t choice = input.below(20);
+        const uint8_t choice = input.below(22);
         if (choice > static_cast<uint8_t>(wire::kLastType)) {
             choice % 4 == 0 ? subject.run() : subject.act(input);
             continue;

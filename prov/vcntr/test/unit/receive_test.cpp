@@ -20,6 +20,16 @@ void inject_offer(Bench &bench, Type type, Bytes body)
     bench.inject({.type = type, .flags = wire::kTagged | wire::kAckOnMatch, .tag = 1}, body);
 }
 
+/// A pushed message of two parts, of which the second has one byte.
+constexpr uint64_t kPushed = wire::kEagerLimit + 1;
+
+void inject_part(Bench &bench, uint32_t sequence, size_t index)
+{
+    const std::vector data(index == 0 ? wire::kEagerLimit : 1, static_cast<std::byte>(index + 1));
+    bench.inject({.type = Type::part, .sequence = sequence, .tag = index * wire::kEagerLimit},
+                 data);
+}
+
 /// Completes the statuses, and returns the credit for data in the last.
 wire::Credit last_credit(FakeConnection &connection)
 {
@@ -133,6 +143,60 @@ Test(rendezvous, contents_that_are_shorter_than_the_parked_message_fail_the_rece
     bench.inject({.type = Type::contents}, bytes_of(uint64_t{}));
     cr_assert(is(bench.completions(), {-1}));
     cr_assert_eq(bench.connection().complete().data, FI_EREMOTEIO);
+}
+
+Test(assembler, receive_can_come_before_between_or_after_the_parts)
+{
+    for (int early = 0; early <= 3; ++early) {
+        Bench bench;
+        for (int step = 0; step <= 3; ++step) {
+            if (step == early)
+                bench.post(OpKind::receive, 1, kPushed);
+            if (step == 0)
+                inject_offer(bench, Type::pushed, bytes_of(kPushed));
+            else if (step < 3)
+                inject_part(bench, step, step - 1);
+        }
+        cr_assert(is(bench.completions(), {1}) &&
+                  is(bench.connection().complete_all(), {Type::ack}));
+        cr_assert(bench.memory[kPushed - 2] == std::byte{1} &&
+                  bench.memory[kPushed - 1] == std::byte{2});
+        cr_assert(bench.peer().quiet());
+    }
+}
+
+Test(assembler, parts_stop_at_the_end_of_a_short_receive)
+{
+    Bench bench;
+    bench.post(OpKind::receive, 1, 100);
+    inject_offer(bench, Type::pushed, bytes_of(kPushed));
+    inject_part(bench, 1, 0);
+    inject_part(bench, 2, 1);
+    cr_assert(is(bench.completions(), {-1}) && bench.last_error == FI_ETRUNC);
+    cr_assert_eq(std::ranges::count(bench.memory, std::byte{}), bench.memory.size() - 100);
+}
+
+Test(assembler, message_whose_parts_are_missing_is_fetched)
+{
+    Bench bench;
+    inject_offer(bench, Type::pushed, bytes_of(kPushed));
+    inject_part(bench, 1, 0);
+    bench.inject({.type = Type::pushed, .flags = wire::kAckOnMatch, .sequence = 2},
+                 bytes_of(kPushed));
+    bench.post(OpKind::receive, 1, kPushed);
+    cr_assert(bench.completions().empty() && is(bench.connection().complete_all(), {Type::fetch}));
+}
+
+Test(assembler, receive_that_waits_for_parts_fails_with_its_peer)
+{
+    Bench bench;
+    bench.post(OpKind::receive, 1, kPushed);
+    inject_offer(bench, Type::pushed, bytes_of(kPushed));
+    inject_part(bench, 1, 0);
+    bench.connection().lose();
+    cr_assert(is(bench.completions(), {-1}));
+    inject_part(bench, 2, 1);
+    cr_assert(bench.completions().empty() && bench.memory[kPushed - 1] == std::byte{});
 }
 
 Test(multi_recv, messages_for_which_there_is_no_memory_go_to_the_next_buffer)

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+// The long messages that need no registration of their own.
+#include "support/fixture.hpp"
+#include "support/tagged.hpp"
+
+#include <deque>
+
+using namespace test;
+
+namespace {
+
+constexpr size_t push_limit = 64 * KiB;
+
+// It is the default on the profiles that stand for NICs.
+Config pushing()
+{
+    if (on_model() && !on_srd() && device_has_counters())
+        setenv("FI_VCNTR_PUSH_LIMIT", " 65536 ", 1);
+    return tagged_config();
+}
+
+struct Pair {
+    uint64_t registrations() const
+    {
+        return a.device.stats().registrations + b.device.stats().registrations;
+    }
+
+    // Sends so many messages, and posts their receives before or after they have all arrived.
+    void exchange(size_t size, uint32_t count, bool expected)
+    {
+        std::deque<Letter> out, in;
+        const auto receive = [&] {
+            while (in.size() < count)
+                in.emplace_back(size).receive(b, 1);
+        };
+        if (expected)
+            receive();
+        for (uint32_t seed = 1; seed <= count; seed++)
+            out.emplace_back(size, seed).send(a, b, 1);
+        if (!expected)
+            await_arrival(a, b);
+        receive();
+        for (uint32_t index = 0; index < count; index++) {
+            CHECK_EQ(next_entry(a.tx_cq).err, 0);
+            CHECK_EQ(next_entry(b.rx_cq).len, size);
+        }
+        for (uint32_t index = 0; index < count; index++)
+            CHECK(in[index].holds(index + 1));
+    }
+
+    Node a{pushing()}, b{pushing()};
+};
+
+} // namespace
+
+TEST(push, messages_of_up_to_64_kib_take_no_registration_whether_expected_or_not)
+{
+    Pair pair;
+    pair.exchange(push_limit, 1, true);
+    for (const size_t size : {inject_size + 1, 2 * inject_size, size_t{48000}, push_limit})
+        for (const bool expected : {true, false}) {
+            const uint64_t before = pair.registrations();
+            for (int round = 0; round < 50; round++)
+                pair.exchange(size, 1, expected);
+            // The pools of buffers can still grow.
+            CHECK_LE(pair.registrations() - before, 2);
+        }
+    const uint64_t before = pair.registrations();
+    for (int round = 0; round < 50; round++)
+        pair.exchange(push_limit + 1, 1, true);
+    CHECK_LE(50, pair.registrations() - before);
+}
+
+TEST(push, a_flood_arrives_whole_and_in_order_within_the_receivers_limit_and_past_it)
+{
+    for (const char *limit : {"256", "0"}) {
+        setenv("FI_VCNTR_UNEXPECTED_LIMIT", limit, 1);
+        Pair pair;
+        for (const bool expected : {false, true})
+            pair.exchange(48000, 300, expected);
+    }
+}
+
+TEST(push, what_is_cancelled_or_discarded_gives_its_credit_back)
+{
+    setenv("FI_VCNTR_UNEXPECTED_LIMIT", "0", 1);
+    Pair pair;
+    auto &[a, b] = pair;
+    pair.exchange(push_limit, 1, true);
+    const uint64_t before = pair.registrations();
+    Letter out(push_limit, 1), look;
+    for (int round = 0; round < 100; round++) {
+        OK(fi_cancel(&a.ep->fid, &out.send(a, b, 2)));
+        expect_entry(a.tx_cq, &out, FI_ECANCELED);
+        out.send(a, b, 2);
+        EVENTUALLY((look.receive(b, 2, 0, FI_PEEK | FI_DISCARD), next_entry(b.rx_cq).err == 0));
+        expect_entry(a.tx_cq, &out);
+    }
+    CHECK_LE(pair.registrations() - before, 2);
+}
+
+TEST(push, a_sender_that_can_pin_no_more_buffers_still_gets_its_messages_through)
+{
+    Pair pair;
+    auto &[a, b] = pair;
+    pair.exchange(push_limit, 1, true);
+    b.device.pause();
+    a.device.inject(SHMVERBS_FAULT_REG_MR, UINT32_MAX);
+    std::deque<Letter> out, in;
+    for (uint32_t seed = 1; seed <= 20; seed++)
+        out.emplace_back(push_limit, seed).send(a, b, 1);
+    CHECK(a.device.stats().faults > 0);
+    a.device.inject(SHMVERBS_FAULT_REG_MR, 0);
+    b.device.resume();
+    for (uint32_t seed = 1; seed <= out.size(); seed++) {
+        expect_entry(b.rx_cq, &in.emplace_back(push_limit).receive(b, 1));
+        CHECK(in.back().holds(seed));
+    }
+    expect_count(a.counter(FI_SEND), 1 + out.size());
+}
+
+TEST(push, a_longer_message_is_registered_only_once_if_peers_are_trusted)
+{
+    setenv("FI_VCNTR_TRUST_PEERS", " Yes", 1);
+    Pair pair;
+    auto &[a, b] = pair;
+    Letter out(MiB, 1), in(MiB);
+    uint64_t before = 0;
+    for (int round = 0; round < 20; round++) {
+        before = round == 1 ? a.device.stats().registrations : before;
+        in.receive(b, 1);
+        expect_entry(a.tx_cq, &out.send(a, b, 1));
+        expect_entry(b.rx_cq, &in);
+    }
+    CHECK(in.holds(1));
+    if (logged("userfaultfd"))
+        skip("nothing can be cached without userfaultfd");
+    CHECK_EQ(a.device.stats().registrations, before);
+}
