@@ -163,6 +163,7 @@ TEST(shortage, first_contact_at_either_end_waits_idly_for_descriptors)
         shortage.reset();
         initiator.expect({.write = 1});
 
+        settle(); // that contact gives some descriptors back, which would be spare too
         shortage.emplace(spare);
         child.put(target.contact());
         expect_idleness();
