@@ -22,7 +22,7 @@ void BulkReader::read(RxRequest &rx, Peer &from)
     rx.complete({rx.verdict});
 }
 
-/// Posts the next piece, after the registration or after the last piece.
+/// Posts the next pieces, after the registration or after those before them.
 void BulkReader::completed(Work &work, Outcome outcome)
 {
     auto &rx = static_cast<RxRequest &>(work);
@@ -34,11 +34,17 @@ void BulkReader::completed(Work &work, Outcome outcome)
     Lane *lane = nullptr;
     try {
         lane = &connection.lane(LaneKind::rendezvous);
+        rx.next_piece(rx.local.all(), connection.max_rdma(), caps_.sges);
+        if (rx.offset < rx.length && !rx.pieces)
+            rx.pieces = std::make_unique<Pieces>([&rx](Outcome of_all) { rx.complete(of_all); });
     } catch (const std::exception &) {
         return done_(rx, {-report_exception(FI_LOG_EP_DATA)});
     }
-    rx.next_piece(rx.local.all(), connection.max_rdma(), caps_.sges);
-    lane->post(rx);
+    if (!rx.pieces)
+        return lane->post(rx);
+    for (rx.pieces->add(rx); rx.offset < rx.length && !rx.pieces->full(); rx.pieces->add(rx))
+        rx.next_piece(rx.local.all(), connection.max_rdma(), caps_.sges);
+    rx.pieces->post(*lane);
 }
 
 } // namespace vcntr

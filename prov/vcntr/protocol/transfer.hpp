@@ -5,6 +5,7 @@
 #include "vcntr/counter/counter_group.hpp"
 #include "vcntr/mr/mr_cache.hpp"
 #include "vcntr/protocol/bounce_pool.hpp"
+#include "vcntr/protocol/pieces.hpp"
 #include "vcntr/protocol/request.hpp"
 #include "vcntr/protocol/wire.hpp"
 
@@ -59,8 +60,8 @@ struct Pins {
     int failure = 0;
 };
 
-/// An operation of the application's: a TxRequest or an RxRequest. It is its own work request, for
-/// one piece after another.
+/// An operation of the application's: a TxRequest or an RxRequest. It is its own work request, or
+/// the pattern for those of its pieces.
 struct Transfer : StagedWork {
     explicit Transfer(const Request &request)
         : peer(request.peer), context(request.context), flags(request.flags),
@@ -94,6 +95,7 @@ struct Transfer : StagedWork {
     Hold<CounterGroup> group_hold; ///< on a pooled group, unless it is on a lane that starts there
     std::unique_ptr<Pins, Pins::Release> pins;
     std::unique_ptr<std::byte[]> copy; ///< of data that has to wait, and needs no bounce buffer yet
+    std::unique_ptr<Pieces> pieces;    ///< if one work request cannot carry it
     uint64_t offset = 0;               ///< the bytes that earlier pieces have covered
     Spans local;
     Spans remote;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/rma/rma.hpp"
 
+#include "vcntr/base/log.hpp"
 #include "vcntr/protocol/lanes.hpp"
 
 namespace vcntr {
@@ -102,7 +103,7 @@ void Rma::start(TxRequest &tx)
     else if (tx.length > 0 && std::ranges::any_of(tx.remote.all(), is_impossible))
         finish(tx, {FI_EACCES});
     else
-        post_piece(tx);
+        post_pieces(tx);
 }
 
 void Rma::post_last_piece(TxRequest &tx)
@@ -113,25 +114,53 @@ void Rma::post_last_piece(TxRequest &tx)
         post_on_lane(tx, worker_);
 }
 
-void Rma::post_piece(TxRequest &tx)
+/// Posts the next ones, unless the last alone is left. That stays in the request itself.
+void Rma::post_pieces(TxRequest &tx)
 {
     Connection &connection = tx.peer->connection();
-    tx.next_piece(tx.is_inline || tx.bounce ? std::span(&tx.staged, 1) : tx.local.all(),
-                  connection.max_rdma(), queue_.caps().sges);
-    if (tx.offset == tx.length)
+    Lane *lane = nullptr;
+    try {
+        do {
+            tx.next_piece(tx.is_inline || tx.bounce ? std::span(&tx.staged, 1) : tx.local.all(),
+                          connection.max_rdma(), queue_.caps().sges);
+            if (tx.offset == tx.length)
+                break;
+            lane = &connection.lane(LaneKind::bulk);
+            if (!tx.pieces)
+                tx.pieces = std::make_unique<Pieces>(
+                    [this, &tx](Outcome outcome) { pieces_completed(tx, outcome); });
+            tx.pieces->add(tx);
+        } while (!tx.pieces->full());
+    } catch (const std::exception &) {
+        return finish(tx, {-report_exception(FI_LOG_EP_DATA)});
+    }
+    if (!lane)
         return post_last_piece(tx);
     tx.signalled = true;
     // The target would take the length of the last piece for that of the whole, so a message tells
     // it.
     tx.has_immediate = false;
-    connection.lane(LaneKind::bulk).post(tx);
+    tx.more = false;
+    tx.pieces->post(*lane);
+}
+
+void Rma::pieces_completed(TxRequest &tx, Outcome outcome)
+{
+    if (outcome.error != 0)
+        finish(tx, outcome);
+    else if (tx.peer->lost())
+        finish(tx, {tx.peer->error()});
+    else if (tx.offset == tx.length)
+        post_last_piece(tx);
+    else
+        post_pieces(tx);
 }
 
 void Rma::completed(Work &work, Outcome outcome)
 {
     auto &tx = static_cast<TxRequest &>(work);
-    if (outcome.error != 0 || tx.offset < tx.length)
-        return piece_completed(tx, outcome);
+    if (outcome.error != 0)
+        return fail(tx, outcome);
 
     if (tx.kind == OpKind::read && tx.bounce)
         tx.local.scatter({tx.bounce.data, tx.length});
@@ -148,15 +177,9 @@ void Rma::completed(Work &work, Outcome outcome)
     finish(tx, {});
 }
 
-/// For one that has failed, or is not the last.
-void Rma::piece_completed(TxRequest &tx, Outcome outcome)
+void Rma::fail(TxRequest &tx, Outcome outcome)
 {
-    if (outcome.error != 0)
-        finish(tx, outcome);
-    else if (tx.peer->lost())
-        finish(tx, {tx.peer->error()});
-    else
-        post_piece(tx);
+    finish(tx, outcome);
 }
 
 } // namespace vcntr

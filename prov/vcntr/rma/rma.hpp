@@ -26,10 +26,11 @@ private:
     // These return whether the data goes through a copy of the provider's.
     bool prepare_write(TxRequest &tx, const Request &request);
     bool prepare_read(TxRequest &tx, const Request &request);
-    [[gnu::noinline]] void post_piece(TxRequest &tx);
+    [[gnu::noinline]] void post_pieces(TxRequest &tx);
+    void pieces_completed(TxRequest &tx, Outcome outcome);
     void post_last_piece(TxRequest &tx);
     [[gnu::flatten]] void completed(Work &work, Outcome outcome) override;
-    [[gnu::noinline]] void piece_completed(TxRequest &tx, Outcome outcome);
+    [[gnu::noinline]] void fail(TxRequest &tx, Outcome outcome);
 
     Worker &worker_;
     TxQueue &queue_;

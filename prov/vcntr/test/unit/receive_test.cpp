@@ -124,6 +124,7 @@ Test(rendezvous, data_is_read_in_pieces_and_then_acknowledged)
     post_receives(bench, 1);
     inject_offer(bench, Type::rendezvous, bytes_of(wire::Span{0x1000, 3000, 9}));
     bench.run_chores();
+    cr_assert_eq(from.posted.size(), 2);
     for (const uint32_t length : {2048, 952}) {
         const Work &read = *from.posted.front().work;
         cr_assert(read.opcode == Work::Opcode::read && read.rkey == 9 &&

@@ -180,15 +180,34 @@ Test(rma, only_the_last_piece_takes_a_counted_lane)
     FakeConnection &to = bench.connection();
     to.learn_counters(false);
     to.limit_rdma(1000);
-    bench.post(OpKind::write, 1, 2500);
-    for (const uint64_t offset : {0, 1000, 2000}) {
-        cr_assert_eq(to.posted.size(), 1);
-        cr_assert_eq(to.posted.front().work->remote_address, 0x1000 + offset);
-        cr_assert(to.posted.front().path.kind ==
-                  (offset == 2000 ? LaneKind::bounced : LaneKind::bulk));
-        to.complete();
+    bench.post(OpKind::write, 1, 10500);
+    bench.run_chores();
+    // At most eight go together.
+    uint64_t offset = 0;
+    for (const size_t together : {8, 2, 1}) {
+        cr_assert_eq(to.posted.size(), together);
+        for (size_t left = together; left > 0; --left, offset += 1000) {
+            cr_assert_eq(to.posted.size(), left);
+            cr_assert_eq(to.posted.front().work->remote_address, 0x1000 + offset);
+            cr_assert(to.posted.front().path.kind ==
+                      (offset == 10000 ? LaneKind::bounced : LaneKind::bulk));
+            to.complete();
+        }
     }
     cr_assert(is(bench.completions(), {1}));
+}
+
+Test(rma, piece_that_fails_ends_the_operation_once_the_others_have_ended)
+{
+    Bench bench;
+    FakeConnection &to = bench.connection();
+    to.learn_counters(false);
+    to.limit_rdma(1000);
+    bench.post(OpKind::write, 1, 2500);
+    to.complete({FI_EACCES});
+    cr_assert(bench.completions().empty());
+    to.complete();
+    cr_assert(is(bench.completions(), {-1}) && bench.last_error == FI_EACCES && to.posted.empty());
 }
 
 Test(remote_keys, key_is_asked_about_once_in_each_generation)
