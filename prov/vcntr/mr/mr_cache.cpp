@@ -56,6 +56,21 @@ void MrCache::tick()
 
 Registration MrCache::get(Extent buffer, int access)
 {
+    std::optional<Slip> slip;
+    Registration registration = find_or_make(buffer, access, false, slip);
+    if (slip)
+        keep(registration, *slip);
+    return registration;
+}
+
+Registration MrCache::borrow(Extent buffer, int access, std::optional<Slip> &slip)
+{
+    return find_or_make(buffer, access, true, slip);
+}
+
+/// With `takes`, one that is found leaves the cache.
+Registration MrCache::find_or_make(Extent buffer, int access, bool takes, std::optional<Slip> &slip)
+{
     const UffdMonitor *changes = limit_ > 0 && buffer.size() <= limit_ ? mappings() : nullptr;
     if (!changes || !changes->all_reported())
         return make(buffer, access);
@@ -64,15 +79,20 @@ Registration MrCache::get(Extent buffer, int access)
     {
         Guard guard(*this);
         drop_stale(guard);
-        if (Registration found = find(buffer, access))
-            return found;
+        if (const auto found = find(buffer, access); found != entries_.end()) {
+            if (takes) {
+                slip = {found->extent, access, cursor_};
+                drop(found, guard);
+            }
+            return found->registration;
+        }
         seen = cursor_;
     }
     // In this order, so that no change falls between the two.
     const bool watched = watch(buffer);
     Registration made = make(buffer, access);
     if (watched)
-        keep({buffer, access, made}, seen);
+        slip = {buffer, access, seen};
     return made;
 }
 
@@ -120,15 +140,15 @@ bool MrCache::watch(Extent buffer)
     return outcome.watched;
 }
 
-void MrCache::keep(Entry entry, UffdMonitor::Cursor registered_after)
+void MrCache::keep(Registration registration, const Slip &slip)
 {
-    const Extent buffer = entry.extent;
+    const Extent buffer = slip.extent;
     Entries added;
-    added.push_back(std::move(entry));
+    added.push_back({buffer, slip.access, std::move(registration)});
 
     Guard guard(*this);
     // Other threads can have taken changes from the log while this one registered.
-    if (mappings_->has_changed(buffer, registered_after))
+    if (mappings_->has_changed(buffer, slip.seen))
         return;
     while (entries_.size() == kMaxEntries || held_ + buffer.size() > limit_)
         drop(std::prev(entries_.end()), guard);
@@ -137,7 +157,7 @@ void MrCache::keep(Entry entry, UffdMonitor::Cursor registered_after)
     held_ += buffer.size();
 }
 
-Registration MrCache::find(Extent buffer, int access)
+MrCache::Entries::iterator MrCache::find(Extent buffer, int access)
 {
     auto place = by_start_.upper_bound(buffer.start);
     for (int left = kCandidates; left > 0 && place != by_start_.begin(); --left) {
@@ -145,10 +165,10 @@ Registration MrCache::find(Extent buffer, int access)
         const bool only_reads = access == 0 && entry->access == IBV_ACCESS_LOCAL_WRITE;
         if (entry->extent.contains(buffer) && (entry->access == access || only_reads)) {
             entries_.splice(entries_.begin(), entries_, entry);
-            return entry->registration;
+            return entry;
         }
     }
-    return nullptr;
+    return entries_.end();
 }
 
 void MrCache::drop_stale(Guard &guard)

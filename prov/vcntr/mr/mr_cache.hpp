@@ -22,12 +22,23 @@ public:
     /// It keeps up to `limit` bytes, and leaves most of the memory that can be locked to others.
     MrCache(const Device &device, size_t limit);
 
-    /// One that covers the buffer. It allows no more than that access, but for a local write.
+    /// One that covers the buffer. `access` is 0 or IBV_ACCESS_LOCAL_WRITE.
     Registration get(Extent buffer, int access);
 
     /// A new one of exactly that buffer and access, which the cache does not keep. If no more
     /// memory can be locked, this empties the cache and tries again.
     Registration make(Extent buffer, int access);
+
+    /// What the cache needs to keep a registration.
+    struct Slip {
+        Extent extent;
+        int access;
+        UffdMonitor::Cursor seen; ///< the memory had not changed by then
+    };
+    /// As get(), for any access, but the caller alone holds the result, and so can end it. The slip
+    /// is set if it can be kept.
+    Registration borrow(Extent buffer, int access, std::optional<Slip> &slip);
+    void keep(Registration registration, const Slip &slip);
 
     /// Lets go of memory that the process no longer has, and forgets what could not be watched.
     void tick();
@@ -48,11 +59,11 @@ private:
 
     UffdMonitor *mappings();
     bool watch(Extent buffer);
-    void keep(Entry entry, UffdMonitor::Cursor registered_after);
+    Registration find_or_make(Extent buffer, int access, bool takes, std::optional<Slip> &slip);
     bool holds_any();
 
     // These need the lock.
-    Registration find(Extent buffer, int access);
+    Entries::iterator find(Extent buffer, int access);
     void drop_stale(Guard &guard);
     void drop(Entries::iterator entry, Guard &guard);
 

@@ -1,24 +1,34 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/msg/assembler.hpp"
 
+#include "util/serial.hpp"
+
 namespace vcntr {
 
 void Assembler::begin(Peer &peer, uint32_t sequence, uint64_t length, bool is_expected)
 {
     auto &state = peer.assembler;
-    // Parts of the one before are missing only if their sender is gone.
-    if (state.offset < state.length)
-        drop(peer, state.sequence);
-    RxRequest *unfilled = std::exchange(state.receive, nullptr);
+    give_up_on_parts(peer);
+    if (state.spoiled && !util::is_later(sequence, *state.spoiled))
+        return;
+    state.spoiled.reset();
     state.sequence = sequence;
-    state.offset = 0;
     state.length = length;
     try {
         if (!is_expected)
             state.kept[sequence].reserve(length);
     } catch (const std::bad_alloc &) {
-        drop(peer, sequence);
+        give_up_on_parts(peer);
     }
+}
+
+/// Has the last pushed message fetched, unless all its parts have come.
+void Assembler::give_up_on_parts(Peer &peer)
+{
+    auto &state = peer.assembler;
+    RxRequest *unfilled = std::exchange(state.receive, nullptr);
+    if (std::exchange(state.offset, 0) < std::exchange(state.length, 0))
+        drop(peer, state.sequence);
     if (unfilled)
         rendezvous_.start(*unfilled, {});
 }
@@ -26,7 +36,6 @@ void Assembler::begin(Peer &peer, uint32_t sequence, uint64_t length, bool is_ex
 void Assembler::take_part(Peer &peer, const wire::Header &header, Bytes body)
 {
     auto &state = peer.assembler;
-    // Its message can have been withdrawn before it came.
     if (header.data == state.sequence && header.tag == state.offset && !body.empty() &&
         body.size() == std::min(wire::kEagerLimit, state.length - state.offset)) {
         RxRequest *rx = state.receive;
@@ -37,6 +46,13 @@ void Assembler::take_part(Peer &peer, const wire::Header &header, Bytes body)
         state.offset += body.size();
         if (rx && state.offset == state.length)
             finish(*std::exchange(state.receive, nullptr));
+    } else {
+        // Its message was withdrawn, or its sender seemed gone and may yet fill the gap before it.
+        state.spoiled = state.spoiled && util::is_later(*state.spoiled, header.data)
+                            ? *state.spoiled
+                            : header.data;
+        if (header.data == state.sequence)
+            give_up_on_parts(peer);
     }
     credit_.release(peer, wire::cost_of(wire::Type::part, body.size()));
 }
@@ -64,8 +80,8 @@ void Assembler::fill(RxRequest &rx)
     const auto kept = state.kept.find(sequence);
     const Bytes data = kept != state.kept.end() ? Bytes(kept->second) : Bytes();
     const bool is_whole = data.size() == rx.length + rx.overflow;
-    const bool is_coming =
-        sequence == state.sequence && data.size() == state.offset && !peer.lost();
+    const bool is_coming = sequence == state.sequence && state.offset < state.length &&
+                           data.size() == state.offset && !peer.lost();
 
     if (rx.on_gpu() || peer.ended() || !(is_whole || is_coming)) {
         rendezvous_.start(rx, {});

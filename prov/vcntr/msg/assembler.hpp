@@ -27,6 +27,7 @@ public:
     void fail_all(Peer &peer);
 
 private:
+    void give_up_on_parts(Peer &peer);
     bool keep(Peer &peer, Bytes part);
     void finish(RxRequest &rx);
 

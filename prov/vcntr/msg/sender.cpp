@@ -116,7 +116,8 @@ std::optional<wire::Type> Sender::choose_type(const TxRequest &tx)
         return peer.sender.allowances[wire::kOffers].refused()
                    ? at_limit("FI_VCNTR_UNEXPECTED_LIMIT")
                    : std::optional<wire::Type>();
-    if (pushes)
+    // The progress that has found the one credit can have fired sends that spend the other.
+    if (pushes && peer.sender.allowances[wire::kData].covers(wire::cost_of_parts(tx.length).amount))
         return wire::Type::pushed;
     return is_short(tx) || exposed_ >= kMaxExposed ? wire::Type::parked : wire::Type::rendezvous;
 }
@@ -184,13 +185,8 @@ void Sender::start(TxRequest &tx)
 
 void Sender::start_offer(TxRequest &tx)
 {
-    if (tx.type == wire::Type::pushed) {
-        // One more is for a status that may have to go first.
-        if (control_.try_to_make_room(wire::parts_in(tx.length) + 1))
-            return sequencer_.push(tx);
-        tx.peer->sender.allowances[wire::kData].uncharge(tx.cost_of_parts());
-        tx.header().type = tx.type = wire::Type::parked;
-    }
+    if (tx.type == wire::Type::pushed)
+        return sequencer_.push(tx);
     if (tx.type == wire::Type::rendezvous)
         std::ranges::copy(tx.local.all(), reinterpret_cast<wire::Span *>(&tx.header() + 1));
     sequencer_.post(tx);
@@ -257,7 +253,8 @@ void Sender::finish_offer(TxRequest &tx, Outcome outcome)
     }
     // Once the application has its buffer back, the receiver's keys must be of no use.
     if (tx.numbered && tx.pins)
-        registrar_.revoke(tx, [this, &tx, outcome] { queue_.finish(tx, outcome); });
+        registrar_.revoke(tx, outcome.error == 0,
+                          [this, &tx, outcome] { queue_.finish(tx, outcome); });
     else
         queue_.finish(tx, outcome);
 }

@@ -50,7 +50,6 @@ public:
         if (free_.size() < kPerSlab / 2)
             grow();
     }
-    size_t available() const { return free_.size(); }
     /// The lease is empty if the pool is. The buffer that came back last goes out first, since it
     /// is still in the cache.
     Lease try_take();

@@ -60,15 +60,6 @@ void ControlSender::send(Peer &peer, Purpose purpose, const wire::Header &header
     send(peer, purpose, header, std::span(&part, 1));
 }
 
-bool ControlSender::try_to_make_room(size_t count)
-try {
-    messages_.reserve(count);
-    bounces_.stock();
-    return bounces_.available() >= count;
-} catch (const std::bad_alloc &) {
-    return false;
-}
-
 void ControlSender::acknowledge(Peer &peer, Purpose purpose, uint32_t sequence, int error)
 {
     send(peer, purpose,

@@ -21,8 +21,6 @@ public:
 
     /// After this, the next acknowledgement and the next status need no memory.
     void make_room() { messages_.reserve(2); }
-    /// Whether so many long messages can be sent now, with no further memory.
-    bool try_to_make_room(size_t count);
     void shrink() { messages_.shrink(); }
 
     /// The application's messages and the protocol's own are numbered in one sequence.

@@ -169,7 +169,8 @@ public:
         uint32_t sequence = 0;
         uint64_t offset = 0; ///< of the next part
         uint64_t length = 0;
-        RxRequest *receive = nullptr; ///< that waits for the rest
+        RxRequest *receive = nullptr;    ///< that waits for the rest
+        std::optional<uint32_t> spoiled; ///< the last message of which a part has come out of turn
         /// The parts so far of the pushed messages that are unexpected.
         std::map<uint32_t, std::vector<std::byte>> kept;
     } assembler;

@@ -59,22 +59,31 @@ void Registrar::register_now(Transfer &transfer, int access)
         Registration &mr = transfer.pins->registrations[index];
         if (const auto &dmabuf = transfer.pins->dmabufs[index])
             mr = dmabuf->register_part(device_, span.address, used, access);
+        else if (!exposes)
+            mr = cache_.get(extent, access);
+        else if (trusts_peers_ && !transfer.on_gpu())
+            mr = cache_.borrow(extent, access, transfer.pins->slips[index]);
         else
-            mr = exposes && !trusts_peers_ ? cache_.make(extent, access)
-                                           : cache_.get(extent, access);
+            mr = cache_.make(extent, access);
         span.key = exposes ? mr->rkey : mr->lkey;
     }
 }
 
-void Registrar::revoke(Transfer &transfer, const Chores::Step &then)
+void Registrar::revoke(Transfer &transfer, bool succeeded, const Chores::Step &then)
 {
-    const auto deregister = [&transfer] { transfer.pins->registrations = {}; };
+    const auto deregister = [this, &pins = *transfer.pins, succeeded] {
+        const auto registrations = std::exchange(pins.registrations, {});
+        // After a failure, the receiver could yet read what the buffer has by then.
+        for (size_t index = 0; succeeded && index < registrations.size(); ++index)
+            if (pins.slips[index])
+                cache_.keep(registrations[index], *pins.slips[index]);
+    };
     try {
         return chores_.add(deregister, then);
     } catch (const std::exception &) {
         report_exception(FI_LOG_MR);
     }
-    deregister();
+    transfer.pins->registrations = {};
     then();
 }
 

@@ -20,9 +20,9 @@ public:
     /// failure becomes the transfer's verdict. With kRemoteRead the keys are rkeys, and are cached
     /// only if the peers are trusted.
     void register_buffers(Transfer &transfer, int access, Chores::Step then);
-    /// Makes the transfer's keys useless, unless they are cached, and then calls `then`, under the
-    /// lock.
-    void revoke(Transfer &transfer, const Chores::Step &then);
+    /// Makes the transfer's keys useless, unless it has succeeded with a trusted peer, and then
+    /// calls `then`, under the lock.
+    void revoke(Transfer &transfer, bool succeeded, const Chores::Step &then);
 
 private:
     Pins &pins_of(Transfer &transfer);

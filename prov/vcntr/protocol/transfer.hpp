@@ -57,6 +57,7 @@ struct Pins {
     std::array<Registration, wire::kMaxSpans> registrations{};
     /// For each local buffer, the memory that it is in, if devices reach that through a dmabuf.
     std::array<std::shared_ptr<const Memory>, wire::kMaxSpans> dmabufs{};
+    std::array<std::optional<MrCache::Slip>, wire::kMaxSpans> slips{}; ///< of borrowed ones
     int failure = 0;
 };
 

@@ -198,14 +198,9 @@ constexpr Cost cost_of(Type type, uint64_t length)
     return {kOffers, is_message(type) ? kOfferCost : 0};
 }
 
-constexpr size_t parts_in(uint64_t length)
-{
-    return (length + kEagerLimit - 1) / kEagerLimit;
-}
-
 constexpr Cost cost_of_parts(uint64_t length)
 {
-    return {kData, parts_in(length) * kMessageCost + length};
+    return {kData, (length + kEagerLimit - 1) / kEagerLimit * kMessageCost + length};
 }
 
 /// Null if the message has a known type, and a length and contents that suit it.

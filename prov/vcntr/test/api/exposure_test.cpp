@@ -82,3 +82,18 @@ TEST(exposure, key_is_dead_when_the_send_fails_or_is_discarded)
     sender.shut();
     CHECK_EQ(sender.device.stats().regions, 0);
 }
+
+// The receiver could otherwise take what the buffer has by then for the message.
+TEST(exposure, even_a_trusted_peers_key_is_dead_when_the_send_fails)
+{
+    setenv("FI_VCNTR_TRUST_PEERS", "yes", 1);
+    Sender sender;
+    wire::Span span{};
+    for (const uint32_t error : {0, FI_EREMOTEIO}) {
+        span = sender.offer(nullptr);
+        sender.raw.send(packet(
+            wire::Header{.type = wire::Type::ack, .sequence = sender.sequence, .data = error}));
+        expect_entry(sender.tx_cq, &sender, static_cast<int>(error));
+    }
+    CHECK(!sender.raw.read(span));
+}

@@ -248,15 +248,19 @@ TEST_ALL_MODES(tagged, claimed_message_goes_only_to_its_context_and_a_discarded_
 
 TEST_ALL_MODES(tagged, claimed_long_message_fails_if_its_sender_has_closed)
 {
-    Node a(tagged_config()), b(tagged_config());
-    Letter out(20000, 1), in(20000), left;
-    out.send(a, b, 1).send(a, b, 1);
-    await_arrival(a, b);
-    expect_entry(b.rx_cq, &in.receive(b, 1, 0, FI_PEEK | FI_CLAIM));
-    expect_entry(b.rx_cq, &left.receive(b, 1, 0, FI_PEEK | FI_CLAIM));
-    a.shut();
-    expect_entry(b.rx_cq, &in.receive(b, 0, 0, FI_CLAIM), FI_ECONNRESET);
-    b.expect({}, {.recv = 1});
+    for (const size_t size : {20000, 300000}) {
+        Node a(tagged_config()), b(tagged_config());
+        Letter out(size, 1), in(size), left;
+        out.send(a, b, 1).send(a, b, 1);
+        await_arrival(a, b);
+        expect_entry(b.rx_cq, &in.receive(b, 1, 0, FI_PEEK | FI_CLAIM));
+        expect_entry(b.rx_cq, &left.receive(b, 1, 0, FI_PEEK | FI_CLAIM));
+        a.shut();
+        if (size == 20000)
+            settle(); // a pushed one has its data, and succeeds until the close is known
+        expect_entry(b.rx_cq, &in.receive(b, 0, 0, FI_CLAIM), FI_ECONNRESET);
+        b.expect({}, {.recv = 1});
+    }
 }
 
 TEST(tagged, receive_without_a_context_cannot_be_cancelled)

@@ -188,6 +188,30 @@ Test(assembler, message_whose_parts_are_missing_is_fetched)
     cr_assert(bench.completions().empty() && is(bench.connection().complete_all(), {Type::fetch}));
 }
 
+Test(assembler, message_whose_part_has_come_out_of_turn_is_fetched)
+{
+    for (const bool before_its_message : {false, true}) {
+        Bench bench;
+        bench.post(OpKind::receive, 1, kPushed);
+        const auto inject_last_part = [&](uint32_t sequence, uint32_t of) {
+            bench.inject(
+                {.type = Type::part, .sequence = sequence, .data = of, .tag = wire::kEagerLimit},
+                bytes_of(char{}));
+        };
+        if (before_its_message)
+            inject_last_part(0, 1);
+        bench.inject({.type = Type::pushed,
+                      .flags = wire::kTagged | wire::kAckOnMatch,
+                      .sequence = before_its_message,
+                      .tag = 1},
+                     bytes_of(kPushed));
+        if (!before_its_message)
+            inject_last_part(1, 0);
+        cr_assert(bench.completions().empty() &&
+                  is(bench.connection().complete_all(), {Type::fetch}));
+    }
+}
+
 Test(assembler, receive_that_waits_for_parts_fails_with_its_peer)
 {
     Bench bench;
