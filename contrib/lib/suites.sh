@@ -66,6 +66,10 @@ suite_unit() {
         check_criterion "$profile, shared memory beside it" env "LD_LIBRARY_PATH=$libfabric2" \
             "VCNTR_TEST_PROFILE=$profile" FI_VCNTR_SHARED_MEMORY=yes "$program" --filter "@($nearby)/*"
     done
+    # Most tests take a message of 20,000 bytes for a long one, and that is pushed by default.
+    ! is_long || check_criterion "srd, FI_VCNTR_PUSH_LIMIT=0" env "LD_LIBRARY_PATH=$libfabric2" \
+        VCNTR_TEST_PROFILE=srd FI_VCNTR_PUSH_LIMIT=0 "$program" \
+        --filter '@(tagged|multi_recv|cancel|flow|flags|client|silence)/*'
     if is_long && [[ $quirks ]]; then
         for profile in rc plain srd; do
             check_criterion "$profile, all quirks" env "LD_LIBRARY_PATH=$libfabric2" \

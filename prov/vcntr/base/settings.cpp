@@ -122,7 +122,7 @@ void Settings::define()
         "NIC: yes, no, or auto for yes unless FI_VCNTR_COUNTERS is device (default: auto)");
     fi_param_define(&provider, "push_limit", FI_PARAM_STRING,
                     "Bytes up to which a long message is copied and sent in parts, and so needs no "
-                    "registration (default: 65536, or 0 on shmverbs' rc profile)");
+                    "registration (default: 65536)");
     fi_param_define(&provider, "trust_peers", FI_PARAM_STRING,
                     "Whether the buffer of a long send stays registered, so that its receiver "
                     "could go on reading it: yes or no (default: no)");
@@ -163,13 +163,13 @@ Settings::Settings()
       service_level(number_of("service_level", 0, kMaxServiceLevel)),
       traffic_class(number_of("traffic_class", 0, UINT8_MAX)),
       connection_limit(number_of("connection_limit", 2, kMaxConnections)),
-      push_limit(number_of("push_limit", 0, kMaxPushed, " of bytes")),
       shared_memory(switch_of("shared_memory")),
       trusts_peers(switch_of("trust_peers").value_or(false)),
       timeout(number_of("timeout", 1, kMaxTimeoutMs, " of milliseconds").value_or(60'000)),
       cache_limit(bytes_of("mr_cache_limit", 1024)),
       unexpected_limit(bytes_of("unexpected_limit", 256)),
       inject_limit(bytes_of("inject_limit", 1024)),
+      push_limit(number_of("push_limit", 0, kMaxPushed, " of bytes").value_or(kMaxPushed)),
       pool_limit(number_of("pool_limit", 0, kMaxPool).value_or(8)),
       trigger_limit(number_of("trigger_limit", 1, kMaxTriggers).value_or(1 << 18)),
       sets(sets_in(value_of("stats")))

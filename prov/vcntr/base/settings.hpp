@@ -35,7 +35,6 @@ struct Settings {
     std::optional<int> service_level;
     std::optional<int> traffic_class;
     std::optional<int> connection_limit;
-    std::optional<int> push_limit;
     std::optional<bool> shared_memory; ///< nothing for auto
     bool trusts_peers;
     Counting counting = Counting::automatic;
@@ -43,6 +42,7 @@ struct Settings {
     size_t cache_limit;
     size_t unexpected_limit;
     size_t inject_limit;
+    size_t push_limit;
     size_t pool_limit;
     size_t trigger_limit;
     std::vector<const fi_vcntr_set_kind *> sets; ///< for each domain, endpoint and peer

@@ -4,17 +4,8 @@
 #include "vcntr/protocol/lanes.hpp"
 
 namespace vcntr {
-namespace {
 
-Sender::Limits limits_of(const DomainCore &domain)
-{
-    static_assert(Settings::kMaxPushed <= wire::kPushLimit);
-    const size_t usual = domain.device.registers_cheaply() ? 0 : Settings::kMaxPushed;
-    return {domain.settings.push_limit ? *domain.settings.push_limit : usual,
-            domain.settings.inject_limit};
-}
-
-} // namespace
+static_assert(Settings::kMaxPushed <= wire::kPushLimit);
 
 TxContext::TxContext(Services &services, size_t depth)
     : ordering(services.control),
@@ -24,7 +15,7 @@ TxContext::TxContext(Services &services, size_t depth)
       sequencer(services.domain.worker, queue, services.control, services.status),
       keys(services.domain.worker, services.control),
       sender(services.domain.worker, queue, sequencer, services.control, services.registrar,
-             limits_of(services.domain)),
+             {services.domain.settings.push_limit, services.domain.settings.inject_limit}),
       domain_(services.domain), direct_sender_(domain_.worker, queue),
       rma_(domain_.worker, queue, keys, services.control, services.status),
       atomics_(queue, sequencer)

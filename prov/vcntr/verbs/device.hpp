@@ -92,8 +92,6 @@ public:
     bool is_ethernet() const { return efa_ || port_.is_ethernet(); }
     /// Whether every request gets a completion entry, whatever its flags say.
     bool signals_all() const { return is_srd(); }
-    /// Only on shmverbs as itself. Its other profiles stand for NICs, and are treated as those.
-    bool registers_cheaply() const { return verbs_.host_local && !is_srd() && !why_no_counters_; }
     bool has_solicited_events() const { return !is_srd(); }
     /// Whether an entry of a QP that is gone stays in its CQ, and there ends a poll early or fails
     /// it.

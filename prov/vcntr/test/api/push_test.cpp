@@ -11,14 +11,6 @@ namespace {
 
 constexpr size_t push_limit = 64 * KiB;
 
-// It is the default on the profiles that stand for NICs.
-Config pushing()
-{
-    if (on_model() && !on_srd() && device_has_counters())
-        setenv("FI_VCNTR_PUSH_LIMIT", " 65536 ", 1);
-    return tagged_config();
-}
-
 struct Pair {
     uint64_t registrations() const
     {
@@ -48,7 +40,7 @@ struct Pair {
             CHECK(in[index].holds(index + 1));
     }
 
-    Node a{pushing()}, b{pushing()};
+    Node a{tagged_config()}, b{tagged_config()};
 };
 
 } // namespace

@@ -47,6 +47,7 @@ Settings settings_with(size_t unexpected_limit)
     fi_prov_ini();
     Settings settings;
     settings.unexpected_limit = unexpected_limit;
+    settings.push_limit = 0; // so that its memory has room for a rendezvous
     return settings;
 }
 
