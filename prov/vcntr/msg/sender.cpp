@@ -67,7 +67,7 @@ int Sender::prepare_unusual(TxRequest &tx, Request request)
 
 int Sender::prepare_as(TxRequest &tx, const Request &request, wire::Type type)
 {
-    const wire::Cost cost = tx.cost = wire::cost_of(type, tx.length);
+    tx.cost = wire::cost_of(type, tx.length);
     tx.type = type;
     const TxRequest::Ack ack = tx.ack = ack_for(tx);
     if (type == wire::Type::eager)
@@ -79,8 +79,7 @@ int Sender::prepare_as(TxRequest &tx, const Request &request, wire::Type type)
     if (type == wire::Type::rendezvous)
         queue_.register_first(tx, kRemoteRead);
 
-    tx.peer->sender.allowances[cost.kind].charge(cost.amount);
-    tx.peer->sender.allowances[wire::kData].charge(tx.cost_of_parts());
+    tx.pay(tx.peer->sender.allowances, &Allowance::charge);
     exposed_ += type == wire::Type::rendezvous;
     parked_bytes_ += type == wire::Type::parked && tx.injected() ? parked_size(tx) : 0;
     Sequencer::commit(tx);
@@ -99,25 +98,24 @@ std::optional<wire::Type> Sender::choose_type(const TxRequest &tx)
                  peer.address().text().c_str(), setting);
         return std::nullopt;
     };
-    if (is_short(tx)) {
-        if (has_credit(peer, wire::cost_of(wire::Type::eager, tx.length)))
-            return wire::Type::eager;
-        // Credit is on its way, unless the peer has said otherwise.
-        if (!peer.sender.allowances[wire::kData].refused() && !peer.lost())
-            return std::nullopt;
-        if (tx.injected() && parked_bytes_ + parked_size(tx) > limits_.parked_injects)
-            return at_limit("FI_VCNTR_INJECT_LIMIT");
-    }
-    const bool is_medium = !is_short(tx) && tx.length <= limits_.pushed && !tx.on_gpu();
-    const bool pushes = is_medium && has_credit(peer, wire::cost_of_parts(tx.length));
-    if (is_medium && !pushes && !peer.sender.allowances[wire::kData].refused() && !peer.lost())
+    const Allowance &for_data = peer.sender.allowances[wire::kData];
+    const wire::Cost cost =
+        is_short(tx) ? wire::cost_of(wire::Type::eager, tx.length) : wire::cost_of_parts(tx.length);
+    const bool is_copied = is_short(tx) || (tx.length <= limits_.pushed && !tx.on_gpu());
+    const bool is_covered = is_copied && has_credit(peer, cost);
+    if (is_covered && is_short(tx))
+        return wire::Type::eager;
+    // Credit is on its way, unless the peer has said otherwise.
+    if (is_copied && !is_covered && !for_data.refused() && !peer.lost())
         return std::nullopt;
+    if (tx.injected() && parked_bytes_ + parked_size(tx) > limits_.parked_injects)
+        return at_limit("FI_VCNTR_INJECT_LIMIT");
     if (!has_credit(peer, {wire::kOffers, wire::kOfferCost}))
         return peer.sender.allowances[wire::kOffers].refused()
                    ? at_limit("FI_VCNTR_UNEXPECTED_LIMIT")
                    : std::optional<wire::Type>();
     // The progress that has found the one credit can have fired sends that spend the other.
-    if (pushes && peer.sender.allowances[wire::kData].covers(wire::cost_of_parts(tx.length).amount))
+    if (is_covered && for_data.covers(cost.amount))
         return wire::Type::pushed;
     return is_short(tx) || exposed_ >= kMaxExposed ? wire::Type::parked : wire::Type::rendezvous;
 }
@@ -235,7 +233,7 @@ void Sender::finish(TxRequest &tx, Outcome outcome)
 {
     Sequencer::retire(tx);
     if (!tx.numbered)
-        tx.peer->sender.allowances[tx.cost.kind].uncharge(tx.cost.amount);
+        tx.pay(tx.peer->sender.allowances, &Allowance::uncharge);
     if (tx.type == wire::Type::eager)
         queue_.finish(tx, outcome);
     else
@@ -244,8 +242,6 @@ void Sender::finish(TxRequest &tx, Outcome outcome)
 
 void Sender::finish_offer(TxRequest &tx, Outcome outcome)
 {
-    if (!tx.numbered)
-        tx.peer->sender.allowances[wire::kData].uncharge(tx.cost_of_parts());
     exposed_ -= tx.type == wire::Type::rendezvous;
     if (tx.type == wire::Type::parked) {
         parked_bytes_ -= tx.injected() ? parked_size(tx) : 0;

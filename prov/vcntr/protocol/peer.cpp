@@ -41,10 +41,8 @@ void Peer::restart()
     assembler = {};
     rma_target = {};
     sender = {};
-    for (const TxRequest *tx = ordering.held.first(); tx; tx = tx->after) {
-        sender.allowances[tx->cost.kind].charge(tx->cost.amount);
-        sender.allowances[wire::kData].charge(tx->cost_of_parts());
-    }
+    for (const TxRequest *tx = ordering.held.first(); tx; tx = tx->after)
+        tx->pay(sender.allowances, &Allowance::charge);
 }
 
 } // namespace vcntr

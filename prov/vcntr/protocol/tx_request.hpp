@@ -2,6 +2,7 @@
 #pragma once
 
 #include "util/list.hpp"
+#include "vcntr/protocol/credit.hpp"
 #include "vcntr/protocol/transfer.hpp"
 
 namespace vcntr {
@@ -38,10 +39,13 @@ struct TxRequest : Transfer, util::List<TxRequest>::Links {
     bool fenced() const { return flags & FI_FENCE; }
     bool injected() const { return flags & FI_INJECT; }
     void finish(Outcome outcome) { protocol->finish(*this, outcome); }
-    /// The credit for data that it takes beside its `cost`.
-    uint64_t cost_of_parts() const
+    /// Calls `change`, which charges or uncharges, on each allowance that its message draws on.
+    void pay(std::span<Allowance, wire::kCreditKinds> allowances,
+             void (Allowance::*change)(uint64_t)) const
     {
-        return type == wire::Type::pushed ? wire::cost_of_parts(length).amount : 0;
+        (allowances[cost.kind].*change)(cost.amount);
+        if (type == wire::Type::pushed)
+            (allowances[wire::kData].*change)(wire::cost_of_parts(length).amount);
     }
     /// Only once its message is staged.
     wire::Header &header() const { return *reinterpret_cast<wire::Header *>(sges[0].addr); }
