@@ -120,6 +120,7 @@ Mr *Regions::add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned a
     require(!(access & kModifying) || (access & IBV_ACCESS_LOCAL_WRITE));
     require((iova - reinterpret_cast<uintptr_t>(address)) % sysconf(_SC_PAGESIZE) == 0);
 
+    guard_copies();
     auto region = std::make_unique<Mr>();
     region->context = pd.context;
     region->pd = &pd;
@@ -181,21 +182,23 @@ bool Regions::readable(const ibv_pd *pd, Sges sges) const
 
 bool Regions::gather(const ibv_pd *pd, Sges sges, uint64_t offset, std::span<std::byte> to) const
 {
-    return walk(pd, sges, offset, to.size(), 0,
-                [&](const std::byte *from, size_t size, uint32_t key) {
-                    load(key, to.data(), from, size);
-                    to = to.subspan(size);
-                });
+    bool copied = true;
+    const auto copy = [&](const std::byte *from, size_t size, uint32_t key) {
+        copied &= load(key, to.data(), from, size);
+        to = to.subspan(size);
+    };
+    return walk(pd, sges, offset, to.size(), 0, copy) && copied;
 }
 
 bool Regions::scatter(const ibv_pd *pd, Sges sges, uint64_t offset,
                       std::span<const std::byte> from) const
 {
-    return walk(pd, sges, offset, from.size(), IBV_ACCESS_LOCAL_WRITE,
-                [&](std::byte *to, size_t size, uint32_t key) {
-                    store(key, to, from.data(), size);
-                    from = from.subspan(size);
-                });
+    bool copied = true;
+    const auto copy = [&](std::byte *to, size_t size, uint32_t key) {
+        copied &= store(key, to, from.data(), size);
+        from = from.subspan(size);
+    };
+    return walk(pd, sges, offset, from.size(), IBV_ACCESS_LOCAL_WRITE, copy) && copied;
 }
 
 } // namespace shmverbs

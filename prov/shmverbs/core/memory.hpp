@@ -2,6 +2,7 @@
 // Protection domains and memory regions. Every access to user memory is checked here.
 #pragma once
 
+#include "shmverbs/core/guarded_copy.hpp"
 #include "shmverbs/core/key_table.hpp"
 #include "shmverbs/core/pins.hpp"
 #include "shmverbs/core/store.hpp"
@@ -88,20 +89,24 @@ public:
         return {static_cast<std::byte *>(region->addr), region->iova, region->length};
     }
 
-    /// These copy from and to memory that a view of the region with that key has given.
-    void load(uint32_t key, std::byte *to, const std::byte *memory, size_t size) const
+    /// These copy from and to memory that a view of the region with that key has given. They return
+    /// false if it is gone.
+    [[nodiscard]] bool load(uint32_t key, std::byte *to, const std::byte *memory, size_t size) const
     {
-        if (const std::optional<Pins::Slot> pin = pin_of(key))
-            pins_->load(*pin, to, memory, size);
-        else
-            util::copy(to, memory, size);
+        const std::optional<Pins::Slot> pin = pin_of(key);
+        if (!pin)
+            return guarded_load(to, memory, size);
+        pins_->load(*pin, to, memory, size);
+        return true;
     }
-    void store(uint32_t key, std::byte *memory, const std::byte *from, size_t size) const
+    [[nodiscard]] bool store(uint32_t key, std::byte *memory, const std::byte *from,
+                             size_t size) const
     {
-        if (const std::optional<Pins::Slot> pin = pin_of(key))
-            pins_->store(*pin, memory, from, size);
-        else
-            shmverbs::store(memory, from, size);
+        const std::optional<Pins::Slot> pin = pin_of(key);
+        if (!pin)
+            return guarded_store(memory, from, size);
+        pins_->store(*pin, memory, from, size);
+        return true;
     }
 
     /// Calls `visit(memory, size, lkey)` for each contiguous part of `length` bytes that start at
@@ -128,8 +133,8 @@ public:
         return true;
     }
 
-    /// These return false if a key of the list is bad. gather() copies from the list's memory, and
-    /// scatter() to it, starting `offset` bytes into the list.
+    /// These return false if a key of the list is bad, or its memory is gone. gather() copies from
+    /// the list's memory, and scatter() to it, starting `offset` bytes into the list.
     bool readable(const ibv_pd *pd, Sges sges) const;
     bool gather(const ibv_pd *pd, Sges sges, uint64_t offset, std::span<std::byte> to) const;
     bool scatter(const ibv_pd *pd, Sges sges, uint64_t offset,

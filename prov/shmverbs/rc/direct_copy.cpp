@@ -53,7 +53,7 @@ Answer DirectCopier::copy(Packet &request, uint64_t position, std::span<const io
         return {pending_ ? Opcode::pending : Opcode::done};
     }
     await_peer();
-    // A page that is only protected takes the rings, where its owner's handler can open it.
+    // A page that is only protected takes the rings, which reach it.
     const auto is_mapped = [](const iovec &part) {
         return Regions::is_mapped(part.iov_base, part.iov_len);
     };

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/rc/executor.hpp"
 
-#include "shmverbs/core/store.hpp"
+#include "shmverbs/core/guarded_copy.hpp"
 #include "util/copy.hpp"
 
 namespace shmverbs::rc {
@@ -55,9 +55,8 @@ uint32_t Executor::execute_short_writes(const BaseWrite &base, RingReader &reque
         const auto &write = requests.front<ShortWrite>();
         const uint32_t length = std::min<uint32_t>(write.length(), sizeof(write.payload));
         std::byte *memory = region.resolve(base.address + write.offset, length);
-        if (!memory)
+        if (!memory || !guarded_store(memory, write.payload.data(), length))
             break;
-        store(memory, write.payload.data(), length);
         requests.pop();
         bytes += length;
     } while (++count < kMostAtOnce && requests.ready() && requests.front().is_short_write());
@@ -85,10 +84,9 @@ bool Executor::try_short_send(Packet &request)
         return false;
     std::byte *memory = port_.regions.view(qp->receive_pd(), sge.lkey, IBV_ACCESS_LOCAL_WRITE)
                             .resolve(sge.addr, sge.length);
-    if (!memory)
+    if (!memory || !guarded_store(memory, request.payload(), length))
         return false;
 
-    util::copy(memory, request.payload(), length);
     ibv_wc wc = receive_completion(request, length, channel_.peer_lid(), qp->attr().dest_qp_num);
     wc.wr_id = qp->receives().pop().wr_id;
     wc.qp_num = qp->qp_num;
@@ -182,12 +180,10 @@ Answer Executor::execute_rdma(Qp &qp, Packet &request, uint64_t position, std::b
         const iovec local{memory, piece};
         return copier_.copy(request, position, {&local, 1});
     }
-    if (is_read) {
-        port_.regions.load(key, read_data, memory, piece);
-        return {Opcode::read_data};
-    }
-    port_.regions.store(key, memory, request.payload(), piece);
-    return {};
+    if (!(is_read ? port_.regions.load(key, read_data, memory, piece)
+                  : port_.regions.store(key, memory, request.payload(), piece)))
+        return {Opcode::failed, IBV_WC_REM_OP_ERR};
+    return is_read ? Answer{Opcode::read_data} : Answer{};
 }
 
 Answer Executor::execute_send(Qp &qp, Packet &request, uint64_t position)

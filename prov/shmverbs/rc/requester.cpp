@@ -188,7 +188,7 @@ void Requester::go_back(Qp &qp, const Packet &response)
     const ibv_wc_status status = qp.outbound.retry.refused(qp.attr(), qp.sq.completed, response);
     if (status != IBV_WC_SUCCESS)
         return qp.fail_send(status);
-    // A direct copy has failed. The rings' would crash if that was for memory which has gone.
+    // A direct copy has failed. The rings do no better if that was for memory which has gone.
     if (const Send &send = qp.sq[qp.sq.completed];
         response.opcode() == Opcode::again && !send.is_inline) {
         bool mapped = true;

@@ -164,8 +164,9 @@ bool Requester::send_piece(uint64_t id, Transfer &transfer)
         channel_.descriptors_end = packet_end(position(), payload);
     } else if (transfer.is_inline) {
         std::copy_n(transfer.data.begin(), piece, frame.data());
-    } else if (!is_read) {
-        regions.gather(qp.pd, transfer.sges(), offset, {frame.data(), piece});
+    } else if (!is_read && !regions.gather(qp.pd, transfer.sges(), offset, {frame.data(), piece})) {
+        transfer.status = IBV_WC_LOC_PROT_ERR;
+        return true;
     }
 
     frame.set_route(transfer.qpn, transfer.opcode, 0, transfer.flags | (by_cma ? kCma : 0));

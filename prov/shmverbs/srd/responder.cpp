@@ -129,12 +129,11 @@ Answer Responder::transfer(const Qp &qp, Frame &request, Frame &response)
     std::byte *memory = whole + request.offset;
     if (request.flags() & kCma)
         return copy_directly(request, memory);
-    if (is_read) {
-        port_.common.regions.load(request.key, response.data(), memory, request.piece);
-        return {Opcode::read_data};
-    }
-    port_.common.regions.store(request.key, memory, request.data(), request.piece);
-    return {};
+    const Regions &regions = port_.common.regions;
+    if (!(is_read ? regions.load(request.key, response.data(), memory, request.piece)
+                  : regions.store(request.key, memory, request.data(), request.piece)))
+        return {Opcode::failed, IBV_WC_REM_ACCESS_ERR};
+    return is_read ? Answer{Opcode::read_data} : Answer{};
 }
 
 Answer Responder::copy_directly(Frame &request, std::byte *memory)

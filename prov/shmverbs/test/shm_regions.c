@@ -3,8 +3,10 @@
 #define _GNU_SOURCE
 #include "fixture.h"
 
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define LARGE ((size_t)256 * MIB)
@@ -81,4 +83,65 @@ TEST(regions, one_bad_page_anywhere_in_a_large_one_is_refused)
         new_mr(a.pd, memory + 1, LARGE - 2, IBV_ACCESS_REMOTE_READ);
     }
     OK(close(empty_file));
+}
+
+TEST(regions, protected_pages_are_reached_at_both_ends)
+{
+    connected_pair();
+    for (size_t length = 1; length <= MIB; length *= 8) {
+        fill(a.memory, length, length);
+        OK(mprotect(a.memory, MIB, PROT_NONE));
+        OK(mprotect(b.memory, MIB, PROT_NONE));
+        POST(a, RDMA_WRITE, .length = length);
+        COMPLETES(a, SUCCESS);
+        OK(mprotect(a.memory, MIB, PROT_READ | PROT_WRITE));
+        memset(a.memory, 0, length);
+        OK(mprotect(a.memory, MIB, PROT_READ));
+        POST(a, RDMA_READ, .length = length);
+        COMPLETES(a, SUCCESS);
+        CHECK(is_filled(a.memory, length, length));
+        OK(mprotect(a.memory, MIB, PROT_READ | PROT_WRITE));
+        OK(mprotect(b.memory, MIB, PROT_READ | PROT_WRITE));
+    }
+}
+
+TEST(regions, a_short_write_to_memory_that_is_gone_fails)
+{
+    connected_pair();
+    round_trip(&a); /* or what a first contact maps could take its place */
+    OK(munmap(b.memory, 1));
+    POST(a, RDMA_WRITE, .length = 8);
+    COMPLETES(a, REM_OP_ERR);
+}
+
+static void exit_with_42(int number)
+{
+    (void)number;
+    _exit(42);
+}
+
+/* How a child ends that has a region, and then faults by itself. */
+static int end_after_a_fault(void (*handler)(int))
+{
+    int status = 0;
+    const pid_t child = fork();
+    if (child == 0) {
+        const struct rlimit no_core = {0, 0};
+        setrlimit(RLIMIT_CORE, &no_core);
+        (void)signal(SIGSEGV, handler);
+        open_end(&a);
+        mprotect(a.memory, 1, PROT_NONE);
+        *(volatile uint8_t *)a.memory = 1;
+        _exit(0);
+    }
+    EQ(waitpid(child, &status, 0), child);
+    return status;
+}
+
+TEST(regions, a_fault_of_the_program_goes_where_it_would_have_gone)
+{
+    const int by_default = end_after_a_fault(SIG_DFL);
+    CHECK(WIFSIGNALED(by_default) && WTERMSIG(by_default) == SIGSEGV);
+    const int handled = end_after_a_fault(exit_with_42);
+    CHECK(WIFEXITED(handled) && WEXITSTATUS(handled) == 42);
 }

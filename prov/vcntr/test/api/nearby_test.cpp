@@ -140,6 +140,33 @@ TEST(nearby, rma_reaches_pages_that_a_passive_target_tracks_with_mprotect)
         }
 }
 
+// A NIC takes no notice of a page's protection.
+TEST(nearby, rma_reaches_protected_pages_of_a_target_with_no_handler)
+{
+    Near a, b;
+    b.passive = true;
+    for (const int sharing : {MAP_PRIVATE, MAP_SHARED})
+        for (const auto [call, size] : cases(std::array{Call::write, Call::read}, some_sizes)) {
+            // The second half of the transfer is on protected pages.
+            const size_t half = (size / 2 / getpagesize() + 1) * getpagesize();
+            auto *pages = static_cast<uint8_t *>(
+                mmap(nullptr, 2 * half, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0));
+            uint8_t *data = pages + half - size / 2;
+            std::ranges::copy(pattern(size, 0), data);
+            Transfer &one = transfer(a, b, call, size);
+            fid_mr *region = b.open_mr(data, size);
+            one.key = fi_mr_key(region);
+            one.remote_address = remote_address(data);
+            OK(mprotect(pages + half, half, PROT_NONE));
+            expect_entry(a.tx_cq, &one.post());
+            OK(mprotect(pages + half, half, PROT_READ));
+            CHECK(call == Call::write ? has_pattern(data, size, one.id)
+                                      : has_pattern(one.sink.data(), size, 0));
+            b.close(&region->fid);
+            OK(munmap(pages, 2 * half));
+        }
+}
+
 TEST(nearby, a_message_reaches_pages_that_its_receiver_tracks_with_mprotect)
 {
     for (const size_t size : some_sizes) {
