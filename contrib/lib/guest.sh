@@ -68,7 +68,7 @@ guest_share() {
 # run_guest stock|patched CMD...: boots, runs CMD, and returns its status. The kernel's console goes
 # to the log that is named "guest console" and the driver. $guest_timeout is a limit in seconds.
 run_guest() (
-    console=$(log_path "guest console $1")
+    console=$(log_path "guest console $1 $BASHPID")
     dir=$(mktemp -d)
     trap '[[ -z ${qemu-} ]] || kill "$qemu" 2>/dev/null; rm -rf "$dir"' EXIT
     make_initramfs "$dir" "$1"

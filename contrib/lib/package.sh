@@ -118,13 +118,14 @@ check_user_install() (
 )
 
 suite_package() {
+    local dpkg=(flock "$build_root/apt.lock" dpkg) # another suite may be installing what it needs
     ! dpkg-query -W vcntr >/dev/null 2>&1 || die "this suite would replace the installed vcntr"
     prepare_package
     need_packages pkgconf
     need_libfabric2
-    step "installing the package" as_root dpkg --install "$package_dir"/*.deb
+    step "installing the package" as_root "${dpkg[@]}" --install "$package_dir"/*.deb
     (check_installed_deb) || echo "not ok - the installed package was not checked"
-    step "removing the package" as_root dpkg --purge vcntr
+    step "removing the package" as_root "${dpkg[@]}" --purge vcntr
     check "package: make distcheck" run_distcheck
     check "package: the tarball has every source file" tarball_has_every_source
     check_user_install tarball

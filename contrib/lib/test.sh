@@ -37,16 +37,12 @@ run_suites() {
     for suite; do run_suite "$suite"; done
 }
 
-# Runs all suites that have the present form.
-run_every_suite() {
-    local outside inside builds=(sanitize)
-    ! is_long || builds+=(fuzz package)
-    need_libfabric2
-    build default Makefile
+run_samples() {
+    local outside inside
     prepare_when_idle fabtests mpi kernel &
     outside=$!
     (
-        prepare_when_idle "${builds[@]}" &
+        prepare_when_idle sanitize &
         wait $! || true
         chrt --idle -p 0 "$BASHPID"
         run_suite lint >"$results/lint.out" 2>&1
@@ -54,11 +50,36 @@ run_every_suite() {
     inside=$!
     run_suites "${early_suites[@]}"
     wait "$outside" || true
-    if is_long; then run_suites kernel churn; else run_suites "${late_suites[@]}"; fi
+    run_suites "${late_suites[@]}"
     wait "$inside"
     cat "$results/lint.out"
-    # Processes that spin and yield would lose whole time slices to the builds.
-    ! is_long || run_suites fabtests mpi "${builds[@]}" soak mpi-all
+}
+
+# run_in_turn NICENESS SUITE...: starts them in the background, one after the other.
+run_in_turn() {
+    (
+        renice "$1" "$BASHPID" >/dev/null
+        run_suites "${@:2}"
+    ) &
+}
+
+# The full suites run in four rows side by side, since many of their tests only wait. Those whose
+# processes spin and yield would lose whole time slices to the others, and so come first.
+run_in_full() {
+    local niceness
+    niceness=$(nice)
+    run_in_turn $((niceness + 5)) lint package fuzz
+    (build_tests default && prepare_fabtests && prepare_kernel) || true
+    run_in_turn "$niceness" mpi mpi-all
+    run_in_turn "$niceness" fabtests churn kernel soak
+    run_in_turn $((niceness + 5)) "${early_suites[@]}" sanitize
+    wait
+}
+
+run_every_suite() {
+    need_libfabric2
+    build default Makefile
+    if is_long; then run_in_full; else run_samples; fi
 }
 
 # Lists the failures and prints the total. Fails if a test has.
