@@ -93,6 +93,7 @@ constexpr NamedSwitch<Switches> kSwitches[] = {
     {"keeps_word", &Switches::keeps_word},
     {"fatal_errors", &Switches::fatal_errors},
     {"keeps_receives", &Switches::keeps_receives},
+    {"shared_handles", &Switches::shared_handles},
     {"no_read", &Switches::no_read},
     {"no_write", &Switches::no_write},
     {"no_counters", &Switches::no_counters},

@@ -19,6 +19,7 @@ struct Switches {
     bool keeps_word = false;
     bool fatal_errors = false;
     bool keeps_receives = false;
+    bool shared_handles = false;
     bool no_read = false;
     bool no_write = false;
     bool no_counters = false;

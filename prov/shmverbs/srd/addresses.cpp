@@ -7,20 +7,23 @@
 
 namespace shmverbs::srd {
 
-Ah *Addresses::add(Pd &pd, const ibv_ah_attr &attr, size_t limit)
+Ah *Addresses::add(Pd &pd, const ibv_ah_attr &attr, size_t limit, bool is_shared)
 {
     require(attr.port_num == kPort && attr.is_global && attr.grh.sgid_index == 0);
     const auto &gid = attr.grh.dgid.global;
     const Route route{&pd, be64toh(gid.subnet_prefix), be64toh(gid.interface_id)};
     auto ah = std::make_unique<Ah>(Ah{{pd.context, &pd, 0}, route, number_of(route)});
     if (ah->number == kUnknown) {
-        require(size() < limit, ENOMEM);
+        require((is_shared ? Tally::all.load() : size()) < limit, ENOMEM);
         ah->number = 0;
         while (taken_[ah->number])
             ++ah->number;
     }
 
-    ++entries_.try_emplace(route, Entry{ah->number, 0}).first->second.handles;
+    Entry &entry = entries_[route];
+    entry.number = ah->number;
+    if (entry.handles++ == 0 && is_shared)
+        entry.tally.emplace();
     taken_.set(ah->number);
     return ah.release();
 }

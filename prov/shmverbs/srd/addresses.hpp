@@ -6,9 +6,11 @@
 #include "shmverbs/core/limits.hpp"
 #include "shmverbs/core/memory.hpp"
 
+#include <atomic>
 #include <bitset>
 #include <compare>
 #include <map>
+#include <optional>
 
 namespace shmverbs::srd {
 
@@ -31,7 +33,8 @@ public:
     /// A completion's `slid` for a sender that has no handle.
     static constexpr uint16_t kUnknown = 0xffff;
 
-    Ah *add(Pd &pd, const ibv_ah_attr &attr, size_t limit);
+    /// With `is_shared`, the limit is for all of the process's contexts that share it.
+    Ah *add(Pd &pd, const ibv_ah_attr &attr, size_t limit, bool is_shared);
     void remove(Ah *ah);
     size_t size() const { return entries_.size(); }
 
@@ -43,9 +46,19 @@ public:
     }
 
 private:
+    /// Counts an entry among the shared ones.
+    struct Tally {
+        Tally() { ++all; }
+        Tally(const Tally &) = delete;
+        Tally &operator=(const Tally &) = delete;
+        ~Tally() { --all; }
+
+        static constinit inline std::atomic<size_t> all = 0;
+    };
     struct Entry {
-        uint16_t number;
-        unsigned handles;
+        uint16_t number = 0;
+        unsigned handles = 0;
+        std::optional<Tally> tally;
     };
 
     std::map<Route, Entry> entries_;

@@ -29,7 +29,9 @@ public:
     size_t handle_count() const override { return port_.addresses.size(); }
     ibv_ah *create_ah(Pd &pd, const ibv_ah_attr &attr) override
     {
-        return port_.addresses.add(pd, attr, port_.common.settings.limits.address_handles);
+        const Settings &settings = port_.common.settings;
+        return port_.addresses.add(pd, attr, settings.limits.address_handles,
+                                   settings.srd.shared_handles);
     }
     void destroy_ah(ibv_ah *ah) override { port_.addresses.remove(static_cast<Ah *>(ah)); }
     bool is_gone(ibv_ah *ah, uint32_t qpn, uint32_t qkey) override;

@@ -91,7 +91,8 @@ TEST(settings, a_bad_item_of_a_list_is_named_with_what_is_allowed)
     is_refused("SHMVERBS_LIMITS", "wr=4,sge=0");
     cr_assert_stderr_eq_str(
         "shmverbs: SHMVERBS_SRD has \"sorted\"; it must be one of imm_counts_recv flush_is_error "
-        "count_first entry_first keeps_word fatal_errors keeps_receives no_read no_write "
+        "count_first entry_first keeps_word fatal_errors keeps_receives shared_handles no_read "
+        "no_write "
         "no_counters "
         "no_inline_write no_events ordered\n"
         "shmverbs: SHMVERBS_LIMITS has \"sge=0\"; it must be given a number of at least 1\n");

@@ -74,7 +74,8 @@ const char *ibv_get_device_name(ibv_device *device)
 
 __be64 ibv_get_device_guid(ibv_device * /*device*/)
 {
-    return htobe64(subnet_prefix());
+    // No two processes share the limits of an SRD device.
+    return htobe64(subnet_prefix() ^ (Settings::peek_profile() == Profile::srd ? getpid() : 0));
 }
 
 ibv_context *ibv_open_device(ibv_device *device)

@@ -36,8 +36,8 @@ Domain::Domain(Fabric &fabric, const fi_info &info, void *context)
 {
     require_counters(device_, settings_);
     // On EFA progress is always automatic, and so it is for nearby peers.
-    worker().thread().start(info.domain_attr->data_progress == FI_PROGRESS_AUTO ||
-                            (device_.nearby() && !device_.has_solicited_events()));
+    core_.start(info.domain_attr->data_progress == FI_PROGRESS_AUTO ||
+                (device_.nearby() && !device_.has_solicited_events()));
 
     static constinit auto table = make_table<fi_ops_domain>([](fi_ops_domain &entry) {
         entry.av_open = Thunk<&Domain::open_av>::call;

@@ -2,6 +2,7 @@
 // The library's one entry point.
 #include "vcntr/api/fabric.hpp"
 #include "vcntr/api/info.hpp"
+#include "vcntr/core/exit_watch.hpp"
 
 #include <rdma/providers/fi_prov.h>
 
@@ -17,8 +18,8 @@ try {
 
 } // namespace
 
-constinit fi_provider provider = {FI_VERSION(0, 1), 0,           {},   api::kProviderName,
-                                  api::get_info,    open_fabric, [] {}};
+constinit fi_provider provider = {
+    FI_VERSION(0, 1), 0, {}, api::kProviderName, api::get_info, open_fabric, ExitWatch::hold_exit};
 
 } // namespace vcntr
 

@@ -54,9 +54,11 @@ bool take_events(Worker &worker, std::span<const pollfd> fds)
 
 } // namespace
 
-void ProgressThread::start(bool automatic)
+void ProgressThread::start(bool automatic, std::function<bool()> may_exit)
 {
     automatic_ = automatic;
+    may_exit_ = std::move(may_exit);
+    exit_watch_.emplace(worker_.doorbell());
     thread_ = util::start_thread("vcntr", [this] { run(); });
 }
 
@@ -66,6 +68,7 @@ void ProgressThread::stop()
     worker_.doorbell().signal();
     if (thread_.joinable())
         thread_.join();
+    exit_watch_.reset();
 }
 
 void ProgressThread::become_automatic()
@@ -139,6 +142,8 @@ void ProgressThread::run()
             continue;
         try {
             due = work(attended, nap);
+            if (exit_watch_->holds_exit())
+                due = std::min(due, attend_exit());
         } catch (const std::exception &) {
             report_exception(FI_LOG_DOMAIN);
             due = Clock::now() + TimerHeap::kTick;
@@ -199,6 +204,16 @@ Time ProgressThread::work(bool attended, util::Duration &nap)
     }
     back_off_ = std::clamp(back_off_ + back_off_ / 4, kFirstBackOff, longest);
     return std::min(due, now + back_off_);
+}
+
+/// Returns when to ask again.
+Time ProgressThread::attend_exit()
+{
+    const util::Guard guard(worker_.lock());
+    if (!may_exit_())
+        return Clock::now() + Worker::kPause;
+    exit_watch_->let_go();
+    return util::kNever;
 }
 
 void ProgressThread::take_completions(bool attended, Time now)

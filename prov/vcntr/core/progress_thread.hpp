@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "vcntr/core/exit_watch.hpp"
 #include "vcntr/core/look_cost.hpp"
 #include "vcntr/core/wait_object.hpp"
 
+#include <functional>
+#include <optional>
 #include <thread>
 
 namespace vcntr {
@@ -20,7 +23,8 @@ class ProgressThread {
 public:
     explicit ProgressThread(Worker &worker) : worker_(worker) {}
 
-    void start(bool automatic);
+    /// If the process exits, that waits until `may_exit`, which is called under the lock, agrees.
+    void start(bool automatic, std::function<bool()> may_exit);
     void stop();
 
     // These need the worker's lock.
@@ -43,6 +47,7 @@ private:
     [[gnu::noinline]] void become_automatic();
     void run();
     util::Time work(bool attended, util::Duration &nap);
+    util::Time attend_exit();
     void take_completions(bool attended, util::Time now);
 
     Worker &worker_;
@@ -59,6 +64,8 @@ private:
     /// Until this time the thread handles each completion, because the application leaves them.
     util::Time standing_in_until_;
     std::atomic<bool> stopping_ = false;
+    std::function<bool()> may_exit_;
+    std::optional<ExitWatch> exit_watch_;
     std::thread thread_;
 };
 

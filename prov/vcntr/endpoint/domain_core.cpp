@@ -23,6 +23,14 @@ DomainCore::~DomainCore()
     worker.chores().finish();
 }
 
+void DomainCore::start(bool automatic)
+{
+    // Every endpoint is asked each time, so that they all wait at once.
+    worker.thread().start(automatic, [this] {
+        return std::ranges::count_if(endpoints_, &Endpoint::may_exit) == std::ssize(endpoints_);
+    });
+}
+
 void DomainCore::add(Endpoint &endpoint)
 {
     endpoints_.reserve(endpoints_.size() + 1);

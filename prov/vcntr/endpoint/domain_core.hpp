@@ -12,9 +12,11 @@ class Endpoint;
 /// What a domain's endpoints, counters and regions share, and the list of its endpoints.
 class DomainCore {
 public:
-    /// The progress thread is for the caller to start.
     DomainCore(const Device &on, const Settings &with);
     ~DomainCore();
+
+    /// Starts the progress thread.
+    void start(bool automatic);
 
     util::BiasedLock &lock() { return worker.lock(); }
 

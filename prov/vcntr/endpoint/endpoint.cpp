@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/endpoint/endpoint.hpp"
 
-#include "vcntr/base/log.hpp"
 #include "vcntr/trigger/deferred_op.hpp"
 
 #include <malloc.h>
@@ -11,17 +10,6 @@ namespace {
 
 /// How often peers are asked if they are alive, while a GPU may be waiting for them.
 constexpr std::chrono::seconds kRollCall{1};
-/// How long a close waits for operations that it may discard, unless one of them completes.
-constexpr std::chrono::milliseconds kGrace{500};
-
-/// Whether its operations need nothing more of this end before they complete or wait for its
-/// application.
-bool has_gone_out(const Peer &peer)
-{
-    const bool will_be_released =
-        peer.ordering.held.first() && peer.sequencer.awaiting_match.empty();
-    return peer.connection().idle() && peer.remote_keys.waiting.empty() && !will_be_released;
-}
 
 } // namespace
 
@@ -98,7 +86,14 @@ void Endpoint::close()
         rx_.direct.close();
         return true;
     });
-    await_deliveries();
+    Deliveries deliveries(peers_, rx_.receiver, domain_.settings.timeout,
+                          Deliveries::Before::close);
+    domain_.worker.wait_until([&] {
+        if (!deliveries.are_over())
+            return false;
+        peers_.for_each([](Peer &peer) { peer.connection().leave(); });
+        return true;
+    });
     domain_.worker.wait_until([&] {
         bool leaving = false;
         peers_.for_each([&](const Peer &peer) { leaving |= peer.connection().leaving(); });
@@ -106,45 +101,16 @@ void Endpoint::close()
     });
 }
 
-/// Each of its two waits starts anew whenever something that it is for gets through.
-void Endpoint::await_deliveries()
+/// It says no goodbye, since an exit with no close is mostly a failure, and peers are to see one.
+bool Endpoint::may_exit()
 {
-    size_t last_injects = SIZE_MAX;
-    size_t last_outstanding = SIZE_MAX;
-    util::Time deadline;
-    util::Time end_of_grace;
-    domain_.worker.wait_until([&] {
-        size_t injects = 0;
-        size_t outstanding = 0;
-        bool owes = false; // what a peer needs to complete its own work
-        bool gone_out = true;
-        peers_.for_each([&](Peer &peer) {
-            peer.connection().flush();
-            injects += peer.tx_queue.injects;
-            outstanding += peer.tx_queue.outstanding;
-            owes |= peer.control.owed > 0 && !peer.lost();
-            gone_out &= has_gone_out(peer);
-        });
-
-        const util::Time now = util::Clock::now();
-        if (injects < std::exchange(last_injects, injects))
-            deadline = now + domain_.settings.timeout;
-        if (outstanding < std::exchange(last_outstanding, outstanding))
-            end_of_grace = now + std::min(kGrace, domain_.settings.timeout);
-        if (injects > 0)
-            peers_.for_each([&](Peer &peer) { rx_.receiver.decline_offers(peer); });
-        if (((injects > 0 || owes) && now < deadline) || (!gone_out && now < end_of_grace))
-            return false;
-
-        peers_.for_each([](Peer &peer) {
-            if (const size_t dropped = peer.tx_queue.dropped_injects + peer.tx_queue.injects)
-                alert(FI_LOG_EP_CTRL, "the close has dropped up to %zu injects to %s, which %s",
-                      dropped, peer.address().text().c_str(),
-                      peer.lost() ? "is lost" : "has taken none within FI_VCNTR_TIMEOUT");
-            peer.connection().leave();
-        });
-        return true;
-    });
+    if (!before_exit_) {
+        tx_.queue.close();
+        rx_.receiver.close(); // their buffers may be gone
+        before_exit_.emplace(peers_, rx_.receiver, domain_.settings.timeout,
+                             Deliveries::Before::exit);
+    }
+    return may_exit_ = may_exit_ || before_exit_->are_over();
 }
 
 // What the transport reports

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "vcntr/endpoint/counter_binder.hpp"
+#include "vcntr/endpoint/deliveries.hpp"
 #include "vcntr/endpoint/dispatcher.hpp"
 #include "vcntr/endpoint/endpoint_stats.hpp"
 #include "vcntr/endpoint/heap_trimmer.hpp"
@@ -59,10 +60,10 @@ public:
     // For the domain
     void tick(util::Time now);
     void recall();
+    /// The process is exiting with no close. To be called until it returns true.
+    bool may_exit();
 
 private:
-    void await_deliveries();
-
     Connection *connection_to(const Address &address, bool create) override;
     [[gnu::flatten]] void received(Connection &from, Bytes message) override;
     void written(Connection *from, uint32_t immediate, uint32_t length) override;
@@ -102,6 +103,8 @@ private:
     CounterBinder binder_;
     EndpointStats stats_;
     HeapTrimmer trimmer_;
+    std::optional<Deliveries> before_exit_;
+    bool may_exit_ = false;
     util::Time next_roll_call_;
 };
 

@@ -35,6 +35,7 @@ void AddressHandles::start(const Key &key, Request &request)
     Chores &chores = worker_.chores();
     auto token = std::make_shared<bool>();
     request.exists = token;
+    request.others = handles_.size() + requests_.size() - 1;
     request.job.start(
         chores,
         [&device = device_, &chores, to = request.to, service = service_, token]() mutable {
@@ -66,6 +67,11 @@ void AddressHandles::made(const Key &key, Job::Result result)
         const AddressHandle handle(result.get<ibv_ah>().get(), forget);
         handles_[key] = {handle, request.mapped().exists};
         result.made = handle;
+    } catch (const Error &error) {
+        if (share_ && error.code().value == FI_ENOMEM)
+            share_->note_refusal(
+                std::max(request.mapped().others, handles_.size() + requests_.size()));
+        result.failure = std::current_exception();
     } catch (const std::exception &) {
         result.failure = std::current_exception();
     }

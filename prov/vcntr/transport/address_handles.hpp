@@ -2,6 +2,7 @@
 #pragma once
 
 #include "vcntr/core/worker.hpp"
+#include "vcntr/transport/handle_share.hpp"
 
 #include <bit>
 #include <map>
@@ -18,8 +19,9 @@ public:
     /// It is given the handle, or why there is none.
     using Waiter = std::function<void(const Job::Result &)>;
 
-    AddressHandles(const Device &device, Worker &worker, Service service)
-        : device_(device), worker_(worker), service_(service),
+    /// `share` is told of refusals, unless it is null.
+    AddressHandles(const Device &device, Worker &worker, Service service, HandleShare *share)
+        : device_(device), worker_(worker), service_(service), share_(share),
           timer_(worker.timers(), [this](util::Time) { tick(); })
     {}
     AddressHandles(const AddressHandles &) = delete;
@@ -41,6 +43,7 @@ private:
         PortAddress to;
         Job job;
         std::weak_ptr<const void> exists;
+        size_t others = 0; ///< the most that the domain has had beside it, when the job began
         std::vector<std::weak_ptr<Waiter>> waiters;
     };
 
@@ -55,6 +58,7 @@ private:
     const Device &device_;
     Worker &worker_;
     Service service_;
+    HandleShare *share_;
     std::map<Key, Entry> handles_;
     std::map<Key, Request> requests_;
     Timer timer_;

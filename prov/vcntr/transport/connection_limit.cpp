@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kLeastLimit = 2;
 constexpr std::chrono::seconds kLongestStall{1};
+constexpr std::chrono::seconds kShareEvery{1};
 /// How often, and at how many places, it looks while any wait.
 constexpr std::chrono::milliseconds kLookEvery{1};
 constexpr size_t kPlacesPerLook = 64;
@@ -99,8 +100,9 @@ void ConnectionLimit::Tenant::leave()
         limit_.timer_.fire_now();
 }
 
-ConnectionLimit::ConnectionLimit(const Device &device, Worker &worker, std::optional<int> setting)
-    : worker_(worker), limits_handles_(device.is_srd()),
+ConnectionLimit::ConnectionLimit(const Device &device, Worker &worker, std::optional<int> setting,
+                                 const HandleShare *share)
+    : worker_(worker), limits_handles_(device.is_srd()), share_(setting ? nullptr : share),
       limit_(setting ? *setting : std::max(usual_limit(device), kLeastLimit)),
       timer_(worker.timers(), [this](util::Time now) { tick(now); })
 {}
@@ -156,6 +158,8 @@ bool ConnectionLimit::has_room_for(Need need) const
 void ConnectionLimit::open(Place &place)
 {
     move(place, place.list == &excused_ ? excused_ : taken_);
+    if (share_)
+        timer_.fire_at_tick();
     while (Tenant *tenant = place.waiting.first()) {
         place.waiting.remove(*tenant);
         place.inside.push(*tenant);
@@ -174,6 +178,7 @@ void ConnectionLimit::shed()
 
 void ConnectionLimit::tick(util::Time now)
 {
+    follow_share(now);
     const util::Duration step =
         std::min<util::Duration>(now - std::exchange(last_look_, now), kLongestStep);
     for (Places *queue : {&answers_, &calls_})
@@ -183,8 +188,10 @@ void ConnectionLimit::tick(util::Time now)
         excuse(answers_.stalled < kLongestStall && calling_ >= limit_ / 2);
         admit();
     }
+    const size_t emptying = emptying_;
     make_room();
-    if (answers_.size + calls_.size > 0)
+    const bool is_shrinking = emptying_ > emptying && taken_.size - emptying_ > limit_;
+    if (answers_.size + calls_.size > 0 || is_shrinking)
         timer_.fire_by(now + kLookEvery);
 
     if (now >= next_sweep_) {
@@ -194,6 +201,18 @@ void ConnectionLimit::tick(util::Time now)
     }
     if (excused_.size > 0)
         timer_.fire_by(next_sweep_);
+}
+
+/// Another domain can run short at any time while this one has handles.
+void ConnectionLimit::follow_share(util::Time now)
+{
+    if (!share_ || taken_.size + excused_.size == 0)
+        return;
+    timer_.fire_at_tick();
+    if (now >= next_share_) {
+        next_share_ = now + kShareEvery;
+        limit_ = std::max(share_->size(), kLeastLimit);
+    }
 }
 
 void ConnectionLimit::admit()

@@ -4,6 +4,7 @@
 #include "util/list.hpp"
 #include "vcntr/core/worker.hpp"
 #include "vcntr/transport/address.hpp"
+#include "vcntr/transport/handle_share.hpp"
 
 #include <map>
 
@@ -72,8 +73,10 @@ public:
         bool calling_ = false;
     };
 
-    /// A setting, if there is one, replaces the limit that suits the device.
-    ConnectionLimit(const Device &device, Worker &worker, std::optional<int> setting);
+    /// A setting, if there is one, replaces the limit that suits the device. Otherwise that follows
+    /// the share, if there is one.
+    ConnectionLimit(const Device &device, Worker &worker, std::optional<int> setting,
+                    const HandleShare *share = nullptr);
     ConnectionLimit(const ConnectionLimit &) = delete;
     ConnectionLimit &operator=(const ConnectionLimit &) = delete;
     ~ConnectionLimit();
@@ -103,6 +106,7 @@ private:
     bool has_room_for(Need need) const;
     void open(Place &place);
     void tick(util::Time now);
+    void follow_share(util::Time now);
     void admit();
     void make_room();
     bool try_to_empty(Place &place);
@@ -110,7 +114,8 @@ private:
 
     Worker &worker_;
     const bool limits_handles_;
-    const size_t limit_;
+    const HandleShare *share_;
+    size_t limit_;
     std::map<Gid, std::weak_ptr<Place>> shared_;
     Places taken_;   ///< the least recently used first
     Places excused_; ///< taken, but not counted
@@ -121,6 +126,7 @@ private:
     bool shedding_ = false;
     util::Time last_look_;
     util::Time next_sweep_;
+    util::Time next_share_;
     Timer timer_;
 };
 

@@ -149,6 +149,27 @@ TEST(close, says_so_on_standard_error_if_there_is_no_log)
         std::string_view(text.data()).starts_with("vcntr: the close has dropped up to 1 injects"));
 }
 
+TEST(close, an_exit_in_its_place_says_which_injects_it_has_dropped)
+{
+    if (!on_model())
+        skip("it needs a device that can be paused");
+    static const int output = memfd_create("stderr", 0);
+    {
+        const Child child([](const Channel &) {
+            unsetenv("FI_LOG_LEVEL");
+            never_capture_log();
+            Node a, b;
+            b.device.pause();
+            transfer(a, b, Call::inject).post();
+            CHECK_EQ(dup2(output, STDERR_FILENO), STDERR_FILENO);
+            std::exit(EXIT_SUCCESS);
+        });
+    }
+    std::array<char, 256> text{};
+    CHECK(pread(output, text.data(), text.size() - 1, 0) > 0);
+    CHECK(std::string_view(text.data()).starts_with("vcntr: the exit has dropped up to 1 injects"));
+}
+
 TEST(close, two_that_have_parked_injects_for_each_other_do_not_wait_for_each_other)
 {
     setenv("FI_VCNTR_UNEXPECTED_LIMIT", "0", 1);

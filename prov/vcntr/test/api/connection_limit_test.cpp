@@ -200,6 +200,35 @@ TEST(connection_limit, the_default_fits_the_device)
     EVENTUALLY(std::ranges::count(peers, 0, &Rank::held) == 5);
 }
 
+// The ranks of a host share their device's handles, and their peers are on other hosts.
+TEST(connection_limit, ranks_that_share_the_handles_of_an_efa_each_get_their_part)
+{
+    if (!on_model() || !on_srd())
+        skip("it needs an SRD device with few address handles");
+    constexpr size_t handles = 12;
+    std::deque<Rank> peers = roomy_ranks(handles);
+    const char *switches = std::getenv("SHMVERBS_SRD");
+    setenv("SHMVERBS_SRD", (std::string(switches ? switches : "") + ",shared_handles").c_str(), 1);
+    setenv("SHMVERBS_LIMITS", ("ah=" + std::to_string(handles)).c_str(), 1);
+    std::deque<Rank> ranks(3);
+
+    // While nobody goes short, one has them all.
+    for (Rank &peer : peers)
+        transfer(ranks[0], peer, Call::write).run().release();
+    for (Period period(1500); period.step();)
+        CHECK_EQ(ranks[0].held(), handles);
+
+    // It is idle from now on, and so is never refused itself.
+    for (const int i : {1, 2})
+        for (Rank &peer : peers)
+            transfer(peer, ranks[i], Call::send).run().release();
+    for (const Rank &rank : ranks)
+        EVENTUALLY(rank.held() <= handles / ranks.size());
+    for (Rank &rank : ranks)
+        for (Rank &peer : peers)
+            transfer(rank, peer, Call::write).run().release();
+}
+
 TEST_ALL_MODES(connection_limit, work_that_a_stopped_peer_holds_up_keeps_no_other_peer_out)
 {
     set_limit(2);

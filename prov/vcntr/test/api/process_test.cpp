@@ -167,6 +167,39 @@ TEST_ALL_MODES(process, target_that_makes_no_calls_is_served_and_counted)
     part(child);
 }
 
+TEST_ALL_MODES(process, exit_with_no_close_leaves_nothing_uncounted)
+{
+    constexpr uint64_t burst = 100;
+    const Child child([](const Channel &parent) {
+        Process self(parent, {.selective = true});
+        for (uint64_t i = 0; i < burst; i++)
+            self.write(self.window(), 8);
+        self.read(self.window(), 8);
+        self.wait(FI_WRITE, burst);
+        self.wait(FI_READ, 1);
+        std::exit(EXIT_SUCCESS);
+    });
+    const Process self(child);
+    self.expect({.remote_write = burst, .remote_read = 1});
+}
+
+TEST_ALL_MODES(process, exit_with_no_close_loses_no_inject)
+{
+    constexpr uint64_t burst = 500;
+    const Child child([](const Channel &parent) {
+        Process self(parent);
+        for (uint64_t i = 0; i < burst; i++)
+            POST(fi_inject(self.ep, &i, sizeof i, self.peer));
+        std::exit(EXIT_SUCCESS);
+    });
+    Process self(child);
+    for (uint64_t i = 0; i < burst; i++) {
+        self.receive(sizeof i);
+        self.wait(FI_RECV, i + 1);
+        CHECK(std::memcmp(self.window(), &i, sizeof i) == 0);
+    }
+}
+
 // Many more than its receive buffers, which only its process can post again.
 TEST_ALL_MODES(process, nic_takes_lone_writes_for_a_target_that_is_stopped)
 {
