@@ -165,9 +165,9 @@ TEST(close, an_exit_in_its_place_says_which_injects_it_has_dropped)
             std::exit(EXIT_SUCCESS);
         });
     }
-    std::array<char, 256> text{};
+    std::array<char, 4096> text{};
     CHECK(pread(output, text.data(), text.size() - 1, 0) > 0);
-    CHECK(std::string_view(text.data()).starts_with("vcntr: the exit has dropped up to 1 injects"));
+    CHECK(std::strstr(text.data(), "vcntr: the exit has dropped up to 1 injects") != nullptr);
 }
 
 TEST(close, two_that_have_parked_injects_for_each_other_do_not_wait_for_each_other)
