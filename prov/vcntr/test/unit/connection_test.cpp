@@ -100,7 +100,7 @@ Test(address_handles, a_new_one_is_made_only_after_the_old_one_is_destroyed)
         --existing;
         return real.destroy_ah(ah);
     };
-    AddressHandles handles(bench.device, bench.domain.worker, {});
+    AddressHandles handles(bench.device, bench.domain.worker, {}, nullptr);
     AddressHandle handle;
     const auto waiter = std::make_shared<AddressHandles::Waiter>(
         [&](const Job::Result &result) { handle = result.get<ibv_ah>(); });
