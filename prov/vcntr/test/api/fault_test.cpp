@@ -74,8 +74,10 @@ TEST_ALL_MODES(fault, lost_rma_fails_once_and_later_operations_work)
                 expect_entry(a.tx_cq, &next);
             EVENTUALLY(b.count(target_event_of(call)) >= 1);
             CHECK_LE(b.count(target_event_of(call)), loss == SHMVERBS_FAULT_LOSE_ACK ? 2 : 1);
-            // With no order, a piece between the lost one and the last can land.
-            const bool has_middle = on_srd() && size > inject_size && lost.sink[size / 3] != 0;
+            // With no order, any part of a piece between the lost one and the last can land.
+            const bool has_middle = on_srd() && size > inject_size &&
+                                    (call == Call::writev || call == Call::writemsg ||
+                                     call == Call::readv || call == Call::readmsg);
             const auto is_empty = [&](size_t from, size_t to) {
                 return std::count(&lost.sink[from], &lost.sink[to - 1] + 1, 0) ==
                        static_cast<ssize_t>(to - from);
