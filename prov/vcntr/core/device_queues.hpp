@@ -40,7 +40,7 @@ public:
     CqPool handshakes;
 
 private:
-    static constexpr uint32_t kFirstDataCq = 4096;
+    static constexpr uint32_t kFirstDataCq = 8192;
     static constexpr uint32_t kFirstHandshakeCq = 1024;
 
     util::BiasedLock &lock_;

@@ -2,6 +2,7 @@
 #include "vcntr/endpoint/dispatcher.hpp"
 
 #include "vcntr/base/log.hpp"
+#include "vcntr/protocol/announcer.hpp"
 
 namespace vcntr {
 namespace {
@@ -135,6 +136,7 @@ void Dispatcher::deliver_control(Peer &peer, wire::Header header, Bytes body)
     case wire::Type::status: {
         const auto status = wire::parse<wire::Status>(body);
         Sender::take_credit(peer, status);
+        Announcer::take_grant(peer, status);
         return rx_.rma.take_status(peer, status, body.subspan(sizeof(status)));
     }
     case wire::Type::key_query:

@@ -16,8 +16,11 @@ constexpr std::chrono::seconds kRollCall{1};
 Endpoint::Endpoint(DomainCore &domain, const OpenIface &open_iface, const Options &options)
     : domain_(domain),
       groups_(domain.device, domain.worker, domain.settings, options.remote_events, options.direct),
-      iface_(open_iface(*this, {options.direct, options.ordered,
-                                groups_.is_for_device(FI_REMOTE_WRITE), options.tclass})),
+      iface_(open_iface(
+          *this,
+          {options.direct, options.ordered, groups_.is_for_device(FI_REMOTE_WRITE),
+           options.remote_events && options.is_target && !groups_.is_for_device(FI_REMOTE_WRITE),
+           options.tclass})),
       chores_(domain.worker.chores()),
       pool_(domain.device, domain.worker, chores_, domain.settings, *iface_),
       qp_watch_(domain.worker), peers_(*iface_, domain.worker.timers(), *this),
@@ -129,8 +132,7 @@ void Endpoint::received(Connection &from, Bytes message)
 
 void Endpoint::written(Connection *from, uint32_t immediate, uint32_t length)
 {
-    rx_.rma.report_data(from ? &Peer::of(*from) : nullptr, FI_RMA | FI_REMOTE_WRITE, immediate,
-                        length);
+    rx_.rma.take_write(from ? &Peer::of(*from) : nullptr, immediate, length);
 }
 
 /// Fails all of the application's work with that peer. The two stay in step, in case the peer comes
@@ -146,6 +148,7 @@ void Endpoint::lost(Connection &connection)
     rx_.rendezvous.fail_all(peer);
     rx_.assembler.fail_all(peer);
     rx_.receiver.fail_all(peer);
+    RmaTarget::note_loss(peer);
     services_.control.resume(peer);
 
     // No operation fails at a rank that only waits for the peer's writes, so its GPU counters are

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/endpoint/tx_context.hpp"
 
+#include "vcntr/protocol/announcer.hpp"
 #include "vcntr/protocol/lanes.hpp"
 
 namespace vcntr {
@@ -76,6 +77,7 @@ void TxContext::repost(Peer &peer, util::Queue<Work> work)
     while (!work.empty()) {
         auto &tx = static_cast<TxRequest &>(work.pop());
         tx.more = false;
+        Announcer::finish(tx, false);
         if (tx.pooled)
             tx.group_hold = hold(tx.group);
         if (tx.opcode == Work::Opcode::write)

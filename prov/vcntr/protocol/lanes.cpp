@@ -2,6 +2,7 @@
 #include "vcntr/protocol/lanes.hpp"
 
 #include "vcntr/base/log.hpp"
+#include "vcntr/protocol/announcer.hpp"
 
 namespace vcntr {
 namespace {
@@ -76,6 +77,8 @@ void post_on_lane(TxRequest &tx, Worker &worker)
         lane = find_lane(tx, worker);
     if (!lane)
         return;
+    if (tx.opcode == Work::Opcode::write && tx.notify)
+        Announcer::consider(tx);
     // A fence that waits for it has flushed the lanes already.
     if (tx.peer->ordering.held.first())
         tx.signalled = true;

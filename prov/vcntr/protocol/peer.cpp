@@ -35,6 +35,7 @@ void Peer::restart()
     control.next_sequence = 0;
     ordering.unconfirmed = false;
     status = {};
+    announcer = {};
     remote_keys = {};
     reorder = {};
     accounts = {};

@@ -137,6 +137,12 @@ public:
     } rma;
 
     struct {
+        uint64_t granted = 0;
+        uint64_t used = 0;
+        unsigned under_way = 0;
+    } announcer;
+
+    struct {
         util::Queue<TxRequest> waiting; ///< writes that wait to hear who counts them
         /// By key. One is empty until the answer is here.
         std::unordered_map<uint32_t, std::optional<wire::KeyInfo>> known;
@@ -184,6 +190,8 @@ public:
     struct {
         wire::Tally writes{};
         wire::Tally reads{};
+        std::shared_ptr<const void> receives; ///< that are reserved for its announcements
+        uint64_t announced = 0;
     } rma_target;
 
     /// The Endpoint's: GPU counters have had the peer's loss as an error.

@@ -18,6 +18,12 @@ void StatusSender::tell_credit(Peer &peer,
     owe(peer);
 }
 
+void StatusSender::grant_announcements(Peer &peer, uint64_t total)
+{
+    peer.status.totals.announcements = total;
+    owe(peer);
+}
+
 void StatusSender::tell_rma(const TxRequest &tx)
 {
     wire::Status &totals = tx.peer->status.totals;

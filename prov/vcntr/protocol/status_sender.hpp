@@ -12,6 +12,7 @@ public:
     explicit StatusSender(ControlSender &control);
 
     void tell_credit(Peer &peer, const std::array<wire::Credit, wire::kCreditKinds> &credits);
+    void grant_announcements(Peer &peer, uint64_t total);
     /// For the counters of the target's endpoint.
     void tell_rma(const TxRequest &tx);
     /// For the counters of the target's regions.

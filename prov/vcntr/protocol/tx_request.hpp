@@ -75,8 +75,9 @@ struct TxRequest : Transfer, util::List<TxRequest>::Links {
     uint64_t sequence = 0;
 
     // Of RMA
-    bool is_whole = false; ///< one work request carries it all, and is set
-    wire::Span staged;     ///< otherwise the provider's copy, if any, which stands in for `local`
+    bool is_whole = false;  ///< one work request carries it all, and is set
+    wire::Span staged;      ///< otherwise the provider's copy, if any, which stands in for `local`
+    bool announces = false; ///< see Announcer
     bool notifies_regions = false; ///< the target wants to be told of it, for `regions`
     wire::Notification::Of regions;
 };

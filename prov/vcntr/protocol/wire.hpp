@@ -32,6 +32,10 @@ inline constexpr uint64_t kOfferCost = 256;
 inline constexpr size_t kMaxAckedOnArrival = 1280; ///< atomics among them
 inline constexpr size_t kMaxRequests = 256; ///< each of key queries, fetches and cancellations
 
+/// As the immediate data of a write, this says that its target is to count it. CQ data that happens
+/// to be the same goes in a message.
+inline constexpr uint32_t kCountMe = 0x9e3779b9;
+
 /// A type's place in this list decides how it is treated: see the functions below. The Dispatcher
 /// hands each type to its component, and why_malformed() checks its length.
 enum class Type : uint8_t {
@@ -45,7 +49,7 @@ enum class Type : uint8_t {
     atomic,     ///< `tag` is an AtomicForm; Spans follow, then the operands, then the comparands
 
     // These have a sequence number by which to drop a repeat, and are handled as they come.
-    written,   ///< a split write with CQ data has landed; its 64-bit length follows
+    written,   ///< a write has landed without its CQ data; its 64-bit length follows
     status,    ///< a Status follows, and then any Notifications
     key_query, ///< who counts writes with the key in `tag`?
     key_info,  ///< the answer for the key in `tag`: a KeyInfo follows
@@ -134,8 +138,9 @@ struct Status {
     std::array<Credit, kCreditKinds> credits;
     Tally writes; ///< my RMA to you that has succeeded since you asked to be told
     Tally reads;
+    uint64_t announcements; ///< how many of your writes, in all, may have kCountMe
 };
-static_assert(sizeof(Status) == 64);
+static_assert(sizeof(Status) == 72);
 
 /// Who counts the writes to a region.
 struct KeyInfo {

@@ -2,6 +2,7 @@
 #include "vcntr/rma/rma.hpp"
 
 #include "vcntr/base/log.hpp"
+#include "vcntr/protocol/announcer.hpp"
 #include "vcntr/protocol/lanes.hpp"
 
 namespace vcntr {
@@ -73,7 +74,8 @@ int Rma::prepare(TxRequest &tx, const Request &request)
 bool Rma::prepare_write(TxRequest &tx, const Request &request)
 {
     tx.opcode = Work::Opcode::write;
-    tx.has_immediate = tx.has_data();
+    tx.has_immediate = tx.has_data() && tx.immediate != wire::kCountMe;
+    tx.signalled = tx.has_data() && !tx.has_immediate; // a message has to follow it
     // CQ data uses up a receive, and a target that makes no calls needs its thread to post more.
     tx.solicited = tx.has_data() && ++tx.peer->rma.writes_with_data % kSolicitEvery == 0;
     if ((queue_.fits_inline(tx, tx.length) && !tx.on_gpu()) || tx.injected() ||
@@ -134,6 +136,7 @@ void Rma::post_pieces(TxRequest &tx)
     } catch (const std::exception &) {
         return finish(tx, {-report_exception(FI_LOG_EP_DATA)});
     }
+    tx.is_whole = !tx.pieces;
     if (!lane)
         return post_last_piece(tx);
     tx.signalled = true;
@@ -159,6 +162,7 @@ void Rma::pieces_completed(TxRequest &tx, Outcome outcome)
 void Rma::completed(Work &work, Outcome outcome)
 {
     auto &tx = static_cast<TxRequest &>(work);
+    Announcer::finish(tx, outcome.error == 0);
     if (outcome.error != 0)
         return fail(tx, outcome);
 

@@ -24,6 +24,35 @@ void RmaTarget::take_status(Peer &peer, const wire::Status &status, Bytes notifi
         pool_.count(wire::parse<wire::Notification>(notifications));
     count_increase(groups_.remote_writes(), peer.rma_target.writes, status.writes, peer.nearby());
     count_increase(groups_.remote_reads(), peer.rma_target.reads, status.reads, peer.nearby());
+    if (status.writes.operations > 0 && !peer.rma_target.receives && !peer.lost()) {
+        peer.rma_target.receives = peer.connection().reserve_receives();
+        grant_announcements(peer);
+    }
+}
+
+void RmaTarget::take_write(Peer *peer, uint32_t immediate, uint32_t length)
+{
+    if (immediate != wire::kCountMe)
+        return report_data(peer, FI_RMA | FI_REMOTE_WRITE, immediate, length);
+    CounterGroup &group = groups_.remote_writes();
+    group.succeeded(1, length, group.on_device(peer && peer->nearby()));
+    if (peer && ++peer->rma_target.announced + Connection::kReservedReceives / 2 >=
+                    peer->status.totals.announcements)
+        grant_announcements(*peer);
+}
+
+void RmaTarget::grant_announcements(Peer &peer)
+{
+    if (peer.rma_target.receives)
+        status_.grant_announcements(peer,
+                                    peer.rma_target.announced + Connection::kReservedReceives);
+}
+
+/// One that is only silent may still use what it has been granted.
+void RmaTarget::note_loss(Peer &peer)
+{
+    if (peer.ended())
+        peer.rma_target.receives.reset();
 }
 
 void RmaTarget::serve_key_query(Peer &peer, uint64_t key)

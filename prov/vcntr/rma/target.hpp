@@ -5,6 +5,7 @@
 #include "vcntr/protocol/control_sender.hpp"
 #include "vcntr/protocol/endpoint_groups.hpp"
 #include "vcntr/protocol/group_pool.hpp"
+#include "vcntr/protocol/status_sender.hpp"
 
 namespace vcntr {
 
@@ -12,21 +13,27 @@ namespace vcntr {
 /// tell it of, reports CQ data, and says who counts the writes with a key.
 class RmaTarget {
 public:
-    RmaTarget(EndpointGroups &groups, GroupPool &pool, ControlSender &control,
+    RmaTarget(EndpointGroups &groups, GroupPool &pool, ControlSender &control, StatusSender &status,
               CompletionWriter &writer)
-        : groups_(groups), pool_(pool), control_(control), writer_(writer)
+        : groups_(groups), pool_(pool), control_(control), status_(status), writer_(writer)
     {}
 
     /// `notifications` are the bytes that follow the status in its message.
     void take_status(Peer &peer, const wire::Status &status, Bytes notifications);
+    /// A write with immediate data has landed.
+    void take_write(Peer *peer, uint32_t immediate, uint32_t length);
+    static void note_loss(Peer &peer);
     void serve_key_query(Peer &peer, uint64_t key);
     /// A peer's operation with CQ data has taken effect. `flags` say what it was.
     void report_data(Peer *peer, uint64_t flags, uint32_t data, uint64_t length);
 
 private:
+    [[gnu::noinline]] void grant_announcements(Peer &peer);
+
     EndpointGroups &groups_;
     GroupPool &pool_;
     ControlSender &control_;
+    StatusSender &status_;
     CompletionWriter &writer_;
 };
 

@@ -9,6 +9,7 @@
 #include "vcntr/transport/address.hpp"
 #include "vcntr/transport/work.hpp"
 
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -64,6 +65,8 @@ struct MessageCounts {
 /// An Iface's lanes to one peer, and what it knows of that peer's health.
 class Connection {
 public:
+    static constexpr uint32_t kReservedReceives = 32;
+
     Connection(const Address &address, void *context, bool nearby = false)
         : nearby_(nearby), address_(address), context_(context)
     {}
@@ -109,6 +112,9 @@ public:
     virtual uint32_t own_generation() const = 0;
     /// Whether the peer has ever opened a lane for its application's RMA.
     bool has_been_rma_target() const { return has_been_rma_target_; }
+    /// Keeps kReservedReceives for the peer's writes with immediate data, for as long as the result
+    /// lives. That is null if there are none to spare.
+    virtual std::shared_ptr<const void> reserve_receives() { return nullptr; }
     /// The longest RDMA request that both devices take.
     uint32_t max_rdma() const { return max_rdma_; }
 
@@ -227,6 +233,7 @@ public:
         bool direct_recv;
         bool ordered_recv;
         bool counts_remote_rma; ///< from when it has device counters
+        bool reserves_receives; ///< if the transport can: see Connection::reserve_receives()
         uint32_t tclass;        ///< FI_TC_UNSPEC for that of the domain
     };
 

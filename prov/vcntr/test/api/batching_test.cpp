@@ -2,6 +2,7 @@
 // What a burst of operations shares: completion entries, doorbells and acknowledgements.
 #include "support/fixture.hpp"
 
+#include <numeric>
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_trigger.h>
 
@@ -89,6 +90,41 @@ TEST(batching, a_lone_operation_takes_one_work_request)
             expect_count(a.counter(event_of(call)), count);
         }
         CHECK_EQ(a.device.stats().send_requests - before, 8);
+    }
+}
+
+TEST(batching, a_lone_write_tells_a_target_that_counts_on_the_host_by_itself)
+{
+    need_rc();
+    constexpr uint64_t rounds = 30; // for which the target has to grant more, several times
+    Node a({.mode = Mode::host}), b({.mode = Mode::host});
+    fid_cntr *bytes = b.add_counter(FI_REMOTE_WRITE, FI_WAIT_NONE, count_bytes);
+    transfer(a, b, Call::write, 0).run();
+    settle();
+    const uint64_t before = a.device.stats().send_requests;
+    const uint64_t targets_before = b.device.stats().send_requests;
+    for (uint64_t round = 0; round < rounds; round++)
+        for (const size_t size : some_sizes)
+            transfer(a, b, Call::write, size).run().release();
+    const uint64_t writes = rounds * some_sizes.size();
+    CHECK_EQ(a.device.stats().send_requests - before, writes);
+    CHECK_LE(b.device.stats().send_requests - targets_before, writes / 16);
+    expect_count(bytes, rounds * std::reduce(some_sizes.begin(), some_sizes.end()));
+    b.expect({.remote_write = 1 + writes});
+    CHECK(drain(b.rx_cq).empty());
+}
+
+TEST_ALL_MODES(batching, cq_data_can_be_the_value_by_which_a_write_does_that)
+{
+    constexpr uint64_t value = 0x9e3779b9;
+    Node a, b;
+    const Transfer &one = transfer(a, b, Call::write);
+    for (uint64_t count = 1; count <= 3; count++) {
+        POST(fi_inject_writedata(a.ep, one.source.data(), one.size, value, one.address,
+                                 one.remote_address, one.key));
+        const Entry entry = next_entry(b.rx_cq);
+        CHECK(entry.data == value && entry.len == one.size && one.arrived());
+        b.expect({.remote_write = count});
     }
 }
 

@@ -198,7 +198,7 @@ TEST(fault, lost_notice_to_a_counting_host_is_replayed)
         connect(a, b);
         settle();
         a.device.inject(loss, 1, device_sends);
-        transfer(a, b, Call::write).run();
+        transfer(a, b, Call::writedata).run(); // which cannot tell its target by itself
         settle();
         b.expect({.remote_write = 1});
     }

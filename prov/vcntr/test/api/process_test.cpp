@@ -200,12 +200,36 @@ TEST_ALL_MODES(process, exit_with_no_close_loses_no_inject)
     }
 }
 
-// Many more than its receive buffers, which only its process can post again.
+TEST_ALL_MODES(process, lone_write_is_counted_while_its_initiator_is_stopped)
+{
+    need_rc();
+    const Child child([](const Channel &parent) {
+        Process self(parent);
+        self.write(self.window(), 8);
+        self.wait(FI_WRITE, 1);
+        self.receive(8);
+        self.wait(FI_RECV, 1);
+        self.write(self.window(), 8);
+        OK(raise(SIGSTOP));
+        part(parent);
+    });
+    Process self(child);
+    self.wait(FI_REMOTE_WRITE, 1);
+    settle();
+    self.send(self.window(), 8);
+    self.wait(FI_REMOTE_WRITE, 2);
+    siginfo_t stopped{};
+    OK(waitid(P_ALL, 0, &stopped, WSTOPPED));
+    OK(kill(stopped.si_pid, SIGCONT));
+    part(child);
+}
+
+// More than it has receives, which only its process can post again.
 TEST_ALL_MODES(process, nic_takes_lone_writes_for_a_target_that_is_stopped)
 {
     if (on_model())
         skip("shmverbs stops with its process");
-    constexpr uint64_t lone_writes = 600;
+    constexpr uint64_t lone_writes = 4500;
     setenv("FI_VCNTR_SHARED_MEMORY", "no", 1);
     const Child child([](const Channel &parent) {
         Process self(parent);

@@ -149,7 +149,7 @@ Test(sender, send_without_credit_waits_for_it_and_is_parked_only_once_it_is_refu
 {
     Bench bench;
     cr_assert_eq(use_up_credit(bench), wire::kWindow / (wire::kEagerLimit + wire::kMessageCost));
-    bench.inject({.type = Type::status}, bytes_of(wire::Status{{{{0, 1}}}, {}, {}}));
+    bench.inject({.type = Type::status}, bytes_of(wire::Status{{{{0, 1}}}, {}, {}, 0}));
     cr_assert_eq(bench.post(OpKind::send, 2, wire::kEagerLimit), 0);
     const wire::Header parked = bench.connection().complete();
     cr_assert(parked.type == Type::parked);
@@ -267,4 +267,32 @@ Test(status_sender, writes_that_succeed_while_a_status_is_on_its_way_share_the_n
         to.complete();
     }
     cr_assert(to.posted.empty());
+}
+
+Test(announcer, writes_announce_themselves_only_as_far_as_the_target_has_granted)
+{
+    Bench bench;
+    FakeConnection &to = bench.connection();
+    to.learn_counters(false);
+    to.wants_notifications = true;
+    const auto announces = [&] {
+        bench.post(OpKind::write, 1);
+        return to.posted.back().work->has_immediate;
+    };
+    cr_assert(!announces() && is(to.complete_all(), {Type::status}));
+
+    bench.inject({.type = Type::status}, bytes_of(wire::Status{{}, {}, {}, 2}));
+    cr_assert(announces() && to.complete_all().empty());
+    // One that fails has taken no receive.
+    cr_assert(announces());
+    to.complete({FI_EACCES});
+    cr_assert(announces() && to.complete_all().empty());
+    cr_assert(!announces() && is(to.complete_all(), {Type::status}));
+
+    bench.inject({.type = Type::status, .sequence = 1}, bytes_of(wire::Status{{}, {}, {}, 100}));
+    size_t of_burst = 0;
+    for (int write = 0; write < 10; ++write)
+        of_burst += announces() ? 1 : 0;
+    cr_assert_eq(of_burst, 4);
+    to.complete_all();
 }

@@ -41,6 +41,11 @@ uint32_t CmConnection::own_generation() const
     return iface_.generation();
 }
 
+std::shared_ptr<const void> CmConnection::reserve_receives()
+{
+    return iface_.reserve_receives();
+}
+
 Address CmConnection::way() const
 {
     return address().on(iface_.context().device);

@@ -19,6 +19,7 @@ public:
 
     void learn_generation(uint32_t generation) override;
     uint32_t own_generation() const override;
+    std::shared_ptr<const void> reserve_receives() override;
     Lane &lane(LaneKind kind) override;
     Lane *pooled_lane(const Path &path) override { return lanes_.pooled(path); }
     size_t open_lanes() const override;

@@ -64,6 +64,8 @@ public:
     {
         return "it has not answered within FI_VCNTR_TIMEOUT";
     }
+    /// As that of a Connection.
+    virtual std::shared_ptr<const void> reserve_receives() { return nullptr; }
     /// Takes in all that has arrived before the handshake that is being handled.
     virtual void take_earlier_messages() {}
     /// Sets about ending the peer's access, as far as the transport can.

@@ -38,8 +38,11 @@ RcIface::RcIface(DeviceContext &context, const IfaceMemory &memory, Client &clie
                  const Config &config, const CmIface *nic)
     : CmIface(context, client, config, nic), buffers_(memory.messages),
       receives_(context.sizes.receives), batch_((context.sizes.receives + kBatches - 1) / kBatches),
-      undelivered_(timer_, context.sizes.receives),
-      reservation_(context.queues.data, *this, context.sizes.receives), srq_(make_srq()),
+      empty_depth_(config.reserves_receives ? EmptyReceives::depth_on(context) : 0),
+      undelivered_(timer_, context.sizes.receives + empty_depth_),
+      // In one CQ, a write's entry comes before that of a message which its initiator sends later.
+      reservation_(context.queues.data, *this, context.sizes.receives + empty_depth_),
+      srq_(make_srq(context.sizes.receives)),
       handshakes_(context, memory, parts(0), address_.qkey, [this](auto packet) { handle(packet); })
 {
     if (!nic)
@@ -50,6 +53,8 @@ RcIface::RcIface(DeviceContext &context, const IfaceMemory &memory, Client &clie
                    buffers_[index].sge(kMaxSend)};
         free_receive(index);
     }
+    if (empty_depth_ > 0)
+        empty_receives_.emplace(context, make_srq(empty_depth_), reservation_.wr_id(kEmpty));
 }
 
 std::vector<uint32_t> RcIface::qp_numbers() const
@@ -65,16 +70,15 @@ std::vector<uint32_t> RcIface::qp_numbers() const
     return numbers;
 }
 
-std::shared_ptr<ibv_srq> RcIface::make_srq() const
+std::shared_ptr<ibv_srq> RcIface::make_srq(uint32_t depth) const
 {
     const util::Pause pause(context().worker.lock());
-    return context().worker.chores().share(context().device.create_srq(context().sizes.receives),
-                                           in_use_);
+    return context().worker.chores().share(context().device.create_srq(depth), in_use_);
 }
 
 void RcIface::make_direct_queue()
 {
-    direct_srq_ = make_srq();
+    direct_srq_ = make_srq(context().sizes.receives);
     const auto post = [this](ibv_recv_wr &wr) {
         ibv_recv_wr *refused = nullptr;
         return ibv_post_srq_recv(direct_srq_.get(), &wr, &refused) == 0;
@@ -136,7 +140,8 @@ std::unique_ptr<TargetQp> RcIface::make_target(TargetQp::Owner &owner, CmConnect
     const bool to_direct = path.to == Path::kDirectRecv;
     QpParts uses = to_direct ? parts(kReceives)
                              : parts(counted_at_target(path.kind) ? kRemoteRma : 0, path.to);
-    uses.srq = to_direct ? direct_srq_ : srq_;
+    const bool to_empty = empty_receives_ && counted_at_target(path.kind);
+    uses.srq = to_direct ? direct_srq_ : to_empty ? empty_receives_->srq() : srq_;
     return std::make_unique<TargetQp>(owner, connection,
                                       TargetQp::Plan{path, slot, two_way, std::move(uses),
                                                      to_direct ? direct_->cq() : reservation_.cq()},
@@ -181,11 +186,16 @@ bool RcIface::close_targets(CmConnection &connection)
     return !targets_.has(connection);
 }
 
+bool RcIface::deliver_from(CmConnection *from, const ibv_wc &wc, uint32_t cookie)
+{
+    return deliver(from, wc, cookie != kEmpty ? buffers_[cookie].data : nullptr);
+}
+
 void RcIface::completed(const ibv_wc &wc, uint32_t cookie)
 {
     // A failed receive is the sender's to repeat.
     if (wc.status == IBV_WC_SUCCESS) {
-        if (!deliver(targets_.sender_at(wc.qp_num), wc, buffers_[cookie].data))
+        if (!deliver_from(targets_.sender_at(wc.qp_num), wc, cookie))
             return undelivered_.add({targets_.sender_at(wc.qp_num), wc, cookie});
     } else if (wc.status == IBV_WC_LOC_LEN_ERR) {
         warn(FI_LOG_EP_DATA, "dropping a packet that is longer than any message");
@@ -196,12 +206,14 @@ void RcIface::completed(const ibv_wc &wc, uint32_t cookie)
 void RcIface::tick(util::Time now)
 {
     undelivered_.retry(
-        now, [&](const auto &one) { return deliver(one.from, one.wc, buffers_[one.buffer].data); },
+        now, [&](const auto &one) { return deliver_from(one.from, one.wc, one.buffer); },
         [&](uint32_t buffer) { free_receive(buffer); });
 }
 
 void RcIface::free_receive(uint32_t index)
 {
+    if (index == kEmpty)
+        return empty_receives_->repost();
     receives_[index].wr.next = std::exchange(unposted_, &receives_[index].wr);
     if (++unposted_count_ < batch_)
         return;

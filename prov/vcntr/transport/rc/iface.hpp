@@ -3,13 +3,15 @@
 
 #include "vcntr/transport/cm/iface.hpp"
 #include "vcntr/transport/cm/undelivered.hpp"
+#include "vcntr/transport/rc/empty_receives.hpp"
 #include "vcntr/transport/rc/handshake_qp.hpp"
 #include "vcntr/transport/rc/target_table.hpp"
 
 namespace vcntr {
 
 /// The RC transport. A lane is a pair of QPs, which can serve the opposite lane too. All that
-/// arrives goes to one shared receive queue, or to a second one for direct receives.
+/// arrives goes to one shared receive queue. Direct receives have another, and so has RMA where
+/// receives are reserved for that.
 class RcIface final : public CmIface, CqPool::Sink {
 public:
     RcIface(DeviceContext &context, const IfaceMemory &memory, Client &client, const Config &config,
@@ -24,6 +26,9 @@ public:
 private:
     /// Used receives are posted again in this many batches.
     static constexpr size_t kBatches = 16;
+
+    /// The cookie of one of the EmptyReceives.
+    static constexpr uint32_t kEmpty = UINT32_MAX;
 
     struct Receive {
         ibv_recv_wr wr;
@@ -43,6 +48,10 @@ private:
     {
         return targets_.diagnose(connection);
     }
+    std::shared_ptr<const void> reserve_receives() override
+    {
+        return empty_receives_ ? empty_receives_->reserve() : nullptr;
+    }
     void take_earlier_messages() override { context().queues.data.poll(); }
     void shut_out(CmConnection &connection) override;
     bool has_targets(const CmConnection &connection) const override
@@ -59,7 +68,8 @@ private:
     std::unique_ptr<TargetQp> make_target(TargetQp::Owner &owner, CmConnection &connection,
                                           const Path &path, uint32_t slot,
                                           const std::optional<Handshake> &request);
-    std::shared_ptr<ibv_srq> make_srq() const;
+    std::shared_ptr<ibv_srq> make_srq(uint32_t depth) const;
+    bool deliver_from(CmConnection *from, const ibv_wc &wc, uint32_t cookie);
     void completed(const ibv_wc &wc, uint32_t cookie) override;
     void free_receive(uint32_t index);
 
@@ -68,10 +78,12 @@ private:
     ibv_recv_wr *unposted_ = nullptr;
     size_t unposted_count_ = 0;
     size_t batch_;
+    uint32_t empty_depth_;
     Undelivered undelivered_;
     CqPool::Reservation reservation_;
     std::shared_ptr<ibv_srq> srq_;
     std::shared_ptr<ibv_srq> direct_srq_;
+    std::optional<EmptyReceives> empty_receives_;
     TargetTable targets_;
     HandshakeQp handshakes_;
 };
