@@ -49,6 +49,16 @@ int shmverbs_req_notify_comp_cntr(struct ibv_comp_cntr *counter, uint64_t thresh
 int shmverbs_query_peer(struct ibv_ah *ah, uint32_t qpn, uint32_t qkey);
 
 /*
+ * A thread that polls in vain yields its CPU now and then, as the verb returns. A program that
+ * polls under a lock can put that off. `defer` is then asked first, and must call no verb. If it
+ * returns nonzero, the thread is to call shmverbs_yield() once it has released its lock. Null ends
+ * this.
+ */
+void shmverbs_defer_yields(struct ibv_context *context, int (*defer)(void *argument),
+                           void *argument);
+void shmverbs_yield(struct ibv_context *context);
+
+/*
  * The next three are for a program that uses shmverbs beside another device.
  *
  * This opens a context of the rc profile, whatever the settings say that choose a model. It returns

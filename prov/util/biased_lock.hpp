@@ -10,7 +10,7 @@
 #include <mutex>
 #include <utility>
 
-#include <sched.h>
+#include <linux/futex.h>
 
 namespace util {
 
@@ -24,9 +24,7 @@ class BiasedLock {
     /// Belongs to one thread for good, so a former favourite cannot disturb the present one.
     struct Seat {
         std::atomic<const void *> thread = nullptr;
-        std::atomic<bool> inside = false;
-
-        void leave() { inside.store(false, std::memory_order_release); }
+        std::atomic<uint32_t> inside = 0; ///< a futex
     };
 
 public:
@@ -93,7 +91,7 @@ public:
     {
         const void *self = __builtin_thread_pointer();
         return mutex_holder_ == self || std::ranges::any_of(seats_, [&](const Seat &seat) {
-                   return seat.thread == self && seat.inside;
+                   return seat.thread == self && seat.inside != 0;
                });
     }
 
@@ -108,19 +106,32 @@ private:
     {
         if (seat.thread.load(std::memory_order_relaxed) != __builtin_thread_pointer()) [[unlikely]]
             return false;
-        seat.inside.store(true, std::memory_order_relaxed);
+        seat.inside.store(1, std::memory_order_relaxed);
         std::atomic_signal_fence(std::memory_order_seq_cst);
         if (favourite_.load(std::memory_order_acquire) == &seat) [[likely]]
             return true;
-        seat.leave();
+        vacate(seat);
         return false;
+    }
+
+    void vacate(Seat &seat)
+    {
+        seat.inside.store(0, std::memory_order_release);
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        if (favourite_.load(std::memory_order_relaxed) != &seat) [[unlikely]]
+            wake_successor(seat);
+    }
+
+    [[gnu::noinline, gnu::cold]] static void wake_successor(Seat &seat)
+    {
+        syscall(SYS_futex, &seat.inside, FUTEX_WAKE_PRIVATE, 1);
     }
 
     /// `seat` is null for the mutex.
     void leave(Seat *seat)
     {
         if (seat) [[likely]]
-            return seat->leave();
+            return vacate(*seat);
         mutex_holder_.store(nullptr, std::memory_order_relaxed);
         mutex_.unlock();
     }
@@ -139,8 +150,8 @@ private:
         if (Seat *seat = favourite_.load(std::memory_order_relaxed); seat != &nobody_) {
             favourite_.store(&nobody_);
             RemoteFence::raise();
-            while (seat->inside.load(std::memory_order_acquire))
-                sched_yield();
+            while (seat->inside.load(std::memory_order_acquire) != 0)
+                syscall(SYS_futex, &seat->inside, FUTEX_WAIT_PRIVATE, 1, nullptr);
             streak_ = 0;
         }
 

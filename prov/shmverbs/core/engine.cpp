@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "shmverbs/core/engine.hpp"
 
+#include <sched.h>
+
 namespace shmverbs {
 
 using namespace std::chrono_literals;
@@ -19,9 +21,19 @@ void Engine::poll(Acks acks)
     }
     activity_.mark();
     if (!yield_.can_wait()) {
-        yield_.yield();
+        if (!defer_ || defer_(defer_argument_) == 0)
+            port_.lock.errand = this;
         transport_.channels().sweep();
     }
+}
+
+void Engine::yield() noexcept
+{
+    const util::Time start = Clock::now();
+    sched_yield();
+    const util::Duration took = Clock::now() - start;
+    const util::Guard guard(port_.lock);
+    yield_.yielded(took);
 }
 
 void Engine::hand_over()

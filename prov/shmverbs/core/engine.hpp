@@ -10,7 +10,7 @@ namespace shmverbs {
 
 /// Decides who runs a context's transport: the application's threads while they poll, and the
 /// device thread when they do not.
-class Engine {
+class Engine final : util::BiasedLock::Errand {
 public:
     Engine(Port &port, Transport &transport, EventSet &events)
         : port_(port), transport_(transport), events_(events)
@@ -24,6 +24,15 @@ public:
     void hand_over();
     /// Wakes the device thread if a verb has left work for which no peer will wake it.
     void finish_in_background();
+    /// As shmverbs_defer_yields().
+    void defer_yields(int (*defer)(void *), void *argument)
+    {
+        defer_ = defer;
+        defer_argument_ = argument;
+    }
+
+    /// For a thread that has polled in vain, and holds no lock any more.
+    void yield() noexcept;
 
     // For the device thread, which does not hold the lock.
 
@@ -37,6 +46,7 @@ private:
     static constexpr int kShortestStandbyMs = 1;
     static constexpr int kLongestStandbyMs = 8;
 
+    void run() noexcept override { yield(); }
     int work();
     int prepare_to_sleep();
     void request_doorbells();
@@ -49,6 +59,8 @@ private:
 
     // Guarded by the lock.
     YieldPolicy yield_;
+    int (*defer_)(void *) = nullptr;
+    void *defer_argument_ = nullptr;
     uint8_t busy_polls_ = 0;
     util::Time doorbells_requested_at_;
     bool thread_may_sleep_ = true; ///< the thread has not been woken since it last ran out of work

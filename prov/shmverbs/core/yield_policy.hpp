@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <utility>
 
-#include <sched.h>
 #include <sys/resource.h>
 
 namespace shmverbs {
@@ -21,17 +20,10 @@ public:
     /// Counts a poll that has found nothing. Returns false if it is time to yield.
     bool can_wait()
     {
-        if (polls_left_ == 0)
-            return false;
-        --polls_left_;
-        return true;
-    }
-
-    void yield()
-    {
-        const util::Time start = util::Clock::now();
-        sched_yield();
-        yielded(util::Clock::now() - start);
+        if (polls_left_-- > 0)
+            return true;
+        polls_left_ = interval_;
+        return false;
     }
 
     /// Sets the next interval, from how long a yield took.

@@ -212,6 +212,16 @@ int shmverbs_inject_fault(ibv_context *context, const shmverbs_fault *fault)
     return verb(context, [&](Context &self) { self.port.faults.inject(*fault); });
 }
 
+void shmverbs_defer_yields(ibv_context *context, int (*defer)(void *), void *argument)
+{
+    verb(context, [&](Context &self) { self.engine.defer_yields(defer, argument); });
+}
+
+void shmverbs_yield(ibv_context *context)
+{
+    Context::of(context).engine.yield();
+}
+
 int shmverbs_pause(ibv_context *context, int paused)
 {
     return verb(context, [&](Context &self) {

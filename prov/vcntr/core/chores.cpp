@@ -21,7 +21,7 @@ struct Chores::Batch final : util::BiasedLock::Errand {
     void run() noexcept override
     {
         const std::unique_ptr<Batch> self(this);
-        if (std::this_thread::get_id() != owner.spared_ || !owner.pass_on(chores))
+        if (!owner.spares_this_thread() || !owner.pass_on(chores))
             owner.perform(std::move(chores));
     }
 
@@ -51,7 +51,7 @@ void Chores::add(Step slow, Step then)
     if (!lock_.errand)
         lock_.errand = new Batch(*this);
     static_cast<Batch *>(lock_.errand)->chores.push_back({std::move(slow), std::move(then)});
-    if (std::this_thread::get_id() == spared_)
+    if (spares_this_thread())
         relief_.fire_by(util::Clock::now() + kPatience);
 }
 

@@ -65,6 +65,7 @@ public:
 
     /// The calling thread passes its chores on from now on.
     void spare_this_thread() { spared_ = std::this_thread::get_id(); }
+    bool spares_this_thread() const { return std::this_thread::get_id() == spared_; }
 
 private:
     struct Chore {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "util/poll_activity.hpp"
+#include "vcntr/core/deferred_yields.hpp"
 #include "vcntr/core/device_queues.hpp"
 #include "vcntr/core/doubts.hpp"
 #include "vcntr/core/progress_thread.hpp"
@@ -45,8 +46,11 @@ public:
         : queues_(device, lock()),
           nearby_(device.nearby() ? std::make_unique<DeviceQueues>(*device.nearby(), lock())
                                   : nullptr),
-          chores_(lock(), timers_, [this] { task_->fire(); })
-    {}
+          chores_(lock(), timers_, [this] { task_->fire(); }), yields_(device, lock(), chores_)
+    {
+        if (nearby_)
+            nearby_yields_.emplace(*device.nearby(), lock(), chores_);
+    }
 
     /// Before any other call.
     void attach(Task &task) { task_ = &task; }
@@ -134,6 +138,8 @@ private:
     util::PollActivity activity_;
     Doubts doubts_;
     Chores chores_;
+    DeferredYields yields_;
+    std::optional<DeferredYields> nearby_yields_;
     ProgressThread thread_{*this};
 };
 

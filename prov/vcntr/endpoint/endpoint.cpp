@@ -102,6 +102,7 @@ void Endpoint::close()
         peers_.for_each([&](const Peer &peer) { leaving |= peer.connection().leaving(); });
         return !leaving && chores_.close();
     });
+    domain_.worker.wait_until([&] { return iface_->say_goodbye(); });
 }
 
 /// It says no goodbye, since an exit with no close is mostly a failure, and peers are to see one.

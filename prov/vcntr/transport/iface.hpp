@@ -262,8 +262,11 @@ public:
     virtual void attach(const Counters &counters) = 0;
     /// Peers get no answer before this.
     virtual void enable() = 0;
-    /// Says goodbye to all peers, and drops all work with no completion. After this, the iface and
-    /// its connections can only be destroyed. The result expires when, after that, the last QP is.
+    /// Tells all peers that it has closed, and answers them no more. To be called until it returns
+    /// true.
+    virtual bool say_goodbye() = 0;
+    /// Drops all work with no completion. After this, the iface and its connections can only be
+    /// destroyed. The result expires when, after that, the last QP is.
     virtual std::weak_ptr<const void> close() = 0;
 
     /// It sends nothing until a lane is used.

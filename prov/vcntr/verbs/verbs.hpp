@@ -87,6 +87,8 @@ struct Verbs {
     // Only shmverbs has these.
     decltype(&shmverbs_open_companion) open_companion;
     decltype(&shmverbs_reg_mr_like) reg_mr_like;
+    decltype(&shmverbs_defer_yields) defer_yields;
+    decltype(&shmverbs_yield) yield;
 
     bool host_local; ///< its devices reach only processes on this host
 };

@@ -3,10 +3,15 @@
 #include "support/fixture.hpp"
 
 #include <list>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 using namespace test;
 
 namespace {
+
+// What this thread does in the place of a yield.
+thread_local const std::function<void()> *on_yield = nullptr;
 
 constexpr uint64_t threads = 8;
 
@@ -29,6 +34,42 @@ void in_threads(const std::function<void(size_t)> &body)
 }
 
 } // namespace
+
+extern "C" int sched_yield() noexcept
+{
+    if (const auto *action = std::exchange(on_yield, nullptr)) {
+        (*action)();
+        on_yield = action;
+    }
+    return static_cast<int>(syscall(SYS_sched_yield));
+}
+
+TEST(thread, a_thread_that_yields_its_cpu_keeps_no_other_waiting)
+{
+    if (!on_model())
+        skip("only shmverbs yields");
+    Node a(thread_safe()), b;
+    connect(a, b);
+    fid_cntr *cntr = a.open_cntr();
+    uint64_t yields = 0;
+    const std::function<void()> others_get_through = [&] {
+        const Background other([&] { return fi_cntr_add(cntr, 1) + a.device.stats().faults; });
+        for (const double end = now_ms() + patience_ms; !other.done(); sleep_ms(1))
+            CHECK(now_ms() < end);
+        yields++;
+    };
+    on_yield = &others_get_through;
+    for (const uint64_t event : all_events)
+        for (const uint64_t before = yields; yields == before;)
+            a.count(event);
+    for (const uint64_t before = yields; yields == before;)
+        drain(a.tx_cq);
+    b.device.pause(); // so that the goodbye has to be waited for
+    a.shut();
+    on_yield = nullptr;
+    b.device.resume();
+    CHECK_EQ(fi_cntr_read(cntr), yields);
+}
 
 TEST_ALL_MODES(thread, threads_share_an_endpoint_its_counters_and_its_cq)
 {

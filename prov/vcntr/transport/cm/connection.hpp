@@ -71,6 +71,8 @@ public:
     Outcome last_handshake;
     /// The transport has had no room for the last handshake, so the peer's silence means nothing.
     bool handshake_unsent = false;
+    /// The iface is closing, and has nothing more to say to the peer.
+    bool parted = false;
 
 private:
     /// A disconnect that the peer has yet to answer.

@@ -61,17 +61,33 @@ try {
     throw;
 }
 
+/// They go in batches, for which the transport has room. Whoever has had one moves to the back.
+bool CmIface::say_goodbye()
+{
+    enabled_ = false;
+    const uint32_t batch = std::max(context_.sizes.handshakes / 4, 1U);
+    while (util::Clock::now() >= goodbyes_due_ || poll_transmitted()) {
+        uint32_t said = 0;
+        while (said < batch && connections_.first() && !connections_.first()->parted) {
+            CmConnection &connection = *connections_.first();
+            connections_.remove(connection);
+            connections_.push(connection);
+            connection.parted = true;
+            if (!connection.ended() && connection.reachable()) {
+                connection.say_goodbye();
+                ++said;
+            }
+        }
+        if (said == 0)
+            return true;
+        goodbyes_due_ = util::Clock::now() + kGoodbyeWait;
+    }
+    return false;
+}
+
 std::weak_ptr<const void> CmIface::close()
 {
     enabled_ = false;
-    for_each_connection([&](CmConnection &connection) {
-        if (connection.ended() || !connection.reachable())
-            return;
-        connection.say_goodbye();
-        const util::Time deadline = util::Clock::now() + kGoodbyeWait;
-        while (!poll_transmitted() && util::Clock::now() < deadline)
-            sched_yield();
-    });
     for_each_connection(
         [&](CmConnection &connection) { last_handles_.push_back(connection.shut()); });
     return in_use_;
@@ -160,6 +176,8 @@ bool CmIface::announcing() const
 
 void CmIface::send(CmConnection &to, Handshake &packet)
 {
+    if (to.parted && packet.type != Handshake::Type::goodbye)
+        return;
     packet.from = address_;
     packet.flags |= flags_;
     packet.generation = generation_;

@@ -18,6 +18,7 @@ public:
     void start_direct_receives(const DeviceCounters &counter) final;
     void attach(const Counters &counters) final;
     void enable() final { enabled_ = true; }
+    bool say_goodbye() final;
     std::weak_ptr<const void> close() final;
     std::unique_ptr<Connection> connect(const Address &address, void *context) final;
     void remove(Connection &connection) override;
@@ -107,7 +108,7 @@ protected:
     virtual void counter_removed(uint32_t id) = 0;
     /// It can lose the packet.
     virtual void transmit(CmConnection &to, const Handshake &packet) = 0;
-    /// Polls, and returns whether the last handshake has gone.
+    /// Polls, and returns whether all handshakes have gone.
     virtual bool poll_transmitted() = 0;
     /// Called when `timer_` fires.
     virtual void tick(util::Time now) = 0;
@@ -155,6 +156,7 @@ private:
     uint32_t sessions_ = 0;
     util::List<CmConnection> connections_;
     size_t connection_count_ = 0;
+    util::Time goodbyes_due_; ///< those that have not gone by then are not waited for
     /// After close(), the handles that posted requests may use until the QPs are destroyed.
     std::vector<AddressHandle> last_handles_;
 };

@@ -15,6 +15,12 @@ void SplitIface::attach(const Counters &counters)
     both(&Iface::attach, std::cref(counters));
 }
 
+bool SplitIface::say_goodbye()
+{
+    const bool said = nearby_->say_goodbye();
+    return nic_->say_goodbye() && said;
+}
+
 /// The two have one result.
 std::weak_ptr<const void> SplitIface::close()
 {

@@ -25,6 +25,7 @@ public:
     }
     void attach(const Counters &counters) override;
     void enable() override { both(&Iface::enable); }
+    bool say_goodbye() override;
     std::weak_ptr<const void> close() override;
     std::unique_ptr<Connection> connect(const Address &address, void *context) override;
     void remove(Connection &connection) override;

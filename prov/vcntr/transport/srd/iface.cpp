@@ -200,14 +200,13 @@ void SrdIface::transmit(CmConnection &connection, const Handshake &packet)
         letter->handle = connection.address_handle();
         letter->to = &connection;
         connection.handshake_unsent = false;
-        last_letter_ = &*letter;
     }
 }
 
 bool SrdIface::poll_transmitted()
 {
     context().queues.data.poll();
-    return !last_letter_ || !last_letter_->handle;
+    return std::ranges::count(letters_, AddressHandle(), &Letter::handle) == std::ssize(letters_);
 }
 
 /// One that has failed is as good as lost, but tells what the peer's device has said.

@@ -57,7 +57,6 @@ private:
     std::unordered_map<uint64_t, CmConnection *> senders_;
     std::unordered_multimap<CmConnection *, uint64_t> sender_keys_;
     std::vector<Letter> letters_;
-    Letter *last_letter_ = nullptr;
     const IfaceMemory &memory_;
     SrdQp plain_;
     std::unique_ptr<SrdQp> counted_;
