@@ -28,6 +28,8 @@ struct ibv_comp_cntr *rxedv_create_comp_cntr(struct ibv_context *context,
                                              struct ibv_comp_cntr_init_attr *attr,
                                              const struct rxedv_comp_cntr_init_attr *rxe_attr);
 
+int rxedv_req_notify_comp_cntr(struct ibv_comp_cntr *counter, uint64_t threshold, int eventfd);
+
 #ifdef __cplusplus
 }
 #endif

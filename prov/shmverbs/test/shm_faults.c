@@ -2,9 +2,21 @@
 /* The hooks for tests: faults, pausing, statistics and lists. */
 #include "hooks.h"
 
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 SUITE(faults, connected_pair);
+
+TEST(faults, a_threshold_wait_is_unsupported_once)
+{
+    struct ibv_comp_cntr *counter = new_counter(&a, IBV_COMP_CNTR_TYPE_WRS);
+    const int bell = eventfd(0, EFD_CLOEXEC);
+    INJECT(a, THRESHOLD_WAIT, .count = 1);
+    EQ(shmverbs_req_notify_comp_cntr(counter, 0, bell), EOPNOTSUPP);
+    CHECK(!readable(bell, 0));
+    OK(shmverbs_req_notify_comp_cntr(counter, 0, bell));
+    CHECK(readable(bell, 0));
+}
 
 TEST(faults, a_lost_request_is_not_executed_and_those_before_it_are)
 {

@@ -102,6 +102,8 @@ std::optional<Verbs> load(const std::string &path, bool host_local)
 
     turn_to("librxe.so.1");
     find(verbs.rxe_create_comp_cntr, "rxedv_create_comp_cntr");
+    if (!host_local)
+        find(verbs.req_notify_comp_cntr, "rxedv_req_notify_comp_cntr");
     return verbs;
 }
 

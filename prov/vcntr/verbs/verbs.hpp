@@ -78,7 +78,8 @@ struct Verbs {
     decltype(&rxedv_create_comp_cntr) rxe_create_comp_cntr;
     decltype(&shmverbs_create_comp_cntr) shm_create_comp_cntr;
 
-    /// The threshold wait. Null where there is none.
+    /// The threshold wait, which only shmverbs and the patched rxe have. Null without their
+    /// libraries.
     decltype(&shmverbs_req_notify_comp_cntr) req_notify_comp_cntr;
 
     /// Tells whether a peer's QP is gone. Null where the device cannot.

@@ -255,6 +255,23 @@ TEST_ALL_MODES(wait, long_waits_cost_next_to_no_cpu)
     }
 }
 
+TEST_ALL_MODES(wait, a_sleeper_is_not_woken_to_look_where_the_device_has_a_threshold_wait)
+{
+    need_rc();
+    Node a, b;
+    connect(a, b);
+    const auto wake_ups = [] {
+        rusage usage{};
+        getrusage(RUSAGE_SELF, &usage);
+        return usage.ru_nvcsw;
+    };
+    settle();
+    const int64_t before = wake_ups();
+    CHECK_EQ(fi_cntr_wait(a.counter(FI_REMOTE_WRITE), 1, 2000), -FI_ETIMEDOUT);
+    // Looks would come at least every 10 ms.
+    CHECK_LE(wake_ups() - before, 150);
+}
+
 TEST_ALL_MODES(wait_fd, fd_wakes_on_every_event_and_goes_quiet_again_after_trywait)
 {
     Node a({.cntr_wait = FI_WAIT_FD}), b;

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The threshold wait. */
-#include "hooks.h"
+/* The threshold wait, which shmverbs and the patched rxe have, each under its own name. */
+#include "fixture.h"
 
+#include <dlfcn.h>
 #include <sys/eventfd.h>
 
 static struct ibv_comp_cntr *landed;
 static int bell;
+static int (*req_notify)(struct ibv_comp_cntr *counter, uint64_t threshold, int eventfd);
 
 static void counted_pair(void)
 {
@@ -13,13 +15,16 @@ static void counted_pair(void)
     landed = counter_on(&b, OP(REMOTE_RDMA_WRITE) | OP(RECV));
     connect_pair(&a, &b);
     bell = eventfd(0, EFD_CLOEXEC);
+    req_notify = on_rxe() ? dlsym(dlopen("librxe.so.1", RTLD_NOW), "rxedv_req_notify_comp_cntr")
+                          : dlsym(dlopen(NULL, RTLD_NOW), "shmverbs_req_notify_comp_cntr");
+    CHECK(req_notify);
 }
 
 SUITE(threshold, counted_pair);
 
 static void wait_for(uint64_t threshold)
 {
-    OK(shmverbs_req_notify_comp_cntr(landed, threshold, bell));
+    OK(req_notify(landed, threshold, bell));
 }
 
 static void rings_once(void)
@@ -89,7 +94,7 @@ TEST(threshold, a_further_request_replaces_the_eventfd_and_keeps_the_lower_thres
 
 TEST(threshold, no_wake_up_is_lost_between_polling_and_sleeping)
 {
-    for (uint64_t round = 1; round <= 1000; ++round) {
+    for (uint64_t round = 1; round <= (uint64_t)repeats(1000); ++round) {
         POST(a, RDMA_WRITE, .length = 8);
         for (uint64_t polls = round % 80; polls > 0; --polls)
             count_of(landed);
@@ -102,13 +107,5 @@ TEST(threshold, no_wake_up_is_lost_between_polling_and_sleeping)
 
 TEST(threshold, a_negative_descriptor_is_refused)
 {
-    EQ(shmverbs_req_notify_comp_cntr(landed, 1, -1), EBADF);
-}
-
-TEST(threshold, a_fault_makes_it_unsupported)
-{
-    INJECT(b, THRESHOLD_WAIT, .count = 1);
-    EQ(shmverbs_req_notify_comp_cntr(landed, 0, bell), EOPNOTSUPP);
-    wait_for(0);
-    rings_once();
+    EQ(req_notify(landed, 1, -1), EBADF);
 }
