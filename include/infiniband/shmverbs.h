@@ -68,7 +68,7 @@ struct ibv_context *shmverbs_open_companion(void);
 
 /*
  * As ibv_reg_mr(), with the memory and the keys of another device's region. The PD must have only
- * such regions, of one device, and no windows. It returns null and sets errno on failure.
+ * such regions, of one device. It returns null and sets errno on failure.
  */
 struct ibv_mr *shmverbs_reg_mr_like(struct ibv_pd *pd, const struct ibv_mr *other, int access);
 
@@ -148,6 +148,9 @@ struct shmverbs_stats {
     uint64_t dscps; /* the upper six bits of a traffic class */
     /* Now, on srd: the different destinations of each PD's address handles. */
     uint64_t address_handles;
+    /* Since the context was opened. */
+    uint64_t window_binds; /* that have given a window memory */
+    uint64_t rnr_naks;     /* requests refused for want of a receive */
 };
 
 /* Fills `size` bytes, with zeros past the end of the library's structure, which may grow there. */

@@ -68,7 +68,8 @@ void Regions::touch(void *address, size_t length, unsigned access)
     auto next = reinterpret_cast<uintptr_t>(address);
     const uintptr_t end = next + length;
     require(end > next);
-    const int advice = access & IBV_ACCESS_LOCAL_WRITE ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+    const bool writable = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+    const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
 
     if (length >= kLarge) {
         std::ifstream maps("/proc/self/maps");

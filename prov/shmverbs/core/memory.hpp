@@ -75,7 +75,6 @@ public:
     /// Invalidates the region's key, and passes ownership to the caller.
     std::unique_ptr<Mr> remove(Mr *region);
     size_t size() const { return table_.size() + by_lkey_.size(); }
-    bool has_borrowed_keys() const { return !by_rkey_.empty(); }
     bool pins() const { return pins_ != nullptr; }
 
     /// Looks up a key, which must belong to that PD and allow that access.

@@ -98,14 +98,11 @@ bool Windows::invalidate(const ibv_qp &qp, uint32_t key)
     return true;
 }
 
-RegionView Windows::view(const ibv_qp &qp, uint32_t &key, unsigned access) const
+RegionView Window::view(unsigned access) const
 {
-    const Window *window = find(qp, key);
-    if (!window || !(window->bound.mw_access_flags & access))
+    if (!(bound.mw_access_flags & access))
         return {};
-    key = window->region->lkey;
-    const ibv_mw_bind_info &bound = window->bound;
-    return {whole(*window->region).resolve(bound.addr, bound.length), bound.addr, bound.length};
+    return {whole(*region).resolve(bound.addr, bound.length), bound.addr, bound.length};
 }
 
 } // namespace shmverbs

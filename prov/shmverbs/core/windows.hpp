@@ -8,6 +8,9 @@
 namespace shmverbs {
 
 struct Window : ibv_mw {
+    /// As Regions::view(). It must be bound.
+    RegionView view(unsigned access) const;
+
     uint32_t key;         ///< with the tag of its last bind
     Mr *region = nullptr; ///< null unless it is bound
     ibv_mw_bind_info bound{};
@@ -26,13 +29,10 @@ public:
     static bool bind(const ibv_qp &qp, Window &window, uint32_t key, const ibv_mw_bind_info &info);
     bool invalidate(const ibv_qp &qp, uint32_t key);
 
-    /// As Regions::view(), for a request that has arrived at that QP. It turns `key` into that of
-    /// the window's region.
-    RegionView view(const ibv_qp &qp, uint32_t &key, unsigned access) const;
-
-private:
+    /// The bound window that a request with that key reaches at that QP, or null.
     Window *find(const ibv_qp &qp, uint32_t key) const;
 
+private:
     std::unordered_map<uint32_t, Window *> windows_; ///< by their handles
     uint32_t last_ = 0;
 };

@@ -20,7 +20,8 @@ DirectCopier::DirectCopier(Port &port, Channel &channel) : port_(port), channel_
                                               : kAutoThreshold;
 }
 
-Answer DirectCopier::copy(Packet &request, uint64_t position, std::span<const iovec> local)
+Answer DirectCopier::copy(Packet &request, uint64_t position, std::span<const iovec> local,
+                          bool may_split)
 {
     CmaDescriptor &descriptor = CmaDescriptor::of(request);
     if (pending_) {
@@ -32,10 +33,7 @@ Answer DirectCopier::copy(Packet &request, uint64_t position, std::span<const io
     if (!descriptor.by_responder.claim(CmaCopy::copying))
         return {Opcode::again};
 
-    // A send is never split: a flush could hand its receive back while the requester is copying.
-    // Nor is a request to a window, whose invalidation cannot wait for that.
-    const bool splits = request.opcode() != Opcode::send && request.key < kFirstWindowKey &&
-                        descriptor.length >= kShortestSplit;
+    const bool splits = may_split && descriptor.length >= kShortestSplit;
     errno = EPERM;
     uint32_t copied = 0;
     if (!port_.faults.hits(SHMVERBS_FAULT_DIRECT_COPY)) {

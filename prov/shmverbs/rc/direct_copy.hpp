@@ -18,7 +18,7 @@ public:
     /// Copies between the descriptor of the request at `position` and `local`. `pending` means that
     /// the requester has taken the second half: call this again once peer_is_busy() is false. With
     /// `again`, the word is the number of bytes at the start of the piece that have landed.
-    Answer copy(Packet &request, uint64_t position, std::span<const iovec> local);
+    Answer copy(Packet &request, uint64_t position, std::span<const iovec> local, bool may_split);
 
     /// The request whose copy is pending, or null.
     const Packet *pending() const { return pending_; }

@@ -120,8 +120,10 @@ Answer Executor::execute_rc(Packet &request, uint64_t position, std::byte *read_
     Qp::Inbound &inbound = qp->inbound;
     if (request.flags() & kFirst) {
         inbound.offset = 0;
-        if (needs_receive(request) && !qp->claim_receive())
+        if (needs_receive(request) && !qp->claim_receive()) {
+            ++port_.stats.rnr_naks;
             return {Opcode::not_ready, qp->attr().min_rnr_timer};
+        }
     } else if (inbound.offset == 0 || inbound.remaining != request.remaining) {
         return {Opcode::unreachable}; // an earlier piece was refused
     }
@@ -169,16 +171,22 @@ Answer Executor::execute_rdma(Qp &qp, Packet &request, uint64_t position, std::b
         return {};
 
     uint32_t key = request.key;
-    const RegionView view = key < kFirstWindowKey || port_.regions.has_borrowed_keys()
-                                ? port_.regions.view(qp.pd, key, access)
-                                : port_.windows.view(qp, key, access);
-    std::byte *memory = view.resolve(request.address, request.remaining);
+    std::byte *memory =
+        port_.regions.view(qp.pd, key, access).resolve(request.address, request.remaining);
+    // A borrowed key can be any number, that of a window too.
+    const Window *window = memory ? nullptr : port_.windows.find(qp, key);
+    if (window) {
+        memory = window->view(access).resolve(request.address, request.remaining);
+        key = window->region->lkey;
+    }
     if (!memory)
         return {Opcode::failed, IBV_WC_REM_ACCESS_ERR};
     const uint32_t piece = piece_of(request);
     if (request.flags() & kCma) {
         const iovec local{memory, piece};
-        return copier_.copy(request, position, {&local, 1});
+        // The invalidation of a window of type 2 cannot wait for the requester's half.
+        return copier_.copy(request, position, {&local, 1},
+                            !window || window->type == IBV_MW_TYPE_1);
     }
     if (!(is_read ? port_.regions.load(key, read_data, memory, piece)
                   : port_.regions.store(key, memory, request.payload(), piece)))
@@ -208,7 +216,8 @@ Answer Executor::execute_send(Qp &qp, Packet &request, uint64_t position)
             parts[count++] = {memory, size};
         };
         if (port_.regions.walk(qp.receive_pd(), sges, offset, piece, IBV_ACCESS_LOCAL_WRITE, add))
-            return copier_.copy(request, position, {parts.data(), count});
+            // A flush could hand the receive back while the requester was copying its half.
+            return copier_.copy(request, position, {parts.data(), count}, false);
     } else if (port_.regions.scatter(qp.receive_pd(), sges, offset, {request.payload(), piece})) {
         return {};
     }

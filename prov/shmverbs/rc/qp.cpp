@@ -161,6 +161,7 @@ int Qp::enqueue(const ibv_send_wr &wr)
         state == IBV_QPS_RTS && (binds ? Windows::bind(*this, *static_cast<Window *>(wr.bind_mw.mw),
                                                        wr.bind_mw.rkey, wr.bind_mw.bind_info)
                                        : port_.windows.invalidate(*this, wr.invalidate_rkey));
+    port_.stats.window_binds += done && binds && wr.bind_mw.bind_info.length > 0;
     Send &send = sq[sq.head] = {};
     send.wr_id = wr.wr_id;
     send.opcode = Opcode::local;

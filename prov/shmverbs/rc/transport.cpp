@@ -75,13 +75,18 @@ void Transport::await_copies_into(const ibv_qp &qp)
 bool Transport::try_withdraw_region(const Mr &region)
 {
     assert(port_.lock.held());
-    bool withdrawn = shmverbs::Transport::try_withdraw_region(region);
+    const bool withdrawn = shmverbs::Transport::try_withdraw_region(region);
+    return !is_copying_with(region.rkey) && withdrawn;
+}
+
+bool Transport::is_copying_with(uint32_t rkey)
+{
+    bool copying = false;
     channels_.responders().for_each_active<Responder>([&](Responder &responder) {
-        if (const Packet *request = responder.copier().pending();
-            request && request->key == region.rkey)
-            withdrawn &= !responder.copier().peer_is_copying();
+        if (const Packet *request = responder.copier().pending(); request && request->key == rkey)
+            copying |= responder.copier().peer_is_copying();
     });
-    return withdrawn;
+    return copying;
 }
 
 ibv_ah *Transport::create_ah(Pd &pd, const ibv_ah_attr &attr)

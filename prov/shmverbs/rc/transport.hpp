@@ -29,6 +29,8 @@ public:
     void destroy_ah(ibv_ah *ah) override { delete static_cast<Ah *>(ah); }
     bool is_gone(ibv_ah *ah, uint32_t qpn, uint32_t qkey) override;
     bool try_withdraw_region(const Mr &region) override;
+    /// Whether a peer is in the middle of its half of a direct copy, for a request with that key.
+    bool is_copying_with(uint32_t rkey);
     void set_paused(bool paused) override;
 
     bool progress(Acks acks) override;

@@ -50,6 +50,8 @@ TEST(abi, structures_keep_their_layouts)
     AT(shmverbs_stats, service_levels, 88);
     AT(shmverbs_stats, dscps, 96);
     AT(shmverbs_stats, address_handles, 104);
+    AT(shmverbs_stats, window_binds, 112);
+    AT(shmverbs_stats, rnr_naks, 120);
 }
 
 TEST(abi, statistics_fill_the_callers_size_and_no_more)

@@ -2,6 +2,8 @@
 // The verbs of a context's table, which mostly post and poll, on the `rc` and `plain` profiles.
 #include "shmverbs/verbs/context.hpp"
 
+#include <thread>
+
 namespace shmverbs::rc {
 namespace {
 
@@ -52,11 +54,23 @@ ibv_mw *alloc_mw(ibv_pd *pd, ibv_mw_type type)
     });
 }
 
+/// For a key that has ended. A peer can be stopped in its copy, so this waits outside the lock.
+void await_copies(ibv_context *raw, uint32_t rkey)
+{
+    constexpr std::chrono::microseconds kPause{50};
+    for (Context &context = Context::of(raw);; std::this_thread::sleep_for(kPause))
+        if (const util::Guard guard(context.port.lock); !context.rc().is_copying_with(rkey))
+            return;
+}
+
 int dealloc_mw(ibv_mw *mw)
 {
-    return control_verb(mw->context, [&](Context &context) {
-        context.port.windows.remove(static_cast<Window *>(mw));
-    });
+    ibv_context *const raw = mw->context;
+    const uint32_t rkey = mw->rkey;
+    const int error = control_verb(
+        raw, [&](Context &context) { context.port.windows.remove(static_cast<Window *>(mw)); });
+    await_copies(raw, rkey);
+    return error;
 }
 
 int bind_mw(ibv_qp *qp, ibv_mw *mw, ibv_mw_bind *bind)
@@ -69,7 +83,7 @@ int bind_mw(ibv_qp *qp, ibv_mw *mw, ibv_mw_bind *bind)
     ibv_send_wr *bad = nullptr;
     const int error = post_send(qp, &wr, &bad);
     if (error == 0)
-        mw->rkey = wr.bind_mw.rkey;
+        await_copies(qp->context, std::exchange(mw->rkey, wr.bind_mw.rkey));
     return error;
 }
 

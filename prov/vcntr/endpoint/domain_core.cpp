@@ -7,11 +7,13 @@
 namespace vcntr {
 
 DomainCore::DomainCore(const Device &on, const Settings &with)
-    : device(on), settings(with), worker(on), mr_cache(on, with.cache_limit),
+    : device(on), settings(with), worker(on), mr_cache(on, with.cache_limit), windows(on),
       monitor(worker, [this] { std::ranges::for_each(endpoints_, &Endpoint::recall); }),
       triggers(worker, monitor, with.trigger_limit), stats(on, worker, triggers, with),
       tick_(worker.timers(), [this](util::Time now) { tick(now); })
 {
+    if (on.nearby())
+        nearby_windows.emplace(*on.nearby());
     const util::Guard guard(lock());
     if (stats.publishes())
         start_ticking();

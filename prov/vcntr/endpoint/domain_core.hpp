@@ -4,6 +4,7 @@
 #include "vcntr/endpoint/stats_registry.hpp"
 #include "vcntr/mr/key_table.hpp"
 #include "vcntr/mr/mr_cache.hpp"
+#include "vcntr/mr/window_pool.hpp"
 
 namespace vcntr {
 
@@ -34,6 +35,8 @@ public:
     const Settings &settings;
     Worker worker;
     MrCache mr_cache;
+    WindowPool windows;
+    std::optional<WindowPool> nearby_windows;
     KeyTable keys;
     CounterMonitor monitor;
     TriggerScheduler triggers;

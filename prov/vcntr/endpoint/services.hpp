@@ -13,7 +13,8 @@ struct Services {
     Services(DomainCore &of, Iface &on, EndpointGroups &counted_by, ChoreGroup &own_chores,
              GroupPool &pooled)
         : domain(of), iface(on), groups(counted_by), chores(own_chores), pool(pooled),
-          choice(groups, pool), registrar(of.device, of.mr_cache, chores, of.settings.trusts_peers),
+          choice(groups, pool), registrar(of.device, of.mr_cache, {of.windows, of.nearby_windows},
+                                          chores, of.settings.trusts_peers),
           bounces(of.device, kMaxSend, kLocalWrite, chores, of.worker.timers()),
           control(on.caps(), bounces, of.worker.timers()), status(control)
     {}

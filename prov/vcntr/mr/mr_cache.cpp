@@ -5,22 +5,11 @@
 
 #include <algorithm>
 
-#include <sys/resource.h>
-
 namespace vcntr {
 namespace {
 
 /// A search looks at so many of the entries that start at or before a buffer.
 constexpr int kCandidates = 8;
-
-size_t share_of_lockable(const Device &device)
-{
-    constexpr unsigned kShare = 4;
-    rlimit lockable{};
-    if (device.verbs().host_local || getrlimit(RLIMIT_MEMLOCK, &lockable) != 0)
-        return SIZE_MAX;
-    return lockable.rlim_cur / kShare;
-}
 
 } // namespace
 
@@ -43,7 +32,7 @@ private:
 };
 
 MrCache::MrCache(const Device &device, size_t limit)
-    : device_(device), limit_(std::min(limit, share_of_lockable(device)))
+    : device_(device), limit_(std::min(limit, device.share_of_lockable()))
 {}
 
 void MrCache::tick()
@@ -73,7 +62,7 @@ Registration MrCache::find_or_make(Extent buffer, int access, bool takes, std::o
 {
     const UffdMonitor *changes = limit_ > 0 && buffer.size() <= limit_ ? mappings() : nullptr;
     if (!changes || !changes->all_reported())
-        return make(buffer, access);
+        return access != kWindowBind ? make(buffer, access) : nullptr;
 
     UffdMonitor::Cursor seen = 0;
     {
@@ -90,6 +79,8 @@ Registration MrCache::find_or_make(Extent buffer, int access, bool takes, std::o
     }
     // In this order, so that no change falls between the two.
     const bool watched = watch(buffer);
+    if (!watched && access == kWindowBind)
+        return nullptr;
     Registration made = make(buffer, access);
     if (watched)
         slip = {buffer, access, seen};
@@ -162,7 +153,7 @@ MrCache::Entries::iterator MrCache::find(Extent buffer, int access)
     auto place = by_start_.upper_bound(buffer.start);
     for (int left = kCandidates; left > 0 && place != by_start_.begin(); --left) {
         const Entries::iterator entry = (--place)->second;
-        const bool only_reads = access == 0 && entry->access == IBV_ACCESS_LOCAL_WRITE;
+        const bool only_reads = access == kLocalRead && !(entry->access & kRemoteRead);
         if (entry->extent.contains(buffer) && (entry->access == access || only_reads)) {
             entries_.splice(entries_.begin(), entries_, entry);
             return entry;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "vcntr/mr/region.hpp"
 #include "vcntr/mr/uffd_monitor.hpp"
 #include "vcntr/verbs/device.hpp"
 
@@ -11,9 +12,6 @@
 
 namespace vcntr {
 
-/// Lasts for as long as an operation, or the cache, holds it.
-using Registration = std::shared_ptr<const ibv_mr>;
-
 /// Registers the buffers that come with no descriptor, and keeps the registrations for as long as
 /// their memory keeps its pages. Any thread may call it at any time, and none waits while another
 /// registers or deregisters memory.
@@ -22,7 +20,9 @@ public:
     /// It keeps up to `limit` bytes, and leaves most of the memory that can be locked to others.
     MrCache(const Device &device, size_t limit);
 
-    /// One that covers the buffer. `access` is 0 or IBV_ACCESS_LOCAL_WRITE.
+    /// One that covers the buffer. `access` is kLocalRead, kLocalWrite or kWindowBind. With the
+    /// last the result is null unless it can be kept, since that pins the pages as if to write
+    /// them.
     Registration get(Extent buffer, int access);
 
     /// A new one of exactly that buffer and access, which the cache does not keep. If no more

@@ -15,6 +15,10 @@ inline constexpr int kLocalRead = 0;
 inline constexpr int kLocalWrite = IBV_ACCESS_LOCAL_WRITE;
 inline constexpr int kRemoteRead = IBV_ACCESS_REMOTE_READ;
 inline constexpr int kRemoteWrite = IBV_ACCESS_REMOTE_WRITE;
+inline constexpr int kWindowBind = IBV_ACCESS_MW_BIND;
+
+/// Lasts for as long as a region, an operation or the cache holds it.
+using Registration = std::shared_ptr<ibv_mr>;
 
 /// A range of host or GPU memory.
 struct Memory {
@@ -34,18 +38,21 @@ struct Memory {
     bool gpu_maps = false; ///< it is the host's, but a GPU can write to it
 };
 
-/// Memory that the application has registered. A descriptor is a pointer to one.
+/// Memory that the application has registered. A descriptor is a pointer to one. If it is pinned
+/// for writing anyway, windows can be bound to it.
 class Region {
 public:
     Region(const Device &device, Memory memory, int access)
         : memory_(std::make_shared<Memory>(std::move(memory))), address_(memory_->address),
-          length_(memory_->length), on_gpu_(memory_->on_gpu), access_(access),
-          mr_(memory_->register_part(device, address_, length_, access))
+          length_(memory_->length), on_gpu_(memory_->on_gpu),
+          access_(access | ((access & kLocalWrite) && !on_gpu_ ? kWindowBind : 0)),
+          mr_(memory_->register_part(device, address_, length_, access_))
     {}
 
     /// It can outlive the region.
     const std::shared_ptr<const Memory> &memory() const { return memory_; }
     bool on_gpu() const { return on_gpu_; }
+    const Registration &registration() const { return mr_; }
     uint32_t lkey() const { return mr_->lkey; }
     /// The key by which peers and the KeyTable know it. Initiators post it as the rkey.
     uint64_t key() const { return mr_->rkey; }
@@ -66,7 +73,7 @@ private:
     bool on_gpu_;
 
     int access_;
-    Owned<ibv_mr> mr_;
+    Registration mr_;
 };
 
 inline bool is_on_gpu(const void *descriptor)

@@ -163,7 +163,7 @@ void Sender::stage_offer(TxRequest &tx, const Request &request)
         gather(request.local, tx.copy.get());
         tx.local.add({reinterpret_cast<uintptr_t>(tx.copy.get()), tx.length, Spans::kNoKey});
     } else {
-        registrar_.take_buffers_to_expose(tx, request);
+        registrar_.take_buffers_to_expose(tx, request, tx.type == wire::Type::rendezvous);
         queue_.borrow_source(tx);
     }
     if (tx.type != wire::Type::rendezvous)

@@ -2,6 +2,7 @@
 #include "vcntr/protocol/registrar.hpp"
 
 #include "vcntr/base/log.hpp"
+#include "vcntr/protocol/peer.hpp"
 
 namespace vcntr {
 
@@ -12,7 +13,12 @@ Pins &Registrar::pins_of(Transfer &transfer)
     return *transfer.pins;
 }
 
-void Registrar::take_buffers_to_expose(Transfer &transfer, const Request &request)
+WindowPool &Registrar::windows_for(const Transfer &transfer) const
+{
+    return transfer.peer->nearby() ? *windows_.nearby : windows_.own;
+}
+
+void Registrar::take_buffers_to_expose(Transfer &transfer, const Request &request, bool at_once)
 {
     transfer.take_buffers(request, kLocalRead);
     for (size_t index = 0; index < transfer.local.count; ++index) {
@@ -20,6 +26,8 @@ void Registrar::take_buffers_to_expose(Transfer &transfer, const Request &reques
         if (const Region *region = request.region(index, kLocalRead);
             region && region->memory()->dmabuf)
             pins_of(transfer).dmabufs[index] = region->memory();
+        else if (at_once && request.region(index, kWindowBind))
+            pins_of(transfer).registrations[index] = region->registration();
     }
 }
 
@@ -57,25 +65,59 @@ void Registrar::register_now(Transfer &transfer, int access)
             continue;
         const Extent extent{span.address, span.address + used};
         Registration &mr = transfer.pins->registrations[index];
-        if (const auto &dmabuf = transfer.pins->dmabufs[index])
+        if (const auto &dmabuf = transfer.pins->dmabufs[index]) {
             mr = dmabuf->register_part(device_, span.address, used, access);
-        else if (!exposes)
+            span.key = exposes ? mr->rkey : mr->lkey;
+        } else if (exposes) {
+            span.key = expose(transfer, index, extent);
+        } else {
             mr = cache_.get(extent, access);
-        else if (trusts_peers_ && !transfer.on_gpu())
-            mr = cache_.borrow(extent, access, transfer.pins->slips[index]);
-        else
-            mr = cache_.make(extent, access);
-        span.key = exposes ? mr->rkey : mr->lkey;
+            span.key = mr->lkey;
+        }
     }
+}
+
+/// Returns a key that reads that buffer of the transfer's.
+uint32_t Registrar::expose(Transfer &transfer, size_t index, Extent extent)
+{
+    Registration &mr = transfer.pins->registrations[index];
+    if (trusts_peers_ && !transfer.on_gpu()) {
+        mr = cache_.borrow(extent, kRemoteRead, transfer.pins->slips[index]);
+        return mr->rkey;
+    }
+    if (WindowPool &pool = windows_for(transfer); !transfer.on_gpu() && pool.usable()) {
+        WindowPool::Window &window = transfer.pins->windows[index];
+        mr = mr ? mr : bindable(extent);
+        window = mr ? pool.bind(mr, extent) : nullptr;
+        if (window)
+            return window->rkey;
+    }
+    mr = cache_.make(extent, kRemoteRead);
+    return mr->rkey;
+}
+
+/// Null if none is to be had.
+Registration Registrar::bindable(Extent extent)
+try {
+    return cache_.get(extent, kWindowBind);
+} catch (const Error &error) {
+    // The buffer may only be read-only.
+    if (error.code().value != FI_EFAULT)
+        throw;
+    return nullptr;
 }
 
 void Registrar::revoke(Transfer &transfer, bool succeeded, const Chores::Step &then)
 {
-    const auto deregister = [this, &pins = *transfer.pins, succeeded] {
+    const auto deregister = [this, &pins = *transfer.pins, &pool = windows_for(transfer),
+                             succeeded] {
         const auto registrations = std::exchange(pins.registrations, {});
+        auto windows = std::exchange(pins.windows, {});
         // After a failure, the receiver could yet read what the buffer has by then.
         for (size_t index = 0; succeeded && index < registrations.size(); ++index)
-            if (pins.slips[index])
+            if (windows[index])
+                pool.give_back(std::move(windows[index]));
+            else if (pins.slips[index])
                 cache_.keep(registrations[index], *pins.slips[index]);
     };
     try {
@@ -83,6 +125,7 @@ void Registrar::revoke(Transfer &transfer, bool succeeded, const Chores::Step &t
     } catch (const std::exception &) {
         report_exception(FI_LOG_MR);
     }
+    transfer.pins->windows = {};
     transfer.pins->registrations = {};
     then();
 }

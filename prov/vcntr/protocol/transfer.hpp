@@ -4,6 +4,7 @@
 
 #include "vcntr/counter/counter_group.hpp"
 #include "vcntr/mr/mr_cache.hpp"
+#include "vcntr/mr/window_pool.hpp"
 #include "vcntr/protocol/bounce_pool.hpp"
 #include "vcntr/protocol/pieces.hpp"
 #include "vcntr/protocol/request.hpp"
@@ -55,6 +56,7 @@ struct Pins {
 
     Chores &chores;
     std::array<Registration, wire::kMaxSpans> registrations{};
+    std::array<WindowPool::Window, wire::kMaxSpans> windows{}; ///< that are bound to those
     /// For each local buffer, the memory that it is in, if devices reach that through a dmabuf.
     std::array<std::shared_ptr<const Memory>, wire::kMaxSpans> dmabufs{};
     std::array<std::optional<MrCache::Slip>, wire::kMaxSpans> slips{}; ///< of borrowed ones

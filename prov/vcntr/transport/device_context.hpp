@@ -12,10 +12,12 @@ namespace vcntr {
 /// What the device grants of what its transport would like.
 struct Sizes : Caps {
     static constexpr uint32_t kWantedReceives = 256;
+    static constexpr uint32_t kMostReceives = 2048;
 
-    uint32_t send_depth; ///< of a QP
-    uint32_t receives;   ///< that an iface keeps posted
-    uint32_t handshakes; ///< that an iface can have on their way
+    uint32_t send_depth;    ///< of a QP
+    uint32_t receives;      ///< that an iface keeps posted
+    uint32_t most_receives; ///< to which its ReceivePool can grow
+    uint32_t handshakes;    ///< that an iface can have on their way
     // Of an IfaceMemory
     uint32_t scratch_size;
     uint32_t scratch_count;

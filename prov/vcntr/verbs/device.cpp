@@ -238,6 +238,23 @@ bool Device::writes_inline() const
     return !efa_ || (writes() && efa_->inline_buf_size_ex > efa_->inline_buf_size);
 }
 
+bool Device::has_windows() const
+{
+    // Soft-RoCE checks a window's key against the bounds of the whole region.
+    constexpr uint32_t kRxeVendor = 0xffffff;
+    return !efa_ && (limits_.device_cap_flags & IBV_DEVICE_MEM_WINDOW) && limits_.max_mw > 0 &&
+           limits_.vendor_id != kRxeVendor;
+}
+
+size_t Device::share_of_lockable() const
+{
+    constexpr unsigned kShare = 4;
+    rlimit lockable{};
+    if (verbs_.host_local || getrlimit(RLIMIT_MEMLOCK, &lockable) != 0)
+        return SIZE_MAX;
+    return lockable.rlim_cur / kShare;
+}
+
 uint8_t Device::reads_served() const
 {
     return std::min(limits_.max_qp_rd_atom, kMaxReadsInFlight);
@@ -274,9 +291,10 @@ Owned<ibv_mr> Device::register_memory(const void *address, size_t length, int ac
             verbs_.dereg_mr, "register memory");
     if (nearby_) {
         const Verbs &verbs = nearby_->verbs_;
-        auto twin = nearby_->own(
-            verbs.reg_mr_like(nearby_->twins_pd_.get(), region.get(), possible(access)),
-            verbs.dereg_mr, "register memory, which FI_VCNTR_SHARED_MEMORY=no avoids");
+        auto twin =
+            nearby_->own(verbs.reg_mr_like(nearby_->twins_pd_.get(), region.get(),
+                                           possible(access) | (access & IBV_ACCESS_MW_BIND)),
+                         verbs.dereg_mr, "register memory, which FI_VCNTR_SHARED_MEMORY=no avoids");
         region.get_deleter() = {verbs_.dereg_mr, verbs.dereg_mr, twin.release()};
     }
     return region;
@@ -295,7 +313,13 @@ Owned<ibv_mr> Device::register_dmabuf(int dmabuf, uint64_t offset, uint64_t addr
 int Device::possible(int access) const
 {
     return access & ~(reads() ? 0 : IBV_ACCESS_REMOTE_READ) &
-           ~(writes() ? 0 : IBV_ACCESS_REMOTE_WRITE);
+           ~(writes() ? 0 : IBV_ACCESS_REMOTE_WRITE) & ~(has_windows() ? 0 : IBV_ACCESS_MW_BIND);
+}
+
+Owned<ibv_mw> Device::create_window() const
+{
+    return own(ibv_alloc_mw(pd_for_rc(), IBV_MW_TYPE_1), ibv_dealloc_mw,
+               "allocate a memory window");
 }
 
 Owned<ibv_comp_channel> Device::create_channel() const
@@ -387,7 +411,7 @@ Owned<ibv_qp> Device::create_qp(ibv_qp_init_attr attr, unsigned key) const
 Owned<ibv_qp> Device::create_in_reset(ibv_qp_init_attr &attr) const
 {
     errno = EINVAL; // which bnxt_re does not set when it is asked for too much
-    ibv_pd *pd = (twins_pd_ && attr.qp_type == IBV_QPT_RC ? twins_pd_ : pd_).get();
+    ibv_pd *pd = attr.qp_type == IBV_QPT_RC ? pd_for_rc() : pd_.get();
     return own(verbs_.create_qp(pd, &attr), verbs_.destroy_qp, "create a queue pair");
 }
 

@@ -106,6 +106,10 @@ public:
 
     uint32_t max_send() const { return port_.max_message(); }
     uint32_t max_rdma() const { return efa_ ? efa_->max_rdma_size : port_.max_message(); }
+    /// Whether it has memory windows of type 1, whose keys reach nothing beside them.
+    bool has_windows() const;
+    /// How much memory one cache or pool may pin, so that most is left to the application.
+    size_t share_of_lockable() const;
     /// How many reads an RC QP serves at once.
     uint8_t reads_served() const;
 
@@ -118,6 +122,8 @@ public:
     /// Requests name its first byte by `address`.
     Owned<ibv_mr> register_dmabuf(int dmabuf, uint64_t offset, uint64_t address, size_t length,
                                   int access) const;
+    /// One of type 1, which this device's RC QPs reach.
+    Owned<ibv_mw> create_window() const;
     /// Null if the device has no completion events.
     Owned<ibv_comp_channel> create_channel() const;
     Owned<ibv_cq> create_cq(int entries, ibv_comp_channel *channel) const;
@@ -156,8 +162,9 @@ private:
            const Settings &settings);
     void open_nearby(Settings settings);
     bool unlocked() const { return !lock_ || !lock_->held(); }
-    /// Without the remote access that the device lacks.
+    /// Without the access that the device lacks.
     int possible(int access) const;
+    ibv_pd *pd_for_rc() const { return (twins_pd_ ? twins_pd_ : pd_).get(); }
     Owned<ibv_qp> create_in_reset(ibv_qp_init_attr &attr) const;
     ibv_device_attr query() const;
     std::optional<efadv_device_attr> query_efa() const;

@@ -69,18 +69,27 @@ TEST(exposure, key_reaches_only_the_message_and_is_dead_when_the_send_completes)
 
 TEST(exposure, key_is_dead_when_the_send_fails_or_is_discarded)
 {
-    Sender sender;
-    const uint64_t regions = sender.device.stats().regions;
-    const wire::Span span = sender.offer(nullptr);
-    sender.raw.send(packet(
-        wire::Header{.type = wire::Type::ack, .sequence = sender.sequence, .data = FI_EREMOTEIO}));
-    expect_entry(sender.tx_cq, &sender, FI_EREMOTEIO);
-    CHECK(!sender.raw.read(span));
-    CHECK_EQ(sender.device.stats().regions, regions);
+    setenv("FI_VCNTR_MR_CACHE_LIMIT", "0", 1); // so that no registration is meant to stay
+    for (const bool has_descriptor : {false, true}) {
+        Sender sender;
+        fid_mr *region =
+            has_descriptor ? sender.open_mr(sender.memory.data(), sender.memory.size()) : nullptr;
+        void *descriptor = has_descriptor ? fi_mr_desc(region) : nullptr;
+        const uint64_t regions = sender.device.stats().regions;
+        const wire::Span span = sender.offer(descriptor);
+        sender.raw.send(packet(wire::Header{
+            .type = wire::Type::ack, .sequence = sender.sequence, .data = FI_EREMOTEIO}));
+        expect_entry(sender.tx_cq, &sender, FI_EREMOTEIO);
+        CHECK(!sender.raw.read(span));
+        CHECK_EQ(sender.device.stats().regions, regions);
 
-    sender.offer(nullptr);
-    sender.shut();
-    CHECK_EQ(sender.device.stats().regions, 0);
+        sender.offer(descriptor);
+        sender.shut();
+        // A window that was still bound would keep the region.
+        if (has_descriptor)
+            sender.close(&region->fid);
+        CHECK_EQ(sender.device.stats().regions, 0);
+    }
 }
 
 // The receiver could otherwise take what the buffer has by then for the message.

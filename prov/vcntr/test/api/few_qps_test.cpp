@@ -25,6 +25,9 @@ void exchange(Endpoint &a, Endpoint &b, Call call, size_t size, Where where = {}
     finish(transfer(b, a, call, size).start(where), where);
 }
 
+// However many peers it has, a domain that sends long messages has one QP to bind its windows.
+constexpr uint64_t for_windows = 1;
+
 // Besides the one that its address names.
 void expect_qps(const Node &node, uint64_t on_rc, Where where = {})
 {
@@ -45,7 +48,7 @@ TEST_ALL_MODES(few_qps, messages_with_no_counter_take_one_qp_or_two_with_long_on
     expect_qps(b, 1);
     exchange(a, b, Call::send, MiB);
     for (const Node *node : {&a, &b}) {
-        expect_qps(*node, 2);
+        expect_qps(*node, 2 + for_windows);
         CHECK_EQ(node->device.stats().counters, 0);
     }
 }
@@ -84,8 +87,8 @@ TEST(few_qps, both_ends_can_begin_at_once_whichever_handshakes_are_lost)
         back.post();
         finish(there);
         finish(back);
-        expect_qps(a, 2);
-        expect_qps(b, 2);
+        expect_qps(a, 2 + for_windows);
+        expect_qps(b, 2 + for_windows);
     }
 }
 
@@ -114,7 +117,7 @@ TEST(few_qps, a_broken_qp_that_both_ends_use_loses_and_reorders_nothing)
                     CHECK(one->arrived());
                 CHECK(a.device.stats().faults + b.device.stats().faults > 0);
                 exchange(a, b, Call::send, size);
-                expect_qps(a, size > inject_size ? 2 : 1);
+                expect_qps(a, size > inject_size ? 2 + for_windows : 1);
             }
 }
 

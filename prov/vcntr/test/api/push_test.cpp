@@ -12,9 +12,11 @@ namespace {
 constexpr size_t push_limit = 64 * KiB;
 
 struct Pair {
+    // Or binds of windows, which stand in for them.
     uint64_t registrations() const
     {
-        return a.device.stats().registrations + b.device.stats().registrations;
+        return a.device.stats().registrations + a.device.stats().window_binds +
+               b.device.stats().registrations;
     }
 
     // Sends so many messages, and posts their receives before or after they have all arrived.

@@ -27,6 +27,7 @@ struct IfaceMemory {
     IfaceMemory &operator=(const IfaceMemory &) = delete;
 
     Slab messages;
+    std::vector<std::shared_ptr<Slab>> further_messages; ///< the ReceivePool's
     Slab handshakes;
     /// Receive buffers whose contents nobody reads. Each transport says what it needs them for.
     Slab scratch;

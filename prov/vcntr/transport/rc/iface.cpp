@@ -15,6 +15,7 @@ Sizes RcIface::sizes_on(const Device &device, ibv_cq *cq)
     sizes.ordered = sizes.long_sends = true;
     sizes.send_depth = sizes.lane_depth = depth_within(device, Lane::kMaxDepth, limits.max_qp_wr);
     sizes.receives = depth_within(device, Sizes::kWantedReceives, limits.max_srq_wr);
+    sizes.most_receives = depth_within(device, Sizes::kMostReceives, limits.max_srq_wr);
     sizes.handshakes = depth_within(device, kUdDepth, limits.max_qp_wr);
     sizes.sges = std::clamp<int>(std::min(limits.max_sge, limits.max_sge_rd), 1, Work::kMaxSges);
     // For the rest of a datagram that is longer than a handshake, up to the largest MTU
@@ -34,25 +35,24 @@ Sizes RcIface::sizes_on(const Device &device, ibv_cq *cq)
     return sizes;
 }
 
-RcIface::RcIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
-                 const Config &config, const CmIface *nic)
-    : CmIface(context, client, config, nic), buffers_(memory.messages),
-      receives_(context.sizes.receives), batch_((context.sizes.receives + kBatches - 1) / kBatches),
+RcIface::RcIface(DeviceContext &context, IfaceMemory &memory, Client &client, const Config &config,
+                 const CmIface *nic)
+    : CmIface(context, client, config, nic),
+      buffers_(context, {memory.messages, kMaxSend, &memory.further_messages},
+               std::bind_front(&RcIface::free_receive, this)),
+      receives_(std::make_unique_for_overwrite<Receive[]>(buffers_.capacity())),
+      batch_((context.sizes.receives + kBatches - 1) / kBatches),
       empty_depth_(config.reserves_receives ? EmptyReceives::depth_on(context) : 0),
-      undelivered_(timer_, context.sizes.receives + empty_depth_),
+      undelivered_(timer_, buffers_.capacity() + empty_depth_),
       // In one CQ, a write's entry comes before that of a message which its initiator sends later.
-      reservation_(context.queues.data, *this, context.sizes.receives + empty_depth_),
-      srq_(make_srq(context.sizes.receives)),
+      reservation_(context.queues.data, *this, buffers_.capacity() + empty_depth_),
+      srq_(make_srq(buffers_.capacity())),
       handshakes_(context, memory, parts(0), address_.qkey, [this](auto packet) { handle(packet); })
 {
     if (!nic)
         address_.qpn = handshakes_.qpn();
-    for (uint32_t index = 0; index < receives_.size(); ++index) {
-        Receive &receive = receives_[index];
-        receive = {{reservation_.wr_id(index), nullptr, &receive.sge, 1},
-                   buffers_[index].sge(kMaxSend)};
+    for (uint32_t index = 0; index < buffers_.size(); ++index)
         free_receive(index);
-    }
     if (empty_depth_ > 0)
         empty_receives_.emplace(context, make_srq(empty_depth_), reservation_.wr_id(kEmpty));
 }
@@ -188,6 +188,8 @@ bool RcIface::close_targets(CmConnection &connection)
 
 bool RcIface::deliver_from(CmConnection *from, const ibv_wc &wc, uint32_t cookie)
 {
+    if (cookie != kEmpty)
+        buffers_.note_use(from);
     return deliver(from, wc, cookie != kEmpty ? buffers_[cookie].data : nullptr);
 }
 
@@ -214,7 +216,11 @@ void RcIface::free_receive(uint32_t index)
 {
     if (index == kEmpty)
         return empty_receives_->repost();
-    receives_[index].wr.next = std::exchange(unposted_, &receives_[index].wr);
+    if (!buffers_.should_post(index))
+        return;
+    Receive &receive = receives_[index];
+    receive = {{reservation_.wr_id(index), std::exchange(unposted_, &receive.wr), &receive.sge, 1},
+               buffers_[index].sge(kMaxSend)};
     if (++unposted_count_ < batch_)
         return;
     unposted_count_ = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "vcntr/transport/cm/iface.hpp"
+#include "vcntr/transport/cm/receive_pool.hpp"
 #include "vcntr/transport/cm/undelivered.hpp"
 #include "vcntr/transport/rc/empty_receives.hpp"
 #include "vcntr/transport/rc/handshake_qp.hpp"
@@ -14,7 +15,7 @@ namespace vcntr {
 /// receives are reserved for that.
 class RcIface final : public CmIface, CqPool::Sink {
 public:
-    RcIface(DeviceContext &context, const IfaceMemory &memory, Client &client, const Config &config,
+    RcIface(DeviceContext &context, IfaceMemory &memory, Client &client, const Config &config,
             const CmIface *nic = nullptr);
 
     /// It tries out QPs on that CQ.
@@ -73,8 +74,8 @@ private:
     void completed(const ibv_wc &wc, uint32_t cookie) override;
     void free_receive(uint32_t index);
 
-    const Slab &buffers_;
-    std::vector<Receive> receives_;
+    ReceivePool buffers_;
+    std::unique_ptr<Receive[]> receives_; ///< one for each buffer
     ibv_recv_wr *unposted_ = nullptr;
     size_t unposted_count_ = 0;
     size_t batch_;

@@ -39,7 +39,7 @@ Transports::Transports(const Device &device, Worker &worker, const Settings &set
         nearby_.emplace(*nearby, transport_sizes(*nearby), worker, settings, tclass);
 }
 
-std::unique_ptr<Iface> Transports::open_iface(const Memory &memory, Iface::Client &client,
+std::unique_ptr<Iface> Transports::open_iface(Memory &memory, Iface::Client &client,
                                               const Iface::Config &config)
 {
     std::unique_ptr<CmIface> iface;

@@ -21,7 +21,7 @@ public:
 
     Transports(const Device &device, Worker &worker, const Settings &settings, uint32_t tclass);
 
-    std::unique_ptr<Iface> open_iface(const Memory &memory, Iface::Client &client,
+    std::unique_ptr<Iface> open_iface(Memory &memory, Iface::Client &client,
                                       const Iface::Config &config);
 
 private:

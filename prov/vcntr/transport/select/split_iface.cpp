@@ -3,8 +3,8 @@
 
 namespace vcntr {
 
-SplitIface::SplitIface(std::unique_ptr<CmIface> nic, DeviceContext &nearby,
-                       const IfaceMemory &memory, Client &client, const Config &config)
+SplitIface::SplitIface(std::unique_ptr<CmIface> nic, DeviceContext &nearby, IfaceMemory &memory,
+                       Client &client, const Config &config)
     : nic_(std::move(nic)), presence_(nearby.device, nic_->address()),
       nearby_(std::make_unique<RcIface>(nearby, memory, client, config, nic_.get()))
 {}

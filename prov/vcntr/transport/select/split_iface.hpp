@@ -13,7 +13,7 @@ namespace vcntr {
 /// since a buffer can be posted to only one device.
 class SplitIface final : public Iface {
 public:
-    SplitIface(std::unique_ptr<CmIface> nic, DeviceContext &nearby, const IfaceMemory &memory,
+    SplitIface(std::unique_ptr<CmIface> nic, DeviceContext &nearby, IfaceMemory &memory,
                Client &client, const Config &config);
 
     const Address &address() const override { return nic_->address(); }

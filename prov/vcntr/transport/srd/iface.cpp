@@ -24,6 +24,8 @@ Sizes SrdIface::sizes_on(const Device &device, ibv_cq *cq)
     Sizes sizes{};
     sizes.sges = 1;
     sizes.receives = depth_within(device, Sizes::kWantedReceives, static_cast<int>(efa.max_rq_wr));
+    sizes.most_receives =
+        depth_within(device, Sizes::kMostReceives, static_cast<int>(efa.max_rq_wr));
     sizes.inline_send =
         std::min<uint32_t>(std::max(efa.inline_buf_size, efa.inline_buf_size_ex), kMaxInline);
     sizes.inline_write = device.writes_inline() ? sizes.inline_send : 0;
@@ -42,10 +44,11 @@ Sizes SrdIface::sizes_on(const Device &device, ibv_cq *cq)
     return sizes;
 }
 
-SrdIface::SrdIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
+SrdIface::SrdIface(DeviceContext &context, IfaceMemory &memory, Client &client,
                    const Config &config)
     : CmIface(context, client, config), letters_(context.sizes.handshakes), memory_(memory),
-      plain_(context, timer_, {address_.qkey, true}, memory.messages, kMaxSend,
+      plain_(context, timer_, {address_.qkey, true},
+             {memory.messages, kMaxSend, &memory.further_messages},
              std::bind_front(&SrdIface::received, this), parts(0))
 {
     address_.qpn = plain_.qpn();
@@ -55,10 +58,10 @@ SrdIface::SrdIface(DeviceContext &context, const IfaceMemory &memory, Client &cl
 /// number.
 std::unique_ptr<SrdQp> SrdIface::make_qp(QpParts parts, DirectRecvQueue *direct)
 {
-    return std::make_unique<SrdQp>(context(), timer_, SrdQp::Name{context().make_qkey(), false},
-                                   memory_.scratch, context().sizes.scratch_size,
-                                   std::bind_front(&SrdIface::received, this), std::move(parts),
-                                   direct);
+    return std::make_unique<SrdQp>(
+        context(), timer_, SrdQp::Name{context().make_qkey(), false},
+        ReceivePool::Memory{memory_.scratch, context().sizes.scratch_size},
+        std::bind_front(&SrdIface::received, this), std::move(parts), direct);
 }
 
 template <class Self, class Visit>
@@ -242,10 +245,14 @@ const char *SrdIface::why_silent(const CmConnection &connection) const
 
 bool SrdIface::received(const ibv_wc &wc, const std::byte *buffer)
 {
-    if (wc.opcode != IBV_WC_RECV || !Address::begins({buffer, wc.byte_len}))
-        return deliver(sender_of(wc), wc, buffer);
-    handle({buffer, wc.byte_len});
-    return true;
+    if (wc.opcode == IBV_WC_RECV && Address::begins({buffer, wc.byte_len})) {
+        handle({buffer, wc.byte_len});
+        return true;
+    }
+    CmConnection *from = sender_of(wc);
+    if (wc.opcode == IBV_WC_RECV)
+        plain_.buffers().note_use(from);
+    return deliver(from, wc, buffer);
 }
 
 CmConnection *SrdIface::sender_of(const ibv_wc &wc) const

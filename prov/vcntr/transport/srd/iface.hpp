@@ -16,8 +16,7 @@ namespace vcntr {
 /// and so has each pooled counter.
 class SrdIface final : public CmIface, SrdQp::Sender {
 public:
-    SrdIface(DeviceContext &context, const IfaceMemory &memory, Client &client,
-             const Config &config);
+    SrdIface(DeviceContext &context, IfaceMemory &memory, Client &client, const Config &config);
 
     /// It tries out QPs on that CQ.
     static Sizes sizes_on(const Device &device, ibv_cq *cq);

@@ -22,24 +22,25 @@ bool is_harmless(ibv_wc_status status)
 
 } // namespace
 
-SrdQp::SrdQp(DeviceContext &context, Timer &timer, Name name, const Slab &buffers,
-             uint32_t receive_size, Receiver receiver, QpParts parts, DirectRecvQueue *direct)
-    : context_(context), timer_(timer), name_(name), receive_size_(receive_size),
-      receiver_(std::move(receiver)), parts_(std::move(parts)), direct_(direct),
-      slots_(context.sizes.send_depth), free_(slots_.size()), free_count_(slots_.size()),
-      kept_free_(std::max<size_t>(context.sizes.handshakes, slots_.size() / 2)), buffers_(buffers),
-      undelivered_(timer, context.sizes.receives),
-      reservation_(context.queues.data, *this, context.sizes.send_depth + context.sizes.receives)
+SrdQp::SrdQp(DeviceContext &context, Timer &timer, Name name, const ReceivePool::Memory &memory,
+             Receiver receiver, QpParts parts, DirectRecvQueue *direct)
+    : context_(context), timer_(timer), name_(name), receiver_(std::move(receiver)),
+      parts_(std::move(parts)), direct_(direct), slots_(context.sizes.send_depth),
+      free_(slots_.size()), free_count_(slots_.size()),
+      kept_free_(std::max<size_t>(context.sizes.handshakes, slots_.size() / 2)),
+      buffers_(context, memory, [this](uint32_t index) { post_receive(index); }),
+      undelivered_(timer, buffers_.capacity()),
+      reservation_(context.queues.data, *this, context.sizes.send_depth + buffers_.capacity())
 {
     std::iota(free_.begin(), free_.end(), 0);
-    unposted_.reserve(context.sizes.receives);
+    unposted_.reserve(buffers_.capacity());
     const Job::Slow make = maker();
     Job::Result result;
     {
         const util::Pause pause(context.worker.lock());
         result.made = make();
     }
-    for (uint32_t index = context.sizes.receives; index-- > 0 && !direct_;)
+    for (uint32_t index = buffers_.size(); index-- > 0 && !direct_;)
         unposted_.push_back(index);
     start(result.get<ibv_qp>());
 }
@@ -52,7 +53,7 @@ Job::Slow SrdQp::maker()
     return
         [&context = context_, cq = reservation_.cq(), parts = parts_,
          qkey = named_ ? context_.make_qkey() : name_.qkey,
-         receives = named_ ? 1 : context_.sizes.receives,
+         receives = named_ ? 1 : buffers_.capacity(),
          qpn = needs_number ? std::optional(qpn_) : std::nullopt, old = std::move(qp_)]() mutable {
             const Device &device = context.device;
             const Sizes &sizes = context.sizes;
@@ -168,7 +169,9 @@ void SrdQp::post_receive(uint32_t index)
 {
     if (!working() && (state_ != State::receiving || suspect_))
         return unposted_.push_back(index);
-    ibv_sge sge = buffers_[index].sge(receive_size_);
+    if (!buffers_.should_post(index))
+        return;
+    ibv_sge sge = buffers_[index].sge(buffers_.buffer_size());
     ibv_recv_wr wr{wr_id(slots_.size() + index), nullptr, &sge, 1};
     ibv_recv_wr *bad = nullptr;
     const int error = ibv_post_recv(receiving_qp(), &wr, &bad);
@@ -323,7 +326,8 @@ void SrdQp::restart(const Job::Result &result)
     receives_posted_ = 0;
     suspect_ = false;
     unposted_.clear();
-    for (uint32_t index = context_.sizes.receives; index-- > 0 && !direct_;)
+    buffers_.forget_retired();
+    for (uint32_t index = buffers_.size(); index-- > 0 && !direct_;)
         if (!undelivered_.holds(index))
             unposted_.push_back(index);
     if (direct_)

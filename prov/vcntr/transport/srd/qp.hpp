@@ -2,6 +2,7 @@
 #pragma once
 
 #include "vcntr/transport/cm/direct_recv_queue.hpp"
+#include "vcntr/transport/cm/receive_pool.hpp"
 #include "vcntr/transport/cm/undelivered.hpp"
 #include "vcntr/verbs/slab.hpp"
 
@@ -49,9 +50,8 @@ public:
 
     /// Its owner calls tick() when the timer fires. With a queue of direct receives, that posts all
     /// of the QP's receives, and the receiver is never called.
-    SrdQp(DeviceContext &context, Timer &timer, Name name, const Slab &buffers,
-          uint32_t receive_size, Receiver receiver, QpParts parts,
-          DirectRecvQueue *direct = nullptr);
+    SrdQp(DeviceContext &context, Timer &timer, Name name, const ReceivePool::Memory &memory,
+          Receiver receiver, QpParts parts, DirectRecvQueue *direct = nullptr);
 
     uint32_t qpn() const { return qpn_; }
     /// The number by which peers know its sends.
@@ -68,6 +68,7 @@ public:
     bool failing() const { return failing_; }
     /// Only while it is stopped.
     util::Time stopped_since() const { return stopped_since_; }
+    ReceivePool &buffers() { return buffers_; }
     bool has_undelivered() const { return !undelivered_.empty(); }
     /// How many of their first few requests senders may post. That leaves room for handshakes.
     size_t room() const { return room_above(context_.sizes.handshakes); }
@@ -141,7 +142,6 @@ private:
     DeviceContext &context_;
     Timer &timer_;
     Name name_;
-    uint32_t receive_size_;
     Receiver receiver_;
     QpParts parts_;
     DirectRecvQueue *direct_;
@@ -159,7 +159,7 @@ private:
     bool failing_ = false;
     util::Time stopped_since_;
     std::exception_ptr failure_;
-    const Slab &buffers_;
+    ReceivePool buffers_;
     Undelivered undelivered_;
     CqPool::Reservation reservation_;
     SharedQp qp_;
