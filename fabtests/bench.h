@@ -46,6 +46,10 @@ double microseconds_to_wake(struct bench *bench);
 double microseconds_to_sleeper(struct bench *bench);
 double microseconds_to_busy(struct bench *bench);
 
+/* For each CPU-second, in bench_threads.c. They need FI_THREAD_SAFE. */
+double million_reads_by_threads(struct bench *bench);
+double million_writes_by_threads(struct bench *bench);
+
 /* Those for vcntr alone, in bench_extension.c */
 double bound_writes_per_second(struct bench *bench);
 double named_writes_per_second(struct bench *bench);

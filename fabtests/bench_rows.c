@@ -13,6 +13,8 @@ const struct row rows[] = {
     {"wake", "from a write to the end of that wait", microseconds_to_wake, "us"},
     {"asleep", "a lone write to a process that sleeps", microseconds_to_sleeper, "us"},
     {"busy", "the same to one that computes", microseconds_to_busy, "us"},
+    {"readers", "four threads read one counter", million_reads_by_threads, "M/s"},
+    {"writers", "four threads write on one endpoint", million_writes_by_threads, "M/s"},
     {"bound", "fi_writemsg on the endpoint's counter", bound_writes_per_second, "M/s"},
     {"named", "the same with FI_VCNTR_CNTR", named_writes_per_second, "M/s"},
     {"triggered", "latency, with FI_TRIGGER", triggered_microseconds, "us"},
@@ -26,6 +28,8 @@ double measure_row(struct bench *bench, const struct row *row)
     bench->pair.more_caps = row->measure == triggered_microseconds ? FI_TRIGGER : 0;
     bench->pair.auto_progress =
         row->measure == microseconds_to_sleeper || row->measure == microseconds_to_busy;
+    bench->pair.thread_safe =
+        row->measure == million_reads_by_threads || row->measure == million_writes_by_threads;
     const bool waits = row->measure == waiting_cpu_percent || row->measure == microseconds_to_wake;
     pair_open(&bench->pair, MIB, waits ? FI_WAIT_UNSPEC : FI_WAIT_NONE);
     const double figure = row->measure(bench);

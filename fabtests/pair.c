@@ -115,7 +115,7 @@ static struct fi_info *find_provider(const struct pair *pair)
                   (pair->entries || pair->silent_target ? 0 : FI_RMA_EVENT);
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->inject_size = sizeof(uint64_t);
-    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->threading = pair->thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
     hints->domain_attr->data_progress = pair->auto_progress ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
     hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
     /* A provider that may ask for descriptors can trust those that it gets. */

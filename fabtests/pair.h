@@ -30,6 +30,7 @@ struct pair {
     uint64_t more_caps; /* with FI_READ, FI_SEND or FI_RECV, the counters count those too */
     const char *node;   /* the source address, for a provider that needs one */
     bool auto_progress;
+    bool thread_safe;
     bool has_descriptors; /* every operation will */
     bool silent_target;   /* FI_REMOTE_WRITE is not counted, which not every provider can do */
     bool paced;   /* it sleeps wherever it would spin, so that waiting takes no instructions */

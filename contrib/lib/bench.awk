@@ -37,6 +37,8 @@ function figure(row, side,    value) {
 BEGIN {
     columns = "%-34s %11s %11s %11s %11s %7s %7s\n"
     define("read", "fi_cntr_read with no traffic", "lower")
+    define("readers", "4 threads read, per CPU-second", "higher")
+    define("writers", "4 threads write, per CPU-second", "higher")
     define("match", "a match among 10,000, reversed", "lower")
     define("put", "MPI_Put and MPI_Win_flush", "lower")
     define("busy", "a write to a process that computes", "lower")

@@ -3,7 +3,8 @@
 # contrib/dev bench: each row beside its peer, interleaved, with the best of each.
 
 : "${source_dir:?}" "${default_build:?}"
-bench_rows=(matrix instructions rxe bare read sleep match put busy named triggered many stats scale)
+bench_rows=(matrix instructions rxe netpipe bare read readers writers sleep match put busy named
+    triggered many stats scale)
 # The peer of these is another row over vcntr, and that of the rest is the same row over shm.
 declare -A bench_peers=([busy]=asleep [named]=bound [triggered]=latency [many]=few [stats]=rate)
 # What vcntr_bare calls the same work, which it times on bare verbs and on bare memory.
@@ -70,6 +71,28 @@ measure_scale() {
     done
 }
 
+# netpipe_sample SIDE [VARIABLE=VALUE...]: prints "SIDE BYTES MICROSECONDS" for each size.
+netpipe_sample() {
+    local output
+    output=$(log_path "netpipe output")
+    FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build mpi_job 120 2 "${@:2}" "${mpi_build:?}/NPmpi" \
+        -n 500 -p 0 -u 1048576 -o "$output" </dev/null &>"$output.stderr" ||
+        die "NetPIPE has failed; see $output.stderr"
+    # Its rate, in Mibit/s, has more digits than its time.
+    awk -v "side=$1" '{ print side, $1, $1 * 8 / $2 / 1.048576 }' "$output"
+}
+
+time_netpipe() (
+    need_packages iproute2
+    need_mpi_sources
+    use_mpi openmpi5
+    step "building NetPIPE" make_mpi NPmpi
+    for ((round = 1; round <= 5; round++)); do
+        netpipe_sample vcntr
+        netpipe_sample own OMPI_MCA_pml=ob1 'OMPI_MCA_btl=self,sm'
+    done | awk -f "$source_dir/contrib/lib/median.awk" -f "$source_dir/contrib/lib/netpipe.awk"
+)
+
 # time_single_rows ROW...
 time_single_rows() {
     local row round samples
@@ -100,6 +123,7 @@ command_bench() {
         matrix) time_matrix ;;
         instructions) count_instructions || die "the matrix has failed under callgrind" ;;
         rxe) compare_on_rxe ;;
+        netpipe) time_netpipe ;;
         bare) limited 60 "$default_build/fabtests/vcntr_bare" ;;
         sleep) measure_sleep ;;
         scale) measure_scale ;;

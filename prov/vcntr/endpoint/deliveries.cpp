@@ -38,7 +38,7 @@ bool Deliveries::are_over()
         peer.connection().flush();
         injects += peer.tx_queue.injects;
         outstanding += peer.tx_queue.outstanding;
-        owes |= peer.control.owed > 0 && !peer.lost();
+        owes |= (peer.control.owed > 0 || peer.status.has_counts) && !peer.lost();
         gone_out &= has_gone_out(peer);
     });
 

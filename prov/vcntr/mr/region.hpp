@@ -38,14 +38,16 @@ struct Memory {
     bool gpu_maps = false; ///< it is the host's, but a GPU can write to it
 };
 
-/// Memory that the application has registered. A descriptor is a pointer to one. If it is pinned
-/// for writing anyway, windows can be bound to it.
+/// Memory that the application has registered. A descriptor is a pointer to one.
+///
+/// Windows can be bound to it if it is pinned for writing anyway, and if it has no remote access,
+/// since a window keeps the registration past a close.
 class Region {
 public:
     Region(const Device &device, Memory memory, int access)
         : memory_(std::make_shared<Memory>(std::move(memory))), address_(memory_->address),
           length_(memory_->length), on_gpu_(memory_->on_gpu),
-          access_(access | ((access & kLocalWrite) && !on_gpu_ ? kWindowBind : 0)),
+          access_(access | (access == kLocalWrite && !on_gpu_ ? kWindowBind : 0)),
           mr_(memory_->register_part(device, address_, length_, access_))
     {}
 

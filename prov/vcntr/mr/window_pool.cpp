@@ -10,35 +10,40 @@ namespace {
 constexpr std::chrono::seconds kLongestWait{1};
 /// mlx5 refuses a longer window.
 constexpr size_t kLongest = size_t{1} << 31;
+/// Each bind, an empty one too, adds one to the last byte of a key.
+constexpr unsigned kTags = 256;
 
 } // namespace
 
 WindowPool::Window WindowPool::bind(const Registration &registration, Extent part)
 try {
     if (part.size() > kLongest)
-        return nullptr;
+        return {};
     ibv_mr *region =
         device_.nic() ? std::get_deleter<Destroy<ibv_mr>>(registration)->twin : registration.get();
     const std::lock_guard guard(mutex_);
     if (!qp_)
         connect();
     if (unbound_.empty())
-        unbound_.push_back(device_.create_window());
+        unbound_.push_back({device_.create_window()});
     Window window = std::move(unbound_.front());
     unbound_.pop_front();
-    if (!post(*window, {region, part.start, part.size(), IBV_ACCESS_REMOTE_READ}))
+    window.region = region;
+    if (!post(window, part, IBV_ACCESS_REMOTE_READ))
         throw Error(FI_EIO, "%s: cannot bind a memory window", device_.name().c_str());
     return window;
 } catch (const Error &error) {
     inform(FI_LOG_MR, "a long send is registered instead, because %s", error.what());
     next_try_ = util::Clock::now() + kLongestWait;
-    return nullptr;
+    return {};
 }
 
 void WindowPool::give_back(Window window) noexcept
 try {
     const std::lock_guard guard(mutex_);
-    if (qp_ && post(*window, {}))
+    // Most drivers want a region even for an empty bind.
+    const auto start = reinterpret_cast<uintptr_t>(window.region->addr);
+    if (qp_ && window.binds + 2 < kTags && post(window, {start, start}, 0))
         unbound_.push_back(std::move(window));
 } catch (const std::exception &) {
     report_exception(FI_LOG_MR);
@@ -55,11 +60,12 @@ void WindowPool::connect()
 }
 
 /// Waits for the request, and gives the QP up if that fails.
-bool WindowPool::post(ibv_mw &window, const ibv_mw_bind_info &info)
+bool WindowPool::post(Window &window, Extent part, unsigned access)
 {
-    ibv_mw_bind request{0, IBV_SEND_SIGNALED, info};
+    ibv_mw_bind request{0, IBV_SEND_SIGNALED, {window.region, part.start, part.size(), access}};
+    ++window.binds;
     ibv_wc wc{};
-    int found = ibv_bind_mw(qp_.get(), &window, &request) == 0 ? 0 : -1;
+    int found = ibv_bind_mw(qp_.get(), window.handle.get(), &request) == 0 ? 0 : -1;
     for (const util::Time end = util::Clock::now() + kLongestWait;
          found == 0 && util::Clock::now() < end;)
         found = ibv_poll_cq(cq_.get(), 1, &wc);

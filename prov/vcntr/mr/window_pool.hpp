@@ -18,9 +18,15 @@ namespace vcntr {
 /// call it, but not under the worker's lock.
 class WindowPool {
 public:
-    /// Its `rkey` works until it is destroyed or given back, which must be before its registration
+    /// Its key works until it is destroyed or given back, which must be before its registration
     /// ends.
-    using Window = Owned<ibv_mw>;
+    struct Window {
+        explicit operator bool() const { return handle != nullptr; }
+
+        Owned<ibv_mw> handle;
+        ibv_mr *region = nullptr;
+        unsigned binds = 0;
+    };
 
     explicit WindowPool(const Device &device) : device_(device) {}
 
@@ -30,14 +36,14 @@ public:
         return device_.has_windows() &&
                util::Clock::now() >= next_try_.load(std::memory_order_relaxed);
     }
-    /// The registration has kWindowBind. Returns null on failure.
+    /// The registration has kWindowBind. The result is empty on failure.
     Window bind(const Registration &registration, Extent part);
-    /// Ends its key, and keeps it for a later bind. Its keys come round again after 128 of those.
+    /// Ends its key, and keeps it for a later bind, unless that would repeat a key.
     void give_back(Window window) noexcept;
 
 private:
     void connect();
-    bool post(ibv_mw &window, const ibv_mw_bind_info &info);
+    bool post(Window &window, Extent part, unsigned access);
 
     const Device &device_;
     std::atomic<util::Time> next_try_{};

@@ -45,7 +45,7 @@ try {
         peer.control.open_ack = message.get();
     }
     ++peer.control.outstanding;
-    peer.control.owed += purpose != Purpose::request;
+    peer.control.owed += message->is_owed();
     peer.control.replies += purpose == Purpose::reply;
     post(*message.release());
 } catch (const std::exception &) {
@@ -135,12 +135,12 @@ void ControlSender::retire(ControlMessage &message)
     Peer &peer = message.peer;
     const Purpose purpose = message.purpose;
     --peer.control.outstanding;
-    peer.control.owed -= purpose != Purpose::request;
+    peer.control.owed -= message.is_owed();
     peer.control.replies -= purpose == Purpose::reply;
     if (peer.control.open_ack == &message)
         peer.control.open_ack = nullptr;
     messages_.destroy(message);
-    if (purpose == Purpose::status)
+    if (purpose == Purpose::status || purpose == Purpose::grant)
         status_sent(peer);
 }
 

@@ -15,6 +15,7 @@ public:
         completion, ///< the peer needs it to complete its own work
         reply,      ///< the same, and the peer can cause any number of these by asking
         status,     ///< as a completion, and the StatusSender hears when it has gone
+        grant,      ///< a status with no new counts, which is of no use after a close
     };
 
     ControlSender(const Caps &caps, BouncePool &bounces, TimerHeap &timers);
@@ -44,6 +45,8 @@ public:
 private:
     struct ControlMessage : StagedWork {
         ControlMessage(Peer &to, Purpose why) : peer(to), purpose(why) {}
+        bool is_owed() const { return purpose != Purpose::request && purpose != Purpose::grant; }
+
         Peer &peer;
         Purpose purpose;
         std::vector<std::byte> copy; ///< of the message, while it has no bounce buffer

@@ -118,6 +118,7 @@ public:
         std::vector<wire::Notification> notifications;
         unsigned on_lane = 0;
         bool owed = false;
+        bool has_counts = false; ///< that no status has told of
     } status;
 
     struct {

@@ -88,9 +88,9 @@ uint32_t Registrar::expose(Transfer &transfer, size_t index, Extent extent)
     if (WindowPool &pool = windows_for(transfer); !transfer.on_gpu() && pool.usable()) {
         WindowPool::Window &window = transfer.pins->windows[index];
         mr = mr ? mr : bindable(extent);
-        window = mr ? pool.bind(mr, extent) : nullptr;
+        window = mr ? pool.bind(mr, extent) : WindowPool::Window();
         if (window)
-            return window->rkey;
+            return window.handle->rkey;
     }
     mr = cache_.make(extent, kRemoteRead);
     return mr->rkey;

@@ -30,6 +30,7 @@ void StatusSender::tell_rma(const TxRequest &tx)
     wire::Tally &tally = tx.kind == OpKind::write ? totals.writes : totals.reads;
     ++tally.operations;
     tally.bytes += tx.length;
+    tx.peer->status.has_counts = true;
     owe(*tx.peer);
 }
 
@@ -41,6 +42,7 @@ void StatusSender::tell_regions(const TxRequest &tx)
         entry = list.insert(entry, {tx.regions, 0, 0});
     ++entry->operations;
     entry->bytes += tx.length;
+    tx.peer->status.has_counts = true;
     if (list.size() == wire::kMaxNotifications || entry->operations == UINT32_MAX)
         send(*tx.peer);
     else
@@ -56,14 +58,17 @@ void StatusSender::owe(Peer &peer)
 
 void StatusSender::send(Peer &peer)
 {
+    using Purpose = ControlSender::Purpose;
     peer.status.owed = false;
+    const Purpose purpose =
+        std::exchange(peer.status.has_counts, false) ? Purpose::status : Purpose::grant;
     std::vector<wire::Notification> list = std::exchange(peer.status.notifications, {});
     if (peer.ended())
         return;
     ++peer.status.on_lane;
     const std::array<iovec, 2> parts{
         {{&peer.status.totals, sizeof(wire::Status)}, {list.data(), std::span(list).size_bytes()}}};
-    control_.send(peer, ControlSender::Purpose::status, {.type = wire::Type::status}, parts);
+    control_.send(peer, purpose, {.type = wire::Type::status}, parts);
 }
 
 } // namespace vcntr

@@ -114,6 +114,21 @@ TEST(batching, a_lone_write_tells_a_target_that_counts_on_the_host_by_itself)
     CHECK(drain(b.rx_cq).empty());
 }
 
+TEST(batching, a_target_does_not_wait_at_its_close_for_a_grant_to_reach_a_peer_that_is_stopped)
+{
+    need_rc();
+    Node a({.mode = Mode::host}), b({.mode = Mode::host});
+    transfer(a, b, Call::write).run();
+    settle();
+    a.device.pause();
+    const uint64_t before = b.device.stats().send_requests;
+    while (b.device.stats().send_requests == before)
+        transfer(a, b, Call::write).run();
+    const double start = now_ms();
+    b.shut();
+    CHECK_LE(now_ms() - start, patience_ms); // a third of the timeout
+}
+
 TEST_ALL_MODES(batching, cq_data_can_be_the_value_by_which_a_write_does_that)
 {
     constexpr uint64_t value = 0x9e3779b9;

@@ -3,6 +3,8 @@
 #include "support/fixture.hpp"
 #include "support/raw_peer.hpp"
 
+#include <set>
+
 using namespace test;
 
 namespace {
@@ -24,15 +26,21 @@ struct Sender : Node {
             skip("the raw peer does not replace an SRD QP that has stopped");
     }
 
-    // Returns what the peer is offered, having checked that this reaches the message and no more.
-    wire::Span offer(void *descriptor)
+    // Returns what the peer is offered.
+    wire::Span announce(void *descriptor)
     {
         raw.messages.clear();
         POST(fi_send(ep, &memory[margin], length, descriptor, to, this));
         EVENTUALLY((raw.run(), !raw.messages.empty()));
         const auto bytes = std::as_bytes(std::span(raw.messages.front()));
         sequence = wire::parse<wire::Header>(bytes).sequence;
-        const auto span = wire::parse<wire::Span>(bytes.subspan(sizeof(wire::Header)));
+        return wire::parse<wire::Span>(bytes.subspan(sizeof(wire::Header)));
+    }
+
+    // The same, having checked that this reaches the message and no more.
+    wire::Span offer(void *descriptor)
+    {
+        const wire::Span span = announce(descriptor);
         CHECK(raw.read(span) == Bytes(&memory[margin], &memory[margin + length]));
         CHECK(!raw.read({span.address - 1, 1, span.key}));
         CHECK(!raw.read({span.address + length, 1, span.key}));
@@ -53,7 +61,8 @@ TEST(exposure, key_reaches_only_the_message_and_is_dead_when_the_send_completes)
     const auto region = [&](uint64_t access) {
         return fi_mr_desc(sender.open_mr(sender.memory.data(), sender.memory.size(), access));
     };
-    for (void *descriptor : {static_cast<void *>(nullptr), region(FI_SEND), region(any_access)}) {
+    for (void *descriptor : {static_cast<void *>(nullptr), region(FI_SEND),
+                             region(FI_SEND | FI_RECV), region(any_access)}) {
         // A longer transfer must leave no registration for the next to use.
         POST(fi_write(sender.ep, sender.memory.data(), sender.memory.size(), nullptr, sender.to,
                       sender.raw.window().address, sender.raw.window().key, nullptr));
@@ -67,13 +76,26 @@ TEST(exposure, key_reaches_only_the_message_and_is_dead_when_the_send_completes)
     }
 }
 
+TEST(exposure, no_later_send_has_the_key_of_an_earlier_one)
+{
+    Sender sender;
+    std::set<uint64_t> keys;
+    // More than the tags of a window.
+    for (int round = 0; round < 300; round++) {
+        CHECK(keys.insert(sender.announce(nullptr).key).second);
+        sender.raw.send(packet(wire::Header{.type = wire::Type::ack, .sequence = sender.sequence}));
+        expect_entry(sender.tx_cq, &sender);
+    }
+}
+
 TEST(exposure, key_is_dead_when_the_send_fails_or_is_discarded)
 {
     setenv("FI_VCNTR_MR_CACHE_LIMIT", "0", 1); // so that no registration is meant to stay
     for (const bool has_descriptor : {false, true}) {
         Sender sender;
-        fid_mr *region =
-            has_descriptor ? sender.open_mr(sender.memory.data(), sender.memory.size()) : nullptr;
+        fid_mr *region = has_descriptor ? sender.open_mr(sender.memory.data(), sender.memory.size(),
+                                                         FI_SEND | FI_RECV)
+                                        : nullptr;
         void *descriptor = has_descriptor ? fi_mr_desc(region) : nullptr;
         const uint64_t regions = sender.device.stats().regions;
         const wire::Span span = sender.offer(descriptor);

@@ -10,6 +10,7 @@ using namespace test;
 namespace {
 
 constexpr size_t size = 300000;
+constexpr uint64_t local_access = FI_SEND | FI_RECV;
 
 struct Pair {
     Pair()
@@ -57,7 +58,7 @@ TEST(window, a_send_with_a_descriptor_takes_no_registration)
             continue;
         const Bytes memory = pattern(size + 1000, 1);
         Pair pair;
-        void *descriptor = fi_mr_desc(pair.a.open_mr(memory.data(), memory.size()));
+        void *descriptor = fi_mr_desc(pair.a.open_mr(memory.data(), memory.size(), local_access));
         // More than the tags of a key.
         for (size_t offset = 0; offset < 300; offset++)
             CHECK_EQ(pair.send(&memory[offset], descriptor), 0);
@@ -92,11 +93,22 @@ TEST(window, a_buffer_that_is_read_only_is_sent_all_the_same)
     munmap(memory, size);
 }
 
+TEST(window, the_key_of_a_region_ends_at_its_close_although_a_send_from_it_waits)
+{
+    Pair pair;
+    Transfer &write = transfer(pair.b, pair.a, Call::write, size);
+    POST(fi_send(pair.a.ep, write.sink.data(), size, fi_mr_desc(write.region),
+                 pair.a.address_of(pair.b), nullptr));
+    pair.a.close(&std::exchange(write.region, nullptr)->fid);
+    expect_entry(pair.b.tx_cq, &write.post(), FI_EACCES);
+    CHECK(write.untouched());
+}
+
 TEST(window, a_device_with_no_qp_for_binds_has_sends_registered_until_it_has_one)
 {
     const Bytes memory = pattern(size, 1);
     Pair pair;
-    void *descriptor = fi_mr_desc(pair.a.open_mr(memory.data(), size));
+    void *descriptor = fi_mr_desc(pair.a.open_mr(memory.data(), size, local_access));
     pair.way().inject(SHMVERBS_FAULT_CREATE_QP);
     CHECK_EQ(pair.send(memory.data(), descriptor), 1);
     CHECK_EQ(pair.way().stats().faults, 1);

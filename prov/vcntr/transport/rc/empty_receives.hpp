@@ -6,7 +6,8 @@
 namespace vcntr {
 
 /// A shared receive queue for the lanes of peers' RMA, whose receives need no buffers. Messages
-/// cannot use these up, so some can be reserved for a peer, who then never waits for one.
+/// cannot use these up, so some can be reserved for a peer. That waits for one only if a flood of
+/// CQ data has met a process that is stopped.
 class EmptyReceives {
 public:
     /// How many the device has room for, or 0 if that is too few to reserve any.
