@@ -158,9 +158,10 @@ ssize_t writemsg(fid_ep *ep, const fi_msg_atomic *message, uint64_t flags)
 
 /// The other variants have one target, which is as long as it needs to be. Their last parameters
 /// are alike.
-ssize_t post_to(fid_ep *ep, Family family, uint64_t flags, Iocs operands, Iocs compares,
-                Iocs results, fi_addr_t to, uint64_t addr, uint64_t key, fi_datatype datatype,
-                fi_op op, void *context)
+[[gnu::always_inline]] inline ssize_t post_to(fid_ep *ep, Family family, uint64_t flags,
+                                              Iocs operands, Iocs compares, Iocs results,
+                                              fi_addr_t to, uint64_t addr, uint64_t key,
+                                              fi_datatype datatype, fi_op op, void *context)
 {
     const fi_rma_ioc target{addr, SIZE_MAX, key};
     const fi_msg_atomic message{operands.list,  const_cast<void **>(operands.descriptors),

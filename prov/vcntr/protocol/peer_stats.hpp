@@ -16,7 +16,9 @@ struct PeerStats {
     void add(Flow &flow, uint64_t bytes) const
     {
         flow.bytes += bytes;
-        flow.packets += 1 + ((bytes - (bytes > 0)) >> mtu_bits);
+        ++flow.packets;
+        if (bytes >> mtu_bits != 0) [[unlikely]]
+            flow.packets += (bytes - 1) >> mtu_bits;
     }
 
     unsigned mtu_bits;

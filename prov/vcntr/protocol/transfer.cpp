@@ -94,14 +94,18 @@ try {
     report_exception(FI_LOG_MR); // they are deregistered under the lock instead
 }
 
-void Transfer::take_buffers(const Request &request, int access)
+bool Transfer::take_buffers(const Request &request, int access)
 {
+    bool has_keys = true;
+    local.count = request.local.size();
     for (size_t index = 0; index < request.local.size(); ++index) {
         const iovec &part = request.local[index];
         const Region *region = request.region(index, access);
-        local.add({reinterpret_cast<uintptr_t>(part.iov_base), part.iov_len,
-                   region ? region->lkey() : Spans::kNoKey});
+        has_keys &= region || part.iov_len == 0;
+        local.list[index] = {reinterpret_cast<uintptr_t>(part.iov_base), part.iov_len,
+                             region ? region->lkey() : Spans::kNoKey};
     }
+    return has_keys;
 }
 
 bool Transfer::lacks_keys() const

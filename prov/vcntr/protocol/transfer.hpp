@@ -76,7 +76,8 @@ struct Transfer : StagedWork {
     bool on_gpu() const { return flags & FI_HMEM; }
 
     /// Sets `local` to the application's buffers, with lkeys where descriptors allow the access.
-    void take_buffers(const Request &request, int access);
+    /// Returns whether they all do.
+    bool take_buffers(const Request &request, int access);
     /// Whether any part of `local`, up to `length`, has no key.
     bool lacks_keys() const;
     /// Sets the work request to all of `local`, as far as `length`.

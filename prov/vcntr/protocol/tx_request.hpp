@@ -53,18 +53,12 @@ struct TxRequest : Transfer, util::List<TxRequest>::Links {
     TxProtocol *protocol;
     GpuGroup::Loan loan;
 
-    // The Ordering's
-    bool held = false;
-    bool started = false;
-
-    // Which lane it takes
-    LaneKind lane = LaneKind::control;
-    bool pooled = false; ///< the lane starts at its group's device counter
-    uint32_t to = 0;     ///< as in a Path
+    // What starts as 0 is together and has no gaps, so that a few stores clear it.
 
     // Of a message
-    wire::Type type = wire::Type::eager;
     wire::Cost cost{wire::kData, 0};
+    uint64_t sequence = 0;
+    wire::Type type = wire::Type::eager;
     Ack ack = Ack::never;
     bool numbered = false; ///< it has its `sequence`
     bool on_lane = false;
@@ -72,14 +66,23 @@ struct TxRequest : Transfer, util::List<TxRequest>::Links {
     bool pushing = false;   ///< its parts are being copied
     bool fetched = false;   ///< it is parked, and its receiver has asked for the data
     bool withdrawn = false; ///< its receiver has been asked to drop it
-    uint64_t sequence = 0;
+
+    // Which lane it takes
+    uint32_t to = 0; ///< as in a Path
+    LaneKind lane = LaneKind::message;
+    bool pooled = false; ///< the lane starts at its group's device counter
+
+    // The Ordering's
+    bool held = false;
+    bool started = false;
 
     // Of RMA
-    bool is_whole = false;  ///< one work request carries it all, and is set
-    wire::Span staged;      ///< otherwise the provider's copy, if any, which stands in for `local`
-    bool announces = false; ///< see Announcer
+    bool is_whole = false;         ///< one work request carries it all, and is set
+    bool announces = false;        ///< see Announcer
     bool notifies_regions = false; ///< the target wants to be told of it, for `regions`
     wire::Notification::Of regions;
+    wire::Span
+        staged; ///< unless it is whole, the provider's copy, if any, which stands in for `local`
 };
 
 } // namespace vcntr

@@ -12,14 +12,9 @@ namespace {
 constexpr unsigned kSolicitEvery = 32;
 
 /// A small buffer with no descriptor is copied, which is cheaper than registering it.
-bool is_cheaper_to_copy(const Request &request, int access)
+bool is_cheaper_to_copy(const Request &request)
 {
-    if (request.length > wire::kEagerLimit || (request.flags & FI_HMEM))
-        return false;
-    for (size_t index = 0; index < request.local.size(); ++index)
-        if (request.local[index].iov_len > 0 && !request.region(index, access))
-            return true;
-    return false;
+    return request.length <= wire::kEagerLimit && !(request.flags & FI_HMEM);
 }
 
 /// No region has a key that wide. Cut down to size, it might name one.
@@ -55,14 +50,15 @@ int Rma::prepare(TxRequest &tx, const Request &request)
     for (const fi_rma_iov &part : request.remote)
         tx.remote.add({part.addr, part.len, part.key});
     const bool writes = request.kind == OpKind::write;
-    const bool staged = writes ? prepare_write(tx, request) : prepare_read(tx, request);
+    const Buffers buffers = writes ? prepare_write(tx, request) : prepare_read(tx, request);
+    const bool staged = buffers == Buffers::staged;
 
     // The device must not count a bounced read: its data is not yet in the application's buffer.
     const bool bounced_read = !writes && staged;
     tx.lane = bounced_read ? LaneKind::bounced : LaneKind::rma;
     if (!queue_.plan(tx, !bounced_read))
         return -FI_EAGAIN;
-    if (!staged && tx.lacks_keys())
+    if (buffers == Buffers::unregistered)
         queue_.register_first(tx, writes ? kLocalRead : kLocalWrite);
     else if (take_whole(tx, request, staged))
         tx.is_whole = true;
@@ -71,31 +67,33 @@ int Rma::prepare(TxRequest &tx, const Request &request)
     return 0;
 }
 
-bool Rma::prepare_write(TxRequest &tx, const Request &request)
+Rma::Buffers Rma::prepare_write(TxRequest &tx, const Request &request)
 {
     tx.opcode = Work::Opcode::write;
     tx.has_immediate = tx.has_data() && tx.immediate != wire::kCountMe;
     tx.signalled = tx.has_data() && !tx.has_immediate; // a message has to follow it
     // CQ data uses up a receive, and a target that makes no calls needs its thread to post more.
     tx.solicited = tx.has_data() && ++tx.peer->rma.writes_with_data % kSolicitEvery == 0;
-    if ((queue_.fits_inline(tx, tx.length) && !tx.on_gpu()) || tx.injected() ||
-        is_cheaper_to_copy(request, kLocalRead)) {
-        gather(request.local, queue_.stage(tx, tx.length));
-        return true;
+    if (!(queue_.fits_inline(tx, request.length) && !tx.on_gpu()) && !tx.injected()) {
+        const bool has_keys = tx.take_buffers(request, kLocalRead);
+        if (has_keys || !is_cheaper_to_copy(request)) {
+            queue_.borrow_source(tx);
+            return has_keys ? Buffers::registered : Buffers::unregistered;
+        }
     }
-    tx.take_buffers(request, kLocalRead);
-    queue_.borrow_source(tx);
-    return false;
+    gather(request.local, queue_.stage(tx, request.length));
+    return Buffers::staged;
 }
 
-bool Rma::prepare_read(TxRequest &tx, const Request &request)
+Rma::Buffers Rma::prepare_read(TxRequest &tx, const Request &request)
 {
     tx.opcode = Work::Opcode::read;
-    tx.take_buffers(request, kLocalWrite);
-    if (!is_cheaper_to_copy(request, kLocalWrite))
-        return false;
+    if (tx.take_buffers(request, kLocalWrite))
+        return Buffers::registered;
+    if (!is_cheaper_to_copy(request))
+        return Buffers::unregistered;
     queue_.bounce(tx, tx.length);
-    return true;
+    return Buffers::staged;
 }
 
 void Rma::start(TxRequest &tx)

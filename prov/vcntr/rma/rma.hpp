@@ -11,7 +11,7 @@ namespace vcntr {
 ///
 /// An operation that one work request cannot carry goes in pieces. A device must count it once, so
 /// only the last piece takes a counted lane, and it waits until the others have succeeded.
-class Rma final : public TxProtocol, Work::Handler {
+class Rma final : Work::Handler, public TxProtocol {
 public:
     Rma(Worker &worker, TxQueue &queue, RemoteKeys &keys, ControlSender &control,
         StatusSender &status)
@@ -23,9 +23,11 @@ public:
     void finish(TxRequest &tx, Outcome outcome) override { queue_.finish(tx, outcome); }
 
 private:
-    // These return whether the data goes through a copy of the provider's.
-    bool prepare_write(TxRequest &tx, const Request &request);
-    bool prepare_read(TxRequest &tx, const Request &request);
+    /// If they are `staged`, the data goes through a copy of the provider's.
+    enum class Buffers : uint8_t { staged, registered, unregistered };
+
+    Buffers prepare_write(TxRequest &tx, const Request &request);
+    Buffers prepare_read(TxRequest &tx, const Request &request);
     [[gnu::noinline]] void post_pieces(TxRequest &tx);
     void pieces_completed(TxRequest &tx, Outcome outcome);
     void post_last_piece(TxRequest &tx);

@@ -29,7 +29,7 @@ public:
     bool empty() const { return receives_.empty(); }
 
     /// It allocates nothing.
-    void add(const Receive &receive)
+    [[gnu::noinline]] void add(const Receive &receive)
     {
         receives_.push_back(receive);
         timer_.fire_by(util::Clock::now() + kPause);

@@ -25,7 +25,7 @@ public:
         return tickets_.use_count() <= reservations_ ? tickets_ : nullptr;
     }
     /// One has been used.
-    void repost();
+    [[gnu::noinline]] void repost();
 
 private:
     static constexpr uint32_t kBatch = 32;

@@ -221,8 +221,12 @@ void RcIface::free_receive(uint32_t index)
     Receive &receive = receives_[index];
     receive = {{reservation_.wr_id(index), std::exchange(unposted_, &receive.wr), &receive.sge, 1},
                buffers_[index].sge(kMaxSend)};
-    if (++unposted_count_ < batch_)
-        return;
+    if (++unposted_count_ == batch_)
+        post_receives();
+}
+
+void RcIface::post_receives()
+{
     unposted_count_ = 0;
     context().worker.thread().note_reposted_receives();
     // What the device refuses stays, for the next time.

@@ -71,8 +71,9 @@ private:
                                           const std::optional<Handshake> &request);
     std::shared_ptr<ibv_srq> make_srq(uint32_t depth) const;
     bool deliver_from(CmConnection *from, const ibv_wc &wc, uint32_t cookie);
-    void completed(const ibv_wc &wc, uint32_t cookie) override;
+    [[gnu::flatten]] void completed(const ibv_wc &wc, uint32_t cookie) override;
     void free_receive(uint32_t index);
+    [[gnu::noinline]] void post_receives();
 
     ReceivePool buffers_;
     std::unique_ptr<Receive[]> receives_; ///< one for each buffer
