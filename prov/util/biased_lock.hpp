@@ -136,7 +136,7 @@ private:
         mutex_.unlock();
     }
 
-    [[gnu::noinline]] void leave_for_errand(Seat *seat)
+    [[gnu::noinline, gnu::cold]] void leave_for_errand(Seat *seat)
     {
         Errand *own = std::exchange(errand, nullptr);
         leave(seat);

@@ -110,9 +110,9 @@ public:
 
 private:
     // Rare paths take a copy, so that the usual one can keep its request in registers.
-    [[gnu::noinline]] ssize_t post_again(Request request, fi_addr_t address);
+    [[gnu::noinline, gnu::cold]] ssize_t post_again(Request request, fi_addr_t address);
     [[gnu::noinline]] ssize_t post_special(Request request);
-    [[gnu::noinline]] ssize_t start_delayed(ssize_t result) noexcept;
+    [[gnu::noinline, gnu::cold]] ssize_t start_delayed(ssize_t result) noexcept;
     ssize_t post_locked(fi_addr_t address, Request &request);
     [[gnu::noinline, gnu::cold]] int refuse_direction(uint64_t direction) const;
     void set_tables();

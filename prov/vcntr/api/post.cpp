@@ -163,8 +163,9 @@ ssize_t Ep::post_locked(fi_addr_t address, Request &request)
     request.peer = has_peer ? endpoint.peers().at(address) : nullptr;
     if (has_peer && !request.peer)
         return refuse(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
-    return request.flags & (kSpecialFlags | kDeferred) ? post_special(request)
-                                                       : endpoint.post(request);
+    if (request.flags & (kSpecialFlags | kDeferred)) [[unlikely]]
+        return post_special(request);
+    return endpoint.post(request);
 }
 
 /// For a request that chooses its counter or waits for one, which its context says more of.

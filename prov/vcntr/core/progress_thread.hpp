@@ -44,7 +44,7 @@ public:
     void note_reposted_receives() { ++reposts_; }
 
 private:
-    [[gnu::noinline]] void become_automatic();
+    [[gnu::noinline, gnu::cold]] void become_automatic();
     void run();
     util::Time work(bool attended, util::Duration &nap);
     util::Time attend_exit();

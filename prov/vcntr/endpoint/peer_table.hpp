@@ -42,7 +42,9 @@ public:
     Peer *at(fi_addr_t index)
     {
         Peer *known = index < by_index_.size() ? by_index_[index] : nullptr;
-        return known ? known : look_up(index);
+        if (known) [[likely]]
+            return known;
+        return look_up(index);
     }
     /// Makes the peer if it is new.
     Peer &get(const Address &address);
@@ -62,7 +64,7 @@ public:
     }
 
 private:
-    [[gnu::noinline]] Peer *look_up(fi_addr_t index);
+    [[gnu::noinline, gnu::cold]] Peer *look_up(fi_addr_t index);
     void review(Peer &peer, util::Time now);
     void note_lost(Peer &peer);
     void keep_watch(Peer &peer, util::Time now);

@@ -42,7 +42,7 @@ ssize_t TxContext::post_directly(Request request)
 template <class Protocol>
 ssize_t TxContext::post_by(Protocol &protocol, const Request &request)
 {
-    if (!queue.has_room(*request.peer))
+    if (!queue.has_room(*request.peer)) [[unlikely]]
         return -FI_EAGAIN;
     TxQueue::Draft draft = queue.draft(request, &protocol);
     if (const int error = protocol.prepare(*draft, request))

@@ -32,7 +32,6 @@ int DirectSender::prepare(TxRequest &tx, const Request &request)
 
     tx.handler = this;
     tx.has_immediate = tx.has_data();
-    tx.lane = LaneKind::message;
     tx.to = Path::kDirectRecv;
     // A flush request could not tell of it while a later one waits for a receive.
     tx.signalled = true;
@@ -42,7 +41,7 @@ int DirectSender::prepare(TxRequest &tx, const Request &request)
         tx.take_buffers(request, kLocalRead);
         queue_.borrow_source(tx);
     }
-    if (!queue_.plan(tx, true))
+    if (!queue_.plan(tx, LaneKind::message, true))
         return -FI_EAGAIN;
     if (tx.lacks_keys())
         queue_.register_first(tx, kLocalRead);

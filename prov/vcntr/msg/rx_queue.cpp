@@ -76,10 +76,8 @@ void RxQueue::report(RxRequest &rx, Outcome outcome)
     if (!rx.group)
         return;
     rx.group->succeeded(1, rx.length, rx.device_counted);
-    if (rx.peer) {
-        rx.peer->stats.device_counted += rx.device_counted;
-        rx.peer->stats.host_counted += rx.group->needs_host(rx.device_counted);
-    }
+    if (rx.peer)
+        rx.peer->stats.note_counting(rx.device_counted, rx.group->needs_host(rx.device_counted));
 }
 
 } // namespace vcntr

@@ -74,7 +74,8 @@ int Sender::prepare_as(TxRequest &tx, const Request &request, wire::Type type)
         stage_eager(tx, request);
     else
         stage_offer(tx, request);
-    if (!queue_.plan(tx, ack == TxRequest::Ack::never))
+    // A message that awaits an acknowledgement is not done when the device has sent it.
+    if (!queue_.plan(tx, LaneKind::message, ack == TxRequest::Ack::never))
         return -FI_EAGAIN;
     if (type == wire::Type::rendezvous)
         queue_.register_first(tx, kRemoteRead);

@@ -17,7 +17,7 @@ public:
     static void consider(TxRequest &tx)
     {
         auto &state = tx.peer->announcer;
-        if (state.used >= state.granted || state.under_way == kMostUnderWay || !tx.is_whole ||
+        if (state.under_way == kMostUnderWay || state.used >= state.granted || !tx.is_whole ||
             tx.has_data())
             return;
         ++state.used;

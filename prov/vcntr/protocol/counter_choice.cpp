@@ -29,7 +29,7 @@ void CounterChoice::bind(Peer &peer, Counter &counter, uint64_t flags)
 void CounterChoice::choose(Transfer &transfer, const Request &request)
 {
     CounterGroup *group = &bound_group(request.kind, request.peer);
-    if ((request.flags & FI_VCNTR_NO_CNTR) || request.counter)
+    if ((request.flags & FI_VCNTR_NO_CNTR) || request.counter) [[unlikely]]
         group = &chosen_group(*group, request.kind, request.flags, request.counter);
     transfer.group = group;
     if (group->pool())
@@ -49,15 +49,21 @@ CounterGroup &CounterChoice::chosen_group(CounterGroup &bound, OpKind kind, uint
     return group;
 }
 
-bool CounterChoice::plan(TxRequest &tx, bool countable)
+bool CounterChoice::plan(TxRequest &tx, LaneKind lane, bool countable)
 {
-    if (tx.group->pool() && !plan_pooled(tx, countable))
+    const CounterGroup &group = *tx.group;
+    if (group.pool() && !plan_pooled(tx, countable))
         return false;
-    tx.device_counted = countable && tx.group->counts_on_device(tx.peer->nearby());
-    if (!tx.device_counted)
-        tx.lane = uncounted(tx.lane);
-    tx.host_counted = tx.group->needs_host(tx.device_counted);
-    tx.signalled |= tx.host_counted || tx.reported();
+    if (countable && group.counts_on_device(tx.peer->nearby())) {
+        tx.device_counted = true;
+        tx.lane = lane;
+        tx.host_counted = group.needs_host(true);
+    } else {
+        tx.lane = uncounted(lane);
+        tx.host_counted = group.needs_host(false);
+    }
+    if (tx.host_counted || tx.reported())
+        tx.signalled = true;
     return true;
 }
 

@@ -17,10 +17,10 @@ public:
     void bind(Peer &peer, Counter &counter, uint64_t flags);
     /// Gives the transfer its group.
     void choose(Transfer &transfer, const Request &request);
-    /// Decides who counts it, and whether the host must see it succeed. Its lane must be set. The
-    /// device can count it only if it is `countable`: its last work request ends the operation.
-    /// Returns false while a chore gives the group a device counter.
-    bool plan(TxRequest &tx, bool countable);
+    /// Decides who counts it, and whether the host must see it succeed. It takes that kind of lane,
+    /// or the uncounted one. The device can count it only if it is `countable`: its last work
+    /// request ends the operation. Returns false while a chore gives the group a device counter.
+    bool plan(TxRequest &tx, LaneKind lane, bool countable);
 
 private:
     CounterGroup &bound_group(OpKind kind, const Peer *peer);

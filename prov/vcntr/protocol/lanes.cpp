@@ -73,7 +73,7 @@ void post_on_lane(TxRequest &tx, Worker &worker)
     assert(tx.started && worker.lock().held());
     tx.notify = tx.opcode != Work::Opcode::send;
     Lane *lane = tx.peer->connection().known_lane(tx.lane);
-    if (!lane || tx.pooled || tx.to != 0 || tx.notifies_regions || tx.peer->lost())
+    if (!lane || tx.pooled || tx.to != 0 || tx.notifies_regions || tx.peer->lost()) [[unlikely]]
         lane = find_lane(tx, worker);
     if (!lane)
         return;

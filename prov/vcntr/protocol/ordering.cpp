@@ -15,7 +15,8 @@ bool nothing_under_way(const Peer &peer)
 
 bool Ordering::admit(TxRequest &tx)
 {
-    if (tx.peer->ordering.held.first() || tx.fenced() || tx.registering || !tx.peer->ready()) {
+    if (tx.peer->ordering.held.first() || tx.fenced() || tx.registering || !tx.peer->ready())
+        [[unlikely]] {
         hold(tx);
         return false;
     }

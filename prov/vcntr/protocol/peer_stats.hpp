@@ -21,6 +21,14 @@ struct PeerStats {
             flow.packets += (bytes - 1) >> mtu_bits;
     }
 
+    void note_counting(bool by_device, bool by_host)
+    {
+        if (by_device)
+            ++device_counted;
+        if (by_host)
+            ++host_counted;
+    }
+
     unsigned mtu_bits;
     Flow out{};
     Flow in{}; ///< all but messages

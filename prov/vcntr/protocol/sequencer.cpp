@@ -55,9 +55,6 @@ void Sequencer::write_header(TxRequest &tx, uint64_t tag, std::byte *place)
     tx.handler = this;
     tx.replayable = true; // the receiver drops what it has already seen
     tx.signalled |= tx.ack != Ack::never;
-    // A message that awaits an acknowledgement is not done when the device has sent it.
-    tx.lane = tx.ack == Ack::never ? LaneKind::message : LaneKind::control;
-
     const int flags = (tx.has_data() ? wire::kHasData : 0) |
                       (tx.flags & FI_TAGGED ? wire::kTagged : 0) |
                       (tx.ack == Ack::on_arrival ? wire::kAckOnArrival : 0) |

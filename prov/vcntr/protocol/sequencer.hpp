@@ -62,7 +62,7 @@ private:
     static void finish_acked(TxRequest &tx, int error, Bytes fetched);
     [[gnu::noinline]] bool make_ready(TxRequest &tx);
     [[gnu::flatten]] void completed(Work &work, Outcome outcome) override;
-    [[gnu::noinline]] void withdraw(const TxRequest &tx, bool wants_answer);
+    [[gnu::noinline, gnu::cold]] void withdraw(const TxRequest &tx, bool wants_answer);
 
     Worker &worker_;
     TxQueue &queue_;

@@ -63,10 +63,10 @@ TxRequest *TxQueue::submit(Draft draft)
     TxRequest &tx = *draft.release();
     Peer &peer = *tx.peer;
     ++peer.tx_queue.outstanding;
-    peer.tx_queue.injects += tx.injected();
+    if (tx.injected())
+        ++peer.tx_queue.injects;
     peer.stats.add(tx.kind == OpKind::read ? peer.stats.in : peer.stats.out, tx.length);
-    peer.stats.device_counted += tx.device_counted;
-    peer.stats.host_counted += tx.host_counted;
+    peer.stats.note_counting(tx.device_counted, tx.host_counted);
     return ordering_.admit(tx) ? &tx : nullptr;
 }
 
@@ -80,9 +80,10 @@ void TxQueue::finish(TxRequest &tx, Outcome outcome)
     else
         report_failure(tx, outcome);
     --peer.tx_queue.outstanding;
-    peer.tx_queue.injects -= tx.injected();
-    if (outcome.error != 0)
-        peer.tx_queue.dropped_injects += closing_ && tx.injected();
+    if (tx.injected()) {
+        --peer.tx_queue.injects;
+        peer.tx_queue.dropped_injects += outcome.error != 0 && closing_;
+    }
     requests_.destroy(tx);
     if (started)
         ordering_.finished(peer);

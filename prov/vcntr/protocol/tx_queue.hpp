@@ -56,7 +56,10 @@ public:
     {
         return tx.stage_in(services_.bounces.take(), size);
     }
-    bool plan(TxRequest &tx, bool countable) { return services_.choice.plan(tx, countable); }
+    bool plan(TxRequest &tx, LaneKind lane, bool countable)
+    {
+        return services_.choice.plan(tx, lane, countable);
+    }
     /// For a write or send that reads the application's buffer after its call has returned.
     void borrow_source(TxRequest &tx)
     {

@@ -23,7 +23,7 @@ int Atomics::prepare(TxRequest &tx, const Request &request)
         body = static_cast<std::byte *>(mempcpy(body, &span, sizeof(span)));
     }
     gather(request.compares, gather(request.local, body));
-    queue_.plan(tx, false);
+    queue_.plan(tx, LaneKind::control, false);
 
     // The TxQueue records only the results of an atomic that fetches.
     if (request.atomic.fetches() && operand_bytes > 0)

@@ -15,7 +15,7 @@ constexpr size_t kMaxKnown = size_t{1} << 16;
 void RemoteKeys::post(TxRequest &tx)
 {
     const Connection &connection = tx.peer->connection();
-    if (connection.knows_counters() && !connection.counts_by_key())
+    if (connection.knows_counters() && !connection.counts_by_key()) [[likely]]
         post_on_lane(tx, worker_);
     else
         post_by_key(tx);

@@ -54,9 +54,7 @@ int Rma::prepare(TxRequest &tx, const Request &request)
     const bool staged = buffers == Buffers::staged;
 
     // The device must not count a bounced read: its data is not yet in the application's buffer.
-    const bool bounced_read = !writes && staged;
-    tx.lane = bounced_read ? LaneKind::bounced : LaneKind::rma;
-    if (!queue_.plan(tx, !bounced_read))
+    if (!queue_.plan(tx, LaneKind::rma, writes || !staged))
         return -FI_EAGAIN;
     if (buffers == Buffers::unregistered)
         queue_.register_first(tx, writes ? kLocalRead : kLocalWrite);
@@ -98,7 +96,7 @@ Rma::Buffers Rma::prepare_read(TxRequest &tx, const Request &request)
 
 void Rma::start(TxRequest &tx)
 {
-    if (tx.is_whole)
+    if (tx.is_whole) [[likely]]
         post_last_piece(tx);
     else if (tx.length > 0 && std::ranges::any_of(tx.remote.all(), is_impossible))
         finish(tx, {FI_EACCES});

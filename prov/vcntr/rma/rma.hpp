@@ -32,7 +32,7 @@ private:
     void pieces_completed(TxRequest &tx, Outcome outcome);
     void post_last_piece(TxRequest &tx);
     [[gnu::flatten]] void completed(Work &work, Outcome outcome) override;
-    [[gnu::noinline]] void fail(TxRequest &tx, Outcome outcome);
+    [[gnu::noinline, gnu::cold]] void fail(TxRequest &tx, Outcome outcome);
 
     Worker &worker_;
     TxQueue &queue_;

@@ -84,7 +84,12 @@ struct Outcome {
 struct Work {
     static constexpr size_t kMaxSges = 4;
 
-    enum class Opcode : uint8_t { send, write, read };
+    /// Verbs has those with immediate data right after the first two.
+    enum class Opcode : uint8_t {
+        write = IBV_WR_RDMA_WRITE,
+        send = IBV_WR_SEND,
+        read = IBV_WR_RDMA_READ
+    };
 
     class Handler {
     public:

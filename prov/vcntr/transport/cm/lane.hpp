@@ -87,7 +87,7 @@ protected:
     /// To be called as work is posted. Has it signalled if its target wants to be told of it.
     void decide_notification(Work &work) const;
     /// Gives the peer up, because the device has refused to take a request.
-    [[gnu::noinline]] void fail_refused();
+    [[gnu::noinline, gnu::cold]] void fail_refused();
     void log_failure(const ibv_wc &wc) const;
     /// After the lane has closed for an error: connects again if there is work, or gives the peer
     /// up. `path_fault` says that no request was to blame.

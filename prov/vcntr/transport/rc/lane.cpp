@@ -37,16 +37,17 @@ Verdict judge(ibv_wc_status status, const Work *work)
 
 ibv_wr_opcode opcode_of(const Work &work)
 {
-    if (work.opcode == Work::Opcode::send)
-        return work.has_immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
-    if (work.opcode == Work::Opcode::write)
-        return work.has_immediate ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
-    return IBV_WR_RDMA_READ;
+    static_assert(IBV_WR_SEND_WITH_IMM == IBV_WR_SEND + 1 &&
+                  IBV_WR_RDMA_WRITE_WITH_IMM == IBV_WR_RDMA_WRITE + 1);
+    assert(work.opcode != Work::Opcode::read || !work.has_immediate);
+    return static_cast<ibv_wr_opcode>(static_cast<int>(work.opcode) + (work.has_immediate ? 1 : 0));
 }
 
 /// Work that takes longer is worth an entry of its own.
 bool is_brief(const Work &work)
 {
+    if (work.is_inline)
+        return true;
     uint64_t length = 0;
     for (const ibv_sge &sge : std::span(work.sges).first(work.sge_count))
         length += sge.length;
@@ -89,21 +90,25 @@ void RcLane::describe(Work &work, ibv_send_wr &wr)
     wr.opcode = opcode_of(work);
     wr.imm_data = htonl(work.immediate);
     wr.wr.rdma = {work.remote_address, work.rkey};
+    wr.send_flags =
+        (work.is_inline ? IBV_SEND_INLINE : 0) | (work.solicited ? IBV_SEND_SOLICITED : 0);
     // A read whose response is lost is executed again, and can fail that time. What is posted again
     // after that must not have been executed in between.
-    const bool reads = work.opcode == Work::Opcode::read;
-    const bool fenced = std::exchange(read_last_, reads) && !reads;
-    wr.send_flags = (work.is_inline ? IBV_SEND_INLINE : 0) |
-                    (work.solicited ? IBV_SEND_SOLICITED : 0) | (fenced ? IBV_SEND_FENCE : 0);
+    if (const bool reads = work.opcode == Work::Opcode::read; reads != read_last_) [[unlikely]] {
+        read_last_ = reads;
+        wr.send_flags |= reads ? 0 : IBV_SEND_FENCE;
+    }
 }
 
 /// For work that has been described, and is to complete promptly. If this is false, it has to be
 /// signalled.
 bool RcLane::can_follow_up(const Work &work)
 {
-    const uint64_t poll = context_.queues.data.polls();
-    if (std::exchange(prompted_poll_, poll) != poll || !follows_up() || read_last_ ||
-        !is_brief(work))
+    if (const uint64_t poll = context_.queues.data.polls(); poll != prompted_poll_) {
+        prompted_poll_ = poll;
+        return false;
+    }
+    if (!follows_up() || read_last_ || !is_brief(work))
         return false;
     if (!owes_entry_) {
         owe_entry();

@@ -48,7 +48,7 @@ private:
     void share_doubt();
     void enlist(ibv_send_wr &wr, Work *work, bool signalled);
     bool submit(ibv_send_wr &first);
-    [[gnu::noinline]] void take_back(const ibv_send_wr &refused);
+    [[gnu::noinline, gnu::cold]] void take_back(const ibv_send_wr &refused);
     bool post_chain();
     bool post_flush_request();
     bool is_trusted() const;
