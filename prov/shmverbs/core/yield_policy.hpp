@@ -4,6 +4,7 @@
 #include "util/clock.hpp"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include <sys/resource.h>
@@ -15,7 +16,11 @@ namespace shmverbs {
 /// The interval between yields doubles for as long as no other thread takes the CPU.
 class YieldPolicy {
 public:
-    void worked() { polls_left_ = interval_; }
+    void worked()
+    {
+        polls_left_ = interval_;
+        last_yielder_ = {};
+    }
 
     /// Counts a poll that has found nothing. Returns false if it is time to yield.
     bool can_wait()
@@ -26,17 +31,25 @@ public:
         return false;
     }
 
-    /// Sets the next interval, from how long a yield took.
+    /// Sets the next interval, from how long a yield of the calling thread's took.
     void yielded(util::Duration took)
     {
-        const bool taken = took > kSwitchTime && has_switched();
-        polls_left_ = interval_ =
-            taken ? kShortestInterval : std::min(2 * interval_, kLongestInterval);
+        const std::thread::id self = std::this_thread::get_id();
+        const std::thread::id last = std::exchange(last_yielder_, self);
+        // Threads that all poll in vain gain nothing by passing the CPU among themselves.
+        if (last != self && last != std::thread::id())
+            interval_ = std::min(2 * interval_, kLongestSharedInterval);
+        else if (took > kSwitchTime && has_switched())
+            interval_ = kShortestInterval;
+        else
+            interval_ = std::min(2 * interval_, kLongestInterval);
+        polls_left_ = interval_;
     }
 
 private:
     static constexpr unsigned kShortestInterval = 16;
     static constexpr unsigned kLongestInterval = 8192;
+    static constexpr unsigned kLongestSharedInterval = 2048;
     /// A yield that is quicker than this cannot have switched to another thread and back.
     static constexpr std::chrono::nanoseconds kSwitchTime{1500};
     /// On a contended CPU, this many slow yields count as switches without a call of getrusage().
@@ -60,6 +73,7 @@ private:
     unsigned polls_left_ = kShortestInterval;
     unsigned trusted_ = 0;
     long switches_ = 0;
+    std::thread::id last_yielder_; ///< since a poll has last found anything
 };
 
 } // namespace shmverbs

@@ -91,6 +91,20 @@ Test(yield_policy, a_slow_yield_that_nobody_took_is_no_sign_of_a_crowd)
     cr_assert_geq(most_polls, 1000);
 }
 
+Test(yield_policy, threads_that_take_turns_in_vain_yield_ever_more_seldom)
+{
+    shmverbs::YieldPolicy policy;
+    const auto yield = [&] { policy.yielded(std::chrono::milliseconds(1)); };
+    for (int turn = 0; turn < 10; ++turn) {
+        yield();
+        std::thread(yield).join();
+    }
+    unsigned polls = 0;
+    while (policy.can_wait())
+        ++polls;
+    cr_assert_eq(polls, 2048);
+}
+
 TestSuite(handle_table, .timeout = 60);
 
 Test(handle_table, a_handle_finds_its_object_until_it_is_erased)
