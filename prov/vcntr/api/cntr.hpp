@@ -30,12 +30,12 @@ public:
 
 private:
     template <uint64_t (Counter::*Read)(), uint64_t (Counter::*Known)() const>
-    static uint64_t read(fid_cntr *handle) noexcept;
+    [[gnu::flatten]] static uint64_t read(fid_cntr *handle) noexcept;
     template <void (Counter::*Change)(uint64_t)>
     int update(uint64_t value);
     int wait(uint64_t threshold, int timeout);
 
-    void await_word() noexcept;
+    [[gnu::noinline]] void await_word() noexcept;
     gpu::Words &gpu_words() const;
     void require_no_stream();
 

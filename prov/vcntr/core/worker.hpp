@@ -79,7 +79,7 @@ public:
     /// It wakes the progress thread.
     const util::EventFd &doorbell() const { return doorbell_; }
 
-    [[gnu::noinline]] void progress()
+    [[gnu::noinline, gnu::flatten]] void progress()
     {
         poll();
         if (task_->busy())

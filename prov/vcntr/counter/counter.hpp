@@ -158,10 +158,10 @@ private:
     uint64_t sample();
     void catch_up(Lag lag);
     uint64_t take_value();
-    void show(uint64_t counted);
+    [[gnu::noinline]] void show(uint64_t counted);
     [[gnu::noinline]] void raise(uint64_t amount);
     void take_gpu_adds();
-    void follow_gpu();
+    [[gnu::noinline]] void follow_gpu();
     uint64_t own_errors() const { return adds_dropped_ ? 0 : errors_; }
     void change_errors(uint64_t errors);
     void show_errors(uint64_t errors);

@@ -84,7 +84,7 @@ private:
         count_ += wrap + raw - raw_;
         raw_ = raw;
     }
-    void advance_warily(uint64_t raw);
+    [[gnu::noinline]] void advance_warily(uint64_t raw);
 
     CounterHandle counter_;
     decltype(Verbs::read_comp_cntr) read_;

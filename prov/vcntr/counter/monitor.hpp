@@ -31,7 +31,7 @@ public:
     }
 
     bool busy() const override { return followed_.first() || !due_.empty() || adder_.owes(); }
-    void run() override;
+    [[gnu::noinline]] void run() override;
     void fire() override { run(0); }
     Outlook prepare(bool arm) override;
     bool urgent() const override { return gpu_.urgent(); }

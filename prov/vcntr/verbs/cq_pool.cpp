@@ -65,7 +65,8 @@ void CqPool::poll()
     const util::Reentry reentry(polling_);
     assert(!reentry.nested());
     for (const Queue &queue : queues_)
-        drain(queue.cq.get());
+        if (const int count = fetch(queue.cq.get()))
+            drain(queue.cq.get(), count);
     if (follow_ups_.size() > 0)
         run_follow_ups();
     ++polls_;
@@ -97,11 +98,11 @@ try {
     report_exception(FI_LOG_EP_DATA);
 }
 
-void CqPool::drain(ibv_cq *cq)
+/// `count` is from a fetch() that has found something.
+void CqPool::drain(ibv_cq *cq, int count)
 {
     // All that was there at the start, but not an endless stream.
-    for (int left = cq->cqe;
-         const int count = ibv_poll_cq(cq, std::tuple_size_v<Batch>, batch_.data());) {
+    for (int left = cq->cqe; count != 0; count = fetch(cq)) {
         const bool stale = count == -EINVAL && device_.keeps_stale_entries();
         if (count < 0 && !stale)
             return warn(FI_LOG_CQ, "%s: cannot poll a completion queue (%d)",

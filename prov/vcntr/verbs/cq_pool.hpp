@@ -79,8 +79,9 @@ private:
         uint32_t room;
     };
 
-    void drain(ibv_cq *cq);
-    void run_follow_ups() noexcept;
+    int fetch(ibv_cq *cq) { return ibv_poll_cq(cq, std::tuple_size_v<Batch>, batch_.data()); }
+    [[gnu::noinline, gnu::flatten]] void drain(ibv_cq *cq, int count);
+    [[gnu::noinline]] void run_follow_ups() noexcept;
     void hand_on(const ibv_wc &wc) noexcept;
     size_t find_room(uint32_t entries) const;
 
