@@ -55,25 +55,16 @@ run_samples() {
     cat "$results/lint.out"
 }
 
-# run_in_turn NICENESS SUITE...: starts them in the background, one after the other.
-run_in_turn() {
-    (
-        renice "$1" "$BASHPID" >/dev/null
-        run_suites "${@:2}"
-    ) &
-}
-
-# The full suites run in four rows side by side, since many of their tests only wait. Those whose
-# processes spin and yield would lose whole time slices to the others, and so come first.
+# The full suites run in rows side by side, since many of their tests only wait. MPICH's tests come
+# last and alone: their ranks yield the CPU, and would lose a whole time slice each time.
 run_in_full() {
-    local niceness
-    niceness=$(nice)
-    run_in_turn $((niceness + 5)) lint package fuzz
+    run_suites lint package fuzz &
     (build_tests default && prepare_fabtests && prepare_kernel) || true
-    run_in_turn "$niceness" mpi mpi-all
-    run_in_turn "$niceness" fabtests churn kernel soak
-    run_in_turn $((niceness + 5)) "${early_suites[@]}" sanitize
+    run_suites mpi kernel soak &
+    run_suites fabtests churn &
+    run_suites "${early_suites[@]}" sanitize
     wait
+    run_suite mpi-all
 }
 
 run_every_suite() {
