@@ -23,8 +23,10 @@ void Registrar::take_buffers_to_expose(Transfer &transfer, const Request &reques
     transfer.take_buffers(request, kLocalRead);
     for (size_t index = 0; index < transfer.local.count; ++index) {
         transfer.local.list[index].key = Spans::kNoKey;
-        if (const Region *region = request.region(index, kLocalRead);
-            region && region->memory()->dmabuf)
+        const Region *region = request.region(index, kLocalRead);
+        if (!region)
+            continue;
+        if (region->memory()->dmabuf)
             pins_of(transfer).dmabufs[index] = region->memory();
         else if (at_once && request.region(index, kWindowBind))
             pins_of(transfer).registrations[index] = region->registration();
