@@ -42,8 +42,8 @@ size_t CqPool::queue_with_room(uint32_t entries)
     if (has_room(entries))
         return find_room(entries);
 
-    // Each queue costs a call in every poll, so they grow fast.
-    constexpr uint32_t kGrowth = 4;
+    // Each queue costs a call in every poll, and its entries are pinned whether used or not. So
+    // each doubles the total.
     constexpr uint32_t kLargest = 1U << 18;
     const uint32_t size =
         std::max(entries, std::min<uint32_t>(next_size_, device_.limits().max_cqe));
@@ -53,7 +53,7 @@ size_t CqPool::queue_with_room(uint32_t entries)
         cq = device_.create_cq(static_cast<int>(size), channel_.get());
     }
     queues_.push_back({std::move(cq), size});
-    next_size_ = std::min(size * kGrowth, kLargest);
+    next_size_ = std::min(queues_.size() == 1 ? size : 2 * size, kLargest);
     // Whoever sleeps on the channel must come to know of this queue.
     if (channel_)
         ibv_req_notify_cq(queues_.back().cq.get(), 0);
