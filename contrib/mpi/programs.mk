@@ -73,6 +73,7 @@ mtest.a: $(mtest_objects)
 test_sources = $(addprefix $(tests)/$(@D)/,$(filter %.c,$(or $($@_SOURCES),$(@F).c)))
 ifeq ($(mpi),openmpi5)
 rma/linked_lis%: further_sources = $(own)/rising_memory.c
+rma/test3 rma/test3_am: further_sources = $(own)/kept_memory.c
 endif
 $(filter $(test_folders:=/%),$(MAKECMDGOALS)): mtest.a
 	mkdir -p $(@D)
