@@ -101,9 +101,10 @@ void ConnectionLimit::Tenant::leave()
 }
 
 ConnectionLimit::ConnectionLimit(const Device &device, Worker &worker, std::optional<int> setting,
-                                 const HandleShare *share)
-    : worker_(worker), limits_handles_(device.is_srd()), share_(setting ? nullptr : share),
-      limit_(setting ? *setting : std::max(usual_limit(device), kLeastLimit)),
+                                 std::shared_ptr<const HandleShare> share)
+    : worker_(worker), limits_handles_(device.is_srd()),
+      share_(setting ? nullptr : std::move(share)),
+      usual_(setting ? *setting : std::max(usual_limit(device), kLeastLimit)), limit_(usual_),
       timer_(worker.timers(), [this](util::Time now) { tick(now); })
 {}
 
@@ -111,6 +112,7 @@ ConnectionLimit::~ConnectionLimit()
 {
     const util::Guard guard(worker_.lock());
     timer_.disarm();
+    counting_.cancel();
 }
 
 std::shared_ptr<ConnectionLimit::Place> ConnectionLimit::place_for(const Address &peer)
@@ -209,10 +211,19 @@ void ConnectionLimit::follow_share(util::Time now)
     if (!share_ || taken_.size + excused_.size == 0)
         return;
     timer_.fire_at_tick();
-    if (now >= next_share_) {
-        next_share_ = now + kShareEvery;
-        limit_ = std::max(share_->size(), kLeastLimit);
+    if (now < next_share_ || counting_.running())
+        return;
+    next_share_ = now + kShareEvery;
+    if (!share_->is_shared()) {
+        limit_ = usual_;
+        return;
     }
+    counting_.start(
+        worker_.chores(), [share = share_] { return std::make_shared<size_t>(share->size()); },
+        [this](const Job::Result &result) {
+            limit_ = std::max(*result.get<size_t>(), kLeastLimit);
+            timer_.fire_now();
+        });
 }
 
 void ConnectionLimit::admit()

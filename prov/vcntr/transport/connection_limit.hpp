@@ -76,7 +76,7 @@ public:
     /// A setting, if there is one, replaces the limit that suits the device. Otherwise that follows
     /// the share, if there is one.
     ConnectionLimit(const Device &device, Worker &worker, std::optional<int> setting,
-                    const HandleShare *share = nullptr);
+                    std::shared_ptr<const HandleShare> share = nullptr);
     ConnectionLimit(const ConnectionLimit &) = delete;
     ConnectionLimit &operator=(const ConnectionLimit &) = delete;
     ~ConnectionLimit();
@@ -114,7 +114,9 @@ private:
 
     Worker &worker_;
     const bool limits_handles_;
-    const HandleShare *share_;
+    std::shared_ptr<const HandleShare> share_;
+    Job counting_; ///< of the domains that share
+    const size_t usual_;
     size_t limit_;
     std::map<Gid, std::weak_ptr<Place>> shared_;
     Places taken_;   ///< the least recently used first

@@ -33,8 +33,8 @@ DeviceContext::DeviceContext(const Device &of, const Sizes &granted, Worker &und
                              const Settings &settings, uint32_t tclass)
     : device(of), worker(under), sizes(granted), timeout(settings.timeout),
       host_may_count(settings.counting != Counting::device), service(of.service(tclass)),
-      handle_share(of.is_srd() ? std::make_unique<HandleShare>(of) : nullptr),
-      connection_limit(of, under, settings.connection_limit, handle_share.get())
+      handle_share(of.is_srd() ? std::make_shared<HandleShare>(of) : nullptr),
+      connection_limit(of, under, settings.connection_limit, handle_share)
 {
     constexpr uint32_t kLeastDepth = 4;
     if (sizes.send_depth < kLeastDepth || sizes.receives == 0)

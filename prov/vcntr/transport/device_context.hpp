@@ -81,7 +81,7 @@ public:
     const bool host_may_count;
     const Service service; ///< of handshakes on RC, and of ifaces that ask for no other
     std::mt19937 random{(*std::make_unique<std::random_device>())()};
-    const std::unique_ptr<HandleShare> handle_share; ///< only on SRD
+    const std::shared_ptr<HandleShare> handle_share; ///< only on SRD
     AddressHandles address_handles{device, worker, service, handle_share.get()};
     ConnectionLimit connection_limit;
     /// For whichever lane is posting. A caller's stack can be too small for it.

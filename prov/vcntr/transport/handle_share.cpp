@@ -40,7 +40,7 @@ void HandleShare::note_refusal(size_t held)
 
 size_t HandleShare::size() const
 {
-    if (!is_taken(kRefusal))
+    if (!is_shared())
         return limits_.max_ah;
     size_t domains = 0;
     for (int number = 1; number <= limits_.max_qp; ++number)

@@ -20,7 +20,9 @@ public:
 
     /// The device has refused a handle while this domain had no more than so many.
     void note_refusal(size_t held);
-    /// It makes a system call, and one for each domain that there can be while they share.
+    /// Whether the domains take equal shares.
+    bool is_shared() const { return is_taken(kRefusal); }
+    /// While they do, this makes a system call for each domain that there can be.
     size_t size() const;
 
 private:
