@@ -12,7 +12,6 @@
 namespace vcntr {
 namespace {
 
-constexpr std::chrono::seconds kLongestExit{2};
 constexpr std::chrono::microseconds kExitStep{200};
 
 constinit std::mutex exit_mutex; ///< guards the list
@@ -30,7 +29,7 @@ void ExitWatch::hold_exit()
             watch->holds_exit_ = true;
             watch->doorbell_.signal();
         }
-    const util::Time deadline = util::Clock::now() + kLongestExit;
+    const util::Time deadline = util::Clock::now() + kLongest;
     for (const ExitWatch *watch = exit_watches.first(); watch; watch = watch->after)
         for (; watch->holds_exit_; std::this_thread::sleep_for(kExitStep))
             if (util::Clock::now() >= deadline)

@@ -12,9 +12,11 @@ namespace vcntr {
 /// has delivered what peers count on.
 ///
 /// exit() can be called at any point, even by a signal handler under the domain's lock. So the
-/// exiting thread does none of that work, and waits for two seconds at the most.
+/// exiting thread does none of that work, and waits for kLongest at the most.
 class ExitWatch : public util::List<ExitWatch>::Links {
 public:
+    static constexpr std::chrono::seconds kLongest{2};
+
     static void hold_exit();
 
     /// That is rung when the process exits.

@@ -10,6 +10,7 @@ namespace {
 constexpr util::Duration kGrace = std::chrono::milliseconds(500);
 /// It outlasts RC's retries. A process that exits for an error must not take long.
 constexpr util::Duration kExitPatience = std::chrono::milliseconds(1500);
+static_assert(kExitPatience < ExitWatch::kLongest, "there has to be time to say what is dropped");
 
 /// Whether its operations need nothing more of this end before they complete or wait for its
 /// application.
