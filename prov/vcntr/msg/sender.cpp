@@ -139,14 +139,20 @@ void Sender::take_credit(Peer &peer, const wire::Status &status)
         peer.sender.allowances[kind].hear(status.credits[kind]);
 }
 
+/// Null unless the device can read the data where it is, behind a header.
+const Region *Sender::region_to_send_from(const Request &request) const
+{
+    return request.local.size() == 1 && queue_.caps().two_sge_sends && !(request.flags & FI_INJECT)
+               ? request.region(0, kLocalRead)
+               : nullptr;
+}
+
 void Sender::stage_eager(TxRequest &tx, const Request &request)
 {
     // Without an entry or a count, the application could not tell when it has its buffer back.
-    const bool may_stay = tx.length >= kLeastUncopied && request.local.size() == 1 &&
-                          queue_.caps().sges > 1 && !tx.injected() &&
-                          tx.ack == TxRequest::Ack::never &&
+    const bool may_stay = tx.length >= kLeastUncopied && tx.ack == TxRequest::Ack::never &&
                           (tx.reported() || tx.group->needs_host(false));
-    if (const Region *region = may_stay ? request.region(0, kLocalRead) : nullptr) {
+    if (const Region *region = may_stay ? region_to_send_from(request) : nullptr) {
         sequencer_.stage_before(tx, request.tag,
                                 {reinterpret_cast<uintptr_t>(request.local[0].iov_base),
                                  static_cast<uint32_t>(tx.length), region->lkey()});
@@ -166,6 +172,10 @@ void Sender::stage_offer(TxRequest &tx, const Request &request)
     } else {
         registrar_.take_buffers_to_expose(tx, request, tx.type == wire::Type::rendezvous);
         queue_.borrow_source(tx);
+    }
+    if (tx.type == wire::Type::pushed) {
+        const Region *region = region_to_send_from(request);
+        tx.part_lkey = region ? std::optional(region->lkey()) : std::nullopt;
     }
     if (tx.type != wire::Type::rendezvous)
         std::memcpy(sequencer_.stage(tx, request.tag, sizeof(tx.length)), &tx.length,

@@ -10,7 +10,7 @@ namespace vcntr {
 /// An *eager* message carries its data, or a copy of it. A *rendezvous* carries keys, by which the
 /// receiver reads the data. Each key covers the bytes of that one message, and is revoked before
 /// the send completes. A *parked* message carries only its length, and the receiver fetches the
-/// rest after the match. A *pushed* one is the same, but copies of its data follow it at once.
+/// rest after the match. A *pushed* one is the same, but its data follows it at once, in parts.
 class Sender final : public TxProtocol {
 public:
     /// In bytes.
@@ -44,6 +44,7 @@ private:
     [[gnu::noinline]] void finish_offer(TxRequest &tx, Outcome outcome);
     std::optional<wire::Type> choose_type(const TxRequest &tx);
     bool has_credit(Peer &peer, wire::Cost cost);
+    const Region *region_to_send_from(const Request &request) const;
     void stage_eager(TxRequest &tx, const Request &request);
     void stage_offer(TxRequest &tx, const Request &request);
     void send_spans(TxRequest &tx);

@@ -15,9 +15,7 @@ void ControlSender::send(Peer &peer, Purpose purpose, wire::Header header,
 try {
     if (peer.ended())
         return;
-    auto message = messages_.make(peer, purpose);
-    message->handler = this;
-    message->signalled = message->replayable = true;
+    auto message = messages_.make(*this, peer, purpose);
     message->solicited = wire::is_solicited(header.type);
 
     // If the lane cannot be made, that has to show before the message counts as outstanding.
@@ -58,6 +56,40 @@ void ControlSender::send(Peer &peer, Purpose purpose, const wire::Header &header
 {
     const iovec part{const_cast<std::byte *>(body.data()), body.size()};
     send(peer, purpose, header, std::span(&part, 1));
+}
+
+bool ControlSender::send_part(TxRequest &whole, wire::Header header, const wire::Span &body,
+                              bool more)
+try {
+    Peer &peer = *whole.peer;
+    Lane *lane = peer.ready() ? peer.connection().known_lane(LaneKind::control) : nullptr;
+    BouncePool::Lease buffer = lane ? bounces_.try_take() : BouncePool::Lease();
+    if (!buffer)
+        return false;
+    ControlMessage &part = *messages_.make(*this, peer, Purpose::request).release();
+    header.sequence = take_number(peer);
+    std::memcpy(part.stage_in(std::move(buffer), sizeof(header)), &header, sizeof(header));
+    part.sges[part.sge_count++] = {body.address, static_cast<uint32_t>(body.length),
+                                   *whole.part_lkey};
+    part.more = more;
+    part.whole = &whole;
+    ++whole.on_lanes;
+    ++peer.control.outstanding;
+    lane->post(part);
+    return true;
+} catch (const std::bad_alloc &) {
+    return false;
+}
+
+/// A part has to arrive for the sake of its number and its credit, but cannot keep the
+/// application's buffer. So it gets zeros and an impossible offset, for which its receiver fetches
+/// the message.
+void ControlSender::spoil(ControlMessage &part)
+{
+    const size_t length = part.sges[1].length;
+    std::byte *place = part.stage_in(std::move(part.bounce), sizeof(wire::Header) + length);
+    reinterpret_cast<wire::Header *>(place)->tag = UINT64_MAX;
+    std::memset(place + sizeof(wire::Header), 0, length);
 }
 
 void ControlSender::acknowledge(Peer &peer, Purpose purpose, uint32_t sequence, int error)
@@ -122,12 +154,20 @@ void ControlSender::discard(Peer &peer)
 void ControlSender::completed(Work &work, Outcome outcome)
 {
     auto &message = static_cast<ControlMessage &>(work);
-    if (outcome.error == 0)
-        return retire(message);
-    message.more = false;
-    if (!message.peer.lost())
-        message.peer.connection().end(outcome.error, "it does not take messages");
-    post(message);
+    TxRequest *whole = std::exchange(message.whole, nullptr);
+    if (outcome.error == 0) {
+        retire(message);
+    } else {
+        message.more = false;
+        if (whole)
+            spoil(message);
+        // A buffer of the application's whose region has gone is no fault of the peer's.
+        if (!message.peer.lost() && !(whole && outcome.error == FI_EFAULT))
+            message.peer.connection().end(outcome.error, "it does not take messages");
+        post(message);
+    }
+    if (whole)
+        whole->complete({});
 }
 
 void ControlSender::retire(ControlMessage &message)

@@ -30,6 +30,9 @@ public:
     [[gnu::noinline]] void send(Peer &peer, Purpose purpose, wire::Header header,
                                 std::span<const iovec> parts, bool more = false);
     void send(Peer &peer, Purpose purpose, const wire::Header &header, Bytes body = {});
+    /// Sends a part of a pushed message with no copy, and completes `whole` once more when it has
+    /// finished with that. Returns false if it cannot.
+    bool send_part(TxRequest &whole, wire::Header header, const wire::Span &body, bool more);
     [[gnu::noinline]] void acknowledge(Peer &peer, Purpose purpose, uint32_t sequence, int error);
     /// Replies that a message has been processed. One acknowledgement can then stand for all those
     /// with consecutive numbers that a poll has found.
@@ -44,16 +47,22 @@ public:
 
 private:
     struct ControlMessage : StagedWork {
-        ControlMessage(Peer &to, Purpose why) : peer(to), purpose(why) {}
+        ControlMessage(ControlSender &sender, Peer &to, Purpose why) : peer(to), purpose(why)
+        {
+            handler = &sender;
+            signalled = replayable = true;
+        }
         bool is_owed() const { return purpose != Purpose::request && purpose != Purpose::grant; }
 
         Peer &peer;
         Purpose purpose;
         std::vector<std::byte> copy; ///< of the message, while it has no bounce buffer
+        TxRequest *whole = nullptr;  ///< whose buffer it reads
     };
 
     void post(ControlMessage &message);
     void hand_out_buffers();
+    static void spoil(ControlMessage &part);
     void completed(Work &work, Outcome outcome) override;
     void retire(ControlMessage &message);
 

@@ -73,16 +73,18 @@ void Sequencer::push(TxRequest &tx)
 {
     if (!number(tx))
         return;
-    tx.pushing = true;
+    ++tx.on_lanes; // so that it outlasts this call
     post_on_lane(tx, worker_);
     // They take up their credit even if the message has failed, and so have to be sent.
-    for (uint64_t offset = 0; offset < tx.length; offset += wire::kEagerLimit)
-        control_.send(
-            *tx.peer, ControlSender::Purpose::request,
-            {.type = wire::Type::part, .data = static_cast<uint32_t>(tx.sequence), .tag = offset},
-            tx.local.slice(offset, wire::kEagerLimit).iovecs());
-    tx.pushing = false;
-    finish_if_done(tx);
+    for (uint64_t offset = 0; offset < tx.length; offset += wire::kEagerLimit) {
+        const wire::Header header{
+            .type = wire::Type::part, .data = static_cast<uint32_t>(tx.sequence), .tag = offset};
+        const Spans part = tx.local.slice(offset, wire::kEagerLimit);
+        if (!tx.part_lkey ||
+            !control_.send_part(tx, header, part.list[0], offset + wire::kEagerLimit < tx.length))
+            control_.send(*tx.peer, ControlSender::Purpose::request, header, part.iovecs());
+    }
+    tx.complete({});
 }
 
 /// Returns false if it has failed the message.
@@ -100,7 +102,8 @@ bool Sequencer::number(TxRequest &tx)
 
     tx.sequence = ControlSender::take_number(peer);
     tx.header().sequence = tx.sequence;
-    tx.numbered = tx.on_lane = true;
+    tx.numbered = true;
+    tx.on_lanes = 1;
     if (tx.ack == Ack::never) {
         Ordering::note_message(peer);
     } else if (tx.ack == Ack::on_arrival) {
@@ -142,7 +145,8 @@ void Sequencer::completed(Work &work, Outcome outcome)
     // A buffer of the application's whose region has gone is no fault of the peer's.
     if (outcome.error != 0 && !tx.peer->lost() && !(outcome.error == FI_EFAULT && tx.sge_count > 1))
         tx.peer->connection().end(outcome.error, "it does not take messages");
-    tx.on_lane = false;
+    if (--tx.on_lanes > 0)
+        return;
     if (tx.ack == Ack::never) {
         if (outcome.error != 0)
             withdraw(tx, false);
@@ -199,7 +203,7 @@ void Sequencer::finish_acked(TxRequest &tx, int error, Bytes fetched)
 
 void Sequencer::finish_if_done(TxRequest &tx, Outcome on_lane)
 {
-    if (tx.acked && !tx.on_lane && !tx.registering && !tx.pushing)
+    if (tx.acked && tx.on_lanes == 0 && !tx.registering)
         tx.finish(tx.verdict != 0 ? Outcome{tx.verdict, on_lane.status, on_lane.vendor_err}
                                   : Outcome{});
 }

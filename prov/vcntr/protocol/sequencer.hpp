@@ -36,7 +36,7 @@ public:
     }
 
     void post(TxRequest &tx);
-    /// Posts a pushed message, and then copies of its parts.
+    /// Posts a pushed message, and then its parts.
     void push(TxRequest &tx);
     /// Null unless that message awaits an acknowledgement.
     static TxRequest *find(const Peer &peer, uint32_t sequence);

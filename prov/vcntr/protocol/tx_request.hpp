@@ -61,12 +61,12 @@ struct TxRequest : Transfer, util::List<TxRequest>::Links {
     wire::Type type = wire::Type::eager;
     Ack ack = Ack::never;
     bool numbered = false; ///< it has its `sequence`
-    bool on_lane = false;
+    uint8_t on_lanes = 0;  ///< the work requests that use it: its own, and those of its parts
     bool acked = false;
-    bool pushing = false;   ///< its parts are being copied
     bool fetched = false;   ///< it is parked, and its receiver has asked for the data
     bool withdrawn = false; ///< its receiver has been asked to drop it
 
+    std::optional<uint32_t> part_lkey; ///< if it is pushed, and its parts need no copy
     // Which lane it takes
     uint32_t to = 0; ///< as in a Path
     LaneKind lane = LaneKind::message;

@@ -21,6 +21,7 @@ struct Caps {
     bool long_sends;     ///< a send to a direct receive can be as long as an RDMA request
     uint32_t lane_depth; ///< the most requests that a lane has posted at once
     uint32_t sges;
+    bool two_sge_sends; ///< even if `sges` is 1
     uint32_t inline_send;
     uint32_t inline_write;
 };

@@ -113,6 +113,71 @@ TEST(push, a_sender_that_can_pin_no_more_buffers_still_gets_its_messages_through
     expect_count(a.counter(FI_SEND), 1 + out.size());
 }
 
+TEST(push, the_parts_of_a_buffer_with_a_descriptor_are_read_in_place)
+{
+    Node a, b;
+    connect(a, b);
+    for (const size_t size : {inject_size + 1, size_t{48000}, push_limit}) {
+        Transfer &one = transfer(a, b, Call::sendmsg, size);
+        one.local_pieces = 1;
+        one.descriptor = fi_mr_desc(a.open_mr(one.source.data(), size));
+        one.run();
+    }
+
+    // These wait for their first connection, and so show when the buffer is read.
+    Node c;
+    Transfer &late = transfer(a, c, Call::send, 48000);
+    const Bytes data = std::exchange(late.source, Bytes(late.source.size()));
+    late.descriptor = fi_mr_desc(a.open_mr(late.source.data(), late.size));
+    c.device.pause();
+    late.start();
+    std::ranges::copy(data, late.source.begin());
+    c.device.resume();
+    expect_entry(c.rx_cq, &late);
+    CHECK(late.arrived());
+}
+
+TEST(push, a_message_whose_region_is_closed_under_its_parts_is_fetched_and_harms_no_other)
+{
+    Node a, b;
+    Transfer &bereft = transfer(a, b, Call::send, 48000);
+    Transfer &next = transfer(a, b, Call::send, 48000);
+    fid_mr *region = a.open_mr(bereft.source.data(), bereft.size);
+    bereft.descriptor = fi_mr_desc(region);
+    b.device.pause();
+    bereft.start();
+    next.start();
+    a.close(&region->fid);
+    b.device.resume();
+    a.expect({.send = 2});
+    b.expect({.recv = 2});
+    CHECK(bereft.arrived() && next.arrived());
+}
+
+TEST(push, parts_give_their_buffer_up_when_the_peer_is_given_up)
+{
+    setenv("FI_VCNTR_TIMEOUT", "300", 1);
+    Node a, b;
+    Transfer &lost = transfer(a, b, Call::send, 48000);
+    fid_mr *region = a.open_mr(lost.source.data(), lost.size);
+    lost.descriptor = fi_mr_desc(region);
+    b.device.set_link(false);
+    lost.post();
+    expect_entry(a.tx_cq, &lost, FI_EHOSTUNREACH);
+    a.close(&region->fid);
+    lost.release();
+
+    b.device.set_link(true);
+    for (int tries = 0;; tries++) {
+        CHECK_LE(tries, 20);
+        Transfer &later = transfer(a, b, Call::send, 48000, FI_MATCH_COMPLETE);
+        later.start();
+        if (next_entry(a.tx_cq).err == 0)
+            return CHECK(later.arrived());
+        OK(fi_cancel(&b.ep->fid, &later));
+    }
+}
+
 TEST(push, a_longer_message_is_registered_only_once_if_peers_are_trusted)
 {
     setenv("FI_VCNTR_TRUST_PEERS", " Yes", 1);

@@ -40,7 +40,7 @@ public:
 private:
     Client &client_;
     Address address_ = Bench::address(kMax24Bits);
-    Caps caps_{true, true, 16, 2, 128, 128};
+    Caps caps_{true, true, 16, 2, true, 128, 128};
 };
 
 Settings settings_with(size_t unexpected_limit)
@@ -152,7 +152,9 @@ Bench::Bench(size_t unexpected_limit)
     cq.emplace(domain.worker, FI_WAIT_NONE, sizeof(fi_cq_entry));
     const auto open = [&](Iface::Client &of, const Iface::Config &) {
         client = &of;
-        return std::make_unique<FakeIface>(of);
+        auto made = std::make_unique<FakeIface>(of);
+        iface = made.get();
+        return made;
     };
     endpoint.emplace(domain, open, Endpoint::Options{true, true, false, false, false, 1024});
     endpoint->peers().use(*this);

@@ -125,6 +125,7 @@ public:
     std::optional<util::PausableGuard> guard;
     std::optional<CompletionQueue> cq;
     std::optional<Endpoint> endpoint;
+    Iface *iface = nullptr;
     Iface::Client *client = nullptr;
     std::vector<std::byte> memory = std::vector<std::byte>(size_t{1} << 16);
     int last_error = 0;

@@ -15,14 +15,13 @@ uint32_t EmptyReceives::depth_on(const DeviceContext &context)
 
 /// What is not reserved is for CQ data and flush requests, or waits for its batch.
 EmptyReceives::EmptyReceives(const DeviceContext &context, std::shared_ptr<ibv_srq> srq,
-                             uint64_t wr_id)
+                             uint32_t depth, uint64_t wr_id)
     : context_(context), srq_(std::move(srq)),
-      reservations_((depth_on(context) - Sizes::kWantedReceives - kBatch) /
-                    Connection::kReservedReceives)
+      reservations_((depth - Sizes::kWantedReceives - kBatch) / Connection::kReservedReceives)
 {
     for (ibv_recv_wr &wr : batch_)
         wr = {wr_id, &wr != &batch_.back() ? &wr + 1 : nullptr, nullptr, 0};
-    for (uint32_t left = depth_on(context); left > 0; --left)
+    for (uint32_t left = depth; left > 0; --left)
         repost();
 }
 

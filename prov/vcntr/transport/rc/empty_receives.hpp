@@ -14,7 +14,8 @@ public:
     static uint32_t depth_on(const DeviceContext &context);
 
     /// Each receive completes with `wr_id`.
-    EmptyReceives(const DeviceContext &context, std::shared_ptr<ibv_srq> srq, uint64_t wr_id);
+    EmptyReceives(const DeviceContext &context, std::shared_ptr<ibv_srq> srq, uint32_t depth,
+                  uint64_t wr_id);
     EmptyReceives(const EmptyReceives &) = delete;
     EmptyReceives &operator=(const EmptyReceives &) = delete;
 

@@ -18,6 +18,7 @@ Sizes RcIface::sizes_on(const Device &device, ibv_cq *cq)
     sizes.most_receives = depth_within(device, Sizes::kMostReceives, limits.max_srq_wr);
     sizes.handshakes = depth_within(device, kUdDepth, limits.max_qp_wr);
     sizes.sges = std::clamp<int>(std::min(limits.max_sge, limits.max_sge_rd), 1, Work::kMaxSges);
+    sizes.two_sge_sends = sizes.sges > 1;
     // For the rest of a datagram that is longer than a handshake, up to the largest MTU
     sizes.scratch_size = 4096;
     sizes.scratch_count = 1;
@@ -54,7 +55,8 @@ RcIface::RcIface(DeviceContext &context, IfaceMemory &memory, Client &client, co
     for (uint32_t index = 0; index < buffers_.size(); ++index)
         free_receive(index);
     if (empty_depth_ > 0)
-        empty_receives_.emplace(context, make_srq(empty_depth_), reservation_.wr_id(kEmpty));
+        empty_receives_.emplace(context, make_srq(empty_depth_), empty_depth_,
+                                reservation_.wr_id(kEmpty));
 }
 
 std::vector<uint32_t> RcIface::qp_numbers() const

@@ -23,6 +23,7 @@ Sizes SrdIface::sizes_on(const Device &device, ibv_cq *cq)
     const efadv_device_attr &efa = device.efa();
     Sizes sizes{};
     sizes.sges = 1;
+    sizes.two_sge_sends = efa.max_sq_sge > 1;
     sizes.receives = depth_within(device, Sizes::kWantedReceives, static_cast<int>(efa.max_rq_wr));
     sizes.most_receives =
         depth_within(device, Sizes::kMostReceives, static_cast<int>(efa.max_rq_wr));
@@ -30,11 +31,9 @@ Sizes SrdIface::sizes_on(const Device &device, ibv_cq *cq)
         std::min<uint32_t>(std::max(efa.inline_buf_size, efa.inline_buf_size_ex), kMaxInline);
     sizes.inline_write = device.writes_inline() ? sizes.inline_send : 0;
     // Room for inline data comes out of the depth.
-    sizes.send_depth =
-        largest_granted(depth_within(device, kDepth, static_cast<int>(efa.max_sq_wr)),
-                        "send requests", [&](uint32_t depth) {
-                            device.create_srd_qp(cq, {depth, 1, 1, 1, sizes.inline_send});
-                        });
+    sizes.send_depth = largest_granted(
+        depth_within(device, kDepth, static_cast<int>(efa.max_sq_wr)), "send requests",
+        [&](uint32_t depth) { device.create_srd_qp(cq, SrdQp::capacity(sizes, depth, 1)); });
     sizes.lane_depth = std::min(sizes.send_depth / kLanesPerQp, Lane::kMaxDepth);
     sizes.handshakes = std::max(sizes.send_depth / kDepthPerHandshake, 1U);
     // A write with immediate data uses up a receive of its QP, and puts nothing into it.

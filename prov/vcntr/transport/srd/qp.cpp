@@ -61,8 +61,8 @@ Job::Slow SrdQp::maker()
             // A device that gives out the lowest free number comes to it in the end.
             std::vector<Owned<ibv_qp>> made;
             do
-                made.push_back(device.create_srd_qp(
-                    cq, {sizes.send_depth, receives, 1, 1, sizes.inline_send}, parts.service));
+                made.push_back(device.create_srd_qp(cq, capacity(sizes, sizes.send_depth, receives),
+                                                    parts.service));
             while (made.back()->qp_num < qpn);
             if (qpn && made.back()->qp_num != qpn)
                 throw Error(FI_EADDRINUSE, "the number of QP %u has gone to another", *qpn);
@@ -160,6 +160,8 @@ void SrdQp::describe(const Work &work, const Destination &to, uint32_t slot)
     const ibv_sge sge = work.sge_count > 0 ? work.sges[0] : buffers_[0].sge(0);
     if (work.sge_count > 0 ? work.is_inline : sends)
         ibv_wr_set_inline_data(poster_, reinterpret_cast<void *>(sge.addr), sge.length);
+    else if (work.sge_count > 1)
+        ibv_wr_set_sge_list(poster_, work.sge_count, work.sges.data());
     else
         ibv_wr_set_sge(poster_, sge.lkey, sge.addr, sge.length);
     ibv_wr_set_ud_addr(poster_, to.ah, to.qpn, to.qkey);

@@ -53,6 +53,11 @@ public:
     SrdQp(DeviceContext &context, Timer &timer, Name name, const ReceivePool::Memory &memory,
           Receiver receiver, QpParts parts, DirectRecvQueue *direct = nullptr);
 
+    static ibv_qp_cap capacity(const Sizes &sizes, uint32_t sends, uint32_t receives)
+    {
+        return {sends, receives, sizes.two_sge_sends ? 2U : 1U, 1, sizes.inline_send};
+    }
+
     uint32_t qpn() const { return qpn_; }
     /// The number by which peers know its sends.
     uint32_t sender_qpn() const { return sender_qpn_; }
