@@ -29,6 +29,9 @@ double begin(struct bench *bench);
 /* Waits until both ends have counted every write. Returns the time since `start`. */
 double finish(struct bench *bench, double start);
 
+/* Has a write of `trip` go when the peer's have arrived that many times. */
+void queue_write(struct pair *pair, uint64_t trip, uint64_t arrivals);
+
 static inline void expect_word(const struct pair *pair, size_t index, uint64_t value)
 {
     if (pair->sink.words[index] != value)
@@ -41,7 +44,6 @@ double one_way_microseconds(struct bench *bench);
 double million_writes_per_second(struct bench *bench);
 double read_nanoseconds(struct bench *bench);
 double waiting_cpu_percent(struct bench *bench);
-double microseconds_to_wake(struct bench *bench);
 /* These two need automatic progress. */
 double microseconds_to_sleeper(struct bench *bench);
 double microseconds_to_busy(struct bench *bench);
@@ -49,6 +51,14 @@ double microseconds_to_busy(struct bench *bench);
 /* For each CPU-second, in bench_threads.c. They need FI_THREAD_SAFE. */
 double million_reads_by_threads(struct bench *bench);
 double million_writes_by_threads(struct bench *bench);
+
+/* The median of how late something happens, in bench_late.c. The mirrors are vcntr's own. */
+double microseconds_to_wake(struct bench *bench);
+double microseconds_to_count(struct bench *bench);
+double microseconds_to_fire(struct bench *bench);
+double microseconds_to_fire_when_idle(struct bench *bench);
+double microseconds_to_mirror(struct bench *bench);
+double microseconds_to_mirror_when_idle(struct bench *bench);
 
 /* Those for vcntr alone, in bench_extension.c */
 double bound_writes_per_second(struct bench *bench);

@@ -71,8 +71,7 @@ double named_writes_per_second(struct bench *bench)
     return rate;
 }
 
-/* Has a write go when the peer's have arrived that many times. */
-static void queue_write(struct pair *pair, uint64_t trip, uint64_t arrivals)
+void queue_write(struct pair *pair, uint64_t trip, uint64_t arrivals)
 {
     struct fi_triggered_context context = {.trigger.threshold = {pair->arrived, arrivals}};
     const struct iovec iov = {&trip, sizeof trip};

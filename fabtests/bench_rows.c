@@ -11,6 +11,11 @@ const struct row rows[] = {
     {"read", "fi_cntr_read with no traffic", read_nanoseconds, "ns"},
     {"wait", "CPU while blocked 1 s in fi_cntr_wait", waiting_cpu_percent, "%"},
     {"wake", "from a write to the end of that wait", microseconds_to_wake, "us"},
+    {"count", "from a writer's last call to the count", microseconds_to_count, "us"},
+    {"fire", "a trigger, just after the last poll", microseconds_to_fire, "us"},
+    {"fire-idle", "the same after 50 ms", microseconds_to_fire_when_idle, "us"},
+    {"mirror", "a mirror, just after the last poll", microseconds_to_mirror, "us"},
+    {"mirror-idle", "the same after 50 ms", microseconds_to_mirror_when_idle, "us"},
     {"asleep", "a lone write to a process that sleeps", microseconds_to_sleeper, "us"},
     {"busy", "the same to one that computes", microseconds_to_busy, "us"},
     {"readers", "four threads read one counter", million_reads_by_threads, "M/s"},
@@ -25,7 +30,10 @@ const struct row rows[] = {
 
 double measure_row(struct bench *bench, const struct row *row)
 {
-    bench->pair.more_caps = row->measure == triggered_microseconds ? FI_TRIGGER : 0;
+    const bool triggers = row->measure == triggered_microseconds ||
+                          row->measure == microseconds_to_fire ||
+                          row->measure == microseconds_to_fire_when_idle;
+    bench->pair.more_caps = triggers ? FI_TRIGGER : 0;
     bench->pair.auto_progress =
         row->measure == microseconds_to_sleeper || row->measure == microseconds_to_busy;
     bench->pair.thread_safe =

@@ -2,13 +2,11 @@
 /* The rows that time counted writes, with nothing but the standard API. */
 #include "bench.h"
 
-#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
 /* Long enough for a thread of the target's to have gone back to sleep. */
 #define PAUSE_SECONDS 100e-6
-#define WAKES 31
 
 /* A step is a round trip. */
 static double ping_pong(struct bench *bench, uint64_t steps)
@@ -171,34 +169,4 @@ double waiting_cpu_percent(struct bench *bench)
     }
     finish(bench, start);
     return percent;
-}
-
-static int compare_times(const void *one, const void *other)
-{
-    const uint64_t first = *(const uint64_t *)one, second = *(const uint64_t *)other;
-
-    return (first > second) - (first < second);
-}
-
-/* The median. Each write carries its time, and comes after a pause of a new length. */
-double microseconds_to_wake(struct bench *bench)
-{
-    struct pair *pair = &bench->pair;
-    uint64_t late[WAKES] = {0};
-
-    ping_pong(bench, 1);
-    for (unsigned i = 0; i < WAKES; i++) {
-        const double start = begin(bench);
-        if (pair->initiator) {
-            pair_wait(pair, pair->arrived, ++bench->expected);
-            late[i] = (uint64_t)(seconds_now() * 1e6) - pair->sink.words[0];
-        } else {
-            usleep(50000 + 1237 * i);
-            pair_write_word(pair, 0, (uint64_t)(seconds_now() * 1e6));
-        }
-        finish(bench, start);
-    }
-    qsort(late, WAKES, sizeof *late, compare_times);
-    const uint64_t median = late[WAKES / 2];
-    return (double)median;
 }

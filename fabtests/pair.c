@@ -221,6 +221,9 @@ void pair_close(struct pair *pair)
     CHECK(fi_close(&pair->ep->fid));
     close_region(&pair->sink);
     close_region(&pair->source);
+    if (pair->further)
+        CHECK(fi_close(&pair->further->fid));
+    pair->further = NULL;
     CHECK(fi_close(&pair->arrived->fid));
     CHECK(fi_close(&pair->written->fid));
     CHECK(fi_close(&pair->cq->fid));

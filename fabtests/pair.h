@@ -44,6 +44,7 @@ struct pair {
     struct fid_ep *ep;
     struct fid_cntr *written; /* FI_WRITE */
     struct fid_cntr *arrived; /* FI_REMOTE_WRITE */
+    struct fid_cntr *further; /* a program's own, if it has bound one, for pair_close() */
     struct region source;
     struct region sink;
 

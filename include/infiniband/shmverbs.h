@@ -59,6 +59,12 @@ void shmverbs_defer_yields(struct ibv_context *context, int (*defer)(void *argum
 void shmverbs_yield(struct ibv_context *context);
 
 /*
+ * From now on, the device's thread takes over within about a millisecond of the last poll, where it
+ * could take 16. For that it wakes every millisecond while the application polls.
+ */
+void shmverbs_hurry(struct ibv_context *context);
+
+/*
  * The next three are for a program that uses shmverbs beside another device.
  *
  * This opens a context of the rc profile, whatever the settings say that choose a model. It returns
@@ -151,6 +157,7 @@ struct shmverbs_stats {
     /* Since the context was opened. */
     uint64_t window_binds; /* that have given a window memory */
     uint64_t rnr_naks;     /* requests refused for want of a receive */
+    uint64_t posts;        /* calls of ibv_post_send() and ibv_wr_complete() */
 };
 
 /* Fills `size` bytes, with zeros past the end of the library's structure, which may grow there. */

@@ -2,6 +2,7 @@
 #include "shmverbs/core/engine.hpp"
 
 #include <sched.h>
+#include <thread>
 
 namespace shmverbs {
 
@@ -60,8 +61,16 @@ int Engine::run_in_background()
 {
     // Each channel still sends one doorbell after a standby has begun. The application may not have
     // had a CPU since, and taking over now would only ask all peers for doorbells again.
-    if (!standby_ended_.exchange(false) && Clock::now() < standby_until_)
+    const bool ended = standby_ended_.exchange(false);
+    if (!ended && Clock::now() < standby_until_)
         return util::poll_timeout(standby_until_);
+    if (hurried_) {
+        standby_ms_ = kShortestStandbyMs;
+        if (ended || standby_until_ == util::Time{})
+            pace_.start(activity_.polls(), Clock::now());
+        else if (!still_polls())
+            activity_.reset();
+    }
 
     if (activity_.polling()) {
         activity_.reset();
@@ -71,6 +80,15 @@ int Engine::run_in_background()
     standby_until_ = {};
     standby_ms_ = kShortestStandbyMs;
     return work();
+}
+
+bool Engine::still_polls()
+{
+    const bool has_polled = pace_.goes_on(activity_.polls(), Clock::now());
+    if (!has_polled || !pace_.has_slowed())
+        return has_polled;
+    std::this_thread::sleep_for(util::PollPace::kMoment);
+    return pace_.goes_on(activity_.polls(), Clock::now());
 }
 
 int Engine::work()

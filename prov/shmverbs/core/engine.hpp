@@ -5,6 +5,7 @@
 #include "shmverbs/core/transport.hpp"
 #include "shmverbs/core/yield_policy.hpp"
 #include "util/poll_activity.hpp"
+#include "util/poll_pace.hpp"
 
 namespace shmverbs {
 
@@ -33,6 +34,8 @@ public:
 
     /// For a thread that has polled in vain, and holds no lock any more.
     void yield() noexcept;
+    /// As shmverbs_hurry(). It needs no lock.
+    void hurry() { hurried_ = true; }
 
     // For the device thread, which does not hold the lock.
 
@@ -47,6 +50,7 @@ private:
     static constexpr int kLongestStandbyMs = 8;
 
     void run() noexcept override { yield(); }
+    bool still_polls();
     int work();
     int prepare_to_sleep();
     void request_doorbells();
@@ -56,6 +60,7 @@ private:
     EventSet &events_;
     util::PollActivity activity_;
     std::atomic<bool> standby_ended_ = false;
+    std::atomic<bool> hurried_ = false;
 
     // Guarded by the lock.
     YieldPolicy yield_;
@@ -67,6 +72,7 @@ private:
 
     // The device thread's own.
     SpinPolicy spin_;
+    util::PollPace pace_;
     util::Time standby_until_;
     int standby_ms_ = kShortestStandbyMs;
 };

@@ -107,6 +107,7 @@ bool Transport::is_gone(ibv_ah *ah, uint32_t qpn, uint32_t qkey)
     assert(port_.lock.held());
     const uint32_t head = qp.sq.head;
     const int error = post_each(list, bad, [&](const ibv_send_wr &wr) { return qp.enqueue(wr); });
+    ++port_.stats.posts;
     port_.stats.send_requests += qp.sq.head - head;
     transmit(qp);
     return error;

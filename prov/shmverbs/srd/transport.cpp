@@ -60,6 +60,7 @@ size_t Transport::qp_count() const
 void Transport::post(Qp &qp)
 {
     assert(port_.common.lock.held());
+    ++port_.common.stats.posts;
     port_.common.stats.send_requests += qp.batch.size();
     qp.sends += qp.batch.size();
     for (Request &request : std::exchange(qp.batch, {})) {

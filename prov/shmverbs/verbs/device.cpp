@@ -217,6 +217,11 @@ void shmverbs_defer_yields(ibv_context *context, int (*defer)(void *), void *arg
     verb(context, [&](Context &self) { self.engine.defer_yields(defer, argument); });
 }
 
+void shmverbs_hurry(ibv_context *context)
+{
+    Context::of(context).engine.hurry();
+}
+
 void shmverbs_yield(ibv_context *context)
 {
     Context::of(context).engine.yield();

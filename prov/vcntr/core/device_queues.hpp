@@ -12,7 +12,7 @@ class DeviceQueues {
 public:
     DeviceQueues(const Device &device, util::BiasedLock &lock)
         : events(device), data(device, lock, kFirstDataCq),
-          handshakes(device, lock, kFirstHandshakeCq), lock_(lock)
+          handshakes(device, lock, kFirstHandshakeCq), device_(device), lock_(lock)
     {
         device.keep_out_of(lock);
     }
@@ -34,6 +34,13 @@ public:
         return false;
     }
 
+    /// Has a device that only a CPU drives go on promptly when the application stops polling.
+    void hurry() const
+    {
+        if (device_.verbs().hurry)
+            device_.verbs().hurry(device_.context());
+    }
+
     DeviceEvents events;
     CqPool data;
     /// They are apart so that the progress thread hears of each handshake, and not of each message.
@@ -43,6 +50,7 @@ private:
     static constexpr uint32_t kFirstDataCq = 8192;
     static constexpr uint32_t kFirstHandshakeCq = 1024;
 
+    const Device &device_;
     util::BiasedLock &lock_;
     Job growth_;
     Job::Result last_growth_;

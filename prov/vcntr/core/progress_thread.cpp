@@ -16,15 +16,15 @@ using namespace std::chrono_literals;
 using util::Clock;
 using util::Time;
 
-/// While the application polls, the thread checks at growing intervals that it still does. Each
-/// check interrupts a busy CPU.
+/// While the application polls, the thread checks that it still does. Each check interrupts a busy
+/// CPU, so they come at growing intervals unless something may have to wait for the thread.
 constexpr util::Duration kFirstNap = 1ms;
 constexpr util::Duration kLongestNap = 8ms;
 /// A device counter with no threshold wait, or a CQ with no events, is read at growing intervals.
 constexpr util::Duration kFirstBackOff = 50us;
 constexpr util::Duration kLastBackOff = 10ms;
 /// While something waits, which is late by half of this on average, if the CPU can afford it.
-constexpr util::Duration kAwaitedBackOff = 700us;
+constexpr util::Duration kAwaitedBackOff = 500us;
 /// While the task is urgent, the thread spins after each advance, and backs off less.
 constexpr util::Duration kUrgentSpin = 200us;
 constexpr util::Duration kUrgentBackOff = 200us;
@@ -71,9 +71,10 @@ void ProgressThread::stop()
     exit_watch_.reset();
 }
 
-void ProgressThread::become_automatic()
+void ProgressThread::become_prompt()
 {
-    automatic_ = true;
+    automatic_ = prompt_ = true;
+    worker_.for_each_queues([](const DeviceQueues &queues) { queues.hurry(); });
     worker_.doorbell().signal();
 }
 
@@ -117,7 +118,8 @@ void ProgressThread::run()
     while (true) {
         const Time until = nap > 0ms ? std::min(due, Clock::now() + nap) : due;
         const timespec left = util::to_timespec(std::max<util::Duration>(until - Clock::now(), {}));
-        ppoll(fds.data(), fds.size(), until == util::kNever ? nullptr : &left, nullptr);
+        const bool has_slept_out =
+            ppoll(fds.data(), fds.size(), until == util::kNever ? nullptr : &left, nullptr) == 0;
         if (doorbell.revents)
             worker_.doorbell().clear();
         if (stopping_)
@@ -130,14 +132,18 @@ void ProgressThread::run()
 
         const Time now = Clock::now();
         const bool own_business = doorbell.revents || has_handshakes || now >= due;
-        const bool attended = worker_.activity().polling();
+        const bool paced = awaited_ && nap > 0ms && has_slept_out && !own_business;
+        const bool attended =
+            paced ? pace_.goes_on(worker_.activity().polls(), now) : worker_.activity().polling();
         const bool napping = !own_business && attended;
         // Not at each event: those can come so fast that a busy application polls little between.
-        if (napping || now >= next_reset) {
+        if (napping || paced || now >= next_reset) {
             worker_.activity().reset();
             next_reset = now + kFirstNap;
         }
-        nap = napping ? std::clamp(2 * nap, kFirstNap, kLongestNap) : 0ms;
+        if (!paced)
+            pace_.start(worker_.activity().polls(), now);
+        nap = napping ? next_nap(nap, paced) : 0ms;
         if (napping)
             continue;
         try {
@@ -153,14 +159,29 @@ void ProgressThread::run()
     }
 }
 
+util::Duration ProgressThread::next_nap(util::Duration last, bool paced)
+{
+    if (!awaited_)
+        return std::clamp(2 * last, kFirstNap, kLongestNap);
+    return !paced || pace_.has_slowed() ? util::PollPace::kMoment : awaited_period();
+}
+
+/// The thread calls this once for each look.
+util::Duration ProgressThread::awaited_period()
+{
+    look_cost_.note_look();
+    return std::clamp(look_cost_.affordable_period(), kAwaitedBackOff, kLastBackOff);
+}
+
 /// Returns when there is more to do, unless an event comes first. `attended` says that the
 /// application is polling. Sets `nap` if the thread leaves the task to the application's calls.
 Time ProgressThread::work(bool attended, util::Duration &nap)
 {
     const util::Guard guard(worker_.lock());
     Worker::Task &task = worker_.task();
-    // To have the device ring for each trigger would cost an application that polls far more.
     urgent_ = task.urgent();
+    awaited_ = prompt_ || !watched_.empty();
+    // To have the device ring for each trigger would cost an application that polls far more.
     const bool naps = watched_.empty() && !urgent_ && (roused_ || (attended && task.busy()));
     alert_ = true;
     nap = kFirstNap;
@@ -174,7 +195,7 @@ Time ProgressThread::work(bool attended, util::Duration &nap)
     const Worker::Task::Outlook outlook = task.prepare(!naps);
     roused_ = false;
     alert_ = naps;
-    nap = naps ? kFirstNap : 0ms;
+    nap = naps ? kAwaitedBackOff : 0ms;
     // The task's polls are not the application's.
     if (worker_.activity().polls() != polls)
         worker_.activity().reset();
@@ -198,10 +219,8 @@ Time ProgressThread::work(bool attended, util::Duration &nap)
     if (urgent_ && now < last_advance_ + kUrgentSpin)
         return now;
     util::Duration longest = urgent_ ? kUrgentBackOff : kLastBackOff;
-    if (!urgent_ && (!all_ring || !watched_.empty() || task.busy())) {
-        look_cost_.note_look();
-        longest = std::clamp(look_cost_.affordable_period(), kAwaitedBackOff, kLastBackOff);
-    }
+    if (!urgent_ && (!all_ring || !watched_.empty() || task.busy()))
+        longest = awaited_period();
     back_off_ = std::clamp(back_off_ + back_off_ / 4, kFirstBackOff, longest);
     return std::min(due, now + back_off_);
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/poll_pace.hpp"
 #include "vcntr/core/exit_watch.hpp"
 #include "vcntr/core/look_cost.hpp"
 #include "vcntr/core/wait_object.hpp"
@@ -28,11 +29,12 @@ public:
     void stop();
 
     // These need the worker's lock.
-    /// Makes progress automatic from now on.
+    /// Makes progress automatic from now on, and prompt even just after the application has stopped
+    /// polling. That takes up to 2% of a CPU while it polls.
     void automate()
     {
-        if (!automatic_)
-            become_automatic();
+        if (!prompt_)
+            become_prompt();
     }
     /// The worker's task has become urgent.
     void hurry();
@@ -44,8 +46,10 @@ public:
     void note_reposted_receives() { ++reposts_; }
 
 private:
-    [[gnu::noinline, gnu::cold]] void become_automatic();
+    [[gnu::noinline, gnu::cold]] void become_prompt();
     void run();
+    util::Duration next_nap(util::Duration last, bool paced);
+    util::Duration awaited_period();
     util::Time work(bool attended, util::Duration &nap);
     util::Time attend_exit();
     void take_completions(bool attended, util::Time now);
@@ -53,12 +57,15 @@ private:
     Worker &worker_;
     std::vector<WaitObject *> watched_;
     bool automatic_ = false;
-    bool roused_ = false; ///< the task has changed since the thread last looked
-    bool alert_ = false;  ///< the thread will look within a nap of the application's last call
+    bool prompt_ = false;
+    bool awaited_ = false; ///< it was prompt, or an object was watched, when the thread last looked
+    bool roused_ = false;  ///< the task has changed since the thread last looked
+    bool alert_ = false;   ///< the thread will look within a nap of the application's last call
     bool urgent_ = false;
     util::Time last_advance_;
     util::Duration back_off_{};
     LookCost look_cost_;
+    util::PollPace pace_;
     uint64_t entries_seen_ = 0;
     uint64_t reposts_ = 0;
     /// Until this time the thread handles each completion, because the application leaves them.

@@ -78,6 +78,7 @@ std::optional<Verbs> load(const std::string &path, bool host_local)
     find(verbs.reg_mr_like, "shmverbs_reg_mr_like");
     find(verbs.defer_yields, "shmverbs_defer_yields");
     find(verbs.yield, "shmverbs_yield");
+    find(verbs.hurry, "shmverbs_hurry");
     find(verbs.reg_dmabuf_mr, "ibv_reg_dmabuf_mr");
     find(verbs.query_gid_ex, "_ibv_query_gid_ex");
     find(verbs.is_fork_initialized, "ibv_is_fork_initialized");

@@ -90,6 +90,7 @@ struct Verbs {
     decltype(&shmverbs_reg_mr_like) reg_mr_like;
     decltype(&shmverbs_defer_yields) defer_yields;
     decltype(&shmverbs_yield) yield;
+    decltype(&shmverbs_hurry) hurry;
 
     bool host_local; ///< its devices reach only processes on this host
 };

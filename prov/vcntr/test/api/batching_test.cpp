@@ -181,6 +181,42 @@ TEST_ALL_MODES(batching, operations_with_fi_more_go_out_with_the_next_whatever_i
     CHECK(were_kept);
 }
 
+TEST_ALL_MODES(batching, a_batch_with_fi_more_is_one_post)
+{
+    constexpr uint64_t batch = 16;
+    Node a, b({.counters = false});
+    for (const Call call : msg_calls) {
+        transfer(a, b, call).start();
+        expect_count(a.counter(event_of(call)), 1);
+        // The provider's thread can post a part early, but not every time.
+        uint64_t fewest = UINT64_MAX;
+        for (uint64_t round = 1; round <= 20 && fewest > 1; round++) {
+            const uint64_t before = a.device.stats().posts;
+            for (uint64_t index = 1; index <= batch; index++) {
+                Transfer &one = transfer(a, b, call, 8, index < batch ? FI_MORE : 0);
+                one.local_pieces = one.remote_pieces = 1;
+                one.start();
+            }
+            fewest = std::min(fewest, a.device.stats().posts - before);
+            expect_count(a.counter(event_of(call)), 1 + round * batch);
+        }
+        CHECK_EQ(fewest, 1);
+    }
+}
+
+TEST_ALL_MODES(batching, a_backlog_goes_to_the_device_in_chains)
+{
+    constexpr uint64_t backlog = 256;
+    Node a, b({.counters = false});
+    b.device.pause();
+    for (uint64_t index = 0; index < backlog; index++)
+        transfer(a, b, Call::write).post();
+    const uint64_t before = a.device.stats().posts;
+    b.device.resume();
+    expect_count(a.counter(FI_WRITE), backlog);
+    CHECK_LE(a.device.stats().posts - before, backlog / 8);
+}
+
 TEST_ALL_MODES(batching, an_operation_with_fi_more_that_nothing_follows_needs_no_further_call)
 {
     Node a, b;
@@ -355,7 +391,6 @@ TEST_ALL_MODES(batching, atomics_that_arrive_together_share_acknowledgements_but
 
 TEST_ALL_MODES(batching, a_send_with_a_descriptor_is_read_in_place_and_alone_fails_without_it)
 {
-    need_rc();
     Node a, b;
     Transfer &whole = transfer(a, b, Call::send, 4000);
     Transfer &bereft = transfer(a, b, Call::send, 4000);

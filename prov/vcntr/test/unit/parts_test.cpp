@@ -189,3 +189,19 @@ Test(object_pool, objects_are_destroyed_once_and_survive_a_shrink)
     }
     cr_assert_eq(token.use_count(), 1);
 }
+
+Test(poll_pace, it_asks_for_one_second_look_when_polls_get_fewer)
+{
+    util::PollPace pace;
+    util::Time now;
+    uint64_t polls = 0;
+    const auto look = [&](util::Duration after, uint64_t more) {
+        return pace.goes_on(polls += more, now += after);
+    };
+    pace.start(polls, now);
+    cr_assert(look(1ms, 1000) && pace.has_slowed()); // since it knows no earlier rate
+    cr_assert(look(50us, 1) && !pace.has_slowed());
+    cr_assert(look(2ms, 1900) && !pace.has_slowed());
+    cr_assert(look(1ms, 500) && pace.has_slowed());
+    cr_assert(!look(50us, 0));
+}
