@@ -55,6 +55,7 @@ double million_writes_by_threads(struct bench *bench);
 /* The median of how late something happens, in bench_late.c. The mirrors are vcntr's own. */
 double microseconds_to_wake(struct bench *bench);
 double microseconds_to_count(struct bench *bench);
+double microseconds_to_count_in_phases(struct bench *bench);
 double microseconds_to_fire(struct bench *bench);
 double microseconds_to_fire_when_idle(struct bench *bench);
 double microseconds_to_mirror(struct bench *bench);

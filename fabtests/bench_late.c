@@ -96,6 +96,11 @@ double microseconds_to_count(struct bench *bench)
     return median_of(bench, count_burst, SETTLE_MICROSECONDS);
 }
 
+double microseconds_to_count_in_phases(struct bench *bench)
+{
+    return median_of(bench, count_burst, 1000);
+}
+
 /* The target queues an answer, polls, and has made no call for the pause when the write comes. */
 static uint64_t fire(struct bench *bench, unsigned pause)
 {

@@ -12,6 +12,8 @@ const struct row rows[] = {
     {"wait", "CPU while blocked 1 s in fi_cntr_wait", waiting_cpu_percent, "%"},
     {"wake", "from a write to the end of that wait", microseconds_to_wake, "us"},
     {"count", "from a writer's last call to the count", microseconds_to_count, "us"},
+    {"count-brief", "the same if it polls for only 1 to 2 ms", microseconds_to_count_in_phases,
+     "us"},
     {"fire", "a trigger, just after the last poll", microseconds_to_fire, "us"},
     {"fire-idle", "the same after 50 ms", microseconds_to_fire_when_idle, "us"},
     {"mirror", "a mirror, just after the last poll", microseconds_to_mirror, "us"},

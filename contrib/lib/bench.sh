@@ -58,8 +58,8 @@ measure_sleep() {
     local profile
     for profile in rc plain srd; do
         SHMVERBS_PROFILE=$profile FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build \
-            limited 60 "$default_build/fabtests/vcntr_bench" wait wake count {fire,mirror}{,-idle} |
-            sed "s/^/$profile: /"
+            limited 60 "$default_build/fabtests/vcntr_bench" wait wake count{,-brief} \
+            {fire,mirror}{,-idle} | sed "s/^/$profile: /"
     done
 }
 

@@ -35,7 +35,7 @@ public:
     }
 
     /// Has a device that only a CPU drives go on promptly when the application stops polling.
-    void hurry() const
+    void make_prompt() const
     {
         if (device_.verbs().hurry)
             device_.verbs().hurry(device_.context());

@@ -74,7 +74,7 @@ void ProgressThread::stop()
 void ProgressThread::become_prompt()
 {
     automatic_ = prompt_ = true;
-    worker_.for_each_queues([](const DeviceQueues &queues) { queues.hurry(); });
+    worker_.for_each_queues([](const DeviceQueues &queues) { queues.make_prompt(); });
     worker_.doorbell().signal();
 }
 
@@ -163,6 +163,8 @@ util::Duration ProgressThread::next_nap(util::Duration last, bool paced)
 {
     if (!awaited_)
         return std::clamp(2 * last, kFirstNap, kLongestNap);
+    if (!paced)
+        look_cost_.restart();
     return !paced || pace_.has_slowed() ? util::PollPace::kMoment : awaited_period();
 }
 
@@ -214,8 +216,11 @@ Time ProgressThread::work(bool attended, util::Duration &nap)
         all_ring &= watched_[index]->look();
 
     const Time due = std::min(worker_.timers().next(), outlook.next);
-    if (all_ring && has_events)
+    if (all_ring && has_events) {
+        if (naps)
+            look_cost_.restart();
         return due;
+    }
     if (urgent_ && now < last_advance_ + kUrgentSpin)
         return now;
     util::Duration longest = urgent_ ? kUrgentBackOff : kLastBackOff;

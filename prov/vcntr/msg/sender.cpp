@@ -150,8 +150,8 @@ const Region *Sender::region_to_send_from(const Request &request) const
 void Sender::stage_eager(TxRequest &tx, const Request &request)
 {
     // Without an entry or a count, the application could not tell when it has its buffer back.
-    const bool may_stay = tx.length >= kLeastUncopied && tx.ack == TxRequest::Ack::never &&
-                          (tx.reported() || tx.group->needs_host(false));
+    const bool may_stay =
+        tx.length >= kLeastUncopied && (tx.reported() || tx.group->needs_host(false));
     if (const Region *region = may_stay ? region_to_send_from(request) : nullptr) {
         sequencer_.stage_before(tx, request.tag,
                                 {reinterpret_cast<uintptr_t>(request.local[0].iov_base),

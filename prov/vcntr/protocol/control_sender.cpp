@@ -4,6 +4,16 @@
 #include "vcntr/base/log.hpp"
 
 namespace vcntr {
+namespace {
+
+/// For an exception that has cost a message, for which the peer would wait for ever.
+void give_up(Peer &peer)
+{
+    report_exception(FI_LOG_EP_DATA);
+    peer.connection().end(FI_ENOMEM, "there is no memory for a message to it");
+}
+
+} // namespace
 
 ControlSender::ControlSender(const Caps &caps, BouncePool &bounces, TimerHeap &timers)
     : caps_(caps), bounces_(bounces),
@@ -47,9 +57,7 @@ try {
     peer.control.replies += purpose == Purpose::reply;
     post(*message.release());
 } catch (const std::exception &) {
-    // The peer would wait for it for ever.
-    report_exception(FI_LOG_EP_DATA);
-    peer.connection().end(FI_ENOMEM, "there is no memory for a message to it");
+    give_up(peer);
 }
 
 void ControlSender::send(Peer &peer, Purpose purpose, const wire::Header &header, Bytes body)
@@ -77,8 +85,9 @@ try {
     ++peer.control.outstanding;
     lane->post(part);
     return true;
-} catch (const std::bad_alloc &) {
-    return false;
+} catch (const std::exception &) {
+    give_up(*whole.peer);
+    return true;
 }
 
 /// A part has to arrive for the sake of its number and its credit, but cannot keep the

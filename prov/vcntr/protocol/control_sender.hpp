@@ -31,7 +31,7 @@ public:
                                 std::span<const iovec> parts, bool more = false);
     void send(Peer &peer, Purpose purpose, const wire::Header &header, Bytes body = {});
     /// Sends a part of a pushed message with no copy, and completes `whole` once more when it has
-    /// finished with that. Returns false if it cannot.
+    /// finished with that. Returns false if it is to be copied instead.
     bool send_part(TxRequest &whole, wire::Header header, const wire::Span &body, bool more);
     [[gnu::noinline]] void acknowledge(Peer &peer, Purpose purpose, uint32_t sequence, int error);
     /// Replies that a message has been processed. One acknowledgement can then stand for all those

@@ -44,7 +44,6 @@ std::byte *Sequencer::stage(TxRequest &tx, uint64_t tag, size_t body_size)
 
 void Sequencer::stage_before(TxRequest &tx, uint64_t tag, const ibv_sge &body)
 {
-    assert(tx.ack == Ack::never);
     write_header(tx, tag, queue_.bounce(tx, sizeof(wire::Header)));
     tx.sges[1] = body;
     tx.sge_count = 2;
@@ -153,6 +152,10 @@ void Sequencer::completed(Work &work, Outcome outcome)
         return tx.finish(outcome);
     }
     tx.bounce = {}; // the acknowledgement can take long
+    if (outcome.error != 0 && !tx.acked && !tx.peer->lost()) {
+        withdraw(tx, false);
+        return take_ack(*tx.peer, tx.sequence, outcome.error);
+    }
     finish_if_done(tx, outcome);
 }
 

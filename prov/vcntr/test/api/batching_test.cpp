@@ -391,21 +391,24 @@ TEST_ALL_MODES(batching, atomics_that_arrive_together_share_acknowledgements_but
 
 TEST_ALL_MODES(batching, a_send_with_a_descriptor_is_read_in_place_and_alone_fails_without_it)
 {
-    Node a, b;
-    Transfer &whole = transfer(a, b, Call::send, 4000);
-    Transfer &bereft = transfer(a, b, Call::send, 4000);
-    whole.descriptor = fi_mr_desc(a.open_mr(whole.source.data(), whole.size));
-    fid_mr *region = a.open_mr(bereft.source.data(), bereft.size);
-    bereft.descriptor = fi_mr_desc(region);
+    for (const uint64_t level : {FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE}) {
+        Node a, b;
+        Transfer &whole = transfer(a, b, Call::sendmsg, 4000, level);
+        Transfer &bereft = transfer(a, b, Call::sendmsg, 4000, level);
+        whole.local_pieces = bereft.local_pieces = 1;
+        whole.descriptor = fi_mr_desc(a.open_mr(whole.source.data(), whole.size));
+        fid_mr *region = a.open_mr(bereft.source.data(), bereft.size);
+        bereft.descriptor = fi_mr_desc(region);
 
-    // They wait for their first connection meanwhile.
-    b.device.pause();
-    bereft.post();
-    whole.start();
-    a.close(&region->fid);
-    b.device.resume();
-    expect_entry(a.tx_cq, &bereft, FI_EFAULT);
-    expect_entry(a.tx_cq, &whole);
-    EVENTUALLY(whole.arrived());
-    a.expect({.send = 1}, {.send = 1});
+        // They wait for their first connection meanwhile.
+        b.device.pause();
+        bereft.post();
+        whole.start();
+        a.close(&region->fid);
+        b.device.resume();
+        expect_entry(a.tx_cq, &bereft, FI_EFAULT);
+        expect_entry(a.tx_cq, &whole);
+        EVENTUALLY(whole.arrived());
+        a.expect({.send = 1}, {.send = 1});
+    }
 }

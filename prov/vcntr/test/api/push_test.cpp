@@ -178,6 +178,31 @@ TEST(push, parts_give_their_buffer_up_when_the_peer_is_given_up)
     }
 }
 
+TEST(push, parts_that_are_on_their_way_survive_a_cancel_and_end_with_either_endpoint)
+{
+    enum End { cancel, target_closes, sender_closes };
+    for (const End end : {cancel, target_closes, sender_closes}) {
+        Node a, b;
+        connect(a, b);
+        Transfer &one = transfer(a, b, Call::send, push_limit);
+        one.descriptor = fi_mr_desc(a.open_mr(one.source.data(), one.size));
+        b.device.pause();
+        one.post();
+        if (end == cancel)
+            OK(fi_cancel(&a.ep->fid, &one));
+        if (end == sender_closes)
+            a.shut();
+        b.device.resume();
+        if (end == target_closes)
+            b.shut();
+        if (end != sender_closes)
+            expect_entry(a.tx_cq, &one, end == cancel ? FI_ECANCELED : FI_ECONNRESET);
+        if (end == cancel)
+            transfer(a, b, Call::send, push_limit).run();
+        CHECK(one.untouched());
+    }
+}
+
 TEST(push, a_longer_message_is_registered_only_once_if_peers_are_trusted)
 {
     setenv("FI_VCNTR_TRUST_PEERS", " Yes", 1);
