@@ -5,6 +5,7 @@
 #include "util/list.hpp"
 
 #include <atomic>
+#include <chrono>
 
 namespace vcntr {
 
