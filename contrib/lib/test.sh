@@ -99,7 +99,7 @@ command_test() {
     done
 
     # The caller's settings would change what is tested.
-    unset "${!FI_@}" "${!SHMVERBS_@}" VCNTR_TEST_{PROFILE,DEVICES,USUAL}
+    unset "${!FI_@}" "${!SHMVERBS_@}" VCNTR_TEST_{PROFILE,DEVICES,USUAL,CHOSEN_KEYS}
     need_build_packages
     link_sources
     results=${log_dir:?}/results-$$

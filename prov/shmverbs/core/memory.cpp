@@ -63,7 +63,7 @@ bool Regions::is_mapped(const void *address, size_t length)
 
 void Regions::touch(void *address, size_t length, unsigned access)
 {
-    if (length == 0)
+    if (length == 0 || (access & IBV_ACCESS_ON_DEMAND))
         return;
     auto next = reinterpret_cast<uintptr_t>(address);
     const uintptr_t end = next + length;
@@ -116,7 +116,8 @@ Mr *Regions::add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned a
 {
     constexpr unsigned kModifying = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
     constexpr unsigned kKnown = kModifying | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
-                                IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
+                                IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_ON_DEMAND |
+                                IBV_ACCESS_OPTIONAL_RANGE;
     require(!(access & ~kKnown), EOPNOTSUPP);
     require(!(access & kModifying) || (access & IBV_ACCESS_LOCAL_WRITE));
     require((iova - reinterpret_cast<uintptr_t>(address)) % sysconf(_SC_PAGESIZE) == 0);
@@ -133,7 +134,7 @@ Mr *Regions::add(Pd &pd, void *address, size_t length, uint64_t iova, unsigned a
         borrow_keys(*region, *like);
     else
         region->handle = region->lkey = region->rkey = table_.insert(region.get());
-    if (pins_ && length < kLarge)
+    if (pins_ && length < kLarge && !(access & IBV_ACCESS_ON_DEMAND))
         region->pin = pins_->pin(address, length);
     ++pd.users;
     return region.release();

@@ -121,12 +121,12 @@ TEST(settings, a_narrow_counter_wraps)
 
 SUITE(lacks, connected_pair);
 
-TEST(lacks, atomics_other_transports_and_paging_are_refused)
+TEST(lacks, atomics_and_other_transports_are_refused)
 {
     EQ(TRY_POST(a, ATOMIC_FETCH_AND_ADD, .length = 8), EINVAL);
     struct ibv_qp_init_attr init = {.send_cq = a.cq, .recv_cq = a.cq, .qp_type = IBV_QPT_UC};
     REFUSED(ibv_create_qp(a.pd, &init), EOPNOTSUPP);
-    REFUSED(ibv_reg_mr(a.pd, a.memory, 8, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
+    REFUSED(ibv_reg_mr(a.pd, a.memory, 8, IBV_ACCESS_ZERO_BASED), EOPNOTSUPP);
     REFUSED(ibv_create_cq_ex(a.context, &(struct ibv_cq_init_attr_ex){.cqe = 1}), EOPNOTSUPP);
 }
 

@@ -2,6 +2,7 @@
 #include "vcntr/api/av.hpp"
 
 #include "util/copy.hpp"
+#include "vcntr/base/roomy_stack.hpp"
 
 namespace vcntr::api {
 
@@ -30,11 +31,17 @@ Av::Av(Domain &domain, fi_av_attr &attr, void *context) : Object(context), domai
         entry.remove = Thunk<&Av::remove>::call;
         entry.lookup = Thunk<&Av::lookup>::call;
         entry.straddr = Thunk<&Av::to_text>::call;
-        entry.insertsvc = unsupported;
+        entry.insertsvc = Thunk<&Av::insert_service>::call;
         entry.insertsym = unsupported;
         entry.av_set = unsupported;
     });
     ops = &table;
+}
+
+Av::~Av()
+{
+    const util::Guard guard(domain_->worker().lock());
+    timer_.reset();
 }
 
 int Av::insert(const void *addresses, size_t count, fi_addr_t *indices, uint64_t flags,
@@ -45,35 +52,137 @@ int Av::insert(const void *addresses, size_t count, fi_addr_t *indices, uint64_t
         throw Error(FI_EINVAL, "cannot insert %zu addresses from %p", count, addresses);
     int *errors = flags & FI_SYNC_ERR ? &given(static_cast<int *>(context), "context") : nullptr;
 
-    const util::Guard guard(domain_->worker().lock());
     int inserted = 0;
-    for (size_t item = 0; item < count; ++item) {
-        const Address address =
-            Address::read(static_cast<const std::byte *>(addresses) + item * sizeof(Address));
-        const char *fault = address.why_unusable(domain_->device());
+    const auto report = [&](size_t item, fi_addr_t index, const char *fault) {
         if (fault)
             warn(FI_LOG_AV, "cannot insert address %zu of %zu: %s", item + 1, count, fault);
-        const fi_addr_t index = fault ? FI_ADDR_NOTAVAIL : insert_one(address);
         inserted += fault ? 0 : 1;
         if (indices)
-            indices[item] = index;
+            indices[item] = fault ? FI_ADDR_NOTAVAIL : index;
         if (errors)
             errors[item] = fault ? FI_EADDRNOTAVAIL : 0;
+    };
+
+    std::map<size_t, fi_addr_t> named;
+    {
+        const util::Guard guard(domain_->worker().lock());
+        for (size_t item = 0; item < count; ++item) {
+            fi_addr_t index = FI_ADDR_NOTAVAIL;
+            const char *fault = insert_one(
+                static_cast<const std::byte *>(addresses) + item * sizeof(Address), index);
+            if (queries_.contains(index))
+                named.emplace(item, index);
+            else
+                report(item, index, fault);
+        }
     }
+    if (named.empty())
+        return inserted;
+
+    // Whoever is there is known when the call returns. The others may be yet to start.
+    const util::Time deadline =
+        util::Clock::now() + std::min<util::Duration>(kFirstTry, domain_->settings().timeout);
+    domain_->worker().wait_until([&] {
+        const util::Time now = util::Clock::now();
+        step_queries(now);
+        std::erase_if(named, [&](const auto &entry) {
+            const auto query = queries_.find(entry.second);
+            const bool is_open = query != queries_.end();
+            if (is_open && !query->second.has_tried() && now < deadline)
+                return false;
+            const bool is_unusable = is_open && query->second.state() == NameQuery::State::unusable;
+            report(entry.first, entry.second, is_unusable ? query->second.why() : nullptr);
+            if (is_unusable)
+                erase(entry.second);
+            return true;
+        });
+        return named.empty();
+    });
     return inserted;
 }
 
-fi_addr_t Av::insert_one(const Address &address)
+int Av::insert_service(const char *node, const char *service, fi_addr_t *index, uint64_t flags,
+                       void *context)
 {
+    ServiceName name;
+    on_roomy_stack([&] { name = ServiceName::resolve(node, service, 0); });
+    return insert(&name, 1, index, flags, context);
+}
+
+/// Takes an Address or a ServiceName. Returns why it cannot, or null.
+const char *Av::insert_one(const void *bytes, fi_addr_t &index)
+{
+    const Address address = Address::read(bytes);
+    const std::optional<ServiceName> name = ServiceName::read(bytes, sizeof(address));
+    if (name && name->port() == 0)
+        return "it names no service";
+    if (const char *fault = name ? nullptr : address.why_unusable(domain_->device()))
+        return fault;
+
     if (unused_.empty()) {
         addresses_.emplace_back();
         unused_.insert(addresses_.size() - 1);
     }
-    const fi_addr_t index = *unused_.begin();
+    if (name && !timer_)
+        timer_.emplace(domain_->worker().timers(), [this](util::Time now) { step_queries(now); });
+    index = *unused_.begin();
+    if (name)
+        queries_.try_emplace(index, *name, domain_->device(), domain_->settings().timeout);
     addresses_[index] = address;
     used_.insert(unused_.extract(unused_.begin()));
     ++generation_;
-    return index;
+    return nullptr;
+}
+
+void Av::step_queries(util::Time now)
+{
+    for (auto query = queries_.begin(); query != queries_.end();) {
+        timer_->fire_by(query->second.step(now));
+        if (query->second.state() != NameQuery::State::found) {
+            ++query;
+            continue;
+        }
+        auto entry = take_entry(query->first);
+        addresses_[query->first] = query->second.address();
+        used_.insert(std::move(entry));
+        ++generation_;
+        query = queries_.erase(query);
+    }
+}
+
+int Av::why_missing(fi_addr_t index)
+{
+    const auto found = queries_.find(index);
+    if (found == queries_.end())
+        return refuse(FI_EINVAL, "address %" PRIu64 " is not in the address vector", index);
+    NameQuery &query = found->second;
+    if (query.state() == NameQuery::State::asking)
+        return -FI_EAGAIN;
+    const int error = refuse(FI_EHOSTUNREACH, "no endpoint is found at %s: %s",
+                             query.name().text().c_str(), query.why());
+    query.restart();
+    timer_->fire_now();
+    return error;
+}
+
+/// Takes an index out of those in use. The result is empty if it is not among them.
+std::set<fi_addr_t>::node_type Av::take_entry(fi_addr_t index)
+{
+    const auto [first, last] = used_.equal_range(index);
+    const auto entry = std::find(first, last, index);
+    return entry != last ? used_.extract(entry) : std::set<fi_addr_t>::node_type();
+}
+
+void Av::erase(fi_addr_t index)
+{
+    auto entry = take_entry(index);
+    if (!entry) // it is in the caller's list twice
+        return;
+    if (queries_.erase(index) == 0)
+        for (PeerTable *table : tables_)
+            table->remove(index, addresses_[index]);
+    unused_.insert(std::move(entry));
+    ++generation_;
 }
 
 fi_addr_t Av::index_of(const Address &address) const
@@ -89,16 +198,8 @@ int Av::remove(fi_addr_t *indices, size_t count, uint64_t flags)
     const util::Guard guard(domain_->worker().lock());
     for (const fi_addr_t index : list)
         require(index);
-    for (const fi_addr_t index : list) {
-        const auto [first, last] = used_.equal_range(index);
-        const auto entry = std::find(first, last, index);
-        if (entry == last) // it is in the list twice
-            continue;
-        for (PeerTable *table : tables_)
-            table->remove(index, addresses_[index]);
-        unused_.insert(used_.extract(entry));
-        ++generation_;
-    }
+    for (const fi_addr_t index : list)
+        erase(index);
     return 0;
 }
 
@@ -113,15 +214,16 @@ int Av::lookup(fi_addr_t index, void *address, size_t *size)
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): a table entry
 const char *Av::to_text(const void *address, char *buffer, size_t *size)
 {
-    const std::string text =
-        Address::read(&given(static_cast<const std::byte *>(address), "addr")).text();
+    const auto name =
+        ServiceName::read(&given(static_cast<const std::byte *>(address), "addr"), sizeof(Address));
+    const std::string text = name ? name->text() : Address::read(address).text();
     copy_text(text.c_str(), buffer, std::exchange(given(size, "len"), text.size() + 1));
     return buffer;
 }
 
 void Av::require(fi_addr_t index) const
 {
-    if (!find(index))
+    if (index >= addresses_.size() || unused_.contains(index))
         throw Error(FI_EINVAL, "address %" PRIu64 " is not in the address vector", index);
 }
 

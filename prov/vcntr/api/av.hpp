@@ -3,24 +3,32 @@
 
 #include "vcntr/api/domain.hpp"
 #include "vcntr/endpoint/peer_table.hpp"
+#include "vcntr/naming/name_query.hpp"
 
 #include <set>
 
 namespace vcntr::api {
 
 /// An address vector. In a map as in a table, an fi_addr_t is an index.
+///
+/// The entry for a ServiceName has its index at once, and its Address when a query has found that.
 class Av final : public Object<Av, fid_av, FI_CLASS_AV, FI_LOG_AV>, public AddressLookup {
 public:
     Av(Domain &domain, fi_av_attr &attr, void *context);
+    ~Av();
 
     const Domain &domain() const { return *domain_; }
 
     // These need the domain's lock.
     const Address *find(fi_addr_t index) const override
     {
-        return index < addresses_.size() && !unused_.contains(index) ? &addresses_[index] : nullptr;
+        return index < addresses_.size() && !unused_.contains(index) && !queries_.contains(index)
+                   ? &addresses_[index]
+                   : nullptr;
     }
     fi_addr_t index_of(const Address &address) const override;
+    /// What a transfer call returns for an index that find() lacks.
+    [[gnu::noinline, gnu::cold]] int why_missing(fi_addr_t index);
     /// The table is told of each removal in between these two.
     void add_table(PeerTable &table) { tables_.push_back(&table); }
     void remove_table(PeerTable &table) { std::erase(tables_, &table); }
@@ -37,9 +45,17 @@ private:
         const std::vector<Address> *addresses;
     };
 
+    /// How long an insertion waits for the first answers to its queries.
+    static constexpr std::chrono::seconds kFirstTry{1};
+
     int insert(const void *addresses, size_t count, fi_addr_t *indices, uint64_t flags,
                void *context);
-    fi_addr_t insert_one(const Address &address);
+    int insert_service(const char *node, const char *service, fi_addr_t *index, uint64_t flags,
+                       void *context);
+    const char *insert_one(const void *bytes, fi_addr_t &index);
+    void step_queries(util::Time now);
+    std::set<fi_addr_t>::node_type take_entry(fi_addr_t index);
+    void erase(fi_addr_t index);
     int remove(fi_addr_t *indices, size_t count, uint64_t flags);
     int lookup(fi_addr_t index, void *address, size_t *size);
     const char *to_text(const void *address, char *buffer, size_t *size);
@@ -50,6 +66,8 @@ private:
     std::set<fi_addr_t> unused_;
     std::multiset<fi_addr_t, ByAddress> used_{ByAddress{&addresses_}};
     std::vector<PeerTable *> tables_;
+    std::map<fi_addr_t, NameQuery> queries_;
+    std::optional<Timer> timer_; ///< it is made and destroyed under the lock
 };
 
 /// Copies as much of an address as fits, sets `*size` to its length, and returns whether it all

@@ -7,6 +7,14 @@
 
 namespace vcntr::api {
 
+/// What a counter is opened with if the application gives no attributes.
+inline fi_cntr_attr or_usual(const fi_cntr_attr *attr)
+{
+    fi_cntr_attr usual{};
+    usual.wait_obj = FI_WAIT_UNSPEC;
+    return attr ? *attr : usual;
+}
+
 class Cntr final : public Object<Cntr, fid_cntr, FI_CLASS_CNTR, FI_LOG_CNTR> {
 public:
     Cntr(Domain &domain, const fi_cntr_attr &attr, void *context,

@@ -24,14 +24,40 @@ Device::Name find_device(const fi_info &info, const Settings &settings)
     throw Error(FI_ENODEV, "there is no device \"%s\"", wanted.c_str());
 }
 
+/// A raw key is the key's low bytes, so there is nothing to keep.
+void map_raw_key(const struct fi_mr_map_raw &raw)
+{
+    require_flags(raw.flags, 0, "mapping a raw key");
+    if (raw.key_size == 0 || raw.key_size > sizeof(uint64_t))
+        throw Error(FI_EINVAL, "a raw key has up to 8 bytes, and not %zu", raw.key_size);
+    std::memcpy(&(given(raw.key, "key") = 0), &given(raw.raw_key, "raw_key"), raw.key_size);
+}
+
+/// The base_mr, which the structure has had since libfabric 2.0.
+const void *base_of(const fi_mr_attr &attr)
+{
+    struct Tail {
+        uint64_t device;
+        void *hmem_data;
+        size_t page_size;
+        const void *base_mr;
+    } tail{};
+    std::memcpy(&tail, reinterpret_cast<const char *>(&attr) + offsetof(fi_mr_attr, device),
+                sizeof(tail));
+    return tail.base_mr;
+}
+
 } // namespace
 
 Domain::Domain(Fabric &fabric, const fi_info &info, void *context)
     : Object(context), fabric_(use(fabric)),
       device_(find_device(info, settings_), settings_, !(info.caps & FI_HMEM)),
-      provides_keys_((info.domain_attr->mr_mode & ~FI_MR_HMEM) ||
-                     (info.caps & (FI_RMA | FI_ATOMIC))),
-      has_hmem_(info.caps & FI_HMEM), core_(device_, settings_),
+      mr_mode_(modes_of(info)),
+      provides_keys_((mr_mode_ & FI_MR_PROV_KEY) && ((info.domain_attr->mr_mode & ~FI_MR_HMEM) ||
+                                                     (info.caps & (FI_RMA | FI_ATOMIC)))),
+      key_size_(api::key_size(mr_mode_, info.domain_attr->mr_key_size)),
+      has_hmem_(info.caps & FI_HMEM),
+      core_(device_, settings_, (~mr_mode_ & (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR)) != 0),
       transports_(device_, core_.worker, settings_, info.domain_attr->tclass)
 {
     require_counters(device_, settings_);
@@ -81,6 +107,11 @@ int Domain::control(int command, void *argument)
         return cancel_work(*this, given(work, "the work"));
     case FI_FLUSH_WORK:
         return flush_work(*this, argument);
+    case FI_MAP_RAW_MR:
+        map_raw_key(given(static_cast<const struct fi_mr_map_raw *>(argument), "the argument"));
+        return 0;
+    case FI_UNMAP_KEY:
+        return 0;
     default:
         return Object::control(command, argument);
     }
@@ -107,7 +138,7 @@ int Domain::open_cq(fi_cq_attr *attr, fid_cq **cq, void *context)
 
 int Domain::open_cntr(fi_cntr_attr *attr, fid_cntr **cntr, void *context)
 {
-    return open<Cntr>(cntr, *this, given(attr, "attr"), context);
+    return open<Cntr>(cntr, *this, or_usual(attr), context);
 }
 
 int Domain::open_endpoint(fi_info *info, fid_ep **ep, void *context)
@@ -155,11 +186,14 @@ int Domain::register_vector(const iovec *iov, size_t count, uint64_t access, uin
     attr.offset = offset;
     attr.requested_key = key;
     attr.context = context;
-    return register_attr(&attr, flags, region);
+    return open<Mr>(region, *this, attr, flags);
 }
 
 int Domain::register_attr(const fi_mr_attr *attr, uint64_t flags, fid_mr **region)
 {
+    if (FI_VERSION_GE(api_version(), FI_VERSION(2, 0)) && base_of(given(attr, "attr")))
+        throw Error(FI_EOPNOTSUPP,
+                    "base_mr must be NULL: register that part of the memory by itself");
     return open<Mr>(region, *this, given(attr, "attr"), flags);
 }
 

@@ -21,9 +21,11 @@ public:
     Transports &transports() { return transports_; }
     Worker &worker() { return core_.worker; }
     uint32_t api_version() const { return fabric_->api_version; }
-    /// Whether every region's key is the provider's. Otherwise only those of regions with remote
-    /// access are.
+    /// Which of kBasicModes its regions with remote access follow.
+    int mr_mode() const { return mr_mode_; }
+    /// Whether the keys of its other regions are the provider's too.
     bool provides_keys() const { return provides_keys_; }
+    size_t key_size() const { return key_size_; }
     bool has_hmem() const { return has_hmem_; }
 
     int bind(struct fid *other, uint64_t flags);
@@ -50,7 +52,9 @@ private:
     Settings settings_;
     Device device_;
     ForkWatch fork_watch_{device_};
+    int mr_mode_;
     bool provides_keys_;
+    size_t key_size_;
     bool has_hmem_;
     DomainCore core_;
     Transports transports_;

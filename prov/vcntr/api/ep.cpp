@@ -3,6 +3,7 @@
 #include "vcntr/api/ep.hpp"
 
 #include "vcntr/api/transfer.hpp"
+#include "vcntr/naming/ends.hpp"
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
@@ -19,6 +20,9 @@ uint64_t checked_caps(const fi_info &info, const Domain &domain)
     for (const std::string &why : {mismatch(info), mismatch(info, device)})
         if (!why.empty())
             throw Error(FI_EINVAL, "cannot open an endpoint: %s", why.c_str());
+    if (domain.mr_mode() & ~modes_of(info))
+        throw Error(FI_EINVAL, "cannot open an endpoint: its mr_mode lacks bits of the domain's, "
+                               "which has all the basic ones if it was opened without RMA");
     return within(device, implied_caps(info.caps));
 }
 
@@ -36,7 +40,8 @@ Endpoint::Options options_for(const fi_info &info, uint64_t caps, uint64_t flags
             .ordered = info.rx_attr && (info.rx_attr->msg_order & FI_ORDER_SAS),
             .transmit_depth =
                 info.tx_attr && info.tx_attr->size > 0 ? info.tx_attr->size : kDefaultDepth,
-            .tclass = info.tx_attr ? info.tx_attr->tclass : 0};
+            .tclass = info.tx_attr ? info.tx_attr->tclass : 0,
+            .orders = info.tx_attr ? info.tx_attr->msg_order : 0};
 }
 
 /// Sets each of the entries to return -FI_ENOSYS.
@@ -64,10 +69,14 @@ EpCore::EpCore(Domain &owner, const fi_info &info, uint64_t flags)
               return owner.transports().open_iface(memory, client, config);
           },
           options_for(info, caps, flags))
-{}
+{
+    if (const ServiceName name = Ends::source_in(info, FI_EINVAL); name.port() != 0)
+        name_server.emplace(name, endpoint->address());
+}
 
 EpCore::~EpCore()
 {
+    name_server.reset();
     endpoint->close();
     const util::Guard guard(worker.lock());
     if (av)

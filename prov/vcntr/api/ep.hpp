@@ -5,6 +5,7 @@
 #include "vcntr/api/cntr.hpp"
 #include "vcntr/api/cq.hpp"
 #include "vcntr/endpoint/endpoint.hpp"
+#include "vcntr/naming/name_server.hpp"
 #include "vcntr/transport/select/select.hpp"
 
 #include <rdma/fi_endpoint.h>
@@ -42,6 +43,7 @@ struct EpCore {
     std::vector<Use<Cntr>> counters;
     Transports::Memory memory;
     UnderLock<Endpoint> endpoint;
+    std::optional<NameServer> name_server; ///< if its src_addr has a port
     std::mutex enabling; ///< fi_enable and the bind of a counter pause the worker's lock
 
 private:

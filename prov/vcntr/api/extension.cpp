@@ -65,13 +65,6 @@ std::optional<Placement::Wish> wish_in(const fi_vcntr_cntr_attr &attr, size_t co
     return wish;
 }
 
-fi_cntr_attr or_usual(const fi_cntr_attr *attr)
-{
-    fi_cntr_attr usual{};
-    usual.wait_obj = FI_WAIT_UNSPEC;
-    return attr ? *attr : usual;
-}
-
 void open_counters(Domain &domain, const fi_cntr_attr *attr, const fi_vcntr_cntr_attr *place,
                    fid_cntr **counters, size_t count, void *context)
 {

@@ -7,6 +7,7 @@
 #include "vcntr/base/roomy_stack.hpp"
 #include "vcntr/endpoint/rx_context.hpp"
 #include "vcntr/gpu/driver.hpp"
+#include "vcntr/naming/ends.hpp"
 #include "vcntr/transport/select/select.hpp"
 
 #include <cstdlib>
@@ -30,11 +31,16 @@ constexpr uint64_t kCaps = kTransmitCaps | kReceiveCaps | kReach;
 
 constexpr uint64_t kOrders = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |
                              FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
+/// These can make operations wait, and so hold only if they are asked for.
+constexpr uint64_t kFurtherOrders = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR |
+                                    FI_ORDER_WAW | FI_ORDER_WAS | FI_ORDER_SAR | FI_ORDER_SAW |
+                                    FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR |
+                                    FI_ORDER_RMA_WAW;
 /// 64 fields of one bit each, which suits any use.
 constexpr uint64_t kTagFormat = 0xaaaaaaaaaaaaaaaa;
 
-constexpr int kRmaMode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-constexpr int kBasicMode = 1;            // FI_MR_BASIC, the deprecated name of those three
+constexpr int kBasicMode = 1;            // FI_MR_BASIC, the deprecated name of kBasicModes
+constexpr int kScalableMode = 2;         // FI_MR_SCALABLE, that of none of them
 constexpr uint32_t kProtocol = 1U << 31; // provider-specific
 constexpr unsigned kControlUnified = 3;  // FI_PROGRESS_CONTROL_UNIFIED, which 1.17's headers lack
 constexpr size_t kMaxDepth = size_t{1} << 16;
@@ -49,6 +55,20 @@ struct DomainAttrTail {
     uint64_t max_cntr_value;
     uint64_t max_err_cntr_value;
 };
+
+/// As much of that as the running libfabric has. It converts the hints of older programs.
+DomainAttrTail tail_of(const fi_domain_attr *attr)
+{
+    const size_t size =
+        FI_VERSION_GE(fi_version(), FI_VERSION(2, 0))    ? offsetof(DomainAttrTail, max_cntr_value)
+        : FI_VERSION_GE(fi_version(), FI_VERSION(1, 20)) ? offsetof(DomainAttrTail, max_group_id)
+                                                         : 0;
+    DomainAttrTail tail{};
+    if (attr)
+        std::memcpy(&tail, reinterpret_cast<const char *>(attr) + offsetof(fi_domain_attr, tclass),
+                    size);
+    return tail;
+}
 
 /// Collects the attributes that ask for too much.
 class Limits {
@@ -91,7 +111,7 @@ private:
 struct Wishes {
     explicit Wishes(const fi_info *hints)
     {
-        domain.mr_mode = kRmaMode;
+        domain.mr_mode = kBasicModes;
         if (!hints)
             return;
         caps = hints->caps;
@@ -110,12 +130,12 @@ struct Wishes {
     fi_fabric_attr fabric{};
 };
 
-/// The mr_mode for RMA, or 0 if the application cannot work with it.
+/// The mr_mode for RMA. Each of kBasicModes that the application accepts spares the provider work.
 int rma_mode(uint32_t version, int accepted)
 {
     if (accepted == kBasicMode || (FI_VERSION_LT(version, FI_VERSION(1, 5)) && accepted == 0))
         return kBasicMode;
-    return (accepted & kRmaMode) == kRmaMode ? kRmaMode : 0;
+    return accepted == kScalableMode ? kScalableMode : accepted & kBasicModes;
 }
 
 /// Whether a list of providers, such as "tcp,vcntr", asks for this one.
@@ -149,7 +169,7 @@ void describe_endpoint(fi_info &info, const Wishes &wishes, const Device &device
     fi_tx_attr &tx = *info.tx_attr;
     tx.caps = info.caps & kTransmitCaps;
     tx.op_flags = wishes.tx.op_flags;
-    tx.msg_order = kOrders;
+    tx.msg_order = kOrders | wishes.tx.msg_order | wishes.rx.msg_order;
     tx.tclass = wishes.tx.tclass;
     tx.inject_size = kInjectSize;
     tx.size = or_else(wishes.tx.size, kDefaultDepth);
@@ -158,7 +178,7 @@ void describe_endpoint(fi_info &info, const Wishes &wishes, const Device &device
     fi_rx_attr &rx = *info.rx_attr;
     rx.caps = info.caps & kReceiveCaps;
     rx.op_flags = wishes.rx.op_flags;
-    rx.msg_order = kOrders;
+    rx.msg_order = tx.msg_order;
     rx.size = or_else(wishes.rx.size, kDefaultDepth);
     rx.iov_limit = kIovLimit;
 
@@ -167,8 +187,10 @@ void describe_endpoint(fi_info &info, const Wishes &wishes, const Device &device
     ep.protocol = kProtocol;
     ep.protocol_version = kWireVersion;
     ep.max_msg_size = max_transfer(device);
-    // The orders are of atomics alone, and hold for any that there can be.
-    ep.max_order_raw_size = ep.max_order_war_size = ep.max_order_waw_size = kInjectSize;
+    // Each order holds for the data of any operation that there can be.
+    ep.max_order_raw_size = ep.max_order_war_size = ep.max_order_waw_size = std::max(
+        {tx.msg_order & kFurtherOrders ? ep.max_msg_size : kInjectSize,
+         wishes.ep.max_order_raw_size, wishes.ep.max_order_war_size, wishes.ep.max_order_waw_size});
     ep.mem_tag_format = info.caps & FI_TAGGED ? or_else(wishes.ep.mem_tag_format, kTagFormat) : 0;
     ep.tx_ctx_cnt = ep.rx_ctx_cnt = 1;
 }
@@ -188,7 +210,6 @@ void describe_domain(fi_domain_attr &domain, const fi_domain_attr &wish, const D
     domain.data_progress = or_else(wish.data_progress, FI_PROGRESS_MANUAL);
     domain.resource_mgmt = FI_RM_ENABLED;
     domain.av_type = or_else(wish.av_type, FI_AV_TABLE);
-    domain.mr_key_size = std::max(wish.mr_key_size, sizeof(uint32_t));
     domain.max_err_data = std::max(wish.max_err_data, kMaxErrorData);
     domain.tclass = wish.tclass;
     domain.cq_data_size = kCqDataSize;
@@ -214,13 +235,23 @@ Info describe(const Device &device, const Wishes &wishes, uint64_t caps, int mr_
     describe_endpoint(*info, wishes, device);
     describe_domain(*info->domain_attr, wishes.domain, device);
     info->domain_attr->mr_mode = mr_mode | (caps & FI_HMEM ? FI_MR_HMEM : 0);
+    info->domain_attr->mr_key_size = key_size(modes_of(*info), wishes.domain.mr_key_size);
     info->nic = new Nic(device);
     info->fabric_attr->fabric = wishes.fabric.fabric;
     info->fabric_attr->name = duplicate(kProviderName);
     return info;
 }
 
-int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
+void describe_ends(fi_info &info, const Ends &ends)
+{
+    info.src_addr = duplicate(&ends.source, sizeof(ends.source));
+    info.src_addrlen = sizeof(ends.source);
+    info.dest_addr = ends.destination ? duplicate(&*ends.destination, sizeof(Address)) : nullptr;
+    info.dest_addrlen = ends.destination ? sizeof(Address) : 0;
+}
+
+int list_offers(uint32_t version, const fi_info *hints, const std::function<Ends()> &find_ends,
+                fi_info **list)
 {
     const auto rule_out = [](const std::string &why) {
         inform(FI_LOG_CORE, "ruled out: %s", why.c_str());
@@ -241,15 +272,11 @@ int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
     const int mode = rma_mode(version, wishes.domain.mr_mode);
     // A context's must be among the endpoint's, but programs name some only there.
     const uint64_t asked = wishes.caps | wishes.tx.caps | wishes.rx.caps;
-    if ((asked & kKeyed) && mode == 0)
-        return rule_out("for RMA and atomics, domain_attr->mr_mode needs FI_MR_VIRT_ADDR, "
-                        "FI_MR_ALLOCATED and FI_MR_PROV_KEY");
     if ((asked & FI_HMEM) && !(wishes.domain.mr_mode & FI_MR_HMEM))
         return rule_out("caps has FI_HMEM, for which domain_attr->mr_mode needs FI_MR_HMEM");
     if (const char *why = asked & FI_HMEM ? gpu::why_absent() : nullptr)
         return rule_out(std::string("caps has FI_HMEM, but ") + why);
-    const uint64_t caps = implied_caps(implied_caps(wishes.caps) | asked) &
-                          ~(mode == 0 ? kKeyed | kKeyedDirections | FI_RMA_EVENT : 0);
+    const uint64_t caps = implied_caps(implied_caps(wishes.caps) | asked);
 
     // Installing vcntr must not take a job on several hosts away from a provider that can run it.
     const Settings settings;
@@ -275,12 +302,9 @@ int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
                 rule_out(why);
                 continue;
             }
-            const bool keyed = (within(device, caps) & kKeyed) || mode == kBasicMode;
+            const bool keyed =
+                (within(device, caps) & kKeyed) || mode == kBasicMode || mode == kScalableMode;
             Info info = describe(device, wishes, caps, keyed ? mode : 0);
-            if (hints && hints->dest_addr && hints->dest_addrlen == sizeof(Address)) {
-                info->dest_addr = duplicate(hints->dest_addr, sizeof(Address));
-                info->dest_addrlen = sizeof(Address);
-            }
             if (last)
                 last = last->next = info.release();
             else
@@ -296,6 +320,14 @@ int list_offers(uint32_t version, const fi_info *hints, fi_info **list)
         return rule_out(named ? "no device fits"
                               : "there is no RDMA device, and shmverbs is offered only when vcntr "
                                 "is asked for by name");
+    // Only now, since a name server can take long, and most calls are for other providers.
+    try {
+        const Ends ends = find_ends();
+        for (fi_info *info = first.get(); info; info = info->next)
+            describe_ends(*info, ends);
+    } catch (const Error &error) {
+        return rule_out(error.what());
+    }
     *list = first.release();
     return 0;
 }
@@ -325,6 +357,17 @@ uint64_t implied_caps(uint64_t asked)
     return caps;
 }
 
+int modes_of(const fi_info &info)
+{
+    const int mode = info.domain_attr ? info.domain_attr->mr_mode : kBasicModes;
+    return mode == kBasicMode || !(info.caps & kKeyed) ? kBasicModes : mode & kBasicModes;
+}
+
+size_t key_size(int modes, size_t wish)
+{
+    return std::max(wish, modes & FI_MR_PROV_KEY ? sizeof(uint32_t) : sizeof(uint64_t));
+}
+
 std::string mismatch(const fi_info &hints)
 {
     const auto [caps, tx, rx, ep, domain, fabric] = Wishes(&hints);
@@ -334,7 +377,7 @@ std::string mismatch(const fi_info &hints)
 
     limits.among("tx_attr->caps", tx.caps, kCaps);
     limits.among("tx_attr->op_flags", tx.op_flags, kTransmitFlags);
-    limits.among("tx_attr->msg_order", tx.msg_order, kOrders);
+    limits.among("tx_attr->msg_order", tx.msg_order, kOrders | kFurtherOrders);
     limits.among("tx_attr->comp_order", tx.comp_order, 0);
     limits.at_most("tx_attr->inject_size", tx.inject_size, kInjectSize);
     limits.at_most("tx_attr->size", tx.size, kMaxDepth);
@@ -344,7 +387,7 @@ std::string mismatch(const fi_info &hints)
     limits.is_tclass("tx_attr->tclass", tx.tclass);
     limits.among("rx_attr->caps", rx.caps, kCaps);
     limits.among("rx_attr->op_flags", rx.op_flags, kReceiveFlags);
-    limits.among("rx_attr->msg_order", rx.msg_order, kOrders);
+    limits.among("rx_attr->msg_order", rx.msg_order, kOrders | kFurtherOrders);
     limits.among("rx_attr->comp_order", rx.comp_order, 0);
     limits.at_most("rx_attr->size", rx.size, RxContext::kMaxReceives);
     limits.at_most("rx_attr->iov_limit", rx.iov_limit, kIovLimit);
@@ -353,9 +396,6 @@ std::string mismatch(const fi_info &hints)
     limits.unset_or("ep_attr->protocol", ep.protocol, kProtocol);
     limits.at_most("ep_attr->protocol_version", ep.protocol_version, kWireVersion);
     limits.at_most("ep_attr->max_msg_size", ep.max_msg_size, kMaxTransfer);
-    limits.at_most("ep_attr->max_order_raw_size", ep.max_order_raw_size, kInjectSize);
-    limits.at_most("ep_attr->max_order_war_size", ep.max_order_war_size, kInjectSize);
-    limits.at_most("ep_attr->max_order_waw_size", ep.max_order_waw_size, kInjectSize);
     limits.at_most("ep_attr->tx_ctx_cnt", ep.tx_ctx_cnt, 1);
     limits.at_most("ep_attr->rx_ctx_cnt", ep.rx_ctx_cnt, 1);
     limits.at_most("ep_attr->auth_key_size", ep.auth_key_size, 0);
@@ -364,7 +404,7 @@ std::string mismatch(const fi_info &hints)
     limits.at_most("domain_attr->threading", number(domain.threading), FI_THREAD_ENDPOINT);
     limits.at_most("domain_attr->control_progress", number(domain.control_progress),
                    kControlUnified);
-    limits.at_most("domain_attr->data_progress", number(domain.data_progress), FI_PROGRESS_MANUAL);
+    limits.at_most("domain_attr->data_progress", number(domain.data_progress), kControlUnified);
     limits.at_most("domain_attr->resource_mgmt", number(domain.resource_mgmt), FI_RM_ENABLED);
     limits.at_most("domain_attr->av_type", number(domain.av_type), FI_AV_TABLE);
     limits.at_most("domain_attr->mr_key_size", domain.mr_key_size, sizeof(uint64_t));
@@ -378,6 +418,10 @@ std::string mismatch(const fi_info &hints)
     limits.at_most("domain_attr->mr_iov_limit", domain.mr_iov_limit, 1);
     limits.at_most("domain_attr->auth_key_size", domain.auth_key_size, 0);
     limits.is_tclass("domain_attr->tclass", domain.tclass);
+    const DomainAttrTail tail = tail_of(hints.domain_attr);
+    limits.at_most("domain_attr->max_ep_auth_key", tail.max_ep_auth_key, 0);
+    limits.at_most("domain_attr->max_group_id", tail.max_group_id, 0);
+    limits.at_most("handle", hints.handle != nullptr ? 1 : 0, 0);
     return limits.text();
 }
 
@@ -420,12 +464,14 @@ void require_counters(const Device &device, const Settings &settings)
                     device.why_no_counters());
 }
 
-// An address is a QP that does not exist yet, so a node and a service can name none.
-int get_info(uint32_t version, const char * /*node*/, const char * /*service*/, uint64_t /*flags*/,
+int get_info(uint32_t version, const char *node, const char *service, uint64_t flags,
              const fi_info *hints, fi_info **list) noexcept
 try {
     int result = 0;
-    on_roomy_stack([&] { result = list_offers(version, hints, list); });
+    on_roomy_stack([&] {
+        result = list_offers(
+            version, hints, [&] { return Ends(node, service, flags, hints); }, list);
+    });
     return result;
 } catch (const std::exception &) {
     return report_exception(FI_LOG_CORE);

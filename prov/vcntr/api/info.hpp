@@ -26,6 +26,8 @@ inline constexpr uint64_t kCommonFlags =
 inline constexpr uint64_t kReceiveFlags = kCommonFlags | FI_MULTI_RECV;
 inline constexpr uint64_t kTransmitFlags = kCommonFlags | FI_INJECT | FI_FENCE | FI_MATCH_COMPLETE;
 
+inline constexpr int kBasicModes = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+
 inline constexpr size_t kInjectSize = wire::kEagerLimit;
 inline constexpr size_t kIovLimit = wire::kMaxSpans;
 inline constexpr size_t kMaxTransfer = size_t{1} << 40;
@@ -51,6 +53,11 @@ inline size_t max_elements(Atomic atomic)
 /// FI_HMEM, for which CUDA would have to be started.
 uint64_t implied_caps(uint64_t asked);
 
+/// Which of kBasicModes hold for the regions of a domain that is opened with that info. An endpoint
+/// can have RMA although that had none, and all of them do then.
+int modes_of(const fi_info &info);
+/// The bytes of a key under those modes, if the application wishes for so many.
+size_t key_size(int modes, size_t wish);
 /// What in the hints, or in the info for a new object, the provider cannot meet. Empty if nothing.
 std::string mismatch(const fi_info &hints);
 

@@ -34,6 +34,9 @@ void check(const Domain &domain, const fi_mr_attr &attr, uint64_t flags)
     // The structure has had an auth_key since 1.5.
     if (FI_VERSION_GE(domain.api_version(), FI_VERSION(1, 5)) && attr.auth_key_size != 0)
         throw Error(FI_EINVAL, "authorization keys are not supported");
+    if (!(domain.mr_mode() & FI_MR_PROV_KEY) && (attr.access & kRemoteDirections) &&
+        attr.requested_key == FI_KEY_NOTAVAIL)
+        throw Error(FI_EKEYREJECTED, "a region cannot have the key FI_KEY_NOTAVAIL");
 }
 
 int verbs_access(uint64_t access)
@@ -75,6 +78,27 @@ Region gpu_region(const Device &device, uint64_t address, size_t length, int acc
     }
 }
 
+/// Without FI_MR_ALLOCATED, the application may map the memory later, or anew.
+Region host_region(const Domain &domain, uint64_t address, size_t length, int access)
+{
+    const bool is_allocated = domain.mr_mode() & FI_MR_ALLOCATED;
+    const bool on_demand = !is_allocated && domain.device().pages_on_demand();
+    if (address == 0 && length > 0 && !on_demand)
+        throw Error(FI_EINVAL, "the buffer is NULL");
+    try {
+        return {domain.device(),
+                {.address = address, .length = length, .on_demand = on_demand},
+                access};
+    } catch (const Error &error) {
+        if (is_allocated || on_demand || error.code().value != FI_EFAULT)
+            throw;
+        throw Error(FI_EFAULT,
+                    "the device has no on-demand paging, so all of a region must be mapped when it "
+                    "is registered. %s",
+                    error.what());
+    }
+}
+
 Region open_region(const Domain &domain, const fi_mr_attr &attr, uint64_t flags)
 {
     check(domain, attr, flags);
@@ -86,9 +110,7 @@ Region open_region(const Domain &domain, const fi_mr_attr &attr, uint64_t flags)
 
     const auto address = reinterpret_cast<uintptr_t>(attr.mr_iov->iov_base);
     const size_t length = attr.mr_iov->iov_len;
-    if (address == 0 && length > 0)
-        throw Error(FI_EINVAL, "the buffer is NULL");
-    if (domain.has_hmem() && number(attr.iface) != FI_HMEM_SYSTEM && length > 0) {
+    if (domain.has_hmem() && number(attr.iface) != FI_HMEM_SYSTEM && length > 0 && address != 0) {
         if (number(attr.iface) != FI_HMEM_CUDA)
             throw Error(FI_ENOSYS, "iface is %u, and the only GPUs are those of FI_HMEM_CUDA",
                         number(attr.iface));
@@ -97,7 +119,7 @@ Region open_region(const Domain &domain, const fi_mr_attr &attr, uint64_t flags)
             return gpu_region(domain.device(), address, length, access);
         return {domain.device(), {.address = address, .length = length, .gpu_maps = true}, access};
     }
-    return {domain.device(), {address, length}, access};
+    return host_region(domain, address, length, access);
 }
 
 } // namespace
@@ -106,11 +128,12 @@ Mr::Mr(Domain &domain, const fi_mr_attr &attr, uint64_t flags)
     : Object(attr.context), domain_(use(domain)), region_(open_region(domain, attr, flags))
 {
     mem_desc = &region_;
-    // An endpoint can have RMA although the info that opened its domain had none.
-    key = domain.provides_keys() || (attr.access & kRemoteDirections) ? region_.key()
-                                                                      : attr.requested_key;
-    const util::Guard guard(domain.worker().lock());
-    domain.core().keys.add(region_);
+    if (!(domain.mr_mode() & FI_MR_PROV_KEY))
+        region_.key = attr.requested_key;
+    if (!(domain.mr_mode() & FI_MR_VIRT_ADDR))
+        region_.base = region_.memory()->address;
+    key = domain.provides_keys() || region_.is_remote() ? region_.key : attr.requested_key;
+    domain.core().add(region_);
 }
 
 Mr::~Mr()
@@ -122,17 +145,32 @@ int Mr::bind(struct fid *other, uint64_t flags)
 {
     Counter &counter = Cntr::counter_in(*domain_, reinterpret_cast<fid_cntr *>(other),
                                         "what a region is bound to");
-    if (flags != FI_REMOTE_WRITE)
-        throw Error(FI_EBADFLAGS, "the one event of a region is FI_REMOTE_WRITE");
+    if (flags == 0 || (flags & ~kRemoteDirections))
+        throw Error(FI_EBADFLAGS, "the events of a region are FI_REMOTE_WRITE and FI_REMOTE_READ");
     Use<Cntr> used = use(*Cntr::of(other));
-    domain_->core().bind(region_, counter);
+    domain_->core().bind(region_, counter, flags);
     const util::Guard guard(domain_->worker().lock());
     counters_.push_back(std::move(used));
     return 0;
 }
 
+int Mr::describe_raw(const struct fi_mr_raw_attr &raw) const
+{
+    require_flags(raw.flags, 0, "a raw key");
+    const size_t size = domain_->key_size();
+    // Asking for the size is routine, and not worth a warning.
+    if (std::exchange(given(raw.key_size, "key_size"), size) < size)
+        return -FI_ETOOSMALL;
+    std::memcpy(&given(raw.raw_key, "raw_key"), &key, size);
+    given(raw.base_addr, "base_addr") = region_.memory()->address - region_.base;
+    return 0;
+}
+
 int Mr::control(int command, void *argument)
 {
+    if (command == FI_GET_RAW_MR)
+        return describe_raw(
+            given(static_cast<const struct fi_mr_raw_attr *>(argument), "the argument"));
     // A region is enabled from the start.
     return command == FI_ENABLE ? 0 : Object::control(command, argument);
 }

@@ -15,6 +15,8 @@ public:
     int control(int command, void *argument);
 
 private:
+    int describe_raw(const struct fi_mr_raw_attr &raw) const;
+
     Use<Domain> domain_;
     std::vector<Use<Cntr>> counters_;
     Region region_;

@@ -162,7 +162,7 @@ ssize_t Ep::post_locked(fi_addr_t address, Request &request)
     Endpoint &endpoint = *core_.endpoint;
     request.peer = has_peer ? endpoint.peers().at(address) : nullptr;
     if (has_peer && !request.peer)
-        return refuse(FI_EINVAL, "address %" PRIu64 " is not in the address vector", address);
+        return core_.av->why_missing(address);
     if (request.flags & (kSpecialFlags | kDeferred)) [[unlikely]]
         return post_special(request);
     return endpoint.post(request);

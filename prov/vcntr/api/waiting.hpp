@@ -48,7 +48,7 @@ inline fi_wait_obj supported(const fi_wait_obj &kind)
     return kind;
 }
 
-inline int control_wait_object(const WaitObject &object, int command, void *argument)
+inline int control_wait_object(WaitObject &object, int command, void *argument)
 {
     if (command == FI_GETWAIT)
         given(static_cast<int *>(argument), "the argument") = object.fd();

@@ -21,17 +21,29 @@ WaitObject::~WaitObject()
         driver_.unwatch(*this);
 }
 
-int WaitObject::fd() const
+void WaitObject::require_fd() const
 {
+    if (kind_ != FI_WAIT_FD && kind_ != FI_WAIT_UNSPEC)
+        throw Error(FI_EINVAL,
+                    "only the wait objects FI_WAIT_FD and FI_WAIT_UNSPEC have a descriptor");
+}
+
+int WaitObject::fd()
+{
+    require_fd();
+    const util::Guard guard(driver_.lock());
+    // A new one is readable, for whatever has happened since the last fi_trywait().
     if (!fd_)
-        throw Error(FI_EINVAL, "only the wait object FI_WAIT_FD has a descriptor");
+        fd_.emplace().signal();
     return fd_->get();
 }
 
 void WaitObject::arm_fd()
 {
-    eventfd_t signals = 0;
-    eventfd_read(fd(), &signals);
+    require_fd();
+    if (!fd_)
+        return;
+    fd_->clear();
     driver_.watch(*this);
     fd_armed_ = true;
 }
@@ -40,7 +52,7 @@ void WaitObject::signal_fd()
 {
     if (!std::exchange(fd_armed_, false))
         return;
-    eventfd_write(fd(), 1);
+    fd_->signal();
     if (!watched())
         driver_.unwatch(*this);
 }

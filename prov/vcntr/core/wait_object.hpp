@@ -35,7 +35,7 @@ private:
     util::BiasedLock lock_;
 };
 
-/// A wait object. Only wait() takes the driver's lock; everything else needs it held.
+/// A wait object. Only wait() and fd() take the driver's lock; everything else needs it held.
 class WaitObject {
 public:
     /// The kind is FI_WAIT_NONE, UNSPEC, YIELD or FD.
@@ -45,8 +45,8 @@ public:
     virtual ~WaitObject();
 
     fi_wait_obj kind() const { return kind_; }
-    /// Throws unless the kind is FI_WAIT_FD.
-    int fd() const;
+    /// Throws unless the kind is FI_WAIT_FD, or FI_WAIT_UNSPEC, which gets one at the first call.
+    int fd();
 
     /// Wakes whoever is due. Returns false if a change might come without ringing the doorbell.
     virtual bool look() { return true; }
@@ -66,7 +66,7 @@ protected:
     [[gnu::noinline]] void wake_sleepers();
     /// Makes the descriptor readable if it is armed, and disarms it.
     [[gnu::noinline]] void signal_fd();
-    /// Makes it quiet, and arms it. Throws unless the kind is FI_WAIT_FD.
+    /// Makes it quiet, and arms it, if there is one. Throws if there cannot be.
     void arm_fd();
 
     void wake_all()
@@ -78,6 +78,7 @@ protected:
     }
 
 private:
+    void require_fd() const;
     /// Long enough for a round trip or a large copy, which cost less than a sleep.
     static constexpr std::chrono::microseconds kSpin{200};
     static constexpr unsigned kSpinsPerClockRead = 32;

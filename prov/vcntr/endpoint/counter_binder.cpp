@@ -16,7 +16,7 @@ void CounterBinder::enable()
         bound |= group.counters().empty() ? 0 : group.events();
     if (groups_.is_for_device(bound & ~FI_RECV))
         groups_.equip(iface_);
-    const auto is_equipped = [&](const auto &entry) { return equip(entry.second->counters); };
+    const auto is_equipped = [&](const auto &entry) { return equip(entry.second->write_counters); };
     domain_.worker.pause_until(
         [&] { return std::ranges::all_of(domain_.keys.all(), is_equipped); });
 
@@ -25,8 +25,7 @@ void CounterBinder::enable()
             all || group.needs_host(group.on_device(true)))
             iface_.want_notifications(group.events(), !all);
     for (const auto &[key, region] : domain_.keys.all())
-        if (is_target_ && pool_.assign(*region, groups_.remote_writes()))
-            iface_.change_keys();
+        assign(*region);
     iface_.enable();
     enabled_ = true;
     for (CounterGroup &group : groups_.all())
@@ -77,7 +76,7 @@ void CounterBinder::bind(Counter &counter, uint64_t flags)
                 group.publish(group.events());
         }
         if ((flags & FI_REMOTE_WRITE) && pool_.has_regions())
-            iface_.change_keys();
+            forget_keys();
         return true;
     });
     domain_.worker.wait_until([&] { return !iface_.announcing(); });
@@ -104,9 +103,15 @@ bool CounterBinder::prepare(const std::vector<Counter *> &counters)
 void CounterBinder::update(const Region &region)
 {
     // An fi_enable that has failed can have assigned it a group.
-    if ((enabled_ || region.counters.empty()) && is_target_ &&
-        pool_.assign(region, groups_.remote_writes()))
-        iface_.change_keys();
+    if (enabled_ || (region.write_counters.empty() && region.read_counters.empty()))
+        assign(region);
+}
+
+void CounterBinder::assign(const Region &region)
+{
+    for (CounterGroup &base : groups_.remote())
+        if ((is_target_ || base.events() == FI_REMOTE_READ) && pool_.assign(region, base))
+            iface_.change_keys(base.events());
 }
 
 bool CounterBinder::settle()

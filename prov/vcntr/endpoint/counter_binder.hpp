@@ -5,8 +5,8 @@
 
 namespace vcntr {
 
-/// Binds counters to an endpoint's events and to the regions that peers write through it. Where the
-/// host counts a peer's RMA, the peer has to tell of it, so a bind waits until peers know that.
+/// Binds counters to an endpoint's events and to the regions that peers access through it. Where
+/// the host counts a peer's RMA, the peer has to tell of it, so a bind waits until peers know that.
 class CounterBinder {
 public:
     /// `is_target` says that the endpoint takes writes.
@@ -25,14 +25,17 @@ public:
     /// Has the device's counts cover the completions that the host has seen.
     void catch_up();
 
-    /// Whether a region can be given those counters now. It can throw as GroupPool::equip() does.
+    /// Whether a region can be given those counters of writes now. It can throw as
+    /// GroupPool::equip() does.
     bool prepare(const std::vector<Counter *> &counters);
     /// The region's counters have changed.
     void update(const Region &region);
+    void forget_keys() { iface_.change_keys(0); }
     /// Whether the peers know of all such changes. If they do, this frees what they no longer use.
     bool settle();
 
 private:
+    void assign(const Region &region);
     bool equip(const std::vector<Counter *> &counters);
 
     DomainCore &domain_;

@@ -140,7 +140,7 @@ void Dispatcher::deliver_control(Peer &peer, wire::Header header, Bytes body)
         return rx_.rma.take_status(peer, status, body.subspan(sizeof(status)));
     }
     case wire::Type::key_query:
-        return rx_.rma.serve_key_query(peer, header.tag);
+        return rx_.rma.serve_key_query(peer, header.tag, header.data);
     case wire::Type::key_info:
         return tx_.keys.take_key_info(peer, header.tag, wire::parse<wire::KeyInfo>(body));
     case wire::Type::ack:

@@ -6,8 +6,9 @@
 
 namespace vcntr {
 
-DomainCore::DomainCore(const Device &on, const Settings &with)
+DomainCore::DomainCore(const Device &on, const Settings &with, bool translated_keys)
     : device(on), settings(with), worker(on), mr_cache(on, with.cache_limit), windows(on),
+      keys(translated_keys),
       monitor(worker, [this] { std::ranges::for_each(endpoints_, &Endpoint::recall); }),
       triggers(worker, monitor, with.trigger_limit), stats(on, worker, triggers, with),
       tick_(worker.timers(), [this](util::Time now) { tick(now); })
@@ -59,14 +60,44 @@ void DomainCore::tick(util::Time now)
         stats.publish();
 }
 
-void DomainCore::bind(Region &region, Counter &counter)
+void DomainCore::add(Region &region)
+{
+    bool forgets = false;
+    {
+        const util::Guard guard(lock());
+        forgets = keys.add(region);
+        // Another thread's call can be doing that for this region too.
+        if (!forgets && forgetting_ == 0)
+            return;
+        ++forgetting_;
+        for (Endpoint *endpoint : forgets ? std::span(endpoints_) : std::span<Endpoint *>())
+            endpoint->binder().forget_keys();
+    }
+    try {
+        await_peers();
+    } catch (const std::exception &) {
+        --forgetting_;
+        region.has_been_asked_for = true; // so that the next try has them forget
+        remove(region);
+        throw;
+    }
+    --forgetting_;
+}
+
+void DomainCore::bind(Region &region, Counter &counter, uint64_t events)
 {
     std::exception_ptr failure;
     worker.wait_until([&] {
-        if (std::ranges::count(region.counters, &counter) > 0)
-            throw Error(FI_EINVAL, "the counter already counts for this region");
-        std::vector<Counter *> counters = region.counters;
-        counters.push_back(&counter);
+        const auto with_counter = [&](uint64_t event) {
+            std::vector<Counter *> counters = region.counters_of(event);
+            if ((events & event) && std::ranges::count(counters, &counter) > 0)
+                throw Error(FI_EINVAL, "the counter already counts that event of this region");
+            if (events & event)
+                counters.push_back(&counter);
+            return counters;
+        };
+        std::vector<Counter *> counters = with_counter(FI_REMOTE_WRITE);
+        std::vector<Counter *> read_counters = with_counter(FI_REMOTE_READ);
         try {
             for (Endpoint *endpoint : endpoints_)
                 if (!endpoint->binder().prepare(counters))
@@ -75,7 +106,8 @@ void DomainCore::bind(Region &region, Counter &counter)
             failure = std::current_exception();
             return true;
         }
-        region.counters = std::move(counters);
+        region.write_counters = std::move(counters);
+        region.read_counters = std::move(read_counters);
         update(region);
         return true;
     });
@@ -89,8 +121,10 @@ void DomainCore::remove(Region &region)
     {
         const util::Guard guard(lock());
         keys.remove(region);
-        if (std::exchange(region.counters, {}).empty())
+        if (region.write_counters.empty() && region.read_counters.empty())
             return;
+        region.write_counters.clear();
+        region.read_counters.clear();
         update(region);
     }
     await_peers();

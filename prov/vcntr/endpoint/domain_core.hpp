@@ -13,7 +13,7 @@ class Endpoint;
 /// What a domain's endpoints, counters and regions share, and the list of its endpoints.
 class DomainCore {
 public:
-    DomainCore(const Device &on, const Settings &with);
+    DomainCore(const Device &on, const Settings &with, bool translated_keys = false);
     ~DomainCore();
 
     /// Starts the progress thread.
@@ -26,9 +26,11 @@ public:
     /// There are ticks for as long as there is an endpoint, or anything to publish.
     void start_ticking() { tick_.fire_at_tick(); }
 
-    // These two take the lock themselves, and may wait for peers.
-    /// Has the counter count the writes to the region, through any endpoint.
-    void bind(Region &region, Counter &counter);
+    // These take the lock themselves, and may wait for peers.
+    /// Throws FI_ENOKEY if its key is in use.
+    void add(Region &region);
+    /// Has the counter count those remote events of the region, through any endpoint.
+    void bind(Region &region, Counter &counter, uint64_t events);
     void remove(Region &region);
 
     const Device &device;
@@ -48,6 +50,7 @@ private:
     void await_peers();
 
     std::vector<Endpoint *> endpoints_;
+    std::atomic<unsigned> forgetting_ = 0; ///< calls that wait for peers to forget its keys
     Timer tick_;
 };
 

@@ -23,6 +23,7 @@ public:
         bool ordered;          ///< and their messages must come in order
         size_t transmit_depth; ///< for each peer
         uint32_t tclass = FI_TC_UNSPEC;
+        uint64_t orders = 0; ///< of what it transmits, as FI_ORDER_* flags
     };
     using OpenIface = std::function<std::unique_ptr<Iface>(Iface::Client &, const Iface::Config &)>;
 

@@ -17,7 +17,8 @@ RxContext::RxContext(Services &services, std::function<Peer &()> self)
       assembler(queue, rendezvous, credit),
       receiver(queue, matcher_, multi, rendezvous, assembler, gpu, credit, services.control),
       direct(services.domain.device, worker_, services.iface, services.registrar, queue),
-      rma(services.groups, services.pool, services.control, services.status, writer),
+      rma(services.domain.keys, services.groups, services.pool, services.control, services.status,
+          writer),
       atomics(services.domain.keys, services.groups, rma, services.control)
 {}
 

@@ -8,8 +8,8 @@ namespace vcntr {
 
 static_assert(Settings::kMaxPushed <= wire::kPushLimit);
 
-TxContext::TxContext(Services &services, size_t depth)
-    : ordering(services.control),
+TxContext::TxContext(Services &services, size_t depth, uint64_t orders)
+    : ordering(services.control, {orders, services.iface.caps()}),
       queue({services.domain.worker, services.domain.monitor, services.iface.caps(),
              services.choice, services.registrar, services.bounces},
             ordering, writer, depth),
@@ -18,8 +18,7 @@ TxContext::TxContext(Services &services, size_t depth)
       sender(services.domain.worker, queue, sequencer, services.control, services.registrar,
              {services.domain.settings.push_limit, services.domain.settings.inject_limit}),
       domain_(services.domain), direct_sender_(domain_.worker, queue),
-      rma_(domain_.worker, queue, keys, services.control, services.status),
-      atomics_(queue, sequencer)
+      rma_(queue, keys, services.control, services.status), atomics_(queue, sequencer)
 {}
 
 ssize_t TxContext::post(const Request &request)
@@ -80,7 +79,7 @@ void TxContext::repost(Peer &peer, util::Queue<Work> work)
         Announcer::finish(tx, false);
         if (tx.pooled)
             tx.group_hold = hold(tx.group);
-        if (tx.opcode == Work::Opcode::write)
+        if (tx.opcode != Work::Opcode::send)
             keys.post(tx);
         else
             post_on_lane(tx, domain_.worker);

@@ -12,7 +12,7 @@ namespace vcntr {
 /// The transmit side of an endpoint: its sends, RMA and atomics, and the CQ that reports them.
 class TxContext final : public Context {
 public:
-    TxContext(Services &services, size_t depth);
+    TxContext(Services &services, size_t depth, uint64_t orders);
 
     ssize_t post(const Request &request) override;
     void reject(const Request &request, int error) override;

@@ -28,14 +28,16 @@ struct Memory {
         if (dmabuf)
             return device.register_dmabuf(dmabuf.get(), offset + (start - address), start, size,
                                           access);
-        return device.register_memory(reinterpret_cast<void *>(start), size, access);
+        return device.register_memory(reinterpret_cast<void *>(start), size,
+                                      access | (on_demand ? IBV_ACCESS_ON_DEMAND : 0));
     }
     uint64_t address;
     size_t length;
     bool on_gpu = false; ///< only devices can reach it
     util::Fd dmabuf{};   ///< if there is one, devices reach it through that
     uint64_t offset = 0;
-    bool gpu_maps = false; ///< it is the host's, but a GPU can write to it
+    bool gpu_maps = false;  ///< it is the host's, but a GPU can write to it
+    bool on_demand = false; ///< it is not pinned, and the device follows its mappings
 };
 
 /// Memory that the application has registered. A descriptor is a pointer to one.
@@ -47,17 +49,20 @@ public:
     Region(const Device &device, Memory memory, int access)
         : memory_(std::make_shared<Memory>(std::move(memory))), address_(memory_->address),
           length_(memory_->length), on_gpu_(memory_->on_gpu),
-          access_(access | (access == kLocalWrite && !on_gpu_ ? kWindowBind : 0)),
+          access_(access |
+                  (access == kLocalWrite && !on_gpu_ && !memory_->on_demand ? kWindowBind : 0)),
           mr_(memory_->register_part(device, address_, length_, access_))
-    {}
+    {
+        key = rkey();
+    }
 
     /// It can outlive the region.
     const std::shared_ptr<const Memory> &memory() const { return memory_; }
     bool on_gpu() const { return on_gpu_; }
     const Registration &registration() const { return mr_; }
     uint32_t lkey() const { return mr_->lkey; }
-    /// The key by which peers and the KeyTable know it. Initiators post it as the rkey.
-    uint64_t key() const { return mr_->rkey; }
+    uint32_t rkey() const { return mr_->rkey; }
+    bool is_remote() const { return access_ & (kRemoteRead | kRemoteWrite); }
 
     bool covers(uint64_t address, uint64_t length, int access) const
     {
@@ -65,7 +70,18 @@ public:
         return offset <= length_ && length <= length_ - offset && !(access & ~access_);
     }
 
-    std::vector<Counter *> counters; ///< of what peers write to it
+    /// The event is FI_REMOTE_WRITE or FI_REMOTE_READ.
+    const std::vector<Counter *> &counters_of(uint64_t event) const
+    {
+        return event == FI_REMOTE_READ ? read_counters : write_counters;
+    }
+
+    // These two must be set before it goes into the KeyTable.
+    uint64_t key;      ///< by which peers know it
+    uint64_t base = 0; ///< what is added to the addresses that they give
+    mutable bool has_been_asked_for = false;
+    std::vector<Counter *> write_counters;
+    std::vector<Counter *> read_counters;
 
 private:
     std::shared_ptr<const Memory> memory_;

@@ -162,19 +162,24 @@ bool GroupPool::part(CounterGroup &group, Counter &counter)
 
 bool GroupPool::assign(const Region &region, CounterGroup &base)
 {
-    const auto known = by_key_.find(region.key());
-    Entry *before = known != by_key_.end() ? known->second : nullptr;
-    Entry *entry = region.counters.empty() ? nullptr : &find(&base, region.counters);
+    const uint64_t event = base.events();
+    const auto known = by_region_.find({&region, event});
+    Entry *before = known != by_region_.end() ? known->second : nullptr;
+    const std::vector<Counter *> &counters = region.counters_of(event);
+    Entry *entry = counters.empty() ? nullptr : &find(&base, counters);
     if (entry == before)
         return false;
 
     if (entry) {
         by_id_[entry->id()] = entry;
-        entry->publish(FI_REMOTE_WRITE);
-        by_key_[region.key()] = entry;
+        entry->for_regions = true;
+        if (event == FI_REMOTE_READ)
+            entry->count_on_host("the host counts the reads of a region");
+        entry->publish(event);
+        by_region_[{&region, event}] = entry;
         ++entry->regions;
     } else {
-        by_key_.erase(known);
+        by_region_.erase(known);
     }
     if (before)
         --before->regions;
@@ -188,11 +193,13 @@ bool GroupPool::needs_notification(const Entry &entry, const Counter &counter, b
     return on_lane ? !entry.serves(counter) : !entry.key->first->has(counter);
 }
 
-wire::KeyInfo GroupPool::key_info(uint64_t key, bool nearby) const
+wire::KeyInfo GroupPool::key_info(const Region &region, bool nearby) const
 {
-    const auto found = by_key_.find(key);
-    if (found == by_key_.end())
-        return {};
+    const auto for_reads = by_region_.find({&region, FI_REMOTE_READ});
+    const uint32_t read_group = for_reads != by_region_.end() ? for_reads->second->id() : 0;
+    const auto found = by_region_.find({&region, FI_REMOTE_WRITE});
+    if (found == by_region_.end())
+        return {0, 0, 0, read_group};
     const Entry &entry = *found->second;
     const bool notification = std::ranges::any_of(entry.counters(), [&](const Counter *counter) {
         return needs_notification(entry, *counter, true);
@@ -200,7 +207,7 @@ wire::KeyInfo GroupPool::key_info(uint64_t key, bool nearby) const
     return {entry.id(),
             (entry.on_device(nearby) ? uint32_t{wire::KeyInfo::kHasLane} : 0) |
                 (notification ? uint32_t{wire::KeyInfo::kWantsNotification} : 0),
-            0};
+            0, read_group};
 }
 
 bool GroupPool::reclaim()

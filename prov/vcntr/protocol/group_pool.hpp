@@ -45,13 +45,13 @@ public:
     /// The same for the group of a region that has those counters.
     bool equip(const std::vector<Counter *> &counters, CounterGroup &base);
 
-    /// Gives the region the group of its present counters, which follows `base`. Returns whether
-    /// that is a change. Peers keep what they know of a group that has regions, so it has to be
-    /// equipped first.
+    /// Gives the region the group of its present counters for the event of `base`, which it
+    /// follows. Returns whether that is a change. Peers keep what they know of a group that has
+    /// regions, so it has to be equipped first, unless it is for reads.
     bool assign(const Region &region, CounterGroup &base);
-    bool has_regions() const { return !by_key_.empty(); }
-    /// Who counts the writes with that key. The caller fills in the generation.
-    wire::KeyInfo key_info(uint64_t key, bool nearby) const;
+    bool has_regions() const { return !by_region_.empty(); }
+    /// Who counts for that region. The caller fills in the rest.
+    wire::KeyInfo key_info(const Region &region, bool nearby) const;
     /// Takes device counters back from the groups that have lost their regions. No peer may still
     /// have a lane to those. Returns false if it has to be called again.
     bool reclaim();
@@ -104,8 +104,8 @@ private:
     /// notifications that come late.
     std::multimap<Key, Entry> parted_;
     std::vector<Entry *> equipped_;
-    std::unordered_map<uint32_t, Entry *> by_id_; ///< only those for regions
-    std::unordered_map<uint64_t, Entry *> by_key_;
+    std::unordered_map<uint32_t, Entry *> by_id_;                      ///< only those for regions
+    std::map<std::pair<const Region *, uint64_t>, Entry *> by_region_; ///< and by event
     uint32_t last_id_ = 0;
     bool closed_ = false;
 };

@@ -15,8 +15,8 @@ bool nothing_under_way(const Peer &peer)
 
 bool Ordering::admit(TxRequest &tx)
 {
-    if (tx.peer->ordering.held.first() || tx.fenced() || tx.registering || !tx.peer->ready())
-        [[unlikely]] {
+    if (tx.peer->ordering.held.first() || tx.fenced() || tx.registering || !tx.peer->ready() ||
+        (rules_.any() && is_ruled_out(tx))) [[unlikely]] {
         hold(tx);
         return false;
     }
@@ -42,6 +42,44 @@ void Ordering::note_start(TxRequest &tx)
     assert(!tx.held && !tx.started && !tx.registering && tx.peer->ready());
     tx.started = true;
     ++tx.peer->ordering.started;
+    if (rules_.any()) [[unlikely]]
+        note_ruled_start(tx);
+}
+
+void Ordering::note_ruled_start(TxRequest &tx)
+{
+    rules_.note_start(tx);
+    // Even one that is acknowledged, since that can wait for a receive.
+    if (tx.order_class == OrderClass::message)
+        note_message(*tx.peer);
+}
+
+bool Ordering::is_ruled_out(const TxRequest &tx) const
+{
+    const auto &state = tx.peer->ordering;
+    return rules_.awaits_completion(tx) ||
+           ((state.unconfirmed || state.barrier) && rules_.awaits_messages(tx));
+}
+
+/// Sets about it if it does not.
+bool Ordering::passes_rules(const TxRequest &tx)
+{
+    if (!rules_.any() || !is_ruled_out(tx))
+        return true;
+    Peer &peer = *tx.peer;
+    // Either of these can fail the request.
+    if (!peer.ordering.barrier && peer.ordering.unconfirmed && rules_.awaits_messages(tx))
+        send_barrier(peer);
+    peer.connection().flush();
+    return false;
+}
+
+void Ordering::send_barrier(Peer &peer)
+{
+    peer.ordering.unconfirmed = false;
+    peer.ordering.barrier = peer.control.next_sequence;
+    peer.review_soon();
+    control_.send(peer, ControlSender::Purpose::request, {.type = wire::Type::barrier});
 }
 
 void Ordering::unhold(TxRequest &tx)
@@ -69,10 +107,12 @@ void Ordering::registered(TxRequest &tx)
     release(peer);
 }
 
-void Ordering::finished(Peer &peer)
+void Ordering::finished(Peer &peer, OrderClass of)
 {
     assert(peer.ordering.started > 0);
-    if (--peer.ordering.started == 0 && peer.ordering.held.first())
+    if (of != OrderClass::none) [[unlikely]]
+        OrderRules::note_finish(peer, of);
+    if ((--peer.ordering.started == 0 || of != OrderClass::none) && peer.ordering.held.first())
         release(peer);
 }
 
@@ -85,7 +125,8 @@ void Ordering::release(Peer &peer)
     while (TxRequest *tx = peer.ordering.held.first()) {
         if (peer.ended()) {
             abandon(*tx, peer.error());
-        } else if (!peer.ready() || tx->registering || (tx->fenced() && !passes_fence(peer))) {
+        } else if (!peer.ready() || tx->registering ||
+                   !(tx->fenced() ? passes_fence(peer) : passes_rules(*tx))) {
             return;
         } else if (peer.ready()) { // a barrier that could not be sent has lost the peer
             unhold(*tx);
@@ -100,11 +141,8 @@ bool Ordering::passes_fence(Peer &peer)
 {
     // A send completes when the peer's device has the message, which is before the peer has placed
     // it.
-    if (nothing_under_way(peer) && std::exchange(peer.ordering.unconfirmed, false)) {
-        peer.ordering.barrier = peer.control.next_sequence;
-        peer.review_soon();
-        control_.send(peer, ControlSender::Purpose::request, {.type = wire::Type::barrier});
-    }
+    if (nothing_under_way(peer) && peer.ordering.unconfirmed)
+        send_barrier(peer);
     if (!nothing_under_way(peer))
         peer.connection().flush();
     return nothing_under_way(peer);

@@ -3,6 +3,7 @@
 
 #include "vcntr/base/log.hpp"
 #include "vcntr/protocol/control_sender.hpp"
+#include "vcntr/protocol/order_rules.hpp"
 
 #include <set>
 
@@ -39,11 +40,11 @@ private:
 
 /// Starts the operations to each peer in the order in which they were posted.
 ///
-/// An operation is *held* while it waits for a fence, for a registration or for its peer to be
-/// ready, and so is every later operation to that peer.
+/// An operation is *held* while it waits for a fence, for the OrderRules, for a registration or for
+/// its peer to be ready, and so is every later operation to that peer.
 class Ordering {
 public:
-    explicit Ordering(ControlSender &control) : control_(control) {}
+    Ordering(ControlSender &control, const OrderRules &rules) : control_(control), rules_(rules) {}
 
     /// Takes a request that is prepared. Returns true if the caller is to start it, and otherwise
     /// holds it.
@@ -51,7 +52,7 @@ public:
     /// The registration has ended for which the request was held.
     void registered(TxRequest &tx);
     /// A request that has started is finished.
-    void finished(Peer &peer);
+    void finished(Peer &peer, OrderClass of);
     /// Starts what is held and can go now.
     [[gnu::noinline]] void release(Peer &peer);
     /// The peer has been sent a message that it will not acknowledge, so a fence needs a barrier.
@@ -69,13 +70,18 @@ public:
     void recall(Peer &peer, util::Queue<TxRequest> doomed, bool broken, GpuGroup &gpu);
 
 private:
-    static void note_start(TxRequest &tx);
+    void note_start(TxRequest &tx);
+    [[gnu::noinline]] void note_ruled_start(TxRequest &tx);
+    [[gnu::noinline]] bool is_ruled_out(const TxRequest &tx) const;
     [[gnu::noinline]] void hold(TxRequest &tx);
     void unhold(TxRequest &tx);
     void abandon(TxRequest &tx, int error);
     bool passes_fence(Peer &peer);
+    bool passes_rules(const TxRequest &tx);
+    void send_barrier(Peer &peer);
 
     ControlSender &control_;
+    const OrderRules rules_;
     CancelIndex cancellable_;
 };
 

@@ -94,6 +94,12 @@ public:
     } ordering;
 
     struct {
+        std::array<uint32_t, kOrderClasses> under_way{};
+        /// For reads and for writes: the lane that keeps the order of all those, if one does.
+        std::array<std::optional<LaneKind>, 2> lanes;
+    } order_rules;
+
+    struct {
         // Messages that await an acknowledgement. Those of an arrival come nearly in order.
         util::List<TxRequest> awaiting_arrival;
         std::map<uint32_t, TxRequest *> awaiting_match;
@@ -144,10 +150,12 @@ public:
     } announcer;
 
     struct {
-        util::Queue<TxRequest> waiting; ///< writes that wait to hear who counts them
+        util::Queue<TxRequest> waiting; ///< RMA that waits to hear about its keys
         /// By key. One is empty until the answer is here.
-        std::unordered_map<uint32_t, std::optional<wire::KeyInfo>> known;
+        std::unordered_map<uint64_t, std::optional<wire::KeyInfo>> known;
         size_t queries = 0; ///< that it has yet to answer
+        uint32_t next_query = 0;
+        bool resuming = false;
     } remote_keys;
 
     /// The Dispatcher's.

@@ -75,6 +75,7 @@ void TxQueue::finish(TxRequest &tx, Outcome outcome)
     Peer &peer = *tx.peer;
     assert(peer.tx_queue.outstanding > 0 && !tx.held && !tx.registering);
     const bool started = tx.started;
+    const OrderClass order_class = tx.order_class;
     if (outcome.error == 0)
         report_success(tx);
     else
@@ -86,7 +87,7 @@ void TxQueue::finish(TxRequest &tx, Outcome outcome)
     }
     requests_.destroy(tx);
     if (started)
-        ordering_.finished(peer);
+        ordering_.finished(peer, order_class);
 }
 
 void TxQueue::report_failure(TxRequest &tx, Outcome outcome)

@@ -25,6 +25,11 @@ protected:
     ~TxProtocol() = default;
 };
 
+/// What the OrderRules tell apart. An atomic is a `fetch` if it fetches, and a send is `direct` if
+/// it is for a direct receive.
+enum class OrderClass : uint8_t { none, read, write, fetch, atomic, message, direct };
+inline constexpr size_t kOrderClasses = 6;
+
 /// A send, write, read or atomic that is under way.
 struct TxRequest : Transfer, util::List<TxRequest>::Links {
     /// When the receiver of its message is to acknowledge it.
@@ -75,11 +80,16 @@ struct TxRequest : Transfer, util::List<TxRequest>::Links {
     // The Ordering's
     bool held = false;
     bool started = false;
+    OrderClass order_class = OrderClass::none; ///< if it has started under any rules
 
     // Of RMA
     bool is_whole = false;         ///< one work request carries it all, and is set
     bool announces = false;        ///< see Announcer
     bool notifies_regions = false; ///< the target wants to be told of it, for `regions`
+    bool awaits_rkeys = false;     ///< its keys have yet to be translated
+    bool translated = false;       ///< `remote` is the device's, and was under `chosen_keys`
+    uint32_t first_query;          ///< the first that it can have caused
+    std::array<uint64_t, wire::kMaxSpans> chosen_keys;
     wire::Notification::Of regions;
     wire::Span
         staged; ///< unless it is whole, the provider's copy, if any, which stands in for `local`

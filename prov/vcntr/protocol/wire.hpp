@@ -51,7 +51,7 @@ enum class Type : uint8_t {
     // These have a sequence number by which to drop a repeat, and are handled as they come.
     written,   ///< a write has landed without its CQ data; its 64-bit length follows
     status,    ///< a Status follows, and then any Notifications
-    key_query, ///< who counts writes with the key in `tag`?
+    key_query, ///< what about the key in `tag`? `data` numbers the query
     key_info,  ///< the answer for the key in `tag`: a KeyInfo follows
 
     // These are about the message with the number `sequence`, and are harmless to repeat.
@@ -142,20 +142,25 @@ struct Status {
 };
 static_assert(sizeof(Status) == 72);
 
-/// Who counts the writes to a region.
+/// What an initiator has to know of a region.
 struct KeyInfo {
     enum Flag : uint32_t {
-        kHasLane = 1,          ///< write on a lane that ends at the group's device counter
-        kWantsNotification = 2 ///< even of the writes that take that lane
+        kHasLane = 1,           ///< write on a lane that ends at the group's device counter
+        kWantsNotification = 2, ///< even of the writes that take that lane
+        kIsOpen = 4,            ///< a region has that key
     };
 
-    uint32_t group; ///< the id of the region's counter group, or 0 if it has no counter
+    uint32_t group; ///< the id of the counter group for writes, or 0 if it has no such counter
     uint32_t flags;
     uint32_t generation;
+    uint32_t read_group = 0;
+    uint32_t query = 0; ///< which this answers
+    uint32_t rkey = 0;
+    uint64_t base = 0; ///< to be added to an address
 };
-static_assert(sizeof(KeyInfo) == 12);
+static_assert(sizeof(KeyInfo) == 32);
 
-/// Writes to regions with counters that have succeeded since the last Status.
+/// Writes to regions with counters, or reads from them, that have succeeded since the last Status.
 struct Notification {
     /// Which they were.
     struct Of {

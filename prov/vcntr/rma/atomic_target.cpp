@@ -5,8 +5,9 @@
 
 namespace vcntr {
 
-/// All targets are checked before any is changed. This also finds their length and their counters.
-std::optional<AtomicTarget::Refusal> AtomicTarget::check(const Atomic &atomic, const Spans &targets,
+/// All targets are checked before any is changed. This also finds their addresses, their length and
+/// their counters.
+std::optional<AtomicTarget::Refusal> AtomicTarget::check(const Atomic &atomic, Spans &targets,
                                                          size_t operand_bytes)
 {
     const int access =
@@ -16,24 +17,33 @@ std::optional<AtomicTarget::Refusal> AtomicTarget::check(const Atomic &atomic, c
         return Refusal{FI_EOPNOTSUPP, "there is no such operation"};
     length_ = 0;
     region_counters_.clear();
-    for (const wire::Span &span : targets.all()) {
+    for (wire::Span &span : targets.all()) {
         if (span.length > wire::kEagerLimit - length_ || (span.length & (element - 1)) != 0)
             return Refusal{FI_EMSGSIZE, "a target's length is too great, or splits an element"};
         if (span.length == 0)
             continue;
         const Region *region = keys_.find(span.key);
+        span.address += region ? region->base : 0;
         if (!region || !region->covers(span.address, span.length, access))
             return Refusal{FI_EACCES, "no region allows it"};
         if (region->on_gpu())
             return Refusal{FI_EOPNOTSUPP, "its target is in GPU memory"};
         length_ += span.length;
-        for (Counter *counter : region->counters)
-            if (atomic.changes_target() && std::ranges::count(region_counters_, counter) == 0)
-                region_counters_.push_back(counter);
+        if (atomic.changes_target())
+            note_counters(region->write_counters);
+        if (atomic.fetches())
+            note_counters(region->read_counters);
     }
     if (operand_bytes != atomic.operands() * length_)
         return Refusal{FI_EMSGSIZE, "its operands do not match its targets"};
     return std::nullopt;
+}
+
+void AtomicTarget::note_counters(const std::vector<Counter *> &counters)
+{
+    for (Counter *counter : counters)
+        if (std::ranges::count(region_counters_, counter) == 0)
+            region_counters_.push_back(counter);
 }
 
 void AtomicTarget::serve(Peer &peer, const wire::Header &header, Bytes body)

@@ -22,7 +22,8 @@ private:
         const char *why;
     };
 
-    std::optional<Refusal> check(const Atomic &atomic, const Spans &targets, size_t operand_bytes);
+    std::optional<Refusal> check(const Atomic &atomic, Spans &targets, size_t operand_bytes);
+    void note_counters(const std::vector<Counter *> &counters);
 
     const KeyTable &keys_;
     EndpointGroups &groups_;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/rma/remote_keys.hpp"
 
+#include "util/reentry.hpp"
+#include "util/serial.hpp"
 #include "vcntr/base/log.hpp"
 #include "vcntr/protocol/lanes.hpp"
 
@@ -12,10 +14,46 @@ constexpr size_t kMaxKnown = size_t{1} << 16;
 
 } // namespace
 
+bool RemoteKeys::translate(TxRequest &tx)
+{
+    Peer &peer = *tx.peer;
+    if (!std::exchange(tx.awaits_rkeys, true))
+        tx.first_query = peer.remote_keys.next_query;
+    Spans spans = tx.remote.slice(0, tx.length);
+    const bool may_ask = peer.connection().knows_counters() && !peer.lost();
+    bool known = may_ask;
+    int error = 0;
+    for (size_t index = 0; may_ask && index < spans.count; ++index) {
+        wire::Span &span = spans.list[index];
+        const std::optional<wire::KeyInfo> info = look_up(peer, span.key, tx.first_query);
+        known &= info.has_value();
+        if (info && !(info->flags & wire::KeyInfo::kIsOpen))
+            error = FI_EACCES;
+        else if (info)
+            tx.chosen_keys[index] =
+                std::exchange(span, {info->base + span.address, span.length, info->rkey}).key;
+    }
+
+    if (error != 0 || peer.lost()) {
+        tx.finish({error != 0 ? error : peer.error()});
+        return false;
+    }
+    if (!known) {
+        await_answer(tx);
+        return false;
+    }
+    tx.awaits_rkeys = false;
+    tx.translated = true;
+    tx.remote = spans;
+    tx.remote_address = spans.list[0].address;
+    tx.rkey = spans.list[0].key;
+    return true;
+}
+
 void RemoteKeys::post(TxRequest &tx)
 {
     const Connection &connection = tx.peer->connection();
-    if (connection.knows_counters() && !connection.counts_by_key()) [[likely]]
+    if (connection.knows_counters() && !connection.counts_by_key(tx.opcode)) [[likely]]
         post_on_lane(tx, worker_);
     else
         post_by_key(tx);
@@ -24,14 +62,19 @@ void RemoteKeys::post(TxRequest &tx)
 void RemoteKeys::post_by_key(TxRequest &tx)
 {
     Peer &peer = *tx.peer;
-    Connection &connection = peer.connection();
-    if (peer.lost() || (connection.knows_counters() && resolve(tx)))
-        return post_on_lane(tx, worker_);
+    // To ask can lose the peer.
+    if (peer.lost() || (peer.connection().knows_counters() && resolve(tx)) || peer.lost())
+        post_on_lane(tx, worker_);
+    else
+        await_answer(tx);
+}
 
+void RemoteKeys::await_answer(TxRequest &tx)
+{
+    Peer &peer = *tx.peer;
+    Connection &connection = peer.connection();
     tx.more = false;
     peer.remote_keys.waiting.push(tx);
-    if (peer.lost())
-        return resume(peer);
     if (connection.knows_counters())
         return peer.review_soon();
     // The answer to any request for a lane tells whether the peer has such regions.
@@ -43,42 +86,54 @@ void RemoteKeys::post_by_key(TxRequest &tx)
 /// keys.
 bool RemoteKeys::resolve(TxRequest &tx)
 {
-    auto &state = tx.peer->remote_keys;
-    uint64_t left = tx.length;
+    const bool reads = tx.opcode == Work::Opcode::read;
     bool known = true;
     size_t groups = 0;
     uint32_t flags = 0;
     tx.regions = {};
-    // An empty write counts for the region of the key that it is posted with.
-    const wire::Span empty{0, 0, tx.rkey};
-    for (const wire::Span &span :
-         tx.length > 0 ? std::as_const(tx.remote).all() : std::span(&empty, 1)) {
-        const uint64_t used = std::min(left, span.length);
-        left -= used;
-        if (used == 0 && tx.length > 0)
-            continue;
-        if (state.known.size() >= kMaxKnown && state.waiting.empty())
-            state.known.clear();
-        if (state.queries >= wire::kMaxRequests && !state.known.contains(span.key))
-            return false;
-        const auto [entry, is_new] = state.known.try_emplace(span.key);
-        const std::optional<wire::KeyInfo> info = entry->second;
-        if (is_new) {
-            ++state.queries;
-            control_.send(*tx.peer, ControlSender::Purpose::request,
-                          {.type = wire::Type::key_query, .tag = span.key});
-        }
+    Spans spans = tx.remote.slice(0, tx.length);
+    // An empty one counts for the region of its first key.
+    if (tx.length == 0)
+        spans.add(tx.remote.list[0]);
+    for (size_t index = 0; index < spans.count; ++index) {
+        const std::optional<wire::KeyInfo> info =
+            look_up(*tx.peer, tx.translated ? tx.chosen_keys[index] : spans.list[index].key);
         known &= info.has_value();
-        if (info && info->group != 0 && std::ranges::count(tx.regions.groups, info->group) == 0) {
-            tx.regions.groups[groups++] = info->group;
-            flags = info->flags;
+        const uint32_t group = !info ? 0 : reads ? info->read_group : info->group;
+        if (group != 0 && std::ranges::count(tx.regions.groups, group) == 0) {
+            tx.regions.groups[groups++] = group;
+            flags = reads ? 0 : info->flags;
         }
     }
+
     tx.regions.on_lane = groups == 1 && (flags & wire::KeyInfo::kHasLane);
     tx.notifies_regions =
         tx.regions.on_lane ? flags & wire::KeyInfo::kWantsNotification : groups > 0;
     tx.to = tx.regions.on_lane ? tx.regions.groups[0] : 0;
     return known;
+}
+
+/// Returns nothing until the answer is here. A key can be registered at any time, so an answer that
+/// no region has it holds only if its query is `asked_from` or later.
+std::optional<wire::KeyInfo> RemoteKeys::look_up(Peer &peer, uint64_t key,
+                                                 std::optional<uint32_t> asked_from)
+{
+    auto &state = peer.remote_keys;
+    if (const auto found = state.known.find(key); found != state.known.end()) {
+        const std::optional<wire::KeyInfo> &info = found->second;
+        if (!info || (info->flags & wire::KeyInfo::kIsOpen) || !asked_from ||
+            !util::is_later(*asked_from, info->query))
+            return info;
+    }
+    if (state.queries >= wire::kMaxRequests)
+        return std::nullopt;
+    if (state.known.size() >= kMaxKnown && state.waiting.empty())
+        state.known.clear();
+    state.known[key].reset();
+    ++state.queries;
+    control_.send(peer, ControlSender::Purpose::request,
+                  {.type = wire::Type::key_query, .data = state.next_query++, .tag = key});
+    return std::nullopt;
 }
 
 void RemoteKeys::take_key_info(Peer &peer, uint64_t key, const wire::KeyInfo &info)
@@ -99,9 +154,15 @@ void RemoteKeys::take_key_info(Peer &peer, uint64_t key, const wire::KeyInfo &in
 
 void RemoteKeys::resume(Peer &peer)
 {
+    const util::Reentry resuming(peer.remote_keys.resuming);
     for (util::Queue<TxRequest> waiting = std::exchange(peer.remote_keys.waiting, {});
-         !waiting.empty();)
-        post(waiting.pop());
+         !waiting.empty();) {
+        TxRequest &tx = waiting.pop();
+        if (tx.awaits_rkeys)
+            tx.protocol->start(tx);
+        else
+            post(tx);
+    }
 }
 
 void RemoteKeys::forget(Peer &peer)

@@ -28,7 +28,8 @@ bool take_whole(TxRequest &tx, const Request &request, bool staged)
 {
     const fi_rma_iov &target = request.remote.front();
     if (request.remote.size() > 1 || (request.local.size() != 1 && !staged) ||
-        target.key > UINT32_MAX || tx.length > tx.peer->connection().max_rdma())
+        (target.key > UINT32_MAX && !tx.peer->address().translated) ||
+        tx.length > tx.peer->connection().max_rdma())
         return false;
     tx.remote_address = target.addr;
     tx.rkey = target.key;
@@ -96,20 +97,14 @@ Rma::Buffers Rma::prepare_read(TxRequest &tx, const Request &request)
 
 void Rma::start(TxRequest &tx)
 {
+    if (tx.peer->address().translated && tx.length > 0 && !keys_.translate(tx))
+        return;
     if (tx.is_whole) [[likely]]
-        post_last_piece(tx);
+        keys_.post(tx);
     else if (tx.length > 0 && std::ranges::any_of(tx.remote.all(), is_impossible))
         finish(tx, {FI_EACCES});
     else
         post_pieces(tx);
-}
-
-void Rma::post_last_piece(TxRequest &tx)
-{
-    if (tx.kind == OpKind::write)
-        keys_.post(tx);
-    else
-        post_on_lane(tx, worker_);
 }
 
 /// Posts the next ones, unless the last alone is left. That stays in the request itself.
@@ -134,7 +129,7 @@ void Rma::post_pieces(TxRequest &tx)
     }
     tx.is_whole = !tx.pieces;
     if (!lane)
-        return post_last_piece(tx);
+        return keys_.post(tx);
     tx.signalled = true;
     // The target would take the length of the last piece for that of the whole, so a message tells
     // it.
@@ -150,7 +145,7 @@ void Rma::pieces_completed(TxRequest &tx, Outcome outcome)
     else if (tx.peer->lost())
         finish(tx, {tx.peer->error()});
     else if (tx.offset == tx.length)
-        post_last_piece(tx);
+        keys_.post(tx);
     else
         post_pieces(tx);
 }

@@ -13,9 +13,8 @@ namespace vcntr {
 /// only the last piece takes a counted lane, and it waits until the others have succeeded.
 class Rma final : Work::Handler, public TxProtocol {
 public:
-    Rma(Worker &worker, TxQueue &queue, RemoteKeys &keys, ControlSender &control,
-        StatusSender &status)
-        : worker_(worker), queue_(queue), keys_(keys), control_(control), status_(status)
+    Rma(TxQueue &queue, RemoteKeys &keys, ControlSender &control, StatusSender &status)
+        : queue_(queue), keys_(keys), control_(control), status_(status)
     {}
 
     int prepare(TxRequest &tx, const Request &request) override;
@@ -30,11 +29,9 @@ private:
     Buffers prepare_read(TxRequest &tx, const Request &request);
     [[gnu::noinline]] void post_pieces(TxRequest &tx);
     void pieces_completed(TxRequest &tx, Outcome outcome);
-    void post_last_piece(TxRequest &tx);
     [[gnu::flatten]] void completed(Work &work, Outcome outcome) override;
     [[gnu::noinline, gnu::cold]] void fail(TxRequest &tx, Outcome outcome);
 
-    Worker &worker_;
     TxQueue &queue_;
     RemoteKeys &keys_;
     ControlSender &control_;

@@ -55,9 +55,17 @@ void RmaTarget::note_loss(Peer &peer)
         peer.rma_target.receives.reset();
 }
 
-void RmaTarget::serve_key_query(Peer &peer, uint64_t key)
+void RmaTarget::serve_key_query(Peer &peer, uint64_t key, uint32_t query)
 {
-    wire::KeyInfo info = pool_.key_info(key, peer.nearby());
+    wire::KeyInfo info{};
+    if (const Region *region = keys_.find(key)) {
+        region->has_been_asked_for = true;
+        info = pool_.key_info(*region, peer.nearby());
+        info.flags |= wire::KeyInfo::kIsOpen;
+        info.rkey = region->rkey();
+        info.base = region->base;
+    }
+    info.query = query;
     info.generation = peer.connection().own_generation();
     control_.send(peer, ControlSender::Purpose::reply, {.type = wire::Type::key_info, .tag = key},
                   std::as_bytes(std::span(&info, 1)));

@@ -13,7 +13,7 @@ namespace vcntr {
 
 static_assert(std::endian::native == std::endian::little, "the wire formats are little-endian");
 
-inline constexpr uint8_t kWireVersion = 7;
+inline constexpr uint8_t kWireVersion = 8;
 /// The largest QP number, and the largest PSN.
 inline constexpr uint32_t kMax24Bits = 0xffffff;
 
@@ -40,7 +40,8 @@ struct Address {
     uint32_t qpn : 24 = 0;
     uint32_t mtu : 3 = 0;
     uint32_t rdma_bits : 5 = 0; ///< its device takes RDMA requests of up to 2 to this power bytes
-    uint32_t qkey = 0;          ///< random, so no two endpoints are likely ever to have one address
+    uint32_t qkey : 31 = 0;     ///< random, so no two endpoints are likely ever to have one address
+    uint32_t translated : 1 = 0; ///< its regions have chosen keys, or are addressed by offset
     std::array<uint8_t, 16> gid{};
 
     std::strong_ordering operator<=>(const Address &other) const

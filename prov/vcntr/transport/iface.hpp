@@ -104,9 +104,12 @@ public:
     {
         return opcode == Work::Opcode::read ? wants_reads_told_ : wants_writes_told_;
     }
-    /// Whether the peer must be asked, for each key, who counts the writes with that key.
-    bool counts_by_key() const { return counts_by_key_; }
-    /// Changes whenever the peer's answers to that question do.
+    /// Whether the peer must be asked, for each key, who counts RMA of that kind with that key.
+    bool counts_by_key(Work::Opcode opcode) const
+    {
+        return opcode == Work::Opcode::read ? counts_reads_by_key_ : counts_by_key_;
+    }
+    /// Changes whenever the peer's answers about its keys do.
     uint32_t generation() const { return generation_; }
     virtual void learn_generation(uint32_t generation) = 0;
     /// The one that this end tells the peer.
@@ -170,6 +173,7 @@ protected:
     bool paused_ = false;
     bool knows_counters_ = false;
     bool counts_by_key_ = false;
+    bool counts_reads_by_key_ = false;
     bool wants_writes_told_ = false;
     bool wants_reads_told_ = false;
     bool has_been_rma_target_ = false;
@@ -236,6 +240,7 @@ public:
         bool counts_remote_rma; ///< from when it has device counters
         bool reserves_receives; ///< if the transport can: see Connection::reserve_receives()
         uint32_t tclass;        ///< FI_TC_UNSPEC for that of the domain
+        bool translated;        ///< as in an Address
     };
 
     /// The endpoint's own device counters. Any can be null.
@@ -284,8 +289,9 @@ public:
 
     /// Asks peers to tell of their RMA. The event is FI_REMOTE_WRITE or FI_REMOTE_READ.
     virtual void want_notifications(uint64_t event, bool only_nearby) = 0;
-    /// Has peers ask anew who counts each key that they write to.
-    virtual void change_keys() = 0;
+    /// Has peers forget what they know of its keys. With FI_REMOTE_WRITE or FI_REMOTE_READ, they
+    /// ask from then on who counts that event for each.
+    virtual void change_keys(uint64_t event) = 0;
     /// Has peers replace the lanes for RMA that they have opened before attach(), if there are any.
     virtual void want_counted_lanes() = 0;
     /// Each of those three raises the generation. This says whether any peer has yet to take note

@@ -40,7 +40,7 @@ DeferredTransfer::DeferredTransfer(const Terms &on, Context &context, const Requ
     request.descriptors = descriptors_.empty() ? nullptr : descriptors_.data();
     for (size_t index = 0; index < descriptors_.size(); ++index)
         if (descriptors_[index])
-            keys_[index] = static_cast<const Region *>(descriptors_[index])->key();
+            keys_[index] = static_cast<const Region *>(descriptors_[index])->rkey();
     if (injects) {
         keep_data(local, offset);
         keep_data(compares, offset);
@@ -69,7 +69,7 @@ void DeferredTransfer::keep_data(std::span<iovec> parts, size_t &offset)
 void DeferredTransfer::forget_closed_regions()
 {
     for (size_t index = 0; index < descriptors_.size(); ++index) {
-        if (!descriptors_[index] || regions_.find(keys_[index]) == descriptors_[index])
+        if (!descriptors_[index] || regions_.is_open(descriptors_[index], keys_[index]))
             continue;
         if (request_.flags & FI_HMEM)
             throw Error(FI_EINVAL,

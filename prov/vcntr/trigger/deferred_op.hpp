@@ -35,7 +35,7 @@ private:
     PeerRef peer_;
     Hold<Counter> counter_;
     std::span<void *> descriptors_;
-    std::array<uint64_t, wire::kMaxSpans> keys_{}; ///< of their regions
+    std::array<uint32_t, wire::kMaxSpans> keys_{}; ///< the rkeys of their regions
     std::vector<uint64_t> kept_;
 };
 

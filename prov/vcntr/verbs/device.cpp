@@ -284,7 +284,8 @@ Owned<ibv_mr> Device::register_memory(const void *address, size_t length, int ac
     // Devices refuse an empty region. Nobody can change this byte, and it tells nothing.
     static constinit std::byte stand_in{};
     if (length == 0)
-        return register_memory(&stand_in, sizeof(stand_in), access & ~IBV_ACCESS_REMOTE_WRITE);
+        return register_memory(&stand_in, sizeof(stand_in),
+                               access & ~(IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_ON_DEMAND));
 
     auto region =
         own(verbs_.reg_mr(pd_.get(), const_cast<void *>(address), length, possible(access)),
@@ -308,6 +309,21 @@ Owned<ibv_mr> Device::register_dmabuf(int dmabuf, uint64_t offset, uint64_t addr
                                                            dmabuf, possible(access))
                                     : nullptr,
                verbs_.dereg_mr, "register a dmabuf");
+}
+
+bool Device::pages_on_demand() const
+{
+    constexpr uint32_t kNeeded = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE |
+                                 IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_SRQ_RECV;
+    if (efa_ || verbs_.host_local)
+        return !efa_;
+    // ibv_query_device_ex() would need libibverbs to be linked.
+    const verbs_context *extended = verbs_get_ctx_op(context_.get(), query_device_ex);
+    ibv_device_attr_ex attr{};
+    return extended &&
+           extended->query_device_ex(context_.get(), nullptr, &attr, sizeof(attr)) == 0 &&
+           (attr.odp_caps.general_caps & IBV_ODP_SUPPORT) &&
+           (attr.odp_caps.per_transport_caps.rc_odp_caps & kNeeded) == kNeeded;
 }
 
 int Device::possible(int access) const

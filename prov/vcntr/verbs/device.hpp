@@ -108,6 +108,8 @@ public:
     uint32_t max_rdma() const { return efa_ ? efa_->max_rdma_size : port_.max_message(); }
     /// Whether it has memory windows of type 1, whose keys reach nothing beside them.
     bool has_windows() const;
+    /// Whether all RC operations can use a region with IBV_ACCESS_ON_DEMAND.
+    bool pages_on_demand() const;
     /// How much memory one cache or pool may pin, so that most is left to the application.
     size_t share_of_lockable() const;
     /// How many reads an RC QP serves at once.

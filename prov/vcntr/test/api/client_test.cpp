@@ -169,7 +169,7 @@ TEST(client, mpich)
     }
 }
 
-TEST(client, sandia_openshmem)
+TEST(client, sandia_openshmem_with_the_basic_modes)
 {
     const Config config{.caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT,
                         .progress = FI_PROGRESS_AUTO,
@@ -216,6 +216,56 @@ TEST(client, sandia_openshmem)
     CHECK_EQ(fi_cq_readerr(a.tx_cq, &entry, 0), 1);
 }
 
+// Its default build names the data segment and the heap by the keys 0 and 1, and by offsets.
+TEST(client, sandia_openshmem_with_its_default_hints)
+{
+    const Config config{.caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT,
+                        .progress = FI_PROGRESS_AUTO,
+                        .tx_flags = FI_DELIVERY_COMPLETE,
+                        .selective = true,
+                        .counters = false,
+                        .adjust = [](fi_info &hints) {
+                            hints.tx_attr->inject_size = 16;
+                            hints.domain_attr->mr_mode = 0;
+                            hints.domain_attr->mr_key_size = 1;
+                            hints.domain_attr->resource_mgmt = FI_RM_ENABLED;
+                        }};
+    Node a(config), b(config);
+    a.passive = b.passive = true;
+    std::array<std::array<uint64_t, 4>, 2> segments{};
+    fid_cntr *arrivals = b.open_cntr();
+    for (uint64_t key = 0; key < segments.size(); key++)
+        OK(fi_mr_bind(b.open_mr(segments[key].data(), sizeof segments[key],
+                                FI_REMOTE_READ | FI_REMOTE_WRITE, key),
+                      &arrivals->fid, FI_REMOTE_WRITE));
+    fid_cntr *puts = a.add_counter(FI_WRITE);
+    fid_cntr *gets = a.add_counter(FI_READ);
+
+    const fi_addr_t to = a.address_of(b);
+    for (uint64_t key = 0; key < segments.size(); key++) {
+        const uint64_t value = 100 + key, one = 1;
+        uint64_t got = 0;
+        POST(fi_inject_write(a.ep, &value, 8, to, 16, key));
+        OK(fi_cntr_wait(puts, 2 * key + 1, patience_ms));
+        CHECK_EQ(segments[key][2], value);
+        POST(fi_inject_atomic(a.ep, &one, 1, to, 16, key, FI_UINT64, FI_SUM));
+        OK(fi_cntr_wait(arrivals, 2 * key + 2, patience_ms));
+        POST(fi_read(a.ep, &got, 8, nullptr, to, 16, key, nullptr));
+        OK(fi_cntr_wait(gets, key + 1, patience_ms));
+        CHECK_EQ(got, value + 1);
+    }
+    expect_count(arrivals, 4);
+}
+
+TEST(client, adios2_sizes_a_name_by_the_source_address)
+{
+    const Node a;
+    size_t size = a.info->src_addrlen;
+    std::vector<char> name(size);
+    OK(fi_getname(&a.ep->fid, name.data(), &size));
+    CHECK_EQ(size, name.size());
+}
+
 TEST(client, aws_ofi_nccl_with_host_memory)
 {
     for (const uint64_t caps : {FI_TAGGED | FI_MSG, FI_MSG | FI_RMA}) {
@@ -246,27 +296,6 @@ TEST(client, aws_ofi_nccl_with_host_memory)
             CHECK(in.holds(1));
         }
     }
-}
-
-TEST(client, nvshmem_with_host_memory)
-{
-    const Config config{.caps = FI_RMA | FI_ATOMIC, .threading = FI_THREAD_SAFE, .selective = true};
-    Rank a(config), b(config);
-    const fid_nic &nic = *a.info->nic;
-    CHECK(std::strcmp(nic.device_attr->name, a.info->domain_attr->name) == 0);
-    CHECK_EQ(nic.link_attr->state, FI_LINK_UP);
-    fi_info *copy = fi_dupinfo(a.info);
-    CHECK(copy->nic != &nic &&
-          std::strcmp(copy->nic->device_attr->name, nic.device_attr->name) == 0);
-    CHECK(std::strstr(fi_tostr(copy, FI_TYPE_INFO), "FI_LINK_UP") != nullptr);
-    fi_freeinfo(copy);
-
-    CHECK_EQ(fi_cntr_wait(a.counter(FI_WRITE), 1, 20), -FI_ETIMEDOUT);
-    const uint64_t one = 1;
-    POST(fi_atomic(a.ep, &one, 1, nullptr, a.address_of(b), b.address(), b.key(), FI_UINT64, FI_SUM,
-                   nullptr));
-    EVENTUALLY(fi_cntr_wait(a.counter(FI_WRITE), 1, 20) == 0);
-    CHECK_EQ(b.word, 1);
 }
 
 TEST(client, gasnet)

@@ -369,15 +369,34 @@ TEST(gpu_memory, aws_ofi_nccl_with_either_protocol_and_dmabuf_regions)
 
 TEST(gpu_memory, nvshmem)
 {
-    const Config config = client_config(FI_VERSION(1, 12), FI_RMA | FI_ATOMIC);
+    Config config = client_config(FI_VERSION(1, 12), FI_RMA | FI_ATOMIC);
+    config.adjust = [usual = config.adjust](fi_info &hints) {
+        usual(hints);
+        hints.domain_attr->mr_mode &= ~FI_MR_VIRT_ADDR;
+    };
     Node a(config), b(config);
-    CHECK(a.info->nic != nullptr);
+    const fid_nic &nic = *a.info->nic;
+    CHECK(std::strcmp(nic.device_attr->name, a.info->domain_attr->name) == 0);
+    CHECK_EQ(nic.link_attr->state, FI_LINK_UP);
+    fi_info *copy = fi_dupinfo(a.info);
+    CHECK(copy->nic != &nic &&
+          std::strcmp(copy->nic->device_attr->name, nic.device_attr->name) == 0);
+    CHECK(std::strstr(fi_tostr(copy, FI_TYPE_INFO), "FI_LINK_UP") != nullptr);
+    fi_freeinfo(copy);
+
     Buffer out(a, 4096, true, 1), heap(b, 4096, true);
     CHECK_EQ(fi_cntr_wait(a.counter(FI_WRITE), 1, 20), -FI_ETIMEDOUT);
-    POST(fi_write(a.ep, out.data(), 4096, out.descriptor(), a.address_of(b), heap.device->address,
-                  heap.device->key(), nullptr));
+    POST(fi_write(a.ep, out.data(), 4096, out.descriptor(), a.address_of(b), 0, heap.device->key(),
+                  nullptr));
     EVENTUALLY(fi_cntr_wait(a.counter(FI_WRITE), 1, 20) == 0);
     CHECK(fi_cntr_read(a.counter(FI_WRITE)) == 1 && heap.holds(4096, 1));
+
+    const uint64_t one = 1;
+    uint64_t word = 0;
+    POST(fi_atomic(a.ep, &one, 1, nullptr, a.address_of(b), 0,
+                   fi_mr_key(b.open_mr(&word, sizeof word)), FI_UINT64, FI_SUM, nullptr));
+    EVENTUALLY(fi_cntr_wait(a.counter(FI_WRITE), 2, 20) == 0);
+    CHECK_EQ(word, 1);
 }
 
 TEST(gpu_memory, what_needs_the_cpu_to_touch_it_is_refused)

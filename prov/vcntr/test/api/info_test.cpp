@@ -115,10 +115,9 @@ TEST(info, hint_that_cannot_be_met_gives_enodata_and_is_named_in_the_log)
         DEMAND(ep_attr->type, FI_EP_DGRAM),
         DEMAND(ep_attr->protocol, FI_PROTO_SHM),
         DEMAND(ep_attr->max_msg_size, SIZE_MAX),
-        DEMAND(ep_attr->max_order_waw_size, inject_size + 1),
         DEMAND(ep_attr->tx_ctx_cnt, 2),
         DEMAND(tx_attr->caps, FI_COLLECTIVE),
-        DEMAND(tx_attr->msg_order, FI_ORDER_WAW),
+        DEMAND(tx_attr->msg_order, FI_ORDER_DATA),
         DEMAND(tx_attr->op_flags, FI_COMMIT_COMPLETE),
         DEMAND(tx_attr->inject_size, inject_size + 1),
         DEMAND(tx_attr->iov_limit, 5),
@@ -133,7 +132,7 @@ TEST(info, hint_that_cannot_be_met_gives_enodata_and_is_named_in_the_log)
         DEMAND(domain_attr->mr_iov_limit, 2),
         DEMAND(domain_attr->mr_cnt, SIZE_MAX),
         DEMAND(domain_attr->tx_ctx_cnt, SIZE_MAX),
-        DEMAND(domain_attr->mr_mode, FI_MR_ALLOCATED),
+        DEMAND(handle, reinterpret_cast<fid *>(&hints)),
         DEMAND(domain_attr->name, strdup("no_such_device")),
         DEMAND(fabric_attr->name, strdup("no_such_fabric")),
 #undef DEMAND
@@ -184,7 +183,23 @@ TEST(info, only_the_primary_capabilities_that_are_asked_for_are_given)
     Query unkeyed({.caps = 0});
     unkeyed.hints->domain_attr->mr_mode = 0;
     OK(unkeyed.ask());
-    CHECK_EQ(unkeyed.info->caps & (primary | keyed), FI_MSG | FI_TAGGED | FI_DIRECTED_RECV);
+    CHECK_EQ(unkeyed.info->caps & (primary | keyed), primary | keyed);
+}
+
+TEST(info, hints_of_newer_libfabrics_are_met_or_refused)
+{
+    if (FI_VERSION_LT(fi_version(), FI_VERSION(2, 0)))
+        skip("this libfabric lacks them");
+    setenv("FI_LOG_LEVEL", "info", 1);
+    constexpr auto control_unified = static_cast<fi_progress>(3);
+    const Node unified({.version = FI_VERSION(2, 0), .progress = control_unified});
+    CHECK_EQ(unified.info->domain_attr->data_progress, control_unified);
+
+    for (const auto &[field, offset] : {std::pair{"max_ep_auth_key", 8}, {"max_group_id", 16}}) {
+        Query query({.version = FI_VERSION(2, 0)});
+        reinterpret_cast<char *>(&query.hints->domain_attr->tclass)[offset] = 1;
+        REFUSED(query.ask(), -FI_ENODATA, field);
+    }
 }
 
 TEST(info, sizes_tag_format_and_an_open_domain_among_the_hints_come_back)

@@ -378,9 +378,9 @@ TEST(region, a_bad_bind_is_refused)
     Node a, b;
     fid_cntr *cntr = b.open_cntr();
     Transfer &write = transfer(a, b, Call::write);
-    for (const uint64_t flags : std::array<uint64_t, 3>{0, FI_REMOTE_READ, FI_WRITE})
+    for (const uint64_t flags : std::array<uint64_t, 3>{0, FI_REMOTE_READ | FI_READ, FI_WRITE})
         REFUSED(fi_mr_bind(write.region, &cntr->fid, flags), -FI_EBADFLAGS,
-                "the one event of a region");
+                "the events of a region");
     REFUSED(fi_mr_bind(write.region, &a.counter(FI_SEND)->fid, FI_REMOTE_WRITE), -FI_EDOMAIN,
             "belongs to another domain");
     REFUSED(fi_mr_bind(write.region, &b.tx_cq->fid, FI_REMOTE_WRITE), -FI_EINVAL,

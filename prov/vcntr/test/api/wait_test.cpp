@@ -335,7 +335,27 @@ TEST(wait_fd, counter_reports_its_wait_object)
     CHECK_EQ(kind, FI_WAIT_FD);
     int fd = -1;
     CHECK(fi_control(&owner.open_cntr(FI_WAIT_NONE)->fid, FI_GETWAIT, &fd) < 0);
-    CHECK(logged("only the wait object FI_WAIT_FD has a descriptor"));
+    CHECK(logged("FI_WAIT_FD and FI_WAIT_UNSPEC have a descriptor"));
+}
+
+TEST(wait, unspecified_object_takes_a_trywait_and_has_a_descriptor_on_request)
+{
+    Node a({.cq_wait = FI_WAIT_UNSPEC}), b;
+    fid_cntr *cntr = nullptr;
+    OK(fi_cntr_open(a.domain, nullptr, &cntr, nullptr));
+    a.adopt(&cntr->fid);
+    for (fid *object : {&cntr->fid, &a.tx_cq->fid, &a.open_eq()->fid})
+        OK(a.trywait(object));
+    transfer(a, b, Call::write).run();
+    CHECK_EQ(a.trywait(&a.tx_cq->fid), -FI_EAGAIN);
+
+    OK(fi_cntr_add(cntr, 1));
+    const int fd = wait_fd(&cntr->fid);
+    CHECK(readable(fd));
+    CHECK_EQ(a.trywait(&cntr->fid), -FI_EAGAIN);
+    CHECK(a.trywait(&cntr->fid) == 0 && !readable(fd));
+    OK(fi_cntr_add(cntr, 1));
+    CHECK(readable(fd));
 }
 
 TEST_ALL_MODES(wait, reading_another_error_does_not_hide_an_earlier_failure)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Addresses, through an address vector and a model of it. Nothing is ever sent to them.
 #include "harness.hpp"
+#include "support/listener.hpp"
 
 #include <map>
 
@@ -16,6 +17,9 @@ void insert_some(Input &input, fid_av *av, const Address &sound, Model &model)
     for (size_t item = 0; item < count; item++) {
         Bytes address = input.damaged(packet(input.mostly(sound)), sizeof sound);
         address.resize(sizeof sound);
+        // With this, it would be a node and a service anywhere, to which the provider connects.
+        if (address[0] == 'v' && address[1] == 's')
+            address[1] = 0;
         addresses = packet(addresses, address);
     }
     std::vector<fi_addr_t> indices(count);
@@ -35,6 +39,41 @@ void insert_some(Input &input, fid_av *av, const Address &sound, Model &model)
         CHECK(model.emplace(indices[item], packet(address)).second);
     }
     CHECK_EQ(inserted, 0);
+}
+
+// The input is what the server at a node and a service answers.
+void insert_service(Input &input, fid_av *av, const Address &sound, Model &model)
+{
+    static const auto *const server = new Listener;
+    const Bytes answer = input.damaged(packet(input.mostly(sound)), 2 * sizeof sound);
+    fi_addr_t index = FI_ADDR_NOTAVAIL;
+    int inserted = 0;
+    server->answer_during(answer, [&] {
+        inserted = fi_av_insertsvc(av, "127.0.0.1", server->port().c_str(), &index, 0, nullptr);
+    });
+    CHECK_EQ(inserted, index != FI_ADDR_NOTAVAIL);
+    if (inserted == 0)
+        return CHECK(answer != packet(sound) && logged("cannot insert address"));
+    Bytes found(sizeof sound);
+    size_t size = found.size();
+    OK(fi_av_lookup(av, index, found.data(), &size));
+    if (answer.size() < sizeof sound)
+        return OK(fi_av_remove(av, &index, 1, 0)); // before it asks again
+    CHECK(std::equal(found.begin(), found.end(), answer.begin()));
+    CHECK(model.emplace(index, found).second);
+}
+
+// A node that has to be numeric, so that no name server is asked.
+void parse_names(Input &input)
+{
+    static auto *const query = new Query;
+    const auto text = [&](const char *start) {
+        const Bytes rest = input.bytes(input.below(24));
+        return (input.below(2) != 0 ? start : "") + std::string(rest.begin(), rest.end());
+    };
+    const std::string node = text("fi_sockaddr://"), service = text("4");
+    const int result = query->ask(node.c_str(), service.c_str(), FI_NUMERICHOST);
+    CHECK(result == 0 ? query->info->dest_addrlen == sizeof(Address) : result == -FI_ENODATA);
 }
 
 void look_up(Input &input, fid_av *av, const Model &model)
@@ -68,13 +107,17 @@ void fuzz_address(Input input)
     fid_av *av = node->open_av();
     Model model;
     while (!input.empty()) {
-        const uint8_t choice = input.below(4);
+        const uint8_t choice = input.below(6);
         if (choice == 0) {
             insert_some(input, av, sound, model);
         } else if (choice == 1) {
             look_up(input, av, model);
         } else if (choice == 2) {
             print(input, av);
+        } else if (choice == 4) {
+            insert_service(input, av, sound, model);
+        } else if (choice == 5) {
+            parse_names(input);
         } else {
             auto index = input.mostly<fi_addr_t>(input.below(8));
             CHECK_EQ(fi_av_remove(av, &index, 1, 0), model.erase(index) == 1 ? 0 : -FI_EINVAL);

@@ -74,7 +74,8 @@ Query::Query(const Config &config) : hints(fi_allocinfo()), version_(config.vers
     select_mode(config.mode);
     hints->caps = config.caps;
     hints->ep_attr->type = FI_EP_RDM;
-    hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED |
+                                  (std::getenv("VCNTR_TEST_CHOSEN_KEYS") ? 0 : FI_MR_PROV_KEY);
     hints->domain_attr->data_progress = config.progress;
     hints->domain_attr->threading = config.threading;
     hints->domain_attr->av_type = config.av_type;
@@ -99,7 +100,7 @@ int Query::ask(const char *node, const char *service, uint64_t flags)
 
 Domain::Domain(const Config &config) : Query(config)
 {
-    OK(ask());
+    OK(ask(config.node, config.service, config.info_flags));
     OK(fi_fabric(info->fabric_attr, &fabric, nullptr));
     const size_t contexts = open_contexts().size();
     OK(fi_domain(fabric, info, &domain, nullptr));
@@ -199,10 +200,11 @@ fid_ep *Domain::open_alias(fid_ep *ep, uint64_t flags)
     return alias;
 }
 
-fid_mr *Domain::open_mr(const void *buffer, size_t size, uint64_t access)
+fid_mr *Domain::open_mr(const void *buffer, size_t size, uint64_t access,
+                        std::optional<uint64_t> key)
 {
     fid_mr *mr = nullptr;
-    OK(fi_mr_reg(domain, buffer, size, access, 0, 0, 0, &mr, nullptr));
+    OK(fi_mr_reg(domain, buffer, size, access, 0, key.value_or(next_key_ += 2), 0, &mr, nullptr));
     objects_.push_back(&mr->fid);
     return mr;
 }

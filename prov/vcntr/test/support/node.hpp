@@ -16,6 +16,7 @@
 
 #include <array>
 #include <functional>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -51,6 +52,10 @@ struct Config {
     void *ep_context = nullptr;
     uint64_t ep_flags = 0; // for fi_endpoint2()
     bool enable = true;
+    // For fi_getinfo()
+    const char *node = nullptr;
+    const char *service = nullptr;
+    uint64_t info_flags = 0;
     std::function<void(fi_info &hints)> adjust{};
 };
 
@@ -87,7 +92,9 @@ public:
     fid_eq *open_eq(fi_wait_obj wait = FI_WAIT_UNSPEC);
     fid_ep *open_ep(void *context = nullptr, uint64_t flags = 0);
     fid_ep *open_alias(fid_ep *ep, uint64_t flags);
-    fid_mr *open_mr(const void *buffer, size_t size, uint64_t access = any_access);
+    // Unless the test names a key, it asks for one that is new.
+    fid_mr *open_mr(const void *buffer, size_t size, uint64_t access = any_access,
+                    std::optional<uint64_t> key = {});
     void adopt(fid *object) { objects_.push_back(object); }
     void close(fid *object, Where where = {});
 
@@ -102,6 +109,7 @@ public:
 
 private:
     std::vector<fid *> objects_;
+    uint64_t next_key_ = uint64_t{1} << 40;
 };
 
 // A value for each event.

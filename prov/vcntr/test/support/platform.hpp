@@ -2,7 +2,8 @@
 // What the suite runs on. VCNTR_TEST_PROFILE names a profile of shmverbs (rc by default), which
 // SHMVERBS_SRD, SHMVERBS_QUIRKS and SHMVERBS_LIMITS can vary. Or VCNTR_TEST_DEVICES lists real
 // devices, which domains take in turn, and FI_VCNTR_COUNTERS says who counts on them.
-// VCNTR_TEST_USUAL=1 has parameterised tests run under the default setting.
+// VCNTR_TEST_USUAL=1 has parameterised tests run under the default setting, and
+// VCNTR_TEST_CHOSEN_KEYS=1 has tests choose the keys of their regions.
 #pragma once
 
 #include <vector>

@@ -110,7 +110,8 @@ Transfer::Transfer(Endpoint &from, Endpoint &to, Call call, size_t size, uint64_
         return;
     Bytes &remote = event_of(call) == FI_READ ? source : sink;
     region = to.owner.open_mr(remote.data(), std::max<size_t>(size, 1), target_event_of(call));
-    remote_address = test::remote_address(remote.data());
+    if (to.owner.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR)
+        remote_address = test::remote_address(remote.data());
     key = fi_mr_key(region);
 }
 

@@ -31,7 +31,7 @@ public:
     bool drain_counter(uint32_t /*id*/) override { return true; }
     void remove_counter(uint32_t /*id*/) override {}
     void want_notifications(uint64_t /*event*/, bool /*only_nearby*/) override {}
-    void change_keys() override {}
+    void change_keys(uint64_t /*event*/) override {}
     void want_counted_lanes() override {}
     bool announcing() const override { return false; }
     bool has_room_for_receive() const override { return false; }
@@ -144,9 +144,9 @@ Lane *FakeConnection::pooled_lane(const Path &path)
     return found != lanes_.end() ? &*found : &lanes_.emplace_back(*this, path);
 }
 
-Bench::Bench(size_t unexpected_limit)
-    : settings(settings_with(unexpected_limit)), device(shmverbs(), settings),
-      domain(device, settings)
+Bench::Bench(const Setup &setup)
+    : settings(settings_with(setup.unexpected_limit)), device(shmverbs(), settings),
+      domain(device, settings), translated_(setup.translated)
 {
     guard.emplace(domain.lock());
     cq.emplace(domain.worker, FI_WAIT_NONE, sizeof(fi_cq_entry));
@@ -156,7 +156,9 @@ Bench::Bench(size_t unexpected_limit)
         iface = made.get();
         return made;
     };
-    endpoint.emplace(domain, open, Endpoint::Options{true, true, false, false, false, 1024});
+    endpoint.emplace(
+        domain, open,
+        Endpoint::Options{true, true, false, false, false, 1024, FI_TC_UNSPEC, setup.orders});
     endpoint->peers().use(*this);
     endpoint->tx().writer.bind(&*cq);
     endpoint->rx().writer.bind(&*cq);
@@ -170,9 +172,9 @@ Bench::~Bench()
     endpoint.reset();
 }
 
-Address Bench::address(uint32_t number)
+Address Bench::address(uint32_t number, bool translated)
 {
-    return {.qpn = number, .mtu = IBV_MTU_4096};
+    return {.qpn = number, .mtu = IBV_MTU_4096, .translated = translated};
 }
 
 fi_addr_t Bench::index_of(const Address &address) const

@@ -88,15 +88,21 @@ private:
     std::list<FakeLane> lanes_;
 };
 
+struct Setup {
+    size_t unexpected_limit = size_t{256} << 20;
+    uint64_t orders = 0;
+    bool translated = false; ///< the keys of its peers
+};
+
 /// It holds the worker's lock throughout, but in run_chores().
 class Bench final : public AddressLookup {
 public:
-    explicit Bench(size_t unexpected_limit = size_t{256} << 20);
+    explicit Bench(const Setup &setup = {});
     ~Bench();
 
-    static Address address(uint32_t number);
+    static Address address(uint32_t number, bool translated = false);
     /// Peers 0 and 1 are in the address vector, with those indices.
-    Peer &peer(uint32_t number = 0) { return endpoint->peers().get(address(number)); }
+    Peer &peer(uint32_t number = 0) { return endpoint->peers().get(address(number, translated_)); }
     FakeConnection &connection(uint32_t number = 0)
     {
         return static_cast<FakeConnection &>(peer(number).connection());
@@ -137,7 +143,8 @@ private:
     }
     fi_addr_t index_of(const Address &address) const override;
 
-    std::vector<std::optional<Address>> av_{address(0), address(1)};
+    bool translated_;
+    std::vector<std::optional<Address>> av_{address(0, translated_), address(1, translated_)};
     util::Time now_ = util::Clock::now();
 };
 

@@ -62,13 +62,13 @@ Test(group_pool, write_to_two_regions_counts_once_on_the_counter_that_they_share
     Region one(all.bench.device, {address, 8}, kLocalWrite | kRemoteWrite);
     Region other(all.bench.device, {address + 8, 8}, kLocalWrite | kRemoteWrite);
     all.bench.run_chores();
-    one.counters = {&shared};
-    other.counters = {&shared, &own};
+    one.write_counters = {&shared};
+    other.write_counters = {&shared, &own};
     cr_assert(all.pool.assign(one, all.base) && all.pool.assign(other, all.base));
     cr_assert(!all.pool.assign(one, all.base));
 
-    const uint32_t first = all.pool.key_info(one.key(), false).group;
-    all.pool.count({{{first, all.pool.key_info(other.key(), false).group}, 0}, 3, 48});
+    const uint32_t first = all.pool.key_info(one, false).group;
+    all.pool.count({{{first, all.pool.key_info(other, false).group}, 0}, 3, 48});
     all.pool.count({{{first}, 0}, 1, 8});
     cr_assert(shared.value() == 4 && own.value() == 3);
 }

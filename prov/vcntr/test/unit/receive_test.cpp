@@ -255,7 +255,7 @@ Test(credit_grants, sender_gets_extra_credit_before_it_runs_short)
 
 Test(credit_grants, refused_sender_gets_what_another_gives_back)
 {
-    Bench bench(wire::kWindow / 2);
+    Bench bench({.unexpected_limit = wire::kWindow / 2});
     for (const uint32_t from : {0, 1})
         for (uint32_t sequence = 0; sequence < kPerWindow; ++sequence)
             bench.inject_message(sequence, from + 1, wire::kEagerLimit, 0, from);
@@ -268,7 +268,7 @@ Test(credit_grants, refused_sender_gets_what_another_gives_back)
 
 Test(credit_grants, sender_that_goes_beyond_its_credit_is_ended)
 {
-    Bench bench(0);
+    Bench bench({.unexpected_limit = 0});
     for (uint32_t sequence = 0; sequence <= kPerWindow; ++sequence) {
         cr_assert(!bench.peer().ended());
         bench.inject_message(sequence, 1, wire::kEagerLimit);

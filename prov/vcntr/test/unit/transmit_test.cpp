@@ -51,6 +51,7 @@ Test(ordering, fence_behind_a_message_waits_for_the_answer_to_a_barrier)
 {
     Bench bench;
     FakeConnection &to = bench.connection();
+    to.learn_counters(false);
     bench.post(OpKind::send, 1);
     bench.post(OpKind::read, 2, 8, FI_FENCE);
     cr_assert(is(to.complete_all(), {Type::eager, Type::barrier}));
@@ -73,6 +74,7 @@ Test(ordering, send_does_not_pass_one_that_waits_for_its_registration)
 Test(ordering, cancel_of_a_held_operation_lets_the_next_one_go)
 {
     Bench bench;
+    bench.connection().learn_counters(false);
     bench.post(OpKind::read, 1);
     bench.post(OpKind::read, 2, 8, FI_FENCE);
     bench.post(OpKind::read, 3);
@@ -90,6 +92,57 @@ Test(ordering, operation_to_a_lost_peer_waits_until_that_is_back)
     cr_assert(bench.connection().posted.empty() && bench.completions().empty());
     bench.connection().regain();
     cr_assert(is(bench.connection().complete_all(), {Type::eager}));
+}
+
+Test(order_rules, only_the_pairs_that_are_asked_for_wait_and_not_on_one_ordered_lane)
+{
+    Bench bench({.orders = FI_ORDER_RMA_WAW | FI_ORDER_SAW});
+    FakeConnection &to = bench.connection();
+    to.learn_counters(false);
+    bench.post(OpKind::send, 1);
+    bench.post(OpKind::write, 2);
+    bench.post(OpKind::write, 3);
+    bench.post(OpKind::read, 4);
+    bench.post(OpKind::send, 5);
+    cr_assert(to.posted.size() == 4 && to.flushes > 0);
+    to.complete();
+    to.complete();
+    cr_assert_eq(to.posted.size(), 2);
+    to.complete();
+    cr_assert_eq(to.posted.size(), 2); // the read, and now the send
+}
+
+Test(order_rules, write_does_not_pass_one_that_waits_for_the_answer_about_its_key)
+{
+    Bench bench({.orders = FI_ORDER_WAW, .translated = true});
+    FakeConnection &to = bench.connection();
+    to.learn_counters(false);
+    bench.post(OpKind::write, 1, 8, 0, 7);
+    to.complete();
+    tell_key(bench, 0, 7, {0, wire::KeyInfo::kIsOpen, 0});
+    to.complete();
+
+    bench.post(OpKind::write, 2, 8, 0, 8);
+    bench.post(OpKind::write, 3, 8, 0, 7);
+    cr_assert(is(to.complete_all(), {Type::key_query}));
+    tell_key(bench, 1, 8, {0, wire::KeyInfo::kIsOpen, 0});
+    to.complete_all();
+    cr_assert(is(bench.completions(), {1, 2, 3}));
+}
+
+Test(remote_keys, answer_that_no_region_has_a_key_fails_only_what_was_posted_before_the_query)
+{
+    Bench bench({.translated = true});
+    FakeConnection &to = bench.connection();
+    to.learn_counters(false);
+    bench.post(OpKind::write, 1, 8, 0, 7);
+    bench.post(OpKind::read, 2, 8, 0, 7);
+    tell_key(bench, 0, 7, {.group = 0, .flags = 0, .generation = 0, .query = to.complete().data});
+    cr_assert(is(bench.completions(), {-1}) && bench.last_error == FI_EACCES);
+
+    tell_key(bench, 1, 7, {0, wire::KeyInfo::kIsOpen, 0, 0, to.complete().data, 99, 0x20000});
+    const Work &read = *to.posted.front().work;
+    cr_assert(read.rkey == 99 && read.remote_address == 0x21000);
 }
 
 Test(tx_queue, peer_takes_its_depth_and_then_no_more_until_one_completes)

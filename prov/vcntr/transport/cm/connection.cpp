@@ -183,6 +183,7 @@ void CmConnection::learn(const Handshake &packet)
         });
     peers_flags_ |= packet.flags;
     counts_by_key_ = peers_flags_ & Handshake::kCountsByKey;
+    counts_reads_by_key_ = peers_flags_ & Handshake::kCountsReadsByKey;
     wants_writes_told_ = peers_flags_ & Handshake::kWantsWriteNotifications;
     wants_reads_told_ = peers_flags_ & Handshake::kWantsReadNotifications;
     if (util::is_later(packet.era, peers_era_)) {
@@ -533,7 +534,7 @@ void CmConnection::finish_restart(util::Time now)
     error_ = 0;
     epoch_ = declined_ = generation_ = era_ = peers_era_ = peers_flags_ = 0;
     met_ = is_target_ = is_rma_target_ = knows_counters_ = counts_by_key_ = false;
-    wants_writes_told_ = wants_reads_told_ = false;
+    counts_reads_by_key_ = wants_writes_told_ = wants_reads_told_ = false;
     pong_owed_ = is_back_ = disowned_ = restarting_ = paused_ = false;
     pings_.reset();
     disconnect_.reset();

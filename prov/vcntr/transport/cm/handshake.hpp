@@ -28,8 +28,9 @@ struct Handshake {
         kWantsWriteNotifications = 1,
         kCountsByKey = 2, ///< ask me who counts a key before you write to it
         kWantsReadNotifications = 4,
-        kGivesUp = 8,     ///< of a goodbye: I have not closed, but have given up on you
-        kCountsLate = 16, ///< my device counts RMA only on lanes that you open from now on
+        kGivesUp = 8,           ///< of a goodbye: I have not closed, but have given up on you
+        kCountsLate = 16,       ///< my device counts RMA only on lanes that you open from now on
+        kCountsReadsByKey = 32, ///< and before you read with it
     };
     static constexpr uint32_t kMaxSlots = 128;
 

@@ -40,6 +40,7 @@ CmIface::CmIface(DeviceContext &context, Client &client, const Config &config, c
     if (const Device *nearby = context.device.nearby(); nearby && !config.direct_recv)
         address_.nearby_lid = nearby->port().address().lid;
     address_.qkey = context.make_qkey();
+    address_.translated = config.translated;
     address_.flags |= (config.direct_recv ? Address::kDirectReceive : 0) |
                       (config.direct_recv && config.ordered_recv ? Address::kWantsOrder : 0) |
                       (config.counts_remote_rma ? Address::kCountsRemoteRma : 0);
@@ -152,6 +153,12 @@ void CmIface::want_notifications(uint64_t event, bool only_nearby)
                                                  : Handshake::kWantsWriteNotifications;
     if (!(flags_ & flag) && (is_nearby() || !only_nearby))
         announce(flag);
+}
+
+void CmIface::change_keys(uint64_t event)
+{
+    announce((event & FI_REMOTE_WRITE ? Handshake::kCountsByKey : 0) |
+             (event & FI_REMOTE_READ ? Handshake::kCountsReadsByKey : 0));
 }
 
 void CmIface::want_counted_lanes()

@@ -26,7 +26,7 @@ public:
     bool drain_counter(uint32_t id) final;
     void remove_counter(uint32_t id) final;
     void want_notifications(uint64_t event, bool only_nearby) final;
-    void change_keys() final { announce(Handshake::kCountsByKey); }
+    void change_keys(uint64_t event) final;
     void want_counted_lanes() final;
     bool announcing() const override;
     bool has_room_for_receive() const final { return direct_->has_room(); }

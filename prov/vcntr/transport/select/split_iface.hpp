@@ -36,7 +36,7 @@ public:
     {
         both(&Iface::want_notifications, event, only_nearby);
     }
-    void change_keys() override { both(&Iface::change_keys); }
+    void change_keys(uint64_t event) override { both(&Iface::change_keys, event); }
     void want_counted_lanes() override { both(&Iface::want_counted_lanes); }
     bool announcing() const override { return nic_->announcing() || nearby_->announcing(); }
     bool has_room_for_receive() const override { return nic_->has_room_for_receive(); }
