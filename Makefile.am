@@ -47,8 +47,8 @@ check-programs: all-am $(check_PROGRAMS)
 include prov/util/Makefile.include
 include prov/shmverbs/Makefile.include
 include prov/vcntr/Makefile.include
-include tools/Makefile.include
 include fabtests/Makefile.include
+include tools/Makefile.include
 if HAVE_CRITERION
 include prov/shmverbs/test/Makefile.include
 include prov/shmverbs/test/rxe/Makefile.include

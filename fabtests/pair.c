@@ -63,13 +63,13 @@ static void send_to_peer(struct pair *pair, const void *data, size_t size)
 
 static void receive_from_peer(struct pair *pair, void *data, size_t size)
 {
-    if (recv(pair->socket, data, size, 0) != (ssize_t)size)
+    if (recv(pair->socket, data, size, MSG_WAITALL) != (ssize_t)size)
         fail("the other process has gone");
 }
 
 static int socket_events(const struct pair *pair)
 {
-    struct pollfd fd = {.fd = pair->socket, .events = POLLIN};
+    struct pollfd fd = {.fd = pair->socket, .events = POLLIN | POLLRDHUP};
 
     return poll(&fd, 1, 0) > 0 ? fd.revents : 0;
 }
@@ -241,7 +241,7 @@ void pair_check_health(struct pair *pair)
 
         fail("an operation failed: %s", explained ? fi_strerror(entry.err) : "the CQ has no entry");
     }
-    if (socket_events(pair) & POLLHUP)
+    if (socket_events(pair) & (POLLHUP | POLLRDHUP))
         fail("the other process has gone");
 }
 

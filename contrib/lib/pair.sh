@@ -3,6 +3,8 @@
 # Runs a server and a client that meet on a TCP port of the loopback interface.
 
 pair_timeout=120
+# The client's last argument, unless this is empty.
+pair_host=127.0.0.1
 
 # Prints a port that no socket uses, from below the range that the kernel gives to clients.
 free_port() {
@@ -35,7 +37,8 @@ run_pair() (
 
     status=1
     if await_listener "$server" "$port"; then
-        limited "$pair_timeout" "$@" "${client_options[@]}" 127.0.0.1 2>&1 | sed 's/^/client: /'
+        limited "$pair_timeout" "$@" "${client_options[@]}" ${pair_host:+"$pair_host"} 2>&1 |
+            sed 's/^/client: /'
         status=${PIPESTATUS[0]}
     fi
     ((status == 0)) || kill "$server" 2>/dev/null

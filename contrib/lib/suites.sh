@@ -66,6 +66,11 @@ suite_unit() {
         check_criterion "$profile, shared memory beside it" env "LD_LIBRARY_PATH=$libfabric2" \
             "VCNTR_TEST_PROFILE=$profile" FI_VCNTR_SHARED_MEMORY=yes "$program" --filter "@($nearby)/*"
     done
+    for profile in rc srd; do
+        ! is_long || check_criterion "$profile, chosen keys" env "LD_LIBRARY_PATH=$libfabric2" \
+            "VCNTR_TEST_PROFILE=$profile" VCNTR_TEST_CHOSEN_KEYS=1 "$program" \
+            --filter '@(exactly_once|never_early|reuse|rma|atomic|iov|flags|trigger|deferred)/*'
+    done
     # Most tests take a message of 20,000 bytes for a long one, and that is pushed by default.
     ! is_long || check_criterion "srd, FI_VCNTR_PUSH_LIMIT=0" env "LD_LIBRARY_PATH=$libfabric2" \
         VCNTR_TEST_PROFILE=srd FI_VCNTR_PUSH_LIMIT=0 "$program" \
@@ -222,6 +227,8 @@ suite_install() {
     done
     check "install: fi_vcntr_stat finds the provider" expect_output '^device shmverbs0 ' problem \
         limited 120 env -i "$prefix/bin/fi_vcntr_stat" devices
+    check_launcher "$prefix"
+    check_first_day "$prefix"
     for library in '' "$libfabric2"; do
         local bare=(limited 120 env -i FI_PROVIDER=vcntr "FI_PROVIDER_PATH=$modules"
             ${library:+"LD_LIBRARY_PATH=$library"})
