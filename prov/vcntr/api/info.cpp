@@ -209,7 +209,7 @@ void describe_domain(fi_domain_attr &domain, const fi_domain_attr &wish, const D
     domain.control_progress = or_else(wish.control_progress, FI_PROGRESS_AUTO);
     domain.data_progress = or_else(wish.data_progress, FI_PROGRESS_MANUAL);
     domain.resource_mgmt = FI_RM_ENABLED;
-    domain.av_type = or_else(wish.av_type, FI_AV_TABLE);
+    domain.av_type = wish.av_type;
     domain.max_err_data = std::max(wish.max_err_data, kMaxErrorData);
     domain.tclass = wish.tclass;
     domain.cq_data_size = kCqDataSize;

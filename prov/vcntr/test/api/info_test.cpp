@@ -89,6 +89,13 @@ TEST(info, threading_progress_and_av_type_follow_the_hints)
     }
 }
 
+TEST(info, an_av_type_that_is_not_asked_for_is_left_open)
+{
+    Query query({.av_type = FI_AV_UNSPEC});
+    OK(query.ask());
+    CHECK_EQ(query.info->domain_attr->av_type, FI_AV_UNSPEC);
+}
+
 TEST(info, modes_that_the_application_offers_are_not_required)
 {
     Query query;
