@@ -13,6 +13,7 @@ fabtests_single=(
     'unit/fi_eq_test => all tests passed'
     'unit/fi_mr_test => all tests passed'
     'unit/fi_dom_test -n 2 => ^'
+    'functional/fi_loopback => Data check OK'
 )
 largest_size='^client: 1m '
 fabtests_pairs=(
@@ -51,7 +52,8 @@ fabtests_pairs=(
     'functional/fi_unmap_mem -e rdm -S 65536 -I 100 => ^server: 64k '
 )
 fabtests_sample='rma_event|rma_trigger|cq_data|tagged_peek|rdm_atomic|multi_recv|unexpected_msg'
-fabtests_others=(ubertest/fi_ubertest multinode/fi_multinode)
+fabtests_others=(ubertest/fi_ubertest multinode/fi_multinode unit/fi_getinfo_test
+    unit/fi_setopt_test functional/fi_rdm_stress)
 fabtests_trouble='error|fail|ret=-|skipped|unsupported|fi_domain num'
 
 fabtests_programs() {
@@ -124,6 +126,16 @@ run_multinode() {
         for rank in "${ranks[@]}"; do wait "$rank"; done' "$fabtests/multinode/fi_multinode" "$@"
 }
 
+# run_stress: 16 clients make their calls, and exit in the middle of the last. The server never ends.
+run_stress() {
+    # shellcheck disable=SC2016 # for the inner shell
+    on_loopback 120 unshare --pid --fork --kill-child bash -ec '
+        "$0" -p vcntr -s 127.0.0.1 >/dev/null &
+        until [[ $(ss -Htln) ]]; do kill -0 $! && sleep 0.02 || exit; done
+        "$0" -p vcntr -u "$1" 127.0.0.1 | grep -c "rpc op exit" | grep -x 16
+        kill $!' "$fabtests/functional/fi_rdm_stress" "$fabtests/test_configs/rdm_stress/stress.json"
+}
+
 # Prints the programs that are both run and excluded, or neither, and fails if there are any.
 all_fabtests_are_accounted_for() {
     diff <(grep -oE '^\s(benchmarks|functional|multinode|ubertest|unit)/fi_\w+' \
@@ -148,6 +160,8 @@ run_fabtests() {
     check "fabtests $1: fi_vcntr_stat shows a stuck job" watch_stuck_job shows_what_is_stuck
     is_long || return 0
 
+    check_sets "$1"
+    check "fabtests $1: fi_rdm_stress" run_stress
     check "fabtests $1: fi_ubertest" expect_output '^client: Success: [1-9]' \
         '(Skipped|ENODATA|ENOSYS|EIO|ERROR) *: [1-9]' run_ubertest
     for mode in msg rma; do

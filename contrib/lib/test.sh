@@ -6,7 +6,7 @@
 # The first need only the build, and the others what prepare_NAME fetches and builds.
 early_suites=(unit verbs install gpu matrix)
 late_suites=(fabtests mpi kernel sanitize)
-all_suites=(lint "${early_suites[@]}" "${late_suites[@]}" package fuzz soak churn mpi-all)
+all_suites=(lint "${early_suites[@]}" "${late_suites[@]}" package fuzz soak churn clients mpi-all)
 
 # Prints a suite's output as TAP: whatever is not a result becomes a comment.
 command_tap() {
@@ -55,7 +55,7 @@ run_samples() {
     cat "$results/lint.out"
 }
 
-# The full suites run in rows side by side, since many of their tests only wait. MPICH's tests come
+# The full suites run in rows side by side, since many of their tests only wait. The outside MPI jobs come
 # last and alone: their ranks yield the CPU, and would lose a whole time slice each time.
 run_in_full() {
     run_suites lint package fuzz &
@@ -64,7 +64,7 @@ run_in_full() {
     run_suites fabtests churn &
     run_suites "${early_suites[@]}" sanitize
     wait
-    run_suite mpi-all
+    run_suites clients mpi-all
 }
 
 run_every_suite() {

@@ -6,7 +6,7 @@
 keeps_what_is_set() {
     diff <(env -i "PATH=$PATH" OMPI_MCA_pml=ob1 FI_PROVIDER= "FI_PROVIDER_PATH=/it's here" "$@" \
         printenv OMPI_MCA_pml OMPI_MCA_mtl FI_PROVIDER FI_PROVIDER_PATH) \
-        <(printf '%s\n' ob1 ofi vcntr "/it's here:${modules:?}")
+        <(printf '%s\n' ob1 ofi vcntr "${modules:?}:/it's here")
 }
 
 # check_launcher PREFIX
