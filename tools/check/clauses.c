@@ -11,7 +11,7 @@
 
 #include <rdma/fi_atomic.h>
 
-#define ROUNDS 50
+#define ROUNDS ((size_t)50)
 #define WORD sizeof(uint64_t)
 #define SLEEP_SECONDS 0.5
 

@@ -4,6 +4,8 @@
 #include "util/fd.hpp"
 #include "vcntr/verbs/device.hpp"
 
+#include <rdma/fabric.h>
+
 #include <memory>
 
 namespace vcntr {

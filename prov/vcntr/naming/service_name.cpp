@@ -50,9 +50,9 @@ ServiceName ServiceName::resolve(const char *node, const char *service, uint64_t
                     host.c_str(), port.c_str(), gai_strerror(error));
     // IPv4 comes first, so that a server and its clients choose alike for a host that has both.
     const addrinfo *chosen = list;
-    while (chosen && chosen->ai_family != AF_INET)
+    while (chosen->ai_family != AF_INET && chosen->ai_next)
         chosen = chosen->ai_next;
-    chosen = chosen ? chosen : list;
+    chosen = chosen->ai_family == AF_INET ? chosen : list;
     std::memcpy(&name.ipv6, chosen->ai_addr,
                 std::min<size_t>(chosen->ai_addrlen, sizeof(name.ipv6)));
     freeaddrinfo(list);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Addresses, through an address vector and a model of it. Nothing is ever sent to them.
+#include "../support/listener.hpp"
 #include "harness.hpp"
-#include "support/listener.hpp"
 
 #include <map>
 
