@@ -113,7 +113,8 @@ TEST(rma, region_reports_its_context_and_a_32_bit_key)
     fid_mr *by_attr = nullptr;
     fid_mr *by_vector = nullptr;
     OK(fi_mr_regattr(owner.domain, &attr, 0, &by_attr));
-    OK(fi_mr_regv(owner.domain, &iov, 1, FI_REMOTE_READ, 0, 0, 0, &by_vector, &memory));
+    const uint64_t key = owner.info->domain_attr->mr_mode & FI_MR_PROV_KEY ? 0 : 1;
+    OK(fi_mr_regv(owner.domain, &iov, 1, FI_REMOTE_READ, 0, key, 0, &by_vector, &memory));
     CHECK(fi_mr_key(by_attr) != fi_mr_key(by_vector));
     for (fid_mr *mr : {by_attr, by_vector}) {
         CHECK(mr->fid.context == &memory);
