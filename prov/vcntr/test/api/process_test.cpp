@@ -146,12 +146,17 @@ TEST_ALL_MODES(process, target_that_makes_no_calls_is_served_and_counted)
         Process self(parent);
         parent.await();
         CHECK(has_pattern(self.window(), 64, 1));
+        self.passive = true;
         if (current_mode() == Mode::device && on_model()) {
+            if (srd_has("entry_first")) // the device shows its counts late
+                EVENTUALLY(self.device.count(device_remote_reads) > 0 &&
+                           self.device.count(device_remote_writes) >= writes);
             CHECK_EQ(self.device.count(device_remote_writes), writes);
             CHECK_EQ(self.device.count(device_remote_reads), 1);
         }
         if (current_mode() == Mode::device)
             CHECK_EQ(self.count(FI_REMOTE_WRITE), writes);
+        self.passive = false;
         self.expect({.remote_write = writes, .remote_read = 1});
         part(parent);
     });
