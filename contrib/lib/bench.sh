@@ -3,8 +3,8 @@
 # contrib/dev bench: each row beside its peer, interleaved, with the best of each.
 
 : "${source_dir:?}" "${default_build:?}"
-bench_rows=(matrix instructions rxe netpipe bare read readers writers sleep match put busy named
-    triggered many stats scale)
+bench_rows=(matrix instructions rxe netpipe bare read readers writers contexts sleep match put
+    busy named triggered many stats scale)
 # The peer of these is another row over vcntr, and that of the rest is the same row over shm.
 declare -A bench_peers=([busy]=asleep [named]=bound [triggered]=latency [many]=few [stats]=rate)
 # What vcntr_bare calls the same work, which it times on bare verbs and on bare memory.
@@ -60,6 +60,14 @@ measure_sleep() {
         SHMVERBS_PROFILE=$profile FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build \
             limited 60 "$default_build/fabtests/vcntr_bench" wait wake count{,-brief} \
             {fire,mirror}{,-idle} | sed "s/^/$profile: /"
+    done
+}
+
+measure_contexts() {
+    local profile
+    for profile in rc plain srd; do
+        SHMVERBS_PROFILE=$profile FI_PROVIDER=vcntr FI_PROVIDER_PATH=$default_build \
+            limited 60 "$default_build/fabtests/vcntr_contexts" | sed "s/^/$profile: /"
     done
 }
 
@@ -126,6 +134,7 @@ command_bench() {
         rxe) compare_on_rxe ;;
         netpipe) time_netpipe ;;
         bare) limited 60 "$default_build/fabtests/vcntr_bare" ;;
+        contexts) measure_contexts ;;
         sleep) measure_sleep ;;
         scale) measure_scale ;;
         *) single_rows+=("$row") ;;

@@ -41,6 +41,8 @@ fabtests_pairs=(
     'functional/fi_multi_recv -e rdm -v => ^server: 1k '
     'functional/fi_multi_ep -e rdm -v -S 256 => PASSED multi ep writes'
     'functional/fi_multi_ep -e rdm -v -A -Q -S 20000 => PASSED multi ep writes'
+    'functional/fi_scalable_ep => ^'
+    'functional/fi_shared_ctx -e rdm --no-rx-shared-ctx => ^'
     'functional/fi_recv_cancel -e rdm => Completed Recv Cancel Test'
     'functional/fi_unexpected_msg -e rdm -I 10 -v => GOOD all done'
     'functional/fi_inject_test -A inject -v -S 1024 => Completed FI_INJECT Testing'
@@ -140,7 +142,7 @@ run_stress() {
 all_fabtests_are_accounted_for() {
     diff <(grep -oE '^\s(benchmarks|functional|multinode|ubertest|unit)/fi_\w+' \
         "$fabtests/Makefile.am" | sed 's|.*/||' | sort -u) \
-        <({ fabtests_programs && grep ^fi_ "$source_dir/fabtests/vcntr.exclude"; } |
+        <({ fabtests_programs && grep -x 'fi_\w*' "$source_dir/fabtests/vcntr.exclude"; } |
             sed 's|.*/||' | sort)
 }
 

@@ -73,11 +73,16 @@ list_sample() {
     grep -vE '^(#|$)' "$source_dir/contrib/mpi/sample"
 }
 
+# with_vcis FUNCTION ARGUMENT...: MPICH spreads its communicators over three scalable endpoints.
+with_vcis() {
+    MPIR_CVAR_CH4_NUM_VCIS=3 mpi_variant=', 3 VCIs' "$@"
+}
+
 # check_sample PROFILE REGEX: runs the tests of the sample that match.
 check_sample() {
     local test name
     while read -ra test; do
-        name="mpi $mpi, $1: ${test[*]:0:2}"
+        name="mpi $mpi${mpi_variant-}, $1: ${test[*]:0:2}"
         if [[ $mpi != mpich5 ]] && is_one_of mpich-only "${test[@]}"; then
             record_skip "$name" "it fails over tcp too"
         else
@@ -151,6 +156,8 @@ test_mpi() {
     fi
     SHMVERBS_PROFILE=srd check "mpi $mpi, srd: hpcc" hpcc
     check_sample srd .
+    with_vcis check_sample plain .
+    with_vcis check_sample srd .
     check "mpi $mpi: put_flush" expect_output '^put [0-9.]+ us$' 'put_flush:' put_flush 0.01 vcntr
     check "mpi $mpi: fi_vcntr_stat shows an unmodified job" watch_mpi_job
     test_mpi_on_rxe
@@ -174,7 +181,7 @@ how_it_failed() {
 
 # compare_with_tcp PROGRAM RANKS OPTION...: a test that fails over tcp too says nothing of vcntr.
 compare_with_tcp() {
-    local name="mpi-all $mpi: $*" start=$SECONDS baseline log
+    local name="mpi-all $mpi${mpi_variant-}: $*" start=$SECONDS baseline log
     log=$(log_path "$name")
     ! grep -qEf <(grep -vE '^(#|$)' "$source_dir/contrib/mpi/hangs") <<<"$mpi: $*" ||
         set -- "$@" hangs
@@ -193,9 +200,18 @@ compare_with_tcp() {
     fi </dev/null
 }
 
+# compare_each LINE...
+compare_each() {
+    local line test
+    for line; do
+        read -ra test <<<"$line"
+        compare_with_tcp "${test[@]}"
+    done
+}
+
 # test_all_of_mpich LIBRARY
 test_all_of_mpich() {
-    local lines line test programs probe probes=(pt2pt/anyall rma/test1)
+    local lines programs probe probes=(pt2pt/anyall rma/test1)
     mapfile -t lines < <(list_mpich_tests | sed "s/^/$1: /" | grep -E -- "${VCNTR_MPI_ONLY-}")
     ((${#lines[@]} > 0)) || return 0
     lines=("${lines[@]#*: }")
@@ -211,10 +227,8 @@ test_all_of_mpich() {
     # Some use calls that Open MPI lacks.
     [[ $mpi == mpich5 ]] || programs+=(--ignore-errors)
     step "building MPICH's tests with $mpi" make_mpi "${programs[@]}"
-    for line in "${lines[@]}"; do
-        read -ra test <<<"$line"
-        compare_with_tcp "${test[@]}"
-    done
+    compare_each "${lines[@]}"
+    [[ $mpi != mpich5 ]] || with_vcis compare_each "${lines[@]}"
 }
 
 # for_each_mpi FUNCTION

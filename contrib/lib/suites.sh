@@ -69,7 +69,7 @@ suite_unit() {
     for profile in rc srd; do
         ! is_long || check_criterion "$profile, chosen keys" env "LD_LIBRARY_PATH=$libfabric2" \
             "VCNTR_TEST_PROFILE=$profile" VCNTR_TEST_CHOSEN_KEYS=1 "$program" \
-            --filter '@(exactly_once|never_early|reuse|rma|atomic|iov|flags|trigger|deferred)/*'
+            --filter '@(exactly_once|never_early|reuse|rma|atomic|iov|flags|trigger|deferred|context)/*'
     done
     # Most tests take a message of 20,000 bytes for a long one, and that is pushed by default.
     ! is_long || check_criterion "srd, FI_VCNTR_PUSH_LIMIT=0" env "LD_LIBRARY_PATH=$libfabric2" \
@@ -135,7 +135,7 @@ check_threads() {
     local profile names name program
     program=$(borrow_tests threads)
     names=$("$program" --alone |
-        grep -E '^thread::|^slow_call::(of|towards)_|^trigger::.*(crossed|no_calls)') ||
+        grep -E '^thread::|^context::|^slow_call::(of|towards)_|^trigger::.*(crossed|no_calls)') ||
         die "there is no test of threads"
     for profile in rc srd; do
         for name in $names; do

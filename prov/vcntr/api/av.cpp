@@ -19,9 +19,13 @@ Av::Av(Domain &domain, fi_av_attr &attr, void *context) : Object(context), domai
 {
     if (number(attr.type) > FI_AV_TABLE)
         throw Error(FI_EINVAL, "there is no address vector type %u", number(attr.type));
-    if (attr.name || attr.rx_ctx_bits != 0 || (attr.flags & FI_EVENT))
-        throw Error(FI_ENOSYS, "an address vector cannot be named, asynchronous, or for scalable "
-                               "endpoints");
+    if (attr.name || (attr.flags & FI_EVENT))
+        throw Error(FI_ENOSYS, "an address vector cannot be named or asynchronous");
+    constexpr int kMaxContextBits = 32;
+    if (attr.rx_ctx_bits < 0 || attr.rx_ctx_bits > kMaxContextBits)
+        throw Error(FI_EINVAL, "rx_ctx_bits is %d, and must be from 0 to %d", attr.rx_ctx_bits,
+                    kMaxContextBits);
+    context_bits_ = attr.rx_ctx_bits;
     require_flags(attr.flags, FI_SYMMETRIC, "an address vector");
     if (attr.type == FI_AV_UNSPEC)
         attr.type = FI_AV_TABLE;
@@ -36,12 +40,29 @@ Av::Av(Domain &domain, fi_av_attr &attr, void *context) : Object(context), domai
         entry.av_set = unsupported;
     });
     ops = &table;
+    const util::Guard guard(domain.worker().lock());
+    timer_.emplace(domain.worker().timers(), [this](util::Time now) {
+        const std::lock_guard lock(mutex_);
+        step_queries(now);
+    });
 }
 
 Av::~Av()
 {
     const util::Guard guard(domain_->worker().lock());
     timer_.reset();
+}
+
+void Av::add_endpoint(Endpoint &endpoint, Worker &worker)
+{
+    const std::lock_guard lock(changing_);
+    endpoints_.emplace(&endpoint, &worker);
+}
+
+void Av::remove_endpoint(Endpoint &endpoint)
+{
+    const std::lock_guard lock(changing_);
+    endpoints_.erase(&endpoint);
 }
 
 int Av::insert(const void *addresses, size_t count, fi_addr_t *indices, uint64_t flags,
@@ -65,7 +86,8 @@ int Av::insert(const void *addresses, size_t count, fi_addr_t *indices, uint64_t
 
     std::map<size_t, fi_addr_t> named;
     {
-        const util::Guard guard(domain_->worker().lock());
+        const std::lock_guard alone(changing_);
+        const std::lock_guard lock(mutex_);
         for (size_t item = 0; item < count; ++item) {
             fi_addr_t index = FI_ADDR_NOTAVAIL;
             const char *fault = insert_one(
@@ -83,6 +105,7 @@ int Av::insert(const void *addresses, size_t count, fi_addr_t *indices, uint64_t
     const util::Time deadline =
         util::Clock::now() + std::min<util::Duration>(kFirstTry, domain_->settings().timeout);
     domain_->worker().wait_until([&] {
+        const std::lock_guard lock(mutex_);
         const util::Time now = util::Clock::now();
         step_queries(now);
         std::erase_if(named, [&](const auto &entry) {
@@ -123,8 +146,6 @@ const char *Av::insert_one(const void *bytes, fi_addr_t &index)
         addresses_.emplace_back();
         unused_.insert(addresses_.size() - 1);
     }
-    if (name && !timer_)
-        timer_.emplace(domain_->worker().timers(), [this](util::Time now) { step_queries(now); });
     index = *unused_.begin();
     if (name)
         queries_.try_emplace(index, *name, domain_->device(), domain_->settings().timeout);
@@ -150,9 +171,21 @@ void Av::step_queries(util::Time now)
     }
 }
 
-int Av::why_missing(fi_addr_t index)
+std::optional<Address> Av::find(fi_addr_t index) const
 {
+    const std::lock_guard lock(mutex_);
+    if (index >= addresses_.size() || unused_.contains(index) || queries_.contains(index))
+        return std::nullopt;
+    return addresses_[index];
+}
+
+int Av::why_missing(fi_addr_t index, Worker &worker)
+{
+    const std::lock_guard lock(mutex_);
     const auto found = queries_.find(index);
+    // Its query can have ended since find() was called.
+    if (found == queries_.end() && index < addresses_.size() && !unused_.contains(index))
+        return -FI_EAGAIN;
     if (found == queries_.end())
         return refuse(FI_EINVAL, "address %" PRIu64 " is not in the address vector", index);
     NameQuery &query = found->second;
@@ -160,8 +193,11 @@ int Av::why_missing(fi_addr_t index)
         return -FI_EAGAIN;
     const int error = refuse(FI_EHOSTUNREACH, "no endpoint is found at %s: %s",
                              query.name().text().c_str(), query.why());
+    worker.chores().add([this] {
+        const util::Guard guard(domain_->worker().lock());
+        timer_->fire_now();
+    });
     query.restart();
-    timer_->fire_now();
     return error;
 }
 
@@ -173,20 +209,19 @@ std::set<fi_addr_t>::node_type Av::take_entry(fi_addr_t index)
     return entry != last ? used_.extract(entry) : std::set<fi_addr_t>::node_type();
 }
 
-void Av::erase(fi_addr_t index)
+bool Av::erase(fi_addr_t index)
 {
     auto entry = take_entry(index);
     if (!entry) // it is in the caller's list twice
-        return;
-    if (queries_.erase(index) == 0)
-        for (PeerTable *table : tables_)
-            table->remove(index, addresses_[index]);
+        return false;
     unused_.insert(std::move(entry));
     ++generation_;
+    return queries_.erase(index) == 0;
 }
 
 fi_addr_t Av::index_of(const Address &address) const
 {
+    const std::lock_guard lock(mutex_);
     const auto found = used_.lower_bound(address);
     return found != used_.end() && addresses_[*found] == address ? *found : FI_ADDR_NOTAVAIL;
 }
@@ -195,17 +230,28 @@ int Av::remove(fi_addr_t *indices, size_t count, uint64_t flags)
 {
     require_flags(flags, 0, "removing addresses");
     const std::span list(count > 0 ? &given(indices, "fi_addr") : nullptr, count);
-    const util::Guard guard(domain_->worker().lock());
+    const std::lock_guard alone(changing_);
+    std::unique_lock lock(mutex_);
     for (const fi_addr_t index : list)
         require(index);
-    for (const fi_addr_t index : list)
-        erase(index);
+    for (const fi_addr_t index : list) {
+        const Address address = addresses_[index];
+        if (!erase(index))
+            continue;
+        lock.unlock();
+        for (const auto &[endpoint, worker] : endpoints_) {
+            const util::Guard guard(worker->lock());
+            endpoint->peers().remove(index, address);
+        }
+        lock.lock();
+    }
     return 0;
 }
 
 int Av::lookup(fi_addr_t index, void *address, size_t *size)
 {
-    const util::Guard guard(domain_->worker().lock());
+    const std::lock_guard lock(mutex_);
+    index = split(index).index;
     require(index);
     copy_out(addresses_[index], address, size);
     return 0;

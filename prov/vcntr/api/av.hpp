@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vcntr/api/domain.hpp"
-#include "vcntr/endpoint/peer_table.hpp"
+#include "vcntr/endpoint/endpoint.hpp"
 #include "vcntr/naming/name_query.hpp"
 
 #include <set>
@@ -19,19 +19,15 @@ public:
 
     const Domain &domain() const { return *domain_; }
 
-    // These need the domain's lock.
-    const Address *find(fi_addr_t index) const override
-    {
-        return index < addresses_.size() && !unused_.contains(index) && !queries_.contains(index)
-                   ? &addresses_[index]
-                   : nullptr;
-    }
+    // These can be called under any shard's lock.
+    std::optional<Address> find(fi_addr_t index) const override;
     fi_addr_t index_of(const Address &address) const override;
-    /// What a transfer call returns for an index that find() lacks.
-    [[gnu::noinline, gnu::cold]] int why_missing(fi_addr_t index);
-    /// The table is told of each removal in between these two.
-    void add_table(PeerTable &table) { tables_.push_back(&table); }
-    void remove_table(PeerTable &table) { std::erase(tables_, &table); }
+    /// What a transfer call returns for an index that find() lacks. It needs that worker's lock.
+    int why_missing(fi_addr_t index, Worker &worker);
+
+    /// The endpoint is told of each removal in between these two, which take no shard's lock.
+    void add_endpoint(Endpoint &endpoint, Worker &worker);
+    void remove_endpoint(Endpoint &endpoint);
 
 private:
     /// Orders indices by their addresses, so that a set of them need not hold those again.
@@ -55,19 +51,24 @@ private:
     const char *insert_one(const void *bytes, fi_addr_t &index);
     void step_queries(util::Time now);
     std::set<fi_addr_t>::node_type take_entry(fi_addr_t index);
-    void erase(fi_addr_t index);
+    /// Returns whether endpoints can know its address.
+    bool erase(fi_addr_t index);
     int remove(fi_addr_t *indices, size_t count, uint64_t flags);
     int lookup(fi_addr_t index, void *address, size_t *size);
     const char *to_text(const void *address, char *buffer, size_t *size);
     void require(fi_addr_t index) const;
 
     Use<Domain> domain_;
+    /// It is held from a removal until all endpoints know of it, and so before any shard's lock.
+    std::mutex changing_;
+    std::map<Endpoint *, Worker *> endpoints_;
+    std::optional<Timer> timer_; ///< of the main shard, and used under its lock
+
+    mutable std::mutex mutex_; ///< guards the rest, and no lock is taken under it
     std::vector<Address> addresses_;
     std::set<fi_addr_t> unused_;
     std::multiset<fi_addr_t, ByAddress> used_{ByAddress{&addresses_}};
-    std::vector<PeerTable *> tables_;
     std::map<fi_addr_t, NameQuery> queries_;
-    std::optional<Timer> timer_; ///< it is made and destroyed under the lock
 };
 
 /// Copies as much of an address as fits, sets `*size` to its length, and returns whether it all

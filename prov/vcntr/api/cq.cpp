@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/api/cq.hpp"
 
+#include "vcntr/api/joint_wait.hpp"
+
 namespace vcntr::api {
 namespace {
 
@@ -23,8 +25,8 @@ size_t entry_size(fi_cq_attr &attr)
 } // namespace
 
 Cq::Cq(Domain &domain, fi_cq_attr &attr, void *context)
-    : Object(context), domain_(use(domain)), worker_(domain.worker()),
-      queue_(worker_, supported(attr.wait_obj), entry_size(attr))
+    : Object(context), domain_(use(domain)), entry_size_(entry_size(attr)),
+      parts_(domain.shards().main(), supported(attr.wait_obj), entry_size_)
 {
     static constinit auto table = make_table<fi_ops_cq>([](fi_ops_cq &entry) {
         entry.read = Thunk<&Cq::read>::call;
@@ -38,20 +40,36 @@ Cq::Cq(Domain &domain, fi_cq_attr &attr, void *context)
     ops = &table;
 }
 
-int Cq::try_wait()
-{
-    const util::Guard guard(worker_.lock());
-    return queue_->try_wait();
-}
-
 ssize_t Cq::read_from(void *entries, size_t count, fi_addr_t *sources)
 {
     if (!entries && count > 0)
         return refuse(FI_EINVAL, "the buffer for CQ entries is NULL");
-    const util::Guard guard(worker_.lock());
-    if (count == 0 || queue_->size() < count)
-        worker_.progress();
-    return queue_->read(entries, count, sources);
+    Part &first = parts_.first();
+    if (first.next()) [[unlikely]]
+        return read_any_part(entries, count, sources);
+    return read_part(first, entries, count, sources);
+}
+
+inline ssize_t Cq::read_part(Part &part, void *entries, size_t count, fi_addr_t *sources)
+{
+    const util::Guard guard(part.worker.lock());
+    if (count == 0 || part.object->size() < count)
+        part.worker.progress();
+    return part.object->read(entries, count, sources);
+}
+
+ssize_t Cq::read_any_part(void *entries, size_t count, fi_addr_t *sources)
+{
+    Part *const known = last_read_.load(std::memory_order_acquire);
+    Part *const last = known ? known : &parts_.first();
+    for (Part *part = last;;) {
+        part = part->next() ? part->next() : &parts_.first();
+        const ssize_t result = read_part(*part, entries, count, sources);
+        if (result != -FI_EAGAIN)
+            last_read_.store(part, std::memory_order_release);
+        if (result != -FI_EAGAIN || part == last)
+            return result;
+    }
 }
 
 ssize_t Cq::wait(void *entries, size_t count, const void *condition, int timeout)
@@ -62,18 +80,41 @@ ssize_t Cq::wait(void *entries, size_t count, const void *condition, int timeout
 ssize_t Cq::wait_from(void *entries, size_t count, fi_addr_t *sources, const void * /*condition*/,
                       int timeout)
 {
-    require_blocking(*queue_);
+    require_blocking(main());
     if (!entries && count > 0)
         return refuse(FI_EINVAL, "the buffer for CQ entries is NULL");
-    return queue_->wait(entries, count, sources, timeout);
+    while (!parts_.first().next()) {
+        Part &part = parts_.first();
+        const ssize_t result = part.object->wait(entries, count, sources, timeout);
+        if (result != -FI_EAGAIN || parts_.is_sole(part))
+            return result;
+    }
+    return wait_for_any_part(entries, count, sources, timeout);
+}
+
+ssize_t Cq::wait_for_any_part(void *entries, size_t count, fi_addr_t *sources, int timeout)
+{
+    Part &first = parts_.first();
+    const uint64_t heard_before = first.object->signals_heard();
+    ssize_t result = -FI_EAGAIN;
+    wait_jointly(parts_, timeout, WaitObject::OnSignal::give_up, [&] {
+        result = read_any_part(entries, count, sources);
+        const util::Guard guard(first.worker.lock());
+        return result != -FI_EAGAIN || first.object->hear_signal(heard_before);
+    });
+    return result;
 }
 
 ssize_t Cq::read_error(fi_cq_err_entry *entry, uint64_t flags)
 {
     fi_cq_err_entry &out = given(entry, "the error entry");
     require_flags(flags, 0, "fi_cq_readerr");
-    const util::Guard guard(worker_.lock());
-    const auto failure = queue_->read_failure();
+    const std::lock_guard alone(reading_error_);
+    std::optional<CompletionQueue::Failure> failure;
+    parts_.for_each([&](Part &part) {
+        if (!failure)
+            failure = part.object->read_failure();
+    });
     if (!failure)
         return -FI_EAGAIN;
 
@@ -135,8 +176,9 @@ void Cq::describe(const CompletionQueue::Failure &failure) noexcept
 
 int Cq::signal()
 {
-    const util::Guard guard(worker_.lock());
-    queue_->signal();
+    Part &part = parts_.settled_first();
+    const util::Guard guard(part.worker.lock());
+    part.object->signal();
     return 0;
 }
 

@@ -3,10 +3,10 @@
 
 #include "util/setting.hpp"
 #include "vcntr/api/cntr.hpp"
-#include "vcntr/api/ep.hpp"
 #include "vcntr/api/extension.hpp"
 #include "vcntr/api/info.hpp"
 #include "vcntr/api/mr.hpp"
+#include "vcntr/api/sep.hpp"
 #include "vcntr/api/work_queue.hpp"
 
 namespace vcntr::api {
@@ -50,30 +50,29 @@ const void *base_of(const fi_mr_attr &attr)
 } // namespace
 
 Domain::Domain(Fabric &fabric, const fi_info &info, void *context)
-    : Object(context), fabric_(use(fabric)),
-      device_(find_device(info, settings_), settings_, !(info.caps & FI_HMEM)),
+    : Object(context), fabric_(use(fabric)), device_name_(find_device(info, settings_)),
       mr_mode_(modes_of(info)),
       provides_keys_((mr_mode_ & FI_MR_PROV_KEY) && ((info.domain_attr->mr_mode & ~FI_MR_HMEM) ||
                                                      (info.caps & (FI_RMA | FI_ATOMIC)))),
       key_size_(api::key_size(mr_mode_, info.domain_attr->mr_key_size)),
       has_hmem_(info.caps & FI_HMEM),
-      core_(device_, settings_, (~mr_mode_ & (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR)) != 0),
-      transports_(device_, core_.worker, settings_, info.domain_attr->tclass)
+      // A trigger can join any counter to any context, and GPU counters fail together.
+      shards_(device_name_, settings_,
+              {.host_memory = !has_hmem_,
+               .translated_keys = (~mr_mode_ & (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR)) != 0,
+               .automatic_progress = info.domain_attr->data_progress == FI_PROGRESS_AUTO,
+               .tclass = info.domain_attr->tclass},
+              info.caps & (FI_TRIGGER | FI_HMEM))
 {
-    require_counters(device_, settings_);
-    // On EFA progress is always automatic, and so it is for nearby peers.
-    core_.start(info.domain_attr->data_progress == FI_PROGRESS_AUTO ||
-                (device_.nearby() && !device_.has_solicited_events()));
-
     static constinit auto table = make_table<fi_ops_domain>([](fi_ops_domain &entry) {
         entry.av_open = Thunk<&Domain::open_av>::call;
         entry.cq_open = Thunk<&Domain::open_cq>::call;
         entry.cntr_open = Thunk<&Domain::open_cntr>::call;
         entry.endpoint = Thunk<&Domain::open_endpoint>::call;
         entry.endpoint2 = Thunk<&Domain::open_endpoint_with>::call;
-        entry.scalable_ep = unsupported;
+        entry.scalable_ep = Thunk<&Domain::open_scalable>::call;
         entry.poll_open = unsupported;
-        entry.stx_ctx = unsupported;
+        entry.stx_ctx = Thunk<&Domain::open_shared>::call;
         entry.srx_ctx = unsupported;
         entry.query_atomic = Thunk<&Domain::query_atomic>::call;
         entry.query_collective = unsupported;
@@ -149,6 +148,16 @@ int Domain::open_endpoint(fi_info *info, fid_ep **ep, void *context)
 int Domain::open_endpoint_with(fi_info *info, fid_ep **ep, uint64_t flags, void *context)
 {
     return open<Ep>(ep, *this, given(info, "info"), flags, context);
+}
+
+int Domain::open_scalable(fi_info *info, fid_ep **sep, void *context)
+{
+    return open<Sep>(sep, *this, given(info, "info"), context);
+}
+
+int Domain::open_shared(fi_tx_attr *attr, fid_stx **stx, void *context)
+{
+    return open<Stx>(stx, *this, attr, context);
 }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): a table entry

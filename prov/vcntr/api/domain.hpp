@@ -2,10 +2,7 @@
 #pragma once
 
 #include "vcntr/api/eq.hpp"
-#include "vcntr/base/settings.hpp"
-#include "vcntr/endpoint/domain_core.hpp"
-#include "vcntr/transport/select/select.hpp"
-#include "vcntr/verbs/fork_watch.hpp"
+#include "vcntr/api/shard.hpp"
 
 #include <rdma/fi_domain.h>
 
@@ -16,10 +13,12 @@ public:
     Domain(Fabric &fabric, const fi_info &info, void *context);
 
     const Settings &settings() const { return settings_; }
-    const Device &device() const { return device_; }
-    DomainCore &core() { return core_; }
-    Transports &transports() { return transports_; }
-    Worker &worker() { return core_.worker; }
+    Shards &shards() { return shards_; }
+    // Of the main shard
+    const Device &device() const { return shards_.main().device; }
+    DomainCore &core() { return shards_.main().core; }
+    Worker &worker() { return core().worker; }
+
     uint32_t api_version() const { return fabric_->api_version; }
     /// Which of kBasicModes its regions with remote access follow.
     int mr_mode() const { return mr_mode_; }
@@ -38,6 +37,8 @@ private:
     int open_cntr(fi_cntr_attr *attr, fid_cntr **cntr, void *context);
     int open_endpoint(fi_info *info, fid_ep **ep, void *context);
     int open_endpoint_with(fi_info *info, fid_ep **ep, uint64_t flags, void *context);
+    int open_scalable(fi_info *info, fid_ep **sep, void *context);
+    int open_shared(fi_tx_attr *attr, fid_stx **stx, void *context);
 
     int query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr *attr, uint64_t flags);
 
@@ -50,14 +51,12 @@ private:
     Use<Fabric> fabric_;
     Use<Eq> eq_;
     Settings settings_;
-    Device device_;
-    ForkWatch fork_watch_{device_};
+    Device::Name device_name_;
     int mr_mode_;
     bool provides_keys_;
     size_t key_size_;
     bool has_hmem_;
-    DomainCore core_;
-    Transports transports_;
+    Shards shards_;
 };
 
 } // namespace vcntr::api

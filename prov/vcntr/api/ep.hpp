@@ -1,54 +1,25 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
-#include "vcntr/api/av.hpp"
-#include "vcntr/api/cntr.hpp"
-#include "vcntr/api/cq.hpp"
-#include "vcntr/endpoint/endpoint.hpp"
-#include "vcntr/naming/name_server.hpp"
-#include "vcntr/transport/select/select.hpp"
+#include "vcntr/api/ep_core.hpp"
 
+#include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_tagged.h>
 
 namespace vcntr::api {
 
-/// What an endpoint shares with its aliases: the Endpoint, and the objects bound to it.
-struct EpCore {
-    EpCore(Domain &owner, const fi_info &info, uint64_t flags);
-    ~EpCore();
+/// A table whose only call is fi_getname().
+constexpr fi_ops_cm make_cm_table(decltype(fi_ops_cm::getname) get_name)
+{
+    return make_table<fi_ops_cm>([&](fi_ops_cm &op) {
+        op.getname = get_name;
+        lack(op.setname, op.getpeer, op.connect, op.listen, op.accept, op.reject, op.shutdown,
+             op.join);
+    });
+}
 
-    void bind(Av &vector, uint64_t flags);
-    void bind(Cq &queue, uint64_t flags);
-    void bind(Cntr &counter, uint64_t flags);
-    void bind(Eq &queue, uint64_t flags);
-    void bind(fi_addr_t address, Cntr &counter, uint64_t flags);
-    void enable();
-
-    Use<Domain> domain;
-    Worker &worker;
-    uint64_t caps;
-    size_t max_size;
-    bool has_hmem;       ///< a descriptor can be of GPU memory
-    uint64_t usable = 0; ///< the directions among the caps, once it is enabled
-    /// FI_COMPLETION where completion is not selective.
-    uint64_t forced_transmit_flags = 0;
-    uint64_t forced_receive_flags = 0;
-    int p2p = FI_HMEM_P2P_ENABLED; ///< whatever it says, a GPU's data takes no other way
-
-    Use<Av> av;
-    Use<Cq> transmit_cq;
-    Use<Cq> receive_cq;
-    Use<Eq> eq;
-    std::vector<Use<Cntr>> counters;
-    Transports::Memory memory;
-    UnderLock<Endpoint> endpoint;
-    std::optional<NameServer> name_server; ///< if its src_addr has a port
-    std::mutex enabling; ///< fi_enable and the bind of a counter pause the worker's lock
-
-private:
-    void require_bindable(const Domain &other, const char *what) const;
-};
+fi_ops_collective *no_collectives();
 
 /// What a message is matched by.
 struct Match {
@@ -68,10 +39,12 @@ struct SingleCall {
     Target target;
 };
 
-/// An endpoint or an alias. The two differ in nothing but their default flags.
+/// An endpoint or a context, or an alias, which differs from that only in its default flags.
 class Ep final : public Object<Ep, fid_ep, FI_CLASS_EP, FI_LOG_EP_CTRL> {
 public:
     Ep(Domain &domain, const fi_info &info, uint64_t flags, void *context);
+    /// A context, whose direction is FI_TRANSMIT or FI_RECV.
+    Ep(std::unique_ptr<EpCore> core, uint64_t direction, uint64_t defaults, void *context);
     /// An alias of `original`, with these flags for one direction.
     Ep(Ep &original, uint64_t flags);
 
@@ -120,7 +93,6 @@ private:
     void set_tables();
     uint64_t &defaults_for(uint64_t flags);
     void set_defaults(uint64_t flags);
-    size_t size_of_option(int level, int name) const;
     int get_name(void *address, size_t *size);
     int get_option(int level, int name, void *value, size_t *size);
     int set_option(int level, int name, const void *value, size_t size);

@@ -17,7 +17,7 @@ public:
 
     int control(int command, void *argument)
     {
-        return control_wait_object(*this, command, argument);
+        return control_wait_object(*this, static_cast<WaitObject &>(*this), command, argument);
     }
     int try_wait();
 

@@ -24,7 +24,7 @@ constexpr uint64_t kMessages = FI_MSG | FI_TAGGED;
 constexpr uint64_t kKeyed = FI_RMA | FI_ATOMIC;
 constexpr uint64_t kKeyedDirections = FI_READ | FI_WRITE | kRemoteDirections;
 constexpr uint64_t kTwoWayCaps = kMessages | kKeyed | FI_TRIGGER | FI_HMEM;
-constexpr uint64_t kTransmitCaps = kTwoWayCaps | kTransmitDirections | FI_FENCE;
+constexpr uint64_t kTransmitCaps = kTwoWayCaps | kTransmitDirections | FI_FENCE | FI_NAMED_RX_CTX;
 constexpr uint64_t kReceiveCaps = kTwoWayCaps | FI_RECV | kRemoteDirections | FI_RMA_EVENT |
                                   FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE;
 constexpr uint64_t kCaps = kTransmitCaps | kReceiveCaps | kReach;
@@ -192,12 +192,50 @@ void describe_endpoint(fi_info &info, const Wishes &wishes, const Device &device
         {tx.msg_order & kFurtherOrders ? ep.max_msg_size : kInjectSize,
          wishes.ep.max_order_raw_size, wishes.ep.max_order_war_size, wishes.ep.max_order_waw_size});
     ep.mem_tag_format = info.caps & FI_TAGGED ? or_else(wishes.ep.mem_tag_format, kTagFormat) : 0;
-    ep.tx_ctx_cnt = ep.rx_ctx_cnt = 1;
+    ep.tx_ctx_cnt = or_else<size_t>(wishes.ep.tx_ctx_cnt, 1);
+    ep.rx_ctx_cnt = or_else<size_t>(wishes.ep.rx_ctx_cnt, 1);
 }
 
 size_t max_endpoints(const Device &device)
 {
     return std::min(kMaxEndpoints, most_ifaces(device, !device.why_no_counters()));
+}
+
+size_t max_contexts(const Device &device)
+{
+    return std::min<size_t>(kMaxContexts, max_endpoints(device));
+}
+
+/// The part of context_attr() that is the same for both directions.
+template <class Attr>
+Attr narrowed(uint64_t caps, uint64_t half, uint64_t flags, Attr whole, const Attr *asked)
+{
+    constexpr uint64_t kPrimary = kTwoWayCaps | kDirections | FI_DIRECTED_RECV;
+    whole.caps = caps & half;
+    whole.msg_order |= kOrders;
+    whole.size = or_else(whole.size, kDefaultDepth);
+    whole.iov_limit = kIovLimit;
+    if (!asked)
+        return whole;
+    Limits limits;
+    limits.among("caps", asked->caps, caps | (kCaps & ~kPrimary));
+    limits.among("op_flags", asked->op_flags, flags);
+    limits.among("msg_order", asked->msg_order, whole.msg_order);
+    limits.among("comp_order", asked->comp_order, 0);
+    limits.at_most("size", asked->size, whole.size);
+    limits.at_most("iov_limit", asked->iov_limit, kIovLimit);
+    if constexpr (std::is_same_v<Attr, fi_tx_attr>) {
+        limits.at_most("inject_size", asked->inject_size, kInjectSize);
+        limits.at_most("rma_iov_limit", asked->rma_iov_limit, kIovLimit);
+        limits.unset_or("tclass", asked->tclass, whole.tclass);
+    }
+    if (!limits.text().empty())
+        throw Error(FI_EINVAL, "a context has no more than its scalable endpoint: %s",
+                    limits.text().c_str());
+    if (asked->caps != 0)
+        whole.caps &= implied_caps(asked->caps) | ~kPrimary;
+    whole.op_flags = asked->op_flags;
+    return whole;
 }
 
 void describe_domain(fi_domain_attr &domain, const fi_domain_attr &wish, const Device &device)
@@ -215,7 +253,9 @@ void describe_domain(fi_domain_attr &domain, const fi_domain_attr &wish, const D
     domain.cq_data_size = kCqDataSize;
     domain.cq_cnt = domain.cntr_cnt = kMaxObjects;
     domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = max_endpoints(device);
-    domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = domain.mr_iov_limit = 1;
+    domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = max_contexts(device);
+    domain.max_ep_stx_ctx = domain.ep_cnt;
+    domain.mr_iov_limit = 1;
     domain.mr_cnt = device.limits().max_mr;
 
     // The running libfabric has allocated the structure, so its version says how long that is.
@@ -396,8 +436,6 @@ std::string mismatch(const fi_info &hints)
     limits.unset_or("ep_attr->protocol", ep.protocol, kProtocol);
     limits.at_most("ep_attr->protocol_version", ep.protocol_version, kWireVersion);
     limits.at_most("ep_attr->max_msg_size", ep.max_msg_size, kMaxTransfer);
-    limits.at_most("ep_attr->tx_ctx_cnt", ep.tx_ctx_cnt, 1);
-    limits.at_most("ep_attr->rx_ctx_cnt", ep.rx_ctx_cnt, 1);
     limits.at_most("ep_attr->auth_key_size", ep.auth_key_size, 0);
 
     limits.among("domain_attr->caps", domain.caps, kReach);
@@ -411,9 +449,6 @@ std::string mismatch(const fi_info &hints)
     limits.at_most("domain_attr->cq_data_size", domain.cq_data_size, kCqDataSize);
     limits.at_most("domain_attr->cq_cnt", domain.cq_cnt, kMaxObjects);
     limits.at_most("domain_attr->cntr_cnt", domain.cntr_cnt, kMaxObjects);
-    limits.at_most("domain_attr->max_ep_tx_ctx", domain.max_ep_tx_ctx, 1);
-    limits.at_most("domain_attr->max_ep_rx_ctx", domain.max_ep_rx_ctx, 1);
-    limits.at_most("domain_attr->max_ep_stx_ctx", domain.max_ep_stx_ctx, 0);
     limits.at_most("domain_attr->max_ep_srx_ctx", domain.max_ep_srx_ctx, 0);
     limits.at_most("domain_attr->mr_iov_limit", domain.mr_iov_limit, 1);
     limits.at_most("domain_attr->auth_key_size", domain.auth_key_size, 0);
@@ -453,8 +488,36 @@ std::string mismatch(const fi_info &hints, const Device &device)
     limits.at_most("domain_attr->ep_cnt", wishes.domain.ep_cnt, max_endpoints(device));
     limits.at_most("domain_attr->tx_ctx_cnt", wishes.domain.tx_ctx_cnt, max_endpoints(device));
     limits.at_most("domain_attr->rx_ctx_cnt", wishes.domain.rx_ctx_cnt, max_endpoints(device));
+    const size_t contexts = max_contexts(device);
+    if (wishes.ep.tx_ctx_cnt != FI_SHARED_CONTEXT)
+        limits.at_most("ep_attr->tx_ctx_cnt", wishes.ep.tx_ctx_cnt, contexts);
+    limits.at_most("ep_attr->rx_ctx_cnt", wishes.ep.rx_ctx_cnt, contexts);
+    limits.at_most("domain_attr->max_ep_tx_ctx", wishes.domain.max_ep_tx_ctx, contexts);
+    limits.at_most("domain_attr->max_ep_rx_ctx", wishes.domain.max_ep_rx_ctx, contexts);
+    limits.at_most("domain_attr->max_ep_stx_ctx", wishes.domain.max_ep_stx_ctx,
+                   max_endpoints(device));
     limits.at_most("domain_attr->mr_cnt", wishes.domain.mr_cnt, device.limits().max_mr);
     return limits.text().empty() ? "" : "on " + device.name() + ", " + limits.text();
+}
+
+void require_met(const fi_info &info, const Device &device, const char *what)
+{
+    for (const std::string &why : {mismatch(info), mismatch(info, device)})
+        if (!why.empty())
+            throw Error(FI_EINVAL, "cannot open %s: %s", what, why.c_str());
+}
+
+fi_tx_attr context_attr(uint64_t caps, const fi_tx_attr &whole, const fi_tx_attr *asked)
+{
+    fi_tx_attr granted = narrowed(caps, kTransmitCaps, kTransmitFlags, whole, asked);
+    granted.inject_size = kInjectSize;
+    granted.rma_iov_limit = kIovLimit;
+    return granted;
+}
+
+fi_rx_attr context_attr(uint64_t caps, const fi_rx_attr &whole, const fi_rx_attr *asked)
+{
+    return narrowed(caps, kReceiveCaps, kReceiveFlags, whole, asked);
 }
 
 void require_counters(const Device &device, const Settings &settings)

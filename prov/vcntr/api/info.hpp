@@ -66,6 +66,14 @@ uint64_t within(const Device &device, uint64_t caps);
 size_t max_transfer(const Device &device);
 std::string mismatch(const fi_info &hints, const Device &device);
 
+/// Throws FI_EINVAL if either finds anything. `what` is about to be opened.
+void require_met(const fi_info &info, const Device &device, const char *what);
+
+/// What a context of a scalable endpoint gets, which has those capabilities and attributes. `asked`
+/// can be null. Throws if it asks for more than the endpoint has.
+fi_tx_attr context_attr(uint64_t caps, const fi_tx_attr &whole, const fi_tx_attr *asked);
+fi_rx_attr context_attr(uint64_t caps, const fi_rx_attr &whole, const fi_rx_attr *asked);
+
 /// Throws if the settings demand device counters and the device has none.
 void require_counters(const Device &device, const Settings &settings);
 

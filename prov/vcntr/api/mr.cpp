@@ -122,35 +122,65 @@ Region open_region(const Domain &domain, const fi_mr_attr &attr, uint64_t flags)
     return host_region(domain, address, length, access);
 }
 
+Region with_key(Region region, const Domain &domain, const fi_mr_attr &attr)
+{
+    if (!(domain.mr_mode() & FI_MR_PROV_KEY))
+        region.key = attr.requested_key;
+    if (!(domain.mr_mode() & FI_MR_VIRT_ADDR))
+        region.base = region.memory()->address;
+    return region;
+}
+
 } // namespace
 
 Mr::Mr(Domain &domain, const fi_mr_attr &attr, uint64_t flags)
-    : Object(attr.context), domain_(use(domain)), region_(open_region(domain, attr, flags))
+    : Object(attr.context), Follower{}, domain_(use(domain)),
+      region_(domain.shards().main(), with_key(open_region(domain, attr, flags), domain, attr))
 {
-    mem_desc = &region_;
-    if (!(domain.mr_mode() & FI_MR_PROV_KEY))
-        region_.key = attr.requested_key;
-    if (!(domain.mr_mode() & FI_MR_VIRT_ADDR))
-        region_.base = region_.memory()->address;
+    mem_desc = static_cast<Region *>(&region_);
     key = domain.provides_keys() || region_.is_remote() ? region_.key : attr.requested_key;
-    domain.core().add(region_);
+    domain.shards().add(*this);
 }
 
 Mr::~Mr()
 {
-    domain_->core().remove(region_);
+    domain_->shards().remove(*this);
+}
+
+void Mr::extend_to(Shard &shard)
+{
+    if (!region_.copies)
+        region_.copies = std::make_unique<decltype(region_.copies)::element_type>();
+    std::unique_ptr<ShardRegion> &copy = (*region_.copies)[shard.index];
+    if (!copy)
+        copy = std::make_unique<ShardRegion>(shard, Region(shard.device, region_));
+    // A counter has no part where it would count nothing, since each part costs its readers a lock.
+    for (; shard.has_targets && copy->binds < binds_.size(); ++copy->binds)
+        shard.core.bind(*copy, binds_[copy->binds].counter->in(shard), binds_[copy->binds].events);
 }
 
 int Mr::bind(struct fid *other, uint64_t flags)
 {
-    Counter &counter = Cntr::counter_in(*domain_, reinterpret_cast<fid_cntr *>(other),
-                                        "what a region is bound to");
+    Cntr &counter =
+        Cntr::given_in(*domain_, reinterpret_cast<fid_cntr *>(other), "what a region is bound to");
     if (flags == 0 || (flags & ~kRemoteDirections))
         throw Error(FI_EBADFLAGS, "the events of a region are FI_REMOTE_WRITE and FI_REMOTE_READ");
-    Use<Cntr> used = use(*Cntr::of(other));
-    domain_->core().bind(region_, counter, flags);
-    const util::Guard guard(domain_->worker().lock());
-    counters_.push_back(std::move(used));
+    Use<Cntr> used = use(counter);
+    Shards &shards = domain_->shards();
+    Counter &in_main = counter.in(shards.main());
+    // What can be refused comes before anything is bound.
+    shards.exclusively([&](auto others) {
+        binds_.reserve(binds_.size() + 1);
+        for (const std::unique_ptr<Shard> &shard : others)
+            if (shard->has_targets)
+                counter.in(*shard);
+    });
+    domain_->core().bind(region_, in_main, flags);
+    shards.exclusively([&](auto others) {
+        binds_.push_back({std::move(used), flags});
+        for (const std::unique_ptr<Shard> &shard : others)
+            extend_to(*shard);
+    });
     return 0;
 }
 

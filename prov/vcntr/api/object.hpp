@@ -51,6 +51,12 @@ inline constexpr struct Unsupported {
     }
 } unsupported;
 
+/// Sets each of the entries to return -FI_ENOSYS.
+constexpr void lack(auto &...entries)
+{
+    ((entries = unsupported), ...);
+}
+
 /// A table with its size set, for `fill` to add the entries to.
 template <class Table, class Fill>
 constexpr Table make_table(Fill fill)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // Every variant of a data transfer call fills in a Request, and takes one path from here.
+#include "vcntr/api/mr.hpp"
 #include "vcntr/api/transfer.hpp"
 
 namespace vcntr::api {
@@ -82,6 +83,12 @@ ssize_t Ep::post(fi_addr_t address, Request &request)
     if (const int error =
             core_.has_hmem && request.descriptors ? check_gpu_buffers(request, written) : 0)
         return error;
+    std::array<void *, kIovLimit> descriptors;
+    if (core_.shard_index != 0 && request.descriptors) {
+        for (size_t index = 0; index < request.local.size(); ++index)
+            descriptors[index] = ShardRegion::in(core_.shard_index, request.descriptors[index]);
+        request.descriptors = descriptors.data();
+    }
 
     if (kind == OpKind::receive) {
         if ((request.flags & FI_MULTI_RECV) && request.local.size() != 1)
@@ -129,10 +136,10 @@ template ssize_t Ep::post<OpKind::read>(const SingleCall<fi_rma_iov> &);
 ssize_t Ep::post_checked(fi_addr_t address, Request &request) noexcept
 try {
     {
-        const util::Guard guard(core_.worker.lock());
+        const util::Guard guard(core_.worker->lock());
         const ssize_t result = post_locked(address, request);
         // What it lacks can be what a chore is about to make.
-        if (result != -FI_EAGAIN || !core_.worker.lock().errand)
+        if (result != -FI_EAGAIN || !core_.worker->lock().errand)
             return result;
     }
     return post_again(request, address);
@@ -142,14 +149,14 @@ try {
 
 ssize_t Ep::start_delayed(ssize_t result) noexcept
 {
-    const util::Guard guard(core_.worker.lock());
-    core_.worker.follow_up();
+    const util::Guard guard(core_.worker->lock());
+    core_.worker->follow_up();
     return result;
 }
 
 ssize_t Ep::post_again(Request request, fi_addr_t address)
 {
-    const util::Guard guard(core_.worker.lock());
+    const util::Guard guard(core_.worker->lock());
     return post_locked(address, request);
 }
 
@@ -160,9 +167,11 @@ ssize_t Ep::post_locked(fi_addr_t address, Request &request)
                           ((core_.caps & FI_DIRECTED_RECV) && address != FI_ADDR_UNSPEC &&
                            (request.flags & (FI_CLAIM | FI_PEEK)) != FI_CLAIM);
     Endpoint &endpoint = *core_.endpoint;
-    request.peer = has_peer ? endpoint.peers().at(address) : nullptr;
+    request.peer = !has_peer                         ? nullptr
+                   : request.kind == OpKind::receive ? endpoint.peers().source_at(address)
+                                                     : endpoint.peers().at(address);
     if (has_peer && !request.peer)
-        return core_.av->why_missing(address);
+        return core_.current->why_missing(address);
     if (request.flags & (kSpecialFlags | kDeferred)) [[unlikely]]
         return post_special(request);
     return endpoint.post(request);
@@ -179,8 +188,11 @@ ssize_t Ep::post_special(Request request)
         if (flags & (FI_PEEK | FI_CLAIM | FI_DISCARD))
             return refuse(FI_EBADFLAGS,
                           "FI_PEEK, FI_CLAIM and FI_DISCARD cannot wait for a counter");
+        if (core_.shard_index != 0)
+            return refuse(FI_EOPNOTSUPP, "this context has a lock of its own, and so no triggers: "
+                                         "open the domain with FI_TRIGGER");
         request.flags &= ~FI_MORE;
-        core_.worker.follow_up();
+        core_.worker->follow_up();
     }
 
     if (flags & kDeferred) {
@@ -190,11 +202,11 @@ ssize_t Ep::post_special(Request request)
         request.context = context_in(work);
         request.flags |= flags & FI_COMPLETION ? 0 : FI_VCNTR_NO_CNTR;
         if (work.completion_cntr) {
-            request.counter = &Cntr::counter_in(domain, work.completion_cntr, "completion_cntr");
+            request.counter = &Cntr::for_triggers(domain, work.completion_cntr, "completion_cntr");
             request.flags |= FI_VCNTR_CNTR;
         }
         return core_.endpoint->defer(
-            request, Cntr::counter_in(domain, work.triggering_cntr, "triggering_cntr"),
+            request, Cntr::for_triggers(domain, work.triggering_cntr, "triggering_cntr"),
             {work.threshold, true, &work});
     }
 
@@ -203,7 +215,10 @@ ssize_t Ep::post_special(Request request)
                                  "this call has none");
     if (flags & FI_VCNTR_CNTR) {
         const auto &context = *static_cast<const fi_vcntr_context *>(request.context);
-        request.counter = &Cntr::counter_in(domain, context.cntr, "the context's cntr");
+        Cntr &counter = Cntr::given_in(domain, context.cntr, "the context's cntr");
+        request.counter = counter.find_or_make(core_.current->shard());
+        if (!request.counter)
+            return -FI_EAGAIN;
         request.flags |= FI_VCNTR_NO_CNTR;
     }
     if (!(flags & FI_TRIGGER))
@@ -215,7 +230,7 @@ ssize_t Ep::post_special(Request request)
     if (number(context.event_type) != FI_TRIGGER_THRESHOLD)
         return refuse(FI_ENOSYS, "the only event_type is FI_TRIGGER_THRESHOLD");
     const fi_trigger_threshold &on = context.trigger.threshold;
-    return core_.endpoint->defer(request, Cntr::counter_in(domain, on.cntr, "the trigger's cntr"),
+    return core_.endpoint->defer(request, Cntr::for_triggers(domain, on.cntr, "the trigger's cntr"),
                                  {on.threshold, false, request.context});
 }
 

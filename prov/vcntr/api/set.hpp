@@ -5,8 +5,9 @@
 
 namespace vcntr::api {
 
-/// A counter set.
-class Set final : public Object<Set, fid_vcntr_set, FI_CLASS_UNSPEC, FI_LOG_DOMAIN> {
+/// A counter set. It is the sum of one in each shard.
+class Set final : public Object<Set, fid_vcntr_set, FI_CLASS_UNSPEC, FI_LOG_DOMAIN>,
+                  Shards::Follower {
 public:
     Set(Domain &domain, const char *kind, const char *name);
     ~Set();
@@ -16,9 +17,25 @@ public:
     void clear();
 
 private:
+    struct Part {
+        Part(Shard &in, const stats::Kind &kind, const std::string &name);
+        ~Part();
+
+        Worker &worker;
+        std::optional<StatsRegistry::Set> set;
+    };
+
+    void extend_to(Shard &shard) override;
+    /// Visits each under its lock, after some progress.
+    void for_each_part(const std::function<void(StatsRegistry::Set &)> &visit);
+    void attach_domain();
+
     Use<Domain> domain_;
-    Worker &worker_;
-    std::optional<StatsRegistry::Set> set_;
+    const stats::Kind *kind_;
+    std::string name_;
+    // The Shards' mutex guards these.
+    std::map<size_t, Part> parts_;
+    bool has_domain_ = false;
 };
 
 } // namespace vcntr::api

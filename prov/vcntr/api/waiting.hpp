@@ -48,10 +48,11 @@ inline fi_wait_obj supported(const fi_wait_obj &kind)
     return kind;
 }
 
-inline int control_wait_object(WaitObject &object, int command, void *argument)
+/// `source` is what has the descriptor.
+int control_wait_object(const WaitObject &object, auto &source, int command, void *argument)
 {
     if (command == FI_GETWAIT)
-        given(static_cast<int *>(argument), "the argument") = object.fd();
+        given(static_cast<int *>(argument), "the argument") = source.fd();
     else if (command == FI_GETWAITOBJ)
         given(static_cast<fi_wait_obj *>(argument), "the argument") = object.kind();
     else

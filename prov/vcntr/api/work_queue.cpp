@@ -11,11 +11,11 @@ int queue_update(Domain &domain, fi_deferred_work &work)
 {
     if (work.completion_cntr)
         throw Error(FI_EINVAL, "work on a counter must have no completion_cntr");
-    Counter &trigger = Cntr::counter_in(domain, work.triggering_cntr, "triggering_cntr");
-    Counter &target = Cntr::counter_in(domain, work.op.cntr->cntr, "the operation's cntr");
     const bool sets = work.op_type == FI_OP_CNTR_SET;
     Worker &worker = domain.worker();
     const util::PausableGuard guard(worker.lock());
+    Counter &trigger = Cntr::for_triggers(domain, work.triggering_cntr, "triggering_cntr");
+    Counter &target = Cntr::for_triggers(domain, work.op.cntr->cntr, "the operation's cntr");
     Hold<Doubts> no_doubts = hold(sets ? &worker.doubts() : nullptr);
     if (sets)
         target.hear_of_all();
@@ -47,7 +47,7 @@ int queue_work(Domain &domain, fi_deferred_work &work)
 
 int cancel_work(Domain &domain, const fi_deferred_work &work)
 {
-    Counter &counter = Cntr::counter_in(domain, work.triggering_cntr, "triggering_cntr");
+    Counter &counter = Cntr::given_in(domain, work.triggering_cntr, "triggering_cntr").main();
     const util::Guard guard(domain.worker().lock());
     // That it has started already is routine, and not worth a warning.
     return domain.core().triggers.take_work(counter, work.threshold, &work) ? 0 : -FI_ENOENT;
@@ -59,7 +59,7 @@ int flush_work(Domain &domain, void *argument)
     if (argument && !Cntr::of(static_cast<fid *>(argument)))
         handle = static_cast<fi_deferred_work *>(argument)->triggering_cntr;
     const Counter *counter =
-        handle ? &Cntr::counter_in(domain, handle, "triggering_cntr") : nullptr;
+        handle ? &Cntr::given_in(domain, handle, "triggering_cntr").main() : nullptr;
 
     const auto is_deferred = [](const Trigger &trigger) { return trigger.terms.deferred; };
     const util::Guard guard(domain.worker().lock());

@@ -43,18 +43,15 @@ ssize_t CompletionQueue::wait(void *entries, size_t count, fi_addr_t *sources, i
     WaitObject::wait(timeout, OnSignal::give_up, [&] {
         worker_.progress();
         result = read(entries, count, sources);
-        if (result != -FI_EAGAIN)
-            return true;
-        signals_heard_.store(signals_, std::memory_order_relaxed);
-        return signals_ != heard_before;
+        return result != -FI_EAGAIN || hear_signal(heard_before);
     });
     return result;
 }
 
-int CompletionQueue::try_wait()
+int CompletionQueue::try_wait(bool clears_fd)
 {
     worker_.progress();
-    arm_fd();
+    arm_fd(clears_fd);
     const bool signalled = signals_heard_.exchange(signals_) != signals_;
     return signalled || head_ != tail_ || !failures_.empty() ? -FI_EAGAIN : 0;
 }
@@ -67,6 +64,14 @@ std::optional<CompletionQueue::Failure> CompletionQueue::read_failure()
     Failure failure = std::move(*failures_.front());
     failures_.pop_front();
     return failure;
+}
+
+void CompletionQueue::move_to(CompletionQueue &other)
+{
+    for (; tail_ != head_; ++tail_)
+        other.push(ring_[tail_ & mask_].entry, ring_[tail_ & mask_].source);
+    for (; !failures_.empty(); failures_.pop_front())
+        other.push(*failures_.front());
 }
 
 void CompletionQueue::signal()

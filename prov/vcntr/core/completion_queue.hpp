@@ -54,12 +54,23 @@ public:
         return head_ == tail_ ? -FI_EAGAIN : take(entries, count, sources);
     }
     ssize_t wait(void *entries, size_t count, fi_addr_t *sources, int timeout);
-    int try_wait();
+    int try_wait(bool clears_fd = true);
 
     std::optional<Failure> read_failure();
 
     /// Ends the waits that are under way, or else the next one.
     void signal();
+    /// For a wait to note as it begins. It needs no lock.
+    uint64_t signals_heard() const { return signals_heard_; }
+    /// Whether a wait that began with that note is to end.
+    bool hear_signal(uint64_t heard_before)
+    {
+        signals_heard_.store(signals_, std::memory_order_relaxed);
+        return signals_ != heard_before;
+    }
+
+    /// Hands all its entries to another queue under the same lock.
+    void move_to(CompletionQueue &other);
 
 private:
     struct Success {

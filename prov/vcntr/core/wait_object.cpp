@@ -10,7 +10,7 @@ namespace vcntr {
 WaitObject::WaitObject(WaitDriver &driver, fi_wait_obj kind) : driver_(driver), kind_(kind)
 {
     if (kind == FI_WAIT_FD) {
-        fd_.emplace();
+        fd_ = std::make_shared<util::EventFd>();
         arm_fd();
     }
 }
@@ -23,7 +23,7 @@ WaitObject::~WaitObject()
 
 void WaitObject::require_fd() const
 {
-    if (kind_ != FI_WAIT_FD && kind_ != FI_WAIT_UNSPEC)
+    if (!may_sleep())
         throw Error(FI_EINVAL,
                     "only the wait objects FI_WAIT_FD and FI_WAIT_UNSPEC have a descriptor");
 }
@@ -33,17 +33,32 @@ int WaitObject::fd()
     require_fd();
     const util::Guard guard(driver_.lock());
     // A new one is readable, for whatever has happened since the last fi_trywait().
-    if (!fd_)
-        fd_.emplace().signal();
+    if (!fd_) {
+        fd_ = std::make_shared<util::EventFd>();
+        fd_->signal();
+    }
     return fd_->get();
 }
 
-void WaitObject::arm_fd()
+void WaitObject::share_fd_of(WaitObject &other)
+{
+    std::shared_ptr<util::EventFd> fd;
+    {
+        const util::Guard guard(other.driver_.lock());
+        fd = other.fd_;
+    }
+    const util::Guard guard(driver_.lock());
+    if (fd && std::exchange(fd_, fd) != fd)
+        arm_fd(false);
+}
+
+void WaitObject::arm_fd(bool clears)
 {
     require_fd();
     if (!fd_)
         return;
-    fd_->clear();
+    if (clears)
+        fd_->clear();
     driver_.watch(*this);
     fd_armed_ = true;
 }

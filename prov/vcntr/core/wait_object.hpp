@@ -10,6 +10,7 @@
 #include <rdma/fi_eq.h>
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -35,9 +36,14 @@ private:
     util::BiasedLock lock_;
 };
 
-/// A wait object. Only wait() and fd() take the driver's lock; everything else needs it held.
+/// A wait object. Unless noted, all but wait() and fd() need the driver's lock.
 class WaitObject {
 public:
+    /// What a wait does when the thread has run a signal handler.
+    enum class OnSignal { go_on, give_up };
+    /// Long enough for a round trip or a large copy, which cost less than a sleep.
+    static constexpr std::chrono::microseconds kSpin{200};
+
     /// The kind is FI_WAIT_NONE, UNSPEC, YIELD or FD.
     WaitObject(WaitDriver &driver, fi_wait_obj kind);
     WaitObject(const WaitObject &) = delete;
@@ -45,15 +51,32 @@ public:
     virtual ~WaitObject();
 
     fi_wait_obj kind() const { return kind_; }
+    bool may_sleep() const { return kind_ == FI_WAIT_UNSPEC || kind_ == FI_WAIT_FD; }
     /// Throws unless the kind is FI_WAIT_FD, or FI_WAIT_UNSPEC, which gets one at the first call.
     int fd();
 
     /// Wakes whoever is due. Returns false if a change might come without ringing the doorbell.
     virtual bool look() { return true; }
 
+    // For a CQ or a counter whose parts are under several locks
+    /// Takes the descriptor of the other, if that has one. It takes the locks itself.
+    void share_fd_of(WaitObject &other);
+    /// It is no longer the only part. From now on a wait for it alone ends at once.
+    void supersede()
+    {
+        superseded_ = true;
+        wake_sleepers();
+    }
+    /// Between these two, any change signals the eventfd, if it is not -1.
+    void add_sleeper(int waker)
+    {
+        wake_at_any_change();
+        lie_down(waker);
+    }
+    void remove_sleeper(int waker) { get_up(waker); }
+
 protected:
-    /// What a wait does when the thread has run a signal handler.
-    enum class OnSignal { go_on, give_up };
+    virtual void wake_at_any_change() {}
 
     /// Calls `ready`, with the lock held, until it returns true or the milliseconds have passed.
     template <class Ready>
@@ -66,8 +89,8 @@ protected:
     [[gnu::noinline]] void wake_sleepers();
     /// Makes the descriptor readable if it is armed, and disarms it.
     [[gnu::noinline]] void signal_fd();
-    /// Makes it quiet, and arms it, if there is one. Throws if there cannot be.
-    void arm_fd();
+    /// Arms it if there is one, and with `clears` makes it quiet. Throws if there cannot be one.
+    void arm_fd(bool clears = true);
 
     void wake_all()
     {
@@ -79,8 +102,6 @@ protected:
 
 private:
     void require_fd() const;
-    /// Long enough for a round trip or a large copy, which cost less than a sleep.
-    static constexpr std::chrono::microseconds kSpin{200};
     static constexpr unsigned kSpinsPerClockRead = 32;
     /// To watch for signals takes two system calls, which a quick reply is spared. No program can
     /// tell a signal that comes this early from one that came before its call.
@@ -97,10 +118,11 @@ private:
     fi_wait_obj kind_;
     unsigned sleepers_ = 0;
     bool fd_armed_ = false;
+    bool superseded_ = false;
     bool woken_ = false; ///< since anyone last lay down
     std::atomic<uint32_t> wakes_ = 0;
     std::vector<int> wakers_; ///< of the sleepers that watch for signals
-    std::optional<util::EventFd> fd_;
+    std::shared_ptr<util::EventFd> fd_;
 };
 
 template <class Ready>
@@ -108,7 +130,7 @@ void WaitObject::wait(int timeout, OnSignal on_signal, Ready ready)
 {
     const auto ready_now = [&] {
         const util::Guard guard(driver_.lock());
-        return ready();
+        return ready() || superseded_;
     };
     if (ready_now())
         return;
@@ -116,19 +138,18 @@ void WaitObject::wait(int timeout, OnSignal on_signal, Ready ready)
     const util::Time start = util::Clock::now();
     const util::Time deadline =
         timeout < 0 ? util::kNever : start + std::chrono::milliseconds(timeout);
-    const bool may_sleep = kind_ == FI_WAIT_UNSPEC || kind_ == FI_WAIT_FD;
-    const util::Time spin_end = may_sleep ? std::min(deadline, start + kSpin) : deadline;
+    const util::Time spin_end = may_sleep() ? std::min(deadline, start + kSpin) : deadline;
     std::optional<SignalWatch> signals;
     const auto watch_signals = [&] {
         if (on_signal == OnSignal::give_up && !signals && timeout != 0)
             signals.emplace();
     };
     for (util::Time now = start; now < spin_end; now = util::Clock::now()) {
-        if (!may_sleep || now >= start + kUnwatchedSpin)
+        if (!may_sleep() || now >= start + kUnwatchedSpin)
             watch_signals();
         if (kind_ == FI_WAIT_YIELD)
             sched_yield();
-        const bool signalled = !may_sleep && signals && signals->take_pending();
+        const bool signalled = !may_sleep() && signals && signals->take_pending();
         for (unsigned spin = 0; spin < kSpinsPerClockRead; ++spin)
             if (ready_now() || signalled)
                 return;
@@ -148,7 +169,7 @@ void WaitObject::sleep_until(util::Time deadline, SignalWatch *signals, Ready &r
             const util::Guard guard(driver_.lock());
             if (slept)
                 get_up(waker);
-            if (ready() || signalled || util::Clock::now() >= deadline)
+            if (ready() || superseded_ || signalled || util::Clock::now() >= deadline)
                 return;
             ticket = lie_down(waker);
         }

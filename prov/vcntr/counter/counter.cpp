@@ -400,7 +400,7 @@ int Counter::wait(uint64_t threshold, int timeout)
             return true;
         }
         // An operation can fail between its posting and this call. To sleep on would be to hang.
-        if (error_changes_ != changes_before || !unheard_failure_.expired()) {
+        if (error_changes_ != changes_before || has_unheard_failure()) {
             unheard_failure_.reset();
             seen_errors_ = errors_;
             result = -FI_EAVAIL;
@@ -416,12 +416,12 @@ int Counter::wait(uint64_t threshold, int timeout)
     return result;
 }
 
-int Counter::try_wait()
+int Counter::try_wait(bool clears_fd)
 {
     const uint64_t value_before = seen_value_;
     worker_.progress();
     fd_value_ = take_value();
-    arm_fd();
+    arm_fd(clears_fd);
     const bool errors_changed = std::exchange(seen_errors_, errors_) != errors_;
     return fd_value_ != value_before || errors_changed ? -FI_EAGAIN : 0;
 }

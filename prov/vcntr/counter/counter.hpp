@@ -72,7 +72,7 @@ public:
     void add_errors(uint64_t amount);
     void set_errors(uint64_t errors);
     int wait(uint64_t threshold, int timeout);
-    int try_wait();
+    int try_wait(bool clears_fd = true);
     /// Takes the counter out of its groups. Returns false if that has to wait, for lanes or for
     /// adds to its word. Throws FI_EBUSY if work refers to it, or if lanes are busy when it is
     /// `overdue`.
@@ -81,6 +81,9 @@ public:
     // These make no progress, and the first two do not look at the device.
     uint64_t value() const { return shown_ + addend_; }
     uint64_t errors() const { return errors_; }
+    /// A wait ends with an error if the first changes meanwhile, or while the second is true.
+    uint64_t error_changes() const { return error_changes_; }
+    bool has_unheard_failure() const { return !unheard_failure_.expired(); }
     Snapshot snapshot();
     /// Takes in what the device has counted, and does what is then due.
     void refresh();
@@ -155,6 +158,7 @@ private:
     /// Whether anything has to follow its value, apart from threads that wait.
     bool has_followers() const { return placement_ || triggers_; }
     bool has_waiting_triggers() const { return triggers_ && triggers_->waiting() > 0; }
+    void wake_at_any_change() override { wake_at_ = std::min(wake_at_, value() + 1); }
     uint64_t sample();
     void catch_up(Lag lag);
     uint64_t take_value();

@@ -42,6 +42,13 @@ void CounterGroup::unbind(Counter &counter)
     counter.leave(*this);
 }
 
+void CounterGroup::release(Counter &counter)
+{
+    assert(!counter.in_memory());
+    unsubscribe(counter);
+    unbind(counter);
+}
+
 void CounterGroup::unbind_all()
 {
     for (Counter *counter : counters_) {

@@ -47,6 +47,8 @@ public:
     void bind(Counter &counter);
     /// The group must have no device counter.
     void unbind(Counter &counter);
+    /// The same for any group, and a counter that is not in memory.
+    void release(Counter &counter);
     void unbind_all();
 
     // No QP may have the group's device counter attached during these two.

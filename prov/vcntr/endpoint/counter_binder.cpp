@@ -82,6 +82,19 @@ void CounterBinder::bind(Counter &counter, uint64_t flags)
     domain_.worker.wait_until([&] { return !iface_.announcing(); });
 }
 
+void CounterBinder::unbind(uint64_t events)
+{
+    catch_up();
+    for (CounterGroup &group : groups_.all()) {
+        for (size_t index = group.counters().size(); (events & group.events()) && index-- > 0;) {
+            if (Counter &counter = *group.counters()[index]; !counter.in_memory()) {
+                pool_.retract(group, counter);
+                group.release(counter);
+            }
+        }
+    }
+}
+
 void CounterBinder::catch_up()
 {
     for (CounterGroup &group : groups_.local())

@@ -22,6 +22,8 @@ public:
     void prepare_bind(const Counter &counter, uint64_t flags);
     /// Counts the events that the flags name from now on. It takes the lock itself.
     void bind(Counter &counter, uint64_t flags);
+    /// Ends that for all counters of those events, but those in memory.
+    void unbind(uint64_t events);
     /// Has the device's counts cover the completions that the host has seen.
     void catch_up();
 

@@ -40,7 +40,8 @@ bool Deliveries::are_over()
         injects += peer.tx_queue.injects;
         outstanding += peer.tx_queue.outstanding;
         owes |= (peer.control.owed > 0 || peer.status.has_counts) && !peer.lost();
-        gone_out &= has_gone_out(peer);
+        gone_out &=
+            before_ == Before::context ? peer.tx_queue.outstanding == 0 : has_gone_out(peer);
     });
 
     const util::Time now = util::Clock::now();
@@ -48,7 +49,7 @@ bool Deliveries::are_over()
         deadline_ = now + patience_;
     if (outstanding < std::exchange(last_outstanding_, outstanding))
         end_of_grace_ = now + std::min(kGrace, patience_);
-    if (injects > 0)
+    if (injects > 0 && before_ != Before::context)
         peers_.for_each([&](Peer &peer) { receiver_.decline_offers(peer); });
     if (((injects > 0 || owes) && now < deadline_) || (!gone_out && now < end_of_grace_))
         return false;
@@ -61,7 +62,7 @@ void Deliveries::report_dropped(const Peer &peer) const
     const size_t dropped = peer.tx_queue.dropped_injects + peer.tx_queue.injects;
     if (dropped == 0)
         return;
-    const bool closes = before_ == Before::close;
+    const bool closes = before_ != Before::exit;
     const char *why = closes ? "has taken none within FI_VCNTR_TIMEOUT"
                              : "is slow to take them: close the endpoint first, which waits longer";
     alert(FI_LOG_EP_CTRL, "the %s has dropped up to %zu injects to %s, which %s",

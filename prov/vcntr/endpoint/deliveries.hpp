@@ -11,7 +11,7 @@ namespace vcntr {
 /// whenever something that it is for gets through.
 class Deliveries {
 public:
-    enum class Before { close, exit };
+    enum class Before { close, context, exit };
 
     Deliveries(PeerTable &peers, Receiver &receiver, util::Duration timeout, Before before);
 

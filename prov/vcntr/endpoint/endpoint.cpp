@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/endpoint/endpoint.hpp"
 
+#include "vcntr/endpoint/peer_contexts.hpp"
 #include "vcntr/trigger/deferred_op.hpp"
 
 #include <malloc.h>
@@ -20,7 +21,7 @@ Endpoint::Endpoint(DomainCore &domain, const OpenIface &open_iface, const Option
           *this,
           {options.direct, options.ordered, groups_.is_for_device(FI_REMOTE_WRITE),
            options.remote_events && options.is_target && !groups_.is_for_device(FI_REMOTE_WRITE),
-           options.tclass, domain.keys.translated()})),
+           options.tclass, domain.keys.translated(), options.head})),
       chores_(domain.worker.chores()),
       pool_(domain.device, domain.worker, chores_, domain.settings, *iface_),
       qp_watch_(domain.worker), peers_(*iface_, domain.worker.timers(), *this),
@@ -106,6 +107,61 @@ void Endpoint::close()
     domain_.worker.wait_until([&] { return iface_->say_goodbye(); });
 }
 
+void Endpoint::close_context(uint64_t direction)
+{
+    const bool transmits = direction == FI_TRANSMIT;
+    const uint64_t transmit_events = FI_SEND | FI_WRITE | FI_READ;
+    const Context *context = &context_for(transmits ? OpKind::send : OpKind::receive);
+    domain_.worker.wait_until([&] {
+        binder_.unbind(transmits ? transmit_events : ~transmit_events);
+        domain_.triggers.discard([&](const Trigger &trigger) { return trigger.owner == context; });
+        (transmits ? tx_.writer : rx_.writer).bind(nullptr);
+        return true;
+    });
+    if (transmits)
+        close_transmit_context();
+    else
+        close_receive_context();
+}
+
+void Endpoint::close_transmit_context()
+{
+    Deliveries deliveries(peers_, rx_.receiver, domain_.settings.timeout,
+                          Deliveries::Before::context);
+    domain_.worker.wait_until([&] {
+        tx_.queue.close();
+        peers_.for_each([&](Peer &peer) { tx_.sequencer.cancel_all(peer); });
+        return deliveries.are_over();
+    });
+    domain_.worker.wait_until([&] {
+        bool busy = false;
+        peers_.for_each([&](Peer &peer) {
+            if (peer.tx_queue.outstanding > 0)
+                peer.connection().end(FI_ECANCELED, "a context has closed with work for it");
+            peer.tx_queue.dropped_injects = 0; // they have been reported
+            busy |= peer.tx_queue.outstanding > 0;
+        });
+        if (!busy)
+            tx_.queue.reopen();
+        return !busy;
+    });
+}
+
+/// A receive that is matched needs only its sender to finish.
+void Endpoint::close_receive_context()
+{
+    const util::Time deadline = util::Clock::now() + domain_.settings.timeout;
+    domain_.worker.wait_until([&] {
+        rx_.receiver.cancel_all();
+        if (rx_.queue.size() > 0 && util::Clock::now() >= deadline)
+            peers_.for_each([](Peer &peer) {
+                if (!peer.quiet() || !peer.connection().idle())
+                    peer.connection().end(FI_ECANCELED, "a context has closed with work for it");
+            });
+        return rx_.queue.size() == 0;
+    });
+}
+
 /// It says no goodbye, since an exit with no close is mostly a failure, and peers are to see one.
 bool Endpoint::may_exit()
 {
@@ -124,6 +180,17 @@ Connection *Endpoint::connection_to(const Address &address, bool create)
 {
     const Peer *peer = create ? &peers_.get(address) : peers_.find(address);
     return peer ? &peer->connection() : nullptr;
+}
+
+void Endpoint::found_context(Connection &head, uint32_t index, const std::optional<Address> &member)
+{
+    PeerContexts::take_answer(Peer::of(head), index, member ? &peers_.get(*member) : nullptr);
+}
+
+void Endpoint::found_head(Connection &member, const Address &head)
+{
+    if (Peer &peer = Peer::of(member); peer.source == &peer)
+        PeerContexts::join(peer, peers_.get(head));
 }
 
 void Endpoint::received(Connection &from, Bytes message)

@@ -23,7 +23,8 @@ public:
         bool ordered;          ///< and their messages must come in order
         size_t transmit_depth; ///< for each peer
         uint32_t tclass = FI_TC_UNSPEC;
-        uint64_t orders = 0; ///< of what it transmits, as FI_ORDER_* flags
+        uint64_t orders = 0;           ///< of what it transmits, as FI_ORDER_* flags
+        std::optional<Address> head{}; ///< as in an Iface::Config
     };
     using OpenIface = std::function<std::unique_ptr<Iface>(Iface::Client &, const Iface::Config &)>;
 
@@ -58,6 +59,16 @@ public:
     /// operations get a moment. It takes the lock itself.
     void close();
 
+    // For a member of a scalable endpoint
+    /// The head is given the addresses of the members that have receive contexts.
+    void set_receive_contexts(std::vector<Address> members)
+    {
+        receive_contexts_ = std::move(members);
+    }
+    /// Ends the work and the binds of one direction, FI_TRANSMIT or FI_RECV, which can then start
+    /// anew. It takes the lock itself.
+    void close_context(uint64_t direction);
+
     // For the domain
     void tick(util::Time now);
     void recall();
@@ -78,6 +89,14 @@ private:
     }
     void keys_changed(Connection &connection) override { tx_.keys.forget(Peer::of(connection)); }
     void short_of_resources() override { peers_.check_all(); }
+    std::optional<Address> receive_context(uint32_t index) const override
+    {
+        return index < receive_contexts_.size() ? std::optional(receive_contexts_[index])
+                                                : std::nullopt;
+    }
+    void found_context(Connection &head, uint32_t index,
+                       const std::optional<Address> &member) override;
+    void found_head(Connection &member, const Address &head) override;
     bool has_work(const Connection &connection) const override
     {
         return Peer::of(connection).tx_queue.outstanding > 0;
@@ -86,6 +105,9 @@ private:
     void resumed(Connection &connection) override;
     bool may_restart(const Connection &connection, MessageCounts counts) const override;
     void restarted(Connection &connection) override;
+
+    void close_transmit_context();
+    void close_receive_context();
 
     void tend(Peer &peer, util::Time now) override;
     void freeing(Peer &peer) override { stats_.keep(peer); }
@@ -104,6 +126,7 @@ private:
     CounterBinder binder_;
     EndpointStats stats_;
     HeapTrimmer trimmer_;
+    std::vector<Address> receive_contexts_;
     std::optional<Deliveries> before_exit_;
     bool may_exit_ = false;
     util::Time next_roll_call_;

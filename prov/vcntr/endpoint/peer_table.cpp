@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/endpoint/peer_table.hpp"
 
+#include "vcntr/endpoint/peer_contexts.hpp"
+
 namespace vcntr {
 namespace {
 
@@ -36,9 +38,19 @@ Peer &PeerTable::get(const Address &address)
     return peer;
 }
 
-Peer *PeerTable::look_up(fi_addr_t index)
+Peer *PeerTable::look_up(fi_addr_t address)
 {
-    const Address *address = addresses_ ? addresses_->find(index) : nullptr;
+    if (!addresses_)
+        return nullptr;
+    const auto [index, context] = addresses_->split(address);
+    Peer *head = index < by_index_.size() ? by_index_[index] : nullptr;
+    head = head ? head : first_use(index);
+    return head && context != 0 ? PeerContexts::find(*head, context) : head;
+}
+
+Peer *PeerTable::first_use(fi_addr_t index)
+{
+    const std::optional<Address> address = addresses_->find(index);
     if (!address)
         return nullptr;
     by_index_.resize(std::max<size_t>(by_index_.size(), index + 1));
@@ -55,9 +67,13 @@ void PeerTable::remove(fi_addr_t index, const Address &address)
         return;
     if (index < by_index_.size() && std::exchange(by_index_[index], nullptr))
         --peer->table.av_entries;
-    peer->table.removed = true;
-    peer->table.next_check = peer->table.since = util::Clock::now();
-    peer->review_soon();
+    const auto note_removal = [](Peer *one) {
+        one->table.removed = true;
+        one->table.next_check = one->table.since = util::Clock::now();
+        one->review_soon();
+    };
+    note_removal(peer);
+    std::ranges::for_each(peer->contexts.members, note_removal);
 }
 
 void PeerTable::check_all()
@@ -80,6 +96,7 @@ void PeerTable::review(Peer &peer, util::Time now)
         peer.table.references == 0 && !remembered && peer.tx_queue.dropped_injects == 0;
     if (unused && peer.idle() && peer.connection().released()) {
         client_.freeing(peer);
+        PeerContexts::leave(peer);
         iface_.remove(peer.connection());
         peers_.erase(Address(peer.address()));
     } else if (!peer.lost()) {

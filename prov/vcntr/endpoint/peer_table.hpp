@@ -38,13 +38,21 @@ public:
         return addresses_ ? addresses_->index_of(peer) : FI_ADDR_NOTAVAIL;
     }
 
-    /// Null if that is not in the address vector.
+    /// Null if that is not in the address vector, or names a receive context that is not known.
     Peer *at(fi_addr_t index)
     {
         Peer *known = index < by_index_.size() ? by_index_[index] : nullptr;
         if (known) [[likely]]
             return known;
         return look_up(index);
+    }
+    /// The same for the source of a receive, which is a scalable endpoint as a whole.
+    Peer *source_at(fi_addr_t index)
+    {
+        Peer *known = index < by_index_.size() ? by_index_[index] : nullptr;
+        if (known) [[likely]]
+            return known;
+        return look_up(addresses_->split(index).index);
     }
     /// Makes the peer if it is new.
     Peer &get(const Address &address);
@@ -64,7 +72,8 @@ public:
     }
 
 private:
-    [[gnu::noinline, gnu::cold]] Peer *look_up(fi_addr_t index);
+    [[gnu::noinline]] Peer *look_up(fi_addr_t address);
+    [[gnu::noinline, gnu::cold]] Peer *first_use(fi_addr_t index);
     void review(Peer &peer, util::Time now);
     void note_lost(Peer &peer);
     void keep_watch(Peer &peer, util::Time now);

@@ -72,7 +72,7 @@ StatsRegistry::Set::~Set()
     registry_.sets_.remove(this);
 }
 
-void StatsRegistry::Set::attach(Scope scope)
+void StatsRegistry::Set::require_apart(Scope scope) const
 {
     const auto includes = [](Scope whole, Scope part) {
         return !whole.endpoint || whole == part || whole == Scope{part.endpoint};
@@ -80,6 +80,11 @@ void StatsRegistry::Set::attach(Scope scope)
     for (const Tap &tap : taps_)
         if (includes(tap.scope, scope) || includes(scope, tap.scope))
             throw Error(FI_EINVAL, "the set counts that already, in whole or in part");
+}
+
+void StatsRegistry::Set::attach(Scope scope)
+{
+    require_apart(scope);
     taps_.push_back({scope, registry_.figures(scope), refer_to(scope.peer)});
 }
 

@@ -46,7 +46,10 @@ public:
 
         const stats::Kind &kind() const { return kind_; }
         /// Throws if it is attached to that already, or to what includes it or is part of it.
+        void require_apart(Scope scope) const;
+        /// It throws as that does.
         void attach(Scope scope);
+        bool is_attached() const { return !taps_.empty(); }
         stats::Figures read() const;
         void clear();
 
@@ -72,7 +75,10 @@ public:
 
     void add(Subject &endpoint) { endpoints_.emplace(&endpoint, ++endpoints_opened_); }
     void remove(Subject &endpoint);
-    void add(Counter &counter) { counters_.emplace(&counter, ++counters_opened_); }
+    void add(Counter &counter)
+    {
+        counters_opened_ += counters_.try_emplace(&counter, counters_opened_ + 1).second ? 1 : 0;
+    }
     void remove(Counter &counter) { counters_.erase(&counter); }
 
     bool publishes() const { return segment_.has_value(); }

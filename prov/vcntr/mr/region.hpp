@@ -58,6 +58,13 @@ public:
         key = rkey();
     }
 
+    /// The same memory, with the same key, on another opening of the device.
+    Region(const Device &device, const Region &model)
+        : key(model.key), base(model.base), memory_(model.memory_), address_(model.address_),
+          length_(model.length_), on_gpu_(model.on_gpu_), access_(model.access_),
+          mr_(memory_->register_part(device, address_, length_, access_))
+    {}
+
     /// It can outlive the region.
     const std::shared_ptr<const Memory> &memory() const { return memory_; }
     bool on_gpu() const { return on_gpu_; }

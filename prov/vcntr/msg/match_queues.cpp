@@ -14,7 +14,7 @@ MatchKey key_of(const RxRequest &receive)
 
 MatchKey key_of(const Message &message, Pattern pattern)
 {
-    return {pattern, message.from.get(), message.header.tag, message.order};
+    return {pattern, message.from->source, message.header.tag, message.order};
 }
 
 /// The oldest entry that looks like that to the pattern, if any.
@@ -78,7 +78,7 @@ RxRequest *ReceiveQueue::look_up(const Peer &from, uint64_t tag)
     build_index();
     RxRequest *best = nullptr;
     for (const auto &[pattern, count] : patterns_)
-        if (RxRequest *const *found = oldest(index_, pattern, &from, tag))
+        if (RxRequest *const *found = oldest(index_, pattern, from.source, tag))
             best = best && best->order < (*found)->order ? best : *found;
     return best;
 }

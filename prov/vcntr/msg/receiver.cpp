@@ -147,6 +147,13 @@ void Receiver::close()
             matcher_.receives(tagged).remove(*rx);
 }
 
+void Receiver::cancel_all()
+{
+    for (const bool tagged : {false, true})
+        while (RxRequest *rx = matcher_.receives(tagged).first())
+            abandon(*rx, FI_ECANCELED);
+}
+
 RxRequest *Receiver::admit(Peer &peer, const wire::Header &header, Bytes body)
 {
     RxRequest *rx = matcher_.find_or_keep(peer, header, body);

@@ -25,6 +25,8 @@ public:
     void fail_all(Peer &peer) noexcept;
     /// Leaves the posted receives unmatched for good.
     void close();
+    /// Cancels every receive that is posted.
+    void cancel_all();
 
     /// The step of taking a message that can fail. It returns what Matcher::find_or_keep() does.
     RxRequest *admit(Peer &peer, const wire::Header &header, Bytes body);

@@ -9,7 +9,7 @@ namespace vcntr {
 struct Selector {
     bool takes(const Peer *from, uint64_t sent) const
     {
-        return ((sent ^ tag) & ~ignore) == 0 && (!source || source == from);
+        return ((sent ^ tag) & ~ignore) == 0 && (!source || source == from->source);
     }
 
     const Peer *source; ///< null for any

@@ -55,6 +55,17 @@ void GroupPool::extend(const CounterGroup &base, Counter &counter)
     }
 }
 
+void GroupPool::retract(const CounterGroup &base, Counter &counter)
+{
+    const auto retract_from = [&](auto &entries) {
+        for (auto &[key, entry] : entries)
+            if (key.first == &base && entry.has(counter) && !is_for(entry, counter))
+                entry.release(counter);
+    };
+    retract_from(entries_);
+    retract_from(parted_);
+}
+
 const char *GroupPool::obstacle(const Entry &entry) const
 {
     if (const char *why = settings_.why_host_counts(device_.why_no_counters()))

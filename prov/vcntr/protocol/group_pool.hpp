@@ -38,6 +38,8 @@ public:
     bool is_for(const CounterGroup &group, const Counter &counter) const;
     /// Binds the counter to the groups that follow `base`.
     void extend(const CounterGroup &base, Counter &counter);
+    /// The reverse.
+    void retract(const CounterGroup &base, Counter &counter);
     /// Gives it a device counter and lanes, if it lacks them and can have them. Under
     /// Counting::device, throws if it is only for their number that it cannot. Returns false until
     /// a chore has made them.

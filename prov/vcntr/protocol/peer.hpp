@@ -74,6 +74,16 @@ public:
         uint64_t index_generation = 0;
     } table;
 
+    /// What the application knows it as: itself, or the head of its scalable endpoint.
+    Peer *source = this;
+    /// The PeerContexts', like that.
+    struct {
+        std::vector<Peer *> members; ///< each has a reference to it
+        /// By receive context. One is null if it has no such context.
+        std::vector<std::optional<Peer *>> answers;
+        util::Time asked_at = util::kNever; ///< first, since its last answer
+    } contexts;
+
     PeerStats stats; ///< any component adds to it
 
     /// The CounterChoice's: for sends, writes and reads. Null unless its address has a counter.

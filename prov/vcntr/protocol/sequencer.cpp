@@ -248,6 +248,15 @@ bool Sequencer::cancel(const void *context)
     return true;
 }
 
+void Sequencer::cancel_all(Peer &peer)
+{
+    if (peer.sequencer.to_cancel.empty())
+        for (const auto &[sequence, tx] : peer.sequencer.awaiting_match)
+            if (!tx->injected() && !tx->withdrawn)
+                peer.sequencer.to_cancel.push_back(sequence);
+    send_cancellations(peer);
+}
+
 bool Sequencer::recall(Peer &peer)
 {
     const size_t before = peer.sequencer.to_cancel.size();

@@ -52,6 +52,8 @@ public:
     /// Asks the receiver to drop the message with that context. Returns false if none waits for a
     /// match.
     bool cancel(const void *context);
+    /// The same for all to that peer, other than injects.
+    void cancel_all(Peer &peer);
     /// Marks for the same those whose loans are recalled, and returns whether there are any.
     static bool recall(Peer &peer);
     void send_cancellations(Peer &peer);

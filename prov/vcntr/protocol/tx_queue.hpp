@@ -38,6 +38,7 @@ public:
     void finish(TxRequest &tx, Outcome outcome);
     /// From now on, injects that fail are noted, as nothing else can tell of them.
     void close() { closing_ = true; }
+    void reopen() { closing_ = false; }
     void shrink() { requests_.shrink(); }
 
     // For TxProtocol::prepare()

@@ -13,9 +13,12 @@ namespace vcntr {
 
 static_assert(std::endian::native == std::endian::little, "the wire formats are little-endian");
 
-inline constexpr uint8_t kWireVersion = 8;
+inline constexpr uint8_t kWireVersion = 9;
 /// The largest QP number, and the largest PSN.
 inline constexpr uint32_t kMax24Bits = 0xffffff;
+
+/// The most contexts of either direction that a scalable endpoint has.
+inline constexpr uint32_t kMaxContexts = 64;
 
 /// An endpoint's name: the QP that takes its handshakes.
 struct Address {

@@ -140,6 +140,13 @@ public:
     /// Finds out whether the peer is there, unless it has ended. If it is lost or turns out to be,
     /// the client hears the result.
     virtual void ping() = 0;
+    /// Pings the peer for the address of that receive context, which Client::found_context() gets.
+    /// A later question can displace it.
+    void ask_for_context(uint32_t index)
+    {
+        wanted_context_ = index;
+        ping();
+    }
     /// Pings a peer that is not lost, if the two have ever been connected.
     void check_alive()
     {
@@ -178,6 +185,7 @@ protected:
     bool wants_reads_told_ = false;
     bool has_been_rma_target_ = false;
     uint32_t generation_ = 0;
+    uint32_t wanted_context_ = 0;
     uint32_t max_rdma_ = UINT32_MAX;
     std::array<Lane *, kLaneKinds> known_lanes_{};
 
@@ -218,6 +226,15 @@ public:
         /// The device has refused a QP or an address handle, which dead peers may be holding.
         virtual void short_of_resources() = 0;
 
+        // Of scalable endpoints
+        /// The address of its own member with that receive context, if there is one.
+        virtual std::optional<Address> receive_context(uint32_t index) const = 0;
+        /// The same of the peer's.
+        virtual void found_context(Connection &head, uint32_t index,
+                                   const std::optional<Address> &member) = 0;
+        /// The peer is a member of the scalable endpoint with that address.
+        virtual void found_head(Connection &member, const Address &head) = 0;
+
         /// Whether any of the application's operations to the peer is under way.
         virtual bool has_work(const Connection &connection) const = 0;
         /// The connection has an error, or a further one. Work that is posted still completes.
@@ -237,10 +254,11 @@ public:
     struct Config {
         bool direct_recv;
         bool ordered_recv;
-        bool counts_remote_rma; ///< from when it has device counters
-        bool reserves_receives; ///< if the transport can: see Connection::reserve_receives()
-        uint32_t tclass;        ///< FI_TC_UNSPEC for that of the domain
-        bool translated;        ///< as in an Address
+        bool counts_remote_rma;        ///< from when it has device counters
+        bool reserves_receives;        ///< if the transport can: see Connection::reserve_receives()
+        uint32_t tclass;               ///< FI_TC_UNSPEC for that of the domain
+        bool translated;               ///< as in an Address
+        std::optional<Address> head{}; ///< of its scalable endpoint, unless it is that itself
     };
 
     /// The endpoint's own device counters. Any can be null.

@@ -293,14 +293,15 @@ TEST(misuse, calls_that_are_not_implemented_give_enosys)
     Node a;
     uint64_t word = 0;
     fid_pep *pep = nullptr;
-    fid_ep *sep = nullptr;
+    fid_ep *srx = nullptr;
     fid_wait *wait_set = nullptr;
     fid_poll *poll_set = nullptr;
     fi_wait_attr wait_attr{};
     fi_poll_attr poll_attr{};
     REFUSED(fi_connect(a.ep, &word, nullptr, 0), -FI_ENOSYS, "does not have this call");
     REFUSED(fi_passive_ep(a.fabric, a.info, &pep, nullptr), -FI_ENOSYS, "does not have this call");
-    REFUSED(fi_scalable_ep(a.domain, a.info, &sep, nullptr), -FI_ENOSYS, "does not have this call");
+    REFUSED(fi_srx_context(a.domain, nullptr, &srx, nullptr), -FI_ENOSYS,
+            "does not have this call");
     REFUSED(fi_wait_open(a.fabric, &wait_attr, &wait_set), -FI_ENOSYS, "does not have this call");
     REFUSED(fi_poll_open(a.domain, &poll_attr, &poll_set), -FI_ENOSYS, "does not have this call");
     REFUSED(fi_control(&a.ep->fid, 9999, &word), -FI_ENOSYS, "no control command 9999");

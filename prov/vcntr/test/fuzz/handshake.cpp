@@ -20,6 +20,10 @@ Handshake next_handshake(Input &input, const RawPeer &peer, Handshake::Type type
     if (packet.slot != 0)
         packet.to = input.rarely() ? vcntr::Path::kDirectRecv : input.below(3);
     packet.your_qpn = input.mostly<uint32_t>(0);
+    if (input.rarely()) {
+        packet.kin = packet.from;
+        packet.kin.qpn += input.below(3);
+    }
     packet.generation = input.mostly<uint32_t>(input.below(3));
     return packet;
 }

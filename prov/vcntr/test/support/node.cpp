@@ -122,7 +122,10 @@ Domain::~Domain()
             if (wanted(objects_[i]->fclass))
                 close(objects_[i]);
     };
-    close_all([](size_t kind) { return kind == FI_CLASS_EP; });
+    close_all([](size_t kind) {
+        return kind == FI_CLASS_EP || kind == FI_CLASS_TX_CTX || kind == FI_CLASS_RX_CTX;
+    });
+    close_all([](size_t kind) { return kind == FI_CLASS_SEP; });
     close_all([](size_t kind) { return kind == FI_CLASS_MR; });
     close_all([](size_t kind) { return kind != FI_CLASS_EQ; });
     OK(fi_close(&domain->fid));
@@ -130,9 +133,10 @@ Domain::~Domain()
     OK(fi_close(&fabric->fid));
 }
 
-fid_av *Domain::open_av(fi_av_type type)
+fid_av *Domain::open_av(fi_av_type type, int rx_ctx_bits)
 {
     fi_av_attr attr{};
+    attr.rx_ctx_bits = rx_ctx_bits;
     attr.type = type;
     fid_av *av = nullptr;
     OK(fi_av_open(domain, &attr, &av, nullptr));
@@ -252,19 +256,40 @@ const char *event_name(uint64_t event)
 
 Endpoint::Endpoint(Domain &owner, const Config &config)
     : owner(owner), ep(owner.open_ep(config.ep_context, config.ep_flags)),
-      av(owner.open_av(config.av_type)),
+      av(owner.open_av(config.av_type, config.rx_ctx_bits)),
       tx_cq(owner.open_cq(config.cq_format, config.cq_wait, config.cq_size)),
       rx_cq(owner.open_cq(config.cq_format, config.cq_wait, config.cq_size))
 {
-    const uint64_t selective = config.selective ? FI_SELECTIVE_COMPLETION : 0;
     OK(fi_ep_bind(ep, &av->fid, 0));
+    set_up(config);
+}
+
+Endpoint::Endpoint(Domain &owner, const Config &config, fid_ep *sep, fid_av *av, int index)
+    : owner(owner), index(index), av(av),
+      tx_cq(owner.open_cq(config.cq_format, config.cq_wait, config.cq_size)),
+      rx_cq(owner.open_cq(config.cq_format, config.cq_wait, config.cq_size))
+{
+    OK(fi_tx_context(sep, index, nullptr, &ep, config.ep_context));
+    owner.adopt(&ep->fid);
+    OK(fi_rx_context(sep, index, nullptr, &rx_context, config.ep_context));
+    owner.adopt(&rx_context->fid);
+    set_up(config);
+}
+
+void Endpoint::set_up(const Config &config)
+{
+    const uint64_t selective = config.selective ? FI_SELECTIVE_COMPLETION : 0;
     OK(fi_ep_bind(ep, &tx_cq->fid, FI_TRANSMIT | selective));
-    OK(fi_ep_bind(ep, &rx_cq->fid, FI_RECV | selective));
+    OK(fi_ep_bind(receiver(), &rx_cq->fid, FI_RECV | selective));
     for (const uint64_t event : all_events)
         if (config.counters && allows(owner.info->caps, event))
             counters_.at(index_of(event)) = add_counter(event, config.cntr_wait);
+    if (config.stx != nullptr)
+        OK(fi_ep_bind(ep, &config.stx->fid, 0));
     if (config.enable)
         OK(fi_enable(ep));
+    if (config.enable && rx_context != nullptr)
+        OK(fi_enable(rx_context));
     endpoints.push_back(this);
 }
 
@@ -292,8 +317,8 @@ fi_addr_t Endpoint::address_of(const Endpoint &peer)
     const Name name = peer.name();
     for (const auto &[known, address] : peers_)
         if (known.bytes == name.bytes)
-            return address;
-    return peers_.emplace_back(name, insert(name)).second;
+            return fi_rx_addr(address, peer.index, context_bits);
+    return fi_rx_addr(peers_.emplace_back(name, insert(name)).second, peer.index, context_bits);
 }
 
 fid_cntr *Endpoint::counter(uint64_t event) const
@@ -304,7 +329,8 @@ fid_cntr *Endpoint::counter(uint64_t event) const
 fid_cntr *Endpoint::add_counter(uint64_t events, fi_wait_obj wait, fi_cntr_events unit)
 {
     fid_cntr *cntr = owner.open_cntr(wait, unit);
-    OK(fi_ep_bind(ep, &cntr->fid, events));
+    const bool receives = (events & (FI_SEND | FI_WRITE | FI_READ)) == 0;
+    OK(fi_ep_bind(receives ? receiver() : ep, &cntr->fid, events));
     return cntr;
 }
 
@@ -342,6 +368,8 @@ void Endpoint::drive() const
 void Endpoint::shut()
 {
     owner.close(&std::exchange(ep, nullptr)->fid);
+    if (rx_context != nullptr)
+        owner.close(&std::exchange(rx_context, nullptr)->fid);
     passive = true;
 }
 

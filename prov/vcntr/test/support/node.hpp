@@ -43,6 +43,7 @@ struct Config {
     uint64_t rx_flags = 0;
     size_t tx_size = 0;
     fi_av_type av_type = FI_AV_TABLE;
+    int rx_ctx_bits = 0;
     fi_cq_format cq_format = FI_CQ_FORMAT_DATA;
     fi_wait_obj cq_wait = FI_WAIT_NONE;
     size_t cq_size = 0;
@@ -50,7 +51,8 @@ struct Config {
     bool counters = true; // one on each event that the capabilities allow
     fi_wait_obj cntr_wait = FI_WAIT_UNSPEC;
     void *ep_context = nullptr;
-    uint64_t ep_flags = 0; // for fi_endpoint2()
+    uint64_t ep_flags = 0;  // for fi_endpoint2()
+    fid_stx *stx = nullptr; // it is bound last
     bool enable = true;
     // For fi_getinfo()
     const char *node = nullptr;
@@ -82,7 +84,7 @@ public:
     explicit Domain(const Config &config = {});
     ~Domain();
 
-    fid_av *open_av(fi_av_type type = FI_AV_TABLE);
+    fid_av *open_av(fi_av_type type = FI_AV_TABLE, int rx_ctx_bits = 0);
     fid_cq *open_cq(fi_cq_format format = FI_CQ_FORMAT_DATA, fi_wait_obj wait = FI_WAIT_NONE,
                     size_t size = 0);
     fid_cntr *open_cntr(fi_wait_obj wait = FI_WAIT_UNSPEC,
@@ -132,10 +134,15 @@ struct Name {
     size_t size = 64;
 };
 
+// Peers that name a receive context have this in their Config.
+constexpr int context_bits = 4;
+
 // An endpoint with its own AV, CQs and counters.
 class Endpoint {
 public:
     Endpoint(Domain &owner, const Config &config);
+    // The two contexts with that index of a scalable endpoint, which is bound to that AV.
+    Endpoint(Domain &owner, const Config &config, fid_ep *sep, fid_av *av, int index);
     ~Endpoint();
     Endpoint(const Endpoint &) = delete;
     Endpoint &operator=(const Endpoint &) = delete;
@@ -158,9 +165,12 @@ public:
     void reset() const;
     void drive() const;
     void shut();
+    fid_ep *receiver() const { return rx_context != nullptr ? rx_context : ep; }
 
     Domain &owner;
-    fid_ep *ep;
+    fid_ep *ep = nullptr;
+    fid_ep *rx_context = nullptr;
+    int index = 0;
     fid_av *av;
     fid_cq *tx_cq;
     fid_cq *rx_cq;
@@ -168,6 +178,8 @@ public:
     bool passive = false;
 
 private:
+    void set_up(const Config &config);
+
     std::array<fid_cntr *, all_events.size()> counters_{};
     std::vector<std::pair<Name, fi_addr_t>> peers_;
 };

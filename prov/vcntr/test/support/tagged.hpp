@@ -33,7 +33,7 @@ struct Letter {
                         fi_addr_t from = FI_ADDR_UNSPEC)
     {
         const fi_msg_tagged message = describe(from, tag, ignore, 0);
-        return fi_trecvmsg(at.ep, &message, flags);
+        return fi_trecvmsg(at.receiver(), &message, flags);
     }
 
     Letter &receive(const Endpoint &at, uint64_t tag, uint64_t ignore = 0, uint64_t flags = 0,

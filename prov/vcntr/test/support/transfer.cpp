@@ -206,7 +206,7 @@ Transfer &Transfer::post(Where where)
 Transfer &Transfer::post_receive(Where where)
 {
     const auto receive = [this] {
-        return fi_recv(to.ep, sink.data(), receive_size, nullptr, FI_ADDR_UNSPEC, this);
+        return fi_recv(to.receiver(), sink.data(), receive_size, nullptr, FI_ADDR_UNSPEC, this);
     };
     if (is_message(call))
         retry(receive, "fi_recv", where);

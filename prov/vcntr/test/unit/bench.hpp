@@ -137,9 +137,9 @@ public:
     int last_error = 0;
 
 private:
-    const Address *find(fi_addr_t index) const override
+    std::optional<Address> find(fi_addr_t index) const override
     {
-        return index < av_.size() && av_[index] ? &*av_[index] : nullptr;
+        return index < av_.size() ? av_[index] : std::nullopt;
     }
     fi_addr_t index_of(const Address &address) const override;
 

@@ -23,6 +23,11 @@ struct IdleLane final : CmLane {
 };
 
 struct Directory final : Iface::Client {
+    std::optional<Address> receive_context(uint32_t /*index*/) const override { return {}; }
+    void found_context(Connection & /*head*/, uint32_t /*index*/,
+                       const std::optional<Address> & /*member*/) override
+    {}
+    void found_head(Connection & /*member*/, const Address & /*head*/) override {}
     Connection *connection_to(const Address &address, bool /*create*/) override
     {
         return connections.at(address.qpn).get();

@@ -95,7 +95,10 @@ void CmConnection::try_to_tell(Type type)
         const bool gives_up = type == Type::goodbye && ended_ && !closed_;
         tell({.type = type,
               .flags = static_cast<uint8_t>(gives_up ? Handshake::kGivesUp : 0),
-              .epoch = generation_});
+              .epoch = generation_,
+              .slot = type == Type::ping   ? wanted_context_
+                      : type == Type::pong ? asked_context_
+                                           : 0});
     } catch (const std::exception &) {
         iface_.report_failure(); // the peer finds out by a timeout instead
     }
@@ -125,6 +128,7 @@ void CmConnection::handle(const Handshake &packet)
         return handle_while_lost(packet);
 
     learn(packet);
+    handle_contexts(packet);
     seat_.handle(packet);
     if (packet.type == Type::request) {
         accept(packet);
@@ -138,6 +142,18 @@ void CmConnection::handle(const Handshake &packet)
     } else if (packet.type == Type::pong && packet.epoch == iface_.generation()) {
         pings_.reset();
     }
+}
+
+void CmConnection::handle_contexts(const Handshake &packet)
+{
+    if (packet.type == Type::ping)
+        asked_context_ = packet.slot;
+    if (!packet.tells_of_context())
+        return;
+    iface_.client().found_context(*this, packet.slot,
+                                  packet.has_kin() ? std::optional(packet.kin) : std::nullopt);
+    if (packet.slot == wanted_context_)
+        wanted_context_ = 0;
 }
 
 void CmConnection::hold(const Handshake &request)

@@ -83,6 +83,7 @@ private:
     };
 
     void try_to_tell(Handshake::Type type);
+    void handle_contexts(const Handshake &packet);
     void hold(const Handshake &request);
     bool is_current(const Handshake &packet);
     void handle_while_lost(const Handshake &packet);
@@ -115,6 +116,7 @@ private:
     bool is_target_ = false;     ///< the peer has asked for a lane
     bool is_rma_target_ = false; ///< and has one whose RMA this end may count
     bool pong_owed_ = false;
+    uint32_t asked_context_ = 0; ///< by its last ping
     uint8_t peers_flags_ = 0;
     uint32_t peers_era_ = 0;
     uint32_t era_ = 0;

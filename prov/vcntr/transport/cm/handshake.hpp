@@ -48,6 +48,9 @@ struct Handshake {
                type == Type::busy || type == Type::rested;
     }
 
+    bool tells_of_context() const { return type == Type::pong && slot != 0; }
+    bool has_kin() const { return kin != Address{}; }
+
     Address from{};
     Type type{};
     uint8_t flags = 0;
@@ -56,7 +59,7 @@ struct Handshake {
     uint32_t epoch = 0; ///< numbers a request, a rest or a disconnect, and the answer to it
     uint32_t qpn = 0;
     uint32_t psn = 0;
-    uint32_t slot = 0;       ///< from 1, for a pooled lane
+    uint32_t slot = 0;       ///< from 1: a pooled lane, or in a ping or a pong a receive context
     uint32_t to = 0;         ///< as in a Path
     uint32_t generation = 0; ///< counts the changes of the sender's flags and region counters
     uint32_t era = 0;        ///< counts the times that QPs at which your lanes end have stopped
@@ -70,7 +73,10 @@ struct Handshake {
     /// In a request on RC, the QP to which the sender's is connected already, or else 0.
     uint32_t your_qpn = 0;
     uint32_t your_psn = 0;
+    /// In a pong with a slot, the member with that receive context. Otherwise the sender's head.
+    /// It is left as it is if there is none.
+    Address kin{};
 };
-static_assert(sizeof(Handshake) == 104);
+static_assert(sizeof(Handshake) == 136);
 
 } // namespace vcntr

@@ -13,8 +13,11 @@ constexpr std::chrono::milliseconds kGoodbyeWait{10};
 /// Null if it is sound.
 const char *why_malformed(const Handshake &packet, const Device &device)
 {
-    if (const char *why = packet.from.why_unusable(device.nic() ? *device.nic() : device))
+    const Device &of_addresses = device.nic() ? *device.nic() : device;
+    if (const char *why = packet.from.why_unusable(of_addresses))
         return why;
+    if (packet.has_kin() && packet.kin.why_unusable(of_addresses))
+        return "it names an unusable address for its scalable endpoint";
     if (packet.type > Handshake::kLastType)
         return "its type is unknown";
     if (static_cast<size_t>(packet.lane) >= kLaneKinds || packet.slot > Handshake::kMaxSlots ||
@@ -31,7 +34,7 @@ CmIface::CmIface(DeviceContext &context, Client &client, const Config &config, c
     : in_use_(nic ? nic->in_use_ : std::make_shared<bool>()),
       address_(nic ? nic->address_ : Address::of(context.device)),
       timer_(context.worker.timers(), [this](util::Time now) { tick(now); }), context_(context),
-      client_(client),
+      client_(client), head_(config.head),
       service_(config.tclass != FI_TC_UNSPEC ? context.device.service(config.tclass)
                                              : context.service)
 {
@@ -186,6 +189,8 @@ void CmIface::send(CmConnection &to, Handshake &packet)
     if (to.parted && packet.type != Handshake::Type::goodbye)
         return;
     packet.from = address_;
+    packet.kin = (packet.tells_of_context() ? client_.receive_context(packet.slot) : head_)
+                     .value_or(Address{});
     packet.flags |= flags_;
     packet.generation = generation_;
     packet.reads = context_.device.reads_served();
@@ -201,6 +206,8 @@ try {
     if (const char *why = whole ? why_malformed(packet, context_.device) : "its length is wrong")
         return warn(FI_LOG_EP_CTRL, "dropping a handshake: %s", why);
     Connection *connection = enabled_ ? client_.connection_to(packet.from, packet.asks()) : nullptr;
+    if (connection && packet.has_kin() && !packet.tells_of_context())
+        client_.found_head(*connection, packet.kin);
     if (connection && connection->nearby() == is_nearby())
         static_cast<CmConnection *>(connection)->handle(packet);
     else if (connection)

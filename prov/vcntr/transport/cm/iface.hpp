@@ -144,6 +144,7 @@ private:
 
     DeviceContext &context_;
     Client &client_;
+    const std::optional<Address> head_;
     Service service_;
     Counters counters_{};
     DeviceCounters receive_counter_;
