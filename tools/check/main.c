@@ -31,6 +31,18 @@ static _Noreturn void usage(FILE *to, int status)
     exit(status);
 }
 
+/* The user's own folders come first. */
+static void add_provider_path(void)
+{
+    const char *given = getenv("FI_PROVIDER_PATH");
+    char *path = NULL;
+
+    if (asprintf(&path, "%s%s" MODULE_DIR, given ? given : "", given && *given ? ":" : "") < 0)
+        fail("out of memory");
+    setenv("FI_PROVIDER_PATH", path, 1);
+    free(path);
+}
+
 /* Returns 0 in the child. */
 static pid_t start_child(void)
 {
@@ -110,7 +122,7 @@ int main(int argc, char **argv)
     dup2(STDOUT_FILENO, STDERR_FILENO);
     setvbuf(stdout, NULL, _IOLBF, 0);
     setenv("FI_PROVIDER", "vcntr", 1);
-    setenv("FI_PROVIDER_PATH", MODULE_DIR, 0);
+    add_provider_path();
     setenv("FI_LOG_LEVEL", "warn", 0);
     /* Two processes of one host would bypass a NIC. */
     setenv("FI_VCNTR_SHARED_MEMORY", "no", 0);

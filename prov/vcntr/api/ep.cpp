@@ -136,7 +136,7 @@ ssize_t Ep::cancel(void *context)
 {
     Station &station = core_.station();
     const util::Guard guard(station.shard().worker().lock());
-    station.endpoint().cancel(context);
+    station.endpoint().cancel(context, core_.directions());
     return 0;
 }
 

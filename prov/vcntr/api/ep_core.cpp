@@ -16,9 +16,9 @@ EpCore::EpCore(Domain &owner, const fi_info &info, uint64_t flags)
         open_station(owner.shards().main());
 }
 
-EpCore::EpCore(Domain &owner, Station &head, Station &member, uint64_t direction, uint64_t own_caps)
+EpCore::EpCore(Domain &owner, Station &member, uint64_t direction, uint64_t own_caps)
     : domain(use(owner)), caps(own_caps), max_size(max_transfer(owner.device())),
-      has_hmem(owner.has_hmem()), directions_(direction), head_(&head)
+      has_hmem(owner.has_hmem()), directions_(direction), is_context_(true)
 {
     if (member.open_contexts.fetch_or(direction) & direction)
         throw Error(FI_EBUSY, "that context is open already");
@@ -27,9 +27,9 @@ EpCore::EpCore(Domain &owner, Station &head, Station &member, uint64_t direction
 
 EpCore::~EpCore()
 {
-    if (!head_)
+    if (!is_context_)
         return;
-    endpoint->close_context(directions_);
+    current->close_context(directions_);
     current->open_contexts &= ~directions_;
 }
 
@@ -78,13 +78,13 @@ void EpCore::bind(Av &vector, uint64_t flags)
     const std::lock_guard alone(mutex_);
     if (enabled_)
         throw Error(FI_EOPBADSTATE, "an address vector must be bound before fi_enable");
-    if (head_ && current->av() != &vector)
+    if (is_context_ && current->av() != &vector)
         throw Error(FI_EINVAL, "a context has the address vector of its scalable endpoint");
     if (early_av_)
         throw Error(FI_EINVAL, "the endpoint already has an address vector");
     if (!current)
         early_av_ = use(vector);
-    else if (!head_)
+    else if (!is_context_)
         current->bind(vector);
 }
 
@@ -122,7 +122,7 @@ void EpCore::bind(Cntr &counter, uint64_t flags)
     // Some programs name them for every endpoint, even one that is no target of RMA.
     if (!(caps & kRemoteDirections))
         flags &= ~kRemoteDirections;
-    if (head_)
+    if (is_context_)
         flags &= directions_ == FI_TRANSMIT ? kTransmitDirections : ~kTransmitDirections;
     if ((flags & kRemoteDirections) && !(caps & FI_RMA_EVENT))
         throw Error(FI_EINVAL, "counting remote reads or writes needs the capability FI_RMA_EVENT");
@@ -162,7 +162,7 @@ void EpCore::bind(Stx &context, uint64_t flags)
     Shard &shard = context.shard_in(*domain);
     require_flags(flags, FI_TRANSMIT, "binding a shared transmit context");
     const std::lock_guard alone(mutex_);
-    if (stx_ || head_)
+    if (stx_ || is_context_)
         throw Error(FI_EINVAL, "the endpoint already has a transmit context");
     if (!current)
         open_station(shard);
@@ -181,9 +181,7 @@ void EpCore::enable()
         throw Error(FI_ENOCQ, "the endpoint has no CQ for FI_TRANSMIT, which errors would go to");
     if ((caps & FI_RECV) && !receive_cq_)
         throw Error(FI_ENOCQ, "the endpoint has no CQ for FI_RECV, which errors would go to");
-    current->enable();
-    if (head_)
-        head_->enable(); // it tells peers where this context is
+    current->enable(directions_);
     enabled_ = true;
     usable = caps & kDirections;
 }

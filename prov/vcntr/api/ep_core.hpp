@@ -13,7 +13,7 @@ public:
     /// An endpoint.
     EpCore(Domain &owner, const fi_info &info, uint64_t flags);
     /// A context of a scalable endpoint, whose direction is FI_TRANSMIT or FI_RECV.
-    EpCore(Domain &owner, Station &head, Station &member, uint64_t direction, uint64_t own_caps);
+    EpCore(Domain &owner, Station &member, uint64_t direction, uint64_t own_caps);
     ~EpCore();
 
     /// An endpoint that still waits for its shared transmit context gets one in the main shard.
@@ -26,6 +26,9 @@ public:
     void bind(Stx &context, uint64_t flags);
     void bind(fi_addr_t address, Cntr &counter, uint64_t flags);
     void enable();
+    /// FI_TRANSMIT, FI_RECV, or for an endpoint both.
+    uint64_t directions() const { return directions_; }
+    bool is_context() const { return is_context_; }
 
     // For transfers. Those that are of the station are there once it is enabled.
     Use<Domain> domain;
@@ -53,7 +56,7 @@ private:
 
     std::mutex mutex_; ///< of the calls that set it up
     const uint64_t directions_ = FI_TRANSMIT | FI_RECV;
-    Station *const head_ = nullptr; ///< of its scalable endpoint
+    const bool is_context_ = false; ///< of a scalable endpoint
     std::optional<Station::Plan> plan_;
     bool needs_stx_ = false;
     bool enabled_ = false;

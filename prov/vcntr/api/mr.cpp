@@ -152,10 +152,19 @@ void Mr::extend_to(Shard &shard)
     if (!region_.copies)
         region_.copies = std::make_unique<decltype(region_.copies)::element_type>();
     std::unique_ptr<ShardRegion> &copy = (*region_.copies)[shard.index];
-    if (!copy)
-        copy = std::make_unique<ShardRegion>(shard, Region(shard.device, region_));
+    try {
+        if (!copy)
+            copy = std::make_unique<ShardRegion>(shard, Region(shard.device, region_));
+    } catch (const Error &error) {
+        if (error.code().value != FI_EFAULT)
+            throw;
+        return warn(FI_LOG_MR,
+                    "a new context cannot use the region with the key %" PRIu64
+                    ", whose memory has been unmapped or protected: %s",
+                    region_.key, error.what());
+    }
     // A counter has no part where it would count nothing, since each part costs its readers a lock.
-    for (; shard.has_targets && copy->binds < binds_.size(); ++copy->binds)
+    for (; shard.has_targets() && copy->binds < binds_.size(); ++copy->binds)
         shard.core.bind(*copy, binds_[copy->binds].counter->in(shard), binds_[copy->binds].events);
 }
 
@@ -172,7 +181,7 @@ int Mr::bind(struct fid *other, uint64_t flags)
     shards.exclusively([&](auto others) {
         binds_.reserve(binds_.size() + 1);
         for (const std::unique_ptr<Shard> &shard : others)
-            if (shard->has_targets)
+            if (shard->has_targets())
                 counter.in(*shard);
     });
     domain_->core().bind(region_, in_main, flags);

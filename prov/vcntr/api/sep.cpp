@@ -39,6 +39,7 @@ Sep::Sep(Domain &domain, const fi_info &info, void *context)
 {
     Station::Plan plan(domain, info, 0);
     caps_ = plan.caps;
+    plan.options.is_member = true;
     if (info.ep_attr) {
         transmit_count_ = std::max<size_t>(info.ep_attr->tx_ctx_cnt, 1);
         receive_count_ = std::max<size_t>(info.ep_attr->rx_ctx_cnt, 1);
@@ -159,8 +160,7 @@ int Sep::open_context(uint64_t direction, int index, Attr *attr, const Attr &who
     const Attr granted = context_attr(caps_, whole, attr);
     given(ep, "the place for the new object");
     open<Ep>(ep,
-             std::make_unique<EpCore>(*domain_, head(), *members_[index].station, direction,
-                                      granted.caps),
+             std::make_unique<EpCore>(*domain_, *members_[index].station, direction, granted.caps),
              direction, granted.op_flags, context);
     if (attr)
         *attr = granted;

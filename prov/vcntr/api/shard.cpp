@@ -28,8 +28,12 @@ Shards::Lease Shards::take(Holder holder)
 {
     const std::lock_guard lock(mutex_);
     if (const Holders &of_main = holders_[static_cast<size_t>(holder)];
-        of_main.count() == 0 || single_)
+        of_main.count() == 0 || single_) {
+        if (of_main.count() == 1)
+            inform(FI_LOG_DOMAIN,
+                   "contexts share one lock, as the domain has FI_TRIGGER or FI_HMEM");
         return {of_main.token, &main_};
+    }
 
     holders_.resize(kKinds + std::min(others_.size() + 1, kMaxShards - 1));
     const auto further = std::span(holders_).subspan(kKinds);
@@ -50,19 +54,13 @@ bool Shards::gave(const Lease &lease)
     });
 }
 
-Shard &Shards::for_target(Shard &shard)
+Shards::Lease Shards::for_target(Shard &shard)
 {
-    if (&shard == &main_)
-        return shard;
     const std::lock_guard lock(mutex_);
-    const bool before = std::exchange(shard.has_targets, true);
-    try {
+    Lease lease(shard.targets, &shard);
+    if (&shard != &main_)
         extend_all(shard);
-    } catch (const std::exception &) {
-        shard.has_targets = before;
-        throw;
-    }
-    return shard;
+    return lease;
 }
 
 void Shards::extend_all(Shard &shard)

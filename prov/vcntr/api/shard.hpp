@@ -22,14 +22,15 @@ struct Shard {
           const Options &options);
 
     Worker &worker() { return core.worker; }
+    /// Whether peers can access regions through it. It needs the Shards' mutex.
+    bool has_targets() const { return targets.use_count() > 1; }
 
     const size_t index; ///< 0 for the main one
     Device device;
     ForkWatch fork_watch{device};
     DomainCore core;
     Transports transports;
-    bool has_targets =
-        false; ///< peers can access regions through it; the Shards' mutex guards this
+    const std::shared_ptr<char> targets = std::make_shared<char>(); ///< each of them shares it
 };
 
 /// A domain's shards. Ordinary endpoints are in the main one. Further ones are opened for contexts,
@@ -63,8 +64,8 @@ public:
     /// One that nobody else holds, while there can be more, and otherwise the least held.
     Lease take(Holder holder);
     bool gave(const Lease &lease);
-    /// Makes it ready for an endpoint that is a target of RMA, and returns it.
-    Shard &for_target(Shard &shard);
+    /// Makes it ready for an endpoint that is a target of RMA, and that keeps the result.
+    Lease for_target(Shard &shard);
 
     void add(Follower &follower);
     void remove(Follower &follower);

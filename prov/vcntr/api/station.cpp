@@ -49,7 +49,8 @@ Station::Plan::Plan(const Domain &domain, const fi_info &info, uint64_t flags)
 {}
 
 Station::Station(Domain &domain, Shard &shard, const Plan &plan)
-    : shard_(plan.caps & kRemoteDirections ? domain.shards().for_target(shard) : shard),
+    : shard_(shard),
+      as_target_(plan.caps & kRemoteDirections ? domain.shards().for_target(shard) : nullptr),
       worker_(shard.worker()), caps_(plan.caps), memory_(shard.transports, plan.options.direct),
       endpoint_(
           shard.core,
@@ -140,11 +141,21 @@ void Station::bind(fi_addr_t address, Cntr &counter, uint64_t flags)
     kept_counters_.back() = std::move(used);
 }
 
-void Station::enable()
+void Station::enable(uint64_t directions)
 {
     const std::lock_guard alone(enabling_);
     const util::PausableGuard guard(worker_.lock());
     endpoint_->binder().enable();
+    if (directions & FI_RECV)
+        endpoint_->open_receive_context();
+}
+
+void Station::close_context(uint64_t direction)
+{
+    endpoint_->close_context(direction);
+    const util::Guard guard(worker_.lock());
+    if (direction == FI_RECV)
+        endpoint_->rx().writer.bind(&**early_entries_);
 }
 
 int Station::why_missing(fi_addr_t address)

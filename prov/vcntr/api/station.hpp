@@ -41,8 +41,9 @@ public:
     void bind(CompletionQueue &queue, uint64_t direction);
     void bind(Cntr &counter, uint64_t flags);
     void bind(fi_addr_t address, Cntr &counter, uint64_t flags);
-    /// Peers are answered from now on.
-    void enable();
+    /// Peers are served from now on. The directions are those of what is being enabled.
+    void enable(uint64_t directions);
+    void close_context(uint64_t direction);
     /// Peers can come before the receive context has a CQ, so this keeps the entries until then.
     void keep_early_entries();
 
@@ -59,6 +60,7 @@ private:
     size_t size_of_option(int level, int name) const;
 
     Shard &shard_;
+    Shards::Lease as_target_; ///< null unless peers can access regions through it
     Worker &worker_;
     const uint64_t caps_;
     int p2p_ = FI_HMEM_P2P_ENABLED; ///< whatever it says, a GPU's data takes no other way

@@ -431,12 +431,14 @@ bool Counter::look()
     const uint64_t value = sample() + addend_;
     if (value != fd_value_)
         signal_fd();
-    if (value >= wake_at_) {
+    if (value >= wake_at_ || value != slept_on_.value_or(value)) {
         // Those who want more name their thresholds again.
         wake_at_ = UINT64_MAX;
+        slept_on_.reset();
         wake_sleepers();
     }
-    return !watched() || ring_after(fd_armed() ? 1 : std::max<uint64_t>(wake_at_ - value, 1));
+    return !watched() ||
+           ring_after(fd_armed() || slept_on_ ? 1 : std::max<uint64_t>(wake_at_ - value, 1));
 }
 
 /// Has the doorbell rung once the device counters may have risen that far since their last samples.

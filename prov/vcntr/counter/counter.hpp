@@ -158,7 +158,7 @@ private:
     /// Whether anything has to follow its value, apart from threads that wait.
     bool has_followers() const { return placement_ || triggers_; }
     bool has_waiting_triggers() const { return triggers_ && triggers_->waiting() > 0; }
-    void wake_at_any_change() override { wake_at_ = std::min(wake_at_, value() + 1); }
+    void wake_at_any_change() override { slept_on_ = slept_on_.value_or(value()); }
     uint64_t sample();
     void catch_up(Lag lag);
     uint64_t take_value();
@@ -201,6 +201,8 @@ private:
 
     util::List<Waiter> waiters_;
     uint64_t wake_at_ = UINT64_MAX; ///< the lowest threshold of those
+    /// What a thread has last seen that waits for a sum. A part of that can go down, or wrap.
+    std::optional<uint64_t> slept_on_;
     std::atomic<uint64_t> error_changes_ = 0;
     /// The last failure's error entry, until the application has heard of it one way or another.
     std::weak_ptr<const void> unheard_failure_;

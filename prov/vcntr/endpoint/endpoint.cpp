@@ -21,7 +21,7 @@ Endpoint::Endpoint(DomainCore &domain, const OpenIface &open_iface, const Option
           *this,
           {options.direct, options.ordered, groups_.is_for_device(FI_REMOTE_WRITE),
            options.remote_events && options.is_target && !groups_.is_for_device(FI_REMOTE_WRITE),
-           options.tclass, domain.keys.translated(), options.head})),
+           options.tclass, domain.keys.translated(), options.head, options.is_member})),
       chores_(domain.worker.chores()),
       pool_(domain.device, domain.worker, chores_, domain.settings, *iface_),
       qp_watch_(domain.worker), peers_(*iface_, domain.worker.timers(), *this),
@@ -33,6 +33,10 @@ Endpoint::Endpoint(DomainCore &domain, const OpenIface &open_iface, const Option
 {
     domain_.add(*this);
     services_.bounces.stock();
+    if (options.is_member && options.remote_events) {
+        iface_->hold_rma(true);
+        rx_.atomics.keep_counts();
+    }
 }
 
 Endpoint::~Endpoint()
@@ -53,7 +57,7 @@ ssize_t Endpoint::defer(const Request &request, Counter &counter, const Trigger:
     return 0;
 }
 
-void Endpoint::cancel(const void *context)
+void Endpoint::cancel(const void *context, uint64_t directions)
 {
     const auto cancel_triggered = [&](const Context &owner) {
         const Trigger::Owned found = domain_.triggers.take_operation(&owner, context);
@@ -61,14 +65,22 @@ void Endpoint::cancel(const void *context)
             static_cast<DeferredTransfer &>(*found).reject(FI_ECANCELED);
         return found != nullptr;
     };
-    if (context && (rx_.cancel(context) || tx_.cancel(context) || cancel_triggered(rx_) ||
-                    cancel_triggered(tx_)))
+    const bool receives = context && (directions & FI_RECV);
+    const bool transmits = context && (directions & FI_TRANSMIT);
+    if ((receives && rx_.cancel(context)) || (transmits && tx_.cancel(context)) ||
+        (receives && cancel_triggered(rx_)) || (transmits && cancel_triggered(tx_)))
         domain_.monitor.run();
 }
 
 void Endpoint::recall()
 {
     peers_.for_each([&](Peer &peer) { tx_.recall(peer); });
+}
+
+void Endpoint::open_receive_context()
+{
+    iface_->hold_rma(false);
+    rx_.atomics.release_counts();
 }
 
 // Closing
@@ -137,7 +149,7 @@ void Endpoint::close_transmit_context()
         bool busy = false;
         peers_.for_each([&](Peer &peer) {
             if (peer.tx_queue.outstanding > 0)
-                peer.connection().end(FI_ECANCELED, "a context has closed with work for it");
+                peer.connection().fail(FI_ECANCELED, "a context has closed with work for it");
             peer.tx_queue.dropped_injects = 0; // they have been reported
             busy |= peer.tx_queue.outstanding > 0;
         });
@@ -156,7 +168,7 @@ void Endpoint::close_receive_context()
         if (rx_.queue.size() > 0 && util::Clock::now() >= deadline)
             peers_.for_each([](Peer &peer) {
                 if (!peer.quiet() || !peer.connection().idle())
-                    peer.connection().end(FI_ECANCELED, "a context has closed with work for it");
+                    peer.connection().fail(FI_ECANCELED, "a context has closed with work for it");
             });
         return rx_.queue.size() == 0;
     });

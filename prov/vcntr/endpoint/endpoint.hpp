@@ -24,7 +24,8 @@ public:
         size_t transmit_depth; ///< for each peer
         uint32_t tclass = FI_TC_UNSPEC;
         uint64_t orders = 0;           ///< of what it transmits, as FI_ORDER_* flags
-        std::optional<Address> head{}; ///< as in an Iface::Config
+        std::optional<Address> head{}; ///< as in an Iface::Config, like the next
+        bool is_member = false;
     };
     using OpenIface = std::function<std::unique_ptr<Iface>(Iface::Client &, const Iface::Config &)>;
 
@@ -54,7 +55,8 @@ public:
 
     /// Has the request posted when the counter says so. Throws FI_ENOSPC if too many wait.
     ssize_t defer(const Request &request, Counter &counter, const Trigger::Terms &terms);
-    void cancel(const void *context);
+    /// Of those directions: FI_TRANSMIT, FI_RECV or both.
+    void cancel(const void *context, uint64_t directions = FI_TRANSMIT | FI_RECV);
     /// Stops reporting, and waits until injects have got through or their peers are given up. Other
     /// operations get a moment. It takes the lock itself.
     void close();
@@ -65,6 +67,8 @@ public:
     {
         receive_contexts_ = std::move(members);
     }
+    /// Peers' RMA and atomics count only from this call, when the receive context has its counters.
+    void open_receive_context();
     /// Ends the work and the binds of one direction, FI_TRANSMIT or FI_RECV, which can then start
     /// anew. It takes the lock itself.
     void close_context(uint64_t direction);

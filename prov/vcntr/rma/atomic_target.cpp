@@ -46,6 +46,15 @@ void AtomicTarget::note_counters(const std::vector<Counter *> &counters)
             region_counters_.push_back(counter);
 }
 
+void AtomicTarget::release_counts()
+{
+    if (!kept_)
+        return;
+    const auto [writes, reads] = *std::exchange(kept_, {});
+    groups_.remote_writes().succeeded(writes.operations, writes.bytes, false);
+    groups_.remote_reads().succeeded(reads.operations, reads.bytes, false);
+}
+
 void AtomicTarget::serve(Peer &peer, const wire::Header &header, Bytes body)
 {
     const auto decline = [&](Refusal refusal) {
@@ -79,7 +88,12 @@ void AtomicTarget::serve(Peer &peer, const wire::Header &header, Bytes body)
     CounterGroup &group = atomic.fetches() ? groups_.remote_reads() : groups_.remote_writes();
     if (header.flags & wire::kHasData)
         target_.report_data(&peer, FI_ATOMIC | group.events(), header.data, length_);
-    group.succeeded(1, length_, false);
+    if (kept_) [[unlikely]] {
+        wire::Tally &tally = (*kept_)[atomic.fetches()];
+        tally = {tally.operations + 1, tally.bytes + length_};
+    } else {
+        group.succeeded(1, length_, false);
+    }
     for (Counter *counter : region_counters_)
         if (!group.has(*counter))
             counter->count_on_host(1, length_);

@@ -15,6 +15,9 @@ public:
     {}
 
     void serve(Peer &peer, const wire::Header &header, Bytes body);
+    /// Between these two it counts nothing for the endpoint, and then all that it has served.
+    void keep_counts() { kept_.emplace(); }
+    void release_counts();
 
 private:
     struct Refusal {
@@ -29,6 +32,7 @@ private:
     EndpointGroups &groups_;
     RmaTarget &target_;
     ControlSender &control_;
+    std::optional<std::array<wire::Tally, 2>> kept_; ///< of those that do not fetch, and that do
     // Of the atomic that is being served
     std::vector<std::byte> fetched_ = std::vector<std::byte>(wire::kEagerLimit);
     std::vector<Counter *> region_counters_;

@@ -159,6 +159,8 @@ public:
         if (error_ != 0)
             ping();
     }
+    /// Gives the peer up until it answers again. `why` must be a literal.
+    virtual void fail(int error, const char *why) = 0;
     /// Gives the peer up for good, and tells it so. `why` must be a literal.
     virtual void end(int error, const char *why) = 0;
     /// Tells the peer that this endpoint is about to close, so that its posted work can finish.
@@ -259,6 +261,7 @@ public:
         uint32_t tclass;               ///< FI_TC_UNSPEC for that of the domain
         bool translated;               ///< as in an Address
         std::optional<Address> head{}; ///< of its scalable endpoint, unless it is that itself
+        bool is_member = false;        ///< of one: until enable(), it tells peers to wait
     };
 
     /// The endpoint's own device counters. Any can be null.
@@ -286,6 +289,8 @@ public:
     virtual void attach(const Counters &counters) = 0;
     /// Peers get no answer before this.
     virtual void enable() = 0;
+    /// While this is so, peers wait to open the lanes whose RMA a counter could count.
+    virtual void hold_rma(bool holds) = 0;
     /// Tells all peers that it has closed, and answers them no more. To be called until it returns
     /// true.
     virtual bool say_goodbye() = 0;

@@ -8,6 +8,7 @@
 #include <rdma/fi_trigger.h>
 
 #include <deque>
+#include <sys/mman.h>
 
 using namespace test;
 
@@ -324,14 +325,114 @@ TEST_ALL_MODES(context, one_that_closes_delivers_its_injects_and_can_be_opened_a
     CHECK(received.holds(2) && !unfilled.holds(2));
 }
 
+TEST(context, one_that_closes_with_work_for_a_slow_peer_reaches_it_again)
+{
+    Scalable a(Writers::automatic(2));
+    Node b(Writers::automatic(1));
+    connect(a[1], b);
+    Letter unmatched(MiB, 1);
+    await_arrival((unmatched.send(a[1], b, 9), a[1]), b);
+    b.device.pause();
+    a[1].shut();
+    b.device.resume();
+    Endpoint &again = a.open(1);
+    Letter sent(8, 2), received;
+    received.receive(b, 9);
+    sent.send(again, b, 10);
+    expect_entry(again.tx_cq, &sent);
+    transfer(b, again, Call::write).run();
+}
+
+TEST_ALL_MODES(context, rma_and_atomics_that_come_before_their_receive_context_are_counted)
+{
+    uint64_t word = 0, sum = 0;
+    const uint64_t one = 1;
+    Scalable a(Writers::automatic(2), 0);
+    Node b(Writers::automatic(1));
+    Name name;
+    OK(fi_getname(&a.sep->fid, name.bytes.data(), &name.size));
+    const fi_addr_t whole = b.insert(name);
+    for (int index = 0; index < 2; index++) {
+        fid_ep *tx = open_writer(a, index, a.open_cq(), a.open_cntr());
+        const fi_addr_t to = fi_rx_addr(whole, index, context_bits);
+        POST(fi_inject_atomic(b.ep, &one, 1, to, remote_address(&sum),
+                              fi_mr_key(a.open_mr(&sum, sizeof sum)), FI_UINT64, FI_SUM));
+        POST(fi_inject_write(b.ep, &one, sizeof one, to, remote_address(&word),
+                             fi_mr_key(a.open_mr(&word, sizeof word))));
+        settle();
+        a.close(&tx->fid);
+        a.open(index).expect({.remote_write = 2});
+    }
+    CHECK(word == 1 && sum == 2);
+}
+
+TEST(context, cq_data_is_kept_while_its_receive_context_is_closed)
+{
+    Scalable a(Writers::automatic(2));
+    Node b(with_contexts(1));
+    Transfer &write = transfer(b, a[1], Call::writedata);
+    a[1].shut();
+    write.post();
+    expect_entry(b.tx_cq, &write);
+    settle();
+    CHECK_EQ(next_entry(a.open(1).rx_cq).data, write.id);
+}
+
+TEST(context, a_cancel_keeps_to_its_own_direction)
+{
+    Scalable a(with_contexts(1));
+    Letter unfilled;
+    unfilled.receive(a[0], 9);
+    OK(fi_cancel(&a[0].ep->fid, &unfilled));
+    CHECK(drain(a[0].rx_cq).empty());
+    OK(fi_cancel(&a[0].rx_context->fid, &unfilled));
+    expect_entry(a[0].rx_cq, &unfilled, FI_ECANCELED);
+}
+
+TEST(context, a_wait_for_a_sum_is_woken_by_a_part_that_wraps)
+{
+    Writers w;
+    w.write(1);
+    expect_count(w.written, 1);
+    OK(fi_cntr_add(w.written, UINT64_MAX - 2));
+    OK(fi_cntr_add(w.written, 2));
+    const Background count([&] { return fi_cntr_wait(w.written, 5, -1); });
+    sleep_ms(20);
+    OK(fi_cntr_add(w.written, 5));
+    for (const double end = now_ms() + patience_ms; !count.done() && now_ms() < end;)
+        sleep_ms(1);
+    CHECK(count.done());
+}
+
+TEST(context, a_region_whose_memory_has_gone_keeps_none_from_opening)
+{
+    Domain a(with_contexts(2));
+    void *page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    a.open_mr(page, 1);
+    OK(mprotect(page, 1, PROT_NONE));
+    fid_ep *sep = nullptr;
+    OK(fi_scalable_ep(a.domain, a.info, &sep, nullptr));
+    OK(fi_close(&sep->fid));
+
+    // No peer can reach the further lock now, so a region can have a mirror again.
+    uint64_t mirror = 0, word = 0;
+    fid_cntr *cntr =
+        a.open_placed({.placement = FI_VCNTR_MIRROR_ALWAYS, .value = {.addr = &mirror}}).front();
+    fid_mr *region = a.open_mr(&word, sizeof word);
+    OK(fi_mr_bind(region, &cntr->fid, FI_REMOTE_WRITE));
+    a.close(&region->fid);
+    a.close(&cntr->fid);
+}
+
 TEST(context, a_message_waits_for_a_receive_context_that_is_not_open_yet)
 {
+    setenv("FI_VCNTR_TIMEOUT", "1000", 1);
     Scalable a(with_contexts(2), 1);
     Node b(with_contexts(1));
     const Letter sent(8, 4);
     const fi_addr_t second = fi_rx_addr(b.address_of(a[0]), 1, context_bits);
     POST(fi_tinject(b.ep, sent.bytes.data(), sent.bytes.size(), second, 1));
-    settle();
+    sleep_ms(2000);
     Letter received;
     received.receive(a.open(1), 1);
     expect_entry(a[1].rx_cq, &received);

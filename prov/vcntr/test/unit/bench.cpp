@@ -18,6 +18,7 @@ public:
     void start_direct_receives(const DeviceCounters & /*counter*/) override {}
     void attach(const Counters & /*counters*/) override {}
     void enable() override {}
+    void hold_rma(bool /*holds*/) override {}
     bool say_goodbye() override { return true; }
     std::weak_ptr<const void> close() override { return {}; }
     std::unique_ptr<Connection> connect(const Address &address, void *context) override

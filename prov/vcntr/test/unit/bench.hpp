@@ -56,6 +56,7 @@ public:
     size_t unsignalled() const override { return 0; }
     void probe() override { ++probes; }
     void ping() override { checks += error_ == 0 ? 1 : 0; }
+    void fail(int error, const char *why) override { end(error, why); }
     void end(int error, const char *why) override;
     void leave() override {}
     bool leaving() const override { return false; }

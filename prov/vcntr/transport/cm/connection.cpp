@@ -130,7 +130,9 @@ void CmConnection::handle(const Handshake &packet)
     learn(packet);
     handle_contexts(packet);
     seat_.handle(packet);
-    if (packet.type == Type::request) {
+    if (packet.type == Type::request && !iface_.takes(packet.lane)) {
+        tell({.type = Type::busy, .lane = packet.lane, .epoch = packet.epoch});
+    } else if (packet.type == Type::request) {
         accept(packet);
     } else if (packet.type == Type::accept || packet.type == Type::refuse) {
         answered(packet);

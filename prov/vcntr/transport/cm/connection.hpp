@@ -28,6 +28,7 @@ public:
     size_t unsignalled() const override;
     void probe() override { lanes_.probe(); }
     void ping() override;
+    [[gnu::noinline]] void fail(int error, const char *why) final;
     void end(int error, const char *why) override;
     void leave() override;
     bool leaving() const override { return leave_by_ != util::kNever && error_ == 0; }
@@ -56,8 +57,6 @@ public:
     /// For a packet that it has told of before, and that has had to wait.
     void send(Handshake &packet);
     void handle(const Handshake &packet);
-    /// Gives the peer up until it answers again.
-    [[gnu::noinline]] void fail(int error, const char *why);
     /// A QP at which a lane of the peer's ends has stopped, which the peer is to learn.
     void begin_era() { ++era_; }
     /// Tells the peer of the iface's new generation, if it has lanes that this concerns.

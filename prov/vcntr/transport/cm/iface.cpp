@@ -38,6 +38,7 @@ CmIface::CmIface(DeviceContext &context, Client &client, const Config &config, c
       service_(config.tclass != FI_TC_UNSPEC ? context.device.service(config.tclass)
                                              : context.service)
 {
+    answers_ = config.is_member;
     if (nic)
         return;
     if (const Device *nearby = context.device.nearby(); nearby && !config.direct_recv)
@@ -68,7 +69,7 @@ try {
 /// They go in batches, for which the transport has room. Whoever has had one moves to the back.
 bool CmIface::say_goodbye()
 {
-    enabled_ = false;
+    answers_ = false;
     const uint32_t batch = std::max(context_.sizes.handshakes / 4, 1U);
     while (util::Clock::now() >= goodbyes_due_ || poll_transmitted()) {
         uint32_t said = 0;
@@ -91,7 +92,7 @@ bool CmIface::say_goodbye()
 
 std::weak_ptr<const void> CmIface::close()
 {
-    enabled_ = false;
+    answers_ = false;
     for_each_connection(
         [&](CmConnection &connection) { last_handles_.push_back(connection.shut()); });
     return in_use_;
@@ -205,7 +206,7 @@ try {
         std::memcpy(&packet, bytes.data(), sizeof(packet));
     if (const char *why = whole ? why_malformed(packet, context_.device) : "its length is wrong")
         return warn(FI_LOG_EP_CTRL, "dropping a handshake: %s", why);
-    Connection *connection = enabled_ ? client_.connection_to(packet.from, packet.asks()) : nullptr;
+    Connection *connection = answers_ ? client_.connection_to(packet.from, packet.asks()) : nullptr;
     if (connection && packet.has_kin() && !packet.tells_of_context())
         client_.found_head(*connection, packet.kin);
     if (connection && connection->nearby() == is_nearby())

@@ -17,7 +17,10 @@ public:
     const Caps &caps() const final { return context_.sizes; }
     void start_direct_receives(const DeviceCounters &counter) final;
     void attach(const Counters &counters) final;
-    void enable() final { enabled_ = true; }
+    void enable() final { answers_ = enabled_ = true; }
+    void hold_rma(bool holds) final { holds_rma_ = holds; }
+    /// Whether a peer can open such a lane now.
+    bool takes(LaneKind kind) const { return enabled_ && !(holds_rma_ && counted_at_target(kind)); }
     bool say_goodbye() final;
     std::weak_ptr<const void> close() final;
     std::unique_ptr<Connection> connect(const Address &address, void *context) final;
@@ -151,7 +154,9 @@ private:
     std::map<uint32_t, PooledCounter> pooled_;
     bool attached_ = false;
     bool has_uncounted_lanes_ = false;
+    bool answers_ = false;
     bool enabled_ = false;
+    bool holds_rma_ = false;
     uint8_t flags_ = 0; ///< of its handshakes
     uint32_t generation_ = 0;
     uint32_t sessions_ = 0;

@@ -25,6 +25,7 @@ public:
     }
     void attach(const Counters &counters) override;
     void enable() override { both(&Iface::enable); }
+    void hold_rma(bool holds) override { both(&Iface::hold_rma, holds); }
     bool say_goodbye() override;
     std::weak_ptr<const void> close() override;
     std::unique_ptr<Connection> connect(const Address &address, void *context) override;
