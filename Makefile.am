@@ -26,7 +26,8 @@ pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = vcntr.pc
 
 rdmaincludedir = $(includedir)/rdma
-rdmainclude_HEADERS = include/rdma/fi_ext_vcntr.h include/rdma/fi_ext_vcntr_gpu.h
+rdmainclude_HEADERS = include/rdma/fi_ext_vcntr.h include/rdma/fi_ext_vcntr_gpu.h \
+	include/rdma/fi_ext_vcntr_xpu.h
 verbsincludedir = $(includedir)/infiniband
 verbsinclude_HEADERS = include/infiniband/shmverbs.h
 noinst_HEADERS = include/compat/comp_cntr.h include/compat/cuda_driver.h \

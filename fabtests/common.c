@@ -29,3 +29,14 @@ double seconds_now(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
+
+long parse_option(int option, const char *text, long least, long most)
+{
+    char *end = NULL;
+    const long value = strtol(text, &end, 10);
+
+    if (end != text && *end == '\0' && value >= least && value <= most)
+        return value;
+    fprintf(stderr, "-%c takes a number from %ld to %ld, not '%s'\n", option, least, most, text);
+    exit(2);
+}

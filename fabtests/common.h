@@ -13,6 +13,8 @@
 #define STALL_MS 10000
 
 double seconds_now(void);
+/* The number in `text`, which is the argument of that option. It exits with 2 if there is none. */
+long parse_option(int option, const char *text, long least, long most);
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #define CHECK(call) check_result(call, #call)

@@ -118,6 +118,8 @@ static struct fi_info *find_provider(const struct pair *pair)
     hints->domain_attr->threading = pair->thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
     hints->domain_attr->data_progress = pair->auto_progress ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
     hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    if (pair->more_caps & FI_HMEM)
+        hints->domain_attr->mr_mode |= FI_MR_HMEM;
     /* A provider that may ask for descriptors can trust those that it gets. */
     if (pair->has_descriptors)
         hints->domain_attr->mr_mode |= FI_MR_LOCAL;

@@ -4,7 +4,7 @@
 
 : "${source_dir:?}" "${default_build:?}"
 bench_rows=(matrix instructions rxe netpipe bare read readers writers contexts sleep match put
-    busy named triggered many stats scale)
+    rounds busy named triggered many stats scale)
 # The peer of these is another row over vcntr, and that of the rest is the same row over shm.
 declare -A bench_peers=([busy]=asleep [named]=bound [triggered]=latency [many]=few [stats]=rate)
 # What vcntr_bare calls the same work, which it times on bare verbs and on bare memory.
@@ -102,6 +102,23 @@ time_netpipe() (
     done | awk -f "$source_dir/contrib/lib/median.awk" -f "$source_dir/contrib/lib/netpipe.awk"
 )
 
+time_rounds() (
+    local profile sizes samples
+    need_packages iproute2
+    use_mpi mpich5
+    step "building persistent_allreduce" make_mpi persistent_allreduce
+    export FI_PROVIDER_PATH=$default_build LD_LIBRARY_PATH=$libfabric2
+    for profile in rc plain srd; do
+        printf '\nOn %s:\n' "$profile"
+        for ((round = 1; round <= 5; round++)); do
+            samples=$(SHMVERBS_PROFILE=$profile limited 120 "$default_build/fabtests/vcntr_rounds")
+            echo "$samples"
+            mapfile -t sizes < <(awk '$1 == "hand" { print $2 }' <<<"$samples")
+            FI_PROVIDER=shm mpi_job 120 2 "$mpi_build/persistent_allreduce" "${sizes[@]}" </dev/null
+        done | awk -f "$source_dir/contrib/lib/median.awk" -f "$source_dir/contrib/lib/rounds.awk"
+    done
+)
+
 # time_single_rows ROW...
 time_single_rows() {
     local row round samples
@@ -133,6 +150,7 @@ command_bench() {
         instructions) count_instructions || die "the matrix has failed under callgrind" ;;
         rxe) compare_on_rxe ;;
         netpipe) time_netpipe ;;
+        rounds) time_rounds ;;
         bare) limited 60 "$default_build/fabtests/vcntr_bare" ;;
         contexts) measure_contexts ;;
         sleep) measure_sleep ;;

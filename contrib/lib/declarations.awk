@@ -20,7 +20,7 @@ in_enum {
     next
 }
 
-/^struct [a-z0-9_]+ \{/ {
+/^struct [A-Za-z0-9_]+ \{/ {
     type = "struct " $2
     print "SHOW(sizeof(" type ")) SHOW(_Alignof(" type "))"
     next
@@ -29,7 +29,7 @@ in_enum {
 
 # The members of an inner structure wait for its name.
 type && /\{/ { inner = 1; waiting = 0 }
-type && match($0, /[a-z0-9_]+(\[.*\])?;/) {
+type && match($0, /[A-Za-z0-9_]+(\[.*\])?;/) {
     name = substr($0, RSTART)
     sub(/[[;].*/, "", name)
     if (inner && !/\}/) {

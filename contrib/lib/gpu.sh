@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 # shellcheck shell=bash
-# The gpu suite: the ring allreduce on the stand-in for libcuda, and what needs the CUDA toolkit or
-# a GPU. The Criterion tests run on the stand-in in the unit suite.
+# The gpu suite: the ring allreduce and the schedules on the stand-in for libcuda, and what needs the
+# CUDA toolkit or a GPU. The Criterion tests run on the stand-in in the unit suite.
 
 : "${source_dir:?}" "${build_root:?}" "${default_build:?}"
 ring=$default_build/fabtests/examples/ring
+replay=$default_build/fabtests/examples/replay
+kernels=$default_build/fabtests/examples/kernels.ptx
 cuda_tests=prov/vcntr/test/cuda
 
 # survivors_end RANKS ARGUMENT...: each must have its own error, not learn of it from the launcher.
@@ -27,9 +29,24 @@ check_ring() {
     check "$label -k ends the others within 10 s" survivors_end 5 -k 2
 }
 
+# check_replay LABEL PROFILE MEMORY ROUNDS RANKS...: the program checks results, memory and times.
+check_replay() {
+    local label="gpu, $1, $2: replay" ranks end options=()
+    local -x SHMVERBS_PROFILE=$2
+    [[ $3 != 'host memory' ]] || options=(-H)
+    for ranks in "${@:5}"; do
+        check "$label -n $ranks -i $4" expect_output "^all-to-all: ok, $4 rounds on $ranks ranks.* in $3" \
+            'replay\[' limited 900 "$replay" "${options[@]}" -n "$ranks" -i "$4"
+        for end in -k -c; do
+            check "$label -n $ranks $end" expect_output '^rank .: released' 'replay\[' \
+                limited 120 "$replay" "${options[@]}" -n "$ranks" -w 5000 -i 20 "$end" $((RANDOM % ranks))
+        done
+    done
+}
+
 check_stand_in() {
     local -x LD_LIBRARY_PATH=$default_build/$cuda_tests
-    local ranks=(3)
+    local ranks=(3) profile kind
     ! is_long || ranks=(2 3 8)
     ! is_long || check_ring stand-in rc device 'GPU memory' 2 3 4 5 6 7 8
     check_ring stand-in plain auto 'GPU memory' "${ranks[@]}"
@@ -37,6 +54,22 @@ check_stand_in() {
     check "gpu, stand-in: ring on a GPU with no dmabuf" \
         expect_output 'ok, .* in host-mapped memory' 'ring\[' \
         limited 120 env STAND_IN_GPU=no_dmabuf "$ring" -i 3
+
+    for profile in rc plain srd; do
+        if is_long; then
+            check_replay stand-in "$profile" 'GPU memory' 10000 2 3 8
+            check_replay stand-in "$profile" 'GPU memory' 500 4 5 6 7
+        else
+            check_replay stand-in "$profile" 'GPU memory' 100 3
+        fi
+    done
+    STAND_IN_GPU=unordered check_replay 'stand-in with no order' srd 'GPU memory' 100 3
+    STAND_IN_GPU=no_hook check_replay 'stand-in out of reach' plain host-mapped 100 3
+    for kind in :GPU no_hook:host; do
+        check "gpu, stand-in: fi_vcntr_check, with the data in ${kind#*:} memory" \
+            expect_output "^The data is in ${kind#*:} memory" 'FAILED|^skipped' \
+            limited 300 env "STAND_IN_GPU=${kind%:*}" SHMVERBS_PROFILE=plain "$default_build/fi_vcntr_check"
+    done
 }
 
 # cuda_declarations_agree NVCC: constants by their values, and calls by declaring them again.
@@ -46,8 +79,8 @@ cuda_declarations_agree() {
     # NVCC may be a wrapper far from its toolkit, so it is asked where the header is.
     echo '#include <cuda.h>' >"$dir/where.cu"
     real=$("$1" -M "$dir/where.cu" | grep -o '/.*/cuda\.h') || return
-    # Its one structure is its own.
-    sed '/^struct /,$d' "$ours" | awk -f "$source_dir/contrib/lib/declarations.awk" >"$dir/probe.c" &&
+    # Its last structure is its own.
+    sed '/^struct cuda_calls/,$d' "$ours" | awk -f "$source_dir/contrib/lib/declarations.awk" >"$dir/probe.c" &&
         describe "$dir/ours" "$dir/probe.c" "$ours" >"$dir/ours.txt" &&
         describe "$dir/real" "$dir/probe.c" "$real" >"$dir/real.txt" &&
         grep -c . "$dir/ours.txt" && diff -u "$dir/real.txt" "$dir/ours.txt" &&
@@ -65,36 +98,43 @@ check_toolkit() {
         return
     fi
     check "gpu, toolkit: cuda_driver.h agrees with cuda.h" cuda_declarations_agree "$nvcc"
-    nvcc=("$nvcc" --Werror all-warnings --ptx "-I$source_dir/include")
-    check "gpu, toolkit: nvcc compiles the example's kernel" \
-        "${nvcc[@]}" "$source_dir/fabtests/examples/ring.cu" -o "$ring.ptx"
-    check "gpu, toolkit: nvcc compiles the device header" \
+    nvcc=("$nvcc" --Werror all-warnings --ptx -arch=compute_75 "-I$source_dir/include")
+    check "gpu, toolkit: nvcc compiles the examples' kernels" \
+        "${nvcc[@]}" "$source_dir/fabtests/examples/kernels.cu" -o "$kernels"
+    check "gpu, toolkit: nvcc compiles the device headers" \
         "${nvcc[@]}" "$source_dir/$cuda_tests/relay.cu" -o "$default_build/$cuda_tests/relay.ptx"
 }
 
 check_real_gpu() {
     local why platform
     why=$("$ring" -n 2 -s 1 -i 1 2>&1 | sed -n 's/.*there is no GPU: //p' | head -n 1) || true
-    [[ $why || -e $ring.ptx ]] || why="there is no nvcc to compile the kernels"
+    [[ $why || -e $kernels ]] || why="there is no nvcc to compile the kernels"
     if [[ $why ]]; then
         record_skip "gpu, real: the Criterion tests" "$why"
-        record_skip "gpu, real: the ring allreduce" "$why"
+        record_skip "gpu, real: the ring allreduce and the schedules" "$why"
         return
     fi
     for platform in rc:device plain:auto srd:device; do
         check_criterion "gpu, real, ${platform%:*}" env VCNTR_TEST_GPU=real \
             "VCNTR_TEST_PROFILE=${platform%:*}" "$default_build/${vcntr_program:?}" \
             --filter 'gpu_*/*'
-        check_ring real "${platform%:*}" "${platform#*:}" '' 2 4
+        check_ring real "${platform%:*}" "${platform#*:}"  2 4
+        check_replay real "${platform%:*}" '' 200 2
     done
+    check "gpu, real: fi_vcntr_check" expect_output '^9 passed' FAILED \
+        limited 300 "$default_build/fi_vcntr_check"
     limited 120 "$ring" -n 2 && limited 120 "$ring" -n 2 -d
 }
 
 suite_gpu() {
     build_tests default
+    local profile
     local -x FI_PROVIDER_PATH=$default_build
     check "gpu, none: ring in host memory" expect_output 'ok, .* in host memory' 'ring\[' \
         limited 120 "$ring" -H -n 5 -i 3
+    for profile in rc plain srd; do
+        check_replay none "$profile" 'host memory' 100 2 5
+    done
     check_stand_in
     check_toolkit
     check_real_gpu

@@ -26,13 +26,13 @@ check_first_day() {
     local profile program=(env -i "LD_LIBRARY_PATH=${libfabric2:?}")
     for profile in rc plain srd; do
         is_long || [[ $profile == srd ]] || continue
-        check "install: fi_vcntr_check, $profile" expect_output '^8 passed, 0 failed' '[1-9] failed' \
+        check "install: fi_vcntr_check, $profile" expect_output '^[89] passed, 0 failed' '[1-9] failed' \
             limited 300 "${program[@]}" "SHMVERBS_PROFILE=$profile" "$1/bin/fi_vcntr_check"
     done
     check "install: fi_vcntr_check between two of its own" \
-        expect_output '^client: 8 passed, 0 failed' '[1-9] failed' \
+        expect_output '^client: [89] passed, 0 failed' '[1-9] failed' \
         between_two "${program[@]}" SHMVERBS_PROFILE=plain "$1/bin/fi_vcntr_check"
-    check "install: fi_vcntr_check goes on after a failure" fails_saying '^0 passed, 8 failed' \
+    check "install: fi_vcntr_check goes on after a failure" fails_saying '^0 passed, 9 failed' \
         limited 300 "${program[@]}" SHMVERBS_PROFILE=srd SHMVERBS_SRD=no_write "$1/bin/fi_vcntr_check"
     check "install: fi_vcntr_check says why it has no device" fails_saying 'no such device' \
         limited 300 "${program[@]}" FI_VCNTR_DEVICE=none "$1/bin/fi_vcntr_check"

@@ -19,7 +19,7 @@ witness.so: $(own)/witness.c device.o
 	$(CC) $(own_flags) -shared -o $@ $^
 counted_puts: $(own)/counted_puts.c device.o
 	$(CC) $(own_flags) -o $@ $^
-flood put_flush two_hosts: %: $(own)/%.c
+flood persistent_allreduce put_flush two_hosts: %: $(own)/%.c
 	$(CC) $(own_flags) -o $@ $^
 
 # Outside programs are unmodified, and not optimised: compiling them takes longer than running them.

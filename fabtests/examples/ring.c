@@ -61,10 +61,11 @@ static void add_chunk(const struct ring *ring, int chunk)
     uint64_t *part = ring->window.words + target_of(ring, previous, chunk);
     size_t count = ring->chunk_words;
 
-    if (ring->stream)
-        CHECK_CUDA(ring->cuda.cuLaunchKernel(ring->accumulate, 64, 1, 1, 256, 1, 1, 0, ring->stream,
-                                             (void *[]){&sum, &part, &count}, NULL));
-    for (size_t i = 0; i < count && !ring->stream; i++)
+    if (ring->gpu.stream)
+        CHECK_CUDA(ring->gpu.cuda.cuLaunchKernel(ring->accumulate, 64, 1, 1, 256, 1, 1, 0,
+                                                 ring->gpu.stream, (void *[]){&sum, &part, &count},
+                                                 NULL));
+    for (size_t i = 0; i < count && !ring->gpu.stream; i++)
         sum[i] += part[i];
 }
 
@@ -76,16 +77,16 @@ void ring_enqueue(struct ring *ring)
     for (int chunk = 0; chunk < chunks; chunk++)
         write_chunk(ring, chunk, FI_TRIGGER);
 
-    CHECK(vcntr->stream_add(ring->ready, CHUNKS, ring->stream));
+    CHECK(vcntr->stream_add(ring->ready, CHUNKS, ring->gpu.stream));
     for (int chunk = 0; chunk < chunks; chunk++) {
-        CHECK(vcntr->stream_wait(ring->arrived, ring->past_chunks + chunk + 1, ring->stream));
+        CHECK(vcntr->stream_wait(ring->arrived, ring->past_chunks + chunk + 1, ring->gpu.stream));
         if (adds(ring, chunk))
             add_chunk(ring, chunk);
         if (chunk + CHUNKS < chunks)
-            CHECK(vcntr->stream_add(ring->ready, 1, ring->stream));
+            CHECK(vcntr->stream_add(ring->ready, 1, ring->gpu.stream));
     }
     ring->past_chunks += chunks;
-    CHECK(vcntr->stream_wait(ring->sent, ring->past_chunks, ring->stream));
+    CHECK(vcntr->stream_wait(ring->sent, ring->past_chunks, ring->gpu.stream));
 }
 
 void ring_run_on_host(struct ring *ring)
@@ -98,8 +99,8 @@ void ring_run_on_host(struct ring *ring)
         team_wait(&ring->team, ring->arrived, ring->past_chunks + chunk + 1);
         if (adds(ring, chunk))
             add_chunk(ring, chunk);
-        if (ring->stream)
-            CHECK_CUDA(ring->cuda.cuStreamSynchronize(ring->stream));
+        if (ring->gpu.stream)
+            CHECK_CUDA(ring->gpu.cuda.cuStreamSynchronize(ring->gpu.stream));
         if (chunk + CHUNKS < chunks)
             write_chunk(ring, chunk + CHUNKS, 0);
     }

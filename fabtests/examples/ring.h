@@ -3,9 +3,7 @@
 #ifndef FABTESTS_RING_H
 #define FABTESTS_RING_H
 
-#include "team.h"
-
-#include <compat/cuda_driver.h>
+#include "gpu.h"
 
 /* In one step, a rank sends a segment of the vector in this many chunks. */
 #define CHUNKS 4
@@ -21,9 +19,7 @@ struct ring {
     struct fid_cntr *arrived;
     uint64_t past_chunks; /* of earlier allreduces */
 
-    /* There is no stream if the vector is in host memory. */
-    struct cuda_calls cuda;
-    CUstream stream;
+    struct gpu gpu; /* it has no stream if the vector is in host memory */
     CUfunction accumulate;
 };
 
@@ -31,13 +27,5 @@ struct ring {
 void ring_enqueue(struct ring *ring);
 /* Does the same allreduce with the calling thread in the place of the stream. */
 void ring_run_on_host(struct ring *ring);
-
-#define CHECK_CUDA(call) check_cuda(call, #call)
-
-static inline void check_cuda(CUresult result, const char *call)
-{
-    if (result != CUDA_SUCCESS)
-        fail("%s: CUDA error %d", call, (int)result);
-}
 
 #endif /* FABTESTS_RING_H */

@@ -4,7 +4,6 @@
 #include "ring.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -35,32 +34,21 @@ static _Noreturn void usage(void)
     exit(2);
 }
 
-static long parse(int option, long least, long most)
-{
-    char *end = NULL;
-    const long value = strtol(optarg, &end, 10);
-
-    if (end != optarg && *end == '\0' && value >= least && value <= most)
-        return value;
-    fprintf(stderr, "-%c takes a number from %ld to %ld, not '%s'\n", option, least, most, optarg);
-    usage();
-}
-
 static void parse_options(int argc, char **argv)
 {
     for (int option = 0; (option = getopt(argc, argv, "n:s:i:k:dH")) != -1;) {
         switch (option) {
         case 'n':
-            options.ranks = parse(option, 2, MAX_RANKS);
+            options.ranks = parse_option(option, optarg, 2, MAX_RANKS);
             break;
         case 's':
-            options.kib = parse(option, 1, 1 << 22);
+            options.kib = parse_option(option, optarg, 1, 1 << 22);
             break;
         case 'i':
-            options.repeats = parse(option, 1, 1000000);
+            options.repeats = parse_option(option, optarg, 1, 1000000);
             break;
         case 'k':
-            options.victim = parse(option, 0, MAX_RANKS - 1);
+            options.victim = parse_option(option, optarg, 0, MAX_RANKS - 1);
             break;
         case 'd':
         case 'H':
@@ -75,29 +63,6 @@ static void parse_options(int argc, char **argv)
         usage();
 }
 
-/* Ranks take the GPUs in turn. The kernel is in PROGRAM.ptx. */
-static void open_gpu(struct ring *ring)
-{
-    struct cuda_calls *cuda = &ring->cuda;
-    char path[PATH_MAX];
-    int count = 0;
-    CUdevice device = 0;
-    CUcontext context = NULL;
-    CUmodule module = NULL;
-
-    const char *why = cuda_load(cuda);
-    if (why)
-        fail("there is no GPU: %s", why);
-    CHECK_CUDA(cuda->cuDeviceGetCount(&count));
-    CHECK_CUDA(cuda->cuDeviceGet(&device, ring->team.rank % count));
-    CHECK_CUDA(cuda->cuDevicePrimaryCtxRetain(&context, device));
-    CHECK_CUDA(cuda->cuCtxPushCurrent(context));
-    CHECK_CUDA(cuda->cuStreamCreate(&ring->stream, CU_STREAM_NON_BLOCKING));
-    snprintf(path, sizeof path, "%s.ptx", program_invocation_name);
-    CHECK_CUDA(cuda->cuModuleLoad(&module, path));
-    CHECK_CUDA(cuda->cuModuleGetFunction(&ring->accumulate, module, "accumulate"));
-}
-
 static struct fid_cntr *open_counter(const struct ring *ring)
 {
     struct fid_cntr *cntr = NULL;
@@ -107,30 +72,6 @@ static struct fid_cntr *open_counter(const struct ring *ring)
     CHECK(ring->team.vcntr->gpu_cntr_open(ring->team.domain, NULL, &cntr, NULL, NULL));
     team_own(&cntr->fid);
     return cntr;
-}
-
-/* Returns what memory it is in. */
-static const char *open_window(struct ring *ring)
-{
-    const struct team *team = &ring->team;
-    const size_t words = (2 * team->size - 1) * ring->chunk_words * CHUNKS;
-    CUdeviceptr address = 0;
-    void *mapped = NULL;
-
-    if (options.on_host) {
-        ring->window = team_window(team, words, ring->arrived);
-        return "host memory";
-    }
-    CHECK_CUDA(ring->cuda.cuMemAlloc(&address, 8 * words));
-    struct fid_mr *mr = team_register(team, (void *)address, words, FI_HMEM_CUDA);
-    if (!mr) {
-        CHECK_CUDA(ring->cuda.cuMemFree(address));
-        CHECK_CUDA(ring->cuda.cuMemHostAlloc(&mapped, 8 * words,
-                                             CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
-        mr = team_register(team, mapped, words, FI_HMEM_CUDA);
-    }
-    ring->window = team_share(team, mapped ? mapped : (void *)address, words, mr, ring->arrived);
-    return mapped ? "host-mapped memory, as the device cannot reach the GPU's" : "GPU memory";
 }
 
 /* The provider watches only the peers that it has met, and any one's death stops the ring. */
@@ -151,7 +92,7 @@ static void copy(const struct ring *ring, uint64_t *to, const uint64_t *from, si
     if (options.on_host)
         memcpy(to, from, 8 * words);
     else
-        CHECK_CUDA(ring->cuda.cuMemcpy((CUdeviceptr)to, (CUdeviceptr)from, 8 * words));
+        CHECK_CUDA(ring->gpu.cuda.cuMemcpy((CUdeviceptr)to, (CUdeviceptr)from, 8 * words));
 }
 
 static uint64_t input(int rank, long repeat, size_t index)
@@ -176,7 +117,7 @@ static double allreduce(struct ring *ring, uint64_t *vector, size_t words, long 
         ring_run_on_host(ring);
     } else {
         ring_enqueue(ring);
-        CHECK_CUDA(ring->cuda.cuStreamSynchronize(ring->stream));
+        CHECK_CUDA(ring->gpu.cuda.cuStreamSynchronize(ring->gpu.stream));
     }
     const double seconds = seconds_now() - start;
 
@@ -203,12 +144,16 @@ int main(int argc, char **argv)
     uint64_t *vector = calloc(words, sizeof *vector);
     if (!vector)
         fail("out of memory");
-    if (!options.on_host)
-        open_gpu(&ring);
+    if (!options.on_host) {
+        ring.gpu = gpu_open(&ring.team);
+        ring.accumulate = gpu_kernel(&ring.gpu, "accumulate");
+    }
     ring.ready = open_counter(&ring);
     ring.sent = open_counter(&ring);
     ring.arrived = open_counter(&ring);
-    const char *memory = open_window(&ring);
+    const size_t with_spares = 2 * words - CHUNKS * ring.chunk_words;
+    ring.window = options.on_host ? team_window(&ring.team, with_spares, ring.arrived)
+                                  : gpu_window(&ring.gpu, &ring.team, with_spares, ring.arrived);
     meet_every_rank(&ring.team);
 
     /* The first one connects. */
@@ -222,6 +167,6 @@ int main(int argc, char **argv)
     if (ring.team.rank == 0)
         printf("rank 0: ok, %.1f us for %zu bytes on %ld ranks, driven by the %s, in %s\n",
                seconds / (double)options.repeats * 1e6, 8 * words, options.ranks,
-               options.host_driven ? "host" : "stream", memory);
+               options.host_driven ? "host" : "stream", gpu_memory(&ring.gpu, &ring.team));
     return 0;
 }

@@ -16,7 +16,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <compat/cuda_driver.h>
 #include <rdma/fi_cm.h>
 
 #define MAX_OBJECTS 64
@@ -24,7 +23,7 @@
 /* Memory that all ranks share. */
 static struct board {
     atomic_bool failed;
-    atomic_int arrivals; /* at all meetings so far */
+    atomic_int arrivals[2]; /* at all meetings so far: of all ranks, and of those that are bereft */
     char names[MAX_RANKS][FI_NAME_MAX];
     struct fi_rma_iov windows[MAX_RANKS];
 } * board;
@@ -32,6 +31,12 @@ static struct board {
 /* Closed from the last to the first, after the endpoint. */
 static struct fid *objects[MAX_OBJECTS];
 static int object_count;
+static int excused_rank = -1;
+
+void team_excuse(int rank)
+{
+    excused_rank = rank;
+}
 
 void team_own(struct fid *object)
 {
@@ -52,6 +57,8 @@ static void *map(size_t bytes, int sharing)
 /* Returns the rank, in each of them. */
 static int launch(int size)
 {
+    pid_t excused = 0;
+
     fflush(stdout);
     for (int rank = 0; rank < size; rank++) {
         const pid_t child = fork();
@@ -61,9 +68,11 @@ static int launch(int size)
             prctl(PR_SET_PDEATHSIG, SIGTERM);
             return rank;
         }
+        if (rank == excused_rank)
+            excused = child;
     }
-    for (int status = 0; wait(&status) > 0;)
-        if (status != 0)
+    for (int status = 0, ended = 0; (ended = wait(&status)) > 0;)
+        if (status != 0 && ended != excused)
             board->failed = true;
     exit(board->failed ? EXIT_FAILURE : EXIT_SUCCESS);
 }
@@ -79,11 +88,11 @@ static struct fi_info *find_provider(uint64_t more_caps)
     hints->ep_attr->type = FI_EP_RDM;
     hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_HMEM;
     hints->fabric_attr->prov_name = strdup("vcntr");
-    const int result = fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info);
+    int result = fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info);
+    hints->caps &= ~FI_HMEM;
+    if (result != 0 && (more_caps & FI_HMEM))
+        result = fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info);
     fi_freeinfo(hints);
-    const char *no_gpu = more_caps & FI_HMEM ? cuda_load(&(struct cuda_calls){0}) : NULL;
-    if (no_gpu)
-        fail("there is no GPU: %s", no_gpu);
     if (result != 0)
         fail("cannot find vcntr (%s): check FI_PROVIDER_PATH", fi_strerror(-result));
     return info;
@@ -99,6 +108,7 @@ struct team team_start(int size, uint64_t more_caps)
     struct fi_info *info = find_provider(more_caps);
     struct fid_fabric *fabric = NULL;
     struct fid_av *av = NULL;
+    team.has_hmem = (info->caps & FI_HMEM) != 0;
     CHECK(fi_fabric(info->fabric_attr, &fabric, NULL));
     team_own(&fabric->fid);
     CHECK(fi_domain(fabric, info, &team.domain, NULL));
@@ -142,34 +152,21 @@ struct fid_cntr *team_counter(const struct team *team, const struct fi_vcntr_cnt
 
 struct window team_window(const struct team *team, size_t words, struct fid_cntr *arrivals)
 {
-    void *memory = map(words * sizeof(uint64_t), MAP_PRIVATE);
-
-    return team_share(team, memory, words, team_register(team, memory, words, FI_HMEM_SYSTEM),
+    return team_share(team, map(words * sizeof(uint64_t), MAP_PRIVATE), words, FI_HMEM_SYSTEM,
                       arrivals);
 }
 
-struct fid_mr *team_register(const struct team *team, void *memory, size_t words,
-                             enum fi_hmem_iface iface)
+struct window team_share(const struct team *team, void *memory, size_t words,
+                         enum fi_hmem_iface iface, struct fid_cntr *arrivals)
 {
-    const struct iovec iov = {memory, words * sizeof(uint64_t)};
+    const size_t bytes = words * sizeof(uint64_t);
+    const struct iovec iov = {memory, bytes};
     const struct fi_mr_attr attr = {
         .mr_iov = &iov, .iov_count = 1, .access = FI_WRITE | FI_REMOTE_WRITE, .iface = iface};
     struct fid_mr *mr = NULL;
 
-    const int result = fi_mr_regattr(team->domain, &attr, 0, &mr);
-    if (result == -FI_EOPNOTSUPP)
-        return NULL;
-    check_result(result, "fi_mr_regattr");
+    CHECK(fi_mr_regattr(team->domain, &attr, 0, &mr));
     team_own(&mr->fid);
-    return mr;
-}
-
-struct window team_share(const struct team *team, void *memory, size_t words, struct fid_mr *mr,
-                         struct fid_cntr *arrivals)
-{
-    if (!mr)
-        fail("the device cannot reach the memory of a window");
-    const size_t bytes = words * sizeof(uint64_t);
     struct window window = {.words = memory, .desc = fi_mr_desc(mr)};
     if (arrivals)
         CHECK(fi_mr_bind(mr, &arrivals->fid, FI_REMOTE_WRITE));
@@ -202,10 +199,11 @@ void team_wait(const struct team *team, struct fid_cntr *cntr, uint64_t threshol
 
 void team_meet(const struct team *team)
 {
-    const int meeting = board->arrivals++ / team->size + 1;
+    atomic_int *arrivals = &board->arrivals[team->is_bereft];
+    const int size = team->size - team->is_bereft, meeting = (*arrivals)++ / size + 1;
 
     /* A rank that has come to the meeting may fail right after it. */
-    for (bool failed = false; board->arrivals < meeting * team->size; failed = board->failed) {
+    for (bool failed = false; *arrivals < meeting * size; failed = board->failed) {
         team_check(team);
         if (failed)
             team_yield(team);

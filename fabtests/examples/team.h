@@ -8,6 +8,7 @@
 
 #include "../common.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include <rdma/fi_endpoint.h>
@@ -19,6 +20,8 @@
 struct team {
     int rank;
     int size;
+    bool has_hmem;
+    bool is_bereft; /* the rank of team_excuse() has gone, and is no longer waited for */
     struct fid_domain *domain;
     struct fid_ep *ep;
     struct fid_cq *cq; /* receives errors only */
@@ -32,8 +35,13 @@ struct window {
     struct fi_rma_iov at[MAX_RANKS];
 };
 
-/* Returns in each of `size` new processes. The caller's exits when they have, with their status. */
+/*
+ * Returns in each of `size` new processes. The caller's exits when they have, with their status. It
+ * does without FI_HMEM if that is not to be had.
+ */
 struct team team_start(int size, uint64_t more_caps);
+/* Before that. However the rank ends, the others go on. */
+void team_excuse(int rank);
 /* Waits for the other ranks, and closes what was opened through the team. */
 void team_finish(const struct team *team);
 
@@ -41,12 +49,9 @@ void team_finish(const struct team *team);
 struct fid_cntr *team_counter(const struct team *team, const struct fi_vcntr_cntr_attr *place);
 /* All ranks call this. `arrivals`, unless it is NULL, counts the writes to this rank's part. */
 struct window team_window(const struct team *team, size_t words, struct fid_cntr *arrivals);
-/* The two halves of that, for the caller's memory. There is no region if the device cannot reach
- * it. */
-struct fid_mr *team_register(const struct team *team, void *memory, size_t words,
-                             enum fi_hmem_iface iface);
-struct window team_share(const struct team *team, void *memory, size_t words, struct fid_mr *mr,
-                         struct fid_cntr *arrivals);
+/* The same for the caller's memory. */
+struct window team_share(const struct team *team, void *memory, size_t words,
+                         enum fi_hmem_iface iface, struct fid_cntr *arrivals);
 /* Has team_finish() close it. */
 void team_own(struct fid *object);
 

@@ -17,14 +17,15 @@ enum cudaError_enum {
     CUDA_ERROR_NO_DEVICE = 100,
     CUDA_ERROR_INVALID_DEVICE = 101,
     CUDA_ERROR_INVALID_CONTEXT = 201,
+    CUDA_ERROR_ILLEGAL_STATE = 401,
     CUDA_ERROR_NOT_FOUND = 500,
     CUDA_ERROR_NOT_READY = 600,
-    CUDA_ERROR_NOT_SUPPORTED = 801
+    CUDA_ERROR_NOT_SUPPORTED = 801,
+    CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED = 900
 };
 
 enum CUdevice_attribute_enum {
-    CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES = 98,
-    CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED = 116,
+    CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES = 100,
     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING = 118,
     CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS = 122,
     CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED = 124
@@ -32,7 +33,8 @@ enum CUdevice_attribute_enum {
 
 enum CUpointer_attribute_enum {
     CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
-    CU_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6
+    CU_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6,
+    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
 };
 
 enum CUstreamCaptureStatus_enum {
@@ -40,6 +42,11 @@ enum CUstreamCaptureStatus_enum {
     CU_STREAM_CAPTURE_STATUS_ACTIVE = 1
 };
 
+enum CUstreamCaptureMode_enum { CU_STREAM_CAPTURE_MODE_GLOBAL = 0 };
+
+enum CUmemAllocationType_enum { CU_MEM_ALLOCATION_TYPE_PINNED = 1 };
+enum CUmemLocationType_enum { CU_MEM_LOCATION_TYPE_DEVICE = 1 };
+enum CUmemAccess_flags_enum { CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3 };
 enum CUmemRangeHandleType_enum { CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1 };
 
 enum CUdriverProcAddressQueryResult_enum {
@@ -56,15 +63,40 @@ enum {
     CU_MEMORYTYPE_DEVICE = 2,
     CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE = 1,
     CU_STREAM_NON_BLOCKING = 1,
-    CU_STREAM_WAIT_VALUE_GEQ = 0,
-    CU_STREAM_WAIT_VALUE_FLUSH = 1 << 30
+    CU_STREAM_WAIT_VALUE_GEQ = 0
+};
+
+struct CUmemLocation_st {
+    enum CUmemLocationType_enum type;
+    int id;
+};
+
+struct CUmemAllocationProp_st {
+    enum CUmemAllocationType_enum type;
+    unsigned requestedHandleTypes;
+    struct CUmemLocation_st location;
+    void *win32HandleMetaData;
+    struct {
+        unsigned char compressionType;
+        unsigned char gpuDirectRDMACapable;
+        unsigned short usage;
+        unsigned char reserved[4];
+    } allocFlags;
+};
+
+struct CUmemAccessDesc_st {
+    struct CUmemLocation_st location;
+    enum CUmemAccess_flags_enum flags;
 };
 
 typedef enum cudaError_enum CUresult;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
+typedef unsigned long long CUmemGenericAllocationHandle;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUfunc_st *CUfunction;
+typedef struct CUgraph_st *CUgraph;
+typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct CUmod_st *CUmodule;
 typedef struct CUstream_st *CUstream;
 
@@ -85,10 +117,16 @@ typedef struct CUstream_st *CUstream;
     CALL(cuCtxPopCurrent, CUcontext *)                                                             \
     CALL(cuMemAlloc, CUdeviceptr *, size_t)                                                        \
     CALL(cuMemFree, CUdeviceptr)                                                                   \
+    CALL(cuMemAllocAsync, CUdeviceptr *, size_t, CUstream)                                         \
+    CALL(cuMemFreeAsync, CUdeviceptr, CUstream)                                                    \
+    CALL(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)      \
+    CALL(cuMemCreate, CUmemGenericAllocationHandle *, size_t,                                      \
+         const struct CUmemAllocationProp_st *, unsigned long long)                                \
+    CALL(cuMemMap, CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long)  \
+    CALL(cuMemSetAccess, CUdeviceptr, size_t, const struct CUmemAccessDesc_st *, size_t)           \
     CALL(cuMemHostAlloc, void **, size_t, unsigned)                                                \
     CALL(cuMemFreeHost, void *)                                                                    \
     CALL(cuMemHostGetDevicePointer, CUdeviceptr *, void *, unsigned)                               \
-    CALL(cuMemGetAddressRange, CUdeviceptr *, size_t *, CUdeviceptr)                               \
     CALL(cuMemGetHandleForAddressRange, void *, CUdeviceptr, size_t,                               \
          enum CUmemRangeHandleType_enum, unsigned long long)                                       \
     CALL(cuMemcpy, CUdeviceptr, CUdeviceptr, size_t)                                               \
@@ -100,7 +138,14 @@ typedef struct CUstream_st *CUstream;
     CALL(cuStreamQuery, CUstream)                                                                  \
     CALL(cuStreamSynchronize, CUstream)                                                            \
     CALL(cuStreamWaitValue64, CUstream, CUdeviceptr, uint64_t, unsigned)                           \
+    CALL(cuStreamWriteValue32, CUstream, CUdeviceptr, uint32_t, unsigned)                          \
     CALL(cuStreamWriteValue64, CUstream, CUdeviceptr, uint64_t, unsigned)                          \
+    CALL(cuStreamBeginCapture, CUstream, enum CUstreamCaptureMode_enum)                            \
+    CALL(cuStreamEndCapture, CUstream, CUgraph *)                                                  \
+    CALL(cuGraphInstantiateWithFlags, CUgraphExec *, CUgraph, unsigned long long)                  \
+    CALL(cuGraphLaunch, CUgraphExec, CUstream)                                                     \
+    CALL(cuGraphDestroy, CUgraph)                                                                  \
+    CALL(cuGraphExecDestroy, CUgraphExec)                                                          \
     CALL(cuModuleLoad, CUmodule *, const char *)                                                   \
     CALL(cuModuleGetFunction, CUfunction *, CUmodule, const char *)                                \
     CALL(cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,   \

@@ -17,7 +17,7 @@ struct ibv_comp_cntr_init_attr;
 
 /* An 8-byte, aligned word of the caller's. Only the device may store to it. */
 struct shmverbs_counter_word {
-    uint64_t *address; /* with a dmabuf it only serves reads, and can be null */
+    uint64_t *address; /* with a dmabuf it can be null */
     uint64_t offset;   /* into the dmabuf */
     int fd;            /* a dmabuf or any other file that can be mapped; -1 for none */
 };
@@ -82,6 +82,13 @@ struct ibv_mr *shmverbs_reg_mr_like(struct ibv_pd *pd, const struct ibv_mr *othe
 #define SHMVERBS_QPN_BY_QKEY 1
 
 /* The rest is for tests. */
+
+/*
+ * A memfd with such a name stands for a dmabuf that the CPU cannot map. The device maps instead the
+ * descriptor of this process's that the name gives, from the offset that it gives.
+ */
+#define SHMVERBS_HIDDEN_DMABUF "shmverbs-dmabuf-of-"
+#define SHMVERBS_HIDDEN_DMABUF_FORMAT SHMVERBS_HIDDEN_DMABUF "%d %zu"
 
 enum shmverbs_fault_kind {
     /* With these two, an SRD request completes with IBV_WC_RESP_TIMEOUT_ERR instead. */

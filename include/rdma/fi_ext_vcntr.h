@@ -5,6 +5,7 @@
 
 #include <rdma/fi_domain.h>
 #include <rdma/fi_ext_vcntr_gpu.h>
+#include <rdma/fi_ext_vcntr_xpu.h>
 #include <rdma/fi_trigger.h>
 
 #ifdef __cplusplus
@@ -111,6 +112,90 @@ struct fi_vcntr_set_kind {
     size_t count;
 };
 
+/* A schedule: the steps of a collective, which run once in each round. Close it with fi_close(). */
+struct fid_vcntr_schedule {
+    struct fid fid;
+};
+
+enum fi_vcntr_step_kind {
+    FI_VCNTR_STEP_AWAIT,  /* does nothing */
+    FI_VCNTR_STEP_PUT,    /* writes buf to a peer, and then signals it */
+    FI_VCNTR_STEP_REDUCE, /* combines buf into result, in host memory */
+    FI_VCNTR_STEP_TASK    /* is the application's to do: on a thread, a stream or a kernel */
+};
+
+/* In round r, from 0, it waits until that count of the schedule's is threshold + r * per_round. */
+struct fi_vcntr_wait {
+    uint32_t count; /* from 1 to 65535, or 0 for none */
+    uint64_t threshold;
+    uint64_t per_round;
+};
+
+struct fi_vcntr_step {
+    enum fi_vcntr_step_kind kind;
+    uint32_t done; /* a count that gets 1 when the step has finished, or 0 */
+    struct fi_vcntr_wait waits[2];
+
+    /* Of a put and a reduction */
+    const void *buf;
+    size_t len; /* in bytes */
+    void *desc;
+
+    /* Of a put */
+    fi_addr_t peer;
+    uint64_t addr;
+    uint64_t key;
+    uint32_t signal; /* a count of the peer's that gets 1 when the data is there, or 0 */
+
+    /* Of a reduction */
+    void *result;
+    enum fi_datatype datatype;
+    enum fi_op op;
+};
+
+#define FI_VCNTR_SCHEDULE_GPU                                                                      \
+    1ULL /* streams and kernels of the thread's CUDA context can use it                            \
+          */
+
+struct fi_vcntr_schedule_attr {
+    size_t size; /* sizeof(struct fi_vcntr_schedule_attr) */
+    uint64_t flags;
+    uint64_t id;            /* the same at all ranks */
+    const fi_addr_t *peers; /* each must name this rank too */
+    size_t peer_count;
+    const struct fi_vcntr_step *steps;
+    size_t step_count;
+};
+
+struct fi_vcntr_schedule_info {
+    size_t size;        /* as that of fi_vcntr_cntr_info */
+    uint64_t rounds;    /* that have finished, and so have right results */
+    int error;          /* 0, or the positive code with which it has failed */
+    const char *reason; /* static text, or NULL */
+    fi_addr_t peer;     /* whom that concerns, or FI_ADDR_NOTAVAIL */
+};
+
+/* These follow libfabric's fi_xpu(3), as the calls that take them do. */
+
+#define FI_VCNTR_XPU_CAP_EP (1ULL << 0)
+#define FI_VCNTR_XPU_CAP_CNTR (1ULL << 2)
+
+struct fid_vcntr_xpu_ctx {
+    struct fid fid;
+};
+
+struct fi_vcntr_xpu_attr {
+    enum fi_hmem_iface iface; /* FI_HMEM_CUDA */
+    uint64_t device;
+    void *ops; /* must be NULL */
+};
+
+struct fi_vcntr_xpu_ctx_attr {
+    uint64_t caps;
+    size_t av_addr_size;
+    size_t mr_desc_size;
+};
+
 struct CUstream_st; /* a pointer to it is a CUstream, or a cudaStream_t */
 
 /* Pass to fi_open_ops() on a domain to get a struct fi_vcntr_ops. */
@@ -151,6 +236,48 @@ struct fi_vcntr_ops {
     /* Reads its first count figures. */
     int (*set_read)(struct fid_vcntr_set *set, uint64_t *values, size_t count);
     int (*set_clear)(struct fid_vcntr_set *set);
+
+    /* As gpu_cntr_open(), for count counters, all or none. Their words are next to each other. */
+    int (*gpu_cntr_open_array)(struct fid_domain *domain, const struct fi_cntr_attr *attr,
+                               struct fid_cntr **cntrs, struct fi_vcntr_gpu_cntr *handles,
+                               size_t count, void *context);
+
+    /* It keeps nothing of attr but the buffers. handle can be NULL. */
+    int (*schedule_open)(struct fid_ep *ep, const struct fi_vcntr_schedule_attr *attr,
+                         struct fid_vcntr_schedule **schedule, struct fi_vcntr_gpu_schedule *handle,
+                         void *context);
+    /* Starts a round. The last one must have finished. */
+    int (*schedule_start)(struct fid_vcntr_schedule *schedule);
+    /* Waits until the task with that index is due, or with FI_VCNTR_ROUND for the round's end. */
+    int (*schedule_wait)(struct fid_vcntr_schedule *schedule, uint32_t task, int timeout);
+    /* Says that the task is done. */
+    int (*schedule_done)(struct fid_vcntr_schedule *schedule, uint32_t task);
+    /* Has a stream do one of those three. A CUDA graph can capture that. */
+    int (*stream_schedule_start)(struct fid_vcntr_schedule *schedule, struct CUstream_st *stream);
+    int (*stream_schedule_wait)(struct fid_vcntr_schedule *schedule, uint32_t task,
+                                struct CUstream_st *stream);
+    int (*stream_schedule_done)(struct fid_vcntr_schedule *schedule, uint32_t task,
+                                struct CUstream_st *stream);
+    /* Fails it, at all ranks. */
+    int (*schedule_abort)(struct fid_vcntr_schedule *schedule);
+    int (*schedule_query)(struct fid_vcntr_schedule *schedule, struct fi_vcntr_schedule_info *info);
+
+    /* Makes the counters the endpoint's signals, from number first on. Peers' kernels add to them.
+     */
+    int (*signal_bind)(struct fid_ep *ep, uint32_t first, struct fid_cntr *const *cntrs,
+                       size_t count);
+    int (*xpu_ctx)(struct fid_domain *domain, struct fi_vcntr_xpu_attr *attr,
+                   struct fid_vcntr_xpu_ctx **ctx, void *context);
+    int (*xpu_ctx_query)(struct fid_vcntr_xpu_ctx *ctx, struct fi_vcntr_xpu_ctx_attr *attr);
+    /* The endpoint must be enabled, with an XPU context and a GPU counter of FI_WRITE bound. */
+    int (*ep_export_xpu)(struct fid_ep *ep, uint64_t flags, struct fid_vcntr_xpu_ep *xpu_ep);
+    int (*cntr_export_xpu)(struct fid_cntr *cntr, uint64_t flags,
+                           struct fid_vcntr_xpu_cntr *xpu_cntr);
+    /* These two give what a kernel is to pass for an address and for a descriptor. flags is 0. */
+    int (*av_lookup2)(struct fid_av *av, fi_addr_t fi_addr, void *buf, size_t *len, uint64_t flags,
+                      struct fid_vcntr_xpu_ctx *ctx);
+    int (*mr_get_xpu_desc)(struct fid_mr *mr, void *buf, size_t *len, uint64_t flags,
+                           struct fid_vcntr_xpu_ctx *ctx);
 };
 
 #ifdef __cplusplus

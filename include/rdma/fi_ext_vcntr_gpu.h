@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* A GPU counter of the vcntr provider, as a CUDA kernel uses it. See fi_ext_vcntr(3). */
+/* GPU counters and schedules of the vcntr provider, as a kernel uses them. See fi_ext_vcntr(3). */
 #ifndef FI_EXT_VCNTR_GPU_H
 #define FI_EXT_VCNTR_GPU_H
 
@@ -13,6 +13,21 @@ struct fi_vcntr_gpu_cntr {
     const volatile uint64_t *value;
     const volatile uint64_t *errors;
     unsigned long long *bell; /* the sum of what kernels have added */
+};
+
+/* In the place of a task's index, it stands for the whole round. */
+#define FI_VCNTR_ROUND UINT32_MAX
+
+/* Whose turn it is. A stream waits for both halves as one word, and resets only the first. */
+struct fi_vcntr_turn {
+    uint32_t given;  /* the provider sets it, and the application resets it */
+    uint32_t failed; /* the provider sets it for good */
+};
+
+/* Pass it to a kernel by value. */
+struct fi_vcntr_gpu_schedule {
+    volatile struct fi_vcntr_turn *turns; /* the round's, and then one for each step */
+    uint32_t step_count;
 };
 
 #ifdef __CUDACC__
@@ -43,7 +58,37 @@ static inline __device__ bool fi_vcntr_gpu_wait(struct fi_vcntr_gpu_cntr cntr, u
 static inline __device__ void fi_vcntr_gpu_add(struct fi_vcntr_gpu_cntr cntr, uint64_t value)
 {
     __threadfence_system();
-    atomicAdd(cntr.bell, (unsigned long long)value);
+    atomicAdd_system(cntr.bell, (unsigned long long)value);
+}
+
+/* Spins. Returns false if the schedule has failed. Otherwise the thread sees what has arrived. */
+static inline __device__ bool fi_vcntr_gpu_schedule_wait(struct fi_vcntr_gpu_schedule schedule,
+                                                         uint32_t task)
+{
+    if (task + 1 > schedule.step_count)
+        return false;
+    const volatile struct fi_vcntr_turn *turn = &schedule.turns[task + 1];
+    bool given = false;
+
+    for (bool failed = false; !given && !failed; given = turn->given != 0)
+        failed = turn->failed != 0;
+    __threadfence_system();
+    return given;
+}
+
+/* One thread calls this. What it has written, or has waited for at a barrier, is visible by then.
+ */
+static inline __device__ void fi_vcntr_gpu_schedule_done(struct fi_vcntr_gpu_schedule schedule,
+                                                         uint32_t task)
+{
+    if (fi_vcntr_gpu_schedule_wait(schedule, task))
+        schedule.turns[task + 1].given = 0;
+}
+
+/* The same. It first waits for the end of the last round. */
+static inline __device__ void fi_vcntr_gpu_schedule_start(struct fi_vcntr_gpu_schedule schedule)
+{
+    fi_vcntr_gpu_schedule_done(schedule, FI_VCNTR_ROUND);
 }
 
 #endif /* __CUDACC__ */

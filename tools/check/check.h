@@ -11,6 +11,11 @@ struct clause {
     void (*trial)(struct pair *pair);
 };
 
+/* The status of a side that lacks what its clause needs. */
+#define EXIT_SKIPPED 77
+
+void try_gpu(struct pair *pair);
+
 /* The last has no claim. */
 extern const struct clause clauses[];
 

@@ -230,5 +230,6 @@ const struct clause clauses[] = {
     {"6. Every waiter wakes, and a long wait costs little CPU.", wakes},
     {"7. A failure is reported, and later operations work.", reports_failures},
     {"Who counts, and how fast:", show_writes},
+    {"A GPU's stream waits for a counter, and replays a schedule from a graph.", try_gpu},
     {0},
 };

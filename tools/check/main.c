@@ -20,6 +20,9 @@
 /* It outlasts FI_VCNTR_TIMEOUT, after which the provider says why a peer is not reached. */
 #define STEP_SECONDS 90
 
+/* From the best to the worst. */
+enum result { PASSED, SKIPPED, FAILED, RESULTS };
+
 static _Noreturn void usage(FILE *to, int status)
 {
     fputs("usage: fi_vcntr_check                           between two processes of this host\n"
@@ -57,7 +60,7 @@ static pid_t start_child(void)
     return child;
 }
 
-static bool succeeds(pid_t child)
+static enum result result_of(pid_t child)
 {
     int status = 0;
 
@@ -67,7 +70,9 @@ static bool succeeds(pid_t child)
         printf("It has not ended within %d s.\n", STEP_SECONDS);
     else if (WIFSIGNALED(status))
         printf("A process has ended with the signal \"%s\".\n", strsignal(WTERMSIG(status)));
-    return status == 0;
+    if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIPPED)
+        return SKIPPED;
+    return status == 0 ? PASSED : FAILED;
 }
 
 /* Takes the socket. `others` is that of this host's other side, or -1. */
@@ -95,15 +100,16 @@ static pid_t start_side(const struct clause *clause, bool initiator, int socket,
     return child;
 }
 
-static bool holds_within_host(const struct clause *clause)
+static enum result try_within_host(const struct clause *clause)
 {
     int sockets[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, sockets) != 0)
         fail("socketpair: %s", strerror(errno));
     const pid_t target = start_side(clause, false, sockets[0], sockets[1]);
-    const bool initiated = succeeds(start_side(clause, true, sockets[1], -1));
-    return succeeds(target) && initiated;
+    const enum result first = result_of(start_side(clause, true, sockets[1], -1));
+    const enum result second = result_of(target);
+    return first > second ? first : second;
 }
 
 int main(int argc, char **argv)
@@ -111,7 +117,7 @@ int main(int argc, char **argv)
     const bool listens = argc > 1 && strcmp(argv[1], "--listen") == 0;
     char **const words = argv + (listens ? 2 : 1);
     const char *node = words[0], *service = node && words[1] ? words[1] : USUAL_PORT;
-    unsigned failed = 0, passed = 0;
+    unsigned counts[RESULTS] = {0};
 
     if (argc == 2 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0))
         usage(stdout, EXIT_SUCCESS);
@@ -136,7 +142,7 @@ int main(int argc, char **argv)
         describe_system();
         exit(EXIT_SUCCESS);
     }
-    if (!succeeds(describer))
+    if (result_of(describer) != PASSED)
         return EXIT_FAILURE;
     /* Each further process would repeat what libfabric has just said. */
     setenv("FI_LOG_SUBSYS", "^core", 0);
@@ -144,17 +150,18 @@ int main(int argc, char **argv)
     for (const struct clause *clause = clauses; clause->claim; clause++) {
         printf("\n%s\n", clause->claim);
         const int timeout_ms = clause == clauses ? -1 : 2000 * STEP_SECONDS;
-        const bool holds = !node ? holds_within_host(clause)
-                                 : succeeds(start_side(clause, !listens,
-                                                       listens ? accept_peer(listener, timeout_ms)
-                                                               : connect_to(node, service),
-                                                       -1));
-        puts(holds ? "ok" : "FAILED");
-        ++*(holds ? &passed : &failed);
+        const enum result result =
+            !node
+                ? try_within_host(clause)
+                : result_of(start_side(
+                      clause, !listens,
+                      listens ? accept_peer(listener, timeout_ms) : connect_to(node, service), -1));
+        puts((const char *[]){"ok", "skipped", "FAILED"}[result]);
+        counts[result]++;
     }
-    printf("\n%u passed, %u failed\n", passed, failed);
-    if (failed > 0)
+    printf("\n%u passed, %u failed, %u skipped\n", counts[PASSED], counts[FAILED], counts[SKIPPED]);
+    if (counts[FAILED] > 0)
         puts(node ? "To report that, paste all of this text, from both hosts."
                   : "To report that, paste all of this text.");
-    return failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return counts[FAILED] == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -44,9 +44,12 @@ public:
 
     uint64_t value() const { return value_; }
     uint64_t errors() const { return errors_; }
-    /// What a verb reads: the application's word, if the counter has one.
-    uint64_t shown_value() const { return value_word_ ? value_word_->load() : value(); }
-    uint64_t shown_errors() const { return error_word_ ? error_word_->load() : errors(); }
+    /// What a verb reads. On EFA that is the application's word, if the counter has one.
+    uint64_t shown_value() const { return value_word_ && is_efas ? value_word_->load() : value(); }
+    uint64_t shown_errors() const
+    {
+        return error_word_ && is_efas ? error_word_->load() : errors();
+    }
 
     void set(uint64_t value)
     {
@@ -74,6 +77,7 @@ public:
     }
 
     std::mutex updating; ///< held during a set or an increment on the `srd` profile
+    bool is_efas = false;
     unsigned attachments = 0;
     uint32_t operations = 0; ///< every operation for which it has ever been attached
 

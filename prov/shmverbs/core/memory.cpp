@@ -4,8 +4,11 @@
 #include "shmverbs/core/limits.hpp"
 #include "shmverbs/core/store.hpp"
 
+#include <infiniband/shmverbs.h>
+
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 
 #include <sys/mman.h>
@@ -43,6 +46,20 @@ void populate(uintptr_t start, uintptr_t end, int advice)
     void *page = reinterpret_cast<void *>(start);
     const bool advice_is_known = madvise(page, 0, advice) == 0;
     require(!advice_is_known && Regions::is_mapped(page, end - start), EFAULT);
+}
+
+/// Changes the two if the file is a SHMVERBS_HIDDEN_DMABUF.
+void find_hidden_memory(int &fd, uint64_t &offset)
+{
+    constexpr std::string_view kPrefix = "/memfd:" SHMVERBS_HIDDEN_DMABUF;
+    std::error_code ignored;
+    const std::string name =
+        std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd), ignored);
+    if (!name.starts_with(kPrefix))
+        return;
+    char *rest = nullptr;
+    fd = static_cast<int>(std::strtol(name.c_str() + kPrefix.size(), &rest, 10));
+    offset += std::strtoull(rest, nullptr, 10);
 }
 
 } // namespace
@@ -95,6 +112,7 @@ std::shared_ptr<void> Regions::map(int fd, uint64_t offset, size_t length, unsig
     require(fstat(fd, &file) == 0, EBADF);
     const auto size = static_cast<uint64_t>(file.st_size);
     require(length > 0 && offset <= size && length <= size - offset);
+    find_hidden_memory(fd, offset);
     const size_t page_offset = offset % sysconf(_SC_PAGESIZE);
     const int protection = PROT_READ | (access & IBV_ACCESS_LOCAL_WRITE ? PROT_WRITE : 0);
     void *pages = mmap(nullptr, page_offset + length, protection, MAP_SHARED, fd,

@@ -68,6 +68,7 @@ ibv_comp_cntr *shmverbs::create_counter(Context &context, const ibv_comp_cntr_in
 
     auto counter = std::make_unique<Counter>(&context, context.counters_made++, attr.type,
                                              settings.counter_max);
+    counter->is_efas = settings.is_srd();
     counter->place(count, errors, !settings.srd.keeps_word);
     context.counters.push_back(counter.get());
     return counter.release();

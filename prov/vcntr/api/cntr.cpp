@@ -22,8 +22,9 @@ std::unique_ptr<Placement> place(Domain &domain, const fi_cntr_attr &attr,
     if (!wish)
         return nullptr;
     supported(attr.wait_obj); // before any word is changed
-    auto placement = std::make_unique<Placement>(*wish, domain.device(), domain.worker().chores(),
-                                                 domain.settings(), counts_bytes(attr));
+    auto placement =
+        std::make_unique<Placement>(*wish, domain.device(), domain.worker().chores(),
+                                    domain.core().loopback, domain.settings(), counts_bytes(attr));
     // Whoever watches a word makes no calls, and the host counts some events.
     const util::Guard guard(domain.worker().lock());
     domain.worker().thread().automate();
@@ -313,7 +314,7 @@ void Cntr::query(fi_vcntr_cntr_info &info)
 gpu::Words &Cntr::gpu_words() const
 {
     if (!gpu_words_)
-        throw Error(FI_EINVAL, "a stream can use only a counter from gpu_cntr_open");
+        throw Error(FI_EINVAL, "a stream or a kernel can use only a counter from gpu_cntr_open");
     return *gpu_words_;
 }
 

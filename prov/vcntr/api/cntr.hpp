@@ -40,6 +40,8 @@ public:
     void query(fi_vcntr_cntr_info &info);
     void arm_mirror(uint64_t threshold);
     void flush_mirror();
+    /// Throws unless it is a GPU counter.
+    gpu::Words &gpu_words() const;
     int wait_on_stream(uint64_t threshold, CUstream stream);
     int add_on_stream(uint64_t value, CUstream stream);
 
@@ -57,7 +59,6 @@ private:
     int wait_for_sum(uint64_t threshold, int timeout);
 
     [[gnu::noinline]] void await_word() noexcept;
-    gpu::Words &gpu_words() const;
     void require_no_stream();
 
     Use<Domain> domain_;

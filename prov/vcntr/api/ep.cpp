@@ -73,8 +73,12 @@ int Ep::bind(struct fid *other, uint64_t flags)
         core_.bind(*eq, flags);
     else if (Stx *stx = Stx::of(other))
         core_.bind(*stx, flags);
+    else if (XpuCtx *context = XpuCtx::of(other))
+        core_.bind(*context, flags);
     else
-        throw Error(FI_EINVAL, "only vcntr's AVs, CQs, counters, EQs and STXs bind to an endpoint");
+        throw Error(
+            FI_EINVAL,
+            "only vcntr's AVs, CQs, counters, EQs, STXs and XPU contexts bind to an endpoint");
     return 0;
 }
 

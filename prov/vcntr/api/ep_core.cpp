@@ -169,6 +169,40 @@ void EpCore::bind(Stx &context, uint64_t flags)
     stx_ = use(context);
 }
 
+void EpCore::bind(XpuCtx &context, uint64_t flags)
+{
+    require_bindable(context.domain(), "XPU context");
+    require_flags(flags, 0, "binding an XPU context");
+    const std::lock_guard alone(mutex_);
+    if (xpu_)
+        throw Error(FI_EINVAL, "the endpoint already has an XPU context");
+    xpu_ = use(context);
+}
+
+void EpCore::require_writer(const char *what) const
+{
+    if (is_context_)
+        throw Error(FI_EOPNOTSUPP, "%s needs an endpoint, and not a scalable one's context", what);
+    if (usable == 0)
+        throw Error(FI_EOPBADSTATE, "the endpoint is not enabled: call fi_enable first");
+    if (!(usable & FI_WRITE))
+        throw Error(FI_EOPNOTSUPP, "%s needs an endpoint with the capability FI_WRITE", what);
+}
+
+fid_vcntr_xpu_ep EpCore::export_to_kernels()
+{
+    const std::lock_guard alone(mutex_);
+    require_writer("a kernel");
+    if (!xpu_)
+        throw Error(FI_EOPBADSTATE, "no XPU context is bound to the endpoint");
+    if (!kernel_queue_)
+        kernel_queue_ = xpu_->take_queue();
+    const util::Guard guard(worker->lock());
+    endpoint->serve_kernels(
+        {static_cast<fi_vcntr_xpu_queue *>(kernel_queue_->host), forced_transmit_flags, max_size});
+    return {reinterpret_cast<fi_vcntr_xpu_queue *>(kernel_queue_->mapped_host)};
+}
+
 void EpCore::enable()
 {
     const std::lock_guard alone(mutex_);

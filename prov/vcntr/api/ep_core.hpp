@@ -4,6 +4,7 @@
 #include "vcntr/api/cq.hpp"
 #include "vcntr/api/station.hpp"
 #include "vcntr/api/stx.hpp"
+#include "vcntr/api/xpu.hpp"
 
 namespace vcntr::api {
 
@@ -24,11 +25,15 @@ public:
     void bind(Cntr &counter, uint64_t flags);
     void bind(Eq &queue, uint64_t flags);
     void bind(Stx &context, uint64_t flags);
+    void bind(XpuCtx &context, uint64_t flags);
     void bind(fi_addr_t address, Cntr &counter, uint64_t flags);
     void enable();
     /// FI_TRANSMIT, FI_RECV, or for an endpoint both.
     uint64_t directions() const { return directions_; }
-    bool is_context() const { return is_context_; }
+    /// Throws unless it is an enabled endpoint that can write. `what` needs that.
+    void require_writer(const char *what) const;
+    /// Has it post what kernels put into the queue that this returns.
+    fid_vcntr_xpu_ep export_to_kernels();
 
     // For transfers. Those that are of the station are there once it is enabled.
     Use<Domain> domain;
@@ -65,6 +70,8 @@ private:
     Use<Cq> receive_cq_;
     Use<Eq> eq_;
     Use<Stx> stx_;
+    Use<XpuCtx> xpu_;
+    gpu::Block::Owned kernel_queue_;
     std::vector<BoundCounter> counters_;
     std::unique_ptr<Station> own_station_;
 };

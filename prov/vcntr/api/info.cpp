@@ -3,6 +3,7 @@
 
 #include "util/setting.hpp"
 #include "vcntr/api/domain.hpp"
+#include "vcntr/api/gpu_access.hpp"
 #include "vcntr/api/nic.hpp"
 #include "vcntr/base/roomy_stack.hpp"
 #include "vcntr/endpoint/rx_context.hpp"
@@ -340,6 +341,11 @@ int list_offers(uint32_t version, const fi_info *hints, const std::function<Ends
             require_counters(device, settings);
             if (const std::string why = hints ? mismatch(*hints, device) : ""; !why.empty()) {
                 rule_out(why);
+                continue;
+            }
+            if (const std::string why = asked & FI_HMEM ? why_no_gpu_memory(device) : "";
+                !why.empty()) {
+                rule_out("caps has FI_HMEM, but " + why);
                 continue;
             }
             const bool keyed =

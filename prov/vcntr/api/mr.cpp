@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/api/mr.hpp"
 
+#include "vcntr/api/gpu_access.hpp"
 #include "vcntr/api/info.hpp"
 #include "vcntr/gpu/memory.hpp"
 
@@ -55,29 +56,6 @@ Memory memory_in(const DmabufRange &range)
             std::move(own), range.offset};
 }
 
-/// A device that takes no dmabuf may still take the GPU's address, as with nvidia-peermem.
-Region gpu_region(const Device &device, uint64_t address, size_t length, int access)
-{
-    gpu::Exported exported = gpu::export_range(address, length);
-    std::string why = "the GPU cannot export it as a dmabuf";
-    try {
-        if (exported.dmabuf)
-            return {device,
-                    {address, length, true, std::move(exported.dmabuf), exported.offset},
-                    access};
-    } catch (const Error &error) {
-        why = error.what();
-    }
-    try {
-        return {device, {address, length, true}, access};
-    } catch (const Error &error) {
-        throw Error(FI_EOPNOTSUPP,
-                    "the device cannot reach that GPU memory, so use host memory that the GPU "
-                    "maps. By dmabuf: %s. By address: %s",
-                    why.c_str(), error.what());
-    }
-}
-
 /// Without FI_MR_ALLOCATED, the application may map the memory later, or anew.
 Region host_region(const Domain &domain, uint64_t address, size_t length, int access)
 {
@@ -99,6 +77,25 @@ Region host_region(const Domain &domain, uint64_t address, size_t length, int ac
     }
 }
 
+Region cuda_region(const Device &device, const fi_mr_attr &attr, int access)
+{
+    const auto address = reinterpret_cast<uintptr_t>(attr.mr_iov->iov_base);
+    const size_t length = attr.mr_iov->iov_len;
+    // Many programs leave it 0, whichever GPU they use.
+    const bool is_named = attr.device.cuda != 0;
+    std::optional<gpu::InContext> named;
+    if (is_named || !gpu::current_context())
+        named.emplace(attr.device.cuda);
+    const std::optional<int> ordinal = gpu::gpu_of(address);
+    if (!ordinal)
+        return {device, {.address = address, .length = length, .gpu_maps = true}, access};
+    if (is_named && *ordinal != attr.device.cuda)
+        throw Error(FI_EINVAL, "device.cuda is %d, and that memory is on GPU %d", attr.device.cuda,
+                    *ordinal);
+    const gpu::InContext own(*ordinal);
+    return gpu_region(device, address, length, access);
+}
+
 Region open_region(const Domain &domain, const fi_mr_attr &attr, uint64_t flags)
 {
     check(domain, attr, flags);
@@ -114,10 +111,7 @@ Region open_region(const Domain &domain, const fi_mr_attr &attr, uint64_t flags)
         if (number(attr.iface) != FI_HMEM_CUDA)
             throw Error(FI_ENOSYS, "iface is %u, and the only GPUs are those of FI_HMEM_CUDA",
                         number(attr.iface));
-        const gpu::InContext scope(attr.device.cuda);
-        if (gpu::is_gpu_memory(address))
-            return gpu_region(domain.device(), address, length, access);
-        return {domain.device(), {.address = address, .length = length, .gpu_maps = true}, access};
+        return cuda_region(domain.device(), attr, access);
     }
     return host_region(domain, address, length, access);
 }

@@ -38,6 +38,9 @@ public:
     Mr(Domain &domain, const fi_mr_attr &attr, uint64_t flags);
     ~Mr();
 
+    const Domain &domain() const { return *domain_; }
+    const Region &region() const { return region_; }
+
     int bind(struct fid *other, uint64_t flags);
     int control(int command, void *argument);
 

@@ -141,6 +141,21 @@ void Station::bind(fi_addr_t address, Cntr &counter, uint64_t flags)
     kept_counters_.back() = std::move(used);
 }
 
+void Station::bind_signals(uint32_t first, std::span<Cntr *const> counters)
+{
+    std::vector<Counter *> parts;
+    for (Cntr *counter : counters)
+        parts.push_back(&counter->in(shard_));
+    const util::Guard guard(worker_.lock());
+    if (const size_t size = kept_counters_.size() + counters.size();
+        size > kept_counters_.capacity())
+        kept_counters_.reserve(2 * size);
+    endpoint_->rx().rma.signals.bind(first, parts);
+    for (Cntr *counter : counters)
+        kept_counters_.push_back(use(*counter));
+    worker_.thread().automate();
+}
+
 void Station::enable(uint64_t directions)
 {
     const std::lock_guard alone(enabling_);

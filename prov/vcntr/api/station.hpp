@@ -41,6 +41,7 @@ public:
     void bind(CompletionQueue &queue, uint64_t direction);
     void bind(Cntr &counter, uint64_t flags);
     void bind(fi_addr_t address, Cntr &counter, uint64_t flags);
+    void bind_signals(uint32_t first, std::span<Cntr *const> counters);
     /// Peers are served from now on. The directions are those of what is being enabled.
     void enable(uint64_t directions);
     void close_context(uint64_t direction);

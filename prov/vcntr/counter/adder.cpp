@@ -11,11 +11,22 @@ void Adder::add(Account &account, uint64_t amount)
     if (account.closed || (amount & account.hw->max()) == 0)
         return;
     account.owed += amount;
+    list(account, static_cast<int64_t>(amount) < 0);
+}
+
+void Adder::write(Account &account, const FarWords::Contents &contents)
+{
+    if (!account.closed && contents != account.wanted)
+        list(account, contents.value < std::exchange(account.wanted, contents).value);
+}
+
+void Adder::list(Account &account, bool lowers)
+{
     if (!std::exchange(account.listed, true))
         owed_.push(account);
     ++adds_;
     last_round_ = finished_ + (round_.empty() ? 1 : 2);
-    if (static_cast<int64_t>(amount) < 0)
+    if (lowers)
         last_lowering_ = last_round_;
     start();
     if (owes())
@@ -27,12 +38,15 @@ bool Adder::start() noexcept
     if (!owes() || !round_.empty() || pauses_ > 0)
         return false;
     try {
-        for (const Account *account = owed_.first(); account; account = account->after)
-            round_.push_back({account->counter, account->hw});
+        for (Account *account = owed_.first(); account; account = account->after)
+            round_.push_back({account, account->owed != 0 ? account->hw : nullptr, account->far,
+                              account->wanted});
         worker_.chores().add(
             [this] {
-                for (Item &item : round_)
-                    item.made = item.hw->make_add();
+                for (Item &item : round_) {
+                    item.written = !item.far || item.far->write(item.contents);
+                    item.made = item.hw && item.hw->make_add();
+                }
             },
             [this] { finish(); });
     } catch (const std::exception &) {
@@ -43,7 +57,9 @@ bool Adder::start() noexcept
     while (Account *account = owed_.first()) {
         owed_.remove(*account);
         account->listed = false;
-        account->hw->begin_add(std::exchange(account->owed, 0));
+        account->in_round = true;
+        if (account->owed != 0)
+            account->hw->begin_add(std::exchange(account->owed, 0));
     }
     return true;
 }
@@ -54,13 +70,20 @@ void Adder::finish()
     const Pause pause(*this);
     const std::vector<Item> round = std::exchange(round_, {});
     ++finished_;
-    for (const Item &item : round)
-        item.hw->end_add(item.made);
+    for (const Item &item : round) {
+        if (item.hw)
+            item.hw->end_add(item.made);
+        if (!item.account)
+            continue;
+        item.account->in_round = false;
+        if (!item.written && item.account->retries)
+            list(*item.account, false);
+    }
     if (owes())
         worker_.thread().rouse();
     for (const Item &item : round)
-        if (item.counter)
-            item.counter->word_moved();
+        if (item.account)
+            item.account->counter->word_moved();
 }
 
 void Adder::await_round(uint64_t round)
@@ -79,11 +102,11 @@ void Adder::await_round(uint64_t round)
 
 void Adder::remove(Account &account)
 {
-    if (!account.hw)
+    if (!account.hw && !account.far)
         return;
     for (Item &item : round_)
-        if (item.counter == account.counter)
-            item.counter = nullptr;
+        if (item.account == &account)
+            item.account = nullptr;
     if (!std::exchange(account.listed, false))
         return;
     owed_.remove(account);

@@ -3,6 +3,7 @@
 
 #include "util/list.hpp"
 #include "vcntr/core/worker.hpp"
+#include "vcntr/counter/far_words.hpp"
 #include "vcntr/counter/hw_counter.hpp"
 
 #include <vector>
@@ -11,7 +12,7 @@ namespace vcntr {
 
 class Counter;
 
-/// Makes a domain's adds to the words that its device counts in.
+/// Makes a domain's adds to the words that its device counts in, and its writes to FarWords.
 ///
 /// On a real device an add is a system call that can sleep, so it is made with no lock held, and
 /// the word follows the counter's value. Adds are made in *rounds*, one round at a time, because
@@ -22,8 +23,12 @@ public:
     struct Account : util::List<Account>::Links {
         Counter *counter;
         std::shared_ptr<HwCounter> hw; ///< null if the counter is not in memory
+        std::shared_ptr<FarWords> far; ///< it can be null too
         uint64_t owed = 0;
+        FarWords::Contents wanted{};
         bool listed = false;
+        bool in_round = false;
+        bool retries = true; ///< a write that has failed
         bool closed = false; ///< its word is not moved any more
     };
 
@@ -43,6 +48,8 @@ public:
 
     /// The amount can be negative, as a two's complement.
     void add(Account &account, uint64_t amount);
+    /// Has its far words get those contents.
+    void write(Account &account, const FarWords::Contents &contents);
     /// Starts the next round, if there is one and it can. Returns whether it has.
     bool start() noexcept;
     void remove(Account &account);
@@ -60,11 +67,15 @@ public:
 
 private:
     struct Item {
-        Counter *counter; ///< null once it is gone
-        std::shared_ptr<HwCounter> hw;
+        Account *account;              ///< null once it is gone
+        std::shared_ptr<HwCounter> hw; ///< null if there is nothing to add
+        std::shared_ptr<FarWords> far;
+        FarWords::Contents contents;
         bool made = false;
+        bool written = true;
     };
 
+    void list(Account &account, bool lowers);
     void finish();
 
     Worker &worker_;

@@ -11,7 +11,10 @@ Counter::Counter(Worker &worker, CounterMonitor &monitor, fi_wait_obj kind, bool
     : WaitObject(worker, kind), worker_(worker), monitor_(monitor),
       placement_(std::move(placement)),
       gpu_doorbell_(placement_ ? placement_->gpu_doorbell() : nullptr),
-      account_{{}, this, placement_ ? placement_->hw_counter() : nullptr},
+      account_{{},
+               this,
+               placement_ ? placement_->hw_counter() : nullptr,
+               placement_ ? placement_->far_words() : nullptr},
       counts_bytes_(counts_bytes)
 {
     if (in_memory())
@@ -177,9 +180,11 @@ void Counter::propagate()
     if (!has_followers())
         return;
     const uint64_t errors_in_word = gpu_doorbell_ && monitor_.gpu().draining() ? 0 : errors_;
-    if (placement_)
+    if (placement_) {
         if (const uint64_t amount = placement_->follow(value(), errors_in_word); amount != 0)
             monitor_.adder().add(account_, amount);
+        write_far_words();
+    }
     if (triggers_) {
         triggers_->collect(value(), errors_);
         if (triggers_->any_due())
@@ -189,6 +194,19 @@ void Counter::propagate()
         gpu_doorbell_->awaited = 0;
     const bool wanted = (placement_ && placement_->follows()) || has_waiting_triggers();
     monitor_.follow(entry_, gpu_doorbell_ || (wanted && !hw_counters_.empty()));
+}
+
+void Counter::write_far_words()
+{
+    if (account_.far)
+        monitor_.adder().write(account_, placement_->contents());
+}
+
+void Counter::write_mirror()
+{
+    refresh();
+    placement_->write(value());
+    write_far_words();
 }
 
 void Counter::changed()
@@ -334,6 +352,7 @@ bool Counter::try_to_close(bool overdue)
         throw Error(FI_EBUSY, "cannot close it: operations that it counts are under way");
     while (idle && !groups_.empty())
         idle = (*groups_.begin())->pool()->part(**groups_.begin(), *this);
+    account_.retries = !idle;
     account_.closed = idle && !word_lags();
     // The device can write to its word for as long as a QP is attached.
     return account_.closed && !(in_memory() && in_memory()->attached());
@@ -359,16 +378,13 @@ void Counter::arm_mirror(uint64_t threshold)
 void Counter::flush_mirror()
 {
     catch_up(Lag::counts);
-    refresh();
-    placement_->write(value());
+    write_mirror();
 }
 
 util::Time Counter::mirror_periodically(util::Time now)
 {
-    if (placement_->take_period(now)) {
-        refresh();
-        placement_->write(value());
-    }
+    if (placement_->take_period(now))
+        write_mirror();
     return placement_->period_end();
 }
 

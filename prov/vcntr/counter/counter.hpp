@@ -92,7 +92,7 @@ public:
     /// False while the Adder adds to its word, since a sample can then be too low.
     bool settled() const { return !in_memory() || !in_memory()->adding(); }
     /// Whether its word has yet to get something that its value has.
-    bool word_lags() const { return !settled() || account_.listed; }
+    bool word_lags() const { return account_.in_round || account_.listed; }
 
     /// Null if it has never had any.
     Triggers *triggers() const { return triggers_.get(); }
@@ -172,6 +172,8 @@ private:
     void cancel_work();
     void rebase(uint64_t amount);
     void propagate();
+    void write_mirror();
+    void write_far_words();
     void changed();
     bool ring_after(uint64_t more);
 

@@ -28,7 +28,7 @@ bool is_writable(uint64_t *address)
 } // namespace
 
 CounterWord CounterWord::check(const fi_vcntr_word &given, size_t count, size_t stride,
-                               const char *name)
+                               const char *name, const Means &means)
 {
     if (given.flags & ~FI_VCNTR_WORD_DMABUF)
         throw Error(FI_EBADFLAGS, "the %s word has unknown flags 0x%x", name, given.flags);
@@ -51,7 +51,7 @@ CounterWord CounterWord::check(const fi_vcntr_word &given, size_t count, size_t 
 
     if (in_dmabuf) {
         word.place_ = {nullptr, given.fd, given.offset};
-        word.map((count - 1) * stride + kSize, name);
+        word.map((count - 1) * stride + kSize, name, means);
         return word;
     }
     word.place_.address = static_cast<uint64_t *>(given.addr);
@@ -62,7 +62,7 @@ CounterWord CounterWord::check(const fi_vcntr_word &given, size_t count, size_t 
     return word;
 }
 
-void CounterWord::map(size_t length, const char *name)
+void CounterWord::map(size_t length, const char *name, const Means &means)
 {
     struct stat file {};
     if (fstat(place_.dmabuf, &file) != 0)
@@ -74,20 +74,29 @@ void CounterWord::map(size_t length, const char *name)
     const size_t lead = place_.offset % getpagesize();
     void *pages = mmap(nullptr, lead + length, PROT_READ | PROT_WRITE, MAP_SHARED, place_.dmabuf,
                        static_cast<off_t>(place_.offset - lead));
-    if (pages == MAP_FAILED)
-        throw Error(errno, "cannot map the %s word's fd, %d, for writing: %s", name, place_.dmabuf,
-                    fi_strerror(errno));
-    mapping_.reset(pages, [size = lead + length](void *start) { munmap(start, size); });
-    place_.address = static_cast<uint64_t *>(pages) + lead / kSize;
+    if (pages != MAP_FAILED) {
+        mapping_.reset(pages, [size = lead + length](void *start) { munmap(start, size); });
+        place_.address = static_cast<uint64_t *>(pages) + lead / kSize;
+        return;
+    }
+    const int why_unmapped = errno;
+    try {
+        const auto region =
+            means.chores.share(means.loopback.reach(place_.dmabuf, place_.offset, length));
+        mapping_ = region;
+        rkey_ = region->rkey;
+    } catch (const Error &error) {
+        throw Error(why_unmapped, "cannot map the %s word's fd, %d, for writing (%s), and %s", name,
+                    place_.dmabuf, fi_strerror(why_unmapped), error.what());
+    }
 }
 
 CounterWord CounterWord::operator+(size_t bytes) const
 {
     CounterWord word = *this;
-    if (word) {
+    if (place_.address)
         word.place_.address += bytes / kSize;
-        word.place_.offset += place_.dmabuf >= 0 ? bytes : 0;
-    }
+    word.place_.offset += place_.dmabuf >= 0 ? bytes : 0;
     return word;
 }
 

@@ -27,6 +27,12 @@ public:
     const CounterHandle &handle() const { return counter_; }
     bool attached() const { return counter_.use_count() > 1; }
     uint64_t max() const { return max_; }
+    /// EFA cannot tell a count that is in memory which the CPU cannot map.
+    bool readable() const
+    {
+        uint64_t raw = 0;
+        return fetch(raw);
+    }
 
     /// The count. A narrow counter must be sampled at least once per wrap.
     uint64_t sample()

@@ -37,6 +37,7 @@ void CounterMonitor::run(size_t looks)
     if (gpu_.draining())
         drain();
     fire_due();
+    run_agents();
     // A trigger can halt the group, even one that goes on to start its transfer.
     if (gpu_.draining())
         drain();
@@ -67,6 +68,37 @@ void CounterMonitor::fire_due()
         worker_.thread().rouse();
 }
 
+void CounterMonitor::run_agents()
+{
+    for (Agent *agent = agents_.first(); agent;) {
+        const bool stays = agent->run();
+        if (Agent *done = std::exchange(agent, agent->after); !stays)
+            remove(*done);
+    }
+}
+
+void CounterMonitor::wake(Agent &agent)
+{
+    if (!std::exchange(agent.awake_, true))
+        agents_.push(agent);
+    advanced_ = true;
+    worker_.thread().rouse();
+}
+
+void CounterMonitor::remove(Agent &agent)
+{
+    if (std::exchange(agent.awake_, false))
+        agents_.remove(agent);
+}
+
+bool CounterMonitor::urgent() const
+{
+    for (const Agent *agent = agents_.first(); agent; agent = agent->after)
+        if (agent->urgent())
+            return true;
+    return gpu_.urgent();
+}
+
 CounterMonitor::Outlook CounterMonitor::prepare(bool arm)
 {
     run(SIZE_MAX);
@@ -80,7 +112,7 @@ CounterMonitor::Outlook CounterMonitor::prepare(bool arm)
     for (Entry *entry = followed_.first(); entry && arm; entry = entry->after)
         outlook.all_ring &= entry->counter->ring_when_wanted();
     // What frees a full queue may leave no completion entry.
-    outlook.all_ring &= due_.empty() && !adder_.owes();
+    outlook.all_ring &= due_.empty() && !adder_.owes() && !agents_.first();
     outlook.has_advanced = std::exchange(advanced_, false);
     return outlook;
 }

@@ -7,26 +7,34 @@
 
 namespace vcntr {
 
-Placement::Placement(const Wish &wish, const Device &device, Chores &chores,
+Placement::Placement(const Wish &wish, const Device &device, Chores &chores, Loopback &loopback,
                      const Settings &settings, bool counts_bytes)
     : kind_(wish.kind), value_word_(wish.value), error_word_(wish.errors), period_(wish.period),
       period_end_(util::Clock::now() + period_)
 {
     if (!wish.bells.rung.empty())
         gpu_doorbell_.emplace(wish.bells);
-    // A device need not do this, and once it has the word nobody else may.
-    value_word_.store(0);
-    if (error_word_)
-        error_word_.store(0);
+    FarWords::Gpu gpu = wish.gpu;
+    // Nothing is known of whatever has the application's own dmabuf.
+    if (value_word_.is_far() && !gpu_doorbell_)
+        gpu.flush = value_word_.far();
+    // A device need not zero its word, and once it has that nobody else may.
+    far_ = std::make_shared<FarWords>(loopback, value_word_, error_word_, gpu);
+
+    if (kind_ == FI_VCNTR_IN_MEMORY && wish.gpu.flush)
+        reason_ = "the GPU could see the device's count before the data";
     if (kind_ == FI_VCNTR_IN_MEMORY)
         count_in_memory(device, chores, settings, counts_bytes);
+    if (!error_word_.is_far() && (hw_ || (!value_word_.is_far() && !gpu.flush)))
+        far_.reset();
 }
 
 void Placement::count_in_memory(const Device &device, Chores &chores, const Settings &settings,
                                 bool counts_bytes)
 {
-    reason_ = counts_bytes ? "the device counts operations, not bytes"
-                           : settings.why_host_counts(device.why_no_counters());
+    if (!reason_)
+        reason_ = counts_bytes ? "the device counts operations, not bytes"
+                               : settings.why_host_counts(device.why_no_counters());
     if (!reason_ && gpu_doorbell_ && device.counter_max() != UINT64_MAX)
         reason_ = "the device's counters wrap, which a stream's wait cannot follow";
     try {
@@ -39,13 +47,17 @@ void Placement::count_in_memory(const Device &device, Chores &chores, const Sett
         inform(FI_LOG_CNTR, "a counter is mirrored instead, because %s", error.what());
         reason_ = "the device has refused a counter in that memory";
     }
+    if (hw_ && !hw_->readable()) {
+        hw_.reset();
+        reason_ = "the device cannot tell the host a count in memory that the CPU cannot map";
+    }
     if (reason_)
         kind_ = FI_VCNTR_MIRROR_ALWAYS;
 }
 
 uint64_t Placement::follow(uint64_t value, uint64_t errors)
 {
-    const bool changed = error_word_ && std::exchange(errors_written_, errors) != errors;
+    const bool changed = error_word_ && std::exchange(written_.errors, errors) != errors;
     const uint64_t change_of_mark = changed ? follow_errors(errors) : 0;
     if (armed_ && value >= *armed_)
         armed_.reset();
@@ -58,7 +70,8 @@ uint64_t Placement::follow(uint64_t value, uint64_t errors)
 /// Returns by how much the mark has changed.
 uint64_t Placement::follow_errors(uint64_t errors)
 {
-    error_word_.store(errors);
+    if (!far_)
+        error_word_.store(errors);
     // A stream watches the value's word alone.
     const uint64_t mark = gpu_doorbell_ && errors != 0 ? FI_VCNTR_GPU_FAILED : 0;
     return mark - std::exchange(mark_, mark);
@@ -67,10 +80,11 @@ uint64_t Placement::follow_errors(uint64_t errors)
 void Placement::write(uint64_t value)
 {
     value += mark_;
-    if (std::exchange(written_, value) == value)
+    if (std::exchange(written_.value, value) == value)
         return;
     ++writes_;
-    value_word_.store(value);
+    if (!far_)
+        value_word_.store(value);
 }
 
 bool Placement::take_period(util::Time now)

@@ -4,7 +4,7 @@
 #include "util/clock.hpp"
 #include "vcntr/base/settings.hpp"
 #include "vcntr/core/chores.hpp"
-#include "vcntr/counter/counter_word.hpp"
+#include "vcntr/counter/far_words.hpp"
 #include "vcntr/counter/gpu_doorbell.hpp"
 #include "vcntr/counter/hw_counter.hpp"
 
@@ -21,16 +21,21 @@ public:
         CounterWord value;
         CounterWord errors;
         GpuDoorbell::Totals bells{}; ///< only a GPU counter has any
+        FarWords::Gpu gpu{};
     };
 
     /// Zeroes the words. If the device cannot count in memory, it is a mirror of every change, or
     /// under Counting::device this throws.
-    Placement(const Wish &wish, const Device &device, Chores &chores, const Settings &settings,
-              bool counts_bytes);
+    Placement(const Wish &wish, const Device &device, Chores &chores, Loopback &loopback,
+              const Settings &settings, bool counts_bytes);
 
     fi_vcntr_placement kind() const { return kind_; }
     /// Null for a mirror.
     const std::shared_ptr<HwCounter> &hw_counter() const { return hw_; }
+
+    /// Unless this is null it writes no word itself, and the Adder is to bring them its contents.
+    const std::shared_ptr<FarWords> &far_words() const { return far_; }
+    const FarWords::Contents &contents() const { return written_; }
 
     /// Null unless it is a GPU counter's.
     GpuDoorbell *gpu_doorbell() { return gpu_doorbell_ ? &*gpu_doorbell_ : nullptr; }
@@ -64,10 +69,10 @@ private:
     CounterWord value_word_;
     CounterWord error_word_;
     std::shared_ptr<HwCounter> hw_;
+    std::shared_ptr<FarWords> far_;
     std::optional<GpuDoorbell> gpu_doorbell_;
     uint64_t mark_ = 0; ///< what the value's word has on top of the value
-    uint64_t written_ = 0;
-    uint64_t errors_written_ = 0;
+    FarWords::Contents written_;
     uint64_t writes_ = 0;
     std::optional<uint64_t> armed_;
     util::Duration period_;

@@ -130,6 +130,10 @@ void Dispatcher::deliver_control(Peer &peer, wire::Header header, Bytes body)
         return rx_.gpu.take_barrier(peer, header.sequence);
     case wire::Type::atomic:
         return rx_.atomics.serve(peer, header, body);
+    case wire::Type::member:
+        return schedules_.take(peer, header, wire::parse<wire::Membership>(body));
+    case wire::Type::signal:
+        return rx_.rma.signals.raise(header.data, header.tag);
     case wire::Type::written:
         return rx_.rma.report_data(&peer, FI_RMA | FI_REMOTE_WRITE, header.data,
                                    wire::parse<uint64_t>(body));

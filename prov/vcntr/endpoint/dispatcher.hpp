@@ -3,6 +3,7 @@
 
 #include "vcntr/endpoint/rx_context.hpp"
 #include "vcntr/endpoint/tx_context.hpp"
+#include "vcntr/schedule/schedule_table.hpp"
 
 namespace vcntr {
 
@@ -10,8 +11,8 @@ namespace vcntr {
 /// the component for its type.
 class Dispatcher {
 public:
-    Dispatcher(TxContext &tx, RxContext &rx, ControlSender &control)
-        : tx_(tx), rx_(rx), control_(control)
+    Dispatcher(TxContext &tx, RxContext &rx, ScheduleTable &schedules, ControlSender &control)
+        : tx_(tx), rx_(rx), schedules_(schedules), control_(control)
     {}
 
     /// It throws only if it has changed nothing.
@@ -30,6 +31,7 @@ private:
 
     TxContext &tx_;
     RxContext &rx_;
+    ScheduleTable &schedules_;
     ControlSender &control_;
 };
 

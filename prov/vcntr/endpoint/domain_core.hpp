@@ -5,6 +5,7 @@
 #include "vcntr/mr/key_table.hpp"
 #include "vcntr/mr/mr_cache.hpp"
 #include "vcntr/mr/window_pool.hpp"
+#include "vcntr/verbs/loopback.hpp"
 
 namespace vcntr {
 
@@ -37,6 +38,7 @@ public:
     const Settings &settings;
     Worker worker;
     MrCache mr_cache;
+    Loopback loopback{device};
     WindowPool windows;
     std::optional<WindowPool> nearby_windows;
     KeyTable keys;

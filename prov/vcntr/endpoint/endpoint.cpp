@@ -9,7 +9,7 @@
 namespace vcntr {
 namespace {
 
-/// How often peers are asked if they are alive, while a GPU may be waiting for them.
+/// How often peers are asked if they are alive, while a GPU or a schedule may be waiting for them.
 constexpr std::chrono::seconds kRollCall{1};
 
 } // namespace
@@ -28,7 +28,9 @@ Endpoint::Endpoint(DomainCore &domain, const OpenIface &open_iface, const Option
       services_(domain, *iface_, groups_, chores_, pool_),
       tx_(services_, options.transmit_depth, options.orders),
       rx_(services_, [this]() -> Peer & { return peers_.get(address()); }),
-      dispatcher_(tx_, rx_, services_.control), binder_(services_, options.is_target),
+      schedules_({domain.worker, domain.monitor, domain.loopback, domain.keys, *iface_,
+                  services_.control, tx_, tx_.queue, rx_.rma.signals}),
+      dispatcher_(tx_, rx_, schedules_, services_.control), binder_(services_, options.is_target),
       stats_(services_, peers_, tx_, rx_, options.is_target, options.is_readable)
 {
     domain_.add(*this);
@@ -72,6 +74,15 @@ void Endpoint::cancel(const void *context, uint64_t directions)
         domain_.monitor.run();
 }
 
+void Endpoint::serve_kernels(const KernelQueue::Options &options)
+{
+    if (std::ranges::none_of(groups_.of(OpKind::write).counters(), &Counter::on_gpu))
+        throw Error(FI_EOPBADSTATE, "a GPU counter must be bound for FI_WRITE, since a kernel "
+                                    "learns only from that of a write's end or failure");
+    if (!kernel_queue_)
+        kernel_queue_.emplace(domain_, peers_, tx_, options);
+}
+
 void Endpoint::recall()
 {
     peers_.for_each([&](Peer &peer) { tx_.recall(peer); });
@@ -89,6 +100,7 @@ void Endpoint::close()
 {
     // The first progress writes the CQ entries of all that the counters have shown.
     domain_.worker.wait_until([&] {
+        kernel_queue_.reset();
         binder_.catch_up();
         domain_.triggers.discard([&](const Trigger &trigger) {
             return trigger.owner == &context_for(OpKind::send) ||
@@ -231,6 +243,7 @@ void Endpoint::lost(Connection &connection)
     rx_.receiver.fail_all(peer);
     RmaTarget::note_loss(peer);
     services_.control.resume(peer);
+    schedules_.lost(peer);
 
     // No operation fails at a rank that only waits for the peer's writes, so its GPU counters are
     // told.
@@ -301,9 +314,11 @@ void Endpoint::tick(util::Time now)
         services_.control.shrink();
         domain_.worker.chores().add([] { malloc_trim(0); });
     }
-    if (!domain_.monitor.gpu().empty() && now >= next_roll_call_) {
+    if (now >= next_roll_call_) {
         next_roll_call_ = now + kRollCall;
-        peers_.for_each([](Peer &peer) { peer.connection().check_alive(); });
+        schedules_.call_roll();
+        if (!domain_.monitor.gpu().empty())
+            peers_.for_each([](Peer &peer) { peer.connection().check_alive(); });
     }
     std::ranges::for_each(groups_.all(), &CounterGroup::sample);
     pool_.for_each_equipped(&CounterGroup::sample);

@@ -6,6 +6,7 @@
 #include "vcntr/endpoint/dispatcher.hpp"
 #include "vcntr/endpoint/endpoint_stats.hpp"
 #include "vcntr/endpoint/heap_trimmer.hpp"
+#include "vcntr/endpoint/kernel_queue.hpp"
 #include "vcntr/endpoint/qp_watch.hpp"
 
 namespace vcntr {
@@ -40,6 +41,7 @@ public:
     }
     TxContext &tx() { return tx_; }
     RxContext &rx() { return rx_; }
+    ScheduleTable &schedules() { return schedules_; }
     CounterBinder &binder() { return binder_; }
     CounterChoice &choice() { return services_.choice; }
     EndpointStats &stats() { return stats_; }
@@ -57,6 +59,9 @@ public:
     ssize_t defer(const Request &request, Counter &counter, const Trigger::Terms &terms);
     /// Of those directions: FI_TRANSMIT, FI_RECV or both.
     void cancel(const void *context, uint64_t directions = FI_TRANSMIT | FI_RECV);
+    /// Posts what kernels put into that queue, until the close. Throws if no GPU counter counts its
+    /// writes.
+    void serve_kernels(const KernelQueue::Options &options);
     /// Stops reporting, and waits until injects have got through or their peers are given up. Other
     /// operations get a moment. It takes the lock itself.
     void close();
@@ -126,6 +131,8 @@ private:
     Services services_;
     TxContext tx_;
     RxContext rx_;
+    ScheduleTable schedules_;
+    std::optional<KernelQueue> kernel_queue_;
     Dispatcher dispatcher_;
     CounterBinder binder_;
     EndpointStats stats_;

@@ -4,6 +4,7 @@
 #include "vcntr/base/log.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <list>
 #include <mutex>
 #include <utility>
@@ -21,34 +22,36 @@ std::list<Block> &blocks()
     return *all;
 }
 
-Block &claim(CUcontext context)
+Block &claim(CUcontext context, size_t host_size, size_t gpu_size)
 {
     const std::lock_guard lock(mutex);
     for (Block &block : blocks())
-        if (block.context == context && !std::exchange(block.in_use, true))
+        if (block.context == context && block.host_size == host_size &&
+            block.gpu_size == gpu_size && block.reusable && !std::exchange(block.in_use, true))
             return block;
-    return blocks().emplace_back(Block{context});
+    return blocks().emplace_back(Block{context, host_size, gpu_size});
 }
 
 } // namespace
 
-Block::Owned Block::take()
+Block::Owned Block::take(size_t host_size, size_t gpu_size)
 {
     CUcontext context = current_context();
     if (!context)
-        throw Error(FI_EOPBADSTATE, "a GPU counter needs a current CUDA context: call "
+        throw Error(FI_EOPBADSTATE, "that needs a current CUDA context: call "
                                     "cudaSetDevice or cuCtxSetCurrent first");
-    Owned block(&claim(context));
+    Owned block(
+        &claim(context, std::bit_ceil(host_size), gpu_size > 0 ? std::bit_ceil(gpu_size) : 0));
     if (void *host = nullptr; !block->host) {
-        check(driver().cuMemHostAlloc(&host, kHostSize,
+        check(driver().cuMemHostAlloc(&host, block->host_size,
                                       CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
-              "allocate host memory for a counter");
+              "allocate host memory");
         block->host = host;
     }
     check(driver().cuMemHostGetDevicePointer(&block->mapped_host, block->host, 0),
           "map host memory");
-    if (CUdeviceptr gpu = 0; !block->gpu) {
-        check(driver().cuMemAlloc(&gpu, kGpuSize), "allocate a counter");
+    if (CUdeviceptr gpu = 0; !block->gpu && gpu_size > 0) {
+        check(driver().cuMemAlloc(&gpu, block->gpu_size), "allocate GPU memory");
         block->gpu = gpu;
     }
     return block;

@@ -8,6 +8,14 @@ namespace {
 
 cuda_calls calls;
 
+CUdevice device_of(int ordinal)
+{
+    CUdevice device = 0;
+    if (driver().cuDeviceGet(&device, ordinal) != CUDA_SUCCESS)
+        throw Error(FI_EINVAL, "CUDA has no device %d", ordinal);
+    return device;
+}
+
 } // namespace
 
 const char *why_absent()
@@ -44,6 +52,20 @@ int attribute(CUdevice_attribute_enum name)
     return driver().cuDeviceGetAttribute(&value, name, device) == CUDA_SUCCESS ? value : 0;
 }
 
+/// A GPU that shares the CPU's page tables, as GH200 does, is reached by two ways with no order.
+bool needs_flush()
+{
+    return attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) <
+               CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER ||
+           attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) != 0;
+}
+
+void require_stream_operations()
+{
+    if (attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS) == 0)
+        throw Error(FI_EOPNOTSUPP, "this GPU's streams cannot wait for or write 64-bit words");
+}
+
 CUcontext current_context()
 {
     CUcontext context = nullptr;
@@ -51,19 +73,26 @@ CUcontext current_context()
     return context;
 }
 
+PrimaryContext::PrimaryContext(int ordinal) : device_(device_of(ordinal))
+{
+    check(calls.cuDevicePrimaryCtxRetain(&context_, device_), "open the device's context");
+}
+
+PrimaryContext::~PrimaryContext()
+{
+    calls.cuDevicePrimaryCtxRelease(device_);
+}
+
 InContext::InContext(CUcontext context) : pushed_(calls.cuCtxPushCurrent(context) == CUDA_SUCCESS)
 {}
 
 InContext::InContext(int ordinal)
 {
-    if (current_context())
+    CUdevice current = 0;
+    if (current_context() && calls.cuCtxGetDevice(&current) == CUDA_SUCCESS &&
+        current == device_of(ordinal))
         return;
-    CUdevice device = 0;
-    CUcontext context = nullptr;
-    check(calls.cuDeviceGet(&device, ordinal), "find the device that device.cuda names");
-    check(calls.cuDevicePrimaryCtxRetain(&context, device), "open the device's context");
-    retained_ = device;
-    pushed_ = calls.cuCtxPushCurrent(context) == CUDA_SUCCESS;
+    pushed_ = calls.cuCtxPushCurrent(primary_.emplace(ordinal).get()) == CUDA_SUCCESS;
 }
 
 InContext::~InContext()
@@ -71,8 +100,6 @@ InContext::~InContext()
     CUcontext popped = nullptr;
     if (pushed_)
         calls.cuCtxPopCurrent(&popped);
-    if (retained_)
-        calls.cuDevicePrimaryCtxRelease(*retained_);
 }
 
 } // namespace vcntr::gpu

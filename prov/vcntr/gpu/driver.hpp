@@ -2,7 +2,7 @@
 // The CUDA driver, which is loaded on first use.
 //
 // A CUDA call can wait for a stream that waits for the provider. So nothing in this folder may be
-// called from a thread of the provider's, or under a worker's lock.
+// called from the progress thread, or under a worker's lock.
 #pragma once
 
 #include "compat/cuda_driver.h"
@@ -20,22 +20,43 @@ void check(CUresult result, const char *action);
 /// Of the current context's device. 0 if the driver does not know it.
 int attribute(CUdevice_attribute_enum name);
 
+/// Whether a stream or a kernel of that device can see a word before the data that a NIC has
+/// written earlier.
+bool needs_flush();
+/// Throws unless its streams can wait for words and write them.
+void require_stream_operations();
+
 /// Null if the thread has none.
 CUcontext current_context();
+
+/// Keeps the primary context of the GPU with that number.
+class PrimaryContext {
+public:
+    explicit PrimaryContext(int ordinal);
+    PrimaryContext(const PrimaryContext &) = delete;
+    PrimaryContext &operator=(const PrimaryContext &) = delete;
+    ~PrimaryContext();
+
+    CUcontext get() const { return context_; }
+
+private:
+    CUdevice device_;
+    CUcontext context_ = nullptr;
+};
 
 /// Makes a context current for a while.
 class InContext {
 public:
     explicit InContext(CUcontext context);
-    /// The thread's own, or else the primary one of the device with that number.
+    /// One of the GPU with that number: the thread's own, or else the primary one.
     explicit InContext(int ordinal);
     InContext(const InContext &) = delete;
     InContext &operator=(const InContext &) = delete;
     ~InContext();
 
 private:
+    std::optional<PrimaryContext> primary_;
     bool pushed_ = false;
-    std::optional<CUdevice> retained_;
 };
 
 } // namespace vcntr::gpu

@@ -5,12 +5,17 @@
 
 namespace vcntr::gpu {
 
-bool is_gpu_memory(CUdeviceptr address)
+std::optional<int> gpu_of(CUdeviceptr address)
 {
     unsigned type = 0;
     check(driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address),
           "tell what memory is at that address");
-    return type != CU_MEMORYTYPE_HOST;
+    if (type == CU_MEMORYTYPE_HOST)
+        return std::nullopt;
+    int ordinal = 0;
+    check(driver().cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address),
+          "tell which GPU has that address");
+    return ordinal;
 }
 
 Exported export_range(CUdeviceptr address, size_t length)
@@ -22,12 +27,9 @@ Exported export_range(CUdeviceptr address, size_t length)
     if (attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0)
         return {};
 
-    CUdeviceptr base = 0;
-    size_t size = 0;
-    check(driver().cuMemGetAddressRange(&base, &size, address), "find that allocation");
     const size_t page = getpagesize();
-    base -= base % page;
-    size = (address + length - base + page - 1) / page * page;
+    const CUdeviceptr base = address - address % page;
+    const size_t size = (address + length - base + page - 1) / page * page;
 
     // Where a GPU has two ways to a device, only the one over PCIe works with every device.
     for (const int flags : {int{CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE}, 0})

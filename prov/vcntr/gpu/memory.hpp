@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
-// Getting GPU memory ready for another device. All of this needs a current context.
+// Getting GPU memory ready for another device.
 #pragma once
 
 #include "util/fd.hpp"
@@ -7,14 +7,16 @@
 
 namespace vcntr::gpu {
 
-/// Returns false for host memory that the GPU maps, and throws if CUDA does not know the address.
-bool is_gpu_memory(CUdeviceptr address);
+/// The number of the GPU that has that address. There is none for host memory that the GPU maps.
+/// Throws if CUDA does not know the address.
+std::optional<int> gpu_of(CUdeviceptr address);
 
 struct Exported {
     util::Fd dmabuf;     ///< none if the GPU cannot export that memory
     uint64_t offset = 0; ///< of the address
 };
 
+/// It needs a context of that GPU's.
 Exported export_range(CUdeviceptr address, size_t length);
 
 } // namespace vcntr::gpu

@@ -140,17 +140,56 @@ void apply_to(unsigned op, std::byte *target, const std::byte *operand, const st
     }
 }
 
+/// `Op` is the operation if that is known in advance. Blocks of a fixed size get vector
+/// instructions.
+template <class T, auto... Op>
+void reduce_by(unsigned op, std::byte *__restrict target, const std::byte *__restrict operand,
+               size_t size)
+{
+    constexpr size_t kBlock = 128;
+    ((op = Op), ...);
+    const auto one = [&](size_t offset) {
+        T old, other;
+        std::memcpy(&old, target + offset, sizeof(T));
+        std::memcpy(&other, operand + offset, sizeof(T));
+        const T next = combine(op, old, other, T{});
+        std::memcpy(target + offset, &next, sizeof(T));
+    };
+    size_t start = 0;
+    for (; sizeof...(Op) > 0 && start + kBlock <= size; start += kBlock)
+        for (size_t offset = 0; offset < kBlock; offset += sizeof(T))
+            one(start + offset);
+    for (; start < size; start += sizeof(T))
+        one(start);
+}
+
+template <class T>
+[[gnu::flatten]] void reduce_to(unsigned op, std::byte *target, const std::byte *operand,
+                                size_t size)
+{
+    if constexpr (kIsOrdered<T> && sizeof(T) <= sizeof(uint64_t)) {
+        if (op == FI_SUM)
+            return reduce_by<T, FI_SUM>(op, target, operand, size);
+        if (op == FI_MIN)
+            return reduce_by<T, FI_MIN>(op, target, operand, size);
+        if (op == FI_MAX)
+            return reduce_by<T, FI_MAX>(op, target, operand, size);
+    }
+    reduce_by<T>(op, target, operand, size);
+}
+
 struct Datatype {
     size_t size;
     bool integer;
     bool ordered;
     decltype(&apply_to<int>) apply;
+    decltype(&reduce_to<int>) reduce;
 };
 
 template <class... T>
 constexpr std::array<Datatype, sizeof...(T)> describe()
 {
-    return {Datatype{sizeof(T), kIsInteger<T>, kIsOrdered<T>, apply_to<T>}...};
+    return {Datatype{sizeof(T), kIsInteger<T>, kIsOrdered<T>, apply_to<T>, reduce_to<T>}...};
 }
 
 /// In the order of fi_datatype.
@@ -182,6 +221,11 @@ void Atomic::apply(std::byte *target, const std::byte *operand, const std::byte 
                    std::byte *result, size_t size) const
 {
     kDatatypes[datatype].apply(op, target, operand, compare, result, size);
+}
+
+void Atomic::reduce(std::byte *target, const std::byte *operand, size_t size) const
+{
+    kDatatypes[datatype].reduce(op, target, operand, size);
 }
 
 } // namespace vcntr

@@ -29,6 +29,8 @@ struct Atomic {
     /// no use for can be null.
     void apply(std::byte *target, const std::byte *operand, const std::byte *compare,
                std::byte *result, size_t size) const;
+    /// The same for one of the base family, on arrays that are apart and that nobody else uses.
+    void reduce(std::byte *target, const std::byte *operand, size_t size) const;
 };
 
 } // namespace vcntr

@@ -8,7 +8,7 @@ namespace vcntr {
 CounterGroup &CounterChoice::bound_group(OpKind kind, const Peer *peer)
 {
     CounterGroup *of_address =
-        kind != OpKind::receive ? peer->groups[static_cast<size_t>(kind)] : nullptr;
+        kind != OpKind::receive && peer ? peer->groups[static_cast<size_t>(kind)] : nullptr;
     return of_address ? *of_address : groups_.of(kind);
 }
 

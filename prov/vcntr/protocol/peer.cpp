@@ -21,7 +21,8 @@ bool Peer::quiet() const
     const bool in_order = ended() ? !reorder.has_messages() : reorder.bytes() == 0;
     return ordering.started == 0 && !ordering.barrier && control.outstanding == 0 && in_order &&
            std::ranges::all_of(accounts, &Account::idle) && rendezvous.waiting.empty() &&
-           rendezvous.fetching.empty() && !assembler.receive && gpu_bounce.under_way == 0;
+           rendezvous.fetching.empty() && !assembler.receive && gpu_bounce.under_way == 0 &&
+           schedules.memberships == 0;
 }
 
 MessageCounts Peer::message_counts() const
@@ -41,6 +42,7 @@ void Peer::restart()
     accounts = {};
     assembler = {};
     rma_target = {};
+    schedules = {};
     sender = {};
     for (const TxRequest *tx = ordering.held.first(); tx; tx = tx->after)
         tx->pay(sender.allowances, &Allowance::charge);

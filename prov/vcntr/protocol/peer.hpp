@@ -17,6 +17,14 @@ namespace vcntr {
 struct Message;
 struct RxRequest;
 
+/// A peer's schedule for which this endpoint has none open yet.
+struct EarlyJoin {
+    uint64_t id;
+    uint32_t first_signal;
+    uint32_t counts;
+    std::optional<wire::Membership> end{};
+};
+
 /// What an endpoint knows of another. It has a part for each component. Others may read a part,
 /// but only its component changes it, and restart(). A new part that waits for the peer, or that
 /// depends on earlier messages, needs a line in awaited(), quiet() or restart().
@@ -212,6 +220,12 @@ public:
         std::shared_ptr<const void> receives; ///< that are reserved for its announcements
         uint64_t announced = 0;
     } rma_target;
+
+    /// The Members'.
+    struct {
+        size_t memberships = 0;       ///< in this endpoint's schedules
+        std::vector<EarlyJoin> early; ///< oldest first
+    } schedules;
 
     /// The Endpoint's: GPU counters have had the peer's loss as an error.
     bool loss_reported = false;

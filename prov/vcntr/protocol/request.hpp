@@ -19,6 +19,24 @@ using Bytes = std::span<const std::byte>;
 /// Here FI_VCNTR_CNTR only adds one, and FI_VCNTR_NO_CNTR takes those away.
 inline constexpr uint64_t kChoiceFlags = FI_VCNTR_CNTR | FI_VCNTR_NO_CNTR;
 
+// Flags of the provider's own writes, in bits that no call lets through.
+/// Once it has landed, the target's signal with the number `data` gets `tag`. With no data it is
+/// only that. It needs FI_REMOTE_CQ_DATA too.
+inline constexpr uint64_t kSignals = FI_MULTICAST;
+/// Its context is an OwnWork, which hears of its end in the place of a CQ. It needs FI_COMPLETION.
+inline constexpr uint64_t kOwnWork = FI_COLLECTIVE;
+/// A kernel has started it, and so it is not to pass a fence once the GPU counters are halted.
+inline constexpr uint64_t kOfKernel = FI_TRIGGER;
+
+class OwnWork {
+public:
+    /// It is called while completions are handled.
+    virtual void finished(int error) = 0;
+
+protected:
+    ~OwnWork() = default;
+};
+
 /// An atomic is a write, or a read if it fetches.
 enum class OpKind : uint8_t { send, write, read, receive };
 

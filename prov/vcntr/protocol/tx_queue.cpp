@@ -41,6 +41,8 @@ TxQueue::Draft TxQueue::draft(const Request &request, TxProtocol *protocol)
 void TxQueue::borrow_from_gpu(TxRequest &tx)
 {
     CounterMonitor &monitor = services_.monitor;
+    if (tx.flags & kOwnWork) // a schedule waits for its own
+        return;
     // A GPU can map any other host memory too, but needs a trigger or a counter to share it safely.
     if (!(tx.flags & (FI_HMEM | FI_HMEM_HOST_ALLOC)) && !monitor.running() &&
         std::ranges::none_of(tx.group->counters(), &Counter::on_gpu))
@@ -92,6 +94,8 @@ void TxQueue::finish(TxRequest &tx, Outcome outcome)
 
 void TxQueue::report_failure(TxRequest &tx, Outcome outcome)
 {
+    if (tx.flags & kOwnWork)
+        return static_cast<OwnWork *>(tx.context)->finished(outcome.error);
     // A context has no CQ only once it is closing, and then it counts no failure.
     if (const auto written = writer_.failed(entry_of(tx), tx.peer, outcome))
         tx.group->failed(written, outcome.error == FI_ECANCELED && tx.loan.recalled());
@@ -102,8 +106,12 @@ void TxQueue::report_success(TxRequest &tx)
 {
     if (tx.device_counted)
         tx.group->note_completion(tx.peer->nearby());
-    if (tx.reported())
-        writer_.succeeded(entry_of(tx), nullptr);
+    if (tx.reported()) {
+        if (tx.flags & kOwnWork)
+            static_cast<OwnWork *>(tx.context)->finished(0);
+        else
+            writer_.succeeded(entry_of(tx), nullptr);
+    }
     if (tx.host_counted)
         tx.group->succeeded(1, tx.length, tx.device_counted);
 }

@@ -67,6 +67,7 @@ public:
         if (!services_.monitor.gpu().empty())
             borrow_from_gpu(tx);
     }
+    bool gpu_is_halted() const { return services_.monitor.gpu().halted(); }
     /// Has it held until its buffers are registered. After this, prepare() must not fail.
     [[gnu::noinline]] void register_first(TxRequest &tx, int access);
 

@@ -88,6 +88,7 @@ struct TxRequest : Transfer, util::List<TxRequest>::Links {
     bool notifies_regions = false; ///< the target wants to be told of it, for `regions`
     bool awaits_rkeys = false;     ///< its keys have yet to be translated
     bool translated = false;       ///< `remote` is the device's, and was under `chosen_keys`
+    uint64_t signal_amount;        ///< with kSignals
     uint32_t first_query;          ///< the first that it can have caused
     std::array<uint64_t, wire::kMaxSpans> chosen_keys;
     wire::Notification::Of regions;

@@ -28,7 +28,10 @@ bool fits_its_type(const Header &header, size_t body_size)
         return body_size == sizeof(uint64_t);
     case Type::atomic:
         return true; // it gets an answer, whatever is wrong with it
+    case Type::member:
+        return body_size == sizeof(Membership);
     case Type::barrier:
+    case Type::signal:
     case Type::key_query:
     case Type::fetch:
     case Type::withdraw:
@@ -63,6 +66,10 @@ const char *why_malformed(std::span<const std::byte> message)
         return "it is too long to be pushed, or does not wait for its match";
     if (header.type == Type::key_info && parse<KeyInfo>(body).group == Path::kDirectRecv)
         return "it sends writes to the direct receives";
+    if (header.type == Type::member &&
+        (parse<Membership>(body).kind > Membership::Kind::quiet ||
+         uint64_t{header.data} + parse<Membership>(body).counts > kMaxSignals))
+        return "it says something impossible of a schedule";
     return nullptr;
 }
 

@@ -36,6 +36,16 @@ inline constexpr size_t kMaxRequests = 256; ///< each of key queries, fetches an
 /// to be the same goes in a message.
 inline constexpr uint32_t kCountMe = 0x9e3779b9;
 
+/// So does CQ data that looks like this: the top bits say that the rest name a signal, which is to
+/// get 1.
+inline constexpr uint32_t kSignalMark = 0xd1c00000;
+inline constexpr uint32_t kMaxSignals = 1U << 20;
+
+constexpr bool is_signal(uint32_t immediate)
+{
+    return immediate - kSignalMark < kMaxSignals;
+}
+
 /// A type's place in this list decides how it is treated: see the functions below. The Dispatcher
 /// hands each type to its component, and why_malformed() checks its length.
 enum class Type : uint8_t {
@@ -47,9 +57,11 @@ enum class Type : uint8_t {
     part,       ///< the data at offset `tag` of the pushed message `data`; only the last is short
     barrier,    ///< nothing: its acknowledgement says that all before it have been processed
     atomic,     ///< `tag` is an AtomicForm; Spans follow, then the operands, then the comparands
+    member,     ///< about the sender's schedule with the id `tag` and the first signal `data`
 
     // These have a sequence number by which to drop a repeat, and are handled as they come.
     written,   ///< a write has landed without its CQ data; its 64-bit length follows
+    signal,    ///< add `tag` to the signal with the number `data`
     status,    ///< a Status follows, and then any Notifications
     key_query, ///< what about the key in `tag`? `data` numbers the query
     key_info,  ///< the answer for the key in `tag`: a KeyInfo follows
@@ -80,7 +92,7 @@ constexpr bool is_message(Type type)
 
 constexpr bool is_ordered(Type type)
 {
-    return type <= Type::atomic;
+    return type <= Type::member;
 }
 
 constexpr bool is_numbered(Type type)
@@ -176,6 +188,21 @@ struct Notification {
 };
 static_assert(sizeof(Notification) == 32);
 inline constexpr size_t kMaxNotifications = kEagerLimit / sizeof(Notification);
+
+/// The body of a member message.
+struct Membership {
+    enum class Kind : uint32_t {
+        join,  ///< it is open, and has `counts` counts
+        leave, ///< it is closed, after so many `rounds`
+        fail,
+        quiet, ///< none of its puts to you is under way, and no more will start
+    };
+
+    Kind kind;
+    uint32_t counts = 0;
+    uint64_t rounds = 0;
+};
+static_assert(sizeof(Membership) == 16);
 
 /// From bytes of any alignment, of which there must be enough.
 template <class T>

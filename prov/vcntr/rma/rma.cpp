@@ -11,6 +11,36 @@ namespace {
 /// One in so many writes with CQ data wakes the target's thread.
 constexpr unsigned kSolicitEvery = 32;
 
+/// A signal can be finished before its message has gone, so those must not pile up.
+constexpr size_t kMaxControlMessages = 1024;
+
+/// Whether start() has more to do than to post it.
+bool needs_care(const Request &request)
+{
+    return (request.flags & (kSignals | kOfKernel)) &&
+           (request.length == 0 || (request.flags & FI_FENCE));
+}
+
+bool is_only_signal(const TxRequest &tx)
+{
+    return (tx.flags & kSignals) && tx.length == 0;
+}
+
+/// For a write with CQ data or a signal.
+void prepare_immediate(TxRequest &tx, const Request &request)
+{
+    if (request.flags & kSignals) {
+        tx.signal_amount = request.tag;
+        tx.has_immediate = request.tag == 1 && tx.length > 0;
+        tx.immediate |= wire::kSignalMark;
+    } else {
+        tx.has_immediate = tx.immediate != wire::kCountMe && !wire::is_signal(tx.immediate);
+    }
+    tx.signalled = !tx.has_immediate; // a message has to follow it
+    // It uses up a receive, and a target that makes no calls needs its thread to post more.
+    tx.solicited = ++tx.peer->rma.writes_with_data % kSolicitEvery == 0;
+}
+
 /// A small buffer with no descriptor is copied, which is cheaper than registering it.
 bool is_cheaper_to_copy(const Request &request)
 {
@@ -47,6 +77,8 @@ bool take_whole(TxRequest &tx, const Request &request, bool staged)
 
 int Rma::prepare(TxRequest &tx, const Request &request)
 {
+    if ((request.flags & kSignals) && tx.peer->control.outstanding >= kMaxControlMessages)
+        return -FI_EAGAIN;
     tx.handler = this;
     for (const fi_rma_iov &part : request.remote)
         tx.remote.add({part.addr, part.len, part.key});
@@ -55,11 +87,11 @@ int Rma::prepare(TxRequest &tx, const Request &request)
     const bool staged = buffers == Buffers::staged;
 
     // The device must not count a bounced read: its data is not yet in the application's buffer.
-    if (!queue_.plan(tx, LaneKind::rma, writes || !staged))
+    if (!queue_.plan(tx, LaneKind::rma, writes ? !is_only_signal(tx) : !staged))
         return -FI_EAGAIN;
     if (buffers == Buffers::unregistered)
         queue_.register_first(tx, writes ? kLocalRead : kLocalWrite);
-    else if (take_whole(tx, request, staged))
+    else if (!needs_care(request) && take_whole(tx, request, staged))
         tx.is_whole = true;
     else if (staged)
         tx.staged = {tx.sges[0].addr, tx.length, tx.sges[0].lkey};
@@ -69,10 +101,8 @@ int Rma::prepare(TxRequest &tx, const Request &request)
 Rma::Buffers Rma::prepare_write(TxRequest &tx, const Request &request)
 {
     tx.opcode = Work::Opcode::write;
-    tx.has_immediate = tx.has_data() && tx.immediate != wire::kCountMe;
-    tx.signalled = tx.has_data() && !tx.has_immediate; // a message has to follow it
-    // CQ data uses up a receive, and a target that makes no calls needs its thread to post more.
-    tx.solicited = tx.has_data() && ++tx.peer->rma.writes_with_data % kSolicitEvery == 0;
+    if (tx.has_data())
+        prepare_immediate(tx, request);
     if (!(queue_.fits_inline(tx, request.length) && !tx.on_gpu()) && !tx.injected()) {
         const bool has_keys = tx.take_buffers(request, kLocalRead);
         if (has_keys || !is_cheaper_to_copy(request)) {
@@ -101,6 +131,16 @@ void Rma::start(TxRequest &tx)
         return;
     if (tx.is_whole) [[likely]]
         keys_.post(tx);
+    else
+        start_rare(tx);
+}
+
+void Rma::start_rare(TxRequest &tx)
+{
+    if ((tx.flags & kOfKernel) && tx.fenced() && queue_.gpu_is_halted())
+        finish(tx, {FI_ECANCELED});
+    else if (is_only_signal(tx))
+        finish_by_message(tx);
     else if (tx.length > 0 && std::ranges::any_of(tx.remote.all(), is_impossible))
         finish(tx, {FI_EACCES});
     else
@@ -163,12 +203,25 @@ void Rma::completed(Work &work, Outcome outcome)
         status_.tell_regions(tx);
     if (tx.notify)
         status_.tell_rma(tx);
-    if (tx.has_data() && !tx.has_immediate) {
-        Ordering::note_message(*tx.peer);
+    if (tx.has_data() && !tx.has_immediate)
+        finish_by_message(tx);
+    else
+        finish(tx, {});
+}
+
+/// Tells the target what no immediate data has.
+void Rma::finish_by_message(TxRequest &tx)
+{
+    Ordering::note_message(*tx.peer);
+    if (tx.flags & kSignals)
+        control_.send(*tx.peer, ControlSender::Purpose::completion,
+                      {.type = wire::Type::signal,
+                       .data = tx.immediate - wire::kSignalMark,
+                       .tag = tx.signal_amount});
+    else
         control_.send(*tx.peer, ControlSender::Purpose::completion,
                       {.type = wire::Type::written, .data = tx.immediate},
                       std::as_bytes(std::span(&tx.length, 1)));
-    }
     finish(tx, {});
 }
 

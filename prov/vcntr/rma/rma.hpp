@@ -27,6 +27,8 @@ private:
 
     Buffers prepare_write(TxRequest &tx, const Request &request);
     Buffers prepare_read(TxRequest &tx, const Request &request);
+    [[gnu::noinline]] void start_rare(TxRequest &tx);
+    [[gnu::noinline]] void finish_by_message(TxRequest &tx);
     [[gnu::noinline]] void post_pieces(TxRequest &tx);
     void pieces_completed(TxRequest &tx, Outcome outcome);
     [[gnu::flatten]] void completed(Work &work, Outcome outcome) override;

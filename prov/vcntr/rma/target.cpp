@@ -32,6 +32,8 @@ void RmaTarget::take_status(Peer &peer, const wire::Status &status, Bytes notifi
 
 void RmaTarget::take_write(Peer *peer, uint32_t immediate, uint32_t length)
 {
+    if (wire::is_signal(immediate))
+        return signals.raise(immediate - wire::kSignalMark, 1);
     if (immediate != wire::kCountMe)
         return report_data(peer, FI_RMA | FI_REMOTE_WRITE, immediate, length);
     CounterGroup &group = groups_.remote_writes();

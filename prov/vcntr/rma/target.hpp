@@ -7,11 +7,12 @@
 #include "vcntr/protocol/endpoint_groups.hpp"
 #include "vcntr/protocol/group_pool.hpp"
 #include "vcntr/protocol/status_sender.hpp"
+#include "vcntr/rma/signal_table.hpp"
 
 namespace vcntr {
 
 /// What the host does for peers' RMA, all of whose data the device moves: it counts what initiators
-/// tell it of, reports CQ data, and answers queries about keys.
+/// tell it of, reports CQ data, takes signals, and answers queries about keys.
 class RmaTarget {
 public:
     RmaTarget(const KeyTable &keys, EndpointGroups &groups, GroupPool &pool, ControlSender &control,
@@ -28,6 +29,8 @@ public:
     void serve_key_query(Peer &peer, uint64_t key, uint32_t query);
     /// A peer's operation with CQ data has taken effect. `flags` say what it was.
     void report_data(Peer *peer, uint64_t flags, uint32_t data, uint64_t length);
+
+    SignalTable signals;
 
 private:
     [[gnu::noinline]] void grant_announcements(Peer &peer);

@@ -13,7 +13,7 @@ namespace vcntr {
 
 static_assert(std::endian::native == std::endian::little, "the wire formats are little-endian");
 
-inline constexpr uint8_t kWireVersion = 9;
+inline constexpr uint8_t kWireVersion = 10;
 /// The largest QP number, and the largest PSN.
 inline constexpr uint32_t kMax24Bits = 0xffffff;
 

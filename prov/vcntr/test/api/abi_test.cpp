@@ -31,6 +31,15 @@ TEST(abi, structures_without_a_size_keep_their_layouts)
     AT(fi_vcntr_gpu_cntr, errors, 8);
     AT(fi_vcntr_gpu_cntr, bell, 16);
     CHECK_EQ(sizeof(fi_vcntr_gpu_cntr), 24);
+    CHECK(sizeof(fi_vcntr_turn) == 8 && sizeof(fi_vcntr_gpu_schedule) == 16);
+    AT(fi_vcntr_step, waits, 8);
+    AT(fi_vcntr_step, buf, 56);
+    AT(fi_vcntr_step, signal, 104);
+    CHECK_EQ(sizeof(fi_vcntr_step), 128);
+    AT(fi_vcntr_xpu_command, flags, 80);
+    AT(fi_vcntr_xpu_queue, taken, 128);
+    AT(fi_vcntr_xpu_queue, commands, 256);
+    CHECK_EQ(sizeof(fi_vcntr_xpu_queue), 256 + 1024 * 128);
     AT(fi_vcntr_figure, unit, 8);
     AT(fi_vcntr_figure, help, 16);
     AT(fi_vcntr_figure, flags, 24);
@@ -76,6 +85,10 @@ TEST(abi, structures_with_a_size_keep_their_members_in_place)
     AT(fi_vcntr_ops, set_attach, 96);
     AT(fi_vcntr_ops, set_read, 104);
     AT(fi_vcntr_ops, set_clear, 112);
+    AT(fi_vcntr_ops, schedule_open, 128);
+    AT(fi_vcntr_ops, mr_get_xpu_desc, 248);
+    AT(fi_vcntr_schedule_attr, step_count, 48);
+    AT(fi_vcntr_schedule_info, peer, 32);
 }
 
 TEST(abi, calls_take_the_first_sizes_and_later_ones_and_fill_no_more_than_they_say)

@@ -327,6 +327,7 @@ TEST_ALL_MODES(context, one_that_closes_delivers_its_injects_and_can_be_opened_a
 
 TEST(context, one_that_closes_with_work_for_a_slow_peer_reaches_it_again)
 {
+    setenv("FI_VCNTR_TIMEOUT", "2000", 1);
     Scalable a(Writers::automatic(2));
     Node b(Writers::automatic(1));
     connect(a[1], b);
@@ -417,7 +418,7 @@ TEST(context, a_region_whose_memory_has_gone_keeps_none_from_opening)
     // No peer can reach the further lock now, so a region can have a mirror again.
     uint64_t mirror = 0, word = 0;
     fid_cntr *cntr =
-        a.open_placed({.placement = FI_VCNTR_MIRROR_ALWAYS, .value = {.addr = &mirror}}).front();
+        a.open_placed({0, FI_VCNTR_MIRROR_ALWAYS, 0, {&mirror, 0, 0, 0}, {}, 0}).front();
     fid_mr *region = a.open_mr(&word, sizeof word);
     OK(fi_mr_bind(region, &cntr->fid, FI_REMOTE_WRITE));
     a.close(&region->fid);

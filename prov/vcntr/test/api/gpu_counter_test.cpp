@@ -4,6 +4,7 @@
 #include "support/gpu.hpp"
 
 #include <list>
+#include <sys/mman.h>
 #include <unistd.h>
 
 using namespace test;
@@ -13,6 +14,13 @@ namespace {
 void write_word(Node &from, Node &to, const GpuBuffer &buffer, uint64_t word)
 {
     POST(fi_inject_write(from.ep, &word, 8, from.address_of(to), buffer.address, buffer.key()));
+}
+
+uint64_t word_at(const volatile uint64_t *address)
+{
+    uint64_t word = 0;
+    OK(gpu().cuMemcpy(remote_address(&word), reinterpret_cast<CUdeviceptr>(address), sizeof word));
+    return word;
 }
 
 // A remote write releases a wait, and the add after that fires a write back.
@@ -70,9 +78,9 @@ TEST_ALL_MODES(gpu_counter, it_is_in_gpu_memory_and_counted_there_if_the_device_
 
 TEST_ALL_MODES(gpu_counter, it_falls_back_to_host_memory_and_says_why)
 {
-    for (const auto &[lack, cause] : {std::pair{"no_dmabuf", "export"}, {"unmappable", "map"}}) {
+    for (const auto &[lack, cause] : {std::pair{"no_dmabuf", "export"}, {"no_hook", "map"}}) {
         use_stand_in(lack);
-        GpuNode b;
+        GpuNode b(gpu_config(false));
         Node a;
         fid_cntr *cntr = b.open_gpu_cntr().cntr;
         CHECK(std::strstr(b.who_counts(cntr).memory_reason, cause) != nullptr);
@@ -89,8 +97,8 @@ TEST_ALL_MODES(gpu_counter, it_falls_back_to_host_memory_and_says_why)
 
 TEST(gpu_counter, one_that_falls_back_can_be_opened_while_a_stream_waits)
 {
-    use_stand_in("unmappable");
-    GpuNode a;
+    use_stand_in("no_hook");
+    GpuNode a(gpu_config(false));
     fid_cntr *gate = a.open_gpu_cntr().cntr;
     const Stream stream;
     OK(a.ops().stream_wait(gate, 1, stream));
@@ -184,7 +192,7 @@ TEST(gpu_counter, one_can_be_closed_and_another_opened_while_a_stream_waits_for_
 
 TEST(gpu_counter, the_null_streams_of_two_gpus_add_independently)
 {
-    use_stand_in("two_gpus");
+    use_stand_in();
     GpuNode a;
     fid_cntr *gate = a.open_gpu_cntr().cntr, *sum = a.open_gpu_cntr().cntr;
     OK(a.ops().stream_wait(gate, 1, nullptr));
@@ -296,26 +304,125 @@ TEST(gpu_counter, many_streams_add_in_any_order_and_one_too_many_is_told_to_try_
     expect_count(sum, 145);
 }
 
-TEST(gpu_counter, a_wait_flushes_if_it_can_and_is_refused_if_it_would_have_to)
+TEST_ALL_MODES(gpu_counter, a_count_follows_a_flush_on_just_those_gpus_that_need_one)
 {
-    use_stand_in("unordered,flushes");
-    GpuNode a;
-    echo_through_a_stream(a);
-    use_stand_in("unordered");
-    const Stream stream;
-    REFUSED(a.ops().stream_wait(a.open_gpu_cntr().cntr, 0, stream), -FI_EOPNOTSUPP,
-            "nor flushes them in a stream");
+    for (const auto &[kind, flushes] :
+         {std::pair{"", 0}, {"unordered", 1}, {"coherent", 1}, {"unordered,cpu_maps", 1}}) {
+        use_stand_in(kind);
+        GpuNode b;
+        Node a;
+        const GpuBuffer inbox(b, 8);
+        fid_cntr *arrived = b.count_arrivals(inbox).cntr;
+        const Stream stream;
+        // With this, the faults tell how many reads there have been before the release.
+        b.device.inject(SHMVERBS_FAULT_LOSE_REQUEST, 1, device_reads);
+        for (uint64_t round = 1; round <= 2; round++) {
+            OK(b.ops().stream_wait(arrived, round, stream));
+            write_word(a, b, inbox, round);
+            EVENTUALLY(stream.done());
+            CHECK_EQ(b.device.stats().faults, flushes);
+            CHECK_EQ(inbox.word(0), round);
+        }
+    }
 }
 
 TEST(gpu_counter, a_gpu_that_no_device_can_write_to_needs_no_flush)
 {
-    use_stand_in("no_rdma,no_dmabuf");
-    GpuNode a;
+    use_stand_in("unordered,no_dmabuf");
+    GpuNode a(gpu_config(false));
     fid_cntr *cntr = a.open_gpu_cntr().cntr;
     const Stream stream;
     OK(a.ops().stream_wait(cntr, 1, stream));
     STAYS(!stream.done());
     OK(fi_cntr_add(cntr, 1));
+    CHECK_EQ(a.device.stats().send_requests, 0);
+}
+
+TEST_ALL_MODES(gpu_counter, the_cpu_writes_to_a_dmabuf_that_it_can_map)
+{
+    use_stand_in("cpu_maps");
+    GpuNode a;
+    const auto [cntr, handle] = a.open_gpu_cntr();
+    OK(fi_cntr_add(cntr, 7));
+    CHECK(word_at(handle.value) == 7 && a.who_counts(cntr).memory_reason == nullptr);
+    CHECK_EQ(a.device.stats().send_requests, 0);
+}
+
+TEST_ALL_MODES(gpu_counter, an_error_releases_a_stream_while_the_link_is_down)
+{
+    GpuNode a;
+    fid_cntr *cntr = a.open_gpu_cntr().cntr;
+    const Stream stream;
+    OK(a.ops().stream_wait(cntr, 1, stream));
+    a.device.set_link(false);
+    OK(fi_cntr_adderr(cntr, 1));
+    stream.finish();
+    a.device.set_link(true);
+    OK(fi_cntr_seterr(cntr, 0));
+    OK(a.ops().stream_wait(cntr, 1, stream));
+    STAYS(!stream.done());
+    OK(fi_cntr_add(cntr, 1));
+}
+
+TEST_ALL_MODES(gpu_counter, an_array_has_its_words_in_a_row_and_takes_one_qp_at_the_most)
+{
+    constexpr size_t count = 40;
+    GpuNode a;
+    std::array<fid_cntr *, count> cntrs{};
+    std::array<fi_vcntr_gpu_cntr, count> handles{};
+    const auto open = [&](size_t many) {
+        return a.ops().gpu_cntr_open_array(a.domain, nullptr, cntrs.data(), handles.data(), many,
+                                           nullptr);
+    };
+    REFUSED(open(0), -FI_EINVAL, "count is 0");
+    REFUSED(open(4097), -FI_EINVAL, "from 1 to 4096");
+    const uint64_t qps = a.device.stats().qps;
+    OK(open(count));
+    CHECK_LE(a.device.stats().qps, qps + 1);
+    for (size_t index = 0; index < count; index++) {
+        a.adopt(&cntrs[index]->fid);
+        OK(fi_cntr_add(cntrs[index], index));
+    }
+    const bool on_gpu = a.who_counts(cntrs[0]).memory_reason == nullptr;
+    for (size_t index = 0; index < count; index++) {
+        CHECK(!on_gpu || handles[index].value == handles[0].value + index);
+        CHECK_EQ(word_at(handles[index].value), index);
+    }
+}
+
+TEST_ALL_MODES(gpu_counter, the_applications_own_words_can_be_in_a_dmabuf_that_the_cpu_cannot_map)
+{
+    use_stand_in();
+    GpuNode b;
+    Node a;
+    const size_t page = getpagesize();
+    const GpuBuffer buffer(b, 3 * page);
+    const CUdeviceptr start = buffer.address + page - buffer.address % page;
+    const auto *words = reinterpret_cast<uint64_t *>(start);
+    int fd = -1;
+    OK(gpu().cuMemGetHandleForAddressRange(&fd, start, page, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
+                                           0));
+    CHECK(mmap(nullptr, page, PROT_READ, MAP_SHARED, fd, 0) == MAP_FAILED);
+
+    for (const fi_vcntr_placement placement : {FI_VCNTR_IN_MEMORY, FI_VCNTR_MIRROR_ALWAYS}) {
+        buffer.put(pattern(buffer.size, 1));
+        const fi_vcntr_word value{nullptr, FI_VCNTR_WORD_DMABUF, fd, 16};
+        const fi_vcntr_word errors{nullptr, FI_VCNTR_WORD_DMABUF, fd, 24};
+        const std::vector cntrs = b.open_placed({0, placement, 0, value, errors, 16}, 2);
+        Transfer &write = transfer(a, b, Call::write).with_region_counter(cntrs[1]).post();
+        EVENTUALLY(word_at(words + 4) == 1);
+        CHECK(write.arrived());
+        OK(fi_cntr_adderr(cntrs[0], 3));
+        CHECK(word_at(words + 2) == 0 && word_at(words + 3) == 3 && word_at(words + 5) == 0);
+        OK(fi_cntr_set(cntrs[1], 0));
+        CHECK_EQ(word_at(words + 4), 0);
+        const bool by_device = current_mode() == Mode::device && !on_srd();
+        CHECK_EQ(b.who_counts(cntrs[1]).placement, by_device ? placement : FI_VCNTR_MIRROR_ALWAYS);
+        write.release();
+        for (fid_cntr *cntr : cntrs)
+            b.close(&cntr->fid);
+    }
+    close(fd);
 }
 
 TEST(gpu_counter, what_a_stream_cannot_do_is_refused)
@@ -329,15 +436,20 @@ TEST(gpu_counter, what_a_stream_cannot_do_is_refused)
                 "only a counter from gpu_cntr_open");
         REFUSED(call(nullptr, 1, stream), -FI_EINVAL, "is not a counter of vcntr's");
         REFUSED(call(cntr, FI_VCNTR_GPU_FAILED, stream), -FI_EINVAL, "must be below 2^62");
-        REFUSED(call(cntr, 1, nullptr), -FI_EINVAL, "CUDA cannot have the stream");
-        for (const auto &[obstacle, cause] :
-             {std::pair{"capturing", "a CUDA graph cannot capture"},
-              std::pair{"no_stream_ops", "streams cannot wait for or write"}}) {
-            use_stand_in(obstacle);
-            REFUSED(call(a.open_gpu_cntr().cntr, 1, stream), -FI_EOPNOTSUPP, cause);
-        }
+        CUgraph graph = nullptr;
+        OK(gpu().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        REFUSED(call(cntr, 1, stream), -FI_EOPNOTSUPP, "a CUDA graph cannot capture");
+        OK(gpu().cuStreamEndCapture(stream, &graph));
+        OK(gpu().cuGraphDestroy(graph));
+        use_stand_in("no_stream_ops");
+        REFUSED(call(cntr, 1, stream), -FI_EOPNOTSUPP, "streams cannot wait for or write");
         use_stand_in();
     }
+    CUcontext second = nullptr;
+    OK(gpu().cuDevicePrimaryCtxRetain(&second, 1));
+    OK(gpu().cuCtxPushCurrent(second));
+    REFUSED(a.ops().stream_wait(cntr, 1, nullptr), -FI_EINVAL, "CUDA cannot have the stream");
+    OK(gpu().cuCtxPopCurrent(&second));
     fid_cntr *none = nullptr;
     const auto open = [&] {
         return a.ops().gpu_cntr_open(a.domain, nullptr, &none, nullptr, nullptr);

@@ -77,6 +77,7 @@ struct Reuse {
         STAYS(!stream.done());
     }
 
+    const bool is_possible = (need_gpu_memory(), true);
     GpuNode a;
     Node b;
     const Bytes original = pattern(size, 1);

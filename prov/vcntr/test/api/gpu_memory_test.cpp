@@ -65,8 +65,6 @@ DmabufRange export_buffer(const GpuBuffer &buffer)
 {
     const size_t page = getpagesize(), offset = buffer.address % page;
     int fd = -1;
-    if (buffer.in_host_memory)
-        skip("the device cannot reach GPU memory");
     OK(gpu().cuMemGetHandleForAddressRange(&fd, buffer.address - offset,
                                            (offset + buffer.size + page - 1) / page * page,
                                            CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0));
@@ -75,7 +73,7 @@ DmabufRange export_buffer(const GpuBuffer &buffer)
 
 Config client_config(uint32_t version, uint64_t caps)
 {
-    gpu();
+    need_gpu_memory();
     return {.version = std::min(version, fi_version()),
             .caps = caps | FI_HMEM,
             .threading = FI_THREAD_SAFE,
@@ -85,6 +83,22 @@ Config client_config(uint32_t version, uint64_t caps)
                 hints.domain_attr->mr_mode |= FI_MR_LOCAL | FI_MR_HMEM | FI_MR_ENDPOINT;
                 hints.domain_attr->cq_data_size = 4;
             }};
+}
+
+// Registers that memory, and has a peer write all of it.
+void expect_writable(Node &from, Node &to, CUdeviceptr address, size_t size, int device = 0)
+{
+    static uint32_t seed = 0;
+    Bytes bytes = pattern(size, ++seed);
+    fid_mr *region = nullptr;
+    OK(register_on_gpu(to, address, size, &region, any_access, device));
+    POST(fi_write(from.ep, bytes.data(), size, nullptr, from.address_of(to), address,
+                  fi_mr_key(region), &bytes));
+    expect_entry(from.tx_cq, &bytes);
+    OK(fi_close(&region->fid));
+    std::ranges::fill(bytes, 0);
+    OK(gpu().cuMemcpy(remote_address(bytes.data()), address, size));
+    CHECK(has_pattern(bytes.data(), size, seed));
 }
 
 // The signal that ends a forked process which does that.
@@ -446,7 +460,7 @@ TEST(gpu_memory, registration_finds_a_way_or_says_why_there_is_none)
     OK(Background(without_context).result());
     OK(fi_close(&region->fid));
 
-    for (const char *lack : {"no_dmabuf", "unmappable"}) {
+    for (const char *lack : {"no_dmabuf", "no_hook"}) {
         use_stand_in(lack);
         REFUSED(register_on_gpu(owner, buffer.address, 64, &region), -FI_EOPNOTSUPP,
                 "cannot register memory");
@@ -464,6 +478,65 @@ TEST(gpu_memory, registration_finds_a_way_or_says_why_there_is_none)
             "cannot keep the dmabuf's fd");
     REFUSED(register_dmabuf(Domain(), {0, 0, 8, nullptr}, &region), -FI_EBADFLAGS,
             "are not supported for");
+}
+
+TEST(gpu_memory, it_is_not_offered_by_a_device_that_would_refuse_every_buffer)
+{
+    for (const char *lack : {"no_dmabuf", "no_hook"}) {
+        use_stand_in(lack);
+        CHECK_EQ(Query(gpu_config()).ask(), -FI_ENODATA);
+    }
+    use_stand_in();
+    OK(Background([] { return Query(gpu_config()).ask(); }).result());
+}
+
+TEST(gpu_memory, a_region_is_of_the_gpu_that_is_named_or_else_of_the_one_that_has_it)
+{
+    use_stand_in();
+    Node a(gpu_config()), b;
+    CUcontext second = nullptr;
+    CUdeviceptr address = 0;
+    OK(gpu().cuDevicePrimaryCtxRetain(&second, 1));
+    OK(gpu().cuCtxPushCurrent(second));
+    OK(gpu().cuMemAlloc(&address, 8));
+    OK(gpu().cuCtxPopCurrent(&second));
+    for (const int named : {1, 0})
+        expect_writable(b, a, address, 8, named);
+
+    const GpuBuffer of_first(a, 8);
+    fid_mr *region = nullptr;
+    REFUSED(register_on_gpu(a, of_first.address, 8, &region, any_access, 1), -FI_EINVAL,
+            "that memory is on GPU 0");
+    REFUSED(register_on_gpu(a, address, 8, &region, any_access, 2), -FI_EINVAL, "has no device 2");
+}
+
+TEST(gpu_memory, a_region_can_be_any_part_of_an_allocation_of_any_kind)
+{
+    use_stand_in("exports_pools");
+    Node a(gpu_config()), b;
+    CUdeviceptr plain = 0, pooled = 0, reserved = 0;
+    OK(gpu().cuMemAlloc(&plain, 4 * MiB));
+    OK(gpu().cuMemAllocAsync(&pooled, 4 * MiB, nullptr));
+    OK(gpu().cuMemAddressReserve(&reserved, 8 * MiB, 0, 0, 0));
+    CUmemAllocationProp_st properties{};
+    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+    const CUmemAccessDesc_st access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    for (const size_t offset : {size_t{0}, 2 * MiB, 4 * MiB}) {
+        CUmemGenericAllocationHandle handle = 0;
+        properties.allocFlags.gpuDirectRDMACapable = offset < 4 * MiB;
+        OK(gpu().cuMemCreate(&handle, 2 * MiB, &properties, 0));
+        OK(gpu().cuMemMap(reserved + offset, 2 * MiB, 0, handle, 0));
+        OK(gpu().cuMemSetAccess(reserved + offset, 2 * MiB, &access, 1));
+    }
+    for (const CUdeviceptr start : {plain, pooled, reserved})
+        expect_writable(b, a, start + 2 * MiB - 5003, 10000);
+
+    use_stand_in();
+    fid_mr *region = nullptr;
+    for (const CUdeviceptr address : {pooled, reserved + 4 * MiB})
+        REFUSED(register_on_gpu(a, address, 8, &region), -FI_EOPNOTSUPP, "cannot export it");
+    OK(gpu().cuMemFreeAsync(pooled, nullptr));
 }
 
 TEST(gpu_memory, it_is_offered_only_to_who_asks_and_gives_descriptors)
@@ -487,6 +560,7 @@ TEST(gpu_memory, it_is_offered_only_to_who_asks_and_gives_descriptors)
 
 TEST(gpu_memory, an_endpoint_has_it_only_if_its_domain_does)
 {
+    need_gpu_memory();
     const Domain with(gpu_config()), without;
     fid_ep *ep = nullptr;
     REFUSED(fi_endpoint(without.domain, with.info, &ep, nullptr), -FI_EINVAL,

@@ -74,6 +74,8 @@ TEST(malformed, message_is_dropped_and_logged)
                              Bad{Type::status, sizeof(wire::Status) - sizeof(wire::Notification)},
                              Bad{Type::status, sizeof(wire::Status) + 1},
                              Bad{Type::barrier, 1},
+                             Bad{Type::member, sizeof(wire::Membership) - 1},
+                             Bad{Type::signal, 1},
                              Bad{Type::key_query, 1},
                              Bad{Type::key_info, sizeof(wire::KeyInfo) - 1},
                              Bad{Type::ack, wire::kEagerLimit + 1}};
@@ -89,6 +91,9 @@ TEST(malformed, message_is_dropped_and_logged)
     target.raw.send(packet(wire::Header{.type = Type::key_info},
                            wire::KeyInfo{vcntr::Path::kDirectRecv, 1, 0}));
     target.expect_log("it sends writes to the direct receives");
+    target.raw.send(packet(wire::Header{.type = Type::member, .data = wire::kMaxSignals},
+                           wire::Membership{wire::Membership::Kind::join, 1}));
+    target.expect_log("something impossible of a schedule");
     // This send fails, and the raw peer does not replace an SRD QP that has stopped.
     if (!srd_has("fatal_errors")) {
         target.raw.send(Bytes(vcntr::kMaxSend + 1));

@@ -18,10 +18,7 @@ std::array<CUdevice, 2> devices{0, 1}; // the address of each is its context
 thread_local std::array<CUcontext, 16> contexts;
 thread_local unsigned contexts_pushed = 0;
 
-int device_count()
-{
-    return has("two_gpus") ? 2 : 1;
-}
+constexpr int device_count = devices.size();
 
 CUcontext context_of(CUdevice device)
 {
@@ -31,15 +28,12 @@ CUcontext context_of(CUdevice device)
 CUresult get_attribute(int *value, CUdevice_attribute_enum name, CUdevice)
 {
     switch (name) {
-    case CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES:
-        *value = has("flushes");
-        return CUDA_SUCCESS;
-    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
-        *value = !has("no_rdma");
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
+        *value = has("coherent");
         return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING:
-        *value = has("unordered") || has("no_rdma") ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE
-                                                    : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+        *value = has("unordered") ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_NONE
+                                  : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
         return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS:
         *value = !has("no_stream_ops");
@@ -66,10 +60,10 @@ cuda_calls make_calls()
         return answer(text, result == CUDA_ERROR_NO_DEVICE ? "no device" : "the stand-in refuses");
     };
     calls.cuDeviceGet = [](CUdevice *device, int ordinal) {
-        return ordinal >= 0 && ordinal < device_count() ? answer(device, ordinal)
-                                                        : CUDA_ERROR_INVALID_DEVICE;
+        return ordinal >= 0 && ordinal < device_count ? answer(device, ordinal)
+                                                      : CUDA_ERROR_INVALID_DEVICE;
     };
-    calls.cuDeviceGetCount = [](int *count) { return answer(count, device_count()); };
+    calls.cuDeviceGetCount = [](int *count) { return answer(count, device_count); };
     calls.cuDeviceGetAttribute = get_attribute;
     calls.cuDevicePrimaryCtxRetain = [](CUcontext *context, CUdevice device) {
         return answer(context, context_of(device));
@@ -96,8 +90,8 @@ cuda_calls make_calls()
 bool needs_context(std::string_view name)
 {
     return name.starts_with("cuMem") || name.starts_with("cuStream") ||
-           name.starts_with("cuModule") || name == "cuLaunchKernel" || name == "cuCtxGetDevice" ||
-           name == "cuCtxPopCurrent";
+           name.starts_with("cuModule") || name.starts_with("cuGraph") ||
+           name == "cuLaunchKernel" || name == "cuCtxGetDevice" || name == "cuCtxPopCurrent";
 }
 
 // What the caller gets in place of a member of the table.

@@ -85,6 +85,14 @@ Bytes body_for(Input &input, const Subject &subject, wire::Header &header)
         header.tag = subject.peer.window().key;
         return packet(
             wire::KeyInfo{input.mostly<uint32_t>(input.below(3)), input.below(4), input.below(3)});
+    case Type::member:
+        header.data = input.mostly<uint32_t>(input.below(3));
+        return packet(wire::Membership{wire::Membership::Kind{input.below(5)}, input.below(4),
+                                       input.below(3)});
+    case Type::signal:
+        header.data =
+            input.mostly<uint32_t>((input.below(2) << FI_VCNTR_SIGNAL_BITS) + input.below(4));
+        break;
     case Type::barrier:
     case Type::fetch:
         break;
@@ -103,7 +111,7 @@ void fuzz_wire(Input input)
     uint32_t sequence = 0;
     bool flooded = false;
     for (int step = 0; step < max_steps && !input.empty(); step++) {
-        const uint8_t choice = input.below(22);
+        const uint8_t choice = input.below(24);
         if (choice > static_cast<uint8_t>(wire::kLastType)) {
             choice % 4 == 0 ? subject.run() : subject.act(input);
             continue;

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "gpu.hpp"
 
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
@@ -41,16 +40,19 @@ cuda_calls start_driver()
     return calls;
 }
 
-CUfunction relay_kernel()
+Config with_caps(uint64_t more)
 {
-    static CUfunction kernel = [] {
-        CUmodule module = nullptr;
-        CUfunction function = nullptr;
-        OK(gpu().cuModuleLoad(&module, (cuda_directory() + "/relay.ptx").c_str()));
-        OK(gpu().cuModuleGetFunction(&function, module, "relay"));
-        return function;
-    }();
-    return kernel;
+    return {.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_RMA_EVENT | FI_MULTI_RECV |
+                    FI_TRIGGER | more,
+            .cq_format = FI_CQ_FORMAT_TAGGED,
+            .adjust = [](fi_info &hints) { hints.domain_attr->mr_mode |= FI_MR_HMEM; }};
+}
+
+// The stand-in has to be reached.
+bool is_out_of_reach()
+{
+    gpu();
+    return on_real_gpu() && Query(with_caps(FI_HMEM)).ask() != 0;
 }
 
 } // namespace
@@ -76,17 +78,34 @@ uint64_t stand_in_calls()
     return reinterpret_cast<uint64_t (*)()>(dlsym(load_stand_in(), "stand_in_calls_made"))();
 }
 
-Config gpu_config()
+Config gpu_config(bool with_hmem)
 {
-    gpu();
-    return {.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_RMA_EVENT | FI_MULTI_RECV |
-                    FI_TRIGGER | FI_HMEM,
-            .cq_format = FI_CQ_FORMAT_TAGGED,
-            .adjust = [](fi_info &hints) { hints.domain_attr->mr_mode |= FI_MR_HMEM; }};
+    return with_caps(!is_out_of_reach() && with_hmem ? FI_HMEM : 0);
+}
+
+void need_gpu_memory()
+{
+    if (is_out_of_reach())
+        skip("the device cannot reach GPU memory");
+}
+
+CUfunction kernel(const char *name)
+{
+    static CUmodule module = [] {
+        CUmodule loaded = nullptr;
+        CUfunction function = nullptr;
+        OK(gpu().cuModuleLoad(&loaded, (cuda_directory() + "/relay.ptx").c_str()));
+        for (const char *each : {"relay", "take_turns", "write_all"})
+            OK(gpu().cuModuleGetFunction(&function, loaded, each));
+        return loaded;
+    }();
+    CUfunction function = nullptr;
+    OK(gpu().cuModuleGetFunction(&function, module, name));
+    return function;
 }
 
 int register_on_gpu(const Domain &owner, CUdeviceptr address, size_t size, fid_mr **region,
-                    uint64_t access)
+                    uint64_t access, int device)
 {
     const iovec iov{reinterpret_cast<void *>(address), size};
     fi_mr_attr attr{};
@@ -94,6 +113,7 @@ int register_on_gpu(const Domain &owner, CUdeviceptr address, size_t size, fid_m
     attr.iov_count = 1;
     attr.access = access;
     attr.iface = FI_HMEM_CUDA;
+    attr.device.cuda = device;
     return fi_mr_regattr(owner.domain, &attr, 0, region);
 }
 
@@ -101,16 +121,13 @@ GpuBuffer::GpuBuffer(Domain &owner, size_t size, uint64_t access, bool mapped) :
 {
     OK(gpu().cuMemAlloc(&allocation_, size));
     address = allocation_;
-    const int result = mapped ? 0 : register_on_gpu(owner, address, size, &region, access);
-    in_host_memory = mapped || (result == -FI_EOPNOTSUPP && on_real_gpu());
+    in_host_memory = mapped || (owner.info->caps & FI_HMEM) == 0;
     if (in_host_memory) {
-        if (!mapped)
-            std::fputs("the device cannot reach GPU memory: using host-mapped memory\n", stderr);
         void *host = nullptr;
         OK(gpu().cuMemHostAlloc(&host, size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
         address = remote_address(host);
     }
-    OK(in_host_memory ? register_on_gpu(owner, address, size, &region, access) : result);
+    OK(register_on_gpu(owner, address, size, &region, access));
     put(Bytes(size));
 }
 
@@ -149,7 +166,7 @@ uint64_t GpuBuffer::word(size_t index) const
 
 Stream::Stream()
 {
-    relay_kernel(); // loading it would wait for a stream that waits
+    kernel("relay"); // loading it would wait for a stream that waits
     OK(gpu().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING));
 }
 
@@ -177,8 +194,12 @@ void Stream::relay(fi_vcntr_gpu_cntr in, uint64_t threshold, const GpuBuffer &da
                    const GpuBuffer &notes, fi_vcntr_gpu_cntr out) const
 {
     CUdeviceptr source = data.address, sink = notes.address;
-    std::array<void *, 5> parameters{&in, &threshold, &source, &sink, &out};
-    OK(gpu().cuLaunchKernel(relay_kernel(), 1, 1, 1, 1, 1, 1, 0, stream_, parameters.data(),
+    launch("relay", {&in, &threshold, &source, &sink, &out});
+}
+
+void Stream::launch(const char *name, std::vector<void *> parameters) const
+{
+    OK(gpu().cuLaunchKernel(kernel(name), 1, 1, 1, 1, 1, 1, 0, stream_, parameters.data(),
                             nullptr));
 }
 

@@ -17,8 +17,12 @@ void use_stand_in(const char *switches = "");
 // Always 0 on a real GPU.
 uint64_t stand_in_calls();
 
-// Loads the driver too.
-Config gpu_config();
+// Loads the driver too. On a real GPU that the device cannot reach, it lacks FI_HMEM.
+Config gpu_config(bool with_hmem = true);
+// Skips the test there.
+void need_gpu_memory();
+// Of relay.cu. Loading the first waits for all streams.
+CUfunction kernel(const char *name);
 
 // Registered memory of the GPU's, all 0. If `mapped`, or where the device cannot reach that on a
 // real GPU, it is host memory that the GPU maps.
@@ -47,11 +51,11 @@ private:
 };
 
 int register_on_gpu(const Domain &owner, CUdeviceptr address, size_t size, fid_mr **region,
-                    uint64_t access = any_access);
+                    uint64_t access = any_access, int device = 0);
 
 // A node on which the test makes no calls unless it says so.
 struct GpuNode : Node {
-    GpuNode() : Node(gpu_config()) { passive = true; }
+    explicit GpuNode(const Config &config = gpu_config()) : Node(config) { passive = true; }
 
     struct Counter {
         fid_cntr *cntr;
@@ -86,7 +90,8 @@ public:
     bool done() const;
     // Makes no call to libfabric.
     void finish(Where where = {}) const;
-    // The kernel of relay.cu.
+    void launch(const char *name, std::vector<void *> parameters) const;
+    // The kernel of that name.
     void relay(fi_vcntr_gpu_cntr in, uint64_t threshold, const GpuBuffer &data,
                const GpuBuffer &notes, fi_vcntr_gpu_cntr out) const;
 
