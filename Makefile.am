@@ -19,7 +19,7 @@ moduleexec_PROGRAMS =
 noinst_PROGRAMS =
 check_PROGRAMS =
 CLEANFILES =
-dist_man_MANS = man/fi_vcntr.7 man/fi_ext_vcntr.3
+dist_man_MANS = man/fi_vcntr.7 man/fi_ext_vcntr.3 man/fi_vcntr_schedule.3 man/fi_vcntr_xpu.3
 EXTRA_DIST = COPYING NEWS README.md docs contrib debian .ci .clang-format .clang-tidy
 
 pkgconfigdir = $(libdir)/pkgconfig

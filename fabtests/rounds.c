@@ -24,7 +24,7 @@ static void run_round(const struct team *team, struct fid_vcntr_schedule *schedu
 static void time_allreduce(struct ring *ring, const struct shape *shape,
                            struct fid_vcntr_schedule *schedule, uint64_t *words)
 {
-    const size_t bytes = 8 * RANKS * shape->block_words;
+    const size_t bytes = 8 * shape->block_words * RANKS;
     const int rounds = (int)(50 + 100 * MIB / (bytes + 50000));
     double start = 0;
 

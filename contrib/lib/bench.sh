@@ -102,12 +102,12 @@ time_netpipe() (
     done | awk -f "$source_dir/contrib/lib/median.awk" -f "$source_dir/contrib/lib/netpipe.awk"
 )
 
-time_rounds() (
+time_rounds() {
     local profile sizes samples
     need_packages iproute2
     use_mpi mpich5
     step "building persistent_allreduce" make_mpi persistent_allreduce
-    export FI_PROVIDER_PATH=$default_build LD_LIBRARY_PATH=$libfabric2
+    local -x FI_PROVIDER_PATH=$default_build LD_LIBRARY_PATH=$libfabric2
     for profile in rc plain srd; do
         printf '\nOn %s:\n' "$profile"
         for ((round = 1; round <= 5; round++)); do
@@ -117,7 +117,7 @@ time_rounds() (
             FI_PROVIDER=shm mpi_job 120 2 "$mpi_build/persistent_allreduce" "${sizes[@]}" </dev/null
         done | awk -f "$source_dir/contrib/lib/median.awk" -f "$source_dir/contrib/lib/rounds.awk"
     done
-)
+}
 
 # time_single_rows ROW...
 time_single_rows() {

@@ -57,8 +57,7 @@ check_stand_in() {
 
     for profile in rc plain srd; do
         if is_long; then
-            check_replay stand-in "$profile" 'GPU memory' 10000 2 3 8
-            check_replay stand-in "$profile" 'GPU memory' 500 4 5 6 7
+            check_replay stand-in "$profile" 'GPU memory' 10000 2 3 4 5 6 7 8
         else
             check_replay stand-in "$profile" 'GPU memory' 100 3
         fi

@@ -223,6 +223,7 @@ static _Noreturn void end_at_random(struct rank *self)
     *victims_end = seconds_now();
     if (!options.victim_closes)
         raise(SIGKILL);
+    /* A rank that went on to use its GPU would abort, and let its stream finish, before this. */
     CHECK(fi_close(&self->schedule->fid));
     CHECK(fi_close(&self->team.ep->fid));
     _exit(EXIT_SUCCESS);

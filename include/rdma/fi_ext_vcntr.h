@@ -112,7 +112,7 @@ struct fi_vcntr_set_kind {
     size_t count;
 };
 
-/* A schedule: the steps of a collective, which run once in each round. Close it with fi_close(). */
+/* The steps of a collective, which run once in each round. See fi_vcntr_schedule(3). */
 struct fid_vcntr_schedule {
     struct fid fid;
 };
@@ -175,7 +175,7 @@ struct fi_vcntr_schedule_info {
     fi_addr_t peer;     /* whom that concerns, or FI_ADDR_NOTAVAIL */
 };
 
-/* These follow libfabric's fi_xpu(3), as the calls that take them do. */
+/* These follow libfabric's fi_xpu(3), as the calls that take them do. See fi_vcntr_xpu(3). */
 
 #define FI_VCNTR_XPU_CAP_EP (1ULL << 0)
 #define FI_VCNTR_XPU_CAP_CNTR (1ULL << 2)

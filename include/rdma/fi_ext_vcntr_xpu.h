@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Writes that a CUDA kernel starts, in the shape of libfabric's fi_xpu(3). See fi_ext_vcntr(3). */
+/* Writes that a CUDA kernel starts, in the shape of libfabric's fi_xpu(3). See fi_vcntr_xpu(3). */
 #ifndef FI_EXT_VCNTR_XPU_H
 #define FI_EXT_VCNTR_XPU_H
 

@@ -14,7 +14,8 @@
 
 #define CUDA(call) check_cuda(cuda.call, #call)
 
-enum { OUTBOX, INBOX, WORDS };
+/* Two words, by their offsets. */
+enum { OUTBOX = 0, INBOX = 8, BYTES = 16 };
 
 struct side {
     struct pair *pair;
@@ -65,9 +66,9 @@ static void open_words(struct side *side)
         pair_close(pair);
         pair->more_caps |= FI_HMEM;
         pair_open(pair, sizeof(uint64_t), FI_WAIT_UNSPEC);
-        CUDA(cuMemAlloc(&side->words, 8 * WORDS));
+        CUDA(cuMemAlloc(&side->words, BYTES));
     } else {
-        CUDA(cuMemHostAlloc(&mapped, 8 * WORDS, CU_MEMHOSTALLOC_DEVICEMAP));
+        CUDA(cuMemHostAlloc(&mapped, BYTES, CU_MEMHOSTALLOC_DEVICEMAP));
         side->words = (CUdeviceptr)mapped;
     }
     if (pair->initiator)
@@ -75,14 +76,14 @@ static void open_words(struct side *side)
                     : "The data is in host memory, as a device cannot reach its GPU's. "
                       "FI_LOG_LEVEL=info tells why.");
 
-    const struct iovec iov = {(void *)side->words, 8 * WORDS};
+    const struct iovec iov = {(void *)side->words, BYTES};
     const struct fi_mr_attr attr = {.mr_iov = &iov,
                                     .iov_count = 1,
                                     .access = FI_WRITE | FI_REMOTE_WRITE,
                                     .iface = on_gpu ? FI_HMEM_CUDA : FI_HMEM_SYSTEM};
     CHECK(fi_mr_regattr(pair->domain, &attr, 0, &side->mr));
     CHECK(fi_open_ops(&pair->domain->fid, FI_VCNTR_OPS_1, 0, (void **)&side->vcntr, NULL));
-    side->peers_inbox = (struct fi_rma_iov){side->words + 8 * INBOX, 8, fi_mr_key(side->mr)};
+    side->peers_inbox = (struct fi_rma_iov){side->words + INBOX, 8, fi_mr_key(side->mr)};
     pair_swap(pair, &side->peers_inbox, sizeof side->peers_inbox);
 }
 
@@ -91,7 +92,7 @@ static void expect_inbox(const struct side *side, uint64_t expected)
     uint64_t word = 0;
 
     CUDA(cuStreamSynchronize(side->stream));
-    CUDA(cuMemcpy((CUdeviceptr)&word, side->words + 8 * INBOX, 8));
+    CUDA(cuMemcpy((CUdeviceptr)&word, side->words + INBOX, 8));
     if (word != expected)
         fail("the stream has gone on with %" PRIu64 " in place of %" PRIu64, word, expected);
 }
@@ -135,7 +136,7 @@ static void try_schedule(struct side *side)
         {.kind = FI_VCNTR_STEP_PUT, .peer = pair->peer, .signal = CREDIT},
         {.kind = FI_VCNTR_STEP_PUT,
          .waits = {{CREDIT, 1, 1}},
-         .buf = (void *)(side->words + 8 * OUTBOX),
+         .buf = (void *)(side->words + OUTBOX),
          .len = 8,
          .desc = fi_mr_desc(side->mr),
          .peer = pair->peer,
@@ -158,7 +159,7 @@ static void try_schedule(struct side *side)
 
     const double start = seconds_now();
     for (uint64_t number = 1; number <= ROUNDS; number++) {
-        CUDA(cuStreamWriteValue64(side->stream, side->words + 8 * OUTBOX, number, 0));
+        CUDA(cuStreamWriteValue64(side->stream, side->words + OUTBOX, number, 0));
         CUDA(cuGraphLaunch(round, side->stream));
         expect_inbox(side, number);
     }

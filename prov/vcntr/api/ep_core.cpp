@@ -159,14 +159,14 @@ void EpCore::bind(Eq &queue, uint64_t flags)
 /// An endpoint that has a station stays there. OpenSHMEM binds even one that is enabled.
 void EpCore::bind(Stx &context, uint64_t flags)
 {
-    Shard &shard = context.shard_in(*domain);
+    const Shards::Lease &shard = context.shard_in(*domain);
     require_flags(flags, FI_TRANSMIT, "binding a shared transmit context");
     const std::lock_guard alone(mutex_);
     if (stx_ || is_context_)
         throw Error(FI_EINVAL, "the endpoint already has a transmit context");
     if (!current)
-        open_station(shard);
-    stx_ = use(context);
+        open_station(*shard);
+    stx_ = shard;
 }
 
 void EpCore::bind(XpuCtx &context, uint64_t flags)

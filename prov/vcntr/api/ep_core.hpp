@@ -69,7 +69,7 @@ private:
     Use<Cq> transmit_cq_;
     Use<Cq> receive_cq_;
     Use<Eq> eq_;
-    Use<Stx> stx_;
+    Shards::Lease stx_; ///< that of its shared transmit context
     Use<XpuCtx> xpu_;
     gpu::Block::Owned kernel_queue_;
     std::vector<BoundCounter> counters_;

@@ -6,8 +6,9 @@
 
 namespace vcntr::api {
 
-/// A shared transmit context. The endpoints that are bound to it share a shard. Only they keep
-/// the domain open, because MPICH closes that before it closes this.
+/// A shared transmit context. The endpoints that are bound to it share a shard. It keeps nothing
+/// open, and nothing keeps it open: MPICH closes it after its domain, and OpenSHMEM before an
+/// endpoint.
 class Stx final : public Object<Stx, fid_stx, FI_CLASS_STX_CTX, FI_LOG_EP_CTRL> {
 public:
     Stx(Domain &domain, fi_tx_attr *attr, void *context)
@@ -15,11 +16,11 @@ public:
     {}
 
     /// Throws unless it is of that domain.
-    Shard &shard_in(Domain &domain) const
+    const Shards::Lease &shard_in(Domain &domain) const
     {
         if (!domain.shards().gave(shard_))
             throw Error(FI_EDOMAIN, "the shared transmit context belongs to another domain");
-        return *shard_;
+        return shard_;
     }
 
 private:

@@ -22,18 +22,34 @@ void FarWords::store(const CounterWord &word, uint64_t contents)
         word.store(contents);
 }
 
-/// A stream must be released even if the port is down. What the host has enqueued on a GPU sees all
-/// that had arrived by then, and so needs no flush.
-void FarWords::store_value(uint64_t value)
-try {
-    if (gpu_.flush && value > written_.value)
+void FarWords::store_by_device(uint64_t value)
+{
+    if (gpu_.flush && value != 0 && value != FI_VCNTR_GPU_FAILED)
         loopback_.flush(*gpu_.flush);
     store(value_, value);
-} catch (const Error &) {
-    if (!gpu_.store)
-        throw;
-    report_exception(FI_LOG_CNTR);
-    gpu_.store(value);
+}
+
+/// A stream must be released even if the port is down. What the host has enqueued on a GPU sees all
+/// that had arrived by then, and so needs no flush. That store can get stuck behind the very stream
+/// that waits, so the device goes on trying.
+void FarWords::store_value(uint64_t value)
+{
+    if (!gpu_.store || (!gpu_.flush && !value_.is_far()))
+        return store_by_device(value);
+    bool stored = false;
+    const auto try_device = [&] {
+        try {
+            if (stored || loopback_.is_down())
+                return;
+            store_by_device(value);
+            stored = true;
+        } catch (const Error &) {
+            report_exception(FI_LOG_CNTR);
+        }
+    };
+    try_device();
+    if (!stored)
+        gpu_.store(value, try_device);
 }
 
 bool FarWords::write(const Contents &contents) noexcept

@@ -20,8 +20,9 @@ public:
     struct Gpu {
         /// It sees the data that was counted only after a flush of this.
         std::optional<Loopback::Word> flush{};
-        /// Has it store the value itself, for when the device has failed. It can be empty.
-        std::function<void(uint64_t)> store{};
+        /// Has it store the value itself, for when the device has failed. It calls its second
+        /// argument while it waits. It can be empty.
+        std::function<void(uint64_t, const std::function<void()> &)> store{};
     };
 
     /// Zeroes them.
@@ -33,6 +34,7 @@ public:
 private:
     void store(const CounterWord &word, uint64_t contents);
     void store_value(uint64_t value);
+    void store_by_device(uint64_t value);
 
     Loopback &loopback_;
     CounterWord value_;

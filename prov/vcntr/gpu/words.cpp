@@ -26,15 +26,19 @@ fi_vcntr_gpu_cntr Words::handle() const
             reinterpret_cast<unsigned long long *>(gpu_address(host_.bells.back()))};
 }
 
-void Words::store(uint64_t value) const
+void Words::store(uint64_t value, const std::function<void()> &meanwhile) const
 {
+    constexpr std::chrono::microseconds kPause{100};
     const InContext scope(block_->context);
     CUstream made = nullptr;
     check(driver().cuStreamCreate(&made, CU_STREAM_NON_BLOCKING), "make a stream");
     const std::unique_ptr<CUstream_st, CUresult (*)(CUstream)> stream(made,
                                                                       driver().cuStreamDestroy);
     check(driver().cuStreamWriteValue64(made, value_, value, 0), "have a stream write a count");
-    check(driver().cuStreamSynchronize(made), "write a count");
+    CUresult result = CUDA_SUCCESS;
+    for (; (result = driver().cuStreamQuery(made)) == CUDA_ERROR_NOT_READY; meanwhile())
+        std::this_thread::sleep_for(kPause);
+    check(result, "write a count");
 }
 
 void Words::require_usable(CUstream stream)

@@ -37,8 +37,8 @@ public:
     /// Null if they are in GPU memory.
     const char *why_in_host_memory() const { return reason_; }
 
-    /// Has a stream of its own store the value, and waits for that.
-    void store(uint64_t value) const;
+    /// Has a stream of its own store the value, and calls `meanwhile` until it has.
+    void store(uint64_t value, const std::function<void()> &meanwhile) const;
 
     /// These two return false if too many streams have such operations pending.
     bool enqueue_wait(CUstream stream, uint64_t threshold);

@@ -42,7 +42,6 @@ void Peer::restart()
     accounts = {};
     assembler = {};
     rma_target = {};
-    schedules = {};
     sender = {};
     for (const TxRequest *tx = ordering.held.first(); tx; tx = tx->after)
         tx->pay(sender.allowances, &Allowance::charge);

@@ -10,6 +10,8 @@ namespace {
 
 /// So much is reduced at a time, since peers get no answer under the lock.
 constexpr size_t kReductionSlice = size_t{256} << 10;
+/// How long a failure waits for puts. With the time to find a dead peer, that is under 5 s.
+constexpr std::chrono::milliseconds kWaitForPuts{2500};
 constexpr const char *kPeerHasLeft = "a peer has closed it before this round";
 
 } // namespace
@@ -20,7 +22,8 @@ Schedule::Schedule(Worker &worker, ScheduleTable &table, const Plan &plan)
       signals_(services_.signals, *this, dependencies_.counts()),
       members_(services_.control, {id_, signals_.first(), dependencies_.counts()}, plan.peers,
                std::bind_front(&Schedule::fail, this)),
-      turns_(plan.steps, plan.turns), flush_word_(plan.flush)
+      turns_(plan.steps, plan.turns), flush_word_(plan.flush),
+      patience_(worker.timers(), [this](util::Time) { cut_off_puts(); })
 {
     steps_.reserve(plan.steps.size());
     for (size_t index = 0; index < plan.steps.size(); ++index)
@@ -125,15 +128,21 @@ void Schedule::advance()
             services_.worker.thread().hurry();
         }
     });
-    if (Peer *gone = phase_ != Phase::idle ? members_.missing_from(rounds_) : nullptr)
-        return fail({FI_ECONNRESET, kPeerHasLeft, gone});
+    // To post can make progress, and so bring word of a close.
+    const auto has_failed = [&] {
+        if (Peer *gone = phase_ != Phase::idle ? members_.missing_from(rounds_) : nullptr)
+            fail({FI_ECONNRESET, kPeerHasLeft, gone});
+        return failure_.error != 0;
+    };
+    if (has_failed())
+        return;
     if (phase_ == Phase::started && members_.have_joined()) {
         phase_ = Phase::running;
         unfinished_ = steps_.size();
         dependencies_.begin_round(rounds_);
     }
     run_steps();
-    if (failure_.error != 0)
+    if (has_failed())
         return;
     if (phase_ == Phase::running && unfinished_ == 0) {
         phase_ = Phase::idle;
@@ -223,6 +232,7 @@ void Schedule::put_finished(Step &step, int error)
         finish(step);
     else if (error != FI_EAGAIN)
         fail({error, "a put has failed", target.peer.get()});
+    unflushed_ |= !target.told && step.given.len > 0; // it is to this very rank
     --puts_;
     members_.put_finished(target);
     release_if_drained();
@@ -315,6 +325,7 @@ void Schedule::fail(const Failure &failure)
     warn(FI_LOG_EP_DATA, "schedule %" PRIu64 " has failed after %" PRIu64 " rounds: %s (%s)", id_,
          rounds_, failure.reason, fi_strerror(failure.error));
     members_.end({wire::Membership::Kind::fail});
+    patience_.fire_by(util::Clock::now() + kWaitForPuts);
     release_if_drained();
 }
 
@@ -326,12 +337,21 @@ void Schedule::release_if_drained()
     wake_all();
 }
 
+void Schedule::cut_off_puts()
+{
+    for (const Step &step : steps_)
+        if (step.target && step.target->puts > 0)
+            step.target->peer->connection().fail(FI_ECANCELED,
+                                                 "it holds up a put of a schedule that has ended");
+}
+
 bool Schedule::try_to_close(bool overdue)
 {
     if (failure_.error == 0) {
         failure_ = {FI_ECANCELED, "it has been closed"};
         flush_.cancel();
         members_.end({.kind = wire::Membership::Kind::leave, .rounds = rounds_});
+        patience_.fire_by(util::Clock::now() + kWaitForPuts);
         release_if_drained();
     }
     if (overdue && puts_ > 0)

@@ -12,7 +12,8 @@ namespace vcntr {
 /// needs the worker's lock.
 ///
 /// A failure is for good. No step starts after it, and no wait ends by it while a put could still
-/// read a buffer, so a peer never gets what the application has written since.
+/// read a buffer, so a peer never gets what the application has written since. A peer that holds
+/// such a put up for seconds is given up.
 class Schedule final : public WaitObject, CounterMonitor::Agent, SignalTable::Sink {
 public:
     static constexpr size_t kMaxSteps = size_t{1} << 16;
@@ -78,6 +79,7 @@ private:
     void hand_over();
     void give(std::vector<uint32_t> &tasks);
     void release_if_drained();
+    void cut_off_puts();
 
     ScheduleTable &table_;
     const ScheduleTable::Services &services_;
@@ -102,6 +104,7 @@ private:
     bool unflushed_ = false; ///< a peer has signalled since the last flush began
     std::vector<uint32_t> flushing_;
     Job flush_;
+    Timer patience_;
 };
 
 } // namespace vcntr

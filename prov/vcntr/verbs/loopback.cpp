@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #include "vcntr/verbs/loopback.hpp"
 
-#include "util/clock.hpp"
 #include "vcntr/base/log.hpp"
 
 #include <cstring>
@@ -86,6 +85,7 @@ void Loopback::transfer(const Word &word, std::optional<uint64_t> value)
     if (found == 1 && wc.status == IBV_WC_SUCCESS)
         return;
     qp_.reset();
+    down_until_ = util::Clock::now() + kLongestLoop;
     throw Error(FI_EIO, "%s: a request to itself has failed: %s", device_.name().c_str(),
                 found == 1 ? device_.describe(wc.status, wc.vendor_err).c_str()
                            : "it has not completed");

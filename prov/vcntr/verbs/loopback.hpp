@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 #pragma once
 
+#include "util/clock.hpp"
 #include "vcntr/verbs/slab.hpp"
 
+#include <atomic>
 #include <mutex>
 
 namespace vcntr {
@@ -25,6 +27,8 @@ public:
     void write(const Word &word, uint64_t value) { transfer(word, value); }
     /// Reads the word, after which its GPU has all that the device has written there before.
     void flush(const Word &word) { transfer(word, std::nullopt); }
+    /// Whether a request has failed just now, so that the next would be likely to take as long.
+    bool is_down() const { return util::Clock::now() < down_until_.load(); }
 
 private:
     void connect();
@@ -38,6 +42,7 @@ private:
     Owned<ibv_ah> ah_; ///< on SRD
     Owned<ibv_qp> qp_;
     uint32_t qkey_ = 0;
+    std::atomic<util::Time> down_until_{};
 };
 
 } // namespace vcntr

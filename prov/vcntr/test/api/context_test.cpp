@@ -519,7 +519,9 @@ TEST_ALL_MODES(context, endpoints_on_shared_transmit_contexts_keep_their_own_cou
     transfer(endpoints[2], b, Call::write).run();
     endpoints[2].expect({.write = 1});
     endpoints[3].expect({});
-    REFUSED(fi_close(&config.stx->fid), -FI_EBUSY, "2 open objects");
+    // As OpenSHMEM does.
+    a.close(&config.stx->fid);
+    transfer(endpoints[3], b, Call::write).run();
 
     config.stx = nullptr;
     config.enable = false;

@@ -137,6 +137,21 @@ TEST(gpu_schedule, a_close_releases_its_stream_although_another_is_opened_at_onc
     echo.stream.finish();
 }
 
+TEST(gpu_schedule, a_put_to_its_own_gpu_is_flushed_although_it_has_no_signal)
+{
+    use_stand_in("unordered");
+    GpuNode a;
+    const GpuBuffer buffer(a, 16);
+    const fi_addr_t self = a.address_of(a);
+    const Schedule schedule(a, {self},
+                            {put_step(self, 0, {buffer.data(), 8}, buffer.descriptor(),
+                                      {buffer.address + 8, 0, buffer.key()})},
+                            1, FI_VCNTR_SCHEDULE_GPU);
+    a.device.inject(SHMVERBS_FAULT_LOSE_REQUEST, 1, device_reads);
+    OK(schedule.start());
+    CHECK_EQ(schedule.wait(), -FI_EIO);
+}
+
 TEST(gpu_schedule, a_task_follows_a_flush_on_just_those_gpus_that_need_one)
 {
     for (const auto &[kind, flushes] :

@@ -287,6 +287,18 @@ TEST(schedule, one_that_has_ended_before_its_peer_opens_fails_that)
     pipe.receiver.reset();
     pipe.open();
     pipe.run(1);
+
+    // Even if the two have forgotten each other since.
+    pipe.sender.reset();
+    pipe.receiver.reset();
+    pipe.open_sender(2);
+    pipe.sender.reset();
+    fi_addr_t address = pipe.a.address_of(pipe.b);
+    OK(fi_av_remove(pipe.a.av, &address, 1, 0));
+    sleep_ms(1000);
+    pipe.open_receiver(2);
+    pipe.receiver->start();
+    CHECK_EQ(pipe.receiver->wait(), -FI_ECONNRESET);
 }
 
 TEST(schedule, a_put_that_fails_fails_it_at_both_ranks)
@@ -317,6 +329,27 @@ TEST(schedule, no_wait_ends_by_a_failure_while_a_put_can_read_its_buffer)
     pipe.b.device.resume();
     CHECK_EQ(pipe.sender->wait(), -FI_ECANCELED);
     CHECK(has_pattern(pipe.sink.data(), MiB, 2));
+}
+
+TEST(schedule, an_abort_ends_a_wait_although_a_put_is_for_a_peer_that_stays_stopped)
+{
+    // The model of SRD cannot take back what it has posted, where an EFA would complete it.
+    for (const bool is_posted : {false, !on_srd()}) {
+        Pipe pipe(MiB);
+        pipe.open();
+        if (is_posted)
+            pipe.run(1);
+        OK(pipe.receiver->start());
+        settle();
+        pipe.b.device.pause();
+        pipe.make(2);
+        CHECK(pipe.sender->is_waiting());
+        OK(pipe.sender->ops.schedule_abort(pipe.sender->fid));
+        CHECK_EQ(pipe.sender->wait(), -FI_ECANCELED);
+        std::ranges::fill(pipe.source, 0);
+        pipe.b.device.resume();
+        CHECK(pipe.receiver->wait() != 0 || has_pattern(pipe.sink.data(), MiB, 2));
+    }
 }
 
 TEST(schedule, a_close_is_refused_while_a_stopped_peer_holds_a_put_up)
