@@ -82,18 +82,34 @@ int Schedule::give_back(uint32_t task)
     return turns_.failed() ? -failure_.error : 0;
 }
 
+/// It waits anew after each step, since a wait that has spun for a while sleeps, and would leave
+/// the rest of a long round to the provider's thread.
 int Schedule::wait(uint32_t task, int timeout)
 {
+    const util::Time start = timeout > 0 ? util::Clock::now() : util::Time();
     int result = -FI_ETIMEDOUT;
-    WaitObject::wait(timeout, OnSignal::go_on, [&] {
-        services_.worker.progress();
-        if (turns_.is_given(task))
-            result = 0;
-        else if (turns_.failed())
-            result = -failure_.error;
-        return result == 0 || turns_.failed();
-    });
-    return result;
+    for (int left = timeout;;) {
+        std::optional<size_t> unfinished;
+        bool has_advanced = false;
+        bool has_ended = false;
+        WaitObject::wait(left, OnSignal::go_on, [&] {
+            services_.worker.progress();
+            if (turns_.is_given(task))
+                result = 0;
+            else if (turns_.failed())
+                result = -failure_.error;
+            has_advanced =
+                std::exchange(unfinished, unfinished_).value_or(unfinished_) != unfinished_;
+            has_ended = result == 0 || turns_.failed();
+            return has_ended || has_advanced;
+        });
+        if (has_ended || !has_advanced || left == 0)
+            return result;
+        if (timeout > 0) {
+            const auto spent = (util::Clock::now() - start) / std::chrono::milliseconds(1);
+            left = static_cast<int>(std::max<int64_t>(timeout - spent, 0));
+        }
+    }
 }
 
 // Running
@@ -252,7 +268,6 @@ bool Schedule::reduce(const Step &step, size_t &budget)
     budget -= size;
     if ((reduced_ += size) < given.len) {
         services_.monitor.wake(*this);
-        services_.worker.thread().hurry();
         return false;
     }
     reduced_ = 0;
