@@ -41,8 +41,6 @@ fabtests_pairs=(
     'functional/fi_multi_recv -e rdm -v => ^server: 1k '
     'functional/fi_multi_ep -e rdm -v -S 256 => PASSED multi ep writes'
     'functional/fi_multi_ep -e rdm -v -A -Q -S 20000 => PASSED multi ep writes'
-    'functional/fi_scalable_ep => ^'
-    'functional/fi_shared_ctx -e rdm --no-rx-shared-ctx => ^'
     'functional/fi_recv_cancel -e rdm => Completed Recv Cancel Test'
     'functional/fi_unexpected_msg -e rdm -I 10 -v => GOOD all done'
     'functional/fi_inject_test -A inject -v -S 1024 => Completed FI_INJECT Testing'
@@ -53,14 +51,19 @@ fabtests_pairs=(
     'functional/fi_rdm_multi_client -C 3 -I 5 => Ping-pong succeeds'
     'functional/fi_unmap_mem -e rdm -S 65536 -I 100 => ^server: 64k '
 )
+# These ignore -E with every provider, and meet only by node and service.
+fabtests_named_pairs=(
+    'functional/fi_scalable_ep => ^wait for recv completion for ctx: 1'
+    'functional/fi_shared_ctx -e rdm --no-rx-shared-ctx => ^Posting send #3 to shared tx ctx'
+)
 fabtests_sample='rma_event|rma_trigger|cq_data|tagged_peek|rdm_atomic|multi_recv|unexpected_msg'
 fabtests_others=(ubertest/fi_ubertest multinode/fi_multinode unit/fi_getinfo_test
     unit/fi_setopt_test functional/fi_rdm_stress)
 fabtests_trouble='error|fail|ret=-|skipped|unsupported|fi_domain num'
 
 fabtests_programs() {
-    printf '%s\n' "${fabtests_single[@]%% *}" "${fabtests_pairs[@]%% *}" "${fabtests_others[@]}" |
-        sort -u
+    printf '%s\n' "${fabtests_single[@]%% *}" "${fabtests_pairs[@]%% *}" \
+        "${fabtests_named_pairs[@]%% *}" "${fabtests_others[@]}" | sort -u
 }
 
 # compile_fabtests DIR: conda-forge's libfabric has no headers and no libfabric.so to link with.
@@ -157,6 +160,9 @@ run_fabtests() {
     for entry in "${fabtests_pairs[@]}"; do
         is_long || [[ $entry =~ $fabtests_sample ]] || continue
         check_fabtest "$1" "$entry" run_pair '-E=PORT -s 127.0.0.1' -E=PORT
+    done
+    for entry in "${fabtests_named_pairs[@]}"; do
+        check_fabtest "$1" "$entry" run_both_sides '-s 127.0.0.1' '-s 127.0.0.1'
     done
     check_examples "fabtests $1"
     check "fabtests $1: fi_vcntr_stat shows a stuck job" watch_stuck_job shows_what_is_stuck

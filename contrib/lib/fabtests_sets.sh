@@ -32,6 +32,7 @@ check_sets() {
     while read -ra words; do
         check "fabtests $1, by node and service: ${words[*]}" \
             run_both_sides '-s 127.0.0.1' '-s 127.0.0.1' "${words[@]}" -p vcntr
+        [[ ${fabtests_named_pairs[*]:?} != *"/${words[0]} "* ]] || continue
         check "fabtests $1, with -E: ${words[*]}" run_both_sides -E -E "${words[@]}" -p vcntr
     done < <(list_set functional_tests && list_set short_tests)
 }
