@@ -148,7 +148,8 @@ TEST(words, the_rc_profile_places_words_too_and_still_waits_for_a_threshold)
     COMPLETES(a, REM_ACCESS_ERR);
     CHECK(count == 3 && count_of(counter) == 3 && word_in(in_dmabuf.fd) == 1);
     uint64_t errors = 0;
-    EQ(ibv_read_err_comp_cntr(counter, &errors), EOPNOTSUPP);
+    OK(ibv_read_err_comp_cntr(counter, &errors));
+    EQ(errors, 1);
     OK(destroy(a.qp));
     OK(ibv_destroy_comp_cntr(counter));
 }
