@@ -255,6 +255,8 @@ TEST_ALL_MODES(connection_limit, work_that_a_stopped_peer_holds_up_keeps_no_othe
 // The answer overtakes the completion of a probe, on the lane that the next operation needs.
 TEST_ALL_MODES(connection_limit, a_stopped_peer_that_is_asked_to_rest_is_waited_for)
 {
+    if (!on_model()) // and a guest could miss the short timeout before it reaches the first hook
+        skip("it needs the test hooks of shmverbs");
     for (const Call call : {Call::send, Call::write}) {
         set_limit(2);
         setenv("FI_VCNTR_TIMEOUT", "300", 1);
