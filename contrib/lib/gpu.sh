@@ -66,7 +66,7 @@ check_stand_in() {
     STAND_IN_GPU=no_hook check_replay 'stand-in out of reach' plain host-mapped 100 3
     for kind in :GPU no_hook:host; do
         check "gpu, stand-in: fi_vcntr_check, with the data in ${kind#*:} memory" \
-            expect_output "^The data is in ${kind#*:} memory" 'FAILED|^skipped' \
+            expect_output "^The data is in ${kind#*:} memory" '^(FAILED|skipped)$' \
             limited 300 env "STAND_IN_GPU=${kind%:*}" SHMVERBS_PROFILE=plain "$default_build/fi_vcntr_check"
     done
 }
@@ -120,7 +120,7 @@ check_real_gpu() {
         check_ring real "${platform%:*}" "${platform#*:}"  2 4
         check_replay real "${platform%:*}" '' 200 2
     done
-    check "gpu, real: fi_vcntr_check" expect_output '^9 passed' FAILED \
+    check "gpu, real: fi_vcntr_check" expect_output '^9 passed' '^FAILED$' \
         limited 300 "$default_build/fi_vcntr_check"
     limited 120 "$ring" -n 2 && limited 120 "$ring" -n 2 -d
 }
