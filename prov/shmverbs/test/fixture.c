@@ -180,6 +180,13 @@ pid_t connect_to_worker(void (*work)(void))
         pause();
 }
 
+void need_shortages(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+    cr_skip_test("UBSan takes an object for a bad one if it cannot open a pipe");
+#endif
+}
+
 void stop_process(pid_t process)
 {
     OK(kill(process, SIGSTOP));

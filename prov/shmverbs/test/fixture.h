@@ -138,6 +138,8 @@ pid_t connect_to_process(void);
 pid_t connect_to_worker(void (*work)(void));
 void stop_process(pid_t process);
 void kill_process(pid_t process);
+/* Skips the test in a build that cannot run out of descriptors. */
+void need_shortages(void);
 
 /* Objects that the fixture owns, and destroys newest first. */
 struct ibv_context *new_context(void);

@@ -198,6 +198,7 @@ static void poll_for_ever(void)
 
 TEST(parking, a_requester_with_no_descriptor_for_the_wake_bitmap_goes_on_being_served)
 {
+    need_shortages();
     const pid_t peer = connect_to_worker(poll_for_ever);
     stop_process(peer);
     POST(a, RDMA_WRITE, .length = 8);

@@ -108,13 +108,6 @@ TEST(peers, a_qp_that_is_not_ready_is_not_gone)
     }
 }
 
-static void need_shortages(void)
-{
-#ifdef __SANITIZE_ADDRESS__
-    cr_skip_test("UBSan takes an object for a bad one if it cannot open a pipe");
-#endif
-}
-
 TEST(peers, a_lack_of_descriptors_makes_nobody_gone)
 {
     need_shortages();
