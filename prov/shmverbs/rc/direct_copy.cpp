@@ -92,7 +92,8 @@ bool CopyHelper::help()
         return false;
     Packet &request = *channel_.segment().requests.at<Packet>(seen_ - 1);
     CmaDescriptor &descriptor = CmaDescriptor::of(request);
-    if (!descriptor.second_half.claim(CmaCopy::copying))
+    // A stopped responder leaves its offer open, though the memory has been taken back.
+    if (descriptor.by_responder.revoked || !descriptor.second_half.claim(CmaCopy::copying))
         return false;
 
     const uint32_t half = descriptor.first_half();

@@ -298,6 +298,8 @@ TEST(abandoned, a_stopped_peer_holds_up_no_verb_and_copies_nothing_afterwards)
     OK(ibv_dereg_mr(mr));
     OK(destroy(a.qp));
     memset(a.memory, 0, MIB);
+    /* A poll must not copy the half that the peer has offered. */
+    CHECK(ibv_poll_cq(a.cq, 1, &(struct ibv_wc){0}) >= 0);
     OK(kill(peer, SIGCONT));
     sleep_ms(QUIET_MS);
     CHECK(is_zero(a.memory, MIB));
