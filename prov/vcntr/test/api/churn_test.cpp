@@ -20,7 +20,7 @@ constexpr int batch = 25;
 int batches()
 {
     const char *setting = std::getenv("VCNTR_TEST_PEERS");
-    return (setting != nullptr ? std::atoi(setting) : 150) / batch;
+    return (setting != nullptr ? std::atoi(setting) : 300) / batch;
 }
 
 // Opens a lane for messages and one for RMA.
@@ -161,7 +161,7 @@ void check_churn(void (*body)(const Channel &), bool removes)
     Server server;
     clients.put(server.name());
     // The first ones fill the tables that rest their entries between uses, and the like.
-    const int first = batches() / 3;
+    const int first = std::max(batches() / 3, std::min(8, batches() - 4));
     Cost before{};
     for (int number = 0; number < batches(); number++) {
         if (number == first)
