@@ -3,13 +3,16 @@
 #include "support/fixture.hpp"
 #include "support/gpu.hpp"
 
-#include "cuda/relay.h"
+#include <rdma/fi_ext_vcntr_xpu.h>
 
 #include <deque>
 
 using namespace test;
 
 namespace {
+
+// The arguments of one, for the kernel. It ignores the number.
+using Write = fi_vcntr_xpu_command;
 
 Config not_enabled()
 {
@@ -50,9 +53,9 @@ struct Launcher {
         b.shut();
     }
 
-    relay_write write(size_t offset, size_t length, uint64_t flags = 0, uint64_t data = 0) const
+    Write write(size_t offset, size_t length, uint64_t flags = 0, uint64_t data = 0) const
     {
-        relay_write made = model;
+        Write made = model;
         made.buf = source.address + offset;
         made.addr = sink.address + offset;
         made.len = length;
@@ -65,17 +68,17 @@ struct Launcher {
     void launch(const Stream &on, const GpuBuffer &list, uint64_t threshold, int timeout = -1)
     {
         CUdeviceptr writes = list.address, noted = notes.address;
-        uint64_t count = list.size / sizeof(relay_write);
+        uint64_t count = list.size / sizeof(Write);
         on.launch("write_all", {&ep, &writes, &count, &exported, &threshold, &timeout, &noted});
     }
-    const GpuBuffer &upload(const std::vector<relay_write> &writes)
+    const GpuBuffer &upload(const std::vector<Write> &writes)
     {
         const auto *bytes = reinterpret_cast<const uint8_t *>(writes.data());
-        const GpuBuffer &list = lists.emplace_back(a, writes.size() * sizeof(relay_write));
+        const GpuBuffer &list = lists.emplace_back(a, writes.size() * sizeof(Write));
         list.put({bytes, bytes + list.size});
         return list;
     }
-    void run(const std::vector<relay_write> &writes)
+    void run(const std::vector<Write> &writes)
     {
         launch(stream, upload(writes), fi_cntr_read(written) + writes.size());
         stream.finish();
@@ -88,7 +91,7 @@ struct Launcher {
     fid_vcntr_xpu_ctx *ctx = nullptr;
     fid_vcntr_xpu_ep ep{};
     fid_vcntr_xpu_cntr exported{};
-    relay_write model{};
+    Write model{};
     std::deque<GpuBuffer> lists;
     const Stream stream;
 };
@@ -102,8 +105,7 @@ TEST_ALL_MODES(gpu_write, a_signal_gets_its_value_once_the_data_of_any_size_is_t
     for (const size_t size : {size_t{0}, size_t{8}, size_t{4000}, MiB - 5}) {
         for (const uint64_t value : {uint64_t{1}, uint64_t{1} << 40U}) {
             l.sink.put(Bytes(MiB));
-            const relay_write write =
-                l.write(5, size, FI_VCNTR_SIGNAL, FI_VCNTR_SIGNAL_DATA(2, value));
+            const Write write = l.write(5, size, FI_VCNTR_SIGNAL, FI_VCNTR_SIGNAL_DATA(2, value));
             l.launch(l.stream, l.upload({write}), fi_cntr_read(l.written) + 1);
             OK(fi_cntr_wait(l.signals[2], total += value, patience_ms));
             const Bytes got = l.sink.get(), sent = l.source.get();
@@ -120,7 +122,7 @@ TEST_ALL_MODES(gpu_write, a_signal_gets_its_value_once_the_data_of_any_size_is_t
 TEST(gpu_write, it_can_inject_a_word_or_carry_cq_data)
 {
     Launcher l;
-    relay_write inject = l.write(8, 8, FI_INJECT);
+    Write inject = l.write(8, 8, FI_INJECT);
     inject.buf = 0x1122334455667788;
     l.run({inject, l.write(64, 8, FI_REMOTE_CQ_DATA, 99)});
     CHECK_EQ(next_entry(l.b.rx_cq).data, 99);
@@ -134,7 +136,7 @@ TEST(gpu_write, kernels_share_the_queue_past_its_depth_and_512_signals_take_no_q
     l.run({l.write(0, 8, FI_VCNTR_SIGNAL, FI_VCNTR_SIGNAL_DATA(0, 0))});
     settle();
     const uint64_t qps = l.a.device.stats().qps + l.b.device.stats().qps;
-    std::vector<relay_write> writes;
+    std::vector<Write> writes;
     for (size_t index = 0; index < each; index++)
         writes.push_back(
             l.write(8 * index, 8, FI_VCNTR_SIGNAL,
@@ -154,14 +156,13 @@ TEST(gpu_write, kernels_share_the_queue_past_its_depth_and_512_signals_take_no_q
 TEST(gpu_write, a_fenced_signal_follows_all_earlier_writes_and_never_one_that_has_failed)
 {
     Launcher l;
-    const relay_write signal =
-        l.write(0, 0, FI_VCNTR_SIGNAL | FI_FENCE, FI_VCNTR_SIGNAL_DATA(0, 1));
+    const Write signal = l.write(0, 0, FI_VCNTR_SIGNAL | FI_FENCE, FI_VCNTR_SIGNAL_DATA(0, 1));
     l.launch(l.stream, l.upload({l.write(0, MiB / 2), l.write(MiB / 2, MiB / 2), signal}), 3);
     OK(fi_cntr_wait(l.signals[0], 1, patience_ms));
     CHECK(has_pattern(l.sink.get().data(), MiB, 1));
     l.stream.finish();
 
-    relay_write bad = l.write(0, 8);
+    Write bad = l.write(0, 8);
     bad.key++;
     l.run({bad, signal});
     CHECK(l.notes.word(2) > 0);
@@ -174,7 +175,7 @@ TEST(gpu_write, what_a_kernel_gets_wrong_is_an_error_entry_and_stops_what_follow
     Launcher l;
     GpuBuffer closed(l.a, 8);
     struct Bad {
-        std::function<void(relay_write &)> spoil;
+        std::function<void(Write &)> spoil;
         int error;
         const char *cause;
     };
@@ -194,7 +195,7 @@ TEST(gpu_write, what_a_kernel_gets_wrong_is_an_error_entry_and_stops_what_follow
          FI_EINVAL, "has been closed"},
     }};
     for (const Bad &bad : all) {
-        relay_write write = l.write(0, 8);
+        Write write = l.write(0, 8);
         write.context = remote_address(&bad);
         bad.spoil(write);
         clear_log();
@@ -236,7 +237,7 @@ TEST(gpu_write, misuse_on_the_host_is_refused_with_its_cause)
     size_t size = 0;
     OK(ops.xpu_ctx_query(ctx, &sizes));
     CHECK_EQ(ops.mr_get_xpu_desc(l.sink.region, nullptr, &size, 0, ctx), -FI_ETOOSMALL);
-    CHECK(size == sizes.mr_desc_size && sizes.av_addr_size == sizeof(relay_write::dest_addr));
+    CHECK(size == sizes.mr_desc_size && sizes.av_addr_size == sizeof(Write::dest_addr));
     REFUSED(ops.av_lookup2(l.b.av, 5, &ep, &size, 0, ctx), -FI_EINVAL, "not in the address vector");
     REFUSED(ops.signal_bind(l.b.ep, 3, l.signals.data(), 2), -FI_EINVAL, "signal 3 already has");
     REFUSED(ops.signal_bind(l.b.ep, 65535, l.signals.data(), 2), -FI_EINVAL, "last signal is");

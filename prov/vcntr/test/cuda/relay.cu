@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
 // The tests' kernels, each for one thread.
-#include "relay.h"
-
 #include <rdma/fi_ext_vcntr_xpu.h>
 
 // Waits for one counter, notes what it then sees, and adds to another.
@@ -32,11 +30,11 @@ extern "C" __global__ void take_turns(fi_vcntr_gpu_schedule schedule, uint32_t t
 }
 
 // Starts the writes, and waits for the counter. Notes the last result, the count and the errors.
-extern "C" __global__ void write_all(fid_vcntr_xpu_ep ep, relay_write *writes, uint64_t count,
-                                     fid_vcntr_xpu_cntr cntr, uint64_t threshold, int timeout,
-                                     uint64_t *notes)
+extern "C" __global__ void write_all(fid_vcntr_xpu_ep ep, fi_vcntr_xpu_command *writes,
+                                     uint64_t count, fid_vcntr_xpu_cntr cntr, uint64_t threshold,
+                                     int timeout, uint64_t *notes)
 {
-    for (relay_write *one = writes; one < writes + count; one++)
+    for (fi_vcntr_xpu_command *one = writes; one < writes + count; one++)
         notes[0] = fi_vcntr_xpu_write(
             &ep, (one->flags & FI_INJECT) != 0 ? &one->buf : reinterpret_cast<void *>(one->buf),
             one->len, one->desc, one->data, &one->dest_addr, one->addr, one->key,
