@@ -10,8 +10,9 @@ namespace {
 
 /// So much is reduced at a time, since peers get no answer under the lock.
 constexpr size_t kReductionSlice = size_t{256} << 10;
-/// How long a failure waits for puts. With the time to find a dead peer, that is under 5 s.
-constexpr std::chrono::milliseconds kWaitForPuts{2500};
+/// How long a failure waits for puts. With the times to find a dead peer and to take a put back,
+/// that is under 5 s.
+constexpr std::chrono::milliseconds kWaitForPuts{2000};
 constexpr const char *kPeerHasLeft = "a peer has closed it before this round";
 
 } // namespace
@@ -335,11 +336,16 @@ void Schedule::fail(const Failure &failure)
 {
     if (failure_.error != 0)
         return;
-    failure_ = failure;
-    flush_.cancel();
     warn(FI_LOG_EP_DATA, "schedule %" PRIu64 " has failed after %" PRIu64 " rounds: %s (%s)", id_,
          rounds_, failure.reason, fi_strerror(failure.error));
-    members_.end({wire::Membership::Kind::fail});
+    end(failure, {wire::Membership::Kind::fail});
+}
+
+void Schedule::end(const Failure &cause, const wire::Membership &farewell)
+{
+    failure_ = cause;
+    flush_.cancel();
+    members_.end(farewell);
     patience_.fire_by(util::Clock::now() + kWaitForPuts);
     release_if_drained();
 }
@@ -362,13 +368,9 @@ void Schedule::cut_off_puts()
 
 bool Schedule::try_to_close(bool overdue)
 {
-    if (failure_.error == 0) {
-        failure_ = {FI_ECANCELED, "it has been closed"};
-        flush_.cancel();
-        members_.end({.kind = wire::Membership::Kind::leave, .rounds = rounds_});
-        patience_.fire_by(util::Clock::now() + kWaitForPuts);
-        release_if_drained();
-    }
+    if (failure_.error == 0)
+        end({FI_ECANCELED, "it has been closed"},
+            {.kind = wire::Membership::Kind::leave, .rounds = rounds_});
     if (overdue && puts_ > 0)
         throw Error(FI_EBUSY, "cannot close it: a peer has yet to take a put that is under way");
     return puts_ == 0 && (overdue || members_.are_quiet());

@@ -78,6 +78,7 @@ private:
     void finish(const Step &step);
     void hand_over();
     void give(std::vector<uint32_t> &tasks);
+    void end(const Failure &cause, const wire::Membership &farewell);
     void release_if_drained();
     void cut_off_puts();
 

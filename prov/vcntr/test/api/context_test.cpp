@@ -344,6 +344,24 @@ TEST(context, one_that_closes_with_work_for_a_slow_peer_reaches_it_again)
     transfer(b, again, Call::write).run();
 }
 
+TEST_ALL_MODES(context, one_closes_although_a_write_is_posted_to_a_peer_that_stays_stopped)
+{
+    setenv("FI_VCNTR_TIMEOUT", "2000", 1);
+    Scalable a(Writers::automatic(2));
+    Node b(Writers::automatic(1));
+    connect(a[1], b);
+    b.device.pause();
+    transfer(a[1], b, Call::write, MiB).post();
+    a[1].shut();
+    b.device.resume();
+    Endpoint &again = a.open(1);
+    Letter sent(8, 2), received;
+    received.receive(b, 10);
+    sent.send(again, b, 10);
+    expect_entry(again.tx_cq, &sent);
+    expect_entry(b.rx_cq, &received);
+}
+
 TEST_ALL_MODES(context, rma_and_atomics_that_come_before_their_receive_context_are_counted)
 {
     uint64_t word = 0, sum = 0;

@@ -333,8 +333,7 @@ TEST(schedule, no_wait_ends_by_a_failure_while_a_put_can_read_its_buffer)
 
 TEST(schedule, an_abort_ends_a_wait_although_a_put_is_for_a_peer_that_stays_stopped)
 {
-    // The model of SRD cannot take back what it has posted, where an EFA would complete it.
-    for (const bool is_posted : {false, !on_srd()}) {
+    for (const bool is_posted : {false, true}) {
         Pipe pipe(MiB);
         pipe.open();
         if (is_posted)
@@ -350,6 +349,41 @@ TEST(schedule, an_abort_ends_a_wait_although_a_put_is_for_a_peer_that_stays_stop
         pipe.b.device.resume();
         CHECK(pipe.receiver->wait() != 0 || has_pattern(pipe.sink.data(), MiB, 2));
     }
+}
+
+TEST_ALL_MODES(schedule, taking_a_put_back_from_a_stopped_peer_fails_no_transfer_with_a_stranger)
+{
+    Pipe pipe(MiB);
+    Node stranger;
+    connect(pipe.a, stranger);
+    pipe.open();
+    pipe.run(1);
+    OK(pipe.receiver->start());
+    settle();
+    pipe.b.device.pause();
+    pipe.make(2);
+    CHECK(pipe.sender->is_waiting());
+    OK(pipe.sender->ops.schedule_abort(pipe.sender->fid));
+
+    // Reads and writes are under way in both directions all the time.
+    std::vector<Transfer *> transfers;
+    for (const Call call : {Call::write, Call::writedata, Call::read}) {
+        transfers.push_back(&transfer(pipe.a, stranger, call, 256 * KiB));
+        transfers.push_back(&transfer(stranger, pipe.a, call, 256 * KiB));
+    }
+    const auto run_all = [&] {
+        for (Transfer *one : transfers)
+            one->post();
+        for (Node *initiator : {&pipe.a, &stranger})
+            for (size_t done = 0; done < transfers.size() / 2; done++)
+                CHECK_EQ(next_entry(initiator->tx_cq).err, 0);
+        drain(pipe.a.rx_cq);
+        drain(stranger.rx_cq);
+    };
+    EVENTUALLY((run_all(), !pipe.sender->is_waiting()));
+    CHECK_EQ(pipe.sender->wait(), -FI_ECANCELED);
+    run_all();
+    pipe.b.device.resume();
 }
 
 TEST(schedule, a_close_is_refused_while_a_stopped_peer_holds_a_put_up)

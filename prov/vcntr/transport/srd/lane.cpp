@@ -163,7 +163,13 @@ void SrdLane::failed(Work &work, const ibv_wc &wc, uint32_t epoch)
         reopen(breaks);
 }
 
-/// Nothing takes a request back from a QP that others use. Each completes in its own time.
+void SrdLane::cut_off()
+{
+    if (posted_ > 0)
+        qp_.recall(*this, probe_);
+}
+
+/// Others use the QP, so each request is left to complete in its own time.
 void SrdLane::wind_down()
 {
     state_ = State::closed;

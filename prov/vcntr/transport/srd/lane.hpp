@@ -17,6 +17,7 @@ public:
     bool has_posted() const override { return posted_ > 0; }
     [[gnu::flatten]] void post(Work &work) override;
     void probe() override;
+    void cut_off() override;
 
 private:
     bool prepare(Handshake &request) override;
@@ -28,6 +29,10 @@ private:
 
     [[gnu::flatten]] void completed(Work &work, const ibv_wc &wc, uint32_t epoch) override;
     void got_room() override;
+    bool is_at_risk(const Work &work) const override
+    {
+        return &work != &probe_ && !work.replayable;
+    }
     [[gnu::noinline]] void failed(Work &work, const ibv_wc &wc, uint32_t epoch);
 
     SrdQp &qp_;

@@ -4,6 +4,7 @@
 #include "vcntr/transport/cm/direct_recv_queue.hpp"
 #include "vcntr/transport/cm/receive_pool.hpp"
 #include "vcntr/transport/cm/undelivered.hpp"
+#include "vcntr/transport/srd/recalls.hpp"
 #include "vcntr/verbs/slab.hpp"
 
 #include <deque>
@@ -25,6 +26,8 @@ public:
         virtual void completed(Work &work, const ibv_wc &wc, uint32_t tag) = 0;
         /// The room that it has waited for is there.
         virtual void got_room() {}
+        /// Whether the application would see it fail if the QP were stopped.
+        virtual bool is_at_risk(const Work & /*work*/) const { return false; }
 
     protected:
         ~Sender() = default;
@@ -76,7 +79,7 @@ public:
     ReceivePool &buffers() { return buffers_; }
     bool has_undelivered() const { return !undelivered_.empty(); }
     /// How many of their first few requests senders may post. That leaves room for handshakes.
-    size_t room() const { return room_above(context_.sizes.handshakes); }
+    size_t room() const { return room_above(kept_for_handshakes_); }
     bool has_room() const { return room() > 0; }
     /// The same for any more. That leaves room for many others, should these never complete.
     size_t spare_room() const { return room_above(kept_free_); }
@@ -93,6 +96,8 @@ public:
     bool post_receive(ibv_recv_wr &wr);
     /// Completes the requests of that sender, or all, without the device, which has lost them.
     void drop_requests(const Sender *of = nullptr);
+    /// Has that sender's requests but one end soon, if need be by stopping the QP.
+    void recall(const Sender &of, const Work &except);
 
     /// Finds out whether an error has stopped it. It is not working meanwhile.
     [[gnu::noinline]] void check_state();
@@ -108,6 +113,7 @@ private:
         Sender *sender = nullptr;
         Work *work = nullptr;
         uint32_t tag = 0;
+        bool recalled = false;
     };
 
     /// Slots come first in a cookie's index, and then receives. Above that is the number of starts,
@@ -127,6 +133,8 @@ private:
     Job::Slow maker();
     Job::Slow resetter();
     void start(SharedQp qp);
+    void hold_senders(bool hold);
+    void pursue_recalls(util::Time now);
     void check();
     void restart(const Job::Result &result);
     void take(const Job::Result &result);
@@ -153,14 +161,17 @@ private:
     std::vector<Slot> slots_;
     std::vector<uint32_t> free_; ///< the first `free_count_` are free slots
     size_t free_count_;
-    const size_t kept_free_;
+    size_t kept_for_handshakes_ = 0;
+    size_t kept_free_ = 0;
+    Recalls recalls_;
     std::deque<Sender *> starved_;
     uint32_t receives_posted_ = 0;
     uint16_t starts_ = 0;
     std::vector<uint32_t> unposted_; ///< receives that have come back while it was not working
     State state_ = State::working;
-    bool suspect_ = false; ///< there has been an error since the last check began
-    bool refused_ = false; ///< the device has refused the last request, which a check followed
+    bool suspect_ = false;   ///< there has been an error since the last check began
+    bool refused_ = false;   ///< the device has refused the last request, which a check followed
+    bool must_stop_ = false; ///< at the next check, even if it works
     bool failing_ = false;
     util::Time stopped_since_;
     std::exception_ptr failure_;
