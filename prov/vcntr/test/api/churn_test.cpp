@@ -160,7 +160,7 @@ void check_churn(void (*body)(const Channel &), bool removes)
     const Child clients(body);
     Server server;
     clients.put(server.name());
-    // The first ones fill the tables that rest their entries between uses, and the like.
+    // The first ones fill the pools, and the handle tables, which rest 1,024 entries between uses.
     const int first = std::max(batches() / 3, std::min(8, batches() - 4));
     Cost before{};
     for (int number = 0; number < batches(); number++) {
