@@ -49,6 +49,13 @@ int shmverbs_req_notify_comp_cntr(struct ibv_comp_cntr *counter, uint64_t thresh
 int shmverbs_query_peer(struct ibv_ah *ah, uint32_t qpn, uint32_t qkey);
 
 /*
+ * Completes an SRD QP's requests to that destination with IBV_WC_WR_FLUSH_ERR, but for those that
+ * have found no receive. They may still be executed, but touch none of the caller's memory. The QP
+ * goes on working. Returns EOPNOTSUPP on rc and plain.
+ */
+int shmverbs_flush_peer(struct ibv_qp *qp, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey);
+
+/*
  * A thread that polls in vain yields its CPU now and then, as the verb returns. A program that
  * polls under a lock can put that off. `defer` is then asked first, and must call no verb. If it
  * returns nonzero, the thread is to call shmverbs_yield() once it has released its lock. Null ends

@@ -247,12 +247,31 @@ void Requester::finish(Transfers::iterator transfer)
 
 void Requester::abandon(const Qp *qp, ibv_wc_status status)
 {
+    end(
+        qp, [&](const Transfer &transfer) { return !qp || transfer.qp == qp; }, status);
+}
+
+void Requester::flush(const std::function<bool(const Request &)> &which)
+{
+    progress();
+    const auto ends = [&](const Transfer &transfer) {
+        return which(transfer) && transfer.rnr_naks == 0;
+    };
+    if (const auto first = std::ranges::find_if(transfers_, ends, &Transfers::value_type::second);
+        first != transfers_.end())
+        end(first->second.qp, ends, IBV_WC_WR_FLUSH_ERR);
+}
+
+/// It withdraws all the direct copies of the QP. Those of requests that go on are sent again.
+void Requester::end(const Qp *qp, const std::function<bool(const Transfer &)> &which,
+                    ibv_wc_status status)
+{
     const auto of_qp = [&](const CmaDescriptor &descriptor) {
         return !qp || descriptor.qpn == qp->qp_base.qp_num;
     };
     channel_.withdraw(of_qp, Wait::yes);
     std::erase_if(transfers_, [&](const auto &transfer) {
-        const bool ends = !qp || transfer.second.qp == qp;
+        const bool ends = which(transfer.second);
         if (ends)
             port_.outcomes.push({transfer.second, status, answered_});
         return ends;

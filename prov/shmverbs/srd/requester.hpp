@@ -31,6 +31,8 @@ public:
     /// Ends the requests of a QP, or all if it is null, with that status. Pieces in the ring may
     /// still be executed, but none will touch this context's memory.
     void abandon(const Qp *qp, ibv_wc_status status);
+    /// The same for those requests of one QP that have had no answer, and wait for no receive.
+    void flush(const std::function<bool(const Request &)> &which);
 
 private:
     struct Range {
@@ -69,6 +71,8 @@ private:
     void handle(Frame &response);
     void retry(Transfers::iterator transfer);
     void finish(Transfers::iterator transfer);
+    void end(const Qp *qp, const std::function<bool(const Transfer &)> &which,
+             ibv_wc_status status);
 
     Port &port_;
     RingWriter requests_;

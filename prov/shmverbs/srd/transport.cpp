@@ -164,9 +164,9 @@ bool Transport::progress(Acks /*acks*/)
 void Transport::report(const Outcome &outcome)
 {
     outcome.qp->complete_send(outcome);
-    const bool harmless = outcome.status == IBV_WC_SUCCESS ||
-                          outcome.status == IBV_WC_REM_INV_RD_REQ_ERR ||
-                          outcome.status == IBV_WC_RNR_RETRY_EXC_ERR;
+    const bool harmless =
+        outcome.status == IBV_WC_SUCCESS || outcome.status == IBV_WC_WR_FLUSH_ERR ||
+        outcome.status == IBV_WC_REM_INV_RD_REQ_ERR || outcome.status == IBV_WC_RNR_RETRY_EXC_ERR;
     if (!harmless && port_.common.settings.srd.fatal_errors)
         fail(*outcome.qp);
 }
@@ -186,20 +186,37 @@ std::vector<Outcome> Transport::abandon(const Qp &qp)
     assert(port_.common.lock.held());
     channels_.requesters().for_each_active<Requester>(
         [&](Requester &requester) { requester.abandon(&qp, IBV_WC_WR_FLUSH_ERR); });
+    flush_awaiting([&](const Request &request) { return request.qp == &qp; });
     std::vector<Outcome> abandoned;
     port_.outcomes.erase_if([&](const Outcome &outcome) {
         if (outcome.qp == &qp)
             abandoned.push_back(outcome);
         return outcome.qp == &qp;
     });
+    return abandoned;
+}
+
+void Transport::flush_peer(const Qp &qp, const Route &route, uint32_t qpn, uint32_t qkey)
+{
+    assert(port_.common.lock.held());
+    const auto is_for_it = [&](const Request &request) {
+        return request.qp == &qp && request.route.context == route.context && request.qpn == qpn &&
+               request.qkey == qkey;
+    };
+    channels_.requesters().for_each_active<Requester>(
+        [&](Requester &requester) { requester.flush(is_for_it); });
+    flush_awaiting(is_for_it);
+}
+
+void Transport::flush_awaiting(const std::function<bool(const Request &)> &which)
+{
     for (auto &[context, requests] : awaiting_channel_)
         std::erase_if(requests, [&](const Request &request) {
-            if (request.qp == &qp)
-                abandoned.emplace_back(request, IBV_WC_WR_FLUSH_ERR);
-            return request.qp == &qp;
+            if (which(request))
+                port_.outcomes.push({request, IBV_WC_WR_FLUSH_ERR});
+            return which(request);
         });
     std::erase_if(awaiting_channel_, [](const auto &waiting) { return waiting.second.empty(); });
-    return abandoned;
 }
 
 void Transport::accept(Channel channel)

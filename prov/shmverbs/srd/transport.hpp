@@ -15,6 +15,8 @@ public:
     Qp *create_qp(ibv_qp_init_attr_ex &init, uint16_t efa_flags);
     /// Starts the requests in the QP's batch.
     void post(Qp &qp);
+    /// As shmverbs_flush_peer().
+    void flush_peer(const Qp &qp, const Route &route, uint32_t qpn, uint32_t qkey);
     /// As ibv_poll_cq().
     int poll(Cq &cq, int count, ibv_wc *out);
 
@@ -57,6 +59,7 @@ private:
     void report(const Outcome &outcome);
     void fail(Qp &qp);
     std::vector<Outcome> abandon(const Qp &qp);
+    void flush_awaiting(const std::function<bool(const Request &)> &which);
 
     Port port_;
     std::map<uint16_t, std::vector<Request>> awaiting_channel_; ///< by the peer's LID

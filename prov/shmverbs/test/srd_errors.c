@@ -75,6 +75,36 @@ SRD_TEST(srd_errors, finite_retries_for_a_receive_run_out_and_are_never_fatal)
     still_works();
 }
 
+SRD_TEST(srd_errors, a_flush_of_one_peer_ends_only_its_requests_that_wait_for_no_receive)
+{
+    use_switches("fatal_errors");
+    srd_pair();
+    still_works();
+    const struct end sibling = srd_sibling(&b);
+    start_qp(&sibling);
+    struct end to_sibling = a;
+    to_sibling.peer.qpn = sibling.qp->qp_num;
+    SRD(a, SEND, .id = 1);
+    EVENTUALLY(stats_of(&b).rnr_naks > 1);
+
+    set_paused(&b, true);
+    fill(a.memory, MIB, 1);
+    SRD(a, RDMA_WRITE, .id = 2, .length = MIB / 2, .remote_offset = MIB / 2);
+    SRD(to_sibling, RDMA_WRITE, .id = 3, .length = MIB / 2);
+    OK(shmverbs_flush_peer(a.qp, a.ah, a.peer.qpn, QKEY + 1));
+    CHECK(stays_quiet(&a));
+    OK(shmverbs_flush_peer(a.qp, a.ah, a.peer.qpn, QKEY));
+    EQ(COMPLETES(a, WR_FLUSH_ERR).wr_id, 2);
+    CHECK(stays_quiet(&a));
+
+    set_paused(&b, false);
+    EQ(COMPLETES(a, SUCCESS).wr_id, 3);
+    CHECK(memcmp(a.memory, b.memory, MIB / 2) == 0);
+    RECEIVE(b, .length = 8);
+    EQ(COMPLETES(a, SUCCESS).wr_id, 1);
+    still_works();
+}
+
 SRD_TEST(srd_errors, a_closed_context_or_another_host_times_out)
 {
     srd_pair();

@@ -73,6 +73,15 @@ int efadv_query_ah(ibv_ah *ah, efadv_ah_attr *attr, uint32_t size)
     });
 }
 
+int shmverbs_flush_peer(ibv_qp *qp, ibv_ah *ah, uint32_t qpn, uint32_t qkey)
+{
+    return verb(qp->context, [&](Context &context) {
+        require_srd(context);
+        context.srd().flush_peer(srd::Qp::of(qp), static_cast<srd::Ah *>(ah)->route, qpn, qkey);
+        context.engine.finish_in_background();
+    });
+}
+
 ibv_qp *efadv_create_qp_ex(ibv_context *context, ibv_qp_init_attr_ex *attr,
                            efadv_qp_init_attr *efa_attr, uint32_t size)
 {

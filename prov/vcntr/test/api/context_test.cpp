@@ -362,6 +362,22 @@ TEST_ALL_MODES(context, one_closes_although_a_write_is_posted_to_a_peer_that_sta
     expect_entry(b.rx_cq, &received);
 }
 
+TEST_ALL_MODES(context, one_closes_although_a_direct_send_finds_no_receive)
+{
+    setenv("FI_VCNTR_TIMEOUT", "2000", 1);
+    Scalable a(Writers::automatic(2));
+    Node b({.caps = FI_MSG | FI_RMA | FI_RMA_EVENT,
+            .ep_flags = FI_VCNTR_DIRECT_RECV,
+            .adjust = [](fi_info &hints) { hints.rx_attr->msg_order = 0; }});
+    Node stranger(Writers::automatic(1));
+    transfer(a[1], b, Call::send).run();
+    transfer(a[1], b, Call::send).post();
+    a[1].shut();
+    Endpoint &again = a.open(1);
+    transfer(again, stranger, Call::send).run();
+    transfer(stranger, again, Call::write).run();
+}
+
 TEST_ALL_MODES(context, rma_and_atomics_that_come_before_their_receive_context_are_counted)
 {
     uint64_t word = 0, sum = 0;

@@ -351,38 +351,69 @@ TEST(schedule, an_abort_ends_a_wait_although_a_put_is_for_a_peer_that_stays_stop
     }
 }
 
-TEST_ALL_MODES(schedule, taking_a_put_back_from_a_stopped_peer_fails_no_transfer_with_a_stranger)
+TEST(schedule, taking_a_put_back_from_a_stopped_peer_spares_a_stranger_and_can_be_done_again)
 {
-    Pipe pipe(MiB);
+    // With no counters, all of an endpoint's work shares one QP on EFA.
+    Pipe pipe(MiB, {.counters = false});
     Node stranger;
-    connect(pipe.a, stranger);
+    expect_entry(pipe.a.tx_cq, &transfer(pipe.a, stranger, Call::write).post());
+    for (const uint64_t id : {1, 2}) {
+        pipe.open(id);
+        pipe.run(1);
+        OK(pipe.receiver->start());
+        settle();
+        pipe.b.device.pause();
+        stranger.device.pause();
+        Transfer &write = transfer(pipe.a, stranger, Call::write, MiB).post();
+        pipe.make(2);
+        CHECK(pipe.sender->is_waiting());
+        OK(pipe.sender->ops.schedule_abort(pipe.sender->fid));
+        CHECK_EQ(pipe.sender->wait(), -FI_ECANCELED);
+        std::ranges::fill(pipe.source, 0);
+
+        stranger.device.resume();
+        expect_entry(pipe.a.tx_cq, &write);
+        CHECK(write.arrived());
+        pipe.b.device.resume();
+        CHECK(pipe.receiver->wait() != 0 || has_pattern(pipe.sink.data(), MiB, 2));
+        pipe.sender.reset();
+        pipe.receiver.reset();
+        // The peer is given up until it answers.
+        Transfer &greeting = transfer(pipe.a, pipe.b, Call::write);
+        EVENTUALLY((greeting.post(), next_entry(pipe.a.tx_cq).err == 0));
+    }
+}
+
+TEST(schedule, efa_stops_its_qp_for_a_send_to_a_peer_that_is_given_up_only_when_that_fails_no_other)
+{
+    if (!on_srd())
+        skip("peers share no QP");
+    Pipe pipe(MiB, {.caps = FI_MSG | FI_RMA,
+                    .counters = false,
+                    .ep_flags = FI_VCNTR_DIRECT_RECV,
+                    .adjust = [](fi_info &hints) { hints.rx_attr->msg_order = 0; }});
+    Node stranger;
+    expect_entry(pipe.a.tx_cq, &transfer(pipe.a, stranger, Call::write).post());
     pipe.open();
     pipe.run(1);
+    const Transfer &unreceived = transfer(pipe.a, pipe.b, Call::send).post();
+    EVENTUALLY(pipe.b.device.stats().rnr_naks > 1);
     OK(pipe.receiver->start());
     settle();
     pipe.b.device.pause();
+    stranger.device.pause();
+    const Transfer &write = transfer(pipe.a, stranger, Call::write).post();
     pipe.make(2);
     CHECK(pipe.sender->is_waiting());
     OK(pipe.sender->ops.schedule_abort(pipe.sender->fid));
-
-    // Reads and writes are under way in both directions all the time.
-    std::vector<Transfer *> transfers;
-    for (const Call call : {Call::write, Call::writedata, Call::read}) {
-        transfers.push_back(&transfer(pipe.a, stranger, call, 256 * KiB));
-        transfers.push_back(&transfer(stranger, pipe.a, call, 256 * KiB));
-    }
-    const auto run_all = [&] {
-        for (Transfer *one : transfers)
-            one->post();
-        for (Node *initiator : {&pipe.a, &stranger})
-            for (size_t done = 0; done < transfers.size() / 2; done++)
-                CHECK_EQ(next_entry(initiator->tx_cq).err, 0);
-        drain(pipe.a.rx_cq);
-        drain(stranger.rx_cq);
-    };
-    EVENTUALLY((run_all(), !pipe.sender->is_waiting()));
     CHECK_EQ(pipe.sender->wait(), -FI_ECANCELED);
-    run_all();
+
+    for (Period twice_the_grace(2000, 1000); twice_the_grace.step();)
+        CHECK(drain(pipe.a.tx_cq).empty());
+    stranger.device.resume();
+    expect_entry(pipe.a.tx_cq, &write);
+    expect_entry(pipe.a.tx_cq, &unreceived, FI_ECANCELED);
+    expect_entry(pipe.a.tx_cq, &transfer(pipe.a, stranger, Call::write).post());
     pipe.b.device.resume();
 }
 

@@ -3,7 +3,6 @@
 #include "bench.hpp"
 
 #include "vcntr/transport/cm/session.hpp"
-#include "vcntr/transport/srd/recalls.hpp"
 
 using namespace unit;
 
@@ -205,24 +204,4 @@ Test(poll_pace, it_asks_for_one_second_look_when_polls_get_fewer)
     cr_assert(look(2ms, 1900) && !pace.has_slowed());
     cr_assert(look(1ms, 500) && pace.has_slowed());
     cr_assert(!look(50us, 0));
-}
-
-Test(recalls,
-     a_qp_is_stopped_only_for_a_request_that_stays_and_once_the_others_have_ended_or_stalled)
-{
-    using Step = Recalls::Step;
-    Recalls recalls;
-    util::Time now;
-    recalls.add(1, now);
-    recalls.add(2, now + 400ms);
-    cr_assert(recalls.next_step(0, now += 499ms) == Step::work);
-    cr_assert(recalls.next_step(9, now += 1ms) == Step::drain);
-    recalls.forget_if([](uint32_t slot) { return slot == 1; });
-    cr_assert(recalls.next_step(9, now += 399ms) == Step::work);
-    cr_assert(recalls.next_step(9, now += 999ms) == Step::drain);
-    cr_assert(recalls.next_step(8, now += 999ms) == Step::drain);
-    cr_assert(recalls.next_step(8, now += 999ms) == Step::drain);
-    cr_assert(recalls.next_step(8, now += 1ms) == Step::stop);
-    cr_assert(recalls.next_step(7, now += 1ms) == Step::drain);
-    cr_assert(recalls.next_step(0, now += 1ms) == Step::stop);
 }

@@ -165,8 +165,8 @@ void SrdLane::failed(Work &work, const ibv_wc &wc, uint32_t epoch)
 
 void SrdLane::cut_off()
 {
-    if (posted_ > 0)
-        qp_.recall(*this, probe_);
+    if (posted_ > 0 && connection_.error() != 0)
+        qp_.abandon(*this, destination_);
 }
 
 /// Others use the QP, so each request is left to complete in its own time.

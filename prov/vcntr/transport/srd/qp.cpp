@@ -12,8 +12,9 @@ namespace {
 
 /// How long a QP that has stopped gets to flush its requests.
 constexpr std::chrono::milliseconds kFlushTime{250};
-/// How often recalled requests are looked at.
-constexpr std::chrono::milliseconds kRecallPause{5};
+/// How long abandoned requests get to end by themselves, and how often they are looked at then.
+constexpr std::chrono::milliseconds kAbandonedGrace{1000};
+constexpr std::chrono::milliseconds kAbandonedPause{10};
 
 /// The QP is known to outlive these.
 bool is_harmless(ibv_wc_status status)
@@ -29,12 +30,12 @@ SrdQp::SrdQp(DeviceContext &context, Timer &timer, Name name, const ReceivePool:
     : context_(context), timer_(timer), name_(name), receiver_(std::move(receiver)),
       parts_(std::move(parts)), direct_(direct), slots_(context.sizes.send_depth),
       free_(slots_.size()), free_count_(slots_.size()),
+      kept_free_(std::max<size_t>(context.sizes.handshakes, slots_.size() / 2)),
       buffers_(context, memory, [this](uint32_t index) { post_receive(index); }),
       undelivered_(timer, buffers_.capacity()),
       reservation_(context.queues.data, *this, context.sizes.send_depth + buffers_.capacity())
 {
     std::iota(free_.begin(), free_.end(), 0);
-    hold_senders(false);
     unposted_.reserve(buffers_.capacity());
     const Job::Slow make = maker();
     Job::Result result;
@@ -248,39 +249,31 @@ void SrdQp::drop_requests(const Sender *of)
             finish(slot, kFlushed);
 }
 
-void SrdQp::recall(const Sender &of, const Work &except)
+void SrdQp::abandon(const Sender &of, const Destination &to)
 {
-    const util::Time now = util::Clock::now();
-    for (uint32_t slot = 0; slot < slots_.size(); ++slot)
-        if (slots_[slot].sender == &of && slots_[slot].work != &except &&
-            !std::exchange(slots_[slot].recalled, true)) {
-            recalls_.add(slot, now);
-            timer_.fire_by(now + kRecallPause);
-        }
+    // An EFA answers for a stopped process, and its model cannot.
+    if (const auto flush = context_.device.verbs().flush_peer; flush && qp_)
+        flush(qp_.get(), to.ah, to.qpn, to.qkey);
+    for (Slot &slot : slots_)
+        slot.abandoned |= slot.sender == &of;
+    abandoned_due_ = util::Clock::now() + kAbandonedGrace;
+    timer_.fire_by(abandoned_due_);
 }
 
-void SrdQp::pursue_recalls(util::Time now)
+void SrdQp::stop_for_abandoned(util::Time now)
 {
-    recalls_.forget_if([&](uint32_t slot) { return !slots_[slot].recalled; });
-    const size_t at_risk = std::ranges::count_if(slots_, [](const Slot &slot) {
-        return slot.sender && !slot.recalled && slot.sender->is_at_risk(*slot.work);
-    });
-    const Recalls::Step step = recalls_.next_step(at_risk, now);
-    if (step == Recalls::Step::stop && working()) {
+    const auto is_at_risk = [](const Slot &slot) {
+        return slot.sender && !slot.abandoned && slot.sender->is_at_risk(*slot.work);
+    };
+    if (std::ranges::none_of(slots_, &Slot::abandoned)) {
+        abandoned_due_ = util::kNever;
+        return;
+    }
+    if (now >= abandoned_due_ && working() && std::ranges::none_of(slots_, is_at_risk)) {
         must_stop_ = true;
         check_state();
     }
-    hold_senders(step != Recalls::Step::work);
-    resume_senders();
-    if (!recalls_.empty())
-        timer_.fire_by(now + kRecallPause);
-}
-
-/// While they are held there is no room, but for handshakes.
-void SrdQp::hold_senders(bool hold)
-{
-    kept_for_handshakes_ = hold ? slots_.size() : context_.sizes.handshakes;
-    kept_free_ = std::max(kept_for_handshakes_, slots_.size() / 2);
+    timer_.fire_by(std::max(abandoned_due_, now + kAbandonedPause));
 }
 
 void SrdQp::resume_senders()
@@ -327,7 +320,8 @@ void SrdQp::check()
             return resume();
         timer_.fire_now();
         inform(FI_LOG_EP_DATA, "%s has stopped QP %u, which will be replaced",
-               std::exchange(must_stop_, false) ? "the recall of a request" : "an error", qpn());
+               must_stop_ ? "an abandoned request" : "an error", qpn());
+        must_stop_ = false;
         state_ = State::flushing;
         stopped_since_ = util::Clock::now();
     });
@@ -339,8 +333,8 @@ void SrdQp::tick(util::Time now)
     undelivered_.retry(
         now, [&](const auto &one) { return receiver_(one.wc, buffers_[one.buffer].data); },
         [&](uint32_t buffer) { post_receive(buffer); });
-    if (!recalls_.empty())
-        pursue_recalls(now);
+    if (abandoned_due_ != util::kNever)
+        stop_for_abandoned(now);
     if (working() || job_.running())
         return;
     if (state_ == State::checking)

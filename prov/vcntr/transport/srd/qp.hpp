@@ -4,7 +4,6 @@
 #include "vcntr/transport/cm/direct_recv_queue.hpp"
 #include "vcntr/transport/cm/receive_pool.hpp"
 #include "vcntr/transport/cm/undelivered.hpp"
-#include "vcntr/transport/srd/recalls.hpp"
 #include "vcntr/verbs/slab.hpp"
 
 #include <deque>
@@ -79,7 +78,7 @@ public:
     ReceivePool &buffers() { return buffers_; }
     bool has_undelivered() const { return !undelivered_.empty(); }
     /// How many of their first few requests senders may post. That leaves room for handshakes.
-    size_t room() const { return room_above(kept_for_handshakes_); }
+    size_t room() const { return room_above(context_.sizes.handshakes); }
     bool has_room() const { return room() > 0; }
     /// The same for any more. That leaves room for many others, should these never complete.
     size_t spare_room() const { return room_above(kept_free_); }
@@ -96,8 +95,9 @@ public:
     bool post_receive(ibv_recv_wr &wr);
     /// Completes the requests of that sender, or all, without the device, which has lost them.
     void drop_requests(const Sender *of = nullptr);
-    /// Has that sender's requests but one end soon, if need be by stopping the QP.
-    void recall(const Sender &of, const Work &except);
+    /// Has that sender's requests end, since their peer has been given up. One that waits for a
+    /// receive ends only when the QP stops, so that is done once it would fail no other request.
+    void abandon(const Sender &of, const Destination &to);
 
     /// Finds out whether an error has stopped it. It is not working meanwhile.
     [[gnu::noinline]] void check_state();
@@ -113,7 +113,7 @@ private:
         Sender *sender = nullptr;
         Work *work = nullptr;
         uint32_t tag = 0;
-        bool recalled = false;
+        bool abandoned = false;
     };
 
     /// Slots come first in a cookie's index, and then receives. Above that is the number of starts,
@@ -133,8 +133,7 @@ private:
     Job::Slow maker();
     Job::Slow resetter();
     void start(SharedQp qp);
-    void hold_senders(bool hold);
-    void pursue_recalls(util::Time now);
+    void stop_for_abandoned(util::Time now);
     void check();
     void restart(const Job::Result &result);
     void take(const Job::Result &result);
@@ -161,9 +160,7 @@ private:
     std::vector<Slot> slots_;
     std::vector<uint32_t> free_; ///< the first `free_count_` are free slots
     size_t free_count_;
-    size_t kept_for_handshakes_ = 0;
-    size_t kept_free_ = 0;
-    Recalls recalls_;
+    const size_t kept_free_;
     std::deque<Sender *> starved_;
     uint32_t receives_posted_ = 0;
     uint16_t starts_ = 0;
@@ -174,6 +171,7 @@ private:
     bool must_stop_ = false; ///< at the next check, even if it works
     bool failing_ = false;
     util::Time stopped_since_;
+    util::Time abandoned_due_ = util::kNever;
     std::exception_ptr failure_;
     ReceivePool buffers_;
     Undelivered undelivered_;
