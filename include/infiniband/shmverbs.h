@@ -49,7 +49,7 @@ int shmverbs_req_notify_comp_cntr(struct ibv_comp_cntr *counter, uint64_t thresh
 int shmverbs_query_peer(struct ibv_ah *ah, uint32_t qpn, uint32_t qkey);
 
 /*
- * Completes an SRD QP's requests to that destination with IBV_WC_WR_FLUSH_ERR, but for those that
+ * Completes an SRD QP's requests to that destination with IBV_WC_WR_FLUSH_ERR, but for sends that
  * have found no receive. They may still be executed, but touch none of the caller's memory. The QP
  * goes on working. Returns EOPNOTSUPP on rc and plain.
  */

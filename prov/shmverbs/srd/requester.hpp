@@ -31,7 +31,7 @@ public:
     /// Ends the requests of a QP, or all if it is null, with that status. Pieces in the ring may
     /// still be executed, but none will touch this context's memory.
     void abandon(const Qp *qp, ibv_wc_status status);
-    /// The same for those requests of one QP that have had no answer, and wait for no receive.
+    /// The same for those requests, which are of one QP, but for sends that have found no receive.
     void flush(const std::function<bool(const Request &)> &which);
 
 private:

@@ -75,7 +75,7 @@ SRD_TEST(srd_errors, finite_retries_for_a_receive_run_out_and_are_never_fatal)
     still_works();
 }
 
-SRD_TEST(srd_errors, a_flush_of_one_peer_ends_only_its_requests_that_wait_for_no_receive)
+SRD_TEST(srd_errors, a_flush_of_one_peer_ends_its_requests_but_for_sends_that_wait_for_a_receive)
 {
     use_switches("fatal_errors");
     srd_pair();
@@ -85,7 +85,8 @@ SRD_TEST(srd_errors, a_flush_of_one_peer_ends_only_its_requests_that_wait_for_no
     struct end to_sibling = a;
     to_sibling.peer.qpn = sibling.qp->qp_num;
     SRD(a, SEND, .id = 1);
-    EVENTUALLY(stats_of(&b).rnr_naks > 1);
+    SRD(a, RDMA_WRITE_WITH_IMM, .id = 2, .length = 8);
+    EVENTUALLY(stats_of(&b).rnr_naks > 16);
 
     set_paused(&b, true);
     fill(a.memory, MIB, 1);
@@ -95,10 +96,12 @@ SRD_TEST(srd_errors, a_flush_of_one_peer_ends_only_its_requests_that_wait_for_no
     CHECK(stays_quiet(&a));
     OK(shmverbs_flush_peer(a.qp, a.ah, a.peer.qpn, QKEY));
     EQ(COMPLETES(a, WR_FLUSH_ERR).wr_id, 2);
+    EQ(COMPLETES(a, WR_FLUSH_ERR).wr_id, 2);
     CHECK(stays_quiet(&a));
 
     set_paused(&b, false);
     EQ(COMPLETES(a, SUCCESS).wr_id, 3);
+    CHECK(stays_quiet(&a));
     CHECK(memcmp(a.memory, b.memory, MIB / 2) == 0);
     RECEIVE(b, .length = 8);
     EQ(COMPLETES(a, SUCCESS).wr_id, 1);

@@ -388,6 +388,8 @@ TEST(schedule, efa_stops_its_qp_for_a_send_to_a_peer_that_is_given_up_only_when_
 {
     if (!on_srd())
         skip("peers share no QP");
+    // So the peer is given up anew more often than the grace lasts.
+    setenv("FI_VCNTR_TIMEOUT", "500", 1);
     Pipe pipe(MiB, {.caps = FI_MSG | FI_RMA,
                     .counters = false,
                     .ep_flags = FI_VCNTR_DIRECT_RECV,
@@ -412,7 +414,7 @@ TEST(schedule, efa_stops_its_qp_for_a_send_to_a_peer_that_is_given_up_only_when_
         CHECK(drain(pipe.a.tx_cq).empty());
     stranger.device.resume();
     expect_entry(pipe.a.tx_cq, &write);
-    expect_entry(pipe.a.tx_cq, &unreceived, FI_ECANCELED);
+    expect_entry(pipe.a.tx_cq, &unreceived, FI_EHOSTUNREACH);
     expect_entry(pipe.a.tx_cq, &transfer(pipe.a, stranger, Call::write).post());
     pipe.b.device.resume();
 }

@@ -254,9 +254,10 @@ void SrdQp::abandon(const Sender &of, const Destination &to)
     // An EFA answers for a stopped process, and its model cannot.
     if (const auto flush = context_.device.verbs().flush_peer; flush && qp_)
         flush(qp_.get(), to.ah, to.qpn, to.qkey);
+    if (std::ranges::none_of(slots_, &Slot::abandoned))
+        abandoned_due_ = util::Clock::now() + kAbandonedGrace;
     for (Slot &slot : slots_)
         slot.abandoned |= slot.sender == &of;
-    abandoned_due_ = util::Clock::now() + kAbandonedGrace;
     timer_.fire_by(abandoned_due_);
 }
 
