@@ -395,7 +395,8 @@ TEST(schedule, efa_stops_its_qp_for_a_send_to_a_peer_that_is_given_up_only_when_
                     .ep_flags = FI_VCNTR_DIRECT_RECV,
                     .adjust = [](fi_info &hints) { hints.rx_attr->msg_order = 0; }});
     Node stranger;
-    expect_entry(pipe.a.tx_cq, &transfer(pipe.a, stranger, Call::write).post());
+    Transfer &write = transfer(pipe.a, stranger, Call::write);
+    expect_entry(pipe.a.tx_cq, &write.post());
     pipe.open();
     pipe.run(1);
     const Transfer &unreceived = transfer(pipe.a, pipe.b, Call::send).post();
@@ -404,7 +405,7 @@ TEST(schedule, efa_stops_its_qp_for_a_send_to_a_peer_that_is_given_up_only_when_
     settle();
     pipe.b.device.pause();
     stranger.device.pause();
-    const Transfer &write = transfer(pipe.a, stranger, Call::write).post();
+    write.post();
     pipe.make(2);
     CHECK(pipe.sender->is_waiting());
     OK(pipe.sender->ops.schedule_abort(pipe.sender->fid));
@@ -415,7 +416,7 @@ TEST(schedule, efa_stops_its_qp_for_a_send_to_a_peer_that_is_given_up_only_when_
     stranger.device.resume();
     expect_entry(pipe.a.tx_cq, &write);
     expect_entry(pipe.a.tx_cq, &unreceived, FI_EHOSTUNREACH);
-    expect_entry(pipe.a.tx_cq, &transfer(pipe.a, stranger, Call::write).post());
+    expect_entry(pipe.a.tx_cq, &write.post());
     pipe.b.device.resume();
 }
 
