@@ -181,6 +181,8 @@ int Domain::query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr *attr, u
 int Domain::register_buffer(const void *buffer, size_t length, uint64_t access, uint64_t offset,
                             uint64_t key, uint64_t flags, fid_mr **region, void *context)
 {
+    if (flags & kInDmabuf)
+        throw Error(FI_EBADFLAGS, "FI_MR_DMABUF needs fi_mr_regattr(), which can name a dmabuf");
     const iovec iov{const_cast<void *>(buffer), length};
     return register_vector(&iov, 1, access, offset, key, flags, region, context);
 }

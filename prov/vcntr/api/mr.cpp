@@ -10,8 +10,7 @@
 namespace vcntr::api {
 namespace {
 
-// FI_MR_DMABUF and struct fi_mr_dmabuf, which the headers of 1.17 lack.
-constexpr uint64_t kInDmabuf = uint64_t{1} << 40;
+// struct fi_mr_dmabuf, which the headers of 1.17 lack.
 struct DmabufRange {
     int fd;
     uint64_t offset;

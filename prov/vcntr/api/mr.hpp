@@ -6,6 +6,9 @@
 
 namespace vcntr::api {
 
+/// FI_MR_DMABUF, which the headers of 1.17 lack.
+inline constexpr uint64_t kInDmabuf = uint64_t{1} << 40;
+
 /// A region that is open in one shard. A descriptor is the one in the main shard.
 class ShardRegion : public Region {
 public:

@@ -476,6 +476,8 @@ TEST(gpu_memory, registration_finds_a_way_or_says_why_there_is_none)
             "CUDA cannot tell what memory");
     REFUSED(register_dmabuf(owner, {999, 0, 8, nullptr}, &region), -FI_EBADF,
             "cannot keep the dmabuf's fd");
+    REFUSED(fi_mr_reg(owner.domain, &region, 8, FI_WRITE, 0, 0, mr_dmabuf, &region, nullptr),
+            -FI_EBADFLAGS, "needs fi_mr_regattr");
     REFUSED(register_dmabuf(Domain(), {0, 0, 8, nullptr}, &region), -FI_EBADFLAGS,
             "are not supported for");
 }
