@@ -55,6 +55,15 @@ struct Pipe {
         CHECK(has_pattern(sink.data(), sink.size(), seed));
         OK(sender->wait());
     }
+    // Begins a round whose put waits, since the receiver's device is paused.
+    void hold_put_up(uint32_t seed)
+    {
+        OK(receiver->start());
+        settle();
+        b.device.pause();
+        make(seed);
+        CHECK(sender->is_waiting());
+    }
 
     Node a, b;
     Bytes source, sink;
@@ -319,11 +328,7 @@ TEST(schedule, no_wait_ends_by_a_failure_while_a_put_can_read_its_buffer)
     Pipe pipe(MiB);
     pipe.open();
     pipe.run(1);
-    OK(pipe.receiver->start());
-    settle();
-    pipe.b.device.pause();
-    pipe.make(2);
-    CHECK(pipe.sender->is_waiting());
+    pipe.hold_put_up(2);
     OK(pipe.sender->ops.schedule_abort(pipe.sender->fid));
     STAYS(pipe.sender->is_waiting());
     pipe.b.device.resume();
@@ -338,11 +343,7 @@ TEST(schedule, an_abort_ends_a_wait_although_a_put_is_for_a_peer_that_stays_stop
         pipe.open();
         if (is_posted)
             pipe.run(1);
-        OK(pipe.receiver->start());
-        settle();
-        pipe.b.device.pause();
-        pipe.make(2);
-        CHECK(pipe.sender->is_waiting());
+        pipe.hold_put_up(2);
         OK(pipe.sender->ops.schedule_abort(pipe.sender->fid));
         CHECK_EQ(pipe.sender->wait(), -FI_ECANCELED);
         std::ranges::fill(pipe.source, 0);
@@ -360,13 +361,9 @@ TEST(schedule, taking_a_put_back_from_a_stopped_peer_spares_a_stranger_and_can_b
     for (const uint64_t id : {1, 2}) {
         pipe.open(id);
         pipe.run(1);
-        OK(pipe.receiver->start());
-        settle();
-        pipe.b.device.pause();
+        pipe.hold_put_up(2);
         stranger.device.pause();
         Transfer &write = transfer(pipe.a, stranger, Call::write, MiB).post();
-        pipe.make(2);
-        CHECK(pipe.sender->is_waiting());
         OK(pipe.sender->ops.schedule_abort(pipe.sender->fid));
         CHECK_EQ(pipe.sender->wait(), -FI_ECANCELED);
         std::ranges::fill(pipe.source, 0);
@@ -401,13 +398,9 @@ TEST(schedule, efa_stops_its_qp_for_a_send_to_a_peer_that_is_given_up_only_when_
     pipe.run(1);
     const Transfer &unreceived = transfer(pipe.a, pipe.b, Call::send).post();
     EVENTUALLY(pipe.b.device.stats().rnr_naks > 1);
-    OK(pipe.receiver->start());
-    settle();
-    pipe.b.device.pause();
+    pipe.hold_put_up(2);
     stranger.device.pause();
     write.post();
-    pipe.make(2);
-    CHECK(pipe.sender->is_waiting());
     OK(pipe.sender->ops.schedule_abort(pipe.sender->fid));
     CHECK_EQ(pipe.sender->wait(), -FI_ECANCELED);
 
@@ -426,11 +419,7 @@ TEST(schedule, a_close_is_refused_while_a_stopped_peer_holds_a_put_up)
     Pipe pipe(MiB);
     pipe.open();
     pipe.run(1);
-    OK(pipe.receiver->start());
-    settle();
-    pipe.b.device.pause();
-    pipe.make(2);
-    CHECK(pipe.sender->is_waiting());
+    pipe.hold_put_up(2);
     REFUSED(fi_close(&pipe.sender->fid->fid), -FI_EBUSY, "has yet to take a put");
     pipe.b.device.resume();
 }
