@@ -157,10 +157,9 @@ TEST(malformed, peer_that_sends_on_and_on_behind_a_gap_is_given_up)
     Target target;
     const wire::AtomicForm form{{vcntr::Atomic::Family::base, FI_SUM, FI_UINT64}, 1};
     wire::Header header{.type = Type::atomic, .tag = std::bit_cast<uint64_t>(form)};
-    while (!logged("behind a gap")) {
-        CHECK_LE(++header.sequence, 33 * MiB / wire::kEagerLimit);
+    while (!logged("behind a gap") && ++header.sequence <= 33 * MiB / wire::kEagerLimit)
         target.raw.send(packet(header, Bytes(wire::kEagerLimit)));
-    }
+    target.expect_log("behind a gap");
 }
 
 TEST(malformed, statuses_behind_a_gap_and_unasked_routes_take_no_memory)
@@ -186,10 +185,11 @@ TEST(malformed, peer_that_asks_on_and_on_but_takes_no_answer_is_given_up)
 {
     Target target;
     target.raw.accepts_lanes = false;
-    for (wire::Header header{.type = Type::barrier}; !logged("more answers than it takes");) {
+    constexpr const char *cause = "more answers than it takes";
+    for (wire::Header header{.type = Type::barrier}; !logged(cause) && header.sequence < 5000;
+         ++header.sequence)
         target.raw.send(packet(header));
-        CHECK_LE(++header.sequence, 5000);
-    }
+    target.expect_log(cause);
 }
 
 TEST(malformed, handshake_is_dropped_and_logged)
