@@ -49,9 +49,9 @@ int shmverbs_req_notify_comp_cntr(struct ibv_comp_cntr *counter, uint64_t thresh
 int shmverbs_query_peer(struct ibv_ah *ah, uint32_t qpn, uint32_t qkey);
 
 /*
- * Completes an SRD QP's requests to that destination with IBV_WC_WR_FLUSH_ERR, but for sends that
- * have found no receive. They may still be executed, but touch none of the caller's memory. The QP
- * goes on working. Returns EOPNOTSUPP on rc and plain.
+ * Completes an SRD QP's requests to that destination with IBV_WC_WR_FLUSH_ERR, but for those that
+ * wait for a receive with no limit on their retries. They may still be executed, but touch none of
+ * the caller's memory. The QP goes on working. Returns EOPNOTSUPP on rc and plain.
  */
 int shmverbs_flush_peer(struct ibv_qp *qp, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey);
 
@@ -123,7 +123,9 @@ enum shmverbs_fault_kind {
      * The same, before a call that makes, changes or destroys a QP, an SRQ, a CQ, an address
      * handle, a region or a counter, or that queries a QP.
      */
-    SHMVERBS_FAULT_STALL_CONTROL
+    SHMVERBS_FAULT_STALL_CONTROL,
+    /* An SRD request to this context finds no receive, as at a process that has stopped polling. */
+    SHMVERBS_FAULT_NO_RECEIVE
 };
 
 struct shmverbs_fault {

@@ -58,7 +58,7 @@ public:
     uint64_t hit() const { return hit_; }
 
 private:
-    static constexpr unsigned kKinds = SHMVERBS_FAULT_STALL_CONTROL + 1;
+    static constexpr unsigned kKinds = SHMVERBS_FAULT_NO_RECEIVE + 1;
 
     std::array<shmverbs_fault, kKinds> pending_{};
     std::array<uint32_t, kKinds> injections_{};

@@ -99,6 +99,7 @@ constexpr NamedSwitch<Switches> kSwitches[] = {
     {"no_counters", &Switches::no_counters},
     {"no_inline_write", &Switches::no_inline_write},
     {"no_events", &Switches::no_events},
+    {"no_rnr_retry", &Switches::no_rnr_retry},
     {"ordered", &Switches::ordered},
 };
 

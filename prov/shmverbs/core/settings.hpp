@@ -25,6 +25,7 @@ struct Switches {
     bool no_counters = false;
     bool no_inline_write = false;
     bool no_events = false;
+    bool no_rnr_retry = false;
     bool ordered = false;
 };
 

@@ -108,6 +108,7 @@ void Qp::modify(const ibv_qp_attr &change, unsigned mask)
     require(!(mask & IBV_QP_PKEY_INDEX) || change.pkey_index == 0, EOPNOTSUPP);
     // libefa would give the receives that follow each other's ids.
     require(next != IBV_QPS_RESET || !settings_.srd.keeps_receives || receives_ == 0, EBUSY);
+    require(!(mask & IBV_QP_RNR_RETRY) || !settings_.srd.no_rnr_retry, EOPNOTSUPP);
     require(!(mask & IBV_QP_RNR_RETRY) || change.rnr_retry <= kRetryForever);
 
     if (mask & IBV_QP_QKEY)

@@ -255,7 +255,8 @@ void Requester::flush(const std::function<bool(const Request &)> &which)
 {
     progress();
     const auto ends = [&](const Transfer &transfer) {
-        return which(transfer) && (transfer.opcode != Opcode::send || transfer.rnr_naks == 0);
+        return which(transfer) &&
+               (transfer.rnr_naks == 0 || transfer.qp->attr().rnr_retry != Qp::kRetryForever);
     };
     if (const auto first = std::ranges::find_if(transfers_, ends, &Transfers::value_type::second);
         first != transfers_.end())

@@ -31,7 +31,8 @@ public:
     /// Ends the requests of a QP, or all if it is null, with that status. Pieces in the ring may
     /// still be executed, but none will touch this context's memory.
     void abandon(const Qp *qp, ibv_wc_status status);
-    /// The same for those requests, which are of one QP, but for sends that have found no receive.
+    /// The same for those requests, which are of one QP, but for any that wait for a receive with
+    /// no limit.
     void flush(const std::function<bool(const Request &)> &which);
 
 private:

@@ -78,18 +78,18 @@ Answer Responder::execute(Frame &request, Frame &response)
         return {Opcode::failed, IBV_WC_REM_INV_RD_REQ_ERR};
     const uint16_t sender =
         port_.addresses.number_of({qp->qp_base.pd, port_.subnet, channel_.peer_lid()});
-    const auto not_ready = [&] {
-        ++port_.common.stats.rnr_naks;
-        return Answer{Opcode::not_ready};
-    };
-    if (request.opcode() == Opcode::send)
-        return qp->has_receive() ? receive(*qp, request, sender) : not_ready();
-    if (sender == Addresses::kUnknown)
+    const bool sends = request.opcode() == Opcode::send;
+    if (!sends && sender == Addresses::kUnknown)
         return {Opcode::failed, IBV_WC_REM_OP_ERR};
 
-    const bool needs_receive = request.commits() && (request.flags() & kImmediate);
-    if (needs_receive && !qp->has_receive())
-        return not_ready();
+    const bool needs_receive = sends || (request.commits() && (request.flags() & kImmediate));
+    if (needs_receive &&
+        (!qp->has_receive() || port_.common.faults.hits(SHMVERBS_FAULT_NO_RECEIVE))) {
+        ++port_.common.stats.rnr_naks;
+        return {Opcode::not_ready};
+    }
+    if (sends)
+        return receive(*qp, request, sender);
     const Answer answer = transfer(*qp, request, response);
     if (request.commits() && answer.word == IBV_WC_SUCCESS) {
         qp->count_remote(request.opcode());

@@ -94,7 +94,7 @@ TEST(settings, a_bad_item_of_a_list_is_named_with_what_is_allowed)
         "count_first entry_first keeps_word fatal_errors keeps_receives shared_handles no_read "
         "no_write "
         "no_counters "
-        "no_inline_write no_events ordered\n"
+        "no_inline_write no_events no_rnr_retry ordered\n"
         "shmverbs: SHMVERBS_LIMITS has \"sge=0\"; it must be given a number of at least 1\n");
 }
 

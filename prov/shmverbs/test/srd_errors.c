@@ -75,7 +75,21 @@ SRD_TEST(srd_errors, finite_retries_for_a_receive_run_out_and_are_never_fatal)
     still_works();
 }
 
-SRD_TEST(srd_errors, a_flush_of_one_peer_ends_its_requests_but_for_sends_that_wait_for_a_receive)
+SRD_TEST(srd_errors, a_flush_ends_a_request_that_has_retries_for_a_receive_left)
+{
+    srd_config.rnr_retry = 6;
+    srd_pair();
+    still_works();
+    SRD(a, SEND);
+    EVENTUALLY(stats_of(&b).rnr_naks > 0);
+    set_paused(&b, true);
+    OK(shmverbs_flush_peer(a.qp, a.ah, a.peer.qpn, QKEY));
+    struct ibv_wc wc;
+    EVENTUALLY(ibv_poll_cq(a.cq, 1, &wc) == 1);
+    CHECK(wc.status == IBV_WC_WR_FLUSH_ERR || wc.status == IBV_WC_RNR_RETRY_EXC_ERR);
+}
+
+SRD_TEST(srd_errors, a_flush_of_one_peer_ends_its_requests_but_for_endless_waits_for_a_receive)
 {
     use_switches("fatal_errors");
     srd_pair();
@@ -85,7 +99,7 @@ SRD_TEST(srd_errors, a_flush_of_one_peer_ends_its_requests_but_for_sends_that_wa
     struct end to_sibling = a;
     to_sibling.peer.qpn = sibling.qp->qp_num;
     SRD(a, SEND, .id = 1);
-    SRD(a, RDMA_WRITE_WITH_IMM, .id = 2, .length = 8);
+    SRD(a, RDMA_WRITE_WITH_IMM, .id = 1, .length = 8, .remote_offset = MIB / 2);
     EVENTUALLY(stats_of(&b).rnr_naks > 16);
 
     set_paused(&b, true);
@@ -96,15 +110,16 @@ SRD_TEST(srd_errors, a_flush_of_one_peer_ends_its_requests_but_for_sends_that_wa
     CHECK(stays_quiet(&a));
     OK(shmverbs_flush_peer(a.qp, a.ah, a.peer.qpn, QKEY));
     EQ(COMPLETES(a, WR_FLUSH_ERR).wr_id, 2);
-    EQ(COMPLETES(a, WR_FLUSH_ERR).wr_id, 2);
     CHECK(stays_quiet(&a));
 
     set_paused(&b, false);
     EQ(COMPLETES(a, SUCCESS).wr_id, 3);
     CHECK(stays_quiet(&a));
     CHECK(memcmp(a.memory, b.memory, MIB / 2) == 0);
-    RECEIVE(b, .length = 8);
-    EQ(COMPLETES(a, SUCCESS).wr_id, 1);
+    for (int i = 0; i < 2; i++) {
+        RECEIVE(b, .length = 8);
+        EQ(COMPLETES(a, SUCCESS).wr_id, 1);
+    }
     still_works();
 }
 

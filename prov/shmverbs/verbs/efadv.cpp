@@ -56,7 +56,7 @@ int efadv_query_device(ibv_context *context, efadv_device_attr *attr, uint32_t s
         all.inline_buf_size = std::min(limits.inline_data, kSrdNarrowInline);
         all.inline_buf_size_ex = limits.inline_data;
         all.max_rdma_size = settings.srd.no_read && settings.srd.no_write ? 0 : limits.rdma;
-        all.device_caps = EFADV_DEVICE_ATTR_CAPS_RNR_RETRY |
+        all.device_caps = (settings.srd.no_rnr_retry ? 0 : EFADV_DEVICE_ATTR_CAPS_RNR_RETRY) |
                           (settings.srd.no_read ? 0 : EFADV_DEVICE_ATTR_CAPS_RDMA_READ) |
                           (settings.srd.no_write ? 0 : EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE) |
                           (settings.counters ? EFADV_DEVICE_ATTR_CAPS_COMP_CNTR : 0);
