@@ -24,6 +24,13 @@ public:
         last_ = &item;
     }
 
+    void push_front(T &item)
+    {
+        if (!first_)
+            last_ = &item;
+        item.next = std::exchange(first_, &item);
+    }
+
     T &pop() { return *std::exchange(first_, static_cast<T *>(first_->next)); }
 
     /// Moves all of `other` to the end.

@@ -20,6 +20,8 @@ constexpr uint8_t kRnrTimer = 8;    // 0.16 ms
 constexpr uint8_t kRnrRetries = 7;  // no limit
 constexpr uint8_t kAckTimeout = 15; // 134 ms
 constexpr uint8_t kRetries = 6;     // rxe takes 7 for no limit, and would never find a peer dead
+/// The most short of no limit, under which a request could stay on a shared QP for ever.
+constexpr uint8_t kSrdRnrRetries = 6;
 constexpr int kMaxReadsInFlight = 16;
 
 class DeviceList {
@@ -154,6 +156,11 @@ Device::Device(const Verbs &verbs, std::string name, Owned<ibv_context> context,
         throw Error(FI_EOPNOTSUPP,
                     "%s is left out: it has no shared receive queues, and is no EFA that "
                     "libefa.so.1 knows",
+                    name_.c_str());
+    if (efa_ && !(efa_->device_caps & EFADV_DEVICE_ATTR_CAPS_RNR_RETRY))
+        throw Error(FI_EOPNOTSUPP,
+                    "%s is left out: it cannot limit its retries to a peer that has no receive. "
+                    "Upgrade the efa driver and rdma-core",
                     name_.c_str());
     why_no_counters_ = find_counters();
     pd_ = own(verbs_.alloc_pd(context_.get()), verbs_.dealloc_pd, "allocate a protection domain");
@@ -492,8 +499,10 @@ void Device::attach(ibv_qp *qp, ibv_comp_cntr *counter, uint32_t operations) con
 
 void Device::start(ibv_qp *qp) const
 {
+    ibv_qp_attr attr{};
+    attr.rnr_retry = kSrdRnrRetries;
     modify(qp, IBV_QPS_RTR, {}, 0);
-    modify(qp, IBV_QPS_RTS, {}, IBV_QP_SQ_PSN);
+    modify(qp, IBV_QPS_RTS, attr, IBV_QP_SQ_PSN | (efa_ ? IBV_QP_RNR_RETRY : 0));
 }
 
 void Device::connect(ibv_qp *qp, const PortAddress &to, Service service, uint32_t qpn, uint32_t psn,

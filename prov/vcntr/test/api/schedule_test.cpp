@@ -64,6 +64,14 @@ struct Pipe {
         make(seed);
         CHECK(sender->is_waiting());
     }
+    // After that, the receiver is given up until it answers.
+    void close_and_greet()
+    {
+        sender.reset();
+        receiver.reset();
+        Transfer &greeting = transfer(a, b, Call::write);
+        EVENTUALLY((greeting.post(), next_entry(a.tx_cq).err == 0));
+    }
 
     Node a, b;
     Bytes source, sink;
@@ -373,44 +381,65 @@ TEST(schedule, taking_a_put_back_from_a_stopped_peer_spares_a_stranger_and_can_b
         CHECK(write.arrived());
         pipe.b.device.resume();
         CHECK(pipe.receiver->wait() != 0 || has_pattern(pipe.sink.data(), MiB, 2));
-        pipe.sender.reset();
-        pipe.receiver.reset();
-        // The peer is given up until it answers.
-        Transfer &greeting = transfer(pipe.a, pipe.b, Call::write);
-        EVENTUALLY((greeting.post(), next_entry(pipe.a.tx_cq).err == 0));
+        pipe.close_and_greet();
     }
 }
 
-TEST(schedule, efa_stops_its_qp_for_a_send_to_a_peer_that_is_given_up_only_when_that_fails_no_other)
+TEST(schedule, ranks_build_a_new_one_although_direct_sends_to_one_and_a_stranger_find_no_receive)
 {
-    if (!on_srd())
-        skip("peers share no QP");
-    // So the peer is given up anew more often than the grace lasts.
-    setenv("FI_VCNTR_TIMEOUT", "500", 1);
-    Pipe pipe(MiB, {.caps = FI_MSG | FI_RMA,
-                    .counters = false,
-                    .ep_flags = FI_VCNTR_DIRECT_RECV,
-                    .adjust = [](fi_info &hints) { hints.rx_attr->msg_order = 0; }});
-    Node stranger;
-    Transfer &write = transfer(pipe.a, stranger, Call::write);
-    expect_entry(pipe.a.tx_cq, &write.post());
+    const Config config{.caps = FI_MSG | FI_RMA,
+                        .counters = false,
+                        .ep_flags = FI_VCNTR_DIRECT_RECV,
+                        .adjust = [](fi_info &hints) { hints.rx_attr->msg_order = 0; }};
+    Pipe pipe(MiB, config);
+    Node stranger(config);
     pipe.open();
     pipe.run(1);
     const Transfer &unreceived = transfer(pipe.a, pipe.b, Call::send).post();
-    EVENTUALLY(pipe.b.device.stats().rnr_naks > 1);
+    Transfer &strangers = transfer(pipe.a, stranger, Call::send).post();
+    EVENTUALLY(pipe.b.device.stats().rnr_naks > 1 && stranger.device.stats().rnr_naks > 1);
     pipe.hold_put_up(2);
-    stranger.device.pause();
-    write.post();
     OK(pipe.sender->ops.schedule_abort(pipe.sender->fid));
     CHECK_EQ(pipe.sender->wait(), -FI_ECANCELED);
+    expect_entry(pipe.a.tx_cq, &unreceived, FI_ECANCELED);
 
-    for (Period twice_the_grace(2000, 1000); twice_the_grace.step();)
-        CHECK(drain(pipe.a.tx_cq).empty());
+    pipe.b.device.resume();
+    pipe.close_and_greet();
+    pipe.open(2);
+    pipe.run(3);
+    strangers.post_receive();
+    expect_entry(pipe.a.tx_cq, &strangers);
+    CHECK(strangers.arrived());
+}
+
+TEST(schedule, an_abort_ends_a_wait_although_efa_finds_no_receive_for_a_puts_signal)
+{
+    if (!on_srd())
+        skip("the device is no EFA");
+    Pipe pipe(MiB, {.counters = false});
+    Node stranger;
+    Transfer &write = transfer(pipe.a, stranger, Call::write, MiB);
+    expect_entry(pipe.a.tx_cq, &write.post());
+    pipe.open();
+    pipe.run(1);
+    OK(pipe.receiver->start());
+    settle();
+    pipe.b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, UINT32_MAX);
+    stranger.device.pause();
+    write.post();
+    pipe.make(2);
+    CHECK(pipe.sender->is_waiting());
+    OK(pipe.sender->ops.schedule_abort(pipe.sender->fid));
+    CHECK_EQ(pipe.sender->wait(), -FI_ECANCELED);
+    std::ranges::fill(pipe.source, 0);
+
+    pipe.b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, 0);
+    CHECK(pipe.receiver->wait() != 0 || has_pattern(pipe.sink.data(), MiB, 2));
+    pipe.close_and_greet();
+    pipe.open(2);
+    pipe.run(3);
     stranger.device.resume();
     expect_entry(pipe.a.tx_cq, &write);
-    expect_entry(pipe.a.tx_cq, &unreceived, FI_EHOSTUNREACH);
-    expect_entry(pipe.a.tx_cq, &write.post());
-    pipe.b.device.resume();
 }
 
 TEST(schedule, a_close_is_refused_while_a_stopped_peer_holds_a_put_up)

@@ -87,6 +87,65 @@ TEST(srd, peers_that_take_nothing_hold_up_no_other)
     expect_count(a.counter(FI_WRITE), posted + stuck.size() + 1);
 }
 
+TEST(srd, peer_that_has_no_receive_is_waited_for_beyond_the_timeout_and_gets_all_once)
+{
+    constexpr uint64_t each = 100;
+    use_efa();
+    setenv("FI_VCNTR_TIMEOUT", "300", 1);
+    Node a, b;
+    transfer(a, b, Call::send).run();
+    a.reset();
+    b.reset();
+    b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, UINT32_MAX);
+    // The writes need a handshake first.
+    std::vector<const Transfer *> all;
+    for (uint64_t i = 0; i < each; i++)
+        for (const Call call : {Call::send, Call::writedata})
+            all.push_back(&transfer(a, b, call, 1000).start());
+    sleep_ms(1000);
+    CHECK_EQ(b.count(FI_RECV), 0U);
+
+    // The sender makes no call.
+    b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, 0);
+    b.expect({.recv = each, .remote_write = each});
+    a.expect({.send = each, .write = each});
+    CHECK(std::ranges::all_of(all, &Transfer::arrived));
+}
+
+TEST(srd, writes_that_find_no_receive_hold_up_none_that_needs_none)
+{
+    use_efa();
+    Node a, b;
+    connect(a, b);
+    b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, UINT32_MAX);
+    const Transfer &refused = transfer(a, b, Call::writedata).post();
+    EVENTUALLY(b.device.stats().faults > 100);
+    expect_entry(a.tx_cq, &transfer(a, b, Call::write).post());
+    b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, 0);
+    expect_entry(a.tx_cq, &refused);
+}
+
+TEST(srd, goodbye_that_finds_no_receive_is_sent_again)
+{
+    use_efa();
+    Node a, b;
+    transfer(a, b, Call::send).run();
+    Transfer &late = transfer(b, a, Call::send);
+    settle();
+    // The device gives up after seven tries.
+    b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, 10);
+    a.shut();
+    EVENTUALLY(b.device.stats().faults == 10);
+    settle();
+    expect_entry(b.tx_cq, &late.post(), FI_ECONNRESET);
+}
+
+TEST(srd, efa_that_would_retry_for_ever_is_left_out_with_the_reason)
+{
+    use_efa("no_rnr_retry");
+    REFUSED(Query().ask(), -FI_ENODATA, "is left out: it cannot limit its retries");
+}
+
 TEST(srd, address_outlives_its_stopped_qp_though_others_take_every_free_number)
 {
     use_efa("fatal_errors");

@@ -46,7 +46,7 @@ public:
     void answered(const Handshake &packet);
     /// One of the two ends lacks what the lane takes to connect.
     void deny();
-    void tick(util::Time now);
+    virtual void tick(util::Time now);
     /// Fails the work that it has not posted, with the connection's error, and posts no more.
     void abort();
     /// After that, has posted work fail too, if the transport can.

@@ -45,7 +45,8 @@ Sizes SrdIface::sizes_on(const Device &device, ibv_cq *cq)
 
 SrdIface::SrdIface(DeviceContext &context, IfaceMemory &memory, Client &client,
                    const Config &config)
-    : CmIface(context, client, config), letters_(context.sizes.handshakes), memory_(memory),
+    : CmIface(context, client, config),
+      letters_(context.sizes.handshakes, memory.handshakes, timer_), memory_(memory),
       plain_(context, timer_, {address_.qkey, true},
              {memory.messages, kMaxSend, &memory.further_messages},
              std::bind_front(&SrdIface::received, this), parts(0))
@@ -169,69 +170,33 @@ bool SrdIface::release(CmConnection &connection)
 
 void SrdIface::remove(Connection &connection)
 {
-    for (Letter &letter : letters_)
-        if (letter.to == &connection)
-            letter.to = nullptr;
+    letters_.forget(static_cast<CmConnection &>(connection));
     CmIface::remove(connection);
 }
 
 void SrdIface::transmit(CmConnection &connection, const Handshake &packet)
 {
-    // The device tries for ever to reach a peer that has no receive, so a repeat adds nothing.
-    const auto is_same = [&](const Letter &letter) {
-        return letter.to == &connection &&
-               std::memcmp(reinterpret_cast<const void *>(letter.sges[0].addr), &packet,
-                           sizeof(packet)) == 0;
-    };
-    const auto letter = std::ranges::find(letters_, AddressHandle(), &Letter::handle);
-    const bool has_any = std::ranges::count(letters_, &connection, &Letter::to) > 0;
-    connection.handshake_unsent = !has_any;
-    // Peers that take nothing must not use up the letters. Once a quarter is in use, each gets one.
-    const size_t unused = std::ranges::count(letters_, AddressHandle(), &Letter::handle);
-    const bool scarce = unused < letters_.size() - letters_.size() / 4;
-    if (unused == 0 || (has_any && scarce && packet.type != Handshake::Type::goodbye) ||
-        std::ranges::any_of(letters_, is_same))
-        return;
-
-    const Buffer buffer = memory_.handshakes[letter - letters_.begin()];
-    std::memcpy(buffer.data, &packet, sizeof(packet));
-    letter->sge_count = 1;
-    letter->sges[0] = buffer.sge(sizeof(packet));
-    const Address &to = connection.address();
-    if (plain_.post(*this, *letter, {connection.address_handle().get(), to.qpn, to.qkey})) {
-        letter->handle = connection.address_handle();
-        letter->to = &connection;
-        connection.handshake_unsent = false;
-    }
+    letters_.send(plain_, connection, packet);
 }
 
 bool SrdIface::poll_transmitted()
 {
     context().queues.data.poll();
-    return std::ranges::count(letters_, AddressHandle(), &Letter::handle) == std::ssize(letters_);
+    return letters_.all_gone();
 }
 
-/// One that has failed is as good as lost, but tells what the peer's device has said.
-void SrdIface::completed(Work &work, const ibv_wc &wc, uint32_t /*tag*/)
-{
-    auto &letter = static_cast<Letter &>(work);
-    letter.handle.reset();
-    if (CmConnection *to = std::exchange(letter.to, nullptr))
-        to->last_handshake = {0, wc.status, wc.vendor_err};
-}
-
-/// The handshakes that go unanswered are the probes. One that neither completes nor fails waits for
-/// a receive.
+/// The handshakes that go unanswered are the probes.
 Sign SrdIface::diagnose(CmConnection &connection, bool /*probe*/)
 {
     if (plain_.stopped())
         return Sign::nothing;
     if (connection.handshake_unsent && plain_.working())
         return Sign::answers;
-    if (connection.last_handshake.status == IBV_WC_REM_INV_RD_REQ_ERR)
+    const int status = connection.last_handshake.status;
+    if (status == IBV_WC_REM_INV_RD_REQ_ERR)
         return Sign::refuses;
-    return connection.last_handshake.status == IBV_WC_SUCCESS && connection.met() ? Sign::answers
-                                                                                  : Sign::nothing;
+    const bool reached = status == IBV_WC_SUCCESS || status == IBV_WC_RNR_RETRY_EXC_ERR;
+    return reached && connection.met() ? Sign::answers : Sign::nothing;
 }
 
 const char *SrdIface::why_silent(const CmConnection &connection) const
@@ -262,6 +227,7 @@ CmConnection *SrdIface::sender_of(const ibv_wc &wc) const
 
 void SrdIface::tick(util::Time now)
 {
+    letters_.tick(plain_);
     for_each_qp(*this, [&](SrdQp &qp) {
         try {
             qp.tick(now);

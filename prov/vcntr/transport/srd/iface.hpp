@@ -2,7 +2,7 @@
 #pragma once
 
 #include "vcntr/transport/cm/iface.hpp"
-#include "vcntr/transport/srd/qp.hpp"
+#include "vcntr/transport/srd/letters.hpp"
 
 #include <unordered_map>
 
@@ -14,7 +14,7 @@ namespace vcntr {
 /// it has device counters, it has a second QP with all of them. A lane is counted at its initiator
 /// if it starts at that one, and at its target if it ends there. Direct receives have a further QP,
 /// and so has each pooled counter.
-class SrdIface final : public CmIface, SrdQp::Sender {
+class SrdIface final : public CmIface {
 public:
     SrdIface(DeviceContext &context, IfaceMemory &memory, Client &client, const Config &config);
 
@@ -22,12 +22,6 @@ public:
     static Sizes sizes_on(const Device &device, ibv_cq *cq);
 
 private:
-    /// A place for a handshake on its way. It is free if it has no handle.
-    struct Letter : Work {
-        AddressHandle handle;
-        CmConnection *to = nullptr; ///< null once that is destroyed
-    };
-
     std::vector<uint32_t> qp_numbers() const override;
     void remove(Connection &connection) override;
     void tick(util::Time now) override;
@@ -43,7 +37,6 @@ private:
     bool release(CmConnection &connection) override;
     void transmit(CmConnection &connection, const Handshake &packet) override;
     bool poll_transmitted() override;
-    void completed(Work &work, const ibv_wc &wc, uint32_t tag) override;
 
     void give_up_users_of(const SrdQp &qp);
     bool received(const ibv_wc &wc, const std::byte *buffer);
@@ -55,7 +48,7 @@ private:
     /// By the number of an address handle, and that of a QP there.
     std::unordered_map<uint64_t, CmConnection *> senders_;
     std::unordered_multimap<CmConnection *, uint64_t> sender_keys_;
-    std::vector<Letter> letters_;
+    Letters letters_;
     const IfaceMemory &memory_;
     SrdQp plain_;
     std::unique_ptr<SrdQp> counted_;

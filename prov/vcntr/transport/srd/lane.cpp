@@ -81,6 +81,8 @@ void SrdLane::post(Work &work)
 
 void SrdLane::pump()
 {
+    if (back_off_.holds(connection_.timer()))
+        return;
     while (state_ == State::ready && !waiting_.empty() && posted_ < context_.sizes.lane_depth &&
            !starved_) {
         // The peer knows its senders by their QP numbers.
@@ -109,6 +111,13 @@ void SrdLane::pump()
     }
 }
 
+void SrdLane::tick(util::Time now)
+{
+    CmLane::tick(now);
+    if (!waiting_.empty())
+        pump();
+}
+
 void SrdLane::got_room()
 {
     starved_ = false;
@@ -133,6 +142,7 @@ void SrdLane::completed(Work &work, const ibv_wc &wc, uint32_t epoch)
         failed(work, wc, epoch);
     } else {
         breakdowns_ = 0;
+        back_off_.end();
         if (&work != &probe_)
             work.complete({});
     }
@@ -143,8 +153,12 @@ void SrdLane::completed(Work &work, const ibv_wc &wc, uint32_t epoch)
 void SrdLane::failed(Work &work, const ibv_wc &wc, uint32_t epoch)
 {
     const Fate fate = judge(wc.status);
-    // The first failure on a connection ends it. A handshake then finds out if the peer is there.
-    const bool breaks = fate.error == 0 && state_ == State::ready && epoch == epoch_;
+    const bool no_receive = wc.status == IBV_WC_RNR_RETRY_EXC_ERR;
+    if (no_receive)
+        back_off_.refused(util::Clock::now());
+    // Any other fault of the path ends a connection. A handshake then finds out if the peer is
+    // there.
+    const bool breaks = fate.error == 0 && !no_receive && state_ == State::ready && epoch == epoch_;
     if (breaks || fate.error != 0)
         log_failure(wc);
     if (breaks)
@@ -153,7 +167,7 @@ void SrdLane::failed(Work &work, const ibv_wc &wc, uint32_t epoch)
     const int error = fate.error != 0 ? fate.error : connection_.error();
     if (&work != &probe_) {
         if (error == 0 && (fate.clean || work.replayable))
-            waiting_.push(work);
+            waiting_.push_front(work);
         else
             work.complete({error != 0 ? error : FI_EIO, wc.status, wc.vendor_err});
     }
@@ -166,7 +180,7 @@ void SrdLane::failed(Work &work, const ibv_wc &wc, uint32_t epoch)
 void SrdLane::cut_off()
 {
     if (posted_ > 0 && connection_.error() != 0)
-        qp_.abandon(*this, destination_);
+        qp_.cut_off(destination_);
 }
 
 /// Others use the QP, so each request is left to complete in its own time.

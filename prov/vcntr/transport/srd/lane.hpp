@@ -2,12 +2,16 @@
 #pragma once
 
 #include "vcntr/transport/cm/lane.hpp"
+#include "vcntr/transport/srd/back_off.hpp"
 #include "vcntr/transport/srd/qp.hpp"
 
 namespace vcntr {
 
 /// A share of an SRD QP. Its handshake gives the peer an address handle for this end, without
 /// which RDMA fails, and tells which of the peer's QPs counts as this lane needs.
+///
+/// No single request can be taken back from the device. So it is the lane that goes on trying when
+/// the peer has no receive, and that stops once the peer is given up.
 class SrdLane final : public CmLane, SrdQp::Sender {
 public:
     SrdLane(CmConnection &connection, const Path &path, uint32_t slot, SrdQp &qp)
@@ -17,6 +21,7 @@ public:
     bool has_posted() const override { return posted_ > 0; }
     [[gnu::flatten]] void post(Work &work) override;
     void probe() override;
+    void tick(util::Time now) override;
     void cut_off() override;
 
 private:
@@ -29,10 +34,6 @@ private:
 
     [[gnu::flatten]] void completed(Work &work, const ibv_wc &wc, uint32_t epoch) override;
     void got_room() override;
-    bool is_at_risk(const Work &work) const override
-    {
-        return &work != &probe_ && !work.replayable;
-    }
     [[gnu::noinline]] void failed(Work &work, const ibv_wc &wc, uint32_t epoch);
 
     SrdQp &qp_;
@@ -44,6 +45,7 @@ private:
     } announced_;
     uint32_t posted_ = 0;
     bool starved_ = false;
+    BackOff back_off_;
     Work probe_{};
 };
 

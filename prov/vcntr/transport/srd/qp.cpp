@@ -12,9 +12,6 @@ namespace {
 
 /// How long a QP that has stopped gets to flush its requests.
 constexpr std::chrono::milliseconds kFlushTime{250};
-/// How long abandoned requests get to end by themselves, and how often they are looked at then.
-constexpr std::chrono::milliseconds kAbandonedGrace{1000};
-constexpr std::chrono::milliseconds kAbandonedPause{10};
 
 /// The QP is known to outlive these.
 bool is_harmless(ibv_wc_status status)
@@ -249,32 +246,11 @@ void SrdQp::drop_requests(const Sender *of)
             finish(slot, kFlushed);
 }
 
-void SrdQp::abandon(const Sender &of, const Destination &to)
+void SrdQp::cut_off(const Destination &to)
 {
     // An EFA answers for a stopped process, and its model cannot.
     if (const auto flush = context_.device.verbs().flush_peer; flush && qp_)
         flush(qp_.get(), to.ah, to.qpn, to.qkey);
-    if (std::ranges::none_of(slots_, &Slot::abandoned))
-        abandoned_due_ = util::Clock::now() + kAbandonedGrace;
-    for (Slot &slot : slots_)
-        slot.abandoned |= slot.sender == &of;
-    timer_.fire_by(abandoned_due_);
-}
-
-void SrdQp::stop_for_abandoned(util::Time now)
-{
-    const auto is_at_risk = [](const Slot &slot) {
-        return slot.sender && !slot.abandoned && slot.sender->is_at_risk(*slot.work);
-    };
-    if (std::ranges::none_of(slots_, &Slot::abandoned)) {
-        abandoned_due_ = util::kNever;
-        return;
-    }
-    if (now >= abandoned_due_ && working() && std::ranges::none_of(slots_, is_at_risk)) {
-        must_stop_ = true;
-        check_state();
-    }
-    timer_.fire_by(std::max(abandoned_due_, now + kAbandonedPause));
 }
 
 void SrdQp::resume_senders()
@@ -307,9 +283,9 @@ void SrdQp::check_state()
 
 void SrdQp::check()
 {
-    const auto stop_unless_ready = [&device = context_.device, qp = qp_, named = named_,
-                                    must_stop = must_stop_]() -> SharedQp {
-        if (!must_stop && device.is_ready(qp.get()) && (!named || device.is_ready(named.get())))
+    const auto stop_unless_ready = [&device = context_.device, qp = qp_,
+                                    named = named_]() -> SharedQp {
+        if (device.is_ready(qp.get()) && (!named || device.is_ready(named.get())))
             return qp;
         device.stop(qp.get());
         if (named)
@@ -320,9 +296,7 @@ void SrdQp::check()
         if (result.made)
             return resume();
         timer_.fire_now();
-        inform(FI_LOG_EP_DATA, "%s has stopped QP %u, which will be replaced",
-               must_stop_ ? "an abandoned request" : "an error", qpn());
-        must_stop_ = false;
+        inform(FI_LOG_EP_DATA, "an error has stopped QP %u, which will be replaced", qpn());
         state_ = State::flushing;
         stopped_since_ = util::Clock::now();
     });
@@ -334,8 +308,6 @@ void SrdQp::tick(util::Time now)
     undelivered_.retry(
         now, [&](const auto &one) { return receiver_(one.wc, buffers_[one.buffer].data); },
         [&](uint32_t buffer) { post_receive(buffer); });
-    if (abandoned_due_ != util::kNever)
-        stop_for_abandoned(now);
     if (working() || job_.running())
         return;
     if (state_ == State::checking)

@@ -25,8 +25,6 @@ public:
         virtual void completed(Work &work, const ibv_wc &wc, uint32_t tag) = 0;
         /// The room that it has waited for is there.
         virtual void got_room() {}
-        /// Whether the application would see it fail if the QP were stopped.
-        virtual bool is_at_risk(const Work & /*work*/) const { return false; }
 
     protected:
         ~Sender() = default;
@@ -95,9 +93,8 @@ public:
     bool post_receive(ibv_recv_wr &wr);
     /// Completes the requests of that sender, or all, without the device, which has lost them.
     void drop_requests(const Sender *of = nullptr);
-    /// Has that sender's requests end, since their peer has been given up. One that waits for a
-    /// receive ends only when the QP stops, so that is done once it would fail no other request.
-    void abandon(const Sender &of, const Destination &to);
+    /// Makes sure that the requests to a peer that has been given up end soon.
+    void cut_off(const Destination &to);
 
     /// Finds out whether an error has stopped it. It is not working meanwhile.
     [[gnu::noinline]] void check_state();
@@ -113,7 +110,6 @@ private:
         Sender *sender = nullptr;
         Work *work = nullptr;
         uint32_t tag = 0;
-        bool abandoned = false;
     };
 
     /// Slots come first in a cookie's index, and then receives. Above that is the number of starts,
@@ -133,7 +129,6 @@ private:
     Job::Slow maker();
     Job::Slow resetter();
     void start(SharedQp qp);
-    void stop_for_abandoned(util::Time now);
     void check();
     void restart(const Job::Result &result);
     void take(const Job::Result &result);
@@ -166,12 +161,10 @@ private:
     uint16_t starts_ = 0;
     std::vector<uint32_t> unposted_; ///< receives that have come back while it was not working
     State state_ = State::working;
-    bool suspect_ = false;   ///< there has been an error since the last check began
-    bool refused_ = false;   ///< the device has refused the last request, which a check followed
-    bool must_stop_ = false; ///< at the next check, even if it works
+    bool suspect_ = false; ///< there has been an error since the last check began
+    bool refused_ = false; ///< the device has refused the last request, which a check followed
     bool failing_ = false;
     util::Time stopped_since_;
-    util::Time abandoned_due_ = util::kNever;
     std::exception_ptr failure_;
     ReceivePool buffers_;
     Undelivered undelivered_;
