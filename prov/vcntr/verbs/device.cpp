@@ -20,7 +20,7 @@ constexpr uint8_t kRnrTimer = 8;    // 0.16 ms
 constexpr uint8_t kRnrRetries = 7;  // no limit
 constexpr uint8_t kAckTimeout = 15; // 134 ms
 constexpr uint8_t kRetries = 6;     // rxe takes 7 for no limit, and would never find a peer dead
-/// The most short of no limit, under which a request could stay on a shared QP for ever.
+/// The highest limit. With none, a request could stay on a shared QP for ever.
 constexpr uint8_t kSrdRnrRetries = 6;
 constexpr int kMaxReadsInFlight = 16;
 

@@ -366,9 +366,7 @@ TEST_ALL_MODES(context, one_closes_although_a_direct_send_finds_no_receive)
 {
     setenv("FI_VCNTR_TIMEOUT", "2000", 1);
     Scalable a(Writers::automatic(2));
-    Node b({.caps = FI_MSG | FI_RMA | FI_RMA_EVENT,
-            .ep_flags = FI_VCNTR_DIRECT_RECV,
-            .adjust = [](fi_info &hints) { hints.rx_attr->msg_order = 0; }});
+    Node b({.caps = FI_MSG | FI_RMA | FI_RMA_EVENT, .ep_flags = FI_VCNTR_DIRECT_RECV});
     Node stranger(Writers::automatic(1));
     transfer(a[1], b, Call::send).run();
     transfer(a[1], b, Call::send).post();

@@ -140,15 +140,27 @@ TEST_ALL_MODES(direct, without_order_every_message_arrives_once)
     owner.info->rx_attr->msg_order = 0;
     Endpoint b(owner, config);
     OK(fi_enable(b.ep));
-    std::vector<uint64_t> numbers(count);
-    for (uint64_t &number : numbers)
-        OK(fi_recv(b.ep, &number, 8, nullptr, FI_ADDR_UNSPEC, nullptr));
-    for (uint64_t number = 0; number < count; number++)
-        POST(fi_inject(a.ep, &number, 8, a.address_of(b)));
-    expect_count(b.counter(FI_RECV), count);
-    std::ranges::sort(numbers);
-    for (uint64_t i = 0; i < count; i++)
-        CHECK_EQ(numbers[i], i);
+    uint64_t received = 0;
+    for (const bool receives_come_late : {false, true}) {
+        const auto send = [&] {
+            for (uint64_t number = 0; number < count; number++)
+                POST(fi_inject(a.ep, &number, 8, a.address_of(b)));
+        };
+        if (receives_come_late) {
+            send();
+            settle();
+        }
+        std::vector<uint64_t> numbers(count);
+        for (uint64_t &number : numbers)
+            OK(fi_recv(b.ep, &number, 8, nullptr, FI_ADDR_UNSPEC, nullptr));
+        if (!receives_come_late)
+            send();
+        expect_count(b.counter(FI_RECV), received += count);
+        std::ranges::sort(numbers);
+        for (uint64_t i = 0; i < count; i++)
+            CHECK_EQ(numbers[i], i);
+        drain(b.rx_cq);
+    }
 }
 
 TEST_ALL_MODES(direct, a_message_that_is_too_long_fails_at_both_ends_and_the_next_arrives)

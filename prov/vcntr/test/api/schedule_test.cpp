@@ -387,10 +387,8 @@ TEST(schedule, taking_a_put_back_from_a_stopped_peer_spares_a_stranger_and_can_b
 
 TEST(schedule, ranks_build_a_new_one_although_direct_sends_to_one_and_a_stranger_find_no_receive)
 {
-    const Config config{.caps = FI_MSG | FI_RMA,
-                        .counters = false,
-                        .ep_flags = FI_VCNTR_DIRECT_RECV,
-                        .adjust = [](fi_info &hints) { hints.rx_attr->msg_order = 0; }};
+    const Config config{
+        .caps = FI_MSG | FI_RMA, .counters = false, .ep_flags = FI_VCNTR_DIRECT_RECV};
     Pipe pipe(MiB, config);
     Node stranger(config);
     pipe.open();

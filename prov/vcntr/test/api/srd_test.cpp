@@ -105,7 +105,7 @@ TEST(srd, peer_that_has_no_receive_is_waited_for_beyond_the_timeout_and_gets_all
     sleep_ms(1000);
     CHECK_EQ(b.count(FI_RECV), 0U);
 
-    // The sender makes no call.
+    a.passive = true;
     b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, 0);
     b.expect({.recv = each, .remote_write = each});
     a.expect({.send = each, .write = each});
@@ -125,19 +125,40 @@ TEST(srd, writes_that_find_no_receive_hold_up_none_that_needs_none)
     expect_entry(a.tx_cq, &refused);
 }
 
-TEST(srd, goodbye_that_finds_no_receive_is_sent_again)
+TEST(srd, messages_that_find_no_receive_go_again_only_after_pauses)
 {
+    constexpr uint64_t messages = 20;
+    // The device tries each seven times, and the pause after that soon grows to 10 ms.
+    constexpr double most_per_ms = messages * 7 / 10.0;
     use_efa();
     Node a, b;
     transfer(a, b, Call::send).run();
-    Transfer &late = transfer(b, a, Call::send);
-    settle();
-    // The device gives up after seven tries.
-    b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, 10);
-    a.shut();
-    EVENTUALLY(b.device.stats().faults == 10);
-    settle();
-    expect_entry(b.tx_cq, &late.post(), FI_ECONNRESET);
+    b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, UINT32_MAX);
+    for (uint64_t i = 0; i < messages; i++)
+        transfer(a, b, Call::send).start();
+    EVENTUALLY(b.device.stats().faults > 50 * messages);
+    sleep_ms(300);
+    const double start = now_ms();
+    const uint64_t before = b.device.stats().faults;
+    sleep_ms(500);
+    const auto tries = static_cast<double>(b.device.stats().faults - before);
+    CHECK(tries < 1.5 * most_per_ms * (now_ms() - start));
+    b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, 0);
+    expect_count(b.counter(FI_RECV), 1 + messages);
+}
+
+TEST(srd, handshake_that_finds_no_receive_goes_again_although_nobody_asks_again)
+{
+    use_efa();
+    Node a({.counters = false}), b({.counters = false});
+    a.device.inject(SHMVERBS_FAULT_NO_RECEIVE, UINT32_MAX);
+    const Transfer &write = transfer(a, b, Call::write).post();
+    EVENTUALLY(a.device.stats().faults > 0);
+    a.device.drop_handshakes(UINT32_MAX);
+    sleep_ms(300);
+    a.device.inject(SHMVERBS_FAULT_NO_RECEIVE, 0);
+    expect_entry(a.tx_cq, &write);
+    a.device.drop_handshakes(0);
 }
 
 TEST(srd, efa_that_would_retry_for_ever_is_left_out_with_the_reason)

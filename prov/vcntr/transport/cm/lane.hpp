@@ -94,6 +94,7 @@ protected:
     void reopen(bool path_fault);
     /// Becomes refused, and hands what waits back to the client.
     void give_back();
+    virtual util::Queue<Work> take_unposted();
 
     State state_ = State::closed;
     util::Queue<Work> waiting_;
@@ -108,7 +109,6 @@ private:
     bool is_denied() const { return denied_ && awaits_peer(); }
     bool can_be_spared() const;
     void request();
-    util::Queue<Work> take_unposted();
 
     util::Queue<Work> held_; ///< it comes after `waiting_`
     bool opens_later_ = false;

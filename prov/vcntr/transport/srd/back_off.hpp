@@ -2,30 +2,37 @@
 #pragma once
 
 #include "vcntr/core/timer.hpp"
+#include "vcntr/transport/work.hpp"
 
 #include <algorithm>
 
 namespace vcntr {
 
-/// The pause before requests go again to a peer that has had no receive for them. It is a small
-/// share of the time for which that has been so, and therefore adds little to any wait.
+/// The pause before requests go again to a peer that has had no receive for them. It is at most a
+/// small share of the time for which that has been so, and therefore adds little to any wait.
 class BackOff {
 public:
-    /// The device has given a request back, since its own few retries have run out.
-    void refused(util::Time now)
+    /// The device has given that request back, since its own few retries have run out.
+    void refused(const Work &work)
     {
+        const util::Time now = util::Clock::now();
         since_ = std::min(since_, now);
-        if (now >= until_)
-            until_ = now + std::min<util::Duration>((now - since_) / kWaitPerPause, kLongest);
+        if (now >= until_) {
+            latest_ = now + (now - since_) / kWaitPerPause;
+            until_ = now + kPause;
+        }
+        const uint32_t bytes = work.sge_count > 0 ? work.sges[0].length : 0;
+        until_ = std::min(until_ + bytes * kPerByte, latest_);
     }
 
-    /// The peer has taken a request.
-    void end() { since_ = util::kNever; }
+    bool has_begun() const { return since_ != util::kNever; }
+    /// The peer has had a receive.
+    void end() { *this = {}; }
 
-    /// Whether it is too early to post. If it is, the timer fires when it no longer is.
+    /// Whether it is too early to post them. If it is, the timer fires when it no longer is.
     bool holds(Timer &timer) const
     {
-        if (since_ == util::kNever || util::Clock::now() >= until_)
+        if (util::Clock::now() >= until_)
             return false;
         timer.fire_by(until_);
         return true;
@@ -33,10 +40,13 @@ public:
 
 private:
     static constexpr int kWaitPerPause = 16;
-    static constexpr std::chrono::milliseconds kLongest{10};
+    static constexpr std::chrono::milliseconds kPause{10};
+    /// All the data of a write goes again.
+    static constexpr std::chrono::nanoseconds kPerByte{4};
 
     util::Time since_ = util::kNever;
     util::Time until_;
+    util::Time latest_; ///< for the end of this pause
 };
 
 } // namespace vcntr

@@ -81,8 +81,6 @@ void SrdLane::post(Work &work)
 
 void SrdLane::pump()
 {
-    if (back_off_.holds(connection_.timer()))
-        return;
     while (state_ == State::ready && !waiting_.empty() && posted_ < context_.sizes.lane_depth &&
            !starved_) {
         // The peer knows its senders by their QP numbers.
@@ -114,8 +112,29 @@ void SrdLane::pump()
 void SrdLane::tick(util::Time now)
 {
     CmLane::tick(now);
-    if (!waiting_.empty())
-        pump();
+    repost_if_due();
+}
+
+void SrdLane::repost_if_due()
+{
+    if (unreceived_.empty() || back_off_.holds(connection_.timer()))
+        return;
+    take_unreceived();
+    open();
+    pump();
+}
+
+/// They go ahead of the work that waits.
+void SrdLane::take_unreceived()
+{
+    for (; !unreceived_.empty(); --posted_)
+        waiting_.push_front(unreceived_.pop());
+}
+
+util::Queue<Work> SrdLane::take_unposted()
+{
+    take_unreceived();
+    return CmLane::take_unposted();
 }
 
 void SrdLane::got_room()
@@ -142,7 +161,8 @@ void SrdLane::completed(Work &work, const ibv_wc &wc, uint32_t epoch)
         failed(work, wc, epoch);
     } else {
         breakdowns_ = 0;
-        back_off_.end();
+        if (back_off_.has_begun())
+            note_success(work);
         if (&work != &probe_)
             work.complete({});
     }
@@ -150,12 +170,26 @@ void SrdLane::completed(Work &work, const ibv_wc &wc, uint32_t epoch)
         pump();
 }
 
+void SrdLane::note_success(const Work &work)
+{
+    if (work.opcode != Work::Opcode::send && !work.has_immediate)
+        return;
+    back_off_.end();
+    if (state_ == State::ready)
+        take_unreceived();
+}
+
 void SrdLane::failed(Work &work, const ibv_wc &wc, uint32_t epoch)
 {
-    const Fate fate = judge(wc.status);
     const bool no_receive = wc.status == IBV_WC_RNR_RETRY_EXC_ERR;
-    if (no_receive)
-        back_off_.refused(util::Clock::now());
+    if (no_receive && &work != &probe_ && connection_.error() == 0 && !refused()) {
+        ++posted_;
+        unreceived_.push(work);
+        back_off_.refused(work);
+        return repost_if_due();
+    }
+
+    const Fate fate = judge(wc.status);
     // Any other fault of the path ends a connection. A handshake then finds out if the peer is
     // there.
     const bool breaks = fate.error == 0 && !no_receive && state_ == State::ready && epoch == epoch_;
@@ -167,7 +201,7 @@ void SrdLane::failed(Work &work, const ibv_wc &wc, uint32_t epoch)
     const int error = fate.error != 0 ? fate.error : connection_.error();
     if (&work != &probe_) {
         if (error == 0 && (fate.clean || work.replayable))
-            waiting_.push_front(work);
+            waiting_.push(work);
         else
             work.complete({error != 0 ? error : FI_EIO, wc.status, wc.vendor_err});
     }

@@ -30,11 +30,15 @@ private:
     [[gnu::noinline]] void pump() override;
     size_t room() const;
     void wind_down() override;
+    util::Queue<Work> take_unposted() override;
     void drop_posted() override { qp_.drop_requests(this); }
 
     [[gnu::flatten]] void completed(Work &work, const ibv_wc &wc, uint32_t epoch) override;
     void got_room() override;
     [[gnu::noinline]] void failed(Work &work, const ibv_wc &wc, uint32_t epoch);
+    [[gnu::noinline]] void note_success(const Work &work);
+    void repost_if_due();
+    void take_unreceived();
 
     SrdQp &qp_;
     SrdQp::Destination destination_{};
@@ -43,8 +47,10 @@ private:
         uint32_t epoch = 0;
         uint16_t starts = 0;
     } announced_;
-    uint32_t posted_ = 0;
+    uint32_t posted_ = 0; ///< with those in `unreceived_`
     bool starved_ = false;
+    /// Those that have found no receive. They hold up no other work while they wait.
+    util::Queue<Work> unreceived_;
     BackOff back_off_;
     Work probe_{};
 };

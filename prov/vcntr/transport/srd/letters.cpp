@@ -53,7 +53,7 @@ void Letters::completed(Work &work, const ibv_wc &wc, uint32_t /*tag*/)
         return;
     }
     letter.refused = true;
-    letter.back_off.refused(util::Clock::now());
+    letter.back_off.refused(letter);
     timer_.fire_now();
 }
 

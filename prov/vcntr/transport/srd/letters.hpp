@@ -8,7 +8,7 @@
 namespace vcntr {
 
 /// The handshakes that are on their way from an SRD iface. One that finds no receive is posted
-/// again until it does, since nobody repeats a goodbye.
+/// again for as long as the iface is open, since nobody repeats a goodbye.
 class Letters final : SrdQp::Sender {
 public:
     /// The slab has a buffer for each. Its owner calls tick() when the timer fires.
