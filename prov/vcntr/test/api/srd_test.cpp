@@ -125,26 +125,26 @@ TEST(srd, writes_that_find_no_receive_hold_up_none_that_needs_none)
     expect_entry(a.tx_cq, &refused);
 }
 
-TEST(srd, messages_that_find_no_receive_go_again_only_after_pauses)
+TEST(srd, long_write_that_finds_no_receive_goes_again_only_after_long_pauses)
 {
-    constexpr uint64_t messages = 20;
-    // The device tries each seven times, and the pause after that soon grows to 10 ms.
-    constexpr double most_per_ms = messages * 7 / 10.0;
+    // The pause for this size grows to more than that within 700 ms.
+    constexpr double pause_ms = 40;
+    constexpr uint64_t tries_of_the_device = 7;
     use_efa();
     Node a, b;
-    transfer(a, b, Call::send).run();
+    connect(a, b);
     b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, UINT32_MAX);
-    for (uint64_t i = 0; i < messages; i++)
-        transfer(a, b, Call::send).start();
-    EVENTUALLY(b.device.stats().faults > 50 * messages);
-    sleep_ms(300);
+    const Transfer &write = transfer(a, b, Call::writedata, 8 * MiB).post();
+    EVENTUALLY(b.device.stats().faults > tries_of_the_device);
+    sleep_ms(700);
     const double start = now_ms();
     const uint64_t before = b.device.stats().faults;
-    sleep_ms(500);
-    const auto tries = static_cast<double>(b.device.stats().faults - before);
-    CHECK(tries < 1.5 * most_per_ms * (now_ms() - start));
+    sleep_ms(600);
+    const uint64_t posts = (b.device.stats().faults - before) / tries_of_the_device;
+    CHECK(static_cast<double>(posts) <= (now_ms() - start) / pause_ms + 2);
     b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, 0);
-    expect_count(b.counter(FI_RECV), 1 + messages);
+    expect_entry(a.tx_cq, &write);
+    CHECK(write.arrived());
 }
 
 TEST(srd, handshake_that_finds_no_receive_goes_again_although_nobody_asks_again)
