@@ -49,11 +49,11 @@ int shmverbs_req_notify_comp_cntr(struct ibv_comp_cntr *counter, uint64_t thresh
 int shmverbs_query_peer(struct ibv_ah *ah, uint32_t qpn, uint32_t qkey);
 
 /*
- * Completes an SRD QP's requests to that destination with IBV_WC_WR_FLUSH_ERR, but for those that
- * wait for a receive with no limit on their retries. They may still be executed, but touch none of
- * the caller's memory. The QP goes on working. Returns EOPNOTSUPP on rc and plain.
+ * Completes an SRD QP's request with IBV_WC_WR_FLUSH_ERR, unless it has ended, or waits for a
+ * receive with no limit on its retries. It may still be executed, but touches none of the caller's
+ * memory. The QP goes on working. Returns EOPNOTSUPP on rc and plain.
  */
-int shmverbs_flush_peer(struct ibv_qp *qp, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey);
+int shmverbs_flush_request(struct ibv_qp *qp, uint64_t wr_id);
 
 /*
  * A thread that polls in vain yields its CPU now and then, as the verb returns. A program that

@@ -196,16 +196,15 @@ std::vector<Outcome> Transport::abandon(const Qp &qp)
     return abandoned;
 }
 
-void Transport::flush_peer(const Qp &qp, const Route &route, uint32_t qpn, uint32_t qkey)
+void Transport::flush_request(const Qp &qp, uint64_t wr_id)
 {
     assert(port_.common.lock.held());
-    const auto is_for_it = [&](const Request &request) {
-        return request.qp == &qp && request.route.context == route.context && request.qpn == qpn &&
-               request.qkey == qkey;
+    const auto is_it = [&](const Request &request) {
+        return request.qp == &qp && request.wr_id == wr_id;
     };
     channels_.requesters().for_each_active<Requester>(
-        [&](Requester &requester) { requester.flush(is_for_it); });
-    flush_awaiting(is_for_it);
+        [&](Requester &requester) { requester.flush(is_it); });
+    flush_awaiting(is_it);
 }
 
 void Transport::flush_awaiting(const std::function<bool(const Request &)> &which)

@@ -15,8 +15,8 @@ public:
     Qp *create_qp(ibv_qp_init_attr_ex &init, uint16_t efa_flags);
     /// Starts the requests in the QP's batch.
     void post(Qp &qp);
-    /// As shmverbs_flush_peer().
-    void flush_peer(const Qp &qp, const Route &route, uint32_t qpn, uint32_t qkey);
+    /// As shmverbs_flush_request().
+    void flush_request(const Qp &qp, uint64_t wr_id);
     /// As ibv_poll_cq().
     int poll(Cq &cq, int count, ibv_wc *out);
 

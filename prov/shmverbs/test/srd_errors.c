@@ -80,24 +80,20 @@ SRD_TEST(srd_errors, a_flush_ends_a_request_that_has_retries_for_a_receive_left)
     srd_config.rnr_retry = 6;
     srd_pair();
     still_works();
-    SRD(a, SEND);
+    SRD(a, SEND, .id = 1);
     EVENTUALLY(stats_of(&b).rnr_naks > 0);
     set_paused(&b, true);
-    OK(shmverbs_flush_peer(a.qp, a.ah, a.peer.qpn, QKEY));
+    OK(shmverbs_flush_request(a.qp, 1));
     struct ibv_wc wc;
     EVENTUALLY(ibv_poll_cq(a.cq, 1, &wc) == 1);
     CHECK(wc.status == IBV_WC_WR_FLUSH_ERR || wc.status == IBV_WC_RNR_RETRY_EXC_ERR);
 }
 
-SRD_TEST(srd_errors, a_flush_of_one_peer_ends_its_requests_but_for_endless_waits_for_a_receive)
+SRD_TEST(srd_errors, a_flush_ends_one_request_unless_it_waits_endlessly_for_a_receive)
 {
     use_switches("fatal_errors");
     srd_pair();
     still_works();
-    const struct end sibling = srd_sibling(&b);
-    start_qp(&sibling);
-    struct end to_sibling = a;
-    to_sibling.peer.qpn = sibling.qp->qp_num;
     SRD(a, SEND, .id = 1);
     SRD(a, RDMA_WRITE_WITH_IMM, .id = 1, .length = 8, .remote_offset = MIB / 2);
     EVENTUALLY(stats_of(&b).rnr_naks > 16);
@@ -105,10 +101,10 @@ SRD_TEST(srd_errors, a_flush_of_one_peer_ends_its_requests_but_for_endless_waits
     set_paused(&b, true);
     fill(a.memory, MIB, 1);
     SRD(a, RDMA_WRITE, .id = 2, .length = MIB / 2, .remote_offset = MIB / 2);
-    SRD(to_sibling, RDMA_WRITE, .id = 3, .length = MIB / 2);
-    OK(shmverbs_flush_peer(a.qp, a.ah, a.peer.qpn, QKEY + 1));
+    SRD(a, RDMA_WRITE, .id = 3, .length = MIB / 2);
+    OK(shmverbs_flush_request(a.qp, 1));
     CHECK(stays_quiet(&a));
-    OK(shmverbs_flush_peer(a.qp, a.ah, a.peer.qpn, QKEY));
+    OK(shmverbs_flush_request(a.qp, 2));
     EQ(COMPLETES(a, WR_FLUSH_ERR).wr_id, 2);
     CHECK(stays_quiet(&a));
 

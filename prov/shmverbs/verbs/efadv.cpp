@@ -73,11 +73,11 @@ int efadv_query_ah(ibv_ah *ah, efadv_ah_attr *attr, uint32_t size)
     });
 }
 
-int shmverbs_flush_peer(ibv_qp *qp, ibv_ah *ah, uint32_t qpn, uint32_t qkey)
+int shmverbs_flush_request(ibv_qp *qp, uint64_t wr_id)
 {
     return verb(qp->context, [&](Context &context) {
         require_srd(context);
-        context.srd().flush_peer(srd::Qp::of(qp), static_cast<srd::Ah *>(ah)->route, qpn, qkey);
+        context.srd().flush_request(srd::Qp::of(qp), wr_id);
         context.engine.finish_in_background();
     });
 }

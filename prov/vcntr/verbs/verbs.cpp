@@ -74,7 +74,7 @@ std::optional<Verbs> load(const std::string &path, bool host_local)
     find(verbs.shm_create_comp_cntr, "shmverbs_create_comp_cntr");
     find(verbs.req_notify_comp_cntr, "shmverbs_req_notify_comp_cntr");
     find(verbs.query_peer, "shmverbs_query_peer");
-    find(verbs.flush_peer, "shmverbs_flush_peer");
+    find(verbs.flush_request, "shmverbs_flush_request");
     find(verbs.open_companion, "shmverbs_open_companion");
     find(verbs.reg_mr_like, "shmverbs_reg_mr_like");
     find(verbs.defer_yields, "shmverbs_defer_yields");

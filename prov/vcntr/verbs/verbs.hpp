@@ -86,7 +86,7 @@ struct Verbs {
     decltype(&shmverbs_query_peer) query_peer;
 
     // Only shmverbs has these.
-    decltype(&shmverbs_flush_peer) flush_peer;
+    decltype(&shmverbs_flush_request) flush_request;
     decltype(&shmverbs_open_companion) open_companion;
     decltype(&shmverbs_reg_mr_like) reg_mr_like;
     decltype(&shmverbs_defer_yields) defer_yields;

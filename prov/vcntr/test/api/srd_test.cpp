@@ -112,20 +112,7 @@ TEST(srd, peer_that_has_no_receive_is_waited_for_beyond_the_timeout_and_gets_all
     CHECK(std::ranges::all_of(all, &Transfer::arrived));
 }
 
-TEST(srd, writes_that_find_no_receive_hold_up_none_that_needs_none)
-{
-    use_efa();
-    Node a, b;
-    connect(a, b);
-    b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, UINT32_MAX);
-    const Transfer &refused = transfer(a, b, Call::writedata).post();
-    EVENTUALLY(b.device.stats().faults > 100);
-    expect_entry(a.tx_cq, &transfer(a, b, Call::write).post());
-    b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, 0);
-    expect_entry(a.tx_cq, &refused);
-}
-
-TEST(srd, long_write_that_finds_no_receive_goes_again_only_after_long_pauses)
+TEST(srd, long_write_that_finds_no_receive_goes_again_after_long_pauses_in_which_others_pass)
 {
     // The pause for this size grows to more than that within 700 ms.
     constexpr double pause_ms = 40;
@@ -139,9 +126,13 @@ TEST(srd, long_write_that_finds_no_receive_goes_again_only_after_long_pauses)
     sleep_ms(700);
     const double start = now_ms();
     const uint64_t before = b.device.stats().faults;
-    sleep_ms(600);
+    Transfer &other = transfer(a, b, Call::write);
+    uint64_t passed = 0;
+    for (; passed < 100 || now_ms() - start < 600; passed++)
+        expect_entry(a.tx_cq, &other.post());
     const uint64_t posts = (b.device.stats().faults - before) / tries_of_the_device;
     CHECK(static_cast<double>(posts) <= (now_ms() - start) / pause_ms + 2);
+    CHECK(passed > 2 * posts);
     b.device.inject(SHMVERBS_FAULT_NO_RECEIVE, 0);
     expect_entry(a.tx_cq, &write);
     CHECK(write.arrived());

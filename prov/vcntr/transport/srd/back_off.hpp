@@ -5,6 +5,7 @@
 #include "vcntr/transport/work.hpp"
 
 #include <algorithm>
+#include <span>
 
 namespace vcntr {
 
@@ -21,8 +22,9 @@ public:
             latest_ = now + (now - since_) / kWaitPerPause;
             until_ = now + kPause;
         }
-        const uint32_t bytes = work.sge_count > 0 ? work.sges[0].length : 0;
-        until_ = std::min(until_ + bytes * kPerByte, latest_);
+        for (const ibv_sge &sge : std::span(work.sges).first(work.sge_count))
+            until_ += sge.length * kPerByte;
+        until_ = std::min(until_, latest_);
     }
 
     bool has_begun() const { return since_ != util::kNever; }

@@ -184,7 +184,7 @@ void SrdLane::failed(Work &work, const ibv_wc &wc, uint32_t epoch)
     const bool no_receive = wc.status == IBV_WC_RNR_RETRY_EXC_ERR;
     if (no_receive && &work != &probe_ && connection_.error() == 0 && !refused()) {
         ++posted_;
-        unreceived_.push(work);
+        unreceived_.push_front(work);
         back_off_.refused(work);
         return repost_if_due();
     }
@@ -214,7 +214,7 @@ void SrdLane::failed(Work &work, const ibv_wc &wc, uint32_t epoch)
 void SrdLane::cut_off()
 {
     if (posted_ > 0 && connection_.error() != 0)
-        qp_.cut_off(destination_);
+        qp_.cut_off(*this);
 }
 
 /// Others use the QP, so each request is left to complete in its own time.

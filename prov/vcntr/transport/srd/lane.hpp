@@ -49,7 +49,7 @@ private:
     } announced_;
     uint32_t posted_ = 0; ///< with those in `unreceived_`
     bool starved_ = false;
-    /// Those that have found no receive. They hold up no other work while they wait.
+    /// Those that have found no receive, the latest first. Other work passes them if it has room.
     util::Queue<Work> unreceived_;
     BackOff back_off_;
     Work probe_{};

@@ -246,11 +246,13 @@ void SrdQp::drop_requests(const Sender *of)
             finish(slot, kFlushed);
 }
 
-void SrdQp::cut_off(const Destination &to)
+void SrdQp::cut_off(const Sender &of)
 {
     // An EFA answers for a stopped process, and its model cannot.
-    if (const auto flush = context_.device.verbs().flush_peer; flush && qp_)
-        flush(qp_.get(), to.ah, to.qpn, to.qkey);
+    const auto flush = context_.device.verbs().flush_request;
+    for (uint32_t slot = 0; flush && qp_ && slot < slots_.size(); ++slot)
+        if (slots_[slot].sender == &of)
+            flush(qp_.get(), wr_id(slot));
 }
 
 void SrdQp::resume_senders()

@@ -93,8 +93,8 @@ public:
     bool post_receive(ibv_recv_wr &wr);
     /// Completes the requests of that sender, or all, without the device, which has lost them.
     void drop_requests(const Sender *of = nullptr);
-    /// Makes sure that the requests to a peer that has been given up end soon.
-    void cut_off(const Destination &to);
+    /// Makes sure that that sender's requests end soon, since their peer has been given up.
+    void cut_off(const Sender &of);
 
     /// Finds out whether an error has stopped it. It is not working meanwhile.
     [[gnu::noinline]] void check_state();
