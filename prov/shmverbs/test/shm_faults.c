@@ -58,7 +58,7 @@ TEST(faults, a_count_of_zero_clears_a_fault)
 
 TEST(faults, an_unknown_kind_is_refused)
 {
-    const struct shmverbs_fault fault = {.kind = SHMVERBS_FAULT_STALL_CONTROL + 1};
+    const struct shmverbs_fault fault = {.kind = SHMVERBS_FAULT_NO_RECEIVE + 1};
     EQ(shmverbs_inject_fault(a.context, &fault), EINVAL);
 }
 
