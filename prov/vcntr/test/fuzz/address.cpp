@@ -44,12 +44,13 @@ void insert_some(Input &input, fid_av *av, const Address &sound, Model &model)
 // The input is what the server at a node and a service answers.
 void insert_service(Input &input, fid_av *av, const Address &sound, Model &model)
 {
-    static const auto *const server = new Listener;
+    // It is a new one, since an earlier query can have left a further connection waiting.
+    const Listener server;
     const Bytes answer = input.damaged(packet(input.mostly(sound)), 2 * sizeof sound);
     fi_addr_t index = FI_ADDR_NOTAVAIL;
     int inserted = 0;
-    server->answer_during(answer, [&] {
-        inserted = fi_av_insertsvc(av, "127.0.0.1", server->port().c_str(), &index, 0, nullptr);
+    server.answer_during(answer, [&] {
+        inserted = fi_av_insertsvc(av, "127.0.0.1", server.port().c_str(), &index, 0, nullptr);
     });
     CHECK_EQ(inserted, index != FI_ADDR_NOTAVAIL);
     if (inserted == 0)
@@ -58,7 +59,7 @@ void insert_service(Input &input, fid_av *av, const Address &sound, Model &model
     size_t size = found.size();
     OK(fi_av_lookup(av, index, found.data(), &size));
     if (answer.size() < sizeof sound)
-        return OK(fi_av_remove(av, &index, 1, 0)); // before it asks again
+        return OK(fi_av_remove(av, &index, 1, 0)); // or it would go on asking
     CHECK(std::equal(found.begin(), found.end(), answer.begin()));
     CHECK(model.emplace(index, found).second);
 }
