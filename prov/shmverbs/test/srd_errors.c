@@ -75,6 +75,19 @@ SRD_TEST(srd_errors, finite_retries_for_a_receive_run_out_and_are_never_fatal)
     still_works();
 }
 
+SRD_TEST(srd_errors, a_withheld_receive_is_left_for_the_next_request)
+{
+    srd_config.rnr_retry = 3;
+    srd_pair();
+    RECEIVE(b, .length = 8);
+    INJECT(b, NO_RECEIVE, .count = 4);
+    SRD(a, SEND, .length = 8);
+    COMPLETES(a, RNR_RETRY_EXC_ERR);
+    SRD(a, SEND, .length = 8);
+    COMPLETES(a, SUCCESS);
+    COMPLETES(b, SUCCESS);
+}
+
 SRD_TEST(srd_errors, a_flush_ends_a_request_that_has_retries_for_a_receive_left)
 {
     srd_config.rnr_retry = 6;
