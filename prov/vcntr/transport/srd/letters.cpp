@@ -7,6 +7,7 @@ namespace vcntr {
 
 void Letters::send(SrdQp &qp, CmConnection &connection, const Handshake &packet)
 {
+    // A letter goes again until the peer has a receive, so a repeat adds nothing.
     const auto is_same = [&](const Letter &letter) {
         return letter.to == &connection &&
                std::memcmp(reinterpret_cast<const void *>(letter.sges[0].addr), &packet,
